@@ -1,0 +1,17 @@
+from snakemake.utils import min_version
+
+min_version("9.27")
+
+
+configfile: f"{workflow.basedir}/config/config.yaml"
+
+
+include: "rules/common.smk"
+include: "rules/preflight.smk"
+include: "rules/check_reference.smk"
+include: "rules/validate_comparator.smk"
+include: "rules/dump.smk"
+include: "rules/compare.smk"
+include: "rules/bisect.smk"
+include: "rules/serve_check.smk"
+include: "rules/report.smk"

@@ -1,0 +1,25 @@
+# Defaults for every run. `--configfile FILE` and `--config KEY=VALUE` override them.
+# config/README.md describes every key. Relative paths start from the folder you run in.
+
+# A Hub id or a local folder with config.json, safetensors weights and a tokenizer.
+model: HuggingFaceTB/SmolLM2-135M-Instruct
+
+# Your port's folder, as `max serve --custom-architectures` takes it.
+# Leave it empty to check MAX's built-in architecture.
+custom_architectures:
+
+# cpu, gpu or gpu:0,1. Empty means a GPU if this host has one.
+devices:
+
+# Use what you will serve. Empty means the model's own on a GPU, and float32 on a CPU.
+encoding:
+
+# Further options of `max serve`, for example {prefer_module_v3: true, max_length: 2048}.
+max_args: {}
+
+# A file of prompts on which you have seen the port go wrong.
+prompts:
+
+# Give each case its own `out`, and let all of them share one `store`.
+out: results
+store: results/store

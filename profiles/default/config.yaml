@@ -1,0 +1,10 @@
+# maxparity locks `out` and the store itself, with locks that end when their process does.
+nolock: true
+rerun-incomplete: true
+# Keys decide what is stale, so Snakemake's own record of code and parameters must not.
+rerun-triggers: [mtime]
+drop-metadata: true
+# The default scheduler starts a solver for every choice, and this graph offers few.
+scheduler: greedy
+# Each stage reports its own progress.
+quiet: [rules, host, reason]

@@ -1,0 +1,1 @@
+"""The MAX side. No other package imports `max`."""

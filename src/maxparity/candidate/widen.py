@@ -1,0 +1,40 @@
+"""An exact float32 copy of a 16-bit checkpoint, for ports that cannot cast at load."""
+
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from safetensors import deserialize
+from safetensors.numpy import save_file
+
+from maxparity.records.plan import ModelFiles
+from maxparity.store.tensors import Array
+
+
+def needs_widening(error: Exception) -> bool:
+    """Recognise ModuleV3 refusing a 16-bit tensor for a float32 parameter."""
+    loaded, _, parameter = str(error).partition("not assignable to parameter")
+    return "float16" in loaded and "float32" in parameter
+
+
+def widen(model: ModelFiles, folder: Path) -> ModelFiles:
+    folder.mkdir(parents=True, exist_ok=True)
+    for name in model.files:
+        if name.endswith(".safetensors"):
+            tensors = {key: _float32(t) for key, t in deserialize((model.path / name).read_bytes())}
+            save_file(tensors, folder / name, metadata={"format": "pt"})
+        else:
+            (folder / name).symlink_to(model.path / name)
+    return model.model_copy(update={"path": folder, "stored_dtype": "float32"})
+
+
+def _float32(tensor: dict[str, Any]) -> Array:
+    data, dtype = tensor["data"], tensor["dtype"]
+    values: Array
+    if dtype == "BF16":
+        values = (np.frombuffer(data, "<u2").astype(np.uint32) << 16).view(np.float32)
+    elif dtype == "BOOL":
+        values = np.frombuffer(data, np.bool_)
+    else:
+        values = np.frombuffer(data, f"<{dtype[0].lower()}{int(dtype[1:]) // 8}")
+    return (values.astype(np.float32) if dtype == "F16" else values).reshape(tensor["shape"])

@@ -1,0 +1,1 @@
+"""Alignment, metrics and the noise floor, in NumPy and Arrow only."""

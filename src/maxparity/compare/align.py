@@ -1,0 +1,122 @@
+"""Matches the candidate's taps to the reference's, and says which site computed each."""
+
+from collections import Counter
+from collections.abc import Mapping
+from dataclasses import dataclass
+from itertools import groupby
+from os.path import commonprefix
+
+from maxparity.records.sites import Point, Site, module_of
+from maxparity.store.tensors import LOGITS, Array, Dump
+
+# Parity needs the logits and this share of the reference's sublayers.
+LEAST_COVERAGE = 0.9
+
+
+@dataclass(frozen=True)
+class Alignment:
+    points: list[Point]  # in the order in which the reference reaches them
+    names: dict[str, str]  # reference tap -> the candidate's tap of that name
+    token_ids: Point | None  # the ids that reached the embedding
+    sublayers: int
+    unmatched: list[str]
+    has_logits: bool  # then the last point holds them
+
+    @property
+    def covered(self) -> bool:
+        return self.has_logits and len(self.unmatched) <= (1 - LEAST_COVERAGE) * self.sublayers
+
+
+class CandidateRows:
+    """The candidate's dump, read by point."""
+
+    def __init__(self, dump: Dump) -> None:
+        self.dump = dump
+
+    def read(self, probe: str, point: Point) -> Array | None:
+        """Return the probe's last rows, usually all of them, or None if the tap gave none."""
+        if not self.dump.has(probe, point.source):
+            return None
+        rows = self.dump.read(probe, point.source)
+        return rows[:, point.first_column : point.first_column + point.width]
+
+
+def align(reference: Dump, sites: Mapping[str, Site], candidate: Dump) -> Alignment:
+    probe = max(reference.probes, key=lambda name: reference.slot(name, LOGITS).rows)
+    names = _match_names(candidate.taps(probe), sites)
+    points: list[Point] = []
+    token_ids = None
+    unchecked: list[str] = []  # modules that ran since the last point
+    matched: set[str] = set()
+    vocabulary = reference.slot(probe, LOGITS).width
+
+    def source_of(tap: str) -> str | None:
+        if tap not in names:
+            return None
+        ours, theirs = reference.slot(probe, tap), candidate.slot(probe, names[tap])
+        padded = ours.width == vocabulary and theirs.width > vocabulary
+        fits = ours.dtype == theirs.dtype and (ours.width == theirs.width or padded)
+        return names[tap] if fits else None
+
+    # Consecutive taps with equal content are one tensor under several names. Any of those
+    # names on the candidate's side will do, so a module that it lacks is still checked.
+    for _, group in groupby(reference.taps(probe), lambda tap: reference.slot(probe, tap).sha256):
+        taps = list(group)
+        slot = reference.slot(probe, taps[0])
+        sources = [source_of(tap) for tap in taps]
+        sources[0] = sources[0] or next(filter(None, sources), None)
+        if slot.dtype != "float32":
+            if sources[0] and not points and token_ids is None:
+                site = module_of(taps[0])
+                token_ids = Point(tap=taps[0], source=sources[0], width=slot.width, site=site)
+            continue
+        content = None
+        for tap, source in zip(taps, sources, strict=True):
+            if sources[0] and tap.endswith(":out"):
+                matched.add(module_of(tap))
+            if source is None:
+                if tap.endswith(":out") and not sources[0]:
+                    unchecked.append(module_of(tap))
+            elif content != (content := candidate.slot(probe, source).sha256):
+                site, glue = _owner(tap, unchecked, points, sites)
+                points.append(Point(tap=tap, source=source, width=slot.width, site=site, glue=glue))
+                unchecked = []
+
+    called = dict.fromkeys(module_of(tap) for tap in reference.taps(probe) if tap != LOGITS)
+    wanted = [name for name in called if sites[name].has_weights and sites[name].level != "block"]
+    unmatched = [name for name in wanted if name not in matched]
+    return Alignment(points, names, token_ids, len(wanted), unmatched, bool(source_of(LOGITS)))
+
+
+def _match_names(taps: list[str], sites: Mapping[str, Site]) -> dict[str, str]:
+    """Strip from the candidate's names the prefixes that stand where the backbone's did."""
+    votes: Counter[str] = Counter()
+    for module in {module_of(tap) for tap in taps}:
+        parts = module.split(".")
+        cuts = [cut for cut in range(len(parts)) if ".".join(parts[cut:]) in sites]
+        if cuts and not any(part.isdigit() for part in parts[: cuts[0]]):
+            votes["".join(f"{part}." for part in parts[: cuts[0]])] += 1
+    backbone = max(sorted(votes), key=lambda prefix: votes[prefix], default="").split(".")
+    # The head is often a level or two above the backbone.
+    prefixes = ["".join(f"{part}." for part in backbone[:cut]) for cut in range(len(backbone))]
+    return {
+        tap.removeprefix(prefix): tap for prefix in prefixes for tap in taps if tap.startswith(prefix)
+    }
+
+
+def _owner(
+    tap: str, unchecked: list[str], points: list[Point], sites: Mapping[str, Site]
+) -> tuple[str, bool]:
+    """Name the smallest site that holds everything computed since the previous point."""
+    site = sites.get(module_of(tap))
+    owners, glue = list(unchecked), True
+    if site and tap.endswith(":out"):
+        owners.append(site.name)
+        glue = site.level == "block"
+    elif site and site.parent:
+        owners.append(site.parent)
+    if not owners:
+        # Glue outside any block, such as an embedding or logit scale, goes with what it scales.
+        return (points[-1].site if points else module_of(tap) or LOGITS), True
+    shared = ".".join(commonprefix([owner.split(".") for owner in owners]))
+    return (shared if shared in sites else owners[-1]), glue and not unchecked

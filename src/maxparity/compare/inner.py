@@ -1,0 +1,37 @@
+"""Points inside a sublayer, which narrow a fault down once the sublayer is known to have one."""
+
+from collections.abc import Mapping
+
+from maxparity.compare.sides import Sides
+from maxparity.records.sites import Point
+
+# A projection that MAX fuses -> the reference's projections, in the order of its columns.
+FUSED = {"qkv_proj": ("q_proj", "k_proj", "v_proj"), "gate_up_proj": ("gate_proj", "up_proj")}
+
+
+def inner_points(sublayer: str, sides: Sides, widths: Mapping[str, int]) -> list[Point]:
+    """Match the taps of the sublayer's children. `widths` holds the reference's, by tap."""
+    dump, names = sides.candidate.dump, sides.alignment.names
+    probe = sides.reference.tensors.probes[0]
+    children = [site.name for site in sides.reference.sites.values() if site.parent == sublayer]
+    points = {}
+    for child in children:
+        for tap, site in ((f"{child}:in", sublayer), (f"{child}:out", child)):
+            if tap in names and tap in widths and dump.has(probe, names[tap]):
+                slot = dump.slot(probe, names[tap])
+                if slot.width == widths[tap] and slot.dtype == "float32":
+                    points[tap] = Point(tap=tap, source=names[tap], width=slot.width, site=site)
+    for fused, parts in FUSED.items():
+        source = names.get(f"{sublayer}.{fused}:out")
+        taps = [f"{sublayer}.{part}:out" for part in parts]
+        if source is None or not dump.has(probe, source) or not all(tap in widths for tap in taps):
+            continue
+        if dump.slot(probe, source).width == sum(widths[tap] for tap in taps):
+            column = 0
+            for tap in taps:
+                site = tap.removesuffix(":out")
+                points[tap] = Point(
+                    tap=tap, source=source, first_column=column, width=widths[tap], site=site
+                )
+                column += widths[tap]
+    return list(points.values())

@@ -1,0 +1,97 @@
+"""Judges the measurements of isolated replay."""
+
+from collections import defaultdict
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from itertools import pairwise
+from typing import Any
+
+import numpy as np
+
+from maxparity.compare.floor import Rule
+from maxparity.compare.measurement import Measurement
+from maxparity.records.results import Local
+from maxparity.records.sites import Point
+from maxparity.store.tensors import Array
+
+Replayer = Callable[[Sequence[Point]], list[Measurement]]
+
+
+@dataclass(frozen=True)
+class Judged:
+    """One point: the summary, and a column for each per-token figure."""
+
+    local: Local
+    tokens: dict[str, Array]
+
+
+def judge(points: Sequence[Point], measurements: list[Measurement], rule: Rule) -> list[Judged]:
+    by_tap: dict[str, list[Measurement]] = defaultdict(list)
+    poisoned: set[str] = set()  # probes in which a non-finite value has appeared
+    for measurement in measurements:
+        visible = by_tap[measurement.tap]
+        if measurement.probe not in poisoned:
+            visible.append(measurement)
+        if not measurement.finite:
+            poisoned.add(measurement.probe)
+    return [_judge(point, by_tap[point.tap], rule) for point in points if point.tap in by_tap]
+
+
+def judge_replay(points: Sequence[Point], replay: Replayer, rule: Rule) -> list[Judged]:
+    """Replay and judge, excusing differences that the next point undoes.
+
+    A port may fold a norm's weight into the matmul after it: both then fail alone and are right
+    together. A real fault leaves the next point passing, so it is never excused this way.
+    """
+    judged = judge(points, replay(points), rule)
+    pairs = [
+        (first.local.tap, second.local.tap)
+        for first, second in pairwise(judged)
+        if first.local.state == second.local.state == "fault"
+    ]
+    if not pairs:
+        return judged
+    released = {first for first, _ in pairs}
+    kept = [point for point in points if point.tap not in released]
+    again = {j.local.tap: j for j in judge(kept, replay(kept), rule)}
+    by_tap = {j.local.tap: j for j in judged}
+    for first, second in reversed(pairs):
+        if second in again and _healed(by_tap[second].local, again[second].local):
+            by_tap[second] = again[second]
+        if by_tap[second].local.state != "fault":
+            excused = by_tap[first].local.model_copy(update={"state": "equivalent"})
+            by_tap[first] = Judged(excused, by_tap[first].tokens)
+    return list(by_tap.values())
+
+
+def _healed(before: Local, after: Local) -> bool:
+    # Replaying two modules together widens the limit, which alone must not excuse anything.
+    return after.state == "ok" and before.error > 4 * after.error
+
+
+def _judge(point: Point, measurements: list[Measurement], rule: Rule) -> Judged:
+    named: dict[str, Any] = {"tap": point.tap, "site": point.site, "glue": point.glue}
+    if not measurements:
+        return Judged(Local(**named, state="hidden"), {})
+    error = np.concatenate([m.error for m in measurements])
+    noise = np.concatenate([m.noise for m in measurements])
+    probe = np.concatenate([[m.probe] * len(m.error) for m in measurements])
+    position = np.concatenate([m.start + np.arange(len(m.error)) for m in measurements])
+    floor = rule.floor(noise)
+    limit = rule.limit(floor)
+    worst, bad = int(np.argmax(error / limit)), int((error > limit).sum())
+    finite = all(m.finite for m in measurements)
+    local = Local(
+        **named,
+        state="non_finite" if not finite else "fault" if bad else "ok",
+        error=error[worst],
+        floor=floor[worst],
+        limit=limit[worst],
+        probe=str(probe[worst]),
+        position=position[worst],
+        bad_tokens=bad,
+        tokens=len(error),
+        visible=float(np.median(limit)),
+    )
+    columns = {"probe": probe, "position": position, "error": error, "noise": noise, "limit": limit}
+    return Judged(local, columns)

@@ -1,0 +1,106 @@
+"""Compares two folders of tensors. With no model to measure noise on, it uses a fixed tolerance."""
+
+from pathlib import Path
+
+import numpy as np
+
+from maxparity.compare.accumulated import Pairs, accumulate
+from maxparity.compare.folders import Tensors, open_folder
+from maxparity.errors import InputError
+from maxparity.records.base import Record
+from maxparity.records.results import Accumulated
+from maxparity.store.tensors import Array
+
+# Per-token relative error, accumulated through a whole model. See docs/pass-rule.md.
+TOLERANCES = {"float32": 1e-3, "float16": 5e-2, "bfloat16": 0.25}
+
+
+class FolderComparison(Record):
+    agree: bool
+    precision: str
+    precision_from: str
+    tolerance: float
+    first_difference: str | None
+    problems: list[str]  # tensors that one side lacks, or whose shapes differ
+    taps: list[Accumulated]
+
+
+def compare_folders(a: Path, b: Path, precision: str | None = None) -> FolderComparison:
+    """Compare `b` with `a`, which is taken as the reference."""
+    if precision is not None and precision not in TOLERANCES:
+        raise InputError(f"Unknown precision '{precision}'. Use {', '.join(TOLERANCES)}.")
+    ours, theirs = open_folder(a), open_folder(b)
+    shared = [tap for tap in ours if tap in theirs]
+    if not any(_first(ours, tap).dtype.kind == "f" for tap in shared):
+        raise InputError(
+            f"The folders share no tensor of floats. {a} has {', '.join(list(ours)[:8])}; "
+            f"{b} has {', '.join(list(theirs)[:8])}. Give both sides the same names."
+        )
+    shown = precision or max(
+        (_precision_shown(side, shared) for side in (ours, theirs)), key=TOLERANCES.__getitem__
+    )
+    problems = [f"{tap} is missing from {b}." for tap in ours if tap not in theirs]
+    # Our candidate dumps are finer than our reference dumps; a lone .npy file is an oversight.
+    problems += [f"{tap} is missing from {a}." for tap in theirs if tap not in ours and ":" not in tap]
+    taps = []
+    for tap in shared:
+        pairs = _pairs(tap, ours, theirs, problems)
+        if pairs:
+            tokens = sum(len(rows) for _, rows, _ in pairs.values())
+            taps.append(accumulate(tap, pairs, np.full(tokens, TOLERANCES[shown]))[0])
+    first = next((row.tap for row in taps if not row.within_noise), None)
+    return FolderComparison(
+        agree=not problems and first is None,
+        precision=shown,
+        precision_from="named" if precision else "values",
+        tolerance=TOLERANCES[shown],
+        first_difference=first,
+        problems=problems,
+        taps=taps,
+    )
+
+
+def _first(tensors: Tensors, tap: str) -> Array:
+    return next(iter(tensors[tap].values()))()
+
+
+def _pairs(tap: str, ours: Tensors, theirs: Tensors, problems: list[str]) -> Pairs:
+    if ours[tap].keys() != theirs[tap].keys():
+        problems.append(f"{tap} has probes {list(ours[tap])} and {list(theirs[tap])}.")
+        return {}
+    pairs = {}
+    for probe in ours[tap]:
+        expected, actual = ours[tap][probe](), theirs[tap][probe]()
+        if expected.shape != actual.shape:
+            problems.append(f"{tap} has shapes {expected.shape} and {actual.shape}.")
+        elif "f" in (expected.dtype.kind, actual.dtype.kind) and "tokens" not in tap:
+            pairs[probe] = 0, actual, expected
+        elif not np.array_equal(actual, expected):
+            problems.append(f"{tap} holds other ids on each side, so the inputs were not the same.")
+    return pairs
+
+
+def _precision_shown(tensors: Tensors, taps: list[str]) -> str:
+    """Name the narrowest format that holds the values of most tensors exactly.
+
+    Not of all: logits are often widened, and an embedding shows the checkpoint's format.
+    """
+    formats = []
+    for tap in taps:
+        rows = _first(tensors, tap)
+        if rows.dtype.kind == "f" and "embed" not in tap:
+            formats.append(_narrowest(rows[-8:]))
+    for name in ("bfloat16", "float16"):
+        if formats.count(name) > len(formats) / 2:
+            return name
+    return "float32"
+
+
+def _narrowest(rows: Array) -> str:
+    with np.errstate(over="ignore", invalid="ignore"):
+        values = np.unique(rows[np.isfinite(rows)].astype(np.float32))
+        if len(values) < 16 or np.array_equal(values, values.round()):
+            return "float32"  # constants and small integers fit any format, and show nothing
+        if not (values.view(np.uint32) & 0xFFFF).any():
+            return "bfloat16"
+        return "float16" if np.array_equal(values.astype(np.float16), values) else "float32"

@@ -1,0 +1,133 @@
+"""The user's settings."""
+
+import re
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+from pydantic import BaseModel, ConfigDict, Field, ValidationError, field_validator, model_validator
+
+from maxparity.errors import InputError, did_you_mean
+from maxparity.records.base import Backend
+
+DEFAULT_MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
+
+_ENCODING_ALIASES = {
+    "bf16": "bfloat16",
+    "fp16": "float16",
+    "f16": "float16",
+    "fp32": "float32",
+    "f32": "float32",
+}
+# Options of `max serve` that a key of ours, or maxparity itself, decides.
+_RESERVED_MAX_ARGS = {
+    "model": "set the key 'model'",
+    "model_path": "set the key 'model'",
+    "huggingface_model_revision": "set the key 'revision'",
+    "huggingface_weight_revision": "set the key 'revision'",
+    "devices": "set the key 'devices'",
+    "quantization_encoding": "set the key 'encoding'",
+    "custom_architectures": "set the key 'custom_architectures'",
+    "host": "remove it: the server always binds loopback",
+    "port": "remove it: the server takes a free port",
+    "headless": "remove it: the check needs the HTTP server",
+    "enable_echo": "remove it: echo is turned on for dumps and off for the server",
+}
+
+
+class Config(BaseModel):
+    """Settings of a maxparity run."""
+
+    model_config = ConfigDict(extra="forbid", frozen=True, coerce_numbers_to_str=True)
+
+    model: str = Field(DEFAULT_MODEL, description="Hub id or local folder")
+    revision: str = Field("main", description="Hub branch, tag or commit of `model`")
+    custom_architectures: str | None = Field(None, description="The port's folder")
+    devices: str | None = Field(None, description="cpu, gpu, gpu:0,1 or gpu:all")
+    encoding: str | None = Field(None, description="float32, bfloat16 or float16")
+    max_args: dict[str, Any] = Field({}, description="Further options of `max serve`")
+    reference: str | None = Field(None, description="Another model to use as the reference")
+    reference_backend: Backend = Field("torch", description="What runs the reference")
+    candidate_backend: Backend = Field("max", description="What runs the candidate")
+    reference_python: str | None = Field(None, description="Interpreter of the reference side")
+    candidate_python: str | None = Field(None, description="Interpreter of the candidate side")
+    reference_attention: str = Field("eager", description="The reference's attention back end")
+    candidate_attention: str | None = Field(None, description="That of a torch candidate")
+    candidate_patch: str | None = Field(
+        None, description="Python file whose patch(model) alters a torch candidate"
+    )
+    control_model: str = Field(DEFAULT_MODEL, description="A model that MAX serves correctly")
+    check_text: bool = Field(True, description="Require sane text from the reference")
+    fresh: bool = Field(False, description="Measure again instead of reusing")
+    prompts: str | None = Field(None, description="File of prompts to add to the built-in probes")
+    out: str = Field("results", description="This run's folder")
+    store: str = Field("results/store", description="The content-addressed store")
+
+    @model_validator(mode="before")
+    @classmethod
+    def _blank_means_default(cls, values: dict[str, Any]) -> dict[str, Any]:
+        stripped = {k: v.strip() if isinstance(v, str) else v for k, v in values.items()}
+        return {k: v for k, v in stripped.items() if v not in (None, "", "null")}
+
+    @field_validator("reference_backend", "candidate_backend", mode="before")
+    @classmethod
+    def _backend(cls, value: Any) -> str:
+        return str(value).lower().replace("pytorch", "torch")
+
+    @field_validator("devices")
+    @classmethod
+    def _devices(cls, value: str) -> str:
+        value = value.lower().replace(" ", "")
+        if not re.fullmatch(r"cpu|gpu(:all|:\d+(,\d+)*)?", value):
+            raise ValueError("expected cpu, gpu, gpu:all or a list such as gpu:0,1")
+        return value
+
+    @field_validator("encoding")
+    @classmethod
+    def _encoding(cls, value: str) -> str:
+        return _ENCODING_ALIASES.get(value.lower(), value.lower())
+
+    @field_validator("max_args", mode="before")
+    @classmethod
+    def _max_args(cls, value: Any) -> dict[str, Any]:
+        if not isinstance(value, Mapping):
+            raise ValueError('expected a mapping, such as max_args="{max_length: 2048}"')
+        options = dict(_max_arg(name, setting) for name, setting in value.items())
+        for name in options.keys() & _RESERVED_MAX_ARGS.keys():
+            raise ValueError(f"'{name}' cannot go here; {_RESERVED_MAX_ARGS[name]}")
+        return options
+
+
+def _max_arg(name: Any, value: Any) -> tuple[str, Any]:
+    """Give an option one spelling. Snakemake's `--config` passes nested values as text."""
+    name = str(name).lstrip("-").replace("-", "_")
+    if value is None or str(value).lower() in ("true", "false"):
+        value = str(value).lower() != "false"
+        return (name.removeprefix("no_"), not value) if name.startswith("no_") else (name, value)
+    if isinstance(value, str) and re.fullmatch(r"[1-9]\d*", value):
+        return name, int(value)
+    return name, value
+
+
+def parse_config(values: Mapping[Any, Any], origins: Mapping[str, str] | None = None) -> Config:
+    """Validate settings. `origins` says where each key was written, for the message."""
+
+    def where(key: Any) -> str:
+        return (origins or {}).get(key, "config")
+
+    for key in values:
+        if key not in Config.model_fields:
+            hint = did_you_mean(str(key), Config.model_fields)
+            known = f" The keys are: {', '.join(Config.model_fields)}."
+            raise InputError(f"{where(key)}: unknown key '{key}'.{hint or known}")
+    try:
+        return Config.model_validate(dict(values))
+    except ValidationError as error:
+        first = error.errors()[0]
+        key, reason = first["loc"][0], first["msg"].removeprefix("Value error, ")
+        raise InputError(f"{where(key)}: {key} is {values[key]!r}: {reason}.") from None
+
+
+def user_path(text: str) -> Path:
+    """Make a path absolute without following links, which would undo a virtual environment."""
+    return Path(text).expanduser().absolute()

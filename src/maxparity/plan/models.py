@@ -1,0 +1,104 @@
+"""Finds a model on disk or on the Hub, and digests its files."""
+
+import json
+import re
+from fnmatch import fnmatch
+from pathlib import Path
+from typing import Any
+
+import httpx
+from huggingface_hub import errors as hub_errors
+from huggingface_hub import snapshot_download
+from safetensors import SafetensorError, safe_open
+
+from maxparity.errors import InputError
+from maxparity.plan.config import user_path
+from maxparity.records.plan import ModelFiles
+from maxparity.store.digests import digest_files
+
+_WANTED = ["*.safetensors", "*.json", "*.txt", "*.model", "*.tiktoken", "*.jinja", "*.py"]
+# Subfolders hold other formats. The rest are a second copy of the weights and training records.
+_UNWANTED = ["*/*", "consolidated*", "trainer_state.json", "*_results.json"]
+_DTYPES = {"F32": "float32", "BF16": "bfloat16", "F16": "float16"}
+
+
+def resolve_model(key: str, name: str, revision: str = "main") -> ModelFiles:
+    """Resolve the value of the config key `key`, downloading what is not cached."""
+    path, commit = user_path(name), None
+    if not path.is_dir():
+        if not re.fullmatch(r"\w[\w.-]*(/[\w.-]+)?", name) or path.exists():
+            raise InputError(
+                f"{key}: '{name}' is not a folder. Give the folder that holds config.json, "
+                "or a Hub id such as HuggingFaceTB/SmolLM2-135M-Instruct."
+            )
+        path = _download(key, name, revision)
+        commit = path.name
+    names = [file.name for file in path.iterdir() if file.is_file() and _is_wanted(file.name)]
+    weights = [path / file for file in names if file.endswith(".safetensors")]
+    if "config.json" not in names or not weights:
+        raise InputError(
+            f"{key}: '{name}' needs a config.json and *.safetensors weights. "
+            "Write them with transformers' save_pretrained, or name another model."
+        )
+    config = _text_config(path / "config.json")
+    stored = _stored_dtype(weights)
+    windowed = config.get("use_sliding_window", True)
+    return ModelFiles(
+        name=name if commit else path.resolve().name,
+        commit=commit,
+        path=path,
+        files=digest_files(path, names),
+        stored_dtype=stored,
+        own_dtype=config.get("dtype") or config.get("torch_dtype") or stored,
+        max_positions=config.get("max_position_embeddings") or config.get("n_positions"),
+        sliding_window=config.get("sliding_window") if windowed else None,
+    )
+
+
+def _is_wanted(name: str) -> bool:
+    return any(fnmatch(name, p) for p in _WANTED) and not any(fnmatch(name, p) for p in _UNWANTED)
+
+
+def _download(key: str, name: str, revision: str) -> Path:
+    try:
+        folder = snapshot_download(
+            name, revision=revision, allow_patterns=_WANTED, ignore_patterns=_UNWANTED
+        )
+    except hub_errors.GatedRepoError:
+        problem = f"is gated. Accept its terms on huggingface.co/{name}, then run `hf auth login`"
+    except hub_errors.RevisionNotFoundError:
+        problem = f"has no revision '{revision}'. Set 'revision' to a branch, tag or commit"
+    except (hub_errors.HfHubHTTPError, hub_errors.HFValidationError):
+        problem = (
+            "is neither a local folder nor a model that the Hub serves. "
+            "Check the spelling; for a private model, run `hf auth login`"
+        )
+    except (hub_errors.LocalEntryNotFoundError, httpx.TransportError):
+        problem = (
+            "is not a local folder, is not cached, and could not be fetched from the Hub. "
+            f"Check the spelling and the network, or run `hf download {name}` where there is one"
+        )
+    else:
+        return Path(folder)
+    raise InputError(f"{key}: '{name}' {problem}.")
+
+
+def _text_config(path: Path) -> dict[str, Any]:
+    try:
+        config = dict(json.loads(path.read_text(encoding="utf-8")))
+    except (ValueError, TypeError) as error:
+        raise InputError(f"{path} is not a JSON object in UTF-8 ({error}). Correct it.") from None
+    return {**config, **(config.get("text_config") or {})}
+
+
+def _stored_dtype(weights: list[Path]) -> str:
+    """Return the narrowest dtype that holds every weight exactly."""
+    found: set[str] = set()
+    for path in weights:
+        try:
+            with safe_open(path, "numpy") as file:
+                found.update(file.get_slice(name).get_dtype() for name in list(file.keys()))
+        except SafetensorError as error:
+            raise InputError(f"{path} is damaged ({error}). Download or save it again.") from None
+    floats = [_DTYPES[name] for name in found if name in _DTYPES]
+    return floats[0] if len(floats) == 1 else "float32"

@@ -1,0 +1,96 @@
+"""Snapshots the user's code, so that an edit during a run cannot reach a stored result."""
+
+import ast
+import os
+import re
+import shutil
+import uuid
+from collections.abc import Iterator
+from pathlib import Path
+
+from maxparity.errors import InputError
+from maxparity.plan.config import user_path
+from maxparity.records.plan import Port
+from maxparity.store.digests import digest_file, digest_value
+
+MAX_BYTES = 256 << 20
+_VARIABLE = re.compile(r"""(?:environ(?:\.get)?|getenv)\s*[\[(]\s*["'](\w+)["']""")
+
+
+def find_port(key: str, text: str) -> Path:
+    """Accept what `max serve` does: a folder, `folder:module`, or a module's file."""
+    for spelling in (text, text.replace(":", "/")):
+        path = Path(os.path.normpath(user_path(spelling)))
+        if path.name == "__init__.py":
+            path = path.parent
+        for found in (path, Path(f"{path}.py")):
+            if found.is_dir() or (found.suffix == ".py" and found.is_file()):
+                return found
+    raise InputError(f"{key}: there is no folder or Python file at '{text}'. Check the path.")
+
+
+def snapshot_port(source: Path, snapshots: Path, skip: list[Path]) -> Port:
+    """Copy the port, and the modules beside it that it imports, and digest the copy."""
+    draft = snapshots / f".{uuid.uuid4().hex}"
+    files = _closure(source, skip)
+    if not files or sum(file.stat().st_size for file in files) > MAX_BYTES:
+        raise InputError(
+            f"{source} is empty or holds more than {MAX_BYTES >> 20} MiB. "
+            "Name the port's own package, and keep checkpoints outside it."
+        )
+    digests, variables = {}, set()
+    for file in files:
+        copy = draft / file.relative_to(source.parent)
+        copy.parent.mkdir(parents=True, exist_ok=True)
+        shutil.copyfile(file, copy)
+        digests[os.path.relpath(file, source)] = digest_file(copy)
+        if copy.suffix == ".py":
+            variables.update(_VARIABLE.findall(copy.read_text("utf-8", errors="replace")))
+    digest = digest_value(digests)
+    folder = snapshots / digest[:16]
+    shutil.rmtree(folder, ignore_errors=True)
+    draft.rename(folder)
+    return Port(
+        source=source,
+        snapshot=folder / source.name.removesuffix(".py"),
+        digest=digest,
+        variables={name: digest_value(os.environ.get(name)) for name in sorted(variables)},
+    )
+
+
+def _closure(source: Path, skip: list[Path]) -> list[Path]:
+    """MAX puts the port's parent on `sys.path`, so its neighbours can be imported too."""
+    seen, queue, files = {source}, [source], []
+    while queue:
+        for file in _files(queue.pop(), skip):
+            files.append(file)
+            for name in _imports(file):
+                for neighbour in (source.parent / name, source.parent / f"{name}.py"):
+                    is_code = neighbour.is_file() or any(neighbour.glob("*.py"))
+                    if is_code and neighbour not in seen:
+                        seen.add(neighbour)
+                        queue.append(neighbour)
+    return files
+
+
+def _files(path: Path, skip: list[Path]) -> Iterator[Path]:
+    if path.is_file():
+        yield path
+    elif path.is_dir() and path not in skip:
+        for child in sorted(path.iterdir()):
+            if not (child.name.startswith(".") or child.name.endswith(("__pycache__", "~"))):
+                yield from _files(child, skip)
+
+
+def _imports(file: Path) -> Iterator[str]:
+    if file.suffix != ".py":
+        return
+    try:
+        tree = ast.parse(file.read_bytes())
+    except (SyntaxError, ValueError):
+        return  # preflight reports it, with the line
+    for node in ast.walk(tree):
+        if isinstance(node, ast.Import):
+            yield from (alias.name.split(".")[0] for alias in node.names)
+        elif isinstance(node, ast.ImportFrom) and node.module and not node.level:
+            yield node.module.split(".")[0]

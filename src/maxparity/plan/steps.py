@@ -1,0 +1,72 @@
+"""The steps of each stage, and a digest of the code that they run."""
+
+import re
+from pathlib import Path
+from typing import Literal, NamedTuple
+
+from maxparity.records.base import Backend
+from maxparity.store.digests import digest_file, digest_value
+
+PACKAGE = Path(__file__).parents[1]
+_IMPORT = re.compile(r"^\s*from (maxparity[\w.]*) import (\([^)]*\)|.*)", re.MULTILINE)
+
+
+class Step(NamedTuple):
+    side: Literal["reference", "candidate", "workflow"]  # whose interpreter runs it
+    module: str
+    function: str = "run"
+
+
+def stage_steps(backend: Backend) -> dict[str, list[Step]]:
+    """List the stages in order. Each step is a process, so a crash in MAX takes only itself."""
+    stages = "maxparity.stages"
+    candidate = f"{stages}.{backend}_candidate"
+    serve = [Step("workflow", f"{stages}.serve_check")]
+    return {
+        "preflight": [Step("candidate", f"{candidate}.preflight")],
+        "check_reference": [Step("reference", f"{stages}.check_reference")],
+        "validate_comparator": [
+            Step("reference", f"{stages}.validate_comparator", "dump_control"),
+            Step("candidate", f"{candidate}.dump", "dump_control"),
+            Step("reference", f"{stages}.validate_comparator", "judge_control"),
+        ],
+        "dump_reference": [Step("reference", f"{stages}.dump_reference")],
+        "dump_max": [Step("candidate", f"{candidate}.dump")],
+        "compare": [Step("reference", f"{stages}.compare")],
+        "bisect": [Step("reference", f"{stages}.bisect")],
+        "serve_check": [Step("candidate", f"{candidate}.decode"), *serve],
+    }
+
+
+def code_digests(backend: Backend) -> dict[str, str]:
+    """Digest, for each stage, its steps' modules and all of ours that they import."""
+    imports: dict[str, list[str]] = {}
+    digests: dict[str, str] = {}
+
+    def visit(module: str, seen: set[str]) -> None:
+        path = _source(module)
+        if path is None or module in seen:
+            return
+        seen.add(module)
+        if module not in imports:
+            digests[module] = digest_file(path)
+            imports[module] = [
+                name
+                for parent, names in _IMPORT.findall(path.read_text(encoding="utf-8"))
+                for name in (parent, *(f"{parent}.{n}" for n in re.findall(r"\w+", names)))
+            ]
+        for name in imports[module]:
+            visit(name, seen)
+
+    stages = {}
+    for stage, steps in stage_steps(backend).items():
+        seen: set[str] = set()
+        for step in steps:
+            visit(step.module, seen)
+        stages[stage] = digest_value({module: digests[module] for module in seen})
+    return stages
+
+
+def _source(module: str) -> Path | None:
+    path = PACKAGE.joinpath(*module.split(".")[1:])
+    return next((p for p in (path / "__init__.py", Path(f"{path}.py")) if p.is_file()), None)

@@ -1,0 +1,31 @@
+"""Sites, and the points at which the two sides are compared."""
+
+from typing import Literal
+
+from maxparity.records.base import Record
+
+# outer: the embedding, final norm and head. sublayer: a block's child. inner: anything deeper.
+Level = Literal["outer", "block", "sublayer", "inner"]
+
+
+class Site(Record):
+    name: str
+    level: Level
+    parent: str | None
+    has_weights: bool
+
+
+class Point(Record):
+    """A tap of the reference, the candidate's tap that matches it, and who computed it."""
+
+    tap: str
+    source: str
+    first_column: int = 0  # above 0 for a later part of a fused projection
+    width: int
+    site: str
+    glue: bool = False
+
+
+def module_of(tap: str) -> str:
+    """Return `layers.0.mlp` for `layers.0.mlp:out` and for `layers.0.mlp#2:in`."""
+    return tap.rpartition(":")[0].partition("#")[0]

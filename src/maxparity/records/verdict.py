@@ -1,0 +1,43 @@
+"""The contents of verdict.json."""
+
+from typing import Literal
+
+from pydantic import ConfigDict, Field
+
+from maxparity.records.base import Record
+
+VerdictName = Literal[
+    "parity",
+    "graph",
+    "decode_state",
+    "harness",
+    "reference_broken",
+    "comparator_broken",
+    "inconclusive",
+]
+Status = Literal["confirmed", "suspected", "unexplained"]
+
+
+class Finding(Record):
+    sites: list[str]
+    cause: str
+    status: Status
+    detail: str
+    fix: str
+    evidence: list[str] = []
+
+
+class NotChecked(Record):
+    check: str
+    reason: str
+
+
+class Verdict(Record):
+    model_config = ConfigDict(validate_by_name=True, serialize_by_alias=True)
+
+    version: int = Field(default=1, alias="schema")
+    verdict: VerdictName
+    summary: str
+    findings: list[Finding] = []
+    not_checked: list[NotChecked] = []
+    notes: list[str] = []

@@ -1,0 +1,1 @@
+"""The PyTorch side: load, dump and replay."""

@@ -1,0 +1,103 @@
+"""Checks that the reference deserves to be one, and makes the probes while it is loaded."""
+
+import math
+from statistics import median
+from typing import Any
+
+import torch
+
+from maxparity.errors import InputError
+from maxparity.records.plan import Reference
+from maxparity.records.probes import Probe, Prompt
+from maxparity.records.results import Health
+from maxparity.reference.model import Model, load_tokenizer, load_with_info, logits_of, torch_device
+from maxparity.reference.probes import PLAIN_ENGLISH, encode_all, long_prompt, make_probe
+
+# A trained model's loss on plain English is far below that of guessing, ln(vocabulary).
+SANE_SHARE_OF_GUESSING = 0.7
+# An i.i.d. matrix's largest singular value lies at the edge of the Marchenko-Pastur bulk.
+RANDOM_SPECTRAL_RATIO = 1.1
+
+
+def examine(
+    reference: Reference, prompts: list[Prompt], long_tokens: int, max_length: int, check_text: bool
+) -> tuple[Health, list[Probe]]:
+    tokenizer = load_tokenizer(reference.model)
+    notes = []
+    if not tokenizer.chat_template:
+        prompts = [prompt for prompt in prompts if prompt.name != "chat"]
+        notes.append("The model has no chat template, so the chat probe was left out.")
+    if long_tokens > 0:
+        prompts = [*prompts, long_prompt(tokenizer, long_tokens)]
+    encoded = encode_all(tokenizer, prompts, max_length)
+
+    model, info = load_with_info(reference.model, reference.attention, "float32")
+    if unused := info["unexpected_keys"]:
+        notes.append(f"The reference ignores these tensors of its checkpoint: {_some(unused)}.")
+    if problems := _weight_problems(model, info):
+        return Health(problems=problems, notes=notes), []
+    if (highest := max(map(max, encoded))) >= (known := len(model.get_input_embeddings().weight)):
+        raise InputError(
+            f"The tokenizer of '{reference.model.name}' gives token id {highest}, and the model "
+            f"has {known} embeddings. Save the tokenizer that belongs to it."
+        )
+
+    is_random = _looks_random(model)
+    device = torch_device(reference.devices)
+    model.to(device)
+    probes = [make_probe(model, tokenizer, *pair, device) for pair in zip(prompts, encoded, strict=True)]
+    english = tokenizer(PLAIN_ENGLISH)["input_ids"][:max_length]
+    logits = logits_of(model, english, device)
+    problems = [
+        f"The logits of probe {probe.name} are not finite."
+        for probe in probes
+        if not logits_of(model, probe.ids, device).isfinite().all()
+    ]
+    loss = float(torch.nn.functional.cross_entropy(logits[:-1].cpu(), torch.tensor(english[1:])))
+    if is_random:
+        notes.append("The reference's weights look random, so its text was not judged.")
+    elif not check_text:
+        notes.append("check_text is off, so the reference's text was not judged.")
+    elif not problems:
+        problems = _text_problems(loss, logits.shape[-1], probes)
+    return Health(problems=problems, notes=notes, loss=loss), probes
+
+
+def _weight_problems(model: Model, info: dict[str, Any]) -> list[str]:
+    groups = {
+        "are missing from the checkpoint, so transformers made them up": info["missing_keys"],
+        "have another shape in the checkpoint": [entry[0] for entry in info["mismatched_keys"]],
+        "are not finite": [n for n, p in model.named_parameters() if not p.isfinite().all()],
+    }
+    return [f"These weights {what}: {_some(names)}." for what, names in groups.items() if names]
+
+
+def _looks_random(model: Model) -> bool:
+    matrices = [p[:256, :256] for p in model.parameters() if p.ndim == 2 and min(p.shape) >= 16]
+    ratios = []
+    for matrix in matrices[:: max(len(matrices) // 16, 1)]:
+        centred = matrix - matrix.mean()
+        edge = float(centred.std()) * sum(map(math.sqrt, matrix.shape))
+        ratios.append(float(torch.linalg.matrix_norm(centred, 2)) / edge if edge else 0.0)
+    return bool(ratios) and median(ratios) < RANDOM_SPECTRAL_RATIO
+
+
+def _text_problems(loss: float, vocabulary: int, probes: list[Probe]) -> list[str]:
+    problems = []
+    override = "If that is intended, as in a model cut to a few layers, set check_text=false."
+    if not loss < SANE_SHARE_OF_GUESSING * math.log(vocabulary):
+        problems.append(
+            f"Its loss on plain English is {loss:.1f} nats a token; guessing gives "
+            f"{math.log(vocabulary):.1f}. It continues {probes[0].prompt.text!r} with "
+            f"{probes[0].reply!r}. {override}"
+        )
+    for probe in probes:
+        stuck = len(probe.continuation) >= 12 and len(set(probe.continuation)) <= 2
+        if probe.name == "chat" and (stuck or not probe.reply.strip()):
+            problems.append(f"On its own chat template it answers {probe.reply!r}. {override}")
+    return problems
+
+
+def _some(names: Any) -> str:
+    listed = sorted(names)
+    return ", ".join(listed[:6]) + (f" and {len(listed) - 6} more" if len(listed) > 6 else "")

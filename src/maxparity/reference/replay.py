@@ -1,0 +1,71 @@
+"""Isolated replay: the reference's modules, each fed what the candidate fed its own.
+
+It is one forward pass. At each point the reference's value is measured against the candidate's
+and then replaced by it, so no error is inherited and the glue between modules is checked too.
+"""
+
+from collections.abc import Mapping, Sequence
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+from maxparity.compare.align import CandidateRows
+from maxparity.compare.measurement import Measurement, measure
+from maxparity.records.base import Arithmetic
+from maxparity.records.probes import Probe
+from maxparity.records.sites import Point
+from maxparity.reference.arithmetic import higher
+from maxparity.reference.hooks import to_numpy
+from maxparity.reference.runner import Runner
+from maxparity.store.tensors import Array
+
+
+class Replay:
+    def __init__(
+        self, runner: Runner, candidate: CandidateRows, probes: list[Probe], arithmetic: Arithmetic
+    ) -> None:
+        self.runner, self.candidate = runner, candidate
+        self.probes, self.arithmetic = probes, arithmetic
+
+    def __call__(self, points: Sequence[Point]) -> list[Measurement]:
+        """Measure the local error and the local noise floor at each point."""
+        by_tap = {point.tap: point for point in points}
+        modules = self.runner.structure.modules
+        return [m for probe in self.probes for m in self._replay(probe, by_tap, modules)]
+
+    def _replay(
+        self, probe: Probe, points: Mapping[str, Point], modules: Mapping[str, nn.Module]
+    ) -> list[Measurement]:
+        rounded: dict[str, Array] = {}
+        measurements: list[Measurement] = []
+
+        def theirs(tap: str, rows: Tensor) -> Array | None:
+            found = self.candidate.read(probe.name, points[tap]) if tap in points else None
+            return found if found is not None and found.shape[1] == rows.shape[1] else None
+
+        def at_their_arithmetic(tap: str, rows: Tensor) -> Tensor | None:
+            if (actual := theirs(tap, rows)) is None:
+                return None
+            rounded[tap] = to_numpy(rows[-len(actual) :])
+            return forced(rows, actual)
+
+        def at_high_precision(tap: str, rows: Tensor) -> Tensor | None:
+            if (actual := theirs(tap, rows)) is None:
+                return None
+            exact = to_numpy(rows[-len(actual) :])
+            measurements.append(measure(tap, probe, actual, exact, rounded.pop(tap)))
+            return forced(rows, actual)
+
+        self.runner.run(probe.ids, self.arithmetic, modules, at_their_arithmetic)
+        self.runner.run(probe.ids, higher(self.arithmetic), modules, at_high_precision)
+        return measurements
+
+
+def forced(rows: Tensor, actual: Array) -> Tensor | None:
+    """Put the candidate's values in the last rows, unless they would spread NaN."""
+    if not np.isfinite(actual).all():
+        return None
+    result = rows.clone()
+    result[-len(actual) :] = torch.tensor(actual).to(rows.device, rows.dtype)
+    return result

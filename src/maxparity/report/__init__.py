@@ -1,0 +1,1 @@
+"""The verdict, the two reports and the audit bundle."""

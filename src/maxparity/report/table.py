@@ -1,0 +1,78 @@
+"""The familiar table, with local error beside it."""
+
+from dataclasses import dataclass
+
+from maxparity.records.results import Accumulated, Local
+from maxparity.records.sites import module_of
+from maxparity.report.evidence import Evidence
+
+HEADINGS = [
+    "tap",
+    "cosine",
+    "mean diff",
+    "max diff",
+    "spike at",
+    "reference",
+    "candidate",
+    "local error",
+    "limit",
+    "result",
+]
+_RESULTS = {
+    "ok": "ok",
+    "fault": "FAULT",
+    "non_finite": "NON-FINITE",
+    "hidden": "hidden",
+    "equivalent": "equivalent",
+}
+MOST_FAULTS = 40
+
+
+def difference_cells(total: Accumulated) -> list[str]:
+    return [
+            total.tap,
+            f"{total.cosine:.6f}",
+            f"{total.mean_difference:.1e}",
+            f"{total.max_difference:.1e}",
+            f"{total.probe}[{total.position},{total.dimension}]",
+            f"{total.reference_value:.6g}",
+            f"{total.candidate_value:.6g}",
+]
+
+
+@dataclass(frozen=True)
+class Row:
+    accumulated: Accumulated
+    local: Local
+
+    @property
+    def is_fault(self) -> bool:
+        return self.local.state in ("fault", "non_finite")
+
+    @property
+    def cells(self) -> list[str]:
+        total, local = self.accumulated, self.local
+        inherits = local.state == "ok" and not total.within_noise
+        return [
+            *difference_cells(total),
+            f"{local.error:.1e}" if local.tokens else "",
+            f"{local.limit:.1e}" if local.tokens else "",
+            "inherited" if inherits else _RESULTS[local.state],
+        ]
+
+
+def all_rows(evidence: Evidence) -> list[Row]:
+    local = {row.tap: row for row in evidence.local}
+    return [Row(row, local[row.tap]) for row in evidence.accumulated if row.tap in local]
+
+
+def main_rows(evidence: Evidence) -> list[Row]:
+    """Keep the blocks, the modules outside them, and the first faults."""
+    rows = all_rows(evidence)
+    faults = [row for row in rows if row.is_fault][:MOST_FAULTS]
+    return [row for row in rows if row in faults or _is_top_level(row.local.tap)]
+
+
+def _is_top_level(tap: str) -> bool:
+    *outer, _ = module_of(tap).split(".")
+    return not any(part.isdigit() for part in outer)

@@ -1,0 +1,36 @@
+"""dump_max: every tap of the MAX pipeline's model, from one compile."""
+
+from pathlib import Path
+
+from maxparity.candidate.options import TAPPED
+from maxparity.candidate.pipeline import load_model
+from maxparity.candidate.rows import token_rows
+from maxparity.candidate.taps import tapping
+from maxparity.records.plan import Candidate
+from maxparity.records.probes import Probe
+from maxparity.records.results import Preflight
+from maxparity.stages.job import Job, with_repeat
+from maxparity.store.layout import TENSORS
+from maxparity.store.tables import read_result
+from maxparity.store.tensors import LOGITS, DumpWriter
+
+
+def run(job: Job) -> None:
+    _dump(job, job.plan.candidate, job.probes, job.folder)
+
+
+def dump_control(job: Job) -> None:
+    is_v3 = read_result(job.entries["preflight"], Preflight).module_api == "ModuleV3"
+    control = job.control.model_copy(update={"max_args": {"prefer_module_v3": is_v3}})
+    _dump(job, control, job.control_probes, job.scratch / "candidate")
+
+
+def _dump(job: Job, candidate: Candidate, probes: list[Probe], folder: Path) -> None:
+    with tapping() as taps, DumpWriter(folder / TENSORS) as writer:
+        model = load_model(candidate, TAPPED, job.widened)
+        for name, probe in with_repeat(probes):
+            taps.take()
+            logits = model.prefill(probe.ids)
+            for tap, rows, start in token_rows(taps.take(), len(probe.ids)):
+                writer.add(name, tap, rows, start)
+            writer.add(name, LOGITS, logits, len(probe.ids) - len(logits))

@@ -1,0 +1,1 @@
+"""The content-addressed store: entries, manifests and Parquet files."""

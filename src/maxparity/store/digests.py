@@ -1,0 +1,55 @@
+"""SHA-256 of values and files. A file is read again only when its stat changes."""
+
+import hashlib
+import json
+import os
+import time
+import uuid
+from collections.abc import Iterable
+from contextlib import suppress
+from pathlib import Path
+from typing import Any
+
+# A file changed twice within one tick of a coarse clock keeps its stat, so young ones are not cached.
+_SETTLE_NS = 2_000_000_000
+
+
+def digest_value(value: Any) -> str:
+    return hashlib.sha256(json.dumps(value, sort_keys=True).encode()).hexdigest()
+
+
+def digest_file(path: Path) -> str:
+    with path.open("rb") as file:
+        return hashlib.file_digest(file, "sha256").hexdigest()
+
+
+def digest_files(root: Path, names: Iterable[str]) -> dict[str, str]:
+    """Digest the named files under `root`, through a cache in the user's cache folder."""
+    home = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache")
+    cache = home / "maxparity" / "digests" / f"{digest_value(str(root))[:32]}.json"
+    try:
+        known = json.loads(cache.read_text())
+    except (OSError, ValueError):
+        known = {}
+    digests, settled = {}, {}
+    for name in sorted(names):
+        stat = os.stat(os.path.join(root, name))
+        stamp = f"{stat.st_ino}:{stat.st_size}:{stat.st_mtime_ns}:{stat.st_ctime_ns}"
+        old_stamp, digest = known.get(name, (None, None))
+        digests[name] = digest if old_stamp == stamp else digest_file(root / name)
+        if time.time_ns() - stat.st_ctime_ns > _SETTLE_NS:
+            settled[name] = [stamp, digests[name]]
+    if any(known.get(name) != entry for name, entry in settled.items()):
+        with suppress(OSError):  # a read-only home costs time, not correctness
+            cache.parent.mkdir(parents=True, exist_ok=True)
+            write_atomically(cache, json.dumps({**known, **settled}).encode())
+    return digests
+
+
+def write_atomically(path: Path, data: bytes) -> None:
+    partial = path.with_name(f".{path.name}.{uuid.uuid4().hex}")
+    try:
+        partial.write_bytes(data)
+        partial.replace(path)
+    finally:
+        partial.unlink(missing_ok=True)

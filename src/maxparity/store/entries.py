@@ -1,0 +1,95 @@
+"""Entries of the store: `<store>/<stage>/<key>/`, whole or absent."""
+
+import shutil
+import uuid
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+from filelock import FileLock, Timeout
+from pydantic import ValidationError
+
+from maxparity.errors import DamagedEntryError
+from maxparity.records.base import Record
+from maxparity.store.digests import digest_file, digest_files
+
+FORMAT = 1
+MANIFEST = "manifest.json"
+LOG = "log.txt"
+
+
+class Manifest(Record):
+    format: int = FORMAT
+    stage: str
+    key: str
+    inputs: dict[str, Any]  # everything that the key digests
+    run_id: str
+    seconds: float
+    files: dict[str, str] = {}  # name -> SHA-256
+
+
+class Entry:
+    def __init__(self, store: Path, stage: str, key: str) -> None:
+        self.stage, self.key = stage, key
+        self.path = store / stage / key
+
+    def manifest(self) -> Manifest:
+        return Manifest.model_validate_json((self.path / MANIFEST).read_bytes())
+
+    def verify(self) -> bool:
+        """Say whether the entry exists. Raise if it does and differs from its manifest."""
+        if not self.path.is_dir():
+            return False
+        try:
+            expected = self.manifest().files
+            found = digest_files(self.path, expected)
+        except FileNotFoundError as error:
+            raise DamagedEntryError(f"{error.filename} is missing.") from None
+        except ValidationError:
+            raise DamagedEntryError(f"{self.path / MANIFEST} is unreadable.") from None
+        for name, digest in expected.items():
+            if found[name] != digest:
+                raise DamagedEntryError(f"{self.path / name} differs from its manifest.")
+        return True
+
+    @contextmanager
+    def locked(self, on_wait: Callable[[], None]) -> Iterator[None]:
+        """Hold the key. The lock is the operating system's, so it ends with its process."""
+        self.path.parent.mkdir(parents=True, exist_ok=True)
+        lock = FileLock(self.path.with_name(f".{self.key}.lock"), mode=0o666)
+        try:
+            lock.acquire(timeout=0)
+        except Timeout:
+            on_wait()
+            lock.acquire()
+        try:
+            yield
+        finally:
+            lock.release()
+
+    @contextmanager
+    def draft(self) -> Iterator[Path]:
+        """Yield an empty sibling folder, which is removed unless published. Hold the lock."""
+        for abandoned in self.path.parent.glob(f".{self.key}.*.draft"):
+            shutil.rmtree(abandoned, ignore_errors=True)
+        folder = self._sibling()
+        folder.mkdir()
+        try:
+            yield folder
+        finally:
+            shutil.rmtree(folder, ignore_errors=True)
+
+    def publish(self, draft: Path, manifest: Manifest) -> None:
+        files = sorted(path for path in draft.rglob("*") if path.is_file())
+        digests = {path.relative_to(draft).as_posix(): digest_file(path) for path in files}
+        text = manifest.model_copy(update={"files": digests}).model_dump_json(indent=1)
+        (draft / MANIFEST).write_text(text, encoding="utf-8")
+        replaced = self._sibling()
+        if self.path.exists():
+            self.path.rename(replaced)
+        draft.rename(self.path)
+        shutil.rmtree(replaced, ignore_errors=True)
+
+    def _sibling(self) -> Path:
+        return self.path.with_name(f".{self.key}.{uuid.uuid4().hex}.draft")

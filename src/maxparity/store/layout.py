@@ -1,0 +1,23 @@
+"""The names of the files inside entries and run folders."""
+
+TENSORS = "tensors"  # a dump
+NOISE = "noise"  # a dump of width 1: each token's accumulated noise in the reference
+SITES = "sites.parquet"
+PROBES = "probes.parquet"
+LOCAL = "local.parquet"
+LOCAL_TOKENS = "local_tokens.parquet"
+ACCUMULATED = "accumulated.parquet"
+ACCUMULATED_TOKENS = "accumulated_tokens.parquet"
+LOGIT_TOKENS = "logit_tokens.parquet"
+EXCHANGES = "exchanges.parquet"
+
+REPEAT = "repeat"  # the probe that runs the first one again, last
+TEACHER_FORCED = "teacher_forced"
+DECODED = "decoded"
+
+# In a run's own folder.
+WORK = ".work"
+VERDICT = "verdict.json"
+REPORT_MD = "report.md"
+REPORT_HTML = "report.html"
+AUDIT = "audit.zip"

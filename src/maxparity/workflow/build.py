@@ -1,0 +1,82 @@
+"""Makes sure that a stage's entry is in the store."""
+
+import shutil
+import time
+from collections.abc import Callable
+from contextlib import suppress
+from pathlib import Path
+
+from maxparity.errors import DamagedEntryError, InputError
+from maxparity.plan import hardware
+from maxparity.plan.route import NEEDS, Route
+from maxparity.plan.steps import Step, code_digests, stage_steps
+from maxparity.records.plan import Plan
+from maxparity.stages.job import Job
+from maxparity.store.digests import digest_files
+from maxparity.store.entries import LOG, Entry, Manifest
+from maxparity.store.tables import RESULT
+from maxparity.workflow.processes import ChildProcesses, clock, say
+
+
+def is_current(entry: Entry, plan: Plan) -> bool:
+    """Say whether this run may use the entry as it is."""
+    return entry.verify() and (not plan.fresh or entry.manifest().run_id == plan.run_id)
+
+
+def build(
+    plan: Plan, stage: str, log: Path, run_step: Callable[[Job, Step], None] | None = None
+) -> None:
+    route = Route(plan)
+    entry = route.entry(stage)
+    with entry.locked(lambda: say(stage, "waiting for another run that is building the same")):
+        with suppress(DamagedEntryError):
+            if is_current(entry, plan):
+                say(stage, "reused")
+                return
+        say(stage, "started")
+        started = time.monotonic()
+        log.parent.mkdir(parents=True, exist_ok=True)
+        log.write_bytes(b"")
+        run_step = run_step or ChildProcesses(stage, log)
+        with entry.draft() as draft:
+            job = Job(
+                plan=plan,
+                folder=draft / "entry",
+                scratch=draft,
+                entries={name: route.entry(name).path for name in _upstream(stage)},
+            )
+            job.folder.mkdir()
+            for step in stage_steps(plan.candidate.backend)[stage]:
+                if not (job.folder / RESULT).exists():  # an early step may settle the stage
+                    run_step(job, step)
+            _refuse_drift(plan, stage, entry.key)
+            shutil.copyfile(log, job.folder / LOG)
+            seconds = time.monotonic() - started
+            manifest = Manifest(
+                stage=stage,
+                key=entry.key,
+                inputs=route.inputs(stage),
+                run_id=plan.run_id,
+                seconds=round(seconds, 1),
+            )
+            entry.publish(job.folder, manifest)
+        say(stage, f"done in {clock(seconds)}")
+
+
+def _upstream(stage: str) -> set[str]:
+    return {name for needed in NEEDS[stage] for name in (needed, *_upstream(needed))}
+
+
+def _refuse_drift(plan: Plan, stage: str, key: str) -> None:
+    """Nothing may be stored under a key that no longer describes how it was made."""
+    models = [plan.candidate.model, plan.reference.model, plan.control]
+    changed = [str(m.path) for m in models if digest_files(m.path, m.files) != m.files]
+    if code_digests(plan.candidate.backend)[stage] != plan.code[stage]:
+        changed.append("maxparity's own code")
+    if Route(plan).key(stage) != key:
+        changed.append("Code that the port imports")
+    gpu = plan.hardware.get("gpu", hardware.UNSEEN)
+    if gpu != hardware.UNSEEN and hardware.describe_gpu() not in (gpu, None):
+        changed.append("The GPU")
+    if changed:
+        raise InputError(f"{changed[0]} changed while {stage} ran, so nothing was stored. Run again.")

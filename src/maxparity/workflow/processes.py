@@ -1,0 +1,125 @@
+"""Runs a step in a child process, with a log and signs of life."""
+
+import os
+import re
+import signal
+import subprocess
+import sys
+import time
+from contextlib import suppress
+from pathlib import Path
+
+import psutil
+
+from maxparity.errors import InputError, StageError
+from maxparity.plan.steps import PACKAGE, Step
+from maxparity.stages.job import Job
+from maxparity.stages.worker import REFUSAL
+from maxparity.workflow import guard
+
+HEARTBEAT_SECONDS = 20
+_QUIET = {
+    "MAX_SERVE_DISABLE_TELEMETRY": "1",
+    "MODULAR_TELEMETRY_ENABLED": "0",
+    "MODULAR_CRASH_REPORTING_ENABLED": "0",
+    "HF_HUB_DISABLE_TELEMETRY": "1",
+    "PYTHONUNBUFFERED": "1",
+}
+
+
+def say(stage: str, text: str) -> None:
+    print(f"[{stage}] {text}", file=sys.stderr, flush=True)
+
+
+def clock(seconds: float) -> str:
+    return f"{int(seconds) // 60}:{int(seconds) % 60:02}"
+
+
+class ChildProcesses:
+    """Runs the steps of one stage."""
+
+    def __init__(self, stage: str, log: Path) -> None:
+        self._stage, self._log = stage, log
+        self._started = self._last_beat = time.monotonic()
+        self._parents = _launchers()
+
+    def __call__(self, job: Job, step: Step) -> None:
+        job_file = job.scratch / "job.json"
+        job_file.write_text(job.model_dump_json(), encoding="utf-8")
+        python = sys.executable
+        if step.side != "workflow":
+            python = str(getattr(job.plan, step.side).environment.python)
+        worker = [python, "-P", "-m", "maxparity.stages.worker", str(job_file), *step]
+        with self._log.open("ab") as log:
+            child = subprocess.Popen(
+                [sys.executable, "-P", "-S", guard.__file__, *worker],
+                env=_environment(job),
+                stdin=subprocess.PIPE,
+                stdout=log,
+                stderr=log,
+                start_new_session=True,
+            )
+        with child:
+            try:
+                status = self._wait(child)
+            finally:
+                with suppress(ProcessLookupError):
+                    os.killpg(child.pid, signal.SIGKILL)
+        if (job.scratch / REFUSAL).exists():
+            raise InputError((job.scratch / REFUSAL).read_text(encoding="utf-8"))
+        if status:
+            raise StageError(self._describe_crash(status))
+
+    def _wait(self, child: subprocess.Popen[bytes]) -> int:
+        while True:
+            with suppress(subprocess.TimeoutExpired):
+                return child.wait(timeout=1)
+            if not all(map(_is_alive, self._parents)):
+                raise StageError(f"{self._stage} was abandoned: the run that started it is gone.")
+            now = time.monotonic()
+            if now - self._last_beat >= HEARTBEAT_SECONDS:
+                self._last_beat = now
+                doing = re.sub(r"^[\d:. ]+(INFO: )?", "", "".join(self._tail(1)))[:60]
+                elapsed = clock(now - self._started)
+                say(self._stage, f"running for {elapsed} | {doing} | log: {self._log}")
+
+    def _tail(self, lines: int) -> list[str]:
+        with self._log.open("rb") as log:
+            log.seek(max(self._log.stat().st_size - 16384, 0))
+            text = log.read().decode(errors="replace")
+        return [line for line in text.splitlines() if line.strip()][-lines:]
+
+    def _describe_crash(self, status: int) -> str:
+        how = f"exit status {status}"
+        if status > 128:
+            how = signal.strsignal(status - 128) or how
+        if status == 128 + signal.SIGKILL:
+            how += ", which usually means that memory ran out"
+        tail = "\n".join(f"    {line[:300]}" for line in self._tail(8))
+        return (
+            f"{self._stage} crashed ({how}). Its log ends:\n{tail}\n"
+            f"The whole log is {self._log}. Finished stages are kept: run again to resume."
+        )
+
+
+def _launchers() -> list[psutil.Process]:
+    """Return the process that started this job, and Snakemake behind it if that is a shell."""
+    parents = psutil.Process().parents()
+    is_shell = bool(parents) and parents[0].name().endswith("sh") and "-c" in parents[0].cmdline()
+    return parents[: 2 if is_shell else 1]
+
+
+def _is_alive(process: psutil.Process) -> bool:
+    with suppress(psutil.NoSuchProcess):
+        return process.is_running() and process.status() != psutil.STATUS_ZOMBIE
+    return False
+
+
+def _environment(job: Job) -> dict[str, str]:
+    """Lend this package, and nothing else of this environment, to the side's interpreter."""
+    library = job.scratch / "library"
+    if not library.exists():
+        library.mkdir()
+        (library / PACKAGE.name).symlink_to(PACKAGE)
+    path = os.pathsep.join(filter(None, [str(library), os.environ.get("PYTHONPATH")]))
+    return {**os.environ, **job.plan.settings, **_QUIET, "PYTHONPATH": path}
