@@ -78,7 +78,8 @@ def compare(
     dir_b: Annotated[Path, typer.Argument(help="The candidate.")],
     as_json: Annotated[bool, typer.Option("--json", help="Print JSON.")] = False,
     precision: Annotated[
-        str | None, typer.Option(help="float32, float16 or bfloat16. Default: what the values show.")
+        str | None,
+        typer.Option(help="float32, float16 or bfloat16. Default: what the values show."),
     ] = None,
 ) -> None:
     """Compare two dumps. Exit 0 if they agree, 1 if not, and 2 on bad input."""
@@ -96,7 +97,10 @@ def compare(
             for row in result.taps
         ]
         print(format_table([*HEADINGS[:7], "error", "result"], rows), *result.problems, sep="\n")
-        print(f"tolerance: {result.tolerance:g} relative error a token, for {result.precision}")
+        print(
+            f"tolerance for {result.precision}: a relative error of {result.tolerance:g} "
+            f"for any token, and {result.median_tolerance:g} for the median one"
+        )
         first = f", first at {result.first_difference}" if result.first_difference else ""
         print("The dumps agree." if result.agree else f"The dumps differ{first}.")
     raise typer.Exit(0 if result.agree else 1)

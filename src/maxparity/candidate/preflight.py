@@ -23,7 +23,9 @@ _EXPORT = "In its __init__.py, write ARCHITECTURES = [my_arch], a list of Suppor
 
 def preflight(candidate: Candidate) -> Preflight:
     if candidate.devices != "cpu" and accelerator_count() == 0:
-        raise InputError(f"devices is '{candidate.devices}', and MAX finds no GPU. Set devices=cpu.")
+        raise InputError(
+            f"devices is '{candidate.devices}', and MAX finds no GPU. Set devices=cpu."
+        )
     known = serve_flags()
     for name in candidate.max_args:
         if name not in known:
@@ -39,7 +41,9 @@ def preflight(candidate: Candidate) -> Preflight:
         remedy = "Correct 'max_args', 'encoding' or 'devices'."
         if "No architecture found" in message:
             remedy = "Set 'custom_architectures' to a port whose architecture has that name."
-        raise InputError(f"MAX refuses these settings: {message[:600].strip()}\n{remedy}") from error
+        raise InputError(
+            f"MAX refuses these settings: {message[:600].strip()}\n{remedy}"
+        ) from error
     if candidate.port and not any(architecture is ours for ours in exported):
         # MAX would quietly serve its own, and we would certify that in the port's name.
         names = ", ".join(ours.name for ours in exported)
@@ -95,5 +99,8 @@ def _describe(error: BaseException, port: Port) -> str:
 
 
 def _module_api(architecture: Any) -> ModuleApi:
-    names = [architecture.name, *(base.__name__ for base in inspect.getmro(architecture.pipeline_model))]
+    names = [
+        architecture.name,
+        *(base.__name__ for base in inspect.getmro(architecture.pipeline_model)),
+    ]
     return "ModuleV3" if any("ModuleV3" in name for name in names) else "max.nn"

@@ -1,6 +1,6 @@
 """The candidate against the free-running reference: error that includes all it inherited."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import asdict
 
 import numpy as np
@@ -29,10 +29,12 @@ def _labels(pairs: Pairs) -> dict[str, Array]:
     }
 
 
-def accumulate(tap: str, pairs: Pairs, limit: Array) -> tuple[Accumulated, dict[str, Array]]:
+def accumulate(
+    tap: str, pairs: Pairs, limiter: Callable[[Array], Array]
+) -> tuple[Accumulated, dict[str, Array]]:
     """Return one tap's row of the table, and its per-token columns."""
     parts = [differences(*block) for block in _blocks(pairs)]
-    columns = _labels(pairs) | {"limit": limit}
+    columns = _labels(pairs)
     for name in (
         "error",
         "cosine",
@@ -44,6 +46,7 @@ def accumulate(tap: str, pairs: Pairs, limit: Array) -> tuple[Accumulated, dict[
         "actual_value",
     ):
         columns[name] = np.concatenate([getattr(part, name) for part in parts])
+    limit = columns["limit"] = limiter(columns["error"])
     with np.errstate(invalid="ignore"):
         by_dimension = np.sum([part.by_dimension for part in parts], axis=0)
         total = by_dimension.sum(axis=1)

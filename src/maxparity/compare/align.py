@@ -3,8 +3,7 @@
 from collections import Counter
 from collections.abc import Mapping
 from dataclasses import dataclass
-from itertools import groupby
-from os.path import commonprefix
+from itertools import groupby, takewhile
 
 from maxparity.records.sites import Point, Site, module_of
 from maxparity.store.tensors import LOGITS, Array, Dump
@@ -100,7 +99,10 @@ def _match_names(taps: list[str], sites: Mapping[str, Site]) -> dict[str, str]:
     # The head is often a level or two above the backbone.
     prefixes = ["".join(f"{part}." for part in backbone[:cut]) for cut in range(len(backbone))]
     return {
-        tap.removeprefix(prefix): tap for prefix in prefixes for tap in taps if tap.startswith(prefix)
+        tap.removeprefix(prefix): tap
+        for prefix in prefixes
+        for tap in taps
+        if tap.startswith(prefix)
     }
 
 
@@ -118,5 +120,6 @@ def _owner(
     if not owners:
         # Glue outside any block, such as an embedding or logit scale, goes with what it scales.
         return (points[-1].site if points else module_of(tap) or LOGITS), True
-    shared = ".".join(commonprefix([owner.split(".") for owner in owners]))
+    levels = zip(*(owner.split(".") for owner in owners), strict=False)
+    shared = ".".join(names[0] for names in takewhile(lambda names: len(set(names)) == 1, levels))
     return (shared if shared in sites else owners[-1]), glue and not unchecked

@@ -4,12 +4,13 @@ from pathlib import Path
 
 import numpy as np
 
-from maxparity.compare.accumulated import accumulate, summarise_logits
+from maxparity.compare.accumulated import Pairs, accumulate, summarise_logits
 from maxparity.compare.floor import LOCAL_RULES
 from maxparity.compare.local import Replayer, judge_replay
 from maxparity.compare.metrics import relative_error
 from maxparity.compare.sides import Sides
 from maxparity.records.results import Comparison, Local
+from maxparity.records.sites import Point
 from maxparity.store import layout
 from maxparity.store.tables import write_columns, write_records
 from maxparity.store.tensors import LOGITS
@@ -25,26 +26,25 @@ def compare_sides(sides: Sides, replay: Replayer, folder: Path) -> Comparison:
     table, columns, unrepeatable = [], {}, []
     logits, logits_within_noise = None, False
     for point in alignment.points:
-        pairs, limits = sides.pairs(point), sides.reference.limits(point.tap)
-        limit = np.concatenate([limits[probe][start:] for probe, (start, _, _) in pairs.items()])
-        row, columns[point.tap] = accumulate(point.tap, pairs, limit)
+        pairs = sides.pairs(point)
+        limiter = sides.reference.limiter(point.tap, pairs)
+        row, columns[point.tap] = accumulate(point.tap, pairs, limiter)
         table.append(row)
         if point is alignment.points[-1] and alignment.has_logits:
             logits, tokens = summarise_logits(pairs)
             logits_within_noise = row.within_noise
             write_columns(folder / layout.LOGIT_TOKENS, "tap", {point.tap: tokens})
-        probe, (start, first, _) = next(iter(pairs.items()))
-        again = sides.candidate.read(layout.REPEAT, point)
-        if again is not None and not np.array_equal(again, first, equal_nan=True):
-            if (relative_error(again, first) > limits[probe][start:]).any():
-                unrepeatable.append(point.tap)
+        if not _repeats(sides, point, pairs):
+            unrepeatable.append(point.tap)
     write_records(folder / layout.ACCUMULATED, table)
     write_columns(folder / layout.ACCUMULATED_TOKENS, "tap", columns)
 
     faults = [row for row in local if row.state in ("fault", "non_finite")]
     same_ids = None
     if alignment.token_ids:
-        same_ids = all(np.array_equal(a, e) for _, a, e in sides.pairs(alignment.token_ids).values())
+        same_ids = all(
+            np.array_equal(a, e) for _, a, e in sides.pairs(alignment.token_ids).values()
+        )
     reference = sides.reference.tensors
     return Comparison(
         faults=faults,
@@ -59,6 +59,17 @@ def compare_sides(sides: Sides, replay: Replayer, folder: Path) -> Comparison:
         logits_within_noise=logits_within_noise,
         longest_position=max(reference.slot(probe, LOGITS).rows for probe in reference.probes) - 1,
     )
+
+
+def _repeats(sides: Sides, point: Point, pairs: Pairs) -> bool:
+    """Say whether the first probe, run again, gave the same within noise."""
+    probe, (start, first, _) = next(iter(pairs.items()))
+    again = sides.candidate.read(layout.REPEAT, point)
+    if again is None or np.array_equal(again, first, equal_nan=True):
+        return True
+    error = relative_error(again, first)
+    limiter = sides.reference.limiter(point.tap, {probe: (start, again, first)})
+    return bool((error <= limiter(error)).all())
 
 
 def _sites(local: list[Local], state: str) -> list[str]:

@@ -15,28 +15,36 @@ from maxparity.store.tensors import Array
 class Rule:
     least: float  # no noise floor is lower
     multiple: float  # an error above this many floors is a fault
-    quantile: float  # of the site's noise over all tokens; no token's floor is lower
 
-    def floor(self, noise: Array) -> Array:
-        """Return each token's noise floor, given one tap's noise on all probes.
+    def floor(self, error: Array, noise: Array, population: Array | None = None) -> Array:
+        """Return each token's noise floor: its own noise, or the noise of the same rank.
 
-        A token's measured noise is a single draw, and may be small by luck.
+        A token's noise is one draw, and another rounding makes other tokens the noisy ones. So the
+        largest error is held to the largest noise of `population`, by default these tokens', and
+        the median error to the median noise.
         """
-        usable = np.where(np.isfinite(noise), noise, 0.0)
-        return np.maximum(usable, max(float(np.quantile(usable, self.quantile)), self.least))
+        ranked = np.sort(_usable(noise if population is None else population))
+        rank = np.argsort(np.argsort(error, kind="stable")) + 1
+        same_rank = ranked[-(-rank * len(ranked) // len(error)) - 1]
+        floor: Array = np.maximum(np.maximum(_usable(noise), same_rank), self.least)
+        return floor
 
-    def limit(self, floor: Array) -> Array:
-        return self.multiple * floor
+    def limit(self, error: Array, noise: Array, population: Array | None = None) -> Array:
+        return self.multiple * self.floor(error, noise, population)
+
+
+def _usable(noise: Array) -> Array:
+    """Where the reference itself overflows, its noise must not excuse everything."""
+    return np.where(np.isfinite(noise), noise, 0.0).astype(np.float64)
 
 
 LOCAL_RULES: dict[Arithmetic, Rule] = {
-    "float32": Rule(least=2.0**-21, multiple=16, quantile=0.95),
-    "tf32": Rule(least=2.0**-11, multiple=6, quantile=0.95),
-    "float16": Rule(least=2.0**-11, multiple=3, quantile=0.95),
-    "bfloat16": Rule(least=2.0**-8, multiple=3, quantile=0.95),
+    "float32": Rule(least=2.0**-20, multiple=16),
+    "tf32": Rule(least=2.0**-11, multiple=6),
+    "float16": Rule(least=2.0**-11, multiple=3),
+    "bfloat16": Rule(least=2.0**-8, multiple=3),
 }
-# Accumulated noise is chaotic: which token amplifies it differs from one rounding to the next.
+# Accumulated noise is amplified chaotically, so it varies more from one rounding to the next.
 ACCUMULATED_RULES: dict[Arithmetic, Rule] = {
-    name: Rule(least=rule.least, multiple=2 * rule.multiple, quantile=0.99)
-    for name, rule in LOCAL_RULES.items()
+    name: Rule(least=rule.least, multiple=2 * rule.multiple) for name, rule in LOCAL_RULES.items()
 }

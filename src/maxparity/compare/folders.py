@@ -67,8 +67,9 @@ def _read_npy(path: Path) -> Array:
             f"{path} is not a plain, non-empty array of numbers; pickles are never loaded. "
             "Save it with numpy.save, as float32."
         )
-    while array.ndim > 1 and len(array) == 1:
-        array = array[0]  # a batch axis
-    if array.ndim < 2:
-        return array.reshape((1, -1) if array.dtype.kind == "f" else (-1, 1))
-    return array.reshape(len(array), -1)
+    rows: Array = array
+    while rows.ndim > 1 and len(rows) == 1:
+        rows = rows[0]  # a batch axis
+    if rows.ndim < 2:
+        return rows.reshape((1, -1) if rows.dtype.kind == "f" else (-1, 1))
+    return rows.reshape(len(rows), -1)

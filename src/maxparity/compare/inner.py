@@ -13,7 +13,8 @@ def inner_points(sublayer: str, sides: Sides, widths: Mapping[str, int]) -> list
     """Match the taps of the sublayer's children. `widths` holds the reference's, by tap."""
     dump, names = sides.candidate.dump, sides.alignment.names
     probe = sides.reference.tensors.probes[0]
-    children = [site.name for site in sides.reference.sites.values() if site.parent == sublayer]
+    sites = sides.reference.sites.values()
+    children = [site.name for site in sites if site.parent == sublayer and site.has_weights]
     points = {}
     for child in children:
         for tap, site in ((f"{child}:in", sublayer), (f"{child}:out", child)):

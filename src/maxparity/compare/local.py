@@ -77,20 +77,20 @@ def _judge(point: Point, measurements: list[Measurement], rule: Rule) -> Judged:
     noise = np.concatenate([m.noise for m in measurements])
     probe = np.concatenate([[m.probe] * len(m.error) for m in measurements])
     position = np.concatenate([m.start + np.arange(len(m.error)) for m in measurements])
-    floor = rule.floor(noise)
-    limit = rule.limit(floor)
+    limit = rule.limit(error, noise)
     worst, bad = int(np.argmax(error / limit)), int((error > limit).sum())
     finite = all(m.finite for m in measurements)
     local = Local(
         **named,
         state="non_finite" if not finite else "fault" if bad else "ok",
         error=error[worst],
-        floor=floor[worst],
+        floor=limit[worst] / rule.multiple,
         limit=limit[worst],
         probe=str(probe[worst]),
         position=position[worst],
         bad_tokens=bad,
         tokens=len(error),
+        widest=limit.max(),
         visible=float(np.median(limit)),
     )
     columns = {"probe": probe, "position": position, "error": error, "noise": noise, "limit": limit}

@@ -1,5 +1,6 @@
 """The reference's dump and the candidate's, aligned."""
 
+from collections.abc import Callable
 from pathlib import Path
 
 import numpy as np
@@ -21,13 +22,12 @@ class ReferenceDump:
         self._noise = Dump(folder / NOISE)
         self._rule = ACCUMULATED_RULES[arithmetic]
 
-    def limits(self, tap: str) -> dict[str, Array]:
-        """Return, by probe, the accumulated error that each token may have."""
-        probes = self.tensors.probes
-        noise = [self._noise.read(probe, tap)[:, 0].astype(np.float64) for probe in probes]
-        limit = self._rule.limit(self._rule.floor(np.concatenate(noise)))
-        ends = np.cumsum([len(part) for part in noise])[:-1]
-        return dict(zip(probes, np.split(limit, ends), strict=True))
+    def limiter(self, tap: str, pairs: Pairs) -> Callable[[Array], Array]:
+        """Return what gives, for the errors of those rows, the accumulated error each may have."""
+        noise = {probe: self._noise.read(probe, tap)[:, 0] for probe in self.tensors.probes}
+        own = [noise[probe][start : start + len(rows)] for probe, (start, rows, _) in pairs.items()]
+        population = np.concatenate(list(noise.values()))
+        return lambda error: self._rule.limit(error, np.concatenate(own), population)
 
 
 class Sides:

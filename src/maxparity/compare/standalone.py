@@ -1,6 +1,7 @@
 """Compares two folders of tensors. With no model to measure noise on, it uses a fixed tolerance."""
 
 from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
 
@@ -11,8 +12,23 @@ from maxparity.records.base import Record
 from maxparity.records.results import Accumulated
 from maxparity.store.tensors import Array
 
-# Per-token relative error, accumulated through a whole model. See docs/pass-rule.md.
-TOLERANCES = {"float32": 1e-3, "float16": 5e-2, "bfloat16": 0.25}
+
+class Tolerance(NamedTuple):
+    """Relative error, accumulated through a whole model. docs/pass-rule.md has the basis."""
+
+    any_token: float
+    median_token: float
+
+    def limit(self, error: Array) -> Array:
+        typical = (error <= np.median(error)) & (len(error) >= 4)
+        return np.where(typical, self.median_token, self.any_token)
+
+
+TOLERANCES = {
+    "float32": Tolerance(5e-4, 1e-4),
+    "float16": Tolerance(0.08, 0.008),
+    "bfloat16": Tolerance(0.5, 0.06),
+}
 
 
 class FolderComparison(Record):
@@ -20,6 +36,7 @@ class FolderComparison(Record):
     precision: str
     precision_from: str
     tolerance: float
+    median_tolerance: float
     first_difference: str | None
     problems: list[str]  # tensors that one side lacks, or whose shapes differ
     taps: list[Accumulated]
@@ -41,19 +58,21 @@ def compare_folders(a: Path, b: Path, precision: str | None = None) -> FolderCom
     )
     problems = [f"{tap} is missing from {b}." for tap in ours if tap not in theirs]
     # Our candidate dumps are finer than our reference dumps; a lone .npy file is an oversight.
-    problems += [f"{tap} is missing from {a}." for tap in theirs if tap not in ours and ":" not in tap]
+    problems += [
+        f"{tap} is missing from {a}." for tap in theirs if tap not in ours and ":" not in tap
+    ]
     taps = []
     for tap in shared:
         pairs = _pairs(tap, ours, theirs, problems)
         if pairs:
-            tokens = sum(len(rows) for _, rows, _ in pairs.values())
-            taps.append(accumulate(tap, pairs, np.full(tokens, TOLERANCES[shown]))[0])
+            taps.append(accumulate(tap, pairs, TOLERANCES[shown].limit)[0])
     first = next((row.tap for row in taps if not row.within_noise), None)
     return FolderComparison(
         agree=not problems and first is None,
         precision=shown,
         precision_from="named" if precision else "values",
-        tolerance=TOLERANCES[shown],
+        tolerance=TOLERANCES[shown].any_token,
+        median_tolerance=TOLERANCES[shown].median_token,
         first_difference=first,
         problems=problems,
         taps=taps,

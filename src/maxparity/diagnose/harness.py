@@ -45,8 +45,10 @@ def judge_exchange(
     if (at := _first_difference(exchange.prompt_ids, probe.prompt_ids)) is not None:
         return finding(
             "prompt_tokens",
-            f"the prompt's ids first differ at position {at}, after {_context(probe, at)}: the server "
-            f"has {exchange.prompt_ids[at : at + 4]}, the reference {probe.prompt_ids[at : at + 4]}.",
+            f"the prompt's ids first differ at position {at}, after "
+            f"{_context(probe, at)}: the server "
+            f"has {exchange.prompt_ids[at : at + 4]}, the reference "
+            f"{probe.prompt_ids[at : at + 4]}.",
         )
     served, wanted = exchange.token_ids, probe.continuation
     stopped = exchange.finish_reason == "stop"
@@ -56,12 +58,15 @@ def judge_exchange(
     if step is not None and step < min(len(served), len(wanted)):
         theirs, ours = served[step], wanted[step]
         where = f"step {step}, after {_context(probe, len(probe.prompt_ids) + step)}"
-        margin = expected[step, ours] - expected[step, theirs] if theirs < expected.shape[1] else np.inf
+        margin = (
+            expected[step, ours] - expected[step, theirs] if theirs < expected.shape[1] else np.inf
+        )
         noise = decoded[step] - expected[step]
         if margin <= _TIE_MULTIPLE * np.abs(noise - noise.mean()).max():
             return NearTie(
                 f"Probe {probe.name} takes another token at {where}. That is a near-tie, with a "
-                f"margin of {margin:.2g} inside the noise, and no fault. Later steps were not compared."
+                f"margin of {margin:.2g} inside the noise, and no fault. Later "
+                "steps were not compared."
             )
         return finding(
             "generated_tokens",
@@ -71,8 +76,10 @@ def judge_exchange(
     if step is not None or stopped != probe.stopped:
         return finding(
             "stop_tokens",
-            f"the server ends after {len(served)} tokens with reason {exchange.finish_reason!r}; the "
-            f"reference {'stops at token ' + str(wanted[-1]) if probe.stopped else 'is still going'} "
+            f"the server ends after {len(served)} tokens with reason "
+            f"{exchange.finish_reason!r}; the "
+            "reference "
+            f"{'stops at token ' + str(wanted[-1]) if probe.stopped else 'is still going'} "
             f"after {len(wanted)}.",
         )
     if exchange.text is not None and _plain(exchange.text) != _plain(probe.reply):

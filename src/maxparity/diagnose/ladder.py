@@ -33,7 +33,6 @@ _FAILURES: dict[str, tuple[VerdictName, str, str]] = {
 class Climb:
     def __init__(self, reference: ReferenceDump, logits: Dump, probes: list[Probe]) -> None:
         self._reference, self._logits, self._probes = reference, logits, probes
-        self._limits = reference.limits(LOGITS)
         self._rungs: list[Rung] = []
         self._notes: list[str] = []
 
@@ -43,10 +42,14 @@ class Climb:
             passed, detail = self._judge_logits(tap)
             self._add(passed, detail)
             if not passed:
-                finding = Finding(sites=[], cause=cause, status="unexplained", detail=detail, fix=fix)
+                finding = Finding(
+                    sites=[], cause=cause, status="unexplained", detail=detail, fix=fix
+                )
                 return self._end(verdict, [finding], "An earlier rung failed.")
         if serve is None:
-            reason = "A torch candidate has no server: its tokenizer, template and stops go unchecked."
+            reason = (
+                "A torch candidate has no server: its tokenizer, template and stops go unchecked."
+            )
             return self._end("parity", [], reason)
         findings = self._judge_server(serve())
         return self._end("harness" if findings else "parity", findings, "")
@@ -56,17 +59,20 @@ class Climb:
         return self._logits.read(probe.name, tap)[:, : expected.shape[1]], expected
 
     def _judge_logits(self, tap: str) -> tuple[bool, str]:
-        highest, steps = 0.0, 0
-        for probe in self._probes:
-            first = len(probe.prompt_ids) - 1
-            error, limit = relative_error(*self._rows(probe, tap)), self._limits[probe.name][first:-1]
-            for step in np.flatnonzero(error > limit)[:1]:
-                return False, (
-                    f"At step {step} of probe {probe.name} (position {first + step}) the logits "
-                    f"differ from the reference's by {error[step]:.2g}; noise allows {limit[step]:.1e}."
-                )
-            highest, steps = max(highest, float(error.max())), steps + len(error)
-        return True, f"The logits of {steps} steps are within noise; the worst differ by {highest:.1e}."
+        pairs = {p.name: (len(p.prompt_ids) - 1, *self._rows(p, tap)) for p in self._probes}
+        steps = [(p, step) for p in self._probes for step in range(len(p.continuation))]
+        error = np.concatenate([relative_error(theirs, ours) for _, theirs, ours in pairs.values()])
+        limit = self._reference.limiter(LOGITS, pairs)(error)
+        for at in np.flatnonzero(error > limit)[:1]:
+            probe, step = steps[at]
+            return False, (
+                f"At step {step} of probe {probe.name} (position "
+                f"{len(probe.prompt_ids) - 1 + step}) "
+                f"the logits differ from the reference's by {error[at]:.2g}; "
+                f"noise allows {limit[at]:.1e}."
+            )
+        worst = f"the worst differ by {error.max():.1e}"
+        return True, f"The logits of {len(steps)} steps are within noise; {worst}."
 
     def _judge_server(self, exchanges: list[Exchange]) -> list[Finding]:
         findings: dict[str, Finding] = {}
@@ -77,7 +83,10 @@ class Climb:
             elif outcome:
                 findings.setdefault(outcome.cause, outcome)
         routes = " and ".join(sorted({exchange.route for exchange in exchanges}))
-        agreed = f"{len(exchanges)} requests to {routes} gave the reference's ids, text and finish reason"
+        agreed = (
+            f"{len(exchanges)} requests to {routes} gave the reference's "
+            "ids, text and finish reason"
+        )
         agreed += ", up to the near-ties in the notes." if self._notes else "."
         self._add(not findings, " ".join(f.detail for f in findings.values()) or agreed)
         return list(findings.values())
@@ -88,4 +97,6 @@ class Climb:
 
     def _end(self, verdict: VerdictName, findings: list[Finding], why_not: str) -> Ladder:
         rest = [Rung(name=n, state="not run", detail=why_not) for n in _ORDER[len(self._rungs) :]]
-        return Ladder(rungs=self._rungs + rest, verdict=verdict, findings=findings, notes=self._notes)
+        return Ladder(
+            rungs=self._rungs + rest, verdict=verdict, findings=findings, notes=self._notes
+        )

@@ -37,7 +37,9 @@ def narrow(faults: list[Local], sides: Sides, replay: Replay) -> list[Local]:
     for fault in faults:
         taps = [fault.tap, *(point.tap for point in inside.get(fault.tap, []))]
         sites = {failing[tap].site for tap in taps if tap in failing}
-        narrowed.append(fault.model_copy(update={"site": sites.pop()}) if len(sites) == 1 else fault)
+        narrowed.append(
+            fault.model_copy(update={"site": sites.pop()}) if len(sites) == 1 else fault
+        )
     return narrowed
 
 
@@ -62,7 +64,10 @@ def unexplained(faults: list[Local]) -> Finding:
             cause="non_finite",
             status="unexplained",
             detail=f"The first value that is not finite appears at {worst.tap}, at {where}.",
-            fix=f"Look in {name_sites(sites)} for a non-finite weight, an overflow or a division by zero.",
+            fix=(
+                f"Look in {name_sites(sites)} for a non-finite weight, an overflow "
+                "or a division by zero."
+            ),
         )
     size = f"by {worst.error:.2g}" if worst.error < float("inf") else "wholly (one side is zero)"
     subject = "the arithmetic between the modules of" if worst.glue else "the weights and code of"

@@ -40,28 +40,38 @@ class Config(BaseModel):
 
     model_config = ConfigDict(extra="forbid", frozen=True, coerce_numbers_to_str=True)
 
-    model: str = Field(DEFAULT_MODEL, description="Hub id or local folder")
-    revision: str = Field("main", description="Hub branch, tag or commit of `model`")
-    custom_architectures: str | None = Field(None, description="The port's folder")
-    devices: str | None = Field(None, description="cpu, gpu, gpu:0,1 or gpu:all")
-    encoding: str | None = Field(None, description="float32, bfloat16 or float16")
-    max_args: dict[str, Any] = Field({}, description="Further options of `max serve`")
-    reference: str | None = Field(None, description="Another model to use as the reference")
-    reference_backend: Backend = Field("torch", description="What runs the reference")
-    candidate_backend: Backend = Field("max", description="What runs the candidate")
-    reference_python: str | None = Field(None, description="Interpreter of the reference side")
-    candidate_python: str | None = Field(None, description="Interpreter of the candidate side")
-    reference_attention: str = Field("eager", description="The reference's attention back end")
-    candidate_attention: str | None = Field(None, description="That of a torch candidate")
-    candidate_patch: str | None = Field(
-        None, description="Python file whose patch(model) alters a torch candidate"
+    model: str = Field(default=DEFAULT_MODEL, description="Hub id or local folder")
+    revision: str = Field(default="main", description="Hub branch, tag or commit of `model`")
+    custom_architectures: str | None = Field(default=None, description="The port's folder")
+    devices: str | None = Field(default=None, description="cpu, gpu, gpu:0,1 or gpu:all")
+    encoding: str | None = Field(default=None, description="float32, bfloat16 or float16")
+    max_args: dict[str, Any] = Field(default={}, description="Further options of `max serve`")
+    reference: str | None = Field(default=None, description="Another model to use as the reference")
+    reference_backend: Backend = Field(default="torch", description="What runs the reference")
+    candidate_backend: Backend = Field(default="max", description="What runs the candidate")
+    reference_python: str | None = Field(
+        default=None, description="Interpreter of the reference side"
     )
-    control_model: str = Field(DEFAULT_MODEL, description="A model that MAX serves correctly")
-    check_text: bool = Field(True, description="Require sane text from the reference")
-    fresh: bool = Field(False, description="Measure again instead of reusing")
-    prompts: str | None = Field(None, description="File of prompts to add to the built-in probes")
-    out: str = Field("results", description="This run's folder")
-    store: str = Field("results/store", description="The content-addressed store")
+    candidate_python: str | None = Field(
+        default=None, description="Interpreter of the candidate side"
+    )
+    reference_attention: str = Field(
+        default="eager", description="The reference's attention back end"
+    )
+    candidate_attention: str | None = Field(default=None, description="That of a torch candidate")
+    candidate_patch: str | None = Field(
+        default=None, description="Python file whose patch(model) alters a torch candidate"
+    )
+    control_model: str = Field(
+        default=DEFAULT_MODEL, description="A model that MAX serves correctly"
+    )
+    check_text: bool = Field(default=True, description="Require sane text from the reference")
+    fresh: bool = Field(default=False, description="Measure again instead of reusing")
+    prompts: str | None = Field(
+        default=None, description="File of prompts to add to the built-in probes"
+    )
+    out: str = Field(default="results", description="This run's folder")
+    store: str = Field(default="results/store", description="The content-addressed store")
 
     @model_validator(mode="before")
     @classmethod

@@ -1,5 +1,6 @@
 """Resolves the settings into a plan, refusing what can be seen not to work."""
 
+import os
 import uuid
 from pathlib import Path
 from typing import Any, cast
@@ -36,8 +37,12 @@ def resolve(config: Config) -> Plan:
         key = "custom_architectures" if config.custom_architectures else "candidate_patch"
         port = snapshot_port(find_port(key, code), out / WORK / "ports", [out, store])
     backend = config.candidate_backend
-    candidate_environment = resolve_environment("candidate_python", config.candidate_python, backend)
-    reference_environment = resolve_environment("reference_python", config.reference_python, "torch")
+    candidate_environment = resolve_environment(
+        "candidate_python", config.candidate_python, backend
+    )
+    reference_environment = resolve_environment(
+        "reference_python", config.reference_python, "torch"
+    )
 
     model = resolve_model("model", config.model, config.revision)
     reference = control = model
@@ -82,6 +87,7 @@ def resolve(config: Config) -> Plan:
         hardware={"cpu": hardware.describe_cpu()}
         | ({} if devices == "cpu" else {"gpu": gpu or hardware.UNSEEN}),
         settings=hardware.result_settings() if backend == "max" else {},
+        threads={k: v for k, v in os.environ.items() if k.endswith("_NUM_THREADS")},
         code=code_digests(backend),
         out=out,
         store=store,
@@ -119,7 +125,8 @@ def _refuse_encoding(config: Config, encoding: str, devices: str) -> None:
     if config.candidate_backend == "max" and devices == "cpu" and encoding != "float32":
         raise InputError(
             f"encoding: MAX runs {encoding} on a GPU only, and devices is 'cpu'. Set "
-            f"encoding=float32 or devices=gpu; or, for {encoding} on a CPU, candidate_backend=torch."
+            f"encoding=float32 or devices=gpu; or, for {encoding} on a CPU, "
+            "candidate_backend=torch."
         )
 
 
@@ -141,7 +148,7 @@ def _long_probe_tokens(config: Config, model: ModelFiles, max_length: int) -> in
 
 
 def _resolve_files(max_args: dict[str, Any]) -> tuple[dict[str, Any], dict[str, str]]:
-    """Find the options that name files, whose content belongs in the key and whose path does not."""
+    """Find the options that name files: their content belongs in the key, and not their path."""
     resolved, digests = dict(max_args), {}
     for name, value in max_args.items():
         paths = [user_path(str(v)) for v in (value if isinstance(value, list) else [value])]

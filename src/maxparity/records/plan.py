@@ -69,6 +69,7 @@ class Plan(Record):
     check_text: bool
     hardware: dict[str, str]
     settings: dict[str, str]  # environment variables that change MAX's results
+    threads: dict[str, str]  # the user's own *_NUM_THREADS
     code: dict[str, str]  # stage -> digest of the source that it runs
     out: Path
     store: Path

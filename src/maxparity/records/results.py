@@ -49,6 +49,7 @@ class Local(Record):
     position: int = 0
     bad_tokens: int = 0
     tokens: int = 0
+    widest: float = 0  # the highest limit: a fault of this size on one token is seen
     visible: float = 0  # the median limit: a fault of this size on most tokens is seen
 
 

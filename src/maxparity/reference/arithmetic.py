@@ -65,7 +65,9 @@ def operations(precision: Precision) -> AbstractContextManager[Any]:
 
 
 @contextmanager
-def cast(modules: Iterable[nn.Module], precision: Precision, device: torch.device) -> Iterator[None]:
+def cast(
+    modules: Iterable[nn.Module], precision: Precision, device: torch.device
+) -> Iterator[None]:
     """Cast the modules' own weights for the length of the block. The originals are kept."""
     dtype = dtype_of(precision)
     originals: dict[int, tuple[Tensor, Tensor]] = {}

@@ -45,7 +45,9 @@ def examine(
     is_random = _looks_random(model)
     device = torch_device(reference.devices)
     model.to(device)
-    probes = [make_probe(model, tokenizer, *pair, device) for pair in zip(prompts, encoded, strict=True)]
+    probes = [
+        make_probe(model, tokenizer, *pair, device) for pair in zip(prompts, encoded, strict=True)
+    ]
     english = tokenizer(PLAIN_ENGLISH)["input_ids"][:max_length]
     logits = logits_of(model, english, device)
     problems = [

@@ -6,7 +6,7 @@ import torch
 from jinja2 import TemplateError
 
 from maxparity.errors import InputError
-from maxparity.records.probes import Prompt, Probe
+from maxparity.records.probes import Probe, Prompt
 from maxparity.reference.model import Decoder, Model
 
 PLAIN_ENGLISH = (

@@ -9,7 +9,9 @@ from maxparity.plan.steps import PACKAGE
 from maxparity.records.plan import Plan
 
 _SECRET_NAME = re.compile(r"TOKEN|SECRET|PASSWORD|API_KEY|CREDENTIAL")
-_SECRETS = re.compile(r"\bhf_[A-Za-z0-9]{20,}|(?<=Bearer )[\w.~+/=-]+|(?<=://)[^/\s:@]+:[^/\s@]+(?=@)")
+_SECRETS = re.compile(
+    r"\bhf_[A-Za-z0-9]{20,}|(?<=Bearer )[\w.~+/=-]+|(?<=://)[^/\s:@]+:[^/\s@]+(?=@)"
+)
 
 
 class Scrubber:

@@ -30,14 +30,14 @@ MOST_FAULTS = 40
 
 def difference_cells(total: Accumulated) -> list[str]:
     return [
-            total.tap,
-            f"{total.cosine:.6f}",
-            f"{total.mean_difference:.1e}",
-            f"{total.max_difference:.1e}",
-            f"{total.probe}[{total.position},{total.dimension}]",
-            f"{total.reference_value:.6g}",
-            f"{total.candidate_value:.6g}",
-]
+        total.tap,
+        f"{total.cosine:.6f}",
+        f"{total.mean_difference:.1e}",
+        f"{total.max_difference:.1e}",
+        f"{total.probe}[{total.position},{total.dimension}]",
+        f"{total.reference_value:.6g}",
+        f"{total.candidate_value:.6g}",
+    ]
 
 
 @dataclass(frozen=True)

@@ -1,7 +1,5 @@
 """From the evidence to the verdict. `parity` needs every check to have passed."""
 
-from statistics import median
-
 from maxparity.records.naming import family, name_sites
 from maxparity.records.results import Comparison, Diagnosis, Ladder
 from maxparity.records.verdict import Finding, NotChecked, Verdict, VerdictName
@@ -63,7 +61,11 @@ def _graph(evidence: Evidence, diagnosis: Diagnosis) -> tuple[VerdictName, str, 
         for finding in diagnosis.findings
     ]
     sites = name_sites(site for finding in findings for site in finding.sites)
-    return "graph", f"The candidate computes something other than the reference at {sites}.", findings
+    return (
+        "graph",
+        f"The candidate computes something other than the reference at {sites}.",
+        findings,
+    )
 
 
 def _after_ladder(
@@ -88,7 +90,8 @@ def _after_ladder(
     *earlier, last = [rung.name for rung in ladder.rungs if rung.state == "passed"]
     tokens = sum(len(probe.ids) for probe in evidence.probes)
     summary = (
-        f"The candidate is within noise of the reference at {matched} sublayers on {tokens} tokens, "
+        f"The candidate is within noise of the reference at {matched} "
+        f"sublayers on {tokens} tokens, "
         f"and passes the {', '.join(earlier)} and {last} checks."
     )
     return "parity", summary, []
@@ -99,7 +102,10 @@ def _unrepeatable(comparison: Comparison) -> Finding:
         sites=[],
         cause="run_to_run",
         status="suspected",
-        detail=f"A probe run again after the others differs, first at {comparison.unrepeatable_taps[0]}.",
+        detail=(
+            "A probe run again after the others differs, first at "
+            f"{comparison.unrepeatable_taps[0]}."
+        ),
         fix="Look for state left by an earlier request, a race, or a read of uninitialised memory.",
     )
 
@@ -138,9 +144,10 @@ def _notes(evidence: Evidence, comparison: Comparison) -> list[str]:
             f"{name_sites(comparison.equivalent_sites)} differs from the reference in a way that "
             "the next module undoes, so it is no fault."
         )
-    if limits := [row.visible for row in evidence.local if row.tokens]:
+    if rows := [row for row in evidence.local if row.tokens]:
         notes.append(
-            f"A fault would be seen from a relative size of {median(limits):.0e} at the median "
-            f"site, and of {max(limits):.0e} at the noisiest."
+            f"A fault is seen at every site from a relative size of "
+            f"{max(row.visible for row in rows):.0e} if it touches most tokens, and of "
+            f"{max(row.widest for row in rows):.0e} if it touches one."
         )
     return notes

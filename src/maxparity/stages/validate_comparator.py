@@ -17,7 +17,7 @@ from maxparity.stages.job import Job
 from maxparity.store.layout import ACCUMULATED, LOCAL, PROBES
 from maxparity.store.tables import read_records, write_records, write_result
 
-PLANTED_LIMITS = 4  # the planted fault's size, in limits
+PLANTED_LIMITS = 3  # the planted fault's size, in limits
 
 
 def _reference(job: Job) -> Reference:
@@ -44,7 +44,11 @@ def judge_control(job: Job) -> None:
     checks = [_coverage(comparison), _token_ids(comparison)]
     if comparison.covered:
         embedding = read_records(job.folder / ACCUMULATED, Accumulated)[0]
-        checks += [_embeddings(embedding, local[0]), _most_sites(local), _planted(sides, replay, local)]
+        checks += [
+            _embeddings(embedding, local[0]),
+            _most_sites(local),
+            _planted(sides, replay, local),
+        ]
     suspects = list(dict.fromkeys(fault.site for fault in comparison.faults))
     write_result(job.folder, Validation(checks=checks, suspect_sites=suspects))
 
@@ -95,7 +99,7 @@ def _planted(sides: Sides, replay: Replay, local: list[Local]) -> Check:
         return Check(name="planted fault", passed=False, detail="No site is clean enough for one.")
     target = clean[len(clean) // 2]
     point = next(point for point in points if point.tap == target.tap)
-    size = PLANTED_LIMITS * max(target.limit, target.visible)
+    size = PLANTED_LIMITS * target.widest
     rows = PlantedRows(sides.candidate.dump, point, replay.probes[0].name, 1 + size)
     planted = Replay(replay.runner, rows, replay.probes, sides.arithmetic)
     judged = judge(points, planted(points), LOCAL_RULES[sides.arithmetic])

@@ -10,8 +10,12 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
-# A file changed twice within one tick of a coarse clock keeps its stat, so young ones are not cached.
+# A file changed twice within one tick of the clock keeps its stat, so young ones are not cached.
 _SETTLE_NS = 2_000_000_000
+
+
+def cache_folder() -> Path:
+    return Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "maxparity"
 
 
 def digest_value(value: Any) -> str:
@@ -25,8 +29,7 @@ def digest_file(path: Path) -> str:
 
 def digest_files(root: Path, names: Iterable[str]) -> dict[str, str]:
     """Digest the named files under `root`, through a cache in the user's cache folder."""
-    home = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache")
-    cache = home / "maxparity" / "digests" / f"{digest_value(str(root))[:32]}.json"
+    cache = cache_folder() / "digests" / f"{digest_value(str(root))[:32]}.json"
     try:
         known = json.loads(cache.read_text())
     except (OSError, ValueError):

@@ -79,4 +79,6 @@ def _refuse_drift(plan: Plan, stage: str, key: str) -> None:
     if gpu != hardware.UNSEEN and hardware.describe_gpu() not in (gpu, None):
         changed.append("The GPU")
     if changed:
-        raise InputError(f"{changed[0]} changed while {stage} ran, so nothing was stored. Run again.")
+        raise InputError(
+            f"{changed[0]} changed while {stage} ran, so nothing was stored. Run again."
+        )

@@ -15,6 +15,7 @@ from maxparity.errors import InputError, StageError
 from maxparity.plan.steps import PACKAGE, Step
 from maxparity.stages.job import Job
 from maxparity.stages.worker import REFUSAL
+from maxparity.store.digests import cache_folder
 from maxparity.workflow import guard
 
 HEARTBEAT_SECONDS = 20
@@ -53,7 +54,7 @@ class ChildProcesses:
         with self._log.open("ab") as log:
             child = subprocess.Popen(
                 [sys.executable, "-P", "-S", guard.__file__, *worker],
-                env=_environment(job),
+                env=_environment(job, python),
                 stdin=subprocess.PIPE,
                 stdout=log,
                 stderr=log,
@@ -79,9 +80,9 @@ class ChildProcesses:
             now = time.monotonic()
             if now - self._last_beat >= HEARTBEAT_SECONDS:
                 self._last_beat = now
-                doing = re.sub(r"^[\d:. ]+(INFO: )?", "", "".join(self._tail(1)))[:60]
-                elapsed = clock(now - self._started)
-                say(self._stage, f"running for {elapsed} | {doing} | log: {self._log}")
+                doing = re.sub(r"^[\d:. ]+(INFO:)?", "", "".join(self._tail(1))).strip()[:60]
+                elapsed = f"running for {clock(now - self._started)}"
+                say(self._stage, " | ".join(filter(None, [elapsed, doing, f"log: {self._log}"])))
 
     def _tail(self, lines: int) -> list[str]:
         with self._log.open("rb") as log:
@@ -115,11 +116,19 @@ def _is_alive(process: psutil.Process) -> bool:
     return False
 
 
-def _environment(job: Job) -> dict[str, str]:
-    """Lend this package, and nothing else of this environment, to the side's interpreter."""
-    library = job.scratch / "library"
-    if not library.exists():
-        library.mkdir()
-        (library / PACKAGE.name).symlink_to(PACKAGE)
-    path = os.pathsep.join(filter(None, [str(library), os.environ.get("PYTHONPATH")]))
-    return {**os.environ, **job.plan.settings, **_QUIET, "PYTHONPATH": path}
+def _environment(job: Job, python: str) -> dict[str, str]:
+    # Snakemake sets these from --cores, which here only limits how many stages run at once.
+    environment = {k: v for k, v in os.environ.items() if not k.endswith("_NUM_THREADS")}
+    environment |= job.plan.threads | job.plan.settings | _QUIET
+    if environment.pop("PYTHONDONTWRITEBYTECODE", None):
+        # Without bytecode each step takes seconds longer to start. Keep it out of the way instead.
+        environment.setdefault("PYTHONPYCACHEPREFIX", str(cache_folder() / "bytecode"))
+    if python != sys.executable:
+        # Lend this package, and nothing else of this environment, to the other interpreter.
+        link = job.scratch / "library" / PACKAGE.name
+        if not link.exists():
+            link.parent.mkdir()
+            link.symlink_to(PACKAGE)
+        paths = [str(link.parent), environment.get("PYTHONPATH")]
+        environment["PYTHONPATH"] = os.pathsep.join(filter(None, paths))
+    return environment

@@ -1,0 +1,153 @@
+"""End to end on real MAX and the default model.
+
+These share two model graphs, tapped and untapped, and one store.
+"""
+
+import re
+from pathlib import Path
+
+import psutil
+import pyarrow.parquet as pq
+import pytest
+
+from support.checkout import assert_refused, copy_checkout, snakemake
+from support.ports import write_adapter_port, write_port
+
+pytestmark = pytest.mark.slow
+
+
+@pytest.fixture(scope="module")
+def checkout(tmp_path_factory):
+    return copy_checkout(tmp_path_factory.mktemp("checkout"))
+
+
+@pytest.fixture(scope="module")
+def default_run(checkout):
+    return snakemake(checkout, devices="cpu")
+
+
+@pytest.fixture
+def run(checkout, default_run, tmp_path):
+    return lambda **config: snakemake(checkout, devices="cpu", out=tmp_path / "out", **config)
+
+
+def compiled_models():
+    """MAX keeps one file for each graph that it has compiled."""
+    files = set((Path.home() / ".cache/modular/.max_cache").rglob("*"))
+    assert files
+    return files
+
+
+def test_the_default_run_is_parity_through_a_real_server(default_run):
+    assert (default_run.status, default_run.verdict["verdict"]) == (0, "parity"), default_run.output
+    assert default_run.output.splitlines()[-1].startswith("verdict: parity.")
+    assert "123 of 123 sublayers" in default_run.verdict["summary"]
+    (entry,) = default_run.out.glob("store/serve_check/[0-9a-f]*")
+    assert re.search(r"Server ready on http://127\.0\.0\.1:\d+", (entry / "log.txt").read_text())
+    answers = {row["probe"]: row for row in pq.read_table(entry / "exchanges.parquet").to_pylist()}
+    assert "Tokyo" in answers["chat"]["text"]
+    assert answers["chat"]["finish_reason"] == "stop"
+    assert "Rome" in answers["short"]["text"]
+
+
+def test_no_process_outlives_the_run(default_run, checkout):
+    running = psutil.process_iter(["cwd", "cmdline"])
+    assert [p.info["cmdline"] for p in running if p.info["cwd"] == str(checkout)] == []
+
+
+def test_running_again_starts_only_the_report(run):
+    assert run().started == {"report"}
+
+
+def test_the_example_names_its_site_and_no_other_without_a_compile(run):
+    before = compiled_models()
+    outcome = run(custom_architectures="examples/swapped_mlp")
+    assert (outcome.verdict["verdict"], outcome.sites) == ("graph", ["layers.7.mlp"])
+    assert outcome.started == {"preflight", "dump_max", "compare", "bisect", "report"}
+    assert compiled_models() == before
+
+
+def test_new_prompts_compile_nothing_and_nan_logits_are_survived(run, tmp_path):
+    before = compiled_models()
+    (tmp_path / "prompts.txt").write_text("One more prompt, of a length not seen before.\n")
+    port = write_adapter_port(
+        tmp_path / "nan_port",
+        """
+        w["layers.2.self_attn.v_proj.weight"] *= 1.5
+        w["layers.20.mlp.down_proj.weight"][3, 5] = np.nan
+        """,
+    )
+    outcome = run(custom_architectures=port, prompts=tmp_path / "prompts.txt")
+    assert outcome.sites == ["layers.2.self_attn.v_proj", "layers.20.mlp.down_proj"]
+    assert "lm_head" in outcome.verdict["not_checked"][0]["check"]
+    assert "validate_comparator" not in outcome.started
+    assert compiled_models() == before
+
+
+def test_a_wrong_stop_set_is_harness(run, tmp_path):
+    port = write_port(
+        tmp_path / "stop_port",
+        """
+        class Tokenizer(llama_arch.tokenizer):
+            def __init__(self, *args, **kwargs):
+                super().__init__(*args, **kwargs)
+                self._eos_token_ids = {0}
+
+        ARCHITECTURES = [replace(llama_arch, tokenizer=Tokenizer)]
+        """,
+    )
+    verdict = run(custom_architectures=port).verdict
+    assert (verdict["verdict"], verdict["findings"][0]["cause"]) == ("harness", "stop_tokens")
+
+
+def test_a_wrong_decode_input_is_decode_state(run, tmp_path):
+    port = write_port(
+        tmp_path / "decode_port",
+        """
+        class Batching(llama_arch.batching):
+            def _stage_ragged_token_inputs(self, contexts):
+                tokens, *offsets = super()._stage_ragged_token_inputs(contexts)
+                if contexts[0].tokens.processed_length == 256:
+                    tokens.to_numpy()[0] = 0
+                return tokens, *offsets
+
+        ARCHITECTURES = [replace(llama_arch, batching=Batching)]
+        """,
+    )
+    verdict = run(custom_architectures=port).verdict
+    assert verdict["verdict"] == "decode_state"
+    assert "probe long (position 256)" in verdict["findings"][0]["detail"]
+    assert "max serve" in [gap["check"] for gap in verdict["not_checked"]]
+
+
+def test_a_bfloat16_torch_candidate_is_parity(run):
+    assert run(candidate_backend="torch", encoding="bfloat16").verdict["verdict"] == "parity"
+
+
+@pytest.mark.parametrize(
+    ("source", "config", "words"),
+    [
+        ("import absent", {}, ["does not import", "No module named 'absent'", "line 7"]),
+        ("", {}, ["no ARCHITECTURES", "ARCHITECTURES = ["]),
+        ("ARCHITECTURES = [replace(llama_arch, name='Typo')]", {}, ["would not use", "Typo"]),
+        (None, {"encoding": "bfloat16"}, ["GPU only", "encoding=float32"]),
+        (None, {"max_args": "{max_lenght: 512}"}, ["Did you mean 'max_length'?"]),
+        (None, {"max_args": "{kv_cache_page_size: 100}"}, ["page", "128"]),
+    ],
+)
+def test_what_cannot_work_is_refused_before_any_compile(checkout, tmp_path, source, config, words):
+    if source is not None:
+        config = {"custom_architectures": write_port(tmp_path / "my_port", source)}
+    outcome = snakemake(checkout, devices="cpu", out=tmp_path / "out", **config)
+    assert_refused(outcome, *words)
+    assert outcome.started == set()
+
+
+@pytest.mark.modulev3
+def test_modulev3_is_parity_and_its_control_is_modulev3(tmp_path):
+    outcome = snakemake(copy_checkout(tmp_path), devices="cpu", max_args="{prefer_module_v3: true}")
+    assert outcome.verdict["verdict"] == "parity", outcome.output
+    assert "123 of 123 sublayers" in outcome.verdict["summary"]
+    assert "max serve checks" in outcome.verdict["summary"]
+    (log,) = outcome.out.glob("store/validate_comparator/*/log.txt")
+    assert "LlamaForCausalLM_ModuleV3" in log.read_text()

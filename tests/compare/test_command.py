@@ -1,0 +1,88 @@
+"""`maxparity compare`."""
+
+import json
+import sys
+
+import numpy as np
+import pytest
+import torch
+
+from maxparity.cli import main
+from maxparity.plan.route import Route
+from maxparity.workflow.direct import run_stages
+
+LAYER = np.random.default_rng(0).normal(size=(12, 64)).astype(np.float32)
+
+
+@pytest.fixture
+def compare(monkeypatch, capsys):
+    def run(*words):
+        monkeypatch.setattr(sys, "argv", ["maxparity", "compare", *map(str, words), "--json"])
+        capsys.readouterr()
+        with pytest.raises(SystemExit) as stopped:
+            main()
+        return stopped.value.code, json.loads(capsys.readouterr().out)
+
+    return run
+
+
+@pytest.fixture
+def folder(tmp_path):
+    def make(name, **arrays):
+        (tmp_path / name).mkdir()
+        for stem, array in arrays.items():
+            np.save(tmp_path / name / f"{stem}.npy", array)
+        return tmp_path / name
+
+    return make
+
+
+def test_other_spellings_and_layouts_agree(compare, folder):
+    status, result = compare(folder("a", layer_00=LAYER), folder("b", layer_0=LAYER[None] * 1.0))
+    assert (status, result["agree"], result["precision"]) == (0, True, "float32")
+
+
+def test_the_tolerance_follows_the_precision_shown_or_named(compare, folder):
+    a = folder("a", layer_0=LAYER)
+    b = folder("b", layer_0=torch.tensor(LAYER).bfloat16().float().numpy())
+    status, result = compare(a, b)
+    assert (status, result["precision"]) == (0, "bfloat16")
+    assert compare(a, b, "--precision", "float32")[0] == 1
+
+
+@pytest.mark.parametrize("factor", [1.01, 0, np.nan])
+def test_one_bad_token_is_found_in_the_first_layer_that_has_it(compare, folder, factor):
+    bad = LAYER.copy()
+    bad[5] *= factor
+    status, result = compare(
+        folder("a", layer_1=LAYER, layer_2=LAYER, layer_10=LAYER),
+        folder("b", layer_1=LAYER, layer_2=bad, layer_10=bad),
+    )
+    assert (status, result["first_difference"]) == (1, "layer_2")
+
+
+@pytest.mark.parametrize(
+    "theirs", [{}, {"prompt_tokens": np.array([1, 3])}, {"prompt_tokens": np.array([1, 2, 3])}]
+)
+def test_missing_tensors_and_other_ids_never_agree(compare, folder, theirs):
+    a = folder("a", layer_0=LAYER, prompt_tokens=np.array([1, 2]))
+    status, result = compare(a, folder("b", layer_0=LAYER, **theirs))
+    assert status == 1
+    assert "prompt_tokens" in result["problems"][0]
+
+
+@pytest.mark.parametrize(
+    ("theirs", "message"),
+    [({}, "neither"), ({"other": LAYER}, "share no"), ({"layer_0": np.array([{}])}, "pickles")],
+)
+def test_bad_input_exits_2(compare, folder, theirs, message):
+    status, result = compare(folder("a", layer_0=LAYER), folder("b", **theirs))
+    assert status == 2
+    assert message in result["error"]
+
+
+def test_our_own_dumps_compare(compare, settings):
+    route = Route(run_stages(settings, until="dump_max"))
+    status, result = compare(route.entry("dump_reference").path, route.entry("dump_max").path)
+    assert status == 0
+    assert result["taps"][-1]["tap"] == "logits"

@@ -1,0 +1,46 @@
+import textwrap
+
+import pytest
+
+from maxparity.report.write import write_reports
+from maxparity.workflow.direct import run_stages
+from support.models import save_model
+
+
+@pytest.fixture(scope="session")
+def tiny(tmp_path_factory):
+    return save_model(tmp_path_factory.mktemp("tiny"))
+
+
+@pytest.fixture(scope="session")
+def shared_store(tmp_path_factory):
+    return tmp_path_factory.mktemp("store")
+
+
+@pytest.fixture
+def settings(tiny, shared_store, tmp_path):
+    """A PyTorch candidate on the tiny model."""
+    return {
+        "model": str(tiny),
+        "control_model": str(tiny),
+        "candidate_backend": "torch",
+        "devices": "cpu",
+        "out": str(tmp_path / "out"),
+        "store": str(shared_store),
+    }
+
+
+@pytest.fixture
+def verdict_of(settings, tmp_path):
+    """Run every stage in this process. `patch` is the body of the candidate's patch(model)."""
+
+    def run(patch=None, **overrides):
+        if patch:
+            body = textwrap.indent(textwrap.dedent(patch), "    ")
+            source = f"import torch\n\ndef patch(model):\n    net = model.base_model\n{body}"
+            (tmp_path / "fault.py").write_text(source)
+            overrides["candidate_patch"] = tmp_path / "fault.py"
+        plain = {k: v if isinstance(v, dict) else str(v) for k, v in overrides.items()}
+        return write_reports(run_stages(settings | plain))[0]
+
+    return run

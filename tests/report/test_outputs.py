@@ -1,0 +1,68 @@
+import hashlib
+import json
+import re
+import zipfile
+from pathlib import Path
+
+import pyarrow.parquet as pq
+
+from maxparity.records.naming import name_sites
+from maxparity.report.pages import escape_markdown
+
+FAULT = "net.layers[1].mlp.act_fn = torch.nn.ReLU()"
+
+
+def test_verdict_json_follows_the_contract(verdict_of, tmp_path):
+    verdict_of(FAULT)
+    verdict = json.loads((tmp_path / "out/verdict.json").read_text())
+    assert (verdict["schema"], verdict["verdict"]) == (1, "graph")
+    assert "layers.1.mlp" in verdict["summary"]
+    assert {"sites", "cause", "status", "detail", "fix"} <= verdict["findings"][0].keys()
+    assert verdict["not_checked"][0].keys() == {"check", "reason"}
+
+
+def test_the_page_is_self_contained_and_prompts_stay_text(verdict_of, tmp_path):
+    (tmp_path / "p.txt").write_text("<script>alert(1)</script> {{ 7 * 7 }}")
+    verdict_of(FAULT, prompts=tmp_path / "p.txt")
+    page = (tmp_path / "out/report.html").read_text()
+    assert "&lt;script&gt;alert(1)&lt;/script&gt; {{ 7 * 7 }}" in page
+    assert not re.search(r"<script|<link|\bsrc=|\bhref=|url\(", page)
+    assert page.count('<path class="origin"') == 1
+
+
+def test_markdown_stays_text():
+    assert (
+        escape_markdown("a|b\n<i> self_attn _x_ @me") == r"a\|b \<i\> self_attn \_x\_ @<!-- -->me"
+    )
+
+
+def test_the_bundle_is_whole_and_names_no_local_path(verdict_of, tiny, tmp_path):
+    verdict_of(FAULT)
+    with zipfile.ZipFile(tmp_path / "out/audit.zip") as archive:
+        files = {name: archive.read(name) for name in archive.namelist()}
+    index = json.loads(files.pop("audit.json"))
+    assert index["files"] == {k: hashlib.sha256(v).hexdigest() for k, v in files.items()}
+    assert {"verdict.json", "compare/local.parquet", "dump_max/manifest.json"} <= files.keys()
+    for private in (tmp_path, tiny, Path.home()):
+        assert [name for name, data in files.items() if f"{private}/".encode() in data] == []
+
+
+def test_every_entry_is_parquet_with_a_manifest(verdict_of, tmp_path):
+    verdict_of(FAULT, store=tmp_path / "store")
+    entries = list((tmp_path / "store").glob("*/[0-9a-f]*"))
+    assert len(entries) == 7
+    for entry in entries:
+        manifest = json.loads((entry / "manifest.json").read_text())
+        assert manifest["key"] == entry.name
+        tables = manifest["files"].keys() - {"log.txt"}
+        assert tables
+        for name in tables:
+            assert pq.read_metadata(entry / name).format_version
+            assert (
+                hashlib.sha256((entry / name).read_bytes()).hexdigest() == manifest["files"][name]
+            )
+
+
+def test_many_sites_get_a_short_name():
+    sites = [f"layers.{n}.mlp" for n in (0, 1, 2, 7)] + ["norm", "layers.10"]
+    assert name_sites(sites) == "layers.0-2,7.mlp, norm, layers.10"

@@ -1,0 +1,32 @@
+"""Small MAX ports that reuse the built-in Llama's graph, and so its compile."""
+
+import textwrap
+
+_HEADER = """\
+from dataclasses import replace
+
+import numpy as np
+from max.graph.weights import WeightData, WeightsFormat
+from max.pipelines.architectures.llama3.arch import llama_arch
+from max.pipelines.architectures.llama3.weight_adapters import convert_safetensor_state_dict
+"""
+_ADAPTER = """
+def adapt(checkpoint, **context):
+    state = convert_safetensor_state_dict(checkpoint, **context)
+    w = {{name: np.from_dlpack(data.data).copy() for name, data in state.items()}}
+{body}
+    return {{name: WeightData.from_numpy(np.ascontiguousarray(v), name) for name, v in w.items()}}
+
+ARCHITECTURES = [replace(llama_arch, weight_adapters={{WeightsFormat.safetensors: adapt}})]
+"""
+
+
+def write_port(folder, source):
+    folder.mkdir(exist_ok=True)
+    (folder / "__init__.py").write_text(_HEADER + textwrap.dedent(source))
+    return folder
+
+
+def write_adapter_port(folder, body):
+    """`body` edits `w`, the weights as NumPy arrays."""
+    return write_port(folder, _ADAPTER.format(body=textwrap.indent(textwrap.dedent(body), "    ")))

@@ -1,0 +1,62 @@
+import subprocess
+import sys
+import time
+
+import psutil
+import pytest
+
+from maxparity.errors import StageError
+from maxparity.plan.config import parse_config
+from maxparity.plan.resolve import resolve
+from maxparity.plan.steps import Step
+from maxparity.stages.job import Job
+from maxparity.workflow import guard, processes
+
+
+@pytest.fixture
+def run_step(settings, tmp_path, monkeypatch):
+    def run(body):
+        (tmp_path / "step.py").write_text(f"import os, time\ndef run(job):\n    {body}")
+        monkeypatch.setenv("PYTHONPATH", str(tmp_path))
+        plan = resolve(parse_config(settings))
+        job = Job(plan=plan, folder=tmp_path, scratch=tmp_path, entries={})
+        processes.ChildProcesses("dump_max", tmp_path / "log")(job, Step("workflow", "step"))
+
+    return run
+
+
+def test_a_long_step_shows_its_time_its_last_line_and_its_log(
+    run_step, monkeypatch, capsys, tmp_path
+):
+    monkeypatch.setattr(processes, "HEARTBEAT_SECONDS", 0)
+    run_step("print('Compiling model'); time.sleep(2.5)")
+    beat = capsys.readouterr().err.splitlines()[-1]
+    assert beat.startswith("[dump_max] running for 0:")
+    assert beat.endswith(f"| Compiling model | log: {tmp_path / 'log'}")
+
+
+def test_a_native_crash_is_reported_with_its_log(run_step):
+    with pytest.raises(StageError, match=r"(?s)dump_max crashed \(Killed.*last words"):
+        run_step("print('last words'); os.kill(os.getpid(), 9)")
+
+
+def test_telemetry_is_off_in_every_step(run_step, monkeypatch, tmp_path):
+    monkeypatch.setenv("MODULAR_TELEMETRY_ENABLED", "1")
+    run_step(
+        "print(os.environ['MODULAR_TELEMETRY_ENABLED'], os.environ['MAX_SERVE_DISABLE_TELEMETRY'])"
+    )
+    assert (tmp_path / "log").read_text() == "0 1\n"
+
+
+def test_the_guard_ends_grandchildren_when_its_parent_is_gone():
+    with subprocess.Popen(
+        [sys.executable, guard.__file__, "sh", "-c", "sleep 60 & echo $!; wait"],
+        stdin=subprocess.PIPE,
+        stdout=subprocess.PIPE,
+        start_new_session=True,
+    ) as child:
+        sleeper = psutil.Process(int(child.stdout.readline()))
+        child.stdin.close()
+        assert child.wait(timeout=30) == -9
+    time.sleep(0.2)
+    assert not sleeper.is_running() or sleeper.status() == psutil.STATUS_ZOMBIE

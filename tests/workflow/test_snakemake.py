@@ -1,0 +1,153 @@
+"""What Snakemake starts and what it leaves, in a copy of the checkout with a PyTorch candidate."""
+
+import json
+import os
+import shutil
+import subprocess
+import sys
+
+import pytest
+
+from support.checkout import Outcome, assert_refused, copy_checkout, snakemake, start
+from support.models import edit_weights
+
+pytestmark = pytest.mark.slow
+
+CONFIG = {
+    "model": "model",
+    "control_model": "control",
+    "candidate_backend": "torch",
+    "candidate_patch": "port.py",
+    "devices": "cpu",
+}
+SOUND = "def patch(model):\n    pass\n"
+BROKEN = "def patch(model):\n    model.model.norm.weight *= 2\n"
+REFERENCE = {"check_reference", "dump_reference"}
+CANDIDATE = {"preflight", "dump_max", "compare"}
+
+
+@pytest.fixture(scope="module")
+def first_run(tiny, tmp_path_factory):
+    checkout = copy_checkout(tmp_path_factory.mktemp("checkout"))
+    shutil.copytree(tiny, checkout / "model")
+    shutil.copytree(tiny, checkout / "control")
+    (checkout / "port.py").write_text(SOUND)
+    return snakemake(checkout, **CONFIG)
+
+
+@pytest.fixture
+def checkout(first_run, tmp_path):
+    """A finished run, moved to a path with a space and an accent."""
+    return shutil.copytree(first_run.out.parent, tmp_path / "moved é")
+
+
+def test_the_first_run_ends_on_its_verdict(first_run):
+    assert first_run.status == 0
+    assert first_run.started == REFERENCE | CANDIDATE | {
+        "validate_comparator",
+        "serve_check",
+        "report",
+    }
+    assert first_run.output.splitlines()[-1].startswith("verdict: parity.")
+    assert "cosine" in first_run.output
+    for name in ("report.html", "report.md", "audit.zip"):
+        assert (first_run.out / name).stat().st_size
+
+
+def test_running_again_starts_only_the_report(first_run):
+    again = snakemake(first_run.out.parent, **CONFIG)
+    assert (again.started, again.verdict["verdict"]) == ({"report"}, "parity")
+
+
+def test_moving_the_checkout_and_touching_every_file_reruns_nothing(checkout):
+    for path in checkout.rglob("*"):
+        os.utime(path)
+    assert snakemake(checkout, **CONFIG).started == {"report"}
+
+
+def test_editing_the_port_and_undoing_it(checkout):
+    (checkout / "port.py").write_text(BROKEN)
+    edited = snakemake(checkout, **CONFIG)
+    assert edited.started == CANDIDATE | {"bisect", "report"}
+    assert (edited.status, edited.sites) == (0, ["norm"])
+    checked = snakemake(checkout, "check", **CONFIG)
+    assert checked.status != 0
+    assert checked.output.splitlines()[-1].startswith("verdict: graph.")
+
+    (checkout / "port.py").write_text(SOUND)
+    undone = snakemake(checkout, **CONFIG)
+    assert (undone.started, undone.verdict["verdict"]) == ({"report"}, "parity")
+    assert snakemake(checkout, "check", **CONFIG).status == 0
+
+
+def test_changing_one_weight_reruns_both_dumps(checkout):
+    edit_weights(
+        checkout / "model", checkout / "model", lambda w: w["lm_head.weight"][0, 0].add_(1)
+    )
+    started = snakemake(checkout, **CONFIG).started
+    assert started == REFERENCE | CANDIDATE | {"serve_check", "report"}
+
+
+def test_changing_the_dumper_reruns_it_and_its_validation(checkout):
+    dumper = checkout / "src/maxparity/stages/torch_candidate/dump.py"
+    dumper.write_text(dumper.read_text() + "\n# edited\n")
+    started = snakemake(checkout, **CONFIG).started
+    assert started == {"validate_comparator", "dump_max", "compare", "serve_check", "report"}
+
+
+def test_a_broken_reference_stops_at_the_gate(checkout):
+    edit_weights(checkout / "model", checkout / "model", lambda w: w.pop("model.norm.weight"))
+    outcome = snakemake(checkout, **CONFIG)
+    assert (outcome.status, outcome.verdict["verdict"]) == (0, "reference_broken")
+    assert outcome.started == {"preflight", "check_reference", "report"}
+
+
+def test_a_damaged_entry_is_named_and_rebuilt_after_a_killed_run(checkout):
+    (file,) = checkout.glob("results/store/dump_max/*/tensors/float32-64.parquet")
+    file.write_bytes(file.read_bytes()[:-100])
+    with start(checkout, **CONFIG) as killed:
+        seen = ""
+        while "[dump_max] started" not in seen and killed.poll() is None:
+            seen += killed.stdout.readline()
+        killed.kill()
+    assert f"{file} differs from its manifest" in seen
+    assert not (checkout / "results/verdict.json").exists()
+    resumed = snakemake(checkout, **CONFIG)
+    assert (resumed.started, resumed.verdict["verdict"]) == ({"dump_max", "report"}, "parity")
+
+
+@pytest.mark.parametrize(
+    ("change", "words"),
+    [
+        ({"modle": "x"}, ["--config: unknown key 'modle'", "Did you mean 'model'?"]),
+        ({"model": "./nowhere"}, ["'./nowhere' is not a folder", "config.json"]),
+    ],
+)
+def test_a_refusal_is_short_and_withdraws_the_old_verdict(checkout, change, words):
+    assert_refused(snakemake(checkout, **CONFIG | change), *words)
+
+
+def test_a_model_that_cannot_be_fetched_is_refused(checkout, monkeypatch):
+    monkeypatch.setenv("HF_HUB_OFFLINE", "1")
+    outcome = snakemake(checkout, **CONFIG | {"model": "nobody/nothing"})
+    assert_refused(outcome, "'nobody/nothing'", "Check the spelling")
+
+
+def test_a_dry_run_keeps_the_verdict(checkout):
+    outcome = snakemake(checkout, "report", "--dry-run", **CONFIG | {"fresh": True})
+    assert "preflight" in outcome.output
+    assert outcome.verdict["verdict"] == "parity"
+
+
+def test_the_command_runs_from_any_folder(checkout, tmp_path):
+    elsewhere = tmp_path / "elsewhere"
+    elsewhere.mkdir()
+    paths = {key: str(checkout / CONFIG[key]) for key in ("control_model", "candidate_patch")}
+    (elsewhere / "case.yaml").write_text(json.dumps(paths))
+    command = [sys.executable, "-c", "from maxparity.cli import main; main()", "run"]
+    command += ["--model", checkout / "model", "--store", checkout / "results/store"]
+    command += ["--configfile", "case.yaml", "--config", "candidate_backend=torch", "devices=cpu"]
+    done = subprocess.run(command, cwd=elsewhere, capture_output=True, text=True)
+    outcome = Outcome(done.returncode, done.stderr, elsewhere / "results")
+    assert (outcome.status, outcome.started) == (0, {"report"})
+    assert done.stdout.splitlines()[-1].startswith("verdict: parity.")
