@@ -91,7 +91,7 @@ def test_a_wrong_stop_set_is_harness(run, tmp_path):
         class Tokenizer(llama_arch.tokenizer):
             def __init__(self, *args, **kwargs):
                 super().__init__(*args, **kwargs)
-                self._eos_token_ids = {0}
+                self._eos_token_ids |= {self.delegate.convert_tokens_to_ids(".")}
 
         ARCHITECTURES = [replace(llama_arch, tokenizer=Tokenizer)]
         """,

@@ -3,7 +3,7 @@ import pytest
 
 from maxparity.diagnose.harness import NearTie, judge_exchange
 from maxparity.records.probes import Probe, Prompt
-from maxparity.records.results import Exchange
+from maxparity.records.serving import Exchange
 
 PROBE = Probe(
     prompt=Prompt(name="p", text="ab"),

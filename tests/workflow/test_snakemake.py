@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 import shutil
 import subprocess
 import sys
@@ -113,7 +114,8 @@ def test_a_damaged_entry_is_named_and_rebuilt_after_a_killed_run(checkout):
     assert f"{file} differs from its manifest" in seen
     assert not (checkout / "results/verdict.json").exists()
     resumed = snakemake(checkout, **CONFIG)
-    assert (resumed.started, resumed.verdict["verdict"]) == ({"dump_max", "report"}, "parity")
+    assert resumed.verdict["verdict"] == "parity"
+    assert re.findall(r"\[(\w+)\] done", resumed.output) == ["dump_max"]
 
 
 @pytest.mark.parametrize(

@@ -61,6 +61,7 @@ class MaxModel:
             self._pipeline = factory()
         # The pipeline's public `execute` always samples, so take its model.
         self._model = self._pipeline._pipeline_model
+        self.arch_config = self._model.arch_config
 
     def prefill(self, ids: Sequence[int]) -> Array:
         """Return the logits of a new request: [tokens, vocab] with echo, else [1, vocab]."""

@@ -18,6 +18,7 @@ from maxparity.records.base import ModuleApi
 from maxparity.records.plan import Candidate, Port
 from maxparity.records.results import Preflight
 
+PAGE_MULTIPLE = 128
 _EXPORT = "In its __init__.py, write ARCHITECTURES = [my_arch], a list of SupportedArchitecture."
 
 
@@ -44,6 +45,11 @@ def preflight(candidate: Candidate) -> Preflight:
         raise InputError(
             f"MAX refuses these settings: {message[:600].strip()}\n{remedy}"
         ) from error
+    # MAX checks this only after it has compiled the model.
+    if (page := config.model.kv_cache.kv_cache_page_size) % PAGE_MULTIPLE:
+        raise InputError(
+            f"max_args: kv_cache_page_size is {page}. MAX needs a multiple of {PAGE_MULTIPLE}."
+        )
     if candidate.port and not any(architecture is ours for ours in exported):
         # MAX would quietly serve its own, and we would certify that in the port's name.
         names = ", ".join(ours.name for ours in exported)

@@ -16,7 +16,7 @@ from maxparity.candidate.options import serve_options
 from maxparity.errors import StageError
 from maxparity.records.plan import Candidate
 from maxparity.records.probes import Probe
-from maxparity.records.results import Exchange
+from maxparity.records.serving import Exchange
 
 LOOPBACK = "127.0.0.1"
 START_SECONDS = 2 * 3600  # it may have to compile

@@ -5,14 +5,14 @@ inside `Model.execute`, which both module APIs go through, so the port never see
 """
 
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, field
 from typing import Any
 from unittest.mock import patch
 
 from max.dtype import DType
-from max.engine import Model
+from max.engine import InferenceSession, Model
 from max.experimental.nn import Module as ModuleV3
 from max.experimental.tensor import Tensor
 from max.graph import Graph, StaticDim, TensorValue, ops
@@ -42,6 +42,8 @@ class Taps:
     """What the last executions produced. A module that ran twice appears twice."""
 
     values: list[tuple[str, Array]] = field(default_factory=list)
+    weights: dict[str, Any] = field(default_factory=dict)  # bound to the tapped graphs
+    configs: list[Any] = field(default_factory=list)  # held by their outermost modules
     _calls: dict[Any, list[_Call]] = field(default_factory=lambda: defaultdict(list))
     _roots: list[Any] = field(default_factory=list)
     _layouts: dict[str, _Layout] = field(default_factory=dict)
@@ -66,6 +68,7 @@ class Taps:
             return []
         # Calls are recorded as they return, so the outermost modules come last.
         names = _module_names([*self._roots, *(call.module for call in reversed(calls))])
+        self.configs.append(getattr(calls[-1].module, "config", None))
         outputs: list[Any] = []
         index: dict[Any, int] = {}
         taps = []
@@ -91,6 +94,10 @@ class Taps:
         self.values += [(tap, arrays[i]) for tap, i in layout.taps]
         return results[: layout.own]
 
+    def add_weights(self, graphs: Iterable[str], registry: Mapping[str, Any] | None) -> None:
+        if any(name in self._layouts for name in graphs):
+            self.weights.update(registry or {})
+
     def add_root(self, module: Any) -> None:
         self._roots.insert(0, module)
 
@@ -99,7 +106,7 @@ class Taps:
 def tapping() -> Iterator[Taps]:
     """Tap every graph that is traced, and collect from every one executed, inside the block."""
     taps = Taps()
-    graph_output, execute = Graph.output, Model.execute
+    graph_output, execute, init_all = Graph.output, Model.execute, InferenceSession.init_all
     load_state_dict, call_v3, compile_v3 = (
         Module.load_state_dict,
         ModuleV3.__call__,
@@ -111,6 +118,11 @@ def tapping() -> Iterator[Taps]:
 
     def tapped_execute(model: Any, *args: Any) -> list[Any]:
         return taps.strip(model, execute(model, *args))
+
+    def tapped_init(session: Any, compiled: Any, *, weights_registry: Any = None) -> Any:
+        models = init_all(session, compiled, weights_registry=weights_registry)
+        taps.add_weights(models, weights_registry)
+        return models
 
     def tapped_load(module: Any, *args: Any, **kwargs: Any) -> None:
         load_state_dict(module, *args, **kwargs)
@@ -127,6 +139,7 @@ def tapping() -> Iterator[Taps]:
     with ExitStack() as stack:
         stack.enter_context(patch.object(Graph, "output", tapped_output))
         stack.enter_context(patch.object(Model, "execute", tapped_execute))
+        stack.enter_context(patch.object(InferenceSession, "init_all", tapped_init))
         stack.enter_context(patch.object(Module, "load_state_dict", tapped_load))
         stack.enter_context(patch.object(ModuleV3, "__call__", tapped_call))
         stack.enter_context(patch.object(ModuleV3, "compile", inlined_compile))

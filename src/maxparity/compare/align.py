@@ -16,6 +16,7 @@ LEAST_COVERAGE = 0.9
 class Alignment:
     points: list[Point]  # in the order in which the reference reaches them
     names: dict[str, str]  # reference tap -> the candidate's tap of that name
+    sources: dict[str, str]  # coarse reference tap -> any of the candidate's that holds its value
     token_ids: Point | None  # the ids that reached the embedding
     sublayers: int
     unmatched: list[str]
@@ -42,9 +43,10 @@ class CandidateRows:
 
 def align(reference: Dump, sites: Mapping[str, Site], candidate: Dump) -> Alignment:
     probe = max(reference.probes, key=lambda name: reference.slot(name, LOGITS).rows)
-    names = _match_names(candidate.taps(probe), sites)
+    names = match_names(candidate.taps(probe), sites)
     points: list[Point] = []
     token_ids = None
+    held: dict[str, str] = {}
     unchecked: list[str] = []  # modules that ran since the last point
     matched: set[str] = set()
     vocabulary = reference.slot(probe, LOGITS).width
@@ -69,8 +71,10 @@ def align(reference: Dump, sites: Mapping[str, Site], candidate: Dump) -> Alignm
                 site = module_of(taps[0])
                 token_ids = Point(tap=taps[0], source=sources[0], width=slot.width, site=site)
             continue
-        content = None
+        content = latest = None
         for tap, source in zip(taps, sources, strict=True):
+            if latest := source or latest:
+                held[tap] = latest
             if sources[0] and tap.endswith(":out"):
                 matched.add(module_of(tap))
             if source is None:
@@ -84,10 +88,12 @@ def align(reference: Dump, sites: Mapping[str, Site], candidate: Dump) -> Alignm
     called = dict.fromkeys(module_of(tap) for tap in reference.taps(probe) if tap != LOGITS)
     wanted = [name for name in called if sites[name].has_weights and sites[name].level != "block"]
     unmatched = [name for name in wanted if name not in matched]
-    return Alignment(points, names, token_ids, len(wanted), unmatched, bool(source_of(LOGITS)))
+    return Alignment(
+        points, names, held, token_ids, len(wanted), unmatched, bool(source_of(LOGITS))
+    )
 
 
-def _match_names(taps: list[str], sites: Mapping[str, Site]) -> dict[str, str]:
+def match_names(taps: list[str], sites: Mapping[str, Site]) -> dict[str, str]:
     """Strip from the candidate's names the prefixes that stand where the backbone's did."""
     votes: Counter[str] = Counter()
     for module in {module_of(tap) for tap in taps}:

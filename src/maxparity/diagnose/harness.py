@@ -6,14 +6,14 @@ from itertools import zip_longest
 import numpy as np
 
 from maxparity.records.probes import Probe
-from maxparity.records.results import Exchange
+from maxparity.records.serving import Exchange
 from maxparity.records.verdict import Finding
 from maxparity.store.tensors import Array
 
 _FIXES = {
     "request_failed": "Read the server's log, in serve_check's log.",
     "prompt_tokens": "Check the port's tokenizer class, its special tokens and the chat template.",
-    "stop_tokens": "Make the tokenizer's eos_token_ids equal those of generation_config.json.",
+    "stop_tokens": "Compare the tokenizer's eos_token_ids with those of generation_config.json.",
     "generated_tokens": "Check the sampler's defaults, and options such as prefix caching.",
     "text_recovery": "Check the tokenizer's decode method.",
 }

@@ -8,7 +8,7 @@ from maxparity.compare.metrics import relative_error
 from maxparity.compare.sides import ReferenceDump
 from maxparity.diagnose.harness import NearTie, judge_exchange
 from maxparity.records.probes import Probe
-from maxparity.records.results import Exchange, Ladder, Rung, RungName
+from maxparity.records.serving import Exchange, Ladder, Rung, RungName
 from maxparity.records.verdict import Finding, VerdictName
 from maxparity.store.layout import DECODED, TEACHER_FORCED
 from maxparity.store.tensors import LOGITS, Array, Dump

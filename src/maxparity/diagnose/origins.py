@@ -1,16 +1,15 @@
-"""Names the smallest site that accounts for each fault."""
+"""Looks inside a faulty sublayer, with the finer taps."""
 
-from collections import defaultdict
-
-from torch import Tensor
+from torch import Tensor, nn
 
 from maxparity.compare.floor import LOCAL_RULES
 from maxparity.compare.inner import inner_points
 from maxparity.compare.local import judge
 from maxparity.compare.sides import Sides
-from maxparity.records.naming import family, name_sites
-from maxparity.records.results import Comparison, Diagnosis, Local
-from maxparity.records.verdict import Finding
+from maxparity.diagnose.bench import Bench
+from maxparity.diagnose.clues import by_head
+from maxparity.diagnose.mistake import Guess, Mistake
+from maxparity.records.results import Local
 from maxparity.reference.replay import Replay
 
 
@@ -47,38 +46,19 @@ def _is_sublayer(fault: Local, sides: Sides) -> bool:
     return not fault.glue and sides.reference.sites[fault.site].level != "block"
 
 
-def locate(comparison: Comparison, sides: Sides, replay: Replay) -> Diagnosis:
-    groups: dict[tuple[str, str], list[Local]] = defaultdict(list)
-    for fault in narrow(comparison.faults, sides, replay):
-        groups[family(fault.site), fault.state].append(fault)
-    return Diagnosis(findings=[unexplained(faults) for faults in groups.values()])
-
-
-def unexplained(faults: list[Local]) -> Finding:
-    sites = list(dict.fromkeys(fault.site for fault in faults))
-    worst = max(faults, key=lambda fault: fault.error / fault.limit)
-    where = f"position {worst.position} of probe {worst.probe}"
-    if worst.state == "non_finite":
-        return Finding(
-            sites=sites,
-            cause="non_finite",
-            status="unexplained",
-            detail=f"The first value that is not finite appears at {worst.tap}, at {where}.",
-            fix=(
-                f"Look in {name_sites(sites)} for a non-finite weight, an overflow "
-                "or a division by zero."
-            ),
-        )
-    size = f"by {worst.error:.2g}" if worst.error < float("inf") else "wholly (one side is zero)"
-    subject = "the arithmetic between the modules of" if worst.glue else "the weights and code of"
-    return Finding(
-        sites=sites,
-        cause="unknown",
-        status="unexplained",
-        detail=(
-            f"Given the candidate's own input, the reference differs from it {size} at {worst.tap} "
-            f"({where}), where noise allows {worst.limit:.1e}. "
-            f"{worst.bad_tokens} of {worst.tokens} tokens fail there."
-        ),
-        fix=f"Compare {subject} {name_sites(sites)} with the reference's.",
+def head_errors(bench: Bench, sides: Sides) -> list[str]:
+    """Give an attention's error head by head, from the input of its output projection."""
+    style, sample = bench.subject.attention, max(bench.samples, key=lambda s: len(s.target))
+    children = dict(bench.subject.module.named_children())
+    last = next(
+        (name for name in ("o_proj", "out_proj", "c_proj", "dense") if name in children), ""
     )
+    source = sides.alignment.names.get(f"{bench.subject.site}.{last}:in")
+    if style is None or source is None or not sides.candidate.dump.has(sample.probe, source):
+        return []
+    bypass = Mistake("", "", "", "", lambda trial, _: setattr(trial.module, last, nn.Identity()))
+    actual, expected = (
+        sides.candidate.dump.read(sample.probe, source),
+        bench.run([Guess(bypass)], sample),
+    )
+    return [by_head(actual, expected, style.head_dim)] if actual.shape == expected.shape else []

@@ -70,6 +70,9 @@ class Config(BaseModel):
     prompts: str | None = Field(
         default=None, description="File of prompts to add to the built-in probes"
     )
+    new_tokens: int = Field(
+        default=32, ge=1, description="How far the reference continues each of your prompts"
+    )
     out: str = Field(default="results", description="This run's folder")
     store: str = Field(default="results/store", description="The content-addressed store")
 

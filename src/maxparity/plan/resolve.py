@@ -15,6 +15,7 @@ from maxparity.plan.prompts import BUILT_IN, read_prompts
 from maxparity.plan.steps import code_digests
 from maxparity.records.base import Arithmetic
 from maxparity.records.plan import Candidate, ModelFiles, Plan, Reference
+from maxparity.records.probes import Prompt
 from maxparity.store.digests import digest_files
 from maxparity.store.layout import WORK
 
@@ -31,7 +32,7 @@ def resolve(config: Config) -> Plan:
     devices = config.devices or ("gpu" if gpu else "cpu")
     if config.encoding:
         _refuse_encoding(config, config.encoding, devices)
-    prompts = BUILT_IN + (read_prompts(user_path(config.prompts)) if config.prompts else [])
+    prompts = BUILT_IN + (_user_prompts(config))
     port = None
     if code := config.custom_architectures or config.candidate_patch:
         key = "custom_architectures" if config.custom_architectures else "candidate_patch"
@@ -82,7 +83,7 @@ def resolve(config: Config) -> Plan:
         control=control,
         control_max_length=_default_max_length(control),
         prompts=prompts,
-        long_probe_tokens=_long_probe_tokens(config, reference, max_length),
+        filler_probes=_filler_probes(config, reference, max_length),
         check_text=config.check_text,
         hardware={"cpu": hardware.describe_cpu()}
         | ({} if devices == "cpu" else {"gpu": gpu or hardware.UNSEEN}),
@@ -137,14 +138,20 @@ def _whole_number(config: Config, option: str, default: int) -> int:
     return value
 
 
-def _long_probe_tokens(config: Config, model: ModelFiles, max_length: int) -> int:
-    """Pass position 256 and any sliding window, and decode across a page boundary."""
+def _user_prompts(config: Config) -> list[Prompt]:
+    prompts = read_prompts(user_path(config.prompts)) if config.prompts else []
+    return [prompt.model_copy(update={"new_tokens": config.new_tokens}) for prompt in prompts]
+
+
+def _filler_probes(config: Config, model: ModelFiles, max_length: int) -> dict[str, int]:
+    """End prompts just short of a boundary, so that their continuations cross it."""
     page = _whole_number(config, "kv_cache_page_size", DEFAULT_PAGE_SIZE)
-    wanted = -(-256 // page) * page - 4
-    window = model.sliding_window or 0
-    if window < max_length:
-        wanted = max(wanted, 2 * window)
-    return min(wanted, max_length - 24)
+    lengths = {"long": -(-256 // page) * page - 4}
+    room = max_length - 24
+    if (window := model.sliding_window or room) < room:
+        pages = -(-2 * window // page) * page
+        lengths = {"window": window - 4, "long": max(lengths["long"], pages - 4)}
+    return {name: min(tokens, room) for name, tokens in lengths.items() if min(tokens, room) > 0}
 
 
 def _resolve_files(max_args: dict[str, Any]) -> tuple[dict[str, Any], dict[str, str]]:

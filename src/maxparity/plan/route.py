@@ -73,7 +73,7 @@ class Route:
                     "model": plan.reference.model.files,
                     "reference": self._reference(),
                     "prompts": digest_value([prompt.model_dump() for prompt in plan.prompts]),
-                    "lengths": [plan.long_probe_tokens, candidate.max_length],
+                    "lengths": [plan.filler_probes, candidate.max_length],
                     "check_text": plan.check_text,
                 }
             case "validate_comparator":

@@ -65,7 +65,7 @@ class Plan(Record):
     control: ModelFiles
     control_max_length: int
     prompts: list[Prompt]
-    long_probe_tokens: int
+    filler_probes: dict[str, int]  # name -> tokens of generated prompt
     check_text: bool
     hardware: dict[str, str]
     settings: dict[str, str]  # environment variables that change MAX's results
@@ -75,3 +75,10 @@ class Plan(Record):
     store: Path
     fresh: bool
     run_id: str
+
+
+class Finished(Record):
+    """What a verdict was reached from."""
+
+    plan: Plan
+    keys: dict[str, str]  # stage -> key

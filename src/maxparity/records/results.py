@@ -1,9 +1,8 @@
-"""What each stage concludes."""
+"""What the stages up to compare conclude."""
 
 from typing import Literal
 
 from maxparity.records.base import ModuleApi, Record
-from maxparity.records.verdict import Finding, NotChecked, VerdictName
 
 
 class Preflight(Record):
@@ -92,36 +91,3 @@ class Comparison(Record):
     logits: Logits | None
     logits_within_noise: bool
     longest_position: int
-
-
-class Diagnosis(Record):
-    findings: list[Finding]
-    not_checked: list[NotChecked] = []
-
-
-RungName = Literal["teacher-forced", "incremental decode", "max serve"]
-
-
-class Rung(Record):
-    name: RungName
-    state: Literal["passed", "failed", "not run"]
-    detail: str
-
-
-class Ladder(Record):
-    rungs: list[Rung]
-    verdict: VerdictName
-    findings: list[Finding]
-    notes: list[str]
-
-
-class Exchange(Record):
-    """What the server answered for one probe."""
-
-    probe: str
-    route: str
-    error: str | None = None
-    prompt_ids: list[int] = []
-    token_ids: list[int] = []
-    text: str | None = None  # None if a parser split it into reasoning or tool calls
-    finish_reason: str | None = None

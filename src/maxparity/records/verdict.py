@@ -18,6 +18,12 @@ VerdictName = Literal[
 Status = Literal["confirmed", "suspected", "unexplained"]
 
 
+class Fitted(Record):
+    name: str
+    candidate: float | None  # None where that side has no such thing
+    reference: float | None
+
+
 class Finding(Record):
     sites: list[str]
     cause: str
@@ -25,6 +31,8 @@ class Finding(Record):
     detail: str
     fix: str
     evidence: list[str] = []
+    fitted: list[Fitted] = []
+    rivals: list[str] = []  # other causes that explain the tensors as well
 
 
 class NotChecked(Record):

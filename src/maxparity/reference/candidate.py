@@ -3,7 +3,7 @@
 import importlib
 import sys
 import traceback
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 
 import numpy as np
 from torch import Tensor
@@ -49,6 +49,10 @@ class TorchModel:
         with visiting(Structure(self.model).modules, len(probe.ids), write):
             logits = logits_of(self.model, probe.ids, self.device)
         write(LOGITS, logits)
+
+    def weights(self) -> Iterator[tuple[str, Array]]:
+        for name, parameter in self.model.named_parameters():
+            yield name.removeprefix(f"{self.model.base_model_prefix}."), to_numpy(parameter)
 
     def prefill(self, ids: list[int]) -> Array:
         return to_numpy(logits_of(self.model, ids, self.device)[-1:])

@@ -11,7 +11,7 @@ from maxparity.records.plan import Reference
 from maxparity.records.probes import Probe, Prompt
 from maxparity.records.results import Health
 from maxparity.reference.model import Model, load_tokenizer, load_with_info, logits_of, torch_device
-from maxparity.reference.probes import PLAIN_ENGLISH, encode_all, long_prompt, make_probe
+from maxparity.reference.probes import PLAIN_ENGLISH, encode_all, filler_prompt, make_probe
 
 # A trained model's loss on plain English is far below that of guessing, ln(vocabulary).
 SANE_SHARE_OF_GUESSING = 0.7
@@ -20,15 +20,18 @@ RANDOM_SPECTRAL_RATIO = 1.1
 
 
 def examine(
-    reference: Reference, prompts: list[Prompt], long_tokens: int, max_length: int, check_text: bool
+    reference: Reference,
+    prompts: list[Prompt],
+    fillers: dict[str, int],
+    max_length: int,
+    check_text: bool,
 ) -> tuple[Health, list[Probe]]:
     tokenizer = load_tokenizer(reference.model)
     notes = []
     if not tokenizer.chat_template:
         prompts = [prompt for prompt in prompts if prompt.name != "chat"]
         notes.append("The model has no chat template, so the chat probe was left out.")
-    if long_tokens > 0:
-        prompts = [*prompts, long_prompt(tokenizer, long_tokens)]
+    prompts = [*prompts, *(filler_prompt(tokenizer, *filler) for filler in fillers.items())]
     encoded = encode_all(tokenizer, prompts, max_length)
 
     model, info = load_with_info(reference.model, reference.attention, "float32")

@@ -21,13 +21,14 @@ def torch_device(devices: str) -> torch.device:
 
 
 def load_with_info(
-    files: ModelFiles, attention: str | None, dtype: str | None = None
+    files: ModelFiles, attention: str | None, dtype: str | None = None, config: Any = None
 ) -> tuple[Model, dict[str, Any]]:
     """Load on the CPU, by default in the dtype of the checkpoint, and say what was not loaded."""
     logging.disable_progress_bar()
     try:
         model, info = AutoModelForCausalLM.from_pretrained(
             files.path,
+            config=config,
             dtype=getattr(torch, dtype or files.stored_dtype),
             attn_implementation=attention,
             trust_remote_code=False,

@@ -18,7 +18,7 @@ _PLACES = ["harbour", "library", "market", "station", "orchard", "workshop", "br
 _THINGS = ["lamps", "maps", "baskets", "letters", "coins"]
 
 
-def long_prompt(tokenizer: Any, tokens: int) -> Prompt:
+def filler_prompt(tokenizer: Any, name: str, tokens: int) -> Prompt:
     """Write about `tokens` tokens of text that never repeats."""
     ledger = "".join(
         f"On day {day} the {_PLACES[day % 7]} received {day * 37 % 101 + 2} {_THINGS[day % 5]}. "
@@ -26,7 +26,7 @@ def long_prompt(tokenizer: Any, tokens: int) -> Prompt:
     )
     room = max(tokens - len(tokenizer("")["input_ids"]), 1)
     ids = tokenizer(PLAIN_ENGLISH + ledger, add_special_tokens=False)["input_ids"][:room]
-    return Prompt(name="long", text=tokenizer.decode(ids).strip(), new_tokens=12)
+    return Prompt(name=name, text=tokenizer.decode(ids).strip(), new_tokens=12)
 
 
 def encode(tokenizer: Any, prompt: Prompt) -> list[int]:

@@ -13,8 +13,9 @@ from maxparity.store.tensors import LOGITS
 
 
 class Runner:
-    def __init__(self, reference: Reference) -> None:
-        self.model: Model = load(reference.model, reference.attention)
+    def __init__(self, reference: Reference, model: Model = None) -> None:
+        """`model` replaces the reference's own, to test a guess."""
+        self.model: Model = model or load(reference.model, reference.attention)
         self.structure = Structure(self.model)
         self.device = torch_device(reference.devices)
 

@@ -4,18 +4,11 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from maxparity.plan.route import Route
+from maxparity.records.diagnosis import Diagnosis
 from maxparity.records.plan import Plan
 from maxparity.records.probes import Probe
-from maxparity.records.results import (
-    Accumulated,
-    Comparison,
-    Diagnosis,
-    Health,
-    Ladder,
-    Local,
-    Preflight,
-    Validation,
-)
+from maxparity.records.results import Accumulated, Comparison, Health, Local, Preflight, Validation
+from maxparity.records.serving import Ladder
 from maxparity.store import layout
 from maxparity.store.entries import Entry, Manifest
 from maxparity.store.tables import R, read_records, read_result

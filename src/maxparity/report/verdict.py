@@ -1,7 +1,9 @@
 """From the evidence to the verdict. `parity` needs every check to have passed."""
 
+from maxparity.records.diagnosis import Diagnosis
 from maxparity.records.naming import family, name_sites
-from maxparity.records.results import Comparison, Diagnosis, Ladder
+from maxparity.records.results import Comparison
+from maxparity.records.serving import Ladder
 from maxparity.records.verdict import Finding, NotChecked, Verdict, VerdictName
 from maxparity.report.evidence import Evidence
 
@@ -126,8 +128,7 @@ def _not_checked(evidence: Evidence, comparison: Comparison) -> list[NotChecked]
     gaps[f"positions above {longest}"] = "No probe is longer. Add one with 'prompts'."
     if window and window > longest:
         gaps["the sliding window"] = f"It is {window} tokens. Raise max_length in max_args past it."
-    found = [NotChecked(check=check, reason=reason) for check, reason in gaps.items() if check]
-    return (evidence.diagnosis.not_checked if evidence.diagnosis else []) + found
+    return [NotChecked(check=check, reason=reason) for check, reason in gaps.items() if check]
 
 
 def _notes(evidence: Evidence, comparison: Comparison) -> list[str]:

@@ -1,6 +1,6 @@
 """Writes a run's four outputs."""
 
-from maxparity.records.plan import Plan
+from maxparity.records.plan import Finished, Plan
 from maxparity.records.verdict import Verdict
 from maxparity.report.audit import audit_bundle
 from maxparity.report.evidence import gather
@@ -22,7 +22,9 @@ def write_reports(plan: Plan) -> tuple[Verdict, str]:
         layout.REPORT_MD: markdown.encode(),
         layout.VERDICT: verdict.model_dump_json(indent=2).encode() + b"\n",
     }
-    plan.out.mkdir(parents=True, exist_ok=True)
+    finished = Finished(plan=plan, keys={stage: e.key for stage, e in evidence.entries.items()})
+    (plan.out / layout.WORK).mkdir(parents=True, exist_ok=True)
+    write_atomically(plan.out / layout.WORK / layout.FINISHED, finished.model_dump_json().encode())
     # The verdict goes last, so that its presence means that the rest is there.
     for name, data in {layout.AUDIT: audit_bundle(evidence, reports, scrub), **reports}.items():
         write_atomically(plan.out / name, data)

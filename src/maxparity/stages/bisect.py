@@ -1,12 +1,43 @@
-"""bisect: where each fault originates."""
+"""bisect: where each fault originates, and its cause."""
 
-from maxparity.diagnose.origins import locate
+from collections import defaultdict
+from pathlib import Path
+
+import pyarrow.parquet as pq
+
+from maxparity.compare.sketch import read_sketches
+from maxparity.diagnose.audit import Audit
+from maxparity.diagnose.diagnosis import Diagnostician
 from maxparity.records.results import Comparison
+from maxparity.records.settings import Setting, SettingPair, plain_settings
 from maxparity.stages.compare import open_sides
 from maxparity.stages.job import Job
-from maxparity.store.tables import read_result, write_result
+from maxparity.store.layout import LOCAL_TOKENS, SETTINGS, WEIGHTS
+from maxparity.store.tables import read_records, read_result, write_result
 
 
 def run(job: Job) -> None:
-    comparison = read_result(job.entries["compare"], Comparison)
-    write_result(job.folder, locate(comparison, *open_sides(job)))
+    compared, dumped = job.entries["compare"], job.entries["dump_max"]
+    sides, replay = open_sides(job)
+    audit = Audit(replay.runner, read_sketches(dumped / WEIGHTS), sides.arithmetic)
+    faults = read_result(compared, Comparison).faults
+    diagnostician = Diagnostician(faults, _probes_by_tap(compared), sides, replay, audit)
+    diagnosis = diagnostician.diagnose(
+        "MAX" if job.plan.candidate.backend == "max" else "The candidate"
+    )
+
+    config = replay.runner.model.config.get_text_config().to_dict()
+    ours = {setting.name: setting.value for setting in plain_settings(config)}
+    settings = [
+        SettingPair(name=theirs.name, candidate=theirs.value, reference=ours.get(theirs.name, ""))
+        for theirs in read_records(dumped / SETTINGS, Setting)
+    ]
+    write_result(job.folder, diagnosis.model_copy(update={"settings": settings}))
+
+
+def _probes_by_tap(compared: Path) -> dict[str, set[str]]:
+    table = pq.read_table(compared / LOCAL_TOKENS, columns=["tap", "probe"])
+    probes = defaultdict(set)
+    for row in table.group_by(["tap", "probe"]).aggregate([]).to_pylist():
+        probes[row["tap"]].add(row["probe"])
+    return probes

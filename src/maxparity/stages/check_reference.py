@@ -11,7 +11,7 @@ def run(job: Job) -> None:
     health, probes = examine(
         plan.reference,
         plan.prompts,
-        plan.long_probe_tokens,
+        plan.filler_probes,
         plan.candidate.max_length,
         plan.check_text,
     )

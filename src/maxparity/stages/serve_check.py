@@ -3,7 +3,7 @@
 from maxparity.candidate.server import ask, serving
 from maxparity.compare.sides import ReferenceDump
 from maxparity.diagnose.ladder import Climb
-from maxparity.records.results import Exchange
+from maxparity.records.serving import Exchange
 from maxparity.stages.job import Job
 from maxparity.store.layout import EXCHANGES, TENSORS
 from maxparity.store.tables import write_records, write_result

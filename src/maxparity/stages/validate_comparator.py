@@ -26,7 +26,7 @@ def _reference(job: Job) -> Reference:
 
 def dump_control(job: Job) -> None:
     reference = _reference(job)
-    health, probes = examine(reference, BUILT_IN[:3], 0, job.control.max_length, check_text=True)
+    health, probes = examine(reference, BUILT_IN[:3], {}, job.control.max_length, check_text=True)
     write_records(job.folder / PROBES, probes)
     if health.problems:
         detail = f"The control model is broken in transformers. {' '.join(health.problems)}"

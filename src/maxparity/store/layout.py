@@ -2,6 +2,8 @@
 
 TENSORS = "tensors"  # a dump
 NOISE = "noise"  # a dump of width 1: each token's accumulated noise in the reference
+WEIGHTS = "weights"  # a dump of sketches of the weights that the candidate bound
+SETTINGS = "settings.parquet"
 SITES = "sites.parquet"
 PROBES = "probes.parquet"
 LOCAL = "local.parquet"
@@ -17,6 +19,8 @@ DECODED = "decoded"
 
 # In a run's own folder.
 WORK = ".work"
+FINISHED = "finished.json"  # in WORK
+HISTORY = "history.json"  # in WORK
 VERDICT = "verdict.json"
 REPORT_MD = "report.md"
 REPORT_HTML = "report.html"

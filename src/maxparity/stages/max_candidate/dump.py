@@ -2,16 +2,19 @@
 
 from pathlib import Path
 
+from maxparity.candidate.bound import bound_weights, resolved_config
 from maxparity.candidate.options import TAPPED
 from maxparity.candidate.pipeline import load_model
 from maxparity.candidate.rows import token_rows
 from maxparity.candidate.taps import tapping
+from maxparity.compare.sketch import write_sketches
 from maxparity.records.plan import Candidate
 from maxparity.records.probes import Probe
 from maxparity.records.results import Preflight
+from maxparity.records.settings import plain_settings
 from maxparity.stages.job import Job, with_repeat
-from maxparity.store.layout import TENSORS
-from maxparity.store.tables import read_result
+from maxparity.store.layout import SETTINGS, TENSORS, WEIGHTS
+from maxparity.store.tables import read_result, write_records
 from maxparity.store.tensors import LOGITS, DumpWriter
 
 
@@ -34,3 +37,7 @@ def _dump(job: Job, candidate: Candidate, probes: list[Probe], folder: Path) -> 
             for tap, rows, start in token_rows(taps.take(), len(probe.ids)):
                 writer.add(name, tap, rows, start)
             writer.add(name, LOGITS, logits, len(probe.ids) - len(logits))
+    write_sketches(folder / WEIGHTS, bound_weights(taps.weights))
+    write_records(
+        folder / SETTINGS, plain_settings(resolved_config(model.arch_config, *taps.configs))
+    )

@@ -2,11 +2,14 @@
 
 from pathlib import Path
 
+from maxparity.compare.sketch import write_sketches
 from maxparity.records.plan import Candidate
 from maxparity.records.probes import Probe
+from maxparity.records.settings import plain_settings
 from maxparity.reference.candidate import TorchModel
 from maxparity.stages.job import Job, with_repeat
-from maxparity.store.layout import TENSORS
+from maxparity.store.layout import SETTINGS, TENSORS, WEIGHTS
+from maxparity.store.tables import write_records
 from maxparity.store.tensors import DumpWriter
 
 
@@ -23,3 +26,5 @@ def _dump(candidate: Candidate, probes: list[Probe], folder: Path) -> None:
     with DumpWriter(folder / TENSORS) as writer:
         for name, probe in with_repeat(probes):
             model.dump(name, probe, writer)
+    write_sketches(folder / WEIGHTS, model.weights())
+    write_records(folder / SETTINGS, plain_settings(model.model.config.to_dict()))

@@ -1,0 +1,1 @@
+"""Benchmarks. They are slow, resumable, and outside CI."""

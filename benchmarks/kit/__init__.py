@@ -1,0 +1,1 @@
+"""Ports with planted faults. Nothing here imports maxparity."""

@@ -1,0 +1,37 @@
+"""Writes a case as a port, and gives the settings that check it."""
+
+import shutil
+from dataclasses import asdict
+from pathlib import Path
+
+from benchmarks.checkpoints import ARCHITECTURES, checkpoint
+
+_SOURCES = {
+    "max": "from .max_port import architecture\n\nARCHITECTURES = [architecture({spec!r})]\n",
+    "torch": "from .torch_port import patcher\n\npatch = patcher({spec!r})\n",
+}
+
+
+def write_port(case, backend, folder):
+    fields = ("edits", "switches", "config", "post_norm")
+    spec = {name: asdict(case)[name] for name in fields}
+    spec |= {"graph": case.graph, "architecture": ARCHITECTURES[case.model]}
+    other = shutil.ignore_patterns("torch_*" if backend == "max" else "max_*", "__pycache__")
+    shutil.copytree(Path(__file__).parent / "kit", folder, ignore=other, dirs_exist_ok=True)
+    (folder / "__init__.py").write_text(_SOURCES[backend].format(spec=spec))
+    return folder
+
+
+def case_settings(case, backend, folder):
+    out = folder / backend / case.name
+    port = write_port(case, backend, out / "planted")
+    return {
+        "model": str(checkpoint(case.model, folder)),
+        "candidate_backend": backend,
+        "custom_architectures" if backend == "max" else "candidate_patch": str(port),
+        "devices": "cpu",
+        "encoding": "float32" if backend == "max" else "bfloat16",
+        "check_text": False,  # four layers of a model do not write English
+        "out": str(out),
+        "store": str(folder / "store"),
+    }

@@ -1,0 +1,102 @@
+"""The weights audit: what the candidate bound, against the checkpoint, by content."""
+
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+from torch import Tensor
+
+from maxparity.compare.align import match_names
+from maxparity.compare.inner import FUSED
+from maxparity.compare.sketch import Sketch, sketch
+from maxparity.records.base import Arithmetic
+from maxparity.reference.hooks import to_numpy
+from maxparity.reference.runner import Runner
+from maxparity.store.tensors import Array
+
+# How far a row's sketch may be from the checkpoint's: the rounding of the candidate's weights.
+_TOLERANCES = {"float32": 2e-5, "tf32": 2e-5, "float16": 2e-3, "bfloat16": 1.5e-2}
+
+
+@dataclass(frozen=True)
+class Audited:
+    """One weight of the reference, and what the candidate bound in its place."""
+
+    name: str
+    values: Tensor
+    bound: Sketch | None
+
+
+class Audit:
+    def __init__(self, runner: Runner, bound: Mapping[str, Sketch], arithmetic: Arithmetic) -> None:
+        self.tolerance = _TOLERANCES[arithmetic]
+        self.weights: dict[str, Tensor] = {
+            f"{site}.{leaf}": parameter
+            for site, module in runner.structure.modules.items()
+            for leaf, parameter in module.named_parameters(recurse=False)
+        }
+        by_module = {module: site for site, module in runner.structure.modules.items()}
+        self.embedding = f"{by_module.get(runner.model.get_input_embeddings())}.weight"
+        self.head = f"{by_module.get(runner.model.get_output_embeddings())}.weight"
+        self.is_tied = self.weights.get(self.head) is self.weights.get(self.embedding)
+        as_taps = {":".join(name.rsplit(".", 1)): name for name in bound}
+        named = match_names(list(as_taps), runner.structure.sites)
+        self._all_bound = list(bound.values())
+        self.bound = {ours.replace(":", "."): bound[as_taps[tap]] for ours, tap in named.items()}
+        self._split_fused()
+        if self.head not in self.bound and self.embedding in self.bound:
+            self.bound[self.head] = self.bound[self.embedding]  # one weight serves both
+
+    @cached_property
+    def sketches(self) -> dict[str, Sketch]:
+        return {name: self.sketch(weight) for name, weight in self.weights.items()}
+
+    def sketch(self, weight: Tensor) -> Sketch:
+        return sketch(to_numpy(weight).astype(np.float32, copy=False))
+
+    def differing(self) -> Iterator[Audited]:
+        for name, weight in self.weights.items():
+            bound, ours = self.bound.get(name), self.sketches[name]
+            if bound is None and self.is_used(name):
+                continue  # under another name
+            if bound is None or not (
+                self.same(bound, ours) or self._is_stored_sideways(bound, ours)
+            ):
+                yield Audited(name, weight, bound)
+
+    def is_used(self, name: str) -> bool:
+        """Say whether the checkpoint's tensor was bound, unchanged, under any name."""
+        ours = self.sketches[name]
+        return any(self.same(bound, ours) for bound in (*self._all_bound, *self.bound.values()))
+
+    def same(self, bound: Sketch, ours: Sketch) -> bool:
+        if bound.rows.shape != ours.rows.shape or self.bad_rows(bound.rows[:1], ours.rows[:1])[0]:
+            return False
+        return not self.bad_rows(bound.rows, ours.rows).any()
+
+    def bad_rows(self, bound: Array, ours: Array) -> Array:
+        # A row's projections can all be small by chance, so a typical row's size counts too.
+        sizes = np.linalg.norm(ours.astype(np.float64), axis=1)
+        with np.errstate(invalid="ignore", over="ignore"):
+            gaps = np.linalg.norm(bound.astype(np.float64) - ours, axis=1)
+        bad: Array = ~(gaps <= self.tolerance * np.maximum(sizes, np.median(sizes)))
+        return bad
+
+    def _is_stored_sideways(self, bound: Sketch, ours: Sketch) -> bool:
+        """An oblong matrix that is declared with its axes exchanged is a layout, not a fault."""
+        if ours.columns is None or len(bound.rows) == len(ours.rows):
+            return False
+        return self.same(bound, Sketch(ours.columns, None))
+
+    def _split_fused(self) -> None:
+        for name, whole in list(self.bound.items()):
+            *path, module, leaf = ["", *name.split(".")]
+            parts = [".".join([*path[1:], part, leaf]) for part in FUSED.get(module, ())]
+            if not parts or not all(part in self.weights for part in parts):
+                continue
+            axis, sizes = int(whole.is_vector), [len(self.weights[part]) for part in parts]
+            if whole.rows.shape[axis] == sum(sizes):
+                pieces = np.split(whole.rows, np.cumsum(sizes)[:-1], axis)
+                for part, rows in zip(parts, pieces, strict=True):
+                    self.bound[part] = Sketch(rows, None, whole.is_vector)

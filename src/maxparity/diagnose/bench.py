@@ -1,0 +1,135 @@
+"""One module of the reference, with the candidate's inputs and outputs, to try guesses on."""
+
+import copy
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+import torch
+from torch import nn
+
+from maxparity.compare.floor import LOCAL_RULES
+from maxparity.compare.metrics import relative_error
+from maxparity.diagnose.attention import possible_styles
+from maxparity.diagnose.mistake import Guess, Subject, Trial
+from maxparity.records.base import Arithmetic
+from maxparity.reference.arithmetic import Precision, dtype_of, higher, operations
+from maxparity.reference.hooks import to_numpy
+from maxparity.store.tensors import Array
+
+Call = tuple[Any, dict[str, Any]]  # args and kwargs
+
+
+@dataclass(frozen=True)
+class Sample:
+    """One probe at one module."""
+
+    probe: str
+    calls: dict[Precision, Call]
+    target: Array  # the candidate's output
+    start: int  # position of the target's first row
+    fit: Array  # which rows a parameter may be fitted on
+
+
+def fit_rows(count: int, probe_index: int) -> Array:
+    """Take every other pair of tokens: a fault of odd positions then shows in both halves."""
+    return np.equal((np.arange(count) // 2 + probe_index) % 2, 0)
+
+
+@dataclass(frozen=True)
+class Outcome:
+    """A replay's error at every token of every probe."""
+
+    error: Array
+    limit: Array
+    held_out: Array
+
+    @property
+    def failing(self) -> Array:
+        return self.error > self.limit
+
+    @property
+    def passes(self) -> bool:
+        return not self.failing.any()
+
+
+class Bench:
+    def __init__(
+        self, subject: Subject, samples: list[Sample], arithmetic: Arithmetic, device: torch.device
+    ) -> None:
+        self.subject, self.samples = subject, samples
+        self.arithmetic: Arithmetic = arithmetic
+        self.rule, self.high, self._device = LOCAL_RULES[arithmetic], higher(arithmetic), device
+        self._modules: dict[Precision, nn.Module] = {}
+        self._outcomes: dict[tuple[Guess, ...], Outcome] = {}
+        self._find_attention_style()
+
+    def run(
+        self, guesses: Sequence[Guess], sample: Sample, precision: Precision | None = None
+    ) -> Array:
+        """Return what the reference gives with those mistakes in it."""
+        precision = precision or self.high
+        trial = self._trial(precision)
+        # The audit's guesses say what the weights are, so they go in before any that alter them.
+        for guess in sorted(guesses, key=lambda guess: not guess.mistake.weights):
+            guess.mistake.apply(trial, guess.value)
+        return self._call(trial, sample, precision)
+
+    def judge(self, guesses: Sequence[Guess]) -> Outcome:
+        """Measure error and noise afresh, since a mistake changes the noise too."""
+        key = tuple(guesses)
+        if key not in self._outcomes:
+            errors, noises = [], []
+            for sample in self.samples:
+                exact = self.run(guesses, sample)
+                errors.append(relative_error(sample.target, exact))
+                noises.append(relative_error(self.run(guesses, sample, self.arithmetic), exact))
+            error = np.concatenate(errors)
+            limit = self.rule.limit(error, np.concatenate(noises))
+            held_out = ~np.concatenate([sample.fit for sample in self.samples])
+            self._outcomes[key] = Outcome(error, limit, held_out)
+        return self._outcomes[key]
+
+    def by_sample(self, values: Array) -> list[Array]:
+        return np.split(values, np.cumsum([len(sample.target) for sample in self.samples])[:-1])
+
+    def _trial(self, precision: Precision) -> Trial:
+        if precision not in self._modules:
+            module = copy.deepcopy(self.subject.module)
+            self._modules[precision] = module.to(self._device, dtype_of(precision))
+        return Trial(self.subject, self._modules[precision])
+
+    def _call(self, trial: Trial, sample: Sample, precision: Precision) -> Array:
+        args, kwargs = sample.calls.get(precision) or _cast(sample.calls[self.high], precision)
+        with torch.no_grad(), operations(precision):
+            output = trial(args, kwargs)
+        tokens = sample.start + len(sample.target)
+        return to_numpy(output.reshape(tokens, -1)[sample.start :])
+
+    def _find_attention_style(self) -> None:
+        """Adopt the first style under which our attention gives the module's own output."""
+        if not hasattr(self.subject.module, "is_causal") or not hasattr(
+            self.subject.module, "config"
+        ):
+            return
+        longest = max(self.samples, key=lambda sample: sample.start + len(sample.target))
+        native = self.run([], longest)
+        for style in possible_styles(longest.calls[self.high][1]):
+            trial = self._trial(self.high)
+            trial.attention = style
+            try:
+                ours = self._call(trial, longest, self.high)
+            except (RuntimeError, TypeError, ValueError):
+                continue  # a layout that our attention does not have
+            if style.head_dim and relative_error(ours, native).max() < self.rule.least:
+                self.subject = replace(self.subject, attention=style)
+                return
+
+
+def _cast(value: Any, precision: Precision) -> Any:
+    if isinstance(value, torch.Tensor):
+        return value.to(dtype_of(precision)) if value.is_floating_point() else value
+    if isinstance(value, dict):
+        return {key: _cast(item, precision) for key, item in value.items()}
+    return tuple(_cast(item, precision) for item in value) if isinstance(value, tuple) else value

@@ -1,0 +1,123 @@
+"""From the faults that compare found to findings."""
+
+from collections import defaultdict
+from collections.abc import Mapping
+
+from maxparity.compare.sides import Sides
+from maxparity.diagnose.audit import Audit
+from maxparity.diagnose.causes.weights import Difference, recognise
+from maxparity.diagnose.causes.wiring import explain_glue
+from maxparity.diagnose.clues import clues
+from maxparity.diagnose.findings import explained_findings, unexplained_finding
+from maxparity.diagnose.modules import Explainer
+from maxparity.diagnose.origins import head_errors, narrow
+from maxparity.diagnose.proof import Claim
+from maxparity.diagnose.recording import Recording
+from maxparity.records.diagnosis import AuditRow, Diagnosis
+from maxparity.records.naming import family
+from maxparity.records.results import Local
+from maxparity.records.verdict import Finding
+from maxparity.reference.replay import Replay
+
+
+class Diagnostician:
+    def __init__(
+        self,
+        faults: list[Local],
+        probes: Mapping[str, set[str]],
+        sides: Sides,
+        replay: Replay,
+        audit: Audit,
+    ) -> None:
+        """`probes` holds, by tap, the probes in which no earlier value was non-finite."""
+        self._faults, self._probes = faults, probes
+        self._sides, self._replay, self._audit = sides, replay, audit
+        self._differences = [recognise(audit, item) for item in audit.differing()]
+        self._recording = Recording(faults, sides, replay)
+        self._explainer = Explainer(self._differences)
+
+    def diagnose(self, subject: str) -> Diagnosis:
+        """`subject` is what to call the candidate."""
+        by_tap = self._explain_modules() | self._explain_glue()
+        claims = [claim for fault in self._faults for claim in by_tap.get(fault.tap, [])]
+        left = [fault for fault in self._faults if not by_tap.get(fault.tap)]
+        findings = explained_findings(claims, subject) + self._unexplained(left)
+        depth = {site: at for at, site in enumerate(self._sides.reference.sites)}
+        order = {fault.site: at for at, fault in reversed(list(enumerate(self._faults)))}
+        findings.sort(key=lambda f: min(at for s, at in order.items() if _is_within(f.sites[0], s)))
+        return Diagnosis(
+            findings=[
+                f.model_copy(update={"sites": sorted(f.sites, key=depth.__getitem__)})
+                for f in findings
+            ],
+            weights_audited=len(self._audit.weights),
+            weights=[self._audit_row(difference) for difference in self._differences],
+        )
+
+    def _explain_modules(self) -> dict[str, list[Claim]]:
+        """Start with the clearest faults. Try the rest again if something was learnt after them."""
+        claims: dict[str, list[Claim]] = {}
+        tried_at: dict[str, int] = {}
+        faults = sorted(
+            filter(self._recording.can_bench, self._faults), key=_severity, reverse=True
+        )
+        for fault in faults * 2:
+            if not claims.get(fault.tap) and tried_at.get(fault.tap) != self._explainer.learnt:
+                tried_at[fault.tap] = self._explainer.learnt
+                bench = self._recording.bench(fault, self._probes[fault.tap])
+                claims[fault.tap] = self._explainer.explain(fault, bench)
+        for fault in faults:
+            if not claims[fault.tap] and (suspicion := self._explainer.suspicion(fault.site)):
+                claims[fault.tap] = [suspicion]
+        return claims
+
+    def _explain_glue(self) -> dict[str, list[Claim]]:
+        by_site: dict[str, list[Local]] = defaultdict(list)
+        for fault in self._faults:
+            if fault.glue and fault.state == "fault" and not self._recording.can_bench(fault):
+                by_site[fault.site].append(fault)
+        claims: dict[str, Claim] = {}
+        for faults in by_site.values():
+            probes = set.intersection(*(self._probes[fault.tap] for fault in faults))
+            claims |= explain_glue(faults, self._sides, probes)
+        return {tap: [claim] for tap, claim in claims.items()}
+
+    def _unexplained(self, faults: list[Local]) -> list[Finding]:
+        original = {fault.tap: fault for fault in faults}
+        groups: dict[tuple[str, str], list[Local]] = defaultdict(list)
+        for fault in narrow(faults, self._sides, self._replay) if faults else []:
+            groups[family(fault.site), fault.state].append(fault)
+        findings = []
+        for group in groups.values():
+            group.sort(key=_severity, reverse=True)
+            worst, advice = original[group[0].tap], None
+            evidence: list[str] = []
+            if worst.state == "fault" and self._recording.can_bench(worst):
+                bench = self._recording.bench(worst, self._probes[worst.tap])
+                evidence, advice = clues(bench)
+                evidence += head_errors(bench, self._sides)
+            rows = [
+                self._audit_row(d) for d in self._differences if _is_within(d.weight, worst.site)
+            ]
+            evidence += [f"{row.weight}: the candidate {row.difference}." for row in rows]
+            if not rows and not worst.glue:
+                evidence.append("Its weights were bound as the checkpoint holds them.")
+            findings.append(unexplained_finding(group, evidence, advice))
+        return findings
+
+    def _audit_row(self, difference: Difference) -> AuditRow:
+        name = difference.weight
+        return AuditRow(
+            weight=name,
+            difference=difference.does.replace("{names}", "it"),
+            unused=not self._audit.is_used(name),
+            at_fault=any(_is_within(name, fault.site) and not fault.glue for fault in self._faults),
+        )
+
+
+def _severity(fault: Local) -> float:
+    return fault.error / fault.limit
+
+
+def _is_within(name: str, site: str) -> bool:
+    return f"{name}.".startswith(f"{site}.")

@@ -1,0 +1,95 @@
+"""Turns claims and unexplained faults into findings: one cause, however many sites."""
+
+import math
+from collections import defaultdict
+from collections.abc import Iterable
+from typing import TypeVar
+
+from maxparity.diagnose.proof import Claim, Proof
+from maxparity.records.naming import name_sites
+from maxparity.records.results import Local
+from maxparity.records.verdict import Finding
+
+T = TypeVar("T")
+
+
+def explained_findings(claims: list[Claim], subject: str) -> list[Finding]:
+    """`subject` is what to call the candidate."""
+    groups: dict[tuple[str, str], list[Claim]] = defaultdict(list)
+    for claim in claims:
+        groups[claim.cause, claim.does].append(claim)
+    return [_finding(group, subject) for group in groups.values()]
+
+
+def _finding(claims: list[Claim], subject: str) -> Finding:
+    # The site with the best proof speaks for the rest, which pass with the same values.
+    best = max(
+        claims,
+        key=lambda c: (c.proof is not None and not c.proof.doubt, c.proof and c.proof.before),
+    )
+    instead = " or ".join(_unique(claim.instead for claim in claims if claim.instead))
+    detail = f"{subject} {best.does}{f'; the reference {instead}' if instead else ''}."
+    proofs = [claim.proof for claim in claims if claim.proof]
+    if best.proof:
+        detail += f" {_replayed(best.proof, proofs, subject)}"
+    doubt = best.proof.doubt if best.proof else "it could not be replayed"
+    if doubt:
+        detail += f" This is not confirmed: {doubt}."
+    rivals = _unique(rival for claim in claims for rival in claim.rivals)
+    if rivals:
+        detail += f" The tensors fit equally well if it {', or '.join(rivals)}."
+    weights = name_sites(weight for claim in claims for weight in claim.weights)
+    seen = [f"The weights audit saw this in {weights}."] if weights else []
+    return Finding(
+        sites=_unique(claim.site for claim in claims),
+        cause=best.cause,
+        status="suspected" if doubt else "confirmed",
+        detail=detail,
+        fix=" ".join(_unique(claim.fix for claim in claims)),
+        evidence=seen + best.evidence,
+        fitted=best.fitted,
+        rivals=rivals,
+    )
+
+
+def _replayed(best: Proof, proofs: list[Proof], subject: str) -> str:
+    subject = subject.replace("The ", "the ")
+    if math.isnan(best.after):
+        return "Replayed that way, the reference turns non-finite on the same tokens."
+    before = f"from {best.before:.1e}" if best.before < math.inf else "from wholly different"
+    tokens = f"{best.tokens} tokens{' not used in the fit' if best.held_out else ''}"
+    after = max(proof.after for proof in proofs)
+    return (
+        f"Replaying the reference that way reproduces {subject} to {after:.0e}, "
+        f"{before}, on {tokens}."
+    )
+
+
+def unexplained_finding(faults: list[Local], evidence: list[str], advice: str | None) -> Finding:
+    """`faults` are of one kind of site, the worst first."""
+    sites, worst = _unique(fault.site for fault in faults), faults[0]
+    where = f"position {worst.position} of probe {worst.probe}"
+    if worst.state == "non_finite":
+        cause = "non_finite"
+        detail = f"The first value that is not finite appears at {worst.tap}, at {where}."
+        fix = "Look there for an overflow, a division by zero or a read of uninitialised memory."
+    else:
+        cause = "unknown"
+        size = f"by {worst.error:.2g}" if worst.error < math.inf else "wholly (one side is zero)"
+        detail = (
+            f"Given the candidate's own input, the reference differs from it {size} at {worst.tap} "
+            f"({where}), where noise allows {worst.limit:.1e}. {worst.bad_tokens} of "
+            f"{worst.tokens} tokens fail there, and no known cause reproduces that."
+        )
+        default = "the arithmetic between its modules" if worst.glue else "its code"
+        fix = (
+            f"Compare {advice or default} with the reference's. "
+            "Test a guess without a compile with `maxparity try`."
+        )
+    return Finding(
+        sites=sites, cause=cause, status="unexplained", detail=detail, fix=fix, evidence=evidence
+    )
+
+
+def _unique(items: Iterable[T]) -> list[T]:
+    return list(dict.fromkeys(items))

@@ -1,0 +1,113 @@
+"""Records how faulty modules are called when the reference is fed the candidate's values."""
+
+from collections.abc import Mapping
+from contextlib import ExitStack
+from functools import partial
+from typing import Any, Literal
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+from maxparity.compare.sides import Sides
+from maxparity.diagnose.bench import Bench, Call, Sample, fit_rows
+from maxparity.diagnose.mistake import Subject
+from maxparity.records.probes import Probe
+from maxparity.records.results import Local
+from maxparity.records.sites import Point
+from maxparity.reference.arithmetic import Precision, higher
+from maxparity.reference.replay import Replay, forced
+from maxparity.store.tensors import LOGITS
+
+
+class Recording:
+    def __init__(self, faults: list[Local], sides: Sides, replay: Replay) -> None:
+        self._sides, self._replay, self._runner = sides, replay, replay.runner
+        self._points = {point.tap: point for point in sides.alignment.points}
+        self._calls: dict[tuple[str, str], dict[Precision, Call]] = {}
+        self._watched = {f.site: f for f in faults if self.can_bench(f)}
+        for probe in replay.probes if self._watched else []:
+            for precision in (replay.arithmetic, higher(replay.arithmetic)):
+                self._record(probe, precision)
+
+    def can_bench(self, fault: Local) -> bool:
+        """Say whether one call of one module accounts for the fault's tap."""
+        if fault.tap == LOGITS:
+            return self._role(fault.site) == "head"
+        return (
+            fault.tap == f"{fault.site}:out"
+            and self._sides.reference.sites[fault.site].level != "block"
+        )
+
+    def bench(self, fault: Local, probes: set[str]) -> Bench:
+        """Build the fault's bench from the probes in which it could be seen."""
+        module = self._runner.structure.modules[fault.site]
+        # Where the head itself was checked, the logits' bench holds only what comes after it.
+        head = self._points.get(f"{fault.site}:out") if fault.tap == LOGITS else None
+        samples: list[Sample] = []
+        for probe in (probe for probe in self._replay.probes if probe.name in probes):
+            target = self._sides.candidate.read(probe.name, self._points[fault.tap])
+            assert target is not None
+            calls, start = self._calls[fault.site, probe.name], len(probe.ids) - len(target)
+            if head:
+                calls, start = self._after_head(probe, head, len(target)), 0
+            samples.append(
+                Sample(probe.name, calls, target, start, fit_rows(len(target), len(samples)))
+            )
+        config = self._runner.model.config.get_text_config()
+        scale, softcap = (
+            self._logit_transform(fault.site, config) if fault.tap == LOGITS else (1.0, None)
+        )
+        subject = Subject(
+            site=fault.site,
+            role=self._role(fault.site),
+            module=nn.Identity() if head else module,
+            config=config,
+            scale=scale,
+            softcap=softcap,
+        )
+        return Bench(subject, samples, self._replay.arithmetic, self._runner.device)
+
+    def _role(self, site: str) -> Literal["embedding", "head", "other"]:
+        module = self._runner.structure.modules.get(site)
+        if module is self._runner.model.get_output_embeddings():
+            return "head"
+        return "embedding" if isinstance(module, nn.Embedding) else "other"
+
+    def _after_head(self, probe: Probe, head: Point, rows: int) -> dict[Precision, Call]:
+        raw = self._sides.candidate.read(probe.name, head)
+        assert raw is not None
+        high = higher(self._replay.arithmetic)
+        values = torch.tensor(raw[-rows:]).to(self._runner.device, getattr(torch, high))
+        return {high: ((values,), {})}
+
+    def _logit_transform(self, head: str, config: Any) -> tuple[float, float | None]:
+        """Read off the reference's dump how it scales its head's output, before any softcap."""
+        dump, softcap = (
+            self._sides.reference.tensors,
+            getattr(config, "final_logit_softcapping", None),
+        )
+        raw, logits = (
+            dump.read(dump.probes[0], tap)[-1].astype(float) for tap in (f"{head}:out", LOGITS)
+        )
+        with np.errstate(all="ignore"):
+            uncapped = softcap * np.arctanh(logits / softcap) if softcap else logits
+            return float(f"{np.nanmedian(uncapped / raw):.6g}"), softcap
+
+    def _record(self, probe: Probe, precision: Precision) -> None:
+        def force(tap: str, rows: Tensor) -> Tensor | None:
+            point = self._points.get(tap)
+            actual = self._sides.candidate.read(probe.name, point) if point else None
+            return None if actual is None else forced(rows, actual)
+
+        def keep(site: str, _: nn.Module, args: Any, kwargs: Mapping[str, Any], __: Any) -> None:
+            self._calls.setdefault((site, probe.name), {}).setdefault(
+                precision, (args, dict(kwargs))
+            )
+
+        modules = self._runner.structure.coarse
+        with ExitStack() as stack:
+            for site in self._watched:
+                hook = modules[site].register_forward_hook(partial(keep, site), with_kwargs=True)
+                stack.callback(hook.remove)
+            self._runner.run(probe.ids, precision, modules, force)

@@ -1,0 +1,21 @@
+"""What bisect concludes."""
+
+from maxparity.records.base import Record
+from maxparity.records.settings import SettingPair
+from maxparity.records.verdict import Finding
+
+
+class AuditRow(Record):
+    """A weight that the candidate bound otherwise than the checkpoint holds it."""
+
+    weight: str
+    difference: str
+    unused: bool  # the checkpoint's tensor is bound nowhere as it is
+    at_fault: bool  # its sublayer fails; if not, this is only another layout
+
+
+class Diagnosis(Record):
+    findings: list[Finding]
+    weights_audited: int = 0
+    weights: list[AuditRow] = []
+    settings: list[SettingPair] = []
