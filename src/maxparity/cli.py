@@ -2,17 +2,22 @@
 
 import json
 import os
+import subprocess
 import sys
+import tempfile
 from pathlib import Path
 from typing import Annotated
 
 import typer
 
+from maxparity.api import open_run
 from maxparity.compare.standalone import compare_folders
 from maxparity.errors import InputError, MaxparityError
 from maxparity.plan.steps import PACKAGE
+from maxparity.records.guess import GuessRequest
 from maxparity.report.table import HEADINGS, difference_cells
 from maxparity.report.terminal import format_table
+from maxparity.workflow.processes import child_environment
 
 app = typer.Typer(add_completion=False, no_args_is_help=True, pretty_exceptions_enable=False)
 
@@ -56,10 +61,7 @@ def run(
         "store": store,
         "fresh": "true" if fresh else None,
     }
-    pairs = [*(config or []), *(settings or [])]
-    for pair in pairs:
-        if "=" not in pair:
-            raise InputError(f"Expected KEY=VALUE, and got '{pair}'.")
+    pairs = _pairs([*(config or []), *(settings or [])])
     # Snakemake reads values as YAML; quoted, a revision such as 1234e56 stays text.
     pairs += [f"{k}={json.dumps(v, ensure_ascii=False)}" for k, v in flags.items() if v is not None]
     if configfile and not configfile.is_file():
@@ -104,6 +106,47 @@ def compare(
         first = f", first at {result.first_difference}" if result.first_difference else ""
         print("The dumps agree." if result.agree else f"The dumps differ{first}.")
     raise typer.Exit(0 if result.agree else 1)
+
+
+@app.command("try")
+def try_guess(
+    values: Annotated[
+        list[str] | None,
+        typer.Argument(metavar="[KEY=VALUE]...", help="Values of the model's config.json."),
+    ] = None,
+    patch: Annotated[
+        Path | None, typer.Option(help="A Python file whose patch(model) alters the reference.")
+    ] = None,
+    out: Annotated[str, typer.Option(help="The folder of a finished run.")] = "results",
+) -> None:
+    """Test a guess against the stored dumps. Exit 0 if it reproduces the candidate, 1 if not."""
+    if not values and not patch:
+        raise InputError("Give a guess: KEY=VALUE, such as rope_theta=10000, or --patch FILE.")
+    if patch and not patch.is_file():
+        raise InputError(f"--patch: there is no file at {patch}.")
+    finished = open_run(out)
+    stages = ("check_reference", "dump_reference", "dump_max", "compare")
+    request = GuessRequest(
+        reference=finished.plan.reference,
+        arithmetic=finished.plan.candidate.arithmetic,
+        entries={stage: finished.entry(stage) for stage in stages},
+        values=dict(pair.split("=", 1) for pair in _pairs(values or [])),
+        patch=patch,
+    )
+    python = str(finished.plan.reference.environment.python)
+    with tempfile.TemporaryDirectory() as scratch:
+        command = [python, "-P", "-m", "maxparity.stages.guess", request.model_dump_json()]
+        status = subprocess.call(
+            command, env=child_environment(finished.plan, python, Path(scratch))
+        )
+    raise typer.Exit(status)
+
+
+def _pairs(words: list[str]) -> list[str]:
+    for word in words:
+        if "=" not in word:
+            raise InputError(f"Expected KEY=VALUE, and got '{word}'.")
+    return words
 
 
 def _snakefile() -> Path:

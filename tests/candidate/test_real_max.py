@@ -10,6 +10,8 @@ import psutil
 import pyarrow.parquet as pq
 import pytest
 
+from benchmarks import ports
+from benchmarks.cases import CASES, Case, w
 from support.checkout import assert_refused, copy_checkout, snakemake
 from support.ports import write_adapter_port, write_port
 
@@ -63,6 +65,7 @@ def test_the_example_names_its_site_and_no_other_without_a_compile(run):
     before = compiled_models()
     outcome = run(custom_architectures="examples/swapped_mlp")
     assert (outcome.verdict["verdict"], outcome.sites) == ("graph", ["layers.7.mlp"])
+    assert outcome.causes == [("weight_exchanged", "confirmed")]
     assert outcome.started == {"preflight", "dump_max", "compare", "bisect", "report"}
     assert compiled_models() == before
 
@@ -79,8 +82,26 @@ def test_new_prompts_compile_nothing_and_nan_logits_are_survived(run, tmp_path):
     )
     outcome = run(custom_architectures=port, prompts=tmp_path / "prompts.txt")
     assert outcome.sites == ["layers.2.self_attn.v_proj", "layers.20.mlp.down_proj"]
+    assert outcome.causes == [("weight_scaled", "confirmed"), ("non_finite_weight", "confirmed")]
     assert "lm_head" in outcome.verdict["not_checked"][0]["check"]
     assert "validate_comparator" not in outcome.started
+    assert compiled_models() == before
+
+
+def test_a_sample_of_the_benchmark_in_one_pass(run, tmp_path):
+    names = ["missing", "exchanged-kv", "transposed-oblong", "fused-qkv-order", "scaled-norm"]
+    faults = [case for case in CASES if case.name in names]
+    layouts = [("roll", w(9, p), 7, int(p == "down")) for p in ("gate", "up", "down")]
+    together = Case("sample", "stacked", {}, edits=[e for c in faults for e in c.edits] + layouts)
+    before = compiled_models()
+    outcome = run(custom_architectures=ports.write_port(together, "max", tmp_path / "sample"))
+    found = {
+        finding["cause"]: [re.sub(r"\.\w+_proj$", "", site) for site in finding["sites"]]
+        for finding in outcome.verdict["findings"]
+        if finding["status"] == "confirmed"
+    }
+    assert found == {cause: sites for case in faults for cause, sites in case.expected.items()}
+    assert len(outcome.causes) == len(names)
     assert compiled_models() == before
 
 

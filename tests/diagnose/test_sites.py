@@ -56,7 +56,7 @@ def test_a_fault_in_one_late_token_is_seen(verdict_of):
         net.layers[2].mlp.register_forward_hook(spoil)
     """)
     assert sites(verdict) == ["layers.2.mlp"]
-    assert "position 257 of probe long" in verdict.model_dump_json()
+    assert "position 257 of probe long" in verdict.findings[0].detail
 
 
 def test_one_fault_in_every_layer_is_one_finding(verdict_of):
@@ -67,7 +67,7 @@ def test_one_fault_in_every_layer_is_one_finding(verdict_of):
 def test_nan_is_named_once_and_what_it_hides_is_listed(verdict_of):
     verdict = verdict_of("net.layers[1].mlp.down_proj.weight[0, 0] = torch.nan")
     assert sites(verdict) == ["layers.1.mlp.down_proj"]
-    assert verdict.findings[0].cause == "non_finite"
+    assert verdict.findings[0].cause == "non_finite_weight"
     assert "layers.2.self_attn" in verdict.not_checked[0].check
 
 

@@ -32,6 +32,10 @@ class Outcome:
         return json.loads((self.out / "verdict.json").read_text())
 
     @property
+    def causes(self):
+        return [(finding["cause"], finding["status"]) for finding in self.verdict["findings"]]
+
+    @property
     def sites(self):
         return [site for finding in self.verdict["findings"] for site in finding["sites"]]
 

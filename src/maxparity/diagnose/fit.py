@@ -72,7 +72,7 @@ def refine(bench: Bench, guesses: list[Guess], samples: Sequence[Sample]) -> lis
         diff_step=1e-3,
         xtol=1e-8,
         ftol=1e-4,
-        gtol=None,
+        gtol=1e-15,
         max_nfev=12,
     )
     return at(found.x)

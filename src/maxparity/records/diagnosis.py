@@ -14,8 +14,27 @@ class AuditRow(Record):
     at_fault: bool  # its sublayer fails; if not, this is only another layout
 
 
+class LogitPair(Record):
+    token: str
+    candidate: float
+    reference: float
+
+
+class Divergence(Record):
+    """One probe's logits at the step where greedy text first differs."""
+
+    probe: str
+    step: int | None  # None if the text never differs; the logits are then the first step's
+    context: str
+    candidate_token: str
+    reference_token: str
+    top: list[LogitPair]  # the reference's best tokens
+    most_different: list[LogitPair]
+
+
 class Diagnosis(Record):
     findings: list[Finding]
     weights_audited: int = 0
     weights: list[AuditRow] = []
     settings: list[SettingPair] = []
+    divergences: list[Divergence] = []

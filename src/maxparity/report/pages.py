@@ -10,6 +10,7 @@ from maxparity.records.naming import name_sites
 from maxparity.records.plan import ModelFiles
 from maxparity.records.verdict import Verdict
 from maxparity.report.evidence import Evidence
+from maxparity.report.history import Changes
 from maxparity.report.plot import depth_chart
 from maxparity.report.privacy import Scrubber
 from maxparity.report.table import HEADINGS, all_rows, main_rows
@@ -23,18 +24,23 @@ def escape_markdown(value: Any) -> str:
     return re.sub(r"[@#](?=\w)", lambda match: f"{match[0]}<!-- -->", text)
 
 
-def render_pages(evidence: Evidence, verdict: Verdict, scrub: Scrubber) -> tuple[str, str]:
+def render_pages(
+    evidence: Evidence, verdict: Verdict, changes: Changes | None, scrub: Scrubber
+) -> tuple[str, str]:
     """Return the HTML and the Markdown."""
     rows = all_rows(evidence)
     context = {
         "verdict": verdict,
         "evidence": evidence,
+        "changes": changes,
+        "diagnosis": evidence.diagnosis,
         "headings": HEADINGS,
         "rows": rows,
         "main_rows": main_rows(evidence),
         "chart": depth_chart(rows),
         "provenance": {label: scrub(text) for label, text in _provenance(evidence).items()},
         "name_sites": name_sites,
+        "repr": repr,
     }
     shared: dict[str, Any] = {
         "loader": PackageLoader("maxparity.report"),

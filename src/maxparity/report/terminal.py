@@ -10,6 +10,7 @@ from rich.text import Text
 from maxparity.records.naming import name_sites
 from maxparity.records.verdict import Verdict
 from maxparity.report.evidence import Evidence
+from maxparity.report.history import Changes
 from maxparity.report.table import HEADINGS, main_rows
 from maxparity.store.layout import REPORT_HTML
 
@@ -27,7 +28,7 @@ def format_table(headings: list[str], rows: list[list[str]]) -> str:
     return buffer.getvalue()
 
 
-def render_terminal(evidence: Evidence, verdict: Verdict) -> str:
+def render_terminal(evidence: Evidence, verdict: Verdict, changes: Changes | None) -> str:
     lines = []
     if rows := main_rows(evidence):
         lines.append(format_table(HEADINGS, [row.cells for row in rows]))
@@ -41,5 +42,7 @@ def render_terminal(evidence: Evidence, verdict: Verdict) -> str:
         where = f"{name_sites(finding.sites)}: " if finding.sites else ""
         lines += [f"{where}{finding.cause} ({finding.status})", f"  {finding.detail}"]
         lines += [f"  - {line}" for line in finding.evidence] + [f"  Next: {finding.fix}", ""]
+    if changes:
+        lines += [f"{label.lower()}: {'; '.join(f)}" for label, f in changes.groups.items()]
     lines.append(f"verdict: {verdict.verdict}. {verdict.summary}")
     return _CONTROL.sub("\ufffd", "\n".join(lines))

@@ -7,6 +7,8 @@ from maxparity.records.serving import Ladder
 from maxparity.records.verdict import Finding, NotChecked, Verdict, VerdictName
 from maxparity.report.evidence import Evidence
 
+MOST_IN_SUMMARY = 4
+
 
 def decide(evidence: Evidence) -> Verdict:
     comparison = evidence.comparison
@@ -62,10 +64,15 @@ def _graph(evidence: Evidence, diagnosis: Diagnosis) -> tuple[VerdictName, str, 
         else finding
         for finding in diagnosis.findings
     ]
-    sites = name_sites(site for finding in findings for site in finding.sites)
+    named = [
+        name_sites(f.sites) + ("" if f.cause == "unknown" else f" ({f.cause}, {f.status})")
+        for f in findings[:MOST_IN_SUMMARY]
+    ]
+    rest = len(findings) - len(named)
+    sites = "; ".join(named) + (f"; and {rest} more" if rest else "")
     return (
         "graph",
-        f"The candidate computes something other than the reference at {sites}.",
+        f"The candidate differs from the reference at {sites}.",
         findings,
     )
 
@@ -138,6 +145,8 @@ def _notes(evidence: Evidence, comparison: Comparison) -> list[str]:
             f"On the control model the dumpers work, yet {name_sites(suspects)} differs from its "
             "reference. MAX itself is suspect."
         )
+    if evidence.diagnosis:
+        notes += _diagnosis_notes(evidence.diagnosis)
     if comparison.same_token_ids is False:
         notes.append("Other token ids reached the candidate's embedding than were sent to it.")
     if comparison.equivalent_sites:
@@ -151,4 +160,20 @@ def _notes(evidence: Evidence, comparison: Comparison) -> list[str]:
             f"{max(row.visible for row in rows):.0e} if it touches most tokens, and of "
             f"{max(row.widest for row in rows):.0e} if it touches one."
         )
+    return notes
+
+
+def _diagnosis_notes(diagnosis: Diagnosis) -> list[str]:
+    differing = [found for found in diagnosis.divergences if found.step is not None]
+    notes = [
+        f"Greedy text first differs at token {d.step} of probe {d.probe}, after {d.context!r}: "
+        f"{d.candidate_token!r} for the reference's {d.reference_token!r}."
+        for d in differing[:1] + [d for d in differing[1:] if d.probe.startswith("user")]
+    ]
+    notes += [
+        f"The candidate's config has {pair.name} = {pair.candidate}, the "
+        f"reference's {pair.reference}."
+        for pair in diagnosis.settings
+        if pair.reference not in ("", pair.candidate)
+    ]
     return notes

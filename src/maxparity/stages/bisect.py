@@ -8,8 +8,10 @@ import pyarrow.parquet as pq
 from maxparity.compare.sketch import read_sketches
 from maxparity.diagnose.audit import Audit
 from maxparity.diagnose.diagnosis import Diagnostician
+from maxparity.diagnose.divergence import divergences
 from maxparity.records.results import Comparison
 from maxparity.records.settings import Setting, SettingPair, plain_settings
+from maxparity.reference.model import load_tokenizer
 from maxparity.stages.compare import open_sides
 from maxparity.stages.job import Job
 from maxparity.store.layout import LOCAL_TOKENS, SETTINGS, WEIGHTS
@@ -32,7 +34,11 @@ def run(job: Job) -> None:
         SettingPair(name=theirs.name, candidate=theirs.value, reference=ours.get(theirs.name, ""))
         for theirs in read_records(dumped / SETTINGS, Setting)
     ]
-    write_result(job.folder, diagnosis.model_copy(update={"settings": settings}))
+    tokenizer = load_tokenizer(job.plan.reference.model)
+    texts = divergences(sides, replay.probes, lambda token: tokenizer.decode([token]))
+    write_result(
+        job.folder, diagnosis.model_copy(update={"settings": settings, "divergences": texts})
+    )
 
 
 def _probes_by_tap(compared: Path) -> dict[str, set[str]]:

@@ -13,6 +13,7 @@ import psutil
 
 from maxparity.errors import InputError, StageError
 from maxparity.plan.steps import PACKAGE, Step
+from maxparity.records.plan import Plan
 from maxparity.stages.job import Job
 from maxparity.stages.worker import REFUSAL
 from maxparity.store.digests import cache_folder
@@ -54,7 +55,7 @@ class ChildProcesses:
         with self._log.open("ab") as log:
             child = subprocess.Popen(
                 [sys.executable, "-P", "-S", guard.__file__, *worker],
-                env=_environment(job, python),
+                env=child_environment(job.plan, python, job.scratch),
                 stdin=subprocess.PIPE,
                 stdout=log,
                 stderr=log,
@@ -116,16 +117,16 @@ def _is_alive(process: psutil.Process) -> bool:
     return False
 
 
-def _environment(job: Job, python: str) -> dict[str, str]:
+def child_environment(plan: Plan, python: str, scratch: Path) -> dict[str, str]:
     # Snakemake sets these from --cores, which here only limits how many stages run at once.
     environment = {k: v for k, v in os.environ.items() if not k.endswith("_NUM_THREADS")}
-    environment |= job.plan.threads | job.plan.settings | _QUIET
+    environment |= plan.threads | plan.settings | _QUIET
     if environment.pop("PYTHONDONTWRITEBYTECODE", None):
         # Without bytecode each step takes seconds longer to start. Keep it out of the way instead.
         environment.setdefault("PYTHONPYCACHEPREFIX", str(cache_folder() / "bytecode"))
     if python != sys.executable:
         # Lend this package, and nothing else of this environment, to the other interpreter.
-        link = job.scratch / "library" / PACKAGE.name
+        link = scratch / "library" / PACKAGE.name
         if not link.exists():
             link.parent.mkdir()
             link.symlink_to(PACKAGE)

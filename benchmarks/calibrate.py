@@ -1,0 +1,41 @@
+"""Measures how near correct runs of the default model come to the pass rule's limits.
+
+    python -m benchmarks.calibrate bfloat16:0 bfloat16:sdpa float32:max
+
+Each argument is an encoding and a candidate: a seed for rounding.py, an attention back end, or max.
+"""
+
+import os
+import sys
+from pathlib import Path
+
+from maxparity.plan.route import Route
+from maxparity.records.results import Accumulated, Local
+from maxparity.store.layout import ACCUMULATED, LOCAL
+from maxparity.store.tables import read_records
+from maxparity.workflow.direct import run_stages
+
+CALIBRATION = ["float32:max", "bfloat16:sdpa", "bfloat16:0", "bfloat16:1", "bfloat16:5"]
+HELD_OUT = ["float32:sdpa", "float32:0", "bfloat16:2", "bfloat16:3", "bfloat16:4", "bfloat16:7"]
+
+
+def measure(encoding, candidate):
+    settings = {"encoding": encoding, "devices": "cpu", "out": "results/calibrate"}
+    if candidate.isdigit():
+        os.environ["ROUNDING_SEED"] = candidate
+        settings["candidate_patch"] = str(Path(__file__).with_name("rounding.py"))
+    elif candidate != "max":
+        settings["candidate_attention"] = candidate
+    settings["candidate_backend"] = "max" if candidate == "max" else "torch"
+    entry = Route(run_stages(settings, until="compare")).entry("compare").path
+    local = read_records(entry / LOCAL, Local)
+    total = read_records(entry / ACCUMULATED, Accumulated)
+    shares = [f"{max(row.error / row.limit for row in rows):.2f}" for rows in (local, total)]
+    seen = [f"{max(getattr(row, name) for row in local):.0e}" for name in ("visible", "widest")]
+    return [encoding, candidate, *shares, *seen]
+
+
+if __name__ == "__main__":
+    print("| Encoding | Candidate | Local | Accumulated | Seen on most tokens | Seen on one |")
+    for run in sys.argv[1:] or CALIBRATION + HELD_OUT:
+        print(f"| {' | '.join(measure(*run.split(':')))} |", flush=True)

@@ -1,0 +1,50 @@
+"""Where greedy text first differs.
+
+A probe holds the reference's continuation, so both dumps already cover the prefix up to that token.
+"""
+
+from collections.abc import Callable
+
+import numpy as np
+
+from maxparity.compare.metrics import TOP_K
+from maxparity.compare.sides import Sides
+from maxparity.records.diagnosis import Divergence, LogitPair
+from maxparity.records.probes import Probe
+from maxparity.store.tensors import Array
+
+
+def divergences(sides: Sides, probes: list[Probe], piece: Callable[[int], str]) -> list[Divergence]:
+    """Describe each probe at its first different token or, if it has none, at its first."""
+    if not sides.alignment.has_logits:
+        return []
+    pairs, found = sides.pairs(sides.alignment.points[-1]), []
+    for probe in probes:
+        start, actual, expected = pairs[probe.name]
+        if start:
+            continue  # the port gives the last token's logits only
+        steps = slice(len(probe.prompt_ids) - 1, -1)
+        actual, expected = actual[steps], expected[steps]
+        differing = np.flatnonzero(actual.argmax(axis=1) != expected.argmax(axis=1))
+        step = int(differing[0]) if len(differing) else 0
+        theirs, ours = actual[step], expected[step]
+        if not np.isfinite(theirs).all():
+            continue
+        first = len(probe.prompt_ids)
+        found.append(
+            Divergence(
+                probe=probe.name,
+                step=step if len(differing) else None,
+                context="".join(probe.pieces[max(first + step - 12, 0) : first + step]),
+                candidate_token=piece(int(theirs.argmax())),
+                reference_token=piece(int(ours.argmax())),
+                top=_highest(ours, theirs, ours, piece),
+                most_different=_highest(np.abs(theirs - ours), theirs, ours, piece),
+            )
+        )
+    return found
+
+
+def _highest(by: Array, theirs: Array, ours: Array, piece: Callable[[int], str]) -> list[LogitPair]:
+    tokens = np.argsort(-by)[:TOP_K].tolist()
+    return [LogitPair(token=piece(t), candidate=theirs[t], reference=ours[t]) for t in tokens]
