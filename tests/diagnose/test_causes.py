@@ -8,6 +8,8 @@ import pytest
 from maxparity.api import open_run
 from support.models import edit_weights, save_model
 
+pytestmark = pytest.mark.slow
+
 ATTENTION = [f"layers.{n}.self_attn" for n in range(3)]
 SWAP = "a, b = {}.weight, {}.weight; a.data, b.data = b.data, a.data"
 
@@ -56,6 +58,7 @@ def with_config(source, folder, **changes):
         ("net.layers[1].self_attn.scaling = 0.1", "attention_scale", ["layers.1.self_attn"]),
         ("net.rotary_emb.inv_freq *= 0.25", "rope_scaling", ATTENTION),
         ("net.rotary_emb.inv_freq.zero_()", "rope_presence", ATTENTION),
+        ("net.rotary_emb.inv_freq[4:] = 0", "rope_partial", ATTENTION),
         ("net.norm.variance_epsilon = 0.02", "norm_epsilon", ["norm"]),
         ("net.layers[0].mlp.act_fn = torch.nn.GELU('tanh')", "activation", ["layers.0.mlp"]),
         (

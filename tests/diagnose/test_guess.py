@@ -11,6 +11,8 @@ from maxparity.api import open_run
 from maxparity.errors import InputError
 from maxparity.stages import guess
 
+pytestmark = pytest.mark.slow
+
 THETA = "net.rotary_emb.inv_freq.copy_(500.0 ** -(torch.arange(8) / 8))"
 
 
@@ -55,7 +57,6 @@ def test_a_patch(try_guess, tmp_path):
     assert "has no attribute 'nothing'" in output
 
 
-@pytest.mark.slow
 def test_the_real_command_imports_no_max(verdict_of, tmp_path, monkeypatch):
     verdict_of(THETA)
     monkeypatch.setenv("PYTHONPROFILEIMPORTTIME", "1")

@@ -26,7 +26,7 @@ def test_other_rounding_in_bfloat16_is_parity(verdict_of, monkeypatch, seed):
     assert verdict.verdict == "parity"
 
 
-@pytest.mark.parametrize("encoding", ["float32", "bfloat16"])
+@pytest.mark.parametrize("encoding", ["float32", pytest.param("bfloat16", marks=pytest.mark.slow)])
 @pytest.mark.parametrize(
     ("patch", "expected"),
     [
@@ -124,6 +124,7 @@ def test_a_fault_in_the_cache_is_decode_state(verdict_of):
     assert "step 1 of probe short" in verdict.findings[0].detail
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("model_type", "module", "site"),
     [

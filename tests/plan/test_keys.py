@@ -96,3 +96,13 @@ def test_a_checkpoint_edited_during_a_stage_is_not_stored(settings, tiny, tmp_pa
     with pytest.raises(InputError, match="changed while preflight ran"):
         build(plan, "preflight", tmp_path / "log", step)
     assert not Route(plan).entry("preflight").verify()
+
+
+def test_fresh_measures_again_under_the_same_key(settings):
+    first = Route(run_stages(settings, until="check_reference")).entry("check_reference")
+    built_by = first.manifest().run_id
+    assert (
+        run_stages(settings, until="check_reference").run_id != first.manifest().run_id == built_by
+    )
+    again = run_stages(settings | {"fresh": True}, until="check_reference")
+    assert first.manifest().run_id == again.run_id

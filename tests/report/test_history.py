@@ -1,5 +1,7 @@
 import pytest
 
+pytestmark = pytest.mark.slow
+
 NORM = "net.norm.weight *= 2\n"
 RELU = "net.layers[1].mlp.act_fn = torch.nn.ReLU()\n"
 SCALE = "net.layers[0].self_attn.scaling = 1\n"

@@ -4,6 +4,8 @@ Each module's input and output become further outputs of the graph. They are tak
 inside `Model.execute`, which both module APIs go through, so the port never sees them.
 """
 
+import inspect
+import traceback
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import ExitStack, contextmanager
@@ -57,6 +59,8 @@ class Taps:
             graph = Graph.current
         except LookupError:
             return  # an eager call, outside any graph
+        if _is_inside_own_call(module):
+            return
         found = {"in": _per_token([*args, *kwargs.values()]), "out": _per_token([out])}
         self._calls[graph].append(_Call(module, {k: v for k, v in found.items() if v is not None}))
 
@@ -66,8 +70,8 @@ class Taps:
         # Only a private attribute tells one from a top-level graph.
         if not calls or graph._has_chain_input:
             return []
-        # Calls are recorded as they return, so the outermost modules come last.
-        names = _module_names([*self._roots, *(call.module for call in reversed(calls))])
+        roots = [*self._roots, *(call.module for call in calls)]
+        names = _module_names(sorted(roots, key=lambda root: -len(_module_names([root]))))
         self.configs.append(getattr(calls[-1].module, "config", None))
         outputs: list[Any] = []
         index: dict[Any, int] = {}
@@ -99,7 +103,7 @@ class Taps:
             self.weights.update(registry or {})
 
     def add_root(self, module: Any) -> None:
-        self._roots.insert(0, module)
+        self._roots.append(module)
 
 
 @contextmanager
@@ -146,6 +150,16 @@ def tapping() -> Iterator[Taps]:
         add_layer_hook(taps.record)
         stack.callback(clear_hooks)
         yield taps
+
+
+def _is_inside_own_call(module: Any) -> bool:
+    """Say whether this is a `super().__call__`, for which `max.nn` fires the hook as well.
+
+    Hooks run only after a call, so the stack is the one place that shows the nesting.
+    """
+    frames = (frame for frame, _ in traceback.walk_stack(inspect.currentframe()))
+    hooked = (frame for frame in frames if frame.f_code.co_name == "__call_with_hooks")
+    return sum(frame.f_locals.get("layer") is module for frame in hooked) > 1
 
 
 def _per_token(items: list[Any]) -> Any | None:

@@ -27,6 +27,7 @@ class Style:
     speeds: Tensor | None = None  # RoPE's radians a position, for each pair; None: no rotation
     magnitude: float = 1.0
     adjacent: bool = False
+    rotates_last: bool = False  # which end of a head a partial rotation takes
     position_scale: float = 1.0
     query_offset: float = 0
     rounded: str | None = None  # which of RoPE's terms passes through bfloat16
@@ -80,8 +81,10 @@ class Style:
             term("table", f(angles) * self.magnitude).to(x.dtype) for f in (torch.cos, torch.sin)
         )
         pairs = len(speeds)
-        first = slice(0, 2 * pairs, 2) if self.adjacent else slice(0, pairs)
-        second = slice(1, 2 * pairs, 2) if self.adjacent else slice(pairs, 2 * pairs)
+        start = x.shape[-1] - 2 * pairs if self.rotates_last else 0
+        middle, end = start + pairs, start + 2 * pairs
+        first = slice(start, end, 2) if self.adjacent else slice(start, middle)
+        second = slice(start + 1, end, 2) if self.adjacent else slice(middle, end)
         turned = x.clone()
         turned[..., first] = x[..., first] * cos - x[..., second] * sin
         turned[..., second] = x[..., second] * cos + x[..., first] * sin

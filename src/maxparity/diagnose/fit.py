@@ -1,5 +1,6 @@
 """Fits the parameters of guesses, on the tokens set aside for that."""
 
+import math
 from collections.abc import Sequence
 from dataclasses import replace
 
@@ -84,8 +85,10 @@ def round_values(bench: Bench, guesses: list[Guess]) -> list[Guess]:
     def misfit(tried: list[Guess]) -> float:
         return float(np.linalg.norm(_residuals(bench, tried, bench.samples)))
 
+    # Float32's own rounding of a constant can make a value that is off in its last digit fit best.
+    slack = 2.0**-20 * math.sqrt(sum(int(sample.fit.sum()) for sample in bench.samples))
     for index in _continuous(guesses):
-        allowed = 1.03 * misfit(guesses)
+        allowed = 1.03 * misfit(guesses) + slack
         for digits in range(1, 8):
             short = replace(guesses[index], value=float(f"{guesses[index].value:.{digits}g}"))
             tried = [*guesses[:index], short, *guesses[index + 1 :]]

@@ -82,7 +82,7 @@ def judge_exchange(
             f"{'stops at token ' + str(wanted[-1]) if probe.stopped else 'is still going'} "
             f"after {len(wanted)}.",
         )
-    if exchange.text is not None and _plain(exchange.text) != _plain(probe.reply):
+    if exchange.text is not None and not _same_text(exchange.text, probe):
         detail = f"the same ids read {exchange.text!r}, and {probe.reply!r} in the reference."
         return finding("text_recovery", detail)
     return None
@@ -96,6 +96,10 @@ def _context(probe: Probe, position: int) -> str:
     return repr("".join(probe.pieces[max(position - 6, 0) : position]))
 
 
-def _plain(text: str) -> str:
-    """Decoders differ harmlessly on a leading space and on a character cut in half."""
-    return text.replace("\ufffd", "").strip()
+def _same_text(text: str, probe: Probe) -> bool:
+    """Decoders differ harmlessly on outer spaces, special tokens and a character cut in half."""
+    with_special = "".join(probe.pieces[len(probe.prompt_ids) : -1 if probe.stopped else None])
+    whole, broken, _ = probe.reply.partition("\ufffd")
+    if broken:
+        return text.strip().startswith(whole.strip()) or text.strip() == with_special.strip()
+    return text.strip() in (probe.reply.strip(), with_special.strip())

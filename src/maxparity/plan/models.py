@@ -9,6 +9,7 @@ from typing import Any
 import httpx
 from huggingface_hub import errors as hub_errors
 from huggingface_hub import snapshot_download
+from huggingface_hub.utils.tqdm import tqdm
 from safetensors import SafetensorError, safe_open
 
 from maxparity.errors import InputError
@@ -20,6 +21,13 @@ _WANTED = ["*.safetensors", "*.json", "*.txt", "*.model", "*.tiktoken", "*.jinja
 # Subfolders hold other formats. The rest are a second copy of the weights and training records.
 _UNWANTED = ["*/*", "consolidated*", "trainer_state.json", "*_results.json"]
 _DTYPES = {"F32": "float32", "BF16": "bfloat16", "F16": "float16"}
+
+
+class _Progress(tqdm):
+    """Stays out of sight when everything is cached."""
+
+    def __init__(self, *args: Any, **kwargs: Any) -> None:
+        super().__init__(*args, **kwargs | {"delay": 2})  # type: ignore[no-untyped-call]
 
 
 def resolve_model(key: str, name: str, revision: str = "main") -> ModelFiles:
@@ -62,7 +70,11 @@ def _is_wanted(name: str) -> bool:
 def _download(key: str, name: str, revision: str) -> Path:
     try:
         folder = snapshot_download(
-            name, revision=revision, allow_patterns=_WANTED, ignore_patterns=_UNWANTED
+            name,
+            revision=revision,
+            allow_patterns=_WANTED,
+            ignore_patterns=_UNWANTED,
+            tqdm_class=_Progress,
         )
     except hub_errors.GatedRepoError:
         problem = f"is gated. Accept its terms on huggingface.co/{name}, then run `hf auth login`"

@@ -6,7 +6,7 @@ from collections.abc import Iterator
 import torch
 
 from maxparity.diagnose.attention import Style
-from maxparity.diagnose.mistake import Mistake, Parameter, Subject, fitting, setting
+from maxparity.diagnose.mistake import Mistake, Parameter, Subject, Trial, fitting, setting
 
 _MASKS = {
     -math.inf: "lets each token see all later ones",
@@ -40,7 +40,21 @@ def mistakes(subject: Subject) -> Iterator[Mistake]:
         yield Mistake("causal_mask", does, "is causal", fix, setting("nearest", nearest))
     yield from _windows(style, getattr(subject.config, "sliding_window", None))
     yield from _sinks(style)
+    yield Mistake(
+        "qkv_clip",
+        "clips the weights of the query, key and value projections at {value}",
+        "does not",
+        "Leave the weights unclipped; clip_qkv in max.nn's attention clips them, not the outputs.",
+        _clip_weights,
+        Parameter("clip_qkv", None, 0.01, 100),
+    )
     yield from _limits(style, getattr(subject.config, "clip_qkv", None))
+
+
+def _clip_weights(trial: Trial, limit: float) -> None:
+    for name, weight in list(trial.module.named_parameters()):
+        if name in ("q_proj.weight", "k_proj.weight", "v_proj.weight", "qkv_proj.weight"):
+            trial.set_weight(name, weight.clamp(-limit, limit))
 
 
 def _windows(style: Style, configured: int | None) -> Iterator[Mistake]:

@@ -3,6 +3,7 @@
 import copy
 from collections.abc import Iterator
 from functools import partial
+from itertools import product
 from typing import Any
 
 import torch
@@ -13,6 +14,11 @@ from maxparity.diagnose.attention import Style
 from maxparity.diagnose.mistake import Mistake, Parameter, Subject, Trial, fitting, setting
 
 _PAIRINGS = {True: "adjacent dimensions", False: "each dimension with the one half a head away"}
+_PARTS = {
+    "first": "the first {value}",
+    "last": "the last {value}",
+    "table": "{value}, paired across all",
+}
 
 
 def mistakes(subject: Subject) -> Iterator[Mistake]:
@@ -112,14 +118,14 @@ def _frequencies(subject: Subject, style: Style, rope: Any, theta: float) -> Ite
             setting("magnitude", 1.0),
         )
     choices = sorted({size * eighths // 16 * 2 for eighths in range(1, 9)} - {0, turning})
-    for over_head, spread in ((False, "them"), (True, "the whole head")):
+    for (layout, which), over_head in product(_PARTS.items(), (False, True)):
+        spread = "the whole head" if over_head else "them"
         yield Mistake(
             "rope_partial",
-            f"rotates {{value}} of a head's {size} dimensions, with frequencies "
-            f"spread over {spread}",
+            f"rotates {which} of a head's {size} dimensions, with frequencies spread over {spread}",
             f"rotates {turning}",
             f"Rotate the first {turning} dimensions of each head.",
-            partial(_partial, theta, over_head),
+            partial(_partial, theta, layout, over_head),
             Parameter("rotary_dims", turning, choices=choices),
         )
 
@@ -165,6 +171,9 @@ def _unscale(theta: float, trial: Trial, _: float) -> None:
         style.speeds, style.magnitude = _speeds(theta, len(style.speeds)), 1.0
 
 
-def _partial(theta: float, over_head: bool, trial: Trial, dims: float) -> None:
-    style = trial.attention
-    style.speeds = _speeds(theta, int(dims) // 2, style.head_dim // 2 if over_head else None)
+def _partial(theta: float, layout: str, over_head: bool, trial: Trial, dims: float) -> None:
+    style, pairs = trial.attention, int(dims) // 2
+    style.speeds = _speeds(theta, pairs, style.head_dim // 2 if over_head else None)
+    style.rotates_last = layout == "last"
+    if layout == "table":
+        style.speeds = torch.nn.functional.pad(style.speeds, (0, style.head_dim // 2 - pairs))
