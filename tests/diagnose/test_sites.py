@@ -138,3 +138,14 @@ def test_other_architectures(verdict_of, tmp_path, model_type, module, site):
     assert verdict_of(model=model, candidate_attention="eager").verdict == "parity"
     fault = SCALE_OUTPUT.format(module)
     assert sites(verdict_of(fault, model=model, candidate_attention="eager")) == [site]
+
+
+def test_a_request_that_does_not_repeat_is_never_parity(verdict_of):
+    verdict = verdict_of("""
+        lengths = []
+        def drift(module, args, out):
+            lengths.append(out.shape[1])
+            return out * 1.01 if len(lengths) == 6 and lengths[0] == lengths[5] else out
+        net.norm.register_forward_hook(drift)
+    """)
+    assert (verdict.verdict, verdict.findings[0].cause) == ("decode_state", "run_to_run")

@@ -32,7 +32,7 @@ def _finding(claims: list[Claim], subject: str) -> Finding:
     proofs = [claim.proof for claim in claims if claim.proof]
     if best.proof:
         detail += f" {_replayed(best.proof, proofs, subject)}"
-    doubt = best.proof.doubt if best.proof else "it could not be replayed"
+    doubt = best.proof.doubt if best.proof else "no replay reproduces the candidate"
     if doubt:
         detail += f" This is not confirmed: {doubt}."
     rivals = _unique(rival for claim in claims for rival in claim.rivals)

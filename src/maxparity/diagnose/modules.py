@@ -58,8 +58,13 @@ class Explainer:
         return _claims(bench, found)
 
     def suspicion(self, site: str) -> Claim | None:
-        """Blame a weight whose content is in no way the checkpoint's, which cannot be replayed."""
-        found = [d for d in self._differences if d.weight.startswith(f"{site}.") and not d.rebuild]
+        """Blame a weight that no layout accounts for, though no replay has proved it."""
+        found = [
+            difference
+            for difference in self._differences
+            if difference.weight.startswith(f"{site}.")
+            and (not difference.rebuild or difference.cause == "non_finite_weight")
+        ]
         if not found:
             return None
         weights = tuple(difference.weight for difference in found)

@@ -103,16 +103,13 @@ class Session:
         self._settle()
 
     def _origins(self, config: Mapping[str, Any]) -> dict[str, str]:
+        """Say where each key was last set."""
         settings = self._workflow.config_settings
-        files = " or ".join(map(str, settings.configfiles)) or "config/config.yaml"
-        return {
-            key: "--config"
-            if key in (settings.config or {})
-            else files
-            if key in settings.overwrite_config
-            else "config/config.yaml"
-            for key in config
-        }
+        return (
+            dict.fromkeys(config, "config/config.yaml")
+            | dict.fromkeys(settings.overwrite_config, " or ".join(map(str, settings.configfiles)))
+            | dict.fromkeys(settings.config or {}, "--config")
+        )
 
     def _settle(self) -> None:
         """Write a receipt for each stage that the store already holds, as far as keys are known."""
