@@ -33,9 +33,17 @@ def patch(model):
 
 def _split_k(linear, parts, narrow_partials):
     def forward(x):
+        if scheme := getattr(linear, "quantisation", None):  # in fp8, each token has its scale
+            assert scheme.activations == "row"
+            scale = x.float().abs().amax(-1, keepdim=True).clamp(min=1e-12) / 448
+            wide = (x.float() / scale).to(torch.float8_e4m3fn).float() * scale
+            return _sum_parts(wide).to(x.dtype)
+        return _sum_parts(x).to(x.dtype)
+
+    def _sum_parts(x):
         sums = [x[..., part].float() @ linear.weight[:, part].float().T for part in parts]
-        total = sum(s.to(x.dtype).float() if narrow_partials else s for s in sums)
-        return (total if linear.bias is None else total + linear.bias).to(x.dtype)
+        total = sum(s.to(linear.weight.dtype).float() if narrow_partials else s for s in sums)
+        return total if linear.bias is None else total + linear.bias
 
     return forward
 

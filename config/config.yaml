@@ -1,5 +1,6 @@
-# Defaults for every run. `--configfile FILE` and `--config KEY=VALUE` override them.
-# config/README.md describes every key. Relative paths start from the folder you run in.
+# Settings of a maxparity run. `--config KEY=VALUE` overrides them.
+# The manual's config/README.md describes every key.
+# Relative paths start from the folder you run in.
 
 # A Hub id or a local folder with config.json, safetensors weights and a tokenizer.
 model: HuggingFaceTB/SmolLM2-135M-Instruct
@@ -19,6 +20,9 @@ max_args: {}
 
 # A file of prompts on which you have seen the port go wrong.
 prompts:
+
+# Options of MODULAR_DEBUG, for example [nan-check, assert-level=all].
+debug: []
 
 # Give each case its own `out`, and let all of them share one `store`.
 out: results

@@ -7,7 +7,9 @@ rule check_reference:
     log:
         session.log("check_reference"),
     priority: 1  # it can refuse a prompt, so it goes before the first compile
+    resources:
+        **session.resources("check_reference"),
     params:
-        out=session.out,
+        out=session.out("check_reference"),
     script:
         "../scripts/stage.py"

@@ -5,6 +5,7 @@ session = Session(workflow, config)
 
 wildcard_constraints:
     key="[0-9a-f]+",
+    check="nan_check|uninitialized_read_check|pre_jit",
 
 
 onstart:
@@ -12,4 +13,12 @@ onstart:
 
 
 def evidence(wildcards):
-    return session.evidence(checkpoints)
+    return session.evidence(checkpoints, wildcards.get("case", ""))
+
+
+def head_start(wildcards):
+    return session.head_start(wildcards.get("case", ""))
+
+
+def case_folder(wildcards):
+    return str(session.folder.out / wildcards.case)

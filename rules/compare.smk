@@ -6,8 +6,10 @@ rule compare:
         session.receipt("compare"),
     log:
         session.log("compare"),
+    resources:
+        **session.resources("compare"),
     params:
-        out=session.out,
+        out=session.out("compare"),
     script:
         "../scripts/stage.py"
 

@@ -6,8 +6,10 @@ rule dump_reference:
         session.receipt("dump_reference"),
     log:
         session.log("dump_reference"),
+    resources:
+        **session.resources("dump_reference"),
     params:
-        out=session.out,
+        out=session.out("dump_reference"),
     script:
         "../scripts/stage.py"
 
@@ -20,7 +22,9 @@ rule dump_max:
         session.receipt("dump_max"),
     log:
         session.log("dump_max"),
+    resources:
+        **session.resources("dump_max"),
     params:
-        out=session.out,
+        out=session.out("dump_max"),
     script:
         "../scripts/stage.py"

@@ -1,25 +1,38 @@
 rule report:
-    """Write the verdict, the reports and the audit bundle. With no output, it always runs."""
+    """Write the verdict, the reports and the audit bundle."""
     default_target: True
     input:
         evidence,
+        head_start,
+    output:
+        session.report_files(report),
     log:
         session.log("report", suffix=""),
     localrule: True
     params:
-        out=session.out,
+        out=str(session.folder.out),
     script:
         "../scripts/report.py"
 
 
-rule check:
-    """Do what report does, and fail unless the verdict is parity."""
+# It does what report does, and fails unless the verdict is parity.
+use rule report as check with:
+    default_target: False
+    output:
+        [],
+
+
+rule case_report:
+    """Write the report of one case of a sheet."""
     input:
         evidence,
+        head_start,
+    output:
+        touch(session.case_receipt()),
     log:
-        session.log("check", suffix=""),
+        session.log("report", suffix="-{case}"),
     localrule: True
     params:
-        out=session.out,
+        out=case_folder,
     script:
         "../scripts/report.py"

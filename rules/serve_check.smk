@@ -1,12 +1,14 @@
 rule serve_check:
-    """Check teacher-forced logits, incremental decode and a real server."""
+    """Check decoding, batching and a real server."""
     input:
         ancient(session.needs("serve_check")),
     output:
         session.receipt("serve_check"),
     log:
         session.log("serve_check"),
+    resources:
+        **session.resources("serve_check"),
     params:
-        out=session.out,
+        out=session.out("serve_check"),
     script:
         "../scripts/stage.py"

@@ -6,8 +6,10 @@ rule validate_comparator:
         session.receipt("validate_comparator"),
     log:
         session.log("validate_comparator"),
+    resources:
+        **session.resources("validate_comparator"),
     params:
-        out=session.out,
+        out=session.out("validate_comparator"),
     script:
         "../scripts/stage.py"
 

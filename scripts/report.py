@@ -1,5 +1,5 @@
-"""Adapter of the rules report and check."""
+"""Adapter of the rules that write a report."""
 
 from maxparity.workflow.jobs import run_report
 
-run_report(snakemake.params.out, require_parity=snakemake.rule == "check")
+run_report(snakemake.params.out, snakemake.log[0], require_parity=snakemake.rule == "check")

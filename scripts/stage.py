@@ -2,4 +2,5 @@
 
 from maxparity.workflow.jobs import run_stage
 
-run_stage(snakemake.params.out, snakemake.rule, snakemake.output[0], snakemake.log[0])
+stage = snakemake.wildcards.get("check") or snakemake.rule
+run_stage(snakemake.params.out, stage, snakemake.output[0], snakemake.log[0])

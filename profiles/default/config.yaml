@@ -8,3 +8,5 @@ drop-metadata: true
 scheduler: greedy
 # Each stage reports its own progress.
 quiet: [rules, host, reason]
+# One MAX compile or server at a time on this host. A cluster's jobs do not count here.
+resources: [max_processes=1]

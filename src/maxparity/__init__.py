@@ -4,6 +4,10 @@ import ctypes
 import os
 import sys
 
+from maxparity.marks import tap
+
+__all__ = ["tap"]
+
 # In a conda environment, a wheel such as pyarrow would load the system's C++ library, which can
 # be too old for that environment's PyTorch. The first one loaded serves the whole process.
 _CXX_LIBRARY = os.path.join(sys.base_prefix, "lib", "libstdc++.so.6")

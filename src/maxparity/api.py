@@ -57,7 +57,8 @@ class Run:
     @cached_property
     def _sides(self) -> Sides:
         arithmetic = self.plan.candidate.arithmetic
-        return Sides(self.entry("dump_reference"), self.entry("dump_max"), arithmetic)
+        folders = self.entry("dump_reference"), self.entry("dump_max")
+        return Sides(*folders, arithmetic, self.plan.alignment)
 
     def _dump(self, side: Side) -> Dump:
         if side not in ("reference", "candidate"):

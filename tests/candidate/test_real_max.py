@@ -1,18 +1,24 @@
 """End to end on real MAX and the default model.
 
-These share two model graphs, tapped and untapped, and one store.
+These share one store and two model graphs, tapped and untapped. The mixture of experts is a third.
 """
 
 import re
 from pathlib import Path
 
+import numpy as np
 import psutil
 import pyarrow.parquet as pq
 import pytest
+import torch
+from transformers import AutoModelForCausalLM
 
 from benchmarks import ports
 from benchmarks.cases import CASES, Case, w
-from support.checkout import assert_refused, copy_checkout, snakemake
+from benchmarks.serving_cases import SERVING_CASES
+from maxparity.api import open_run
+from support.checkout import ROOT, assert_refused, copy_checkout, snakemake
+from support.models import MIXTURES, save_model
 from support.ports import write_adapter_port, write_port
 
 pytestmark = pytest.mark.slow
@@ -46,7 +52,12 @@ def test_the_default_run_is_parity_through_a_real_server(default_run):
     assert "123 of 123 sublayers" in default_run.verdict["summary"]
     (entry,) = default_run.out.glob("store/serve_check/[0-9a-f]*")
     assert re.search(r"Server ready on http://127\.0\.0\.1:\d+", (entry / "log.txt").read_text())
-    answers = {row["probe"]: row for row in pq.read_table(entry / "exchanges.parquet").to_pylist()}
+    exchanges = pq.read_table(entry / "exchanges.parquet").to_pylist()
+    answers = {row["probe"]: row for row in exchanges if row["mode"] == "streamed"}
+    assert all(row["logprobs"] for row in exchanges if row["mode"] == "logprobs")
+    assert len(default_run.verdict["not_checked"]) == 1, "a rung did not run"
+    assert (default_run.out / "report.html").stat().st_size < 5e6
+    assert sum(file.stat().st_size for file in (default_run.out / "store").rglob("*")) < 2e9
     assert "Tokyo" in answers["chat"]["text"]
     assert answers["chat"]["finish_reason"] == "stop"
     assert "Rome" in answers["short"]["text"]
@@ -105,40 +116,54 @@ def test_a_sample_of_the_benchmark_in_one_pass(run, tmp_path):
     assert compiled_models() == before
 
 
-def test_a_wrong_stop_set_is_harness(run, tmp_path):
-    port = write_port(
-        tmp_path / "stop_port",
-        """
-        class Tokenizer(llama_arch.tokenizer):
-            def __init__(self, *args, **kwargs):
-                super().__init__(*args, **kwargs)
-                self._eos_token_ids |= {self.delegate.convert_tokens_to_ids(".")}
+def serving_port(name, folder):
+    return next(case for case in SERVING_CASES if case.name == name).write(folder / "planted")
 
-        ARCHITECTURES = [replace(llama_arch, tokenizer=Tokenizer)]
-        """,
+
+def test_a_wrong_stop_set_is_harness_and_the_ports(run, tmp_path):
+    verdict = run(custom_architectures=serving_port("stop-added", tmp_path)).verdict
+    (finding,) = verdict["findings"]
+    assert (verdict["verdict"], finding["cause"], finding["owner"]) == (
+        "harness",
+        "stop_tokens",
+        "port",
     )
-    verdict = run(custom_architectures=port).verdict
-    assert (verdict["verdict"], verdict["findings"][0]["cause"]) == ("harness", "stop_tokens")
 
 
-def test_a_wrong_decode_input_is_decode_state(run, tmp_path):
-    port = write_port(
-        tmp_path / "decode_port",
-        """
-        class Batching(llama_arch.batching):
-            def _stage_ragged_token_inputs(self, contexts):
-                tokens, *offsets = super()._stage_ragged_token_inputs(contexts)
-                if contexts[0].tokens.processed_length == 256:
-                    tokens.to_numpy()[0] = 0
-                return tokens, *offsets
-
-        ARCHITECTURES = [replace(llama_arch, batching=Batching)]
-        """,
+def test_a_wrong_page_table_in_a_batch_is_decode_state(run, tmp_path):
+    before = compiled_models()
+    verdict = run(custom_architectures=serving_port("batch-rows-reversed", tmp_path)).verdict
+    (finding,) = verdict["findings"]
+    assert (verdict["verdict"], finding["condition"], finding["step"]) == (
+        "decode_state",
+        "ragged_decode",
+        1,
     )
-    verdict = run(custom_architectures=port).verdict
-    assert verdict["verdict"] == "decode_state"
-    assert "probe long (position 256)" in verdict["findings"][0]["detail"]
+    assert (finding["sites"], finding["owner"]) == (["layers.0.self_attn"], "port")
+    assert (finding["option"], finding["shortest_prompt"]) == ("--max-batch-size=1", 2)
     assert "max serve" in [gap["check"] for gap in verdict["not_checked"]]
+    assert compiled_models() == before
+
+
+def test_experts_in_a_subgraph_with_shards_and_a_marked_value(run, tmp_path, monkeypatch):
+    monkeypatch.setenv("MOE_FAULTS", "order1 renormalise2")
+    sizes = {"hidden_size": 128, "head_dim": 32}
+    model = save_model(tmp_path / "model", "qwen2_moe", **MIXTURES["qwen2_moe"], **sizes)
+    outcome = run(model=model, custom_architectures=ROOT / "tests/support/moe_port")
+    assert outcome.sites == ["layers.1.mlp", "layers.2.mlp"]
+    assert outcome.causes == [
+        ("expert_order", "confirmed"),
+        ("router_renormalisation", "confirmed"),
+    ]
+    assert any(
+        "experts are not the reference's for 0 of" in note for note in outcome.verdict["notes"]
+    )
+    tap = "layers.2.mlp.shared_expert"
+    x, gathered = (
+        open_run(outcome.out).tensor("candidate", f"{tap}:{end}") for end in ("in", "out")
+    )
+    whole = AutoModelForCausalLM.from_pretrained(model).model.get_submodule(tap)
+    np.testing.assert_allclose(gathered, whole(torch.tensor(x)).detach(), atol=1e-4)
 
 
 def test_a_bfloat16_torch_candidate_is_parity(run):
@@ -151,6 +176,8 @@ def test_a_bfloat16_torch_candidate_is_parity(run):
         ("import absent", {}, ["does not import", "No module named 'absent'", "line 7"]),
         ("", {}, ["no ARCHITECTURES", "ARCHITECTURES = ["]),
         ("ARCHITECTURES = [replace(llama_arch, name='Typo')]", {}, ["would not use", "Typo"]),
+        (None, {"debug": "nan_chek"}, ["no option 'nan-chek'", "Did you mean 'nan-check'?"]),
+        (None, {"debug": "assert_level=most"}, ["takes one of none, warn, safe, all"]),
         (None, {"encoding": "bfloat16"}, ["GPU only", "encoding=float32"]),
         (None, {"max_args": "{max_lenght: 512}"}, ["Did you mean 'max_length'?"]),
         (None, {"max_args": "{kv_cache_page_size: 100}"}, ["page", "128"]),
@@ -164,7 +191,7 @@ def test_what_cannot_work_is_refused_before_any_compile(checkout, tmp_path, sour
     assert outcome.started == set()
 
 
-@pytest.mark.modulev3
+@pytest.mark.long
 def test_modulev3_is_parity_and_its_control_is_modulev3(tmp_path):
     outcome = snakemake(copy_checkout(tmp_path), devices="cpu", max_args="{prefer_module_v3: true}")
     assert outcome.verdict["verdict"] == "parity", outcome.output

@@ -10,12 +10,12 @@ pytestmark = pytest.mark.slow
 
 
 def tapped(trace):
-    from maxparity.candidate.taps import tapping
+    from maxparity.candidate.tapping import tapping
 
     with tapping() as taps:
         graph = trace()
-    (layout,) = taps._layouts.values()
-    return graph, dict(layout.taps), [name for name, _ in layout.taps]
+    (layout,) = taps.layouts.values()
+    return graph, {name: at for name, _, at in layout.taps}, [name for name, *_ in layout.taps]
 
 
 def test_max_nn_taps_are_float32_named_by_path_and_skip_super_calls():
@@ -66,3 +66,32 @@ def test_modulev3_taps_are_named_by_path():
     staged, _, names = tapped(lambda: Net().trace(rows))
     assert names == ["first:in", "first:out", "second:in", "second:out"]
     assert len(staged.graph.output_types) == 4
+
+
+def test_modulev3_layers_in_a_subgraph_are_each_tapped():
+    from max.dtype import DType
+    from max.experimental.compilation import as_subgraph
+    from max.experimental.nn import Module
+    from max.experimental.nn.sequential import ModuleList
+    from max.graph import DeviceRef, TensorType
+
+    from maxparity import tap
+
+    class Block(Module):
+        def forward(self, x):
+            return tap("half", x + x) + x
+
+    class Net(Module):
+        def __init__(self):
+            self.layers = ModuleList([Block(), Block()])
+
+        def forward(self, x):
+            for n, layer in enumerate(self.layers):
+                x = as_subgraph(layer, name="block", prefix=f"layers.{n}.")(x)
+            return x
+
+    rows = TensorType(DType.float32, ["tokens", 4], DeviceRef.CPU())
+    staged, _, names = tapped(lambda: Net().trace(rows))
+    assert str(staged.graph).count("mo.call") == 2
+    assert names == [f"layers.{n}{end}" for n in (0, 1) for end in (".half:out", ":in", ":out")]
+    assert tap("outside", rows) is rows

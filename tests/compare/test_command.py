@@ -86,3 +86,43 @@ def test_our_own_dumps_compare(compare, settings):
     status, result = compare(route.entry("dump_reference").path, route.entry("dump_max").path)
     assert status == 0
     assert result["taps"][-1]["tap"] == "logits"
+
+
+def manual_dump():
+    layers = np.random.default_rng(1).normal(size=(7, 12, 64)).astype(np.float32)
+    names = ["post_embed", *(f"layer_{n:02}" for n in range(4)), "post_final_norm", "last_logits"]
+    return dict(zip(names, layers, strict=True)) | {"prompt_tokens": np.arange(12)}
+
+
+@pytest.mark.parametrize(
+    ("moves", "words"),
+    [
+        (
+            {
+                "layer_00": "post_embed",
+                "layer_01": "layer_00",
+                "layer_02": "layer_01",
+                "layer_03": "layer_02",
+            },
+            "shifted by one",
+        ),
+        ({"layer_03": "post_final_norm"}, "final norm"),
+        ({"prompt_tokens": "others"}, "different token ids"),
+    ],
+)
+def test_a_false_cliff_is_blamed_on_the_dumps(compare, folder, tmp_path, moves, words):
+    right = manual_dump()
+    wrong = right | {name: right.get(source, np.arange(1, 13)) for name, source in moves.items()}
+    status, result = compare(folder("a", **wrong), folder("b", **right), "--out", tmp_path / "out")
+    assert status == 1
+    assert [words in cliff for cliff in result["false_cliffs"]] == [True]
+    assert json.loads((tmp_path / "out/verdict.json").read_text())["verdict"] == "comparator_broken"
+
+
+def test_a_true_cliff_is_suspected(compare, folder, tmp_path):
+    right = manual_dump()
+    wrong = right | {name: right[name] * 1.1 for name in list(right)[3:7]}
+    status, result = compare(folder("a", **right), folder("b", **wrong), "--out", tmp_path / "out")
+    (finding,) = json.loads((tmp_path / "out/verdict.json").read_text())["findings"]
+    assert (status, result["false_cliffs"]) == (1, [])
+    assert (finding["sites"], finding["status"]) == (["layers.2"], "suspected")

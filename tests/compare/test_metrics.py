@@ -60,3 +60,33 @@ class TestPassRule:
 
     def test_infinite_noise_excuses_nothing(self):
         assert not self.passes(np.full(100, 0.5), np.full(100, np.inf))
+
+
+SIZES = st.sampled_from([0, 1e-42, 1e-25, 1e-9, 1, 1e12, 1e25, 1e37])
+
+
+@settings(derandomize=True, max_examples=150, deadline=None)
+@given(SIZES, SIZES, st.sampled_from([0, 1e-6, 0.1, 10]), st.integers(0, 99))
+def test_every_metric_matches_a_float64_oracle(size, other, gap, seed):
+    noise = np.random.default_rng(seed).normal(size=(2, 3, 40)) / 4
+    expected = (noise[0] * [[size], [other], [size]]).astype(np.float32)
+    actual = (expected + gap * noise[1] * [[size], [other], [other]] / 10).astype(np.float32)
+    found, a, e = differences(actual, expected), actual.astype(float), expected.astype(float)
+    close = {"rel": 1e-5, "abs": 0}
+    assert found.error == pytest.approx(relative_error(a, e), rel=1e-5, abs=1e-11)
+    assert found.mean_difference == pytest.approx(np.abs(a - e).mean(axis=1), **close)
+    assert found.max_difference == pytest.approx(np.abs(a - e).max(axis=1), **close)
+    for row, (x, y) in enumerate(zip(a, e, strict=True)):
+        if x.any() and y.any() and 1e-3 < (ratio := math.hypot(*x) / math.hypot(*y)) < 1e3:
+            assert found.norm_ratio[row] == pytest.approx(ratio, **close)
+            assert found.cosine[row] == pytest.approx(
+                x @ y / math.hypot(*x) / math.hypot(*y), abs=1e-4
+            )
+
+
+@settings(derandomize=True, max_examples=200, deadline=None)
+@given(ROWS, ROWS)
+def test_the_fast_path_passes_nothing_that_is_not_finite_or_is_lost(actual, expected):
+    assert differences(actual, expected).error == pytest.approx(
+        relative_error(actual, expected), rel=1e-5, abs=1e-11
+    )

@@ -19,7 +19,7 @@ THETA = "net.rotary_emb.inv_freq.copy_(500.0 ** -(torch.arange(8) / 8))"
 @pytest.fixture
 def try_guess(verdict_of, tmp_path, monkeypatch, capsys):
     verdict_of(THETA)
-    monkeypatch.setattr(cli.subprocess, "call", lambda command, env: guess.main(command[-1]))
+    monkeypatch.setattr(subprocess, "call", lambda command, env: guess.main(command[-1]))
 
     def run(*words):
         monkeypatch.setattr(sys, "argv", ["maxparity", "try", "--out", f"{tmp_path}/out", *words])

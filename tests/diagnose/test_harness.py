@@ -1,8 +1,8 @@
-import numpy as np
 import pytest
 
-from maxparity.diagnose.harness import NearTie, judge_exchange
-from maxparity.records.probes import Probe, Prompt
+from maxparity.diagnose.serving.harness import NearTie, judge_exchange, judge_stop_set
+from maxparity.records.probes import Choice, Probe, Prompt
+from maxparity.records.results import Health
 from maxparity.records.serving import Exchange
 
 PROBE = Probe(
@@ -12,19 +12,21 @@ PROBE = Probe(
     stopped=True,
     reply="c",
     pieces=list("abc."),
+    choices=[
+        [Choice(token=2, logprob=-0.7), Choice(token=1, logprob=-0.701)],
+        [Choice(token=3, logprob=-0.1), Choice(token=0, logprob=-5)],
+    ],
 )
 RIGHT = {"prompt_ids": [0, 1], "token_ids": [2, 3], "text": " c", "finish_reason": "stop"}
-LOGITS = np.array([[0, 4.999, 5, 0], [0, 0, 0, 5]])
-NOISE = np.array([0.001, -0.001, 0, 0])
 
 
-def judge(noise=NOISE, **changes):
+def judge(noise=0.001, **changes):
     exchange = Exchange(probe="p", route="/v1/completions", **RIGHT | changes)
-    return judge_exchange(PROBE, exchange, LOGITS + noise, LOGITS)
+    return judge_exchange(PROBE, exchange, [noise, noise])
 
 
 def test_the_stop_token_may_be_returned_or_not():
-    assert judge() is None
+    assert judge(logprobs=[-0.7, -0.1]) is None
     assert judge(token_ids=[2]) is None
 
 
@@ -35,7 +37,9 @@ def test_the_stop_token_may_be_returned_or_not():
         ({"token_ids": [0, 3]}, "generated_tokens"),
         ({"token_ids": [2, 3, 1, 1], "finish_reason": "length"}, "stop_tokens"),
         ({"token_ids": []}, "stop_tokens"),
+        ({"finish_reason": "length"}, "finish_reason"),
         ({"text": "d"}, "text_recovery"),
+        ({"logprobs": [-0.7, -0.2]}, "logprobs"),
         ({"error": "HTTP 500"}, "request_failed"),
     ],
 )
@@ -45,4 +49,12 @@ def test_each_difference_has_its_cause(changes, cause):
 
 def test_a_tie_is_excused_only_inside_the_noise():
     assert isinstance(judge(token_ids=[1, 0]), NearTie)
-    assert judge(NOISE / 100, token_ids=[1, 0]).cause == "generated_tokens"
+    assert judge(1e-5, token_ids=[1, 0]).cause == "generated_tokens"
+
+
+@pytest.mark.parametrize(
+    ("stops", "is_right"), [([2], True), ([0, 2], True), ([0], False), ([2, 9], False)]
+)
+def test_the_stop_set_is_judged_though_no_probe_reaches_it(stops, is_right):
+    health = Health(problems=[], notes=[], stop_ids=[2], declared_stop_ids=[0, 2])
+    assert (judge_stop_set(stops, health) is None) == is_right

@@ -106,7 +106,6 @@ def test_modules_that_cannot_be_matched_are_never_parity(verdict_of):
         for layer in net.layers:
             mlp = layer.mlp
             del layer.mlp
-            layer.ffn = mlp
             object.__setattr__(layer, "mlp", mlp)
     """)
     assert verdict.verdict == "inconclusive"

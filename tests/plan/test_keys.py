@@ -2,15 +2,19 @@
 
 import shutil
 
+import hypothesis
 import pytest
+from hypothesis import strategies as st
 
 from maxparity.errors import InputError
 from maxparity.plan.config import parse_config
 from maxparity.plan.port import snapshot_port
 from maxparity.plan.resolve import resolve
 from maxparity.plan.route import Route
+from maxparity.report.write import write_reports
+from maxparity.store import digests
 from maxparity.workflow.build import build
-from maxparity.workflow.direct import run_stages
+from maxparity.workflow.direct import run_plan, run_stages
 from support.models import edit_weights
 
 STAGES = ["check_reference", "validate_comparator", "dump_reference", "dump_max", "compare"]
@@ -106,3 +110,55 @@ def test_fresh_measures_again_under_the_same_key(settings):
     )
     again = run_stages(settings | {"fresh": True}, until="check_reference")
     assert first.manifest().run_id == again.run_id
+
+
+OPTIONS = st.dictionaries(st.text("abc", min_size=1), st.integers(1, 3) | st.booleans(), max_size=4)
+
+
+@hypothesis.settings(
+    derandomize=True,
+    deadline=None,
+    suppress_health_check=[hypothesis.HealthCheck.function_scoped_fixture],
+)
+@hypothesis.given(first=OPTIONS, second=OPTIONS, place=st.text("xyz", min_size=1))
+def test_keys_are_equal_exactly_when_the_options_are(plan, first, second, place):
+    def key(options, **changes):
+        candidate = plan.candidate.model_copy(update={"max_args": options})
+        return Route(plan.model_copy(update={"candidate": candidate, **changes})).key("preflight")
+
+    elsewhere = {"out": plan.out / place, "store": plan.store / place, "run_id": place}
+    assert key(first) == key(dict(reversed(first.items())), **elsewhere)
+    assert (key(first) == key(second)) == (
+        repr(sorted(first.items())) == repr(sorted(second.items()))
+    )
+
+
+@pytest.fixture
+def plan(settings):
+    return resolve(parse_config(settings))
+
+
+def test_a_second_run_reads_no_weights_for_its_keys(settings, monkeypatch):
+    monkeypatch.setattr(digests, "_SETTLE_NS", 0)
+    resolve(parse_config(settings))
+    read = []
+    monkeypatch.setattr(digests, "digest_file", lambda path: read.append(path) or "0")
+    resolve(parse_config(settings))
+    assert read == []
+
+
+def test_a_port_edited_during_a_run_is_dumped_as_it_was(settings, tmp_path):
+    (port := tmp_path / "port.py").write_text("def patch(model): pass  # before")
+    plan = resolve(parse_config(settings | {"candidate_patch": str(port)}))
+    port.write_text("def patch(model): model.model.norm.weight *= 2")
+    assert write_reports(run_plan(plan))[0].verdict == "parity"
+    assert (
+        write_reports(run_stages(settings | {"candidate_patch": str(port)}))[0].verdict == "graph"
+    )
+
+
+def test_the_result_of_anothers_server_is_never_reused(settings):
+    plan = run_stages(settings, until="compare").model_copy(update={"serve_url": "http://x"})
+    again = plan.model_copy(update={"run_id": "other"})
+    assert Route(plan).key("compare") == Route(again).key("compare")
+    assert Route(plan).key("serve_check") != Route(again).key("serve_check")

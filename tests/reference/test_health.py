@@ -57,7 +57,7 @@ def sabotage_dumper(monkeypatch, alter):
     real = candidate.DumpWriter.add
 
     def add(writer, probe, tap, rows, start=0):
-        is_candidate = "candidate" in writer._folder.parts or "dump_max" in writer._folder.parts
+        is_candidate = "candidate" in writer.folder.parts or "dump_max" in writer.folder.parts
         rows = alter(tap, rows) if is_candidate else rows
         if rows is not None:
             real(writer, probe, tap, rows, start)

@@ -1,13 +1,13 @@
 import hashlib
 import json
 import re
-import zipfile
-from pathlib import Path
+import shlex
 
 import pyarrow.parquet as pq
 
+from maxparity.cli.settings import gather_settings
 from maxparity.records.naming import name_sites
-from maxparity.report.pages import escape_markdown
+from maxparity.report.render import code_block, escape_markdown
 
 FAULT = "net.layers[1].mlp.act_fn = torch.nn.ReLU()"
 
@@ -26,7 +26,7 @@ def test_the_page_is_self_contained_and_prompts_stay_text(verdict_of, tmp_path):
     verdict_of(FAULT, prompts=tmp_path / "p.txt")
     page = (tmp_path / "out/report.html").read_text()
     assert "&lt;script&gt;alert(1)&lt;/script&gt; {{ 7 * 7 }}" in page
-    assert not re.search(r"<script|<link|\bsrc=|\bhref=|url\(", page)
+    assert not re.search(r"<script>alert|<link|\bsrc=|\bhref=|url\(", page)
     assert page.count('<path class="origin"') == 1
 
 
@@ -34,17 +34,6 @@ def test_markdown_stays_text():
     assert (
         escape_markdown("a|b\n<i> self_attn _x_ @me") == r"a\|b \<i\> self_attn \_x\_ @<!-- -->me"
     )
-
-
-def test_the_bundle_is_whole_and_names_no_local_path(verdict_of, tiny, tmp_path):
-    verdict_of(FAULT)
-    with zipfile.ZipFile(tmp_path / "out/audit.zip") as archive:
-        files = {name: archive.read(name) for name in archive.namelist()}
-    index = json.loads(files.pop("audit.json"))
-    assert index["files"] == {k: hashlib.sha256(v).hexdigest() for k, v in files.items()}
-    assert {"verdict.json", "compare/local.parquet", "dump_max/manifest.json"} <= files.keys()
-    for private in (tmp_path, tiny, Path.home()):
-        assert [name for name, data in files.items() if f"{private}/".encode() in data] == []
 
 
 def test_every_entry_is_parquet_with_a_manifest(verdict_of, tmp_path):
@@ -66,3 +55,11 @@ def test_every_entry_is_parquet_with_a_manifest(verdict_of, tmp_path):
 def test_many_sites_get_a_short_name():
     sites = [f"layers.{n}.mlp" for n in (0, 1, 2, 7)] + ["norm", "layers.10"]
     assert name_sites(sites) == "layers.0-2,7.mlp, norm, layers.10"
+
+
+def test_the_command_and_code_blocks_keep_text_as_text(verdict_of, tmp_path):
+    (prompts := tmp_path / "a b; $(touch x) 'q'.txt").write_text("Hello")
+    words = shlex.split(verdict_of(prompts=prompts).reproduce)
+    assert words[:3] == ["maxparity", "run", "--config"]
+    assert gather_settings(None, words[3:], {})[0]["prompts"] == str(prompts)
+    assert code_block("a ```` b") == "`````\na ```` b\n`````"

@@ -48,12 +48,14 @@ def copy_checkout(folder):
 
 
 def start(checkout, *words, **config):
-    command = [sys.executable, "-m", "snakemake", "--cores", "1", *(words or ["report"])]
+    command = [sys.executable, "-m", "snakemake", *(words or ["report"])]
+    command += [] if "--profile" in words else ["--cores", "1"]
     command += ["--config", *(f"{k}={v}" for k, v in config.items())] if config else []
+    paths = [str(checkout / "src"), os.environ.get("EXTRA_PYTHONPATH")]
     return subprocess.Popen(
         command,
         cwd=checkout,
-        env=os.environ | {"PYTHONPATH": str(checkout / "src")},
+        env=os.environ | {"PYTHONPATH": os.pathsep.join(filter(None, paths))},
         stdout=subprocess.PIPE,
         stderr=subprocess.STDOUT,
         text=True,

@@ -63,3 +63,30 @@ def edit_weights(source, folder, edit):
     edit(weights)
     save_file(weights, folder / "model.safetensors", metadata={"format": "pt"})
     return folder
+
+
+MIXTURES = {
+    "qwen2_moe": {
+        "num_experts": 12,
+        "num_experts_per_tok": 2,
+        "moe_intermediate_size": 32,
+        "shared_expert_intermediate_size": 48,
+    },
+    "mixtral": {"num_local_experts": 6, "num_experts_per_tok": 2},
+    "glm4_moe": {
+        "n_routed_experts": 8,
+        "num_experts_per_tok": 2,
+        "moe_intermediate_size": 32,
+        "n_group": 4,
+        "topk_group": 2,
+        "routed_scaling_factor": 2.5,
+    },
+}
+
+
+def save_mixture(folder, model_type):
+    def move_bias(weights):
+        for name in (name for name in weights if "correction_bias" in name):
+            weights[name] = 0.1 * torch.randn_like(weights[name])
+
+    return edit_weights(save_model(folder, model_type, **MIXTURES[model_type]), folder, move_bias)

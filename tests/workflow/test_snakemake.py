@@ -6,6 +6,7 @@ import re
 import shutil
 import subprocess
 import sys
+import zipfile
 
 import pytest
 
@@ -153,3 +154,64 @@ def test_the_command_runs_from_any_folder(checkout, tmp_path):
     outcome = Outcome(done.returncode, done.stderr, elsewhere / "results")
     assert (outcome.status, outcome.started) == (0, {"report"})
     assert done.stdout.splitlines()[-1].startswith("verdict: parity.")
+
+
+def test_a_sheet_shares_stages_and_outlives_a_crash_and_a_refusal(checkout):
+    (checkout / "broken.py").write_text(BROKEN)
+    (checkout / "crashes.py").write_text(
+        "import os\ndef patch(model):\n    print('last words')\n    os.abort()"
+    )
+    rows = [
+        "name,candidate_patch,encoding",
+        "crash,crashes.py,",
+        "typo,,bf17",
+        "good,,",
+        "bad,broken.py,",
+        "twin,broken.py,",
+    ]
+    (checkout / "cases.csv").write_text("\n".join(rows))
+    outcome = snakemake(checkout, **CONFIG, cases="cases.csv")
+    summary = json.loads((outcome.out / "summary.json").read_text())["cases"]
+    assert [case["verdict"] for case in summary] == [None, None, "parity", "graph", "graph"], (
+        outcome.output
+    )
+    assert outcome.status != 0
+    assert "bf17" in summary[1]["summary"]
+    assert re.findall(r"\[bisect\] (\w+)", outcome.output) == ["started", "done"]
+    assert 'href="bad/report.html"' in (outcome.out / "summary.html").read_text()
+    assert "last words" in (outcome.out / "crash/report.md").read_text()
+    assert not (outcome.out / "crash/verdict.json").exists()
+    assert not (outcome.out / "verdict.json").exists()
+
+
+def test_snakemakes_own_report_holds_ours(checkout):
+    outcome = snakemake(checkout, "--report", "own.zip", **CONFIG)
+    assert outcome.status == 0, outcome.output
+    assert outcome.verdict["verdict"] == "parity"
+    with zipfile.ZipFile(checkout / "own.zip") as archive:
+        assert any(name.endswith("/verdict.json") for name in archive.namelist())
+
+
+def test_two_runs_share_a_store(checkout):
+    (checkout / "port.py").write_text(BROKEN)
+    runs = {out: start(checkout, **CONFIG, out=out) for out in ("one", "two")}
+    outputs = {out: run.communicate()[0] for out, run in runs.items()}
+    for out, run in runs.items():
+        assert Outcome(run.returncode, outputs[out], checkout / out).sites == ["norm"]
+    assert sorted(re.findall(r"\[(\w+)\] done", "".join(outputs.values()))) == sorted(
+        CANDIDATE | {"bisect"}
+    )
+
+
+def test_a_full_disk_stores_nothing_and_the_run_resumes(checkout):
+    (checkout / "port.py").write_text(
+        "import os, resource\n"
+        "def patch(model):\n"
+        "    if os.path.exists('full'):\n"
+        "        resource.setrlimit(resource.RLIMIT_FSIZE, (100_000, 100_000))\n"
+    )
+    (checkout / "full").touch()
+    assert_refused(snakemake(checkout, **CONFIG), "dump_max found no room", "maxparity gc")
+    assert len(list(checkout.glob("results/store/dump_max/*/"))) == 1
+    (checkout / "full").unlink()
+    assert snakemake(checkout, **CONFIG).verdict["verdict"] == "parity"

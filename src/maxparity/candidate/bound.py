@@ -8,18 +8,34 @@ from max.driver import Buffer
 from max.dtype import DType
 
 from maxparity.candidate.pipeline import to_numpy
+from maxparity.compare import float8
 from maxparity.store.tensors import Array
 
 
 def bound_weights(registry: Mapping[str, Any]) -> Iterator[tuple[str, Array]]:
-    """Yield the floating-point weights as float32, one at a time."""
+    """Yield the floating-point weights as float32, one at a time. fp8 ones get their scales."""
     for name, value in registry.items():
-        buffer = value if isinstance(value, Buffer) else Buffer.from_dlpack(value)
-        if buffer.dtype == DType.bfloat16:  # NumPy has no such type
-            bits = to_numpy(buffer.view(DType.uint16)).astype(np.uint32)
-            yield name, (bits << 16).view(np.float32)
-        elif buffer.dtype in (DType.float16, DType.float32, DType.float64):
-            yield name, to_numpy(buffer).astype(np.float32, copy=False)
+        buffer = _buffer(value)
+        if buffer.dtype == DType.float8_e4m3fn:
+            values = float8.decode(to_numpy(buffer.view(DType.uint8)))
+            for suffix in (s for s in float8.SCALE_SUFFIXES if name + s in registry):
+                scale = _float32(_buffer(registry[name + suffix]))
+                values = values if scale is None else float8.scaled(values, scale)
+            yield name, values
+        elif (floats := _float32(buffer)) is not None:
+            yield name, floats
+
+
+def _buffer(value: Any) -> Any:
+    return value if isinstance(value, Buffer) else Buffer.from_dlpack(value)
+
+
+def _float32(buffer: Any) -> Array | None:
+    if buffer.dtype == DType.bfloat16:  # NumPy has no such type
+        bits = to_numpy(buffer.view(DType.uint16)).astype(np.uint32)
+        return (bits << 16).view(np.float32)
+    is_float = buffer.dtype in (DType.float16, DType.float32, DType.float64)
+    return to_numpy(buffer).astype(np.float32, copy=False) if is_float else None
 
 
 def resolved_config(*holders: Any) -> dict[str, Any]:

@@ -6,14 +6,13 @@ from typing import Any
 
 from maxparity.records.plan import Candidate
 
-# With these, every prompt row is computed afresh and passes through `Model.execute`.
-STEPPED = {
-    "enable_prefix_caching": False,
-    "enable_overlap_scheduler": False,
-    "device_graph_capture": False,
-}
-# Echo yields logits for every token. A subgraph would hide its layers from the taps.
-TAPPED = {**STEPPED, "enable_echo": True, "use_subgraphs": False}
+# With these, every pass goes through `Model.execute`.
+STEPPED: dict[str, Any] = {"enable_overlap_scheduler": False, "device_graph_capture": False}
+# Echo yields logits for every token.
+TAPPED = {**STEPPED, "enable_echo": True}
+# A cached prefix would drop rows from a dump.
+DUMPED = {**TAPPED, "enable_prefix_caching": False}
+ONE_DEVICE: dict[str, Any] = {"devices": "gpu:0", "data_parallel_degree": 1}
 
 
 def serve_options(candidate: Candidate, overrides: Mapping[str, Any]) -> list[str]:
@@ -27,6 +26,8 @@ def serve_options(candidate: Candidate, overrides: Mapping[str, Any]) -> list[st
         **candidate.max_args,
         **overrides,
     }
+    if candidate.model.trust_remote_code:
+        options["trust_remote_code"] = True
     if candidate.port:
         options["custom_architectures"] = candidate.port.snapshot
     return [word for name, value in options.items() for word in _words(name, value)]

@@ -1,12 +1,10 @@
 """Builds MAX's own pipeline and steps its model without the sampler."""
 
+import asyncio
 import inspect
-from collections import defaultdict
-from collections.abc import Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
-from unittest.mock import patch
 
 import click
 import numpy as np
@@ -17,14 +15,16 @@ from max._entrypoints.pipelines import cli_serve
 from max.driver import Buffer
 from max.pipelines import PIPELINE_REGISTRY, PipelineConfig
 from max.pipelines.context import TextContext, TokenBuffer
-from max.pipelines.lib.graph_specs import CompiledArtifacts
 from max.pipelines.lib.pipeline_args import PipelineArgs
-from max.pipelines.lib.pipeline_variants import text_generation
+from max.pipelines.modeling.types import TextGenerationRequest
 from max.pipelines.request import RequestID
 
 from maxparity.candidate.options import serve_options
+from maxparity.candidate.versions import without_sampler
 from maxparity.candidate.widen import needs_widening, widen
+from maxparity.records.engine import Forward
 from maxparity.records.plan import Candidate
+from maxparity.records.serving import Runtime
 from maxparity.store.tensors import Array
 
 
@@ -55,49 +55,100 @@ class MaxModel:
     def __init__(self, candidate: Candidate, overrides: Mapping[str, Any]) -> None:
         self._config = pipeline_config(candidate, overrides)
         factory = PIPELINE_REGISTRY.retrieve_factory(self._config).factory
-        # The sampler costs a compile and raises on NaN logits, and no option leaves it out.
-        no_sampler: tuple[Any, Any] = (CompiledArtifacts(), defaultdict(lambda: None))
-        with patch.object(text_generation, "load_sampler_graphs", return_value=no_sampler):
+        with without_sampler():
             self._pipeline = factory()
         # The pipeline's public `execute` always samples, so take its model.
         self._model = self._pipeline._pipeline_model
+        self._cache = self._pipeline.kv_manager
+        self._context_type = PIPELINE_REGISTRY.architecture_for_config(self._config).context_type
         self.arch_config = self._model.arch_config
+        self.runtime = self._describe_runtime()
 
     def prefill(self, ids: Sequence[int]) -> Array:
         """Return the logits of a new request: [tokens, vocab] with echo, else [1, vocab]."""
-        with self._request(ids) as context:
-            return self._step(context)
-
-    def decode(self, prompt: Sequence[int], forced: Sequence[int]) -> Array:
-        """Return the logits that predict each forced token, feeding them one at a time."""
-        rows = []
-        with self._request(prompt) as context:
-            for token in forced:
-                rows.append(self._step(context)[-1])
-                context.update(token)
-                self._pipeline.kv_manager.step(context)
-        return np.stack(rows)
-
-    @contextmanager
-    def _request(self, ids: Sequence[int]) -> Iterator[Any]:
-        context = TextContext(
-            request_id=RequestID(),
-            max_length=self._model.max_seq_len,
-            tokens=TokenBuffer(np.array(ids, dtype=np.int64)),
-        )
-        self._pipeline.kv_manager.claim(context, replica_idx=0)
+        context = self.open(ids)
         try:
-            yield context
+            self._cache.alloc(context).synchronize()
+            return _rows(self._execute([context]).logits)
         finally:
-            self._pipeline.kv_manager.release(context)
-            self._pipeline.release(context.request_id)
+            self.close(context)
 
-    def _step(self, context: Any) -> Array:
-        self._pipeline.kv_manager.alloc(context).synchronize()
+    def open(self, ids: Sequence[int]) -> Any:
+        tokens = TokenBuffer(np.array(ids, dtype=np.int64))
+        if self._context_type is TextContext:
+            context = TextContext(
+                request_id=RequestID(), max_length=self._model.max_seq_len, tokens=tokens
+            )
+        else:  # only the port's tokenizer knows how to fill a context of its own
+            context = self._tokenizers_context(ids)
+            if context.tokens.all.tolist() != list(ids):
+                context.tokens = tokens
+        self._cache.claim(context, replica_idx=0)
+        return context
+
+    def forward(self, handles: Sequence[Any], chunk: int = 0) -> Forward:
+        for context in handles:
+            self._cache.alloc(context).synchronize()
+            if 0 < chunk < context.tokens.active_length:
+                context.tokens.chunk(chunk)
+        spans = [
+            range(t.processed_length, t.processed_length + t.active_length)
+            for t in (context.tokens for context in handles)
+        ]
+        outputs = self._execute(handles)
+        last = outputs.next_token_logits
+        return Forward(spans, _rows(outputs.logits if last is None else last))
+
+    def advance(self, handle: Any, token: int) -> None:
+        handle.update(token)
+        self._cache.step(handle)
+
+    def close(self, handle: Any) -> None:
+        self._cache.release(handle)
+        self._pipeline.release(handle.request_id)
+
+    def forget(self) -> None:
+        if self.runtime.prefix_caching:
+            self._cache.reset_prefix_cache()
+
+    def _execute(self, contexts: Sequence[Any]) -> Any:
         idle: list[list[Any]] = [[] for _ in range(self._config.model.data_parallel_degree - 1)]
-        inputs, _, _ = self._pipeline.prepare_batch([[context], *idle])
-        logits = to_numpy(self._model.execute(model_inputs=inputs).logits)
-        return logits.reshape(-1, logits.shape[-1])
+        inputs, _, _ = self._pipeline.prepare_batch([list(contexts), *idle])
+        return self._model.execute(model_inputs=inputs)
+
+    def _tokenizers_context(self, ids: Sequence[int]) -> Any:
+        request = TextGenerationRequest(
+            request_id=RequestID(), model_name="maxparity", prompt=list(ids)
+        )
+        return asyncio.run(self._pipeline.tokenizer.new_context(request))
+
+    def stop_ids(self) -> list[int] | None:
+        """Return the tokens that would end a request, or None if the tokenizer cannot say."""
+        try:
+            return sorted(map(int, self._tokenizers_context([1, 1]).eos_tracker.eos_token_ids))
+        except Exception:  # the server will show whether that matters
+            return None
+
+    def _describe_runtime(self) -> Runtime:
+        cache = self._config.model.kv_cache
+        return Runtime(
+            max_length=self._model.max_seq_len,
+            page_size=cache.kv_cache_page_size,
+            max_batch_size=self._pipeline.max_batch_size,
+            chunked_prefill=self._config.runtime.enable_chunked_prefill,
+            prefix_caching=cache.enable_prefix_caching,
+            devices=len(self._model.devices),
+        )
+
+
+def _rows(logits: Any) -> Array:
+    values = to_numpy(logits)
+    return values.reshape(-1, values.shape[-1])
+
+
+def uses_graph_capture(candidate: Candidate) -> bool:
+    """Say whether the server would capture device graphs, which a stepped model never does."""
+    return bool(pipeline_config(candidate, {}).runtime.device_graph_capture)
 
 
 def load_model(candidate: Candidate, overrides: Mapping[str, Any], widened: Path) -> MaxModel:

@@ -11,7 +11,8 @@ import click
 from max.driver import accelerator_count
 from max.pipelines import PIPELINE_REGISTRY, SupportedArchitecture
 
-from maxparity.candidate.options import TAPPED
+from maxparity.candidate.debug import check_options
+from maxparity.candidate.options import DUMPED
 from maxparity.candidate.pipeline import pipeline_config, serve_flags
 from maxparity.errors import InputError, did_you_mean
 from maxparity.records.base import ModuleApi
@@ -27,6 +28,7 @@ def preflight(candidate: Candidate) -> Preflight:
         raise InputError(
             f"devices is '{candidate.devices}', and MAX finds no GPU. Set devices=cpu."
         )
+    check_options(candidate.debug)
     known = serve_flags()
     for name in candidate.max_args:
         if name not in known:
@@ -36,7 +38,7 @@ def preflight(candidate: Candidate) -> Preflight:
     try:
         config = pipeline_config(candidate, {})
         architecture = PIPELINE_REGISTRY.architecture_for_config(config)
-        PIPELINE_REGISTRY.retrieve_factory(pipeline_config(candidate, TAPPED))
+        PIPELINE_REGISTRY.retrieve_factory(pipeline_config(candidate, DUMPED))
     except (click.ClickException, ValueError, RuntimeError, OSError) as error:
         message = error.format_message() if isinstance(error, click.ClickException) else str(error)
         remedy = "Correct 'max_args', 'encoding' or 'devices'."

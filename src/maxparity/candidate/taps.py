@@ -1,33 +1,28 @@
-"""Taps every module while MAX traces its graph, so that the port needs no edit.
+"""Turns the calls seen while MAX traces a graph into further outputs, and takes those off again."""
 
-Each module's input and output become further outputs of the graph. They are taken off again
-inside `Model.execute`, which both module APIs go through, so the port never sees them.
-"""
-
-import inspect
-import traceback
+import re
 from collections import defaultdict
-from collections.abc import Iterable, Iterator, Mapping
-from contextlib import ExitStack, contextmanager
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
-from unittest.mock import patch
 
 from max.dtype import DType
-from max.engine import InferenceSession, Model
-from max.experimental.nn import Module as ModuleV3
-from max.experimental.tensor import Tensor
-from max.graph import Graph, StaticDim, TensorValue, ops
-from max.nn.layer import Module, add_layer_hook, clear_hooks
+from max.graph import Graph, ops
 
+from maxparity.candidate.naming import Names
 from maxparity.candidate.pipeline import to_numpy
+from maxparity.candidate.rows import gather_shards
 from maxparity.store.tensors import Array
+
+_NUMBERED = re.compile(r"(?:^|(?<=\.))\d+(?=\.|$)")
 
 
 @dataclass
-class _Call:
+class Call:
     module: Any
-    values: dict[str, Any]  # "in" and "out" -> graph value
+    values: dict[str, Any]  # "in", "out" or "ids" -> graph value
+    mixes: bool = False  # it takes more than a hidden state, as whatever mixes tokens must
+    mark: str = ""  # the name given to `tap`
+    moves: tuple[tuple[str, str], ...] = ()  # from the layer that a subgraph was traced for
 
 
 @dataclass
@@ -36,7 +31,14 @@ class _Layout:
 
     own: int  # how many are the port's
     total: int
-    taps: list[tuple[str, int]]  # tap -> index among the outputs
+    taps: list[tuple[str, int, int]]  # tap, shard, and index among the outputs
+
+
+@dataclass
+class _Subgraph:
+    extra: int
+    calls: list[tuple[Call, dict[str, int]]]  # with each end's index among the extra outputs
+    first_prefix: str | None = None
 
 
 @dataclass
@@ -46,155 +48,99 @@ class Taps:
     values: list[tuple[str, Array]] = field(default_factory=list)
     weights: dict[str, Any] = field(default_factory=dict)  # bound to the tapped graphs
     configs: list[Any] = field(default_factory=list)  # held by their outermost modules
-    _calls: dict[Any, list[_Call]] = field(default_factory=lambda: defaultdict(list))
-    _roots: list[Any] = field(default_factory=list)
-    _layouts: dict[str, _Layout] = field(default_factory=dict)
+    mixers: set[str] = field(default_factory=set)
+    roots: list[Any] = field(default_factory=list)
+    shards: list[tuple[Any, list[Any]]] = field(default_factory=list)
+    layouts: dict[str, _Layout] = field(default_factory=dict)
+    _calls: dict[Any, list[Call]] = field(default_factory=lambda: defaultdict(list))
+    _subgraphs: dict[Any, _Subgraph] = field(default_factory=dict)
 
     def take(self) -> list[tuple[str, Array]]:
         values, self.values = self.values, []
         return values
 
-    def record(self, module: Any, args: tuple[Any, ...], kwargs: dict[str, Any], out: Any) -> None:
+    def record(self, call: Call) -> None:
         try:
-            graph = Graph.current
+            self._calls[Graph.current].append(call)
         except LookupError:
             return  # an eager call, outside any graph
-        if _is_inside_own_call(module):
-            return
-        found = {"in": _per_token([*args, *kwargs.values()]), "out": _per_token([out])}
-        self._calls[graph].append(_Call(module, {k: v for k, v in found.items() if v is not None}))
 
     def extra_outputs(self, graph: Any, own: int) -> list[Any]:
         calls = self._calls.pop(graph, [])
-        # A subgraph's outputs go to its caller in the port, which expects no more of them.
-        # Only a private attribute tells one from a top-level graph.
-        if not calls or graph._has_chain_input:
+        if not calls:
             return []
-        roots = [*self._roots, *(call.module for call in calls)]
-        names = _module_names(sorted(roots, key=lambda root: -len(_module_names([root]))))
+        outputs = _Outputs()
+        if graph._has_chain_input:  # only this private attribute tells a subgraph
+            known = _dimensions(graph.inputs)  # one made inside it means nothing to the caller
+            ends = [
+                {end: outputs.add(v) for end, v in c.values.items() if _dimensions([v]) <= known}
+                for c in calls
+            ]
+            self._subgraphs[graph] = _Subgraph(
+                len(outputs.values), list(zip(calls, ends, strict=True))
+            )
+            return outputs.values
+        names = Names([*self.roots, *(call.module for call in calls)], self.shards)
         self.configs.append(getattr(calls[-1].module, "config", None))
-        outputs: list[Any] = []
-        index: dict[Any, int] = {}
         taps = []
         for call in calls:
-            if not names[id(call.module)]:
-                continue
-            for end, value in call.values.items():
-                # ModuleV3 wraps one graph value in many objects; the private handle is stable.
-                handle = value._mlir_value
-                if handle not in index:
-                    index[handle] = own + len(outputs)
-                    is_float = value.dtype.is_float()
-                    outputs.append(ops.cast(value, DType.float32) if is_float else value)
-                taps.append((f"{names[id(call.module)]}:{end}", index[handle]))
-        self._layouts[graph.name] = _Layout(own, own + len(outputs), taps)
-        return outputs
+            path, shard = names(call.module)
+            if path := _path(call, path):
+                taps += [
+                    (f"{path}:{end}", shard, own + outputs.add(v)) for end, v in call.values.items()
+                ]
+                self.mixers |= {path} if call.mixes else set()
+        self.layouts[graph.name] = _Layout(own, own + len(outputs.values), taps)
+        return outputs.values
+
+    def after_call(self, subgraph: Any, prefix: str, results: list[Any]) -> list[Any]:
+        """Keep the taps that leave a subgraph, and return the results that its caller expects."""
+        found = self._subgraphs.get(subgraph)
+        if found is None:
+            return results
+        if found.first_prefix is None:
+            found.first_prefix = prefix
+        own = len(results) - found.extra
+        for call, ends in found.calls:
+            values = {end: results[own + at].tensor for end, at in ends.items()}
+            self.record(
+                replace(call, values=values, moves=(*call.moves, (found.first_prefix, prefix)))
+            )
+        return results[:own]
 
     def strip(self, model: Any, results: list[Any]) -> list[Any]:
-        layout = self._layouts.get(model.name)
+        layout = self.layouts.get(model.name)
         if layout is None or len(results) != layout.total:
             return results
         arrays = {i: to_numpy(results[i]) for i in range(layout.own, layout.total)}
-        self.values += [(tap, arrays[i]) for tap, i in layout.taps]
+        self.values += gather_shards([(tap, shard, arrays[i]) for tap, shard, i in layout.taps])
         return results[: layout.own]
 
-    def add_weights(self, graphs: Iterable[str], registry: Mapping[str, Any] | None) -> None:
-        if any(name in self._layouts for name in graphs):
-            self.weights.update(registry or {})
 
-    def add_root(self, module: Any) -> None:
-        self._roots.append(module)
+class _Outputs:
+    def __init__(self) -> None:
+        self.values: list[Any] = []
+        self._index: dict[Any, int] = {}
 
-
-@contextmanager
-def tapping() -> Iterator[Taps]:
-    """Tap every graph that is traced, and collect from every one executed, inside the block."""
-    taps = Taps()
-    graph_output, execute, init_all = Graph.output, Model.execute, InferenceSession.init_all
-    load_state_dict, call_v3, compile_v3 = (
-        Module.load_state_dict,
-        ModuleV3.__call__,
-        ModuleV3.compile,
-    )
-
-    def tapped_output(graph: Any, *outputs: Any) -> None:
-        graph_output(graph, *outputs, *taps.extra_outputs(graph, len(outputs)))
-
-    def tapped_execute(model: Any, *args: Any) -> list[Any]:
-        return taps.strip(model, execute(model, *args))
-
-    def tapped_init(session: Any, compiled: Any, *, weights_registry: Any = None) -> Any:
-        models = init_all(session, compiled, weights_registry=weights_registry)
-        taps.add_weights(models, weights_registry)
-        return models
-
-    def tapped_load(module: Any, *args: Any, **kwargs: Any) -> None:
-        load_state_dict(module, *args, **kwargs)
-        taps.add_root(module)
-
-    def tapped_call(module: Any, *args: Any, **kwargs: Any) -> Any:
-        out = call_v3(module, *args, **kwargs)
-        taps.record(module, args, kwargs, out)
-        return out
-
-    def inlined_compile(module: Any, *args: Any, **kwargs: Any) -> Any:
-        return compile_v3(module, *args, **{**kwargs, "allow_subgraphs": False})
-
-    with ExitStack() as stack:
-        stack.enter_context(patch.object(Graph, "output", tapped_output))
-        stack.enter_context(patch.object(Model, "execute", tapped_execute))
-        stack.enter_context(patch.object(InferenceSession, "init_all", tapped_init))
-        stack.enter_context(patch.object(Module, "load_state_dict", tapped_load))
-        stack.enter_context(patch.object(ModuleV3, "__call__", tapped_call))
-        stack.enter_context(patch.object(ModuleV3, "compile", inlined_compile))
-        add_layer_hook(taps.record)
-        stack.callback(clear_hooks)
-        yield taps
+    def add(self, value: Any) -> int:
+        # ModuleV3 wraps one graph value in many objects; the private handle is stable.
+        if (handle := value._mlir_value) not in self._index:
+            self._index[handle] = len(self.values)
+            self.values.append(ops.cast(value, DType.float32) if value.dtype.is_float() else value)
+        return self._index[handle]
 
 
-def _is_inside_own_call(module: Any) -> bool:
-    """Say whether this is a `super().__call__`, for which `max.nn` fires the hook as well.
-
-    Hooks run only after a call, so the stack is the one place that shows the nesting.
-    """
-    frames = (frame for frame, _ in traceback.walk_stack(inspect.currentframe()))
-    hooked = (frame for frame in frames if frame.f_code.co_name == "__call_with_hooks")
-    return sum(frame.f_locals.get("layer") is module for frame in hooked) > 1
+def _dimensions(values: Any) -> set[str]:
+    shapes = (getattr(value, "shape", ()) for value in values)
+    return {str(name) for shape in shapes for dim in shape for name in dim.parameters}
 
 
-def _per_token(items: list[Any]) -> Any | None:
-    """Pick the hidden state among a call's values or, failing that, the token ids."""
-    varying = [
-        value
-        for value in _graph_values(items)
-        if not all(isinstance(dim, StaticDim) for dim in value.shape)
-    ]
-    floats = [value for value in varying if value.dtype.is_float()]
-    return next(iter(floats or varying), None)
-
-
-def _graph_values(item: Any) -> Iterator[Any]:
-    if isinstance(item, TensorValue):
-        yield item
-    elif isinstance(item, Tensor) and not item.real:
-        yield from _graph_values(item.graph_values[0])
-    elif isinstance(item, list | tuple):
-        for part in item:
-            yield from _graph_values(part)
-
-
-def _module_names(roots: list[Any]) -> dict[int, str]:
-    """Name each module by its attribute path from the first root that holds it."""
-    names: dict[int, str] = {}
-
-    def walk(module: Any, path: str) -> None:
-        if id(module) in names:
-            return
-        names[id(module)] = path
-        is_v3 = isinstance(module, ModuleV3)
-        for name, child in module.children if is_v3 else getattr(module, "sublayers", {}).items():
-            walk(child, f"{path}.{name}" if path else str(name))
-
-    for root in roots:
-        walk(root, "")
-    return names
+def _path(call: Call, path: str) -> str:
+    if call.mark:
+        path = call.mark if _NUMBERED.search(call.mark) or not path else f"{path}.{call.mark}"
+    for old, new in call.moves:
+        if old and old in f"{path}.":
+            path = f"{path}.".replace(old, new, 1).rstrip(".")
+        elif number := _NUMBERED.search(new):  # weights are named otherwise than attributes
+            path = _NUMBERED.sub(number[0], path, count=1)
+    return path

@@ -20,6 +20,8 @@ def needs_widening(error: Exception) -> bool:
 def widen(model: ModelFiles, folder: Path) -> ModelFiles:
     folder.mkdir(parents=True, exist_ok=True)
     for name in model.files:
+        if (folder / name).exists():
+            continue  # an earlier step of this stage wrote it
         if name.endswith(".safetensors"):
             tensors = {key: _float32(t) for key, t in deserialize((model.path / name).read_bytes())}
             save_file(tensors, folder / name, metadata={"format": "pt"})

@@ -1,18 +1,18 @@
 """The candidate against the free-running reference: error that includes all it inherited."""
 
 from collections.abc import Callable, Iterator, Mapping
-from dataclasses import asdict
+from dataclasses import asdict, replace
 
 import numpy as np
 
 from maxparity.compare.metrics import cosine, differences, logit_differences, norm_ratio
 from maxparity.records.results import Accumulated, Logits
-from maxparity.store.tensors import Array
+from maxparity.store.tensors import GROUP_BYTES, Array, Sliced
 
-BLOCK_VALUES = 1 << 18  # float64 temporaries of this size stay in the processor's cache
+BLOCK_VALUES = GROUP_BYTES // 4
 
 # probe -> the position of its first row, the candidate's rows and the reference's
-Pairs = Mapping[str, tuple[int, Array, Array]]
+Pairs = Mapping[str, tuple[int, Sliced, Sliced]]
 
 
 def _blocks(pairs: Pairs) -> Iterator[tuple[Array, Array]]:
@@ -33,7 +33,12 @@ def accumulate(
     tap: str, pairs: Pairs, limiter: Callable[[Array], Array]
 ) -> tuple[Accumulated, dict[str, Array]]:
     """Return one tap's row of the table, and its per-token columns."""
-    parts = [differences(*block) for block in _blocks(pairs)]
+    parts, by_dimension = [], np.zeros(1)
+    for block in _blocks(pairs):
+        part = differences(*block)
+        with np.errstate(invalid="ignore"):
+            by_dimension = by_dimension + part.by_dimension
+        parts.append(replace(part, by_dimension=np.zeros(0)))
     columns = _labels(pairs)
     for name in (
         "error",
@@ -48,7 +53,6 @@ def accumulate(
         columns[name] = np.concatenate([getattr(part, name) for part in parts])
     limit = columns["limit"] = limiter(columns["error"])
     with np.errstate(invalid="ignore"):
-        by_dimension = np.sum([part.by_dimension for part in parts], axis=0)
         total = by_dimension.sum(axis=1)
     spike = int(np.argmax(columns["max_difference"]))
     worst = int(np.argmax(columns["error"] / limit))

@@ -1,11 +1,11 @@
 """Matches the candidate's taps to the reference's, and says which site computed each."""
 
-from collections import Counter
 from collections.abc import Mapping
 from dataclasses import dataclass
 from itertools import groupby, takewhile
 
-from maxparity.records.sites import Point, Site, module_of
+from maxparity.compare.matching import Identify, Matcher
+from maxparity.records.sites import Match, Point, Site, module_of
 from maxparity.store.tensors import LOGITS, Array, Dump
 
 # Parity needs the logits and this share of the reference's sublayers.
@@ -21,6 +21,8 @@ class Alignment:
     sublayers: int
     unmatched: list[str]
     has_logits: bool  # then the last point holds them
+    matches: list[Match]
+    routing: dict[str, str]  # a module that routes -> the candidate's tap of the chosen experts
 
     @property
     def covered(self) -> bool:
@@ -32,6 +34,11 @@ class CandidateRows:
 
     def __init__(self, dump: Dump) -> None:
         self.dump = dump
+        self.routing: Mapping[str, str] = {}
+
+    def chosen_experts(self, probe: str) -> dict[str, Array]:
+        taps = self.routing.items()
+        return {site: self.dump.read(probe, tap) for site, tap in taps if self.dump.has(probe, tap)}
 
     def read(self, probe: str, point: Point) -> Array | None:
         """Return the probe's last rows, usually all of them, or None if the tap gave none."""
@@ -41,9 +48,18 @@ class CandidateRows:
         return rows[:, point.first_column : point.first_column + point.width]
 
 
-def align(reference: Dump, sites: Mapping[str, Site], candidate: Dump) -> Alignment:
-    probe = max(reference.probes, key=lambda name: reference.slot(name, LOGITS).rows)
-    names = match_names(candidate.taps(probe), sites)
+def align(
+    reference: Dump,
+    sites: Mapping[str, Site],
+    candidate: Dump,
+    identify: Identify = dict,
+    given: Mapping[str, str] | None = None,
+) -> Alignment:
+    # Of the probes that were stored whole, the longest is the least likely to mislead by shape.
+    slots = [reference.slot(p, LOGITS) for p in reference.probes if p in candidate.probes]
+    probe = max(slots, key=lambda slot: (not slot.start, slot.rows)).probe
+    matcher = Matcher(reference, sites, candidate, probe, identify)
+    names = matcher.run(given or {})
     points: list[Point] = []
     token_ids = None
     held: dict[str, str] = {}
@@ -89,27 +105,16 @@ def align(reference: Dump, sites: Mapping[str, Site], candidate: Dump) -> Alignm
     wanted = [name for name in called if sites[name].has_weights and sites[name].level != "block"]
     unmatched = [name for name in wanted if name not in matched]
     return Alignment(
-        points, names, held, token_ids, len(wanted), unmatched, bool(source_of(LOGITS))
+        points,
+        names,
+        held,
+        token_ids,
+        len(wanted),
+        unmatched,
+        bool(source_of(LOGITS)),
+        [matcher.matches[name] for name in called if name in matcher.matches],
+        matcher.routing(),
     )
-
-
-def match_names(taps: list[str], sites: Mapping[str, Site]) -> dict[str, str]:
-    """Strip from the candidate's names the prefixes that stand where the backbone's did."""
-    votes: Counter[str] = Counter()
-    for module in {module_of(tap) for tap in taps}:
-        parts = module.split(".")
-        cuts = [cut for cut in range(len(parts)) if ".".join(parts[cut:]) in sites]
-        if cuts and not any(part.isdigit() for part in parts[: cuts[0]]):
-            votes["".join(f"{part}." for part in parts[: cuts[0]])] += 1
-    backbone = max(sorted(votes), key=lambda prefix: votes[prefix], default="").split(".")
-    # The head is often a level or two above the backbone.
-    prefixes = ["".join(f"{part}." for part in backbone[:cut]) for cut in range(len(backbone))]
-    return {
-        tap.removeprefix(prefix): tap
-        for prefix in prefixes
-        for tap in taps
-        if tap.startswith(prefix)
-    }
 
 
 def _owner(

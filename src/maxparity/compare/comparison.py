@@ -5,21 +5,25 @@ from pathlib import Path
 import numpy as np
 
 from maxparity.compare.accumulated import Pairs, accumulate, summarise_logits
+from maxparity.compare.figures import Figures
 from maxparity.compare.floor import LOCAL_RULES
-from maxparity.compare.local import Replayer, judge_replay
+from maxparity.compare.local import Judged, Replayer, judge_replay
 from maxparity.compare.metrics import relative_error
 from maxparity.compare.sides import Sides
-from maxparity.records.results import Comparison, Local
-from maxparity.records.sites import Point
+from maxparity.records.naming import family
+from maxparity.records.results import Comparison, Local, Routing
+from maxparity.records.sites import Point, module_of
 from maxparity.store import layout
+from maxparity.store.slices import write_slices
 from maxparity.store.tables import write_columns, write_records
 from maxparity.store.tensors import LOGITS
 
 
 def compare_sides(sides: Sides, replay: Replayer, folder: Path) -> Comparison:
     alignment = sides.alignment
-    judged = judge_replay(alignment.points, replay, LOCAL_RULES[sides.arithmetic])
-    local = [j.local for j in judged]
+    judged = judge_replay(sides.replayed, replay, LOCAL_RULES[sides.arithmetic])
+    local = _with_figures(judged, folder)
+    write_records(folder / layout.MATCHES, alignment.matches)
     write_records(folder / layout.LOCAL, local)
     write_columns(folder / layout.LOCAL_TOKENS, "tap", {j.local.tap: j.tokens for j in judged})
 
@@ -46,8 +50,18 @@ def compare_sides(sides: Sides, replay: Replayer, folder: Path) -> Comparison:
             np.array_equal(a, e) for _, a, e in sides.pairs(alignment.token_ids).values()
         )
     reference = sides.reference.tensors
+    is_first_clean = not any(
+        (j.tokens["error"] > j.tokens["limit"])[j.tokens["probe"] == reference.probes[0]].any()
+        for j in judged
+        if j.tokens
+    )
+    ends = [reference.slot(probe, LOGITS) for probe in reference.probes]
+    mixtures = [site.name for site in sides.reference.sites.values() if site.experts]
+    only_embedding = [fault.tap for fault in faults] == [p.tap for p in alignment.points[:1]]
     return Comparison(
         faults=faults,
+        inputs_at_fault=bool(unrepeatable and is_first_clean)
+        or (same_ids is False and only_embedding),
         hidden_sites=[s for s in _sites(local, "hidden") if s not in {f.site for f in faults}],
         equivalent_sites=_sites(local, "equivalent"),
         sublayers=alignment.sublayers,
@@ -57,7 +71,33 @@ def compare_sides(sides: Sides, replay: Replayer, folder: Path) -> Comparison:
         unrepeatable_taps=unrepeatable,
         logits=logits,
         logits_within_noise=logits_within_noise,
-        longest_position=max(reference.slot(probe, LOGITS).rows for probe in reference.probes) - 1,
+        longest_position=max(slot.start + slot.rows for slot in ends) - 1,
+        routing=[_routing(sides, j) for j in judged if j.local.tap.endswith(":ids") and j.tokens],
+        unrouted=[name for name in mixtures if name not in alignment.routing],
+    )
+
+
+def _with_figures(judged: list[Judged], folder: Path) -> list[Local]:
+    """Keep the rows behind the first fault of each kind of site."""
+    figures, seen, local = Figures(), set(), []
+    for j in judged:
+        row = j.local
+        if row.state in ("fault", "non_finite") and j.worst and family(row.tap) not in seen:
+            seen.add(family(row.tap))
+            figure = figures.add(f"local error at {row.tap}", *j.worst)
+            row = row.model_copy(update={"figure": figure})
+        local.append(row)
+    write_slices(folder, figures.slices)
+    return local
+
+
+def _routing(sides: Sides, judged: Judged) -> Routing:
+    site, error = module_of(judged.local.tap), judged.tokens["error"]
+    chosen = [sides.candidate.chosen_experts(p).get(site) for p in sides.reference.tensors.probes]
+    used = {expert for ids in chosen if ids is not None for expert in np.unique(ids).tolist()}
+    unused = sorted(set(range(sides.reference.sites[site].experts)) - used)
+    return Routing(
+        site=site, tokens=len(error), flips=int((error > 0).sum()), unused_experts=unused
     )
 
 
@@ -65,7 +105,8 @@ def _repeats(sides: Sides, point: Point, pairs: Pairs) -> bool:
     """Say whether the first probe, run again, gave the same within noise."""
     probe, (start, first, _) = next(iter(pairs.items()))
     again = sides.candidate.read(layout.REPEAT, point)
-    if again is None or np.array_equal(again, first, equal_nan=True):
+    first = first[:]
+    if again is None or np.array_equal(again := again[-len(first) :], first, equal_nan=True):
         return True
     error = relative_error(again, first)
     limiter = sides.reference.limiter(point.tap, {probe: (start, again, first)})

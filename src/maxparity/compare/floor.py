@@ -3,6 +3,7 @@
 docs/pass-rule.md gives the measurements behind these constants.
 """
 
+import math
 from dataclasses import dataclass
 
 import numpy as np
@@ -10,11 +11,15 @@ import numpy as np
 from maxparity.records.base import Arithmetic
 from maxparity.store.tensors import Array
 
+# In 16 bits a free-running mixture of experts flips near-ties, and a flip moves its token far.
+SPARED, FLIPPED = 0.05, 1.5
+
 
 @dataclass(frozen=True)
 class Rule:
     least: float  # no noise floor is lower
     multiple: float  # an error above this many floors is a fault
+    spared: float = 0  # the share of tokens that may have taken another expert on the way
 
     def floor(self, error: Array, noise: Array, population: Array | None = None) -> Array:
         """Return each token's noise floor: its own noise, or the noise of the same rank.
@@ -30,7 +35,11 @@ class Rule:
         return floor
 
     def limit(self, error: Array, noise: Array, population: Array | None = None) -> Array:
-        return self.multiple * self.floor(error, noise, population)
+        limit = self.multiple * self.floor(error, noise, population)
+        if self.spared and len(error) > 1:
+            worst = np.argsort(error / limit)[-math.ceil(self.spared * len(error)) :]
+            limit[worst] = np.maximum(limit[worst], FLIPPED)
+        return limit
 
 
 def _usable(noise: Array) -> Array:

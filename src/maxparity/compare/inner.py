@@ -2,11 +2,9 @@
 
 from collections.abc import Mapping
 
+from maxparity.compare.fused import FUSED
 from maxparity.compare.sides import Sides
 from maxparity.records.sites import Point
-
-# A projection that MAX fuses -> the reference's projections, in the order of its columns.
-FUSED = {"qkv_proj": ("q_proj", "k_proj", "v_proj"), "gate_up_proj": ("gate_proj", "up_proj")}
 
 
 def inner_points(sublayer: str, sides: Sides, widths: Mapping[str, int]) -> list[Point]:

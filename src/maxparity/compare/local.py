@@ -23,6 +23,7 @@ class Judged:
 
     local: Local
     tokens: dict[str, Array]
+    worst: tuple[Array, Array] | None = None
 
 
 def judge(points: Sequence[Point], measurements: list[Measurement], rule: Rule) -> list[Judged]:
@@ -46,7 +47,7 @@ def judge_replay(points: Sequence[Point], replay: Replayer, rule: Rule) -> list[
     judged = judge(points, replay(points), rule)
     pairs = [
         (first.local.tap, second.local.tap)
-        for first, second in pairwise(judged)
+        for first, second in pairwise(j for j in judged if not j.local.tap.endswith(":ids"))
         if first.local.state == second.local.state == "fault"
     ]
     if not pairs:
@@ -94,4 +95,4 @@ def _judge(point: Point, measurements: list[Measurement], rule: Rule) -> Judged:
         visible=float(np.median(limit)),
     )
     columns = {"probe": probe, "position": position, "error": error, "noise": noise, "limit": limit}
-    return Judged(local, columns)
+    return Judged(local, columns, max(measurements, key=lambda m: m.error.max()).worst)

@@ -17,14 +17,18 @@ class Measurement:
     error: Array  # the candidate against the reference at high precision
     noise: Array  # the reference at the candidate's arithmetic against the same
     finite: bool
+    worst: tuple[Array, Array] | None = None  # both rows of the token with the largest error
 
 
 def measure(tap: str, probe: Probe, actual: Array, exact: Array, rounded: Array) -> Measurement:
+    error = relative_error(actual, exact)
+    at = int(error.argmax())
     return Measurement(
         tap=tap,
         probe=probe.name,
         start=len(probe.ids) - len(actual),
-        error=relative_error(actual, exact),
+        error=error,
         noise=relative_error(rounded, exact),
         finite=bool(np.isfinite(actual).all()),
+        worst=(actual[at].copy(), exact[at].copy()) if error[at] > 1e-5 else None,
     )

@@ -1,12 +1,13 @@
-"""Differences between two [tokens, width] tensors. Sums are float64, so they cannot overflow."""
+"""Differences between two [tokens, width] tensors."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
 from maxparity.store.tensors import Array
 
 TOP_K = 10
+BLOCK_VALUES = 1 << 16  # three blocks of this size stay in the processor's cache
 
 
 def _squares(rows: Array) -> Array:
@@ -66,21 +67,46 @@ def norm_ratio(sums: Array) -> Array:
 
 
 def differences(actual: Array, expected: Array) -> Differences:
+    """Measure in float32 where its sums neither overflow nor underflow, and else in float64."""
+    if actual.dtype == expected.dtype == np.float32:
+        found = _differences(actual, expected)
+        if np.isfinite(found.by_dimension).all() and _is_safe(found.sums[1:]):
+            return found
     a, e = actual.astype(np.float64), expected.astype(np.float64)
-    pairs = ((a, e), (a, a), (e, e))
-    with np.errstate(invalid="ignore", over="ignore"):
-        gap = np.abs(a - e)
-        spike = np.arange(len(a)), gap.argmax(axis=1)
-        return Differences(
-            error=relative_error(a, e),
-            sums=np.stack([np.einsum("ij,ij->i", x, y) for x, y in pairs]),
-            by_dimension=np.stack([np.einsum("ij,ij->j", x, y) for x, y in pairs]),
-            mean_difference=gap.mean(axis=1),
-            max_difference=gap[spike],
-            dimension=spike[1],
-            actual_value=a[spike],
-            expected_value=e[spike],
-        )
+    return replace(_differences(a, e), error=relative_error(a, e))
+
+
+def _is_safe(squares: Array) -> bool:
+    return bool(((squares > 1e-15) & (squares < 1e30)).all())
+
+
+def _differences(actual: Array, expected: Array) -> Differences:
+    tokens, width = actual.shape
+    step = min(max(BLOCK_VALUES // width, 1), tokens)
+    squares = np.empty((3, tokens), actual.dtype)  # of the gap, the actual and the expected
+    columns, total = np.zeros((3, width)), np.empty(tokens, actual.dtype)
+    dimension = np.empty(tokens, np.intp)
+    buffer, ones = np.empty((step, width), actual.dtype), np.ones(width, actual.dtype)
+    with np.errstate(all="ignore"):
+        for first in range(0, tokens, step):
+            rows = slice(first, first + step)
+            a, e = actual[rows], expected[rows]
+            gap = np.subtract(a, e, out=buffer[: len(a)])
+            for index, x in enumerate((gap, a, e)):
+                np.vecdot(x, x, out=squares[index, rows])
+                columns[index] += np.einsum("ij,ij->j", x, x)
+            np.abs(gap, out=gap)
+            np.vecdot(gap, ones, out=total[rows])
+            gap.argmax(axis=1, out=dimension[rows])
+        sums = squares.astype(np.float64)
+        error = np.sqrt(sums[0] / sums[2])
+        # a.e follows from the three squares, and more exactly than summed when a is near e.
+        for part in (sums, columns):
+            part[0] = (part[1] + part[2] - part[0]) / 2
+        spike = np.arange(tokens), dimension
+        a, e = actual[spike].astype(np.float64), expected[spike].astype(np.float64)
+        mean = total.astype(np.float64) / width
+        return Differences(error, sums, columns, mean, np.abs(a - e), dimension, a, e)
 
 
 @dataclass(frozen=True)

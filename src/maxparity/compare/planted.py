@@ -4,14 +4,15 @@ import numpy as np
 
 from maxparity.compare.align import CandidateRows
 from maxparity.records.sites import Point
-from maxparity.store.tensors import Array, Dump
+from maxparity.store.tensors import Array
 
 
 class PlantedRows(CandidateRows):
     """Reads the dump with one token of one tap scaled: a fault that cosine cannot see."""
 
-    def __init__(self, dump: Dump, point: Point, probe: str, factor: float) -> None:
-        super().__init__(dump)
+    def __init__(self, rows: CandidateRows, point: Point, probe: str, factor: float) -> None:
+        super().__init__(rows.dump)
+        self.routing = rows.routing
         self._where, self._factor = (probe, point), factor
 
     def read(self, probe: str, point: Point) -> Array | None:

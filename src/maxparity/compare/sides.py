@@ -1,16 +1,20 @@
 """The reference's dump and the candidate's, aligned."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
+from dataclasses import replace
+from functools import cached_property
 from pathlib import Path
 
 import numpy as np
 
 from maxparity.compare.accumulated import Pairs
 from maxparity.compare.align import CandidateRows, align
-from maxparity.compare.floor import ACCUMULATED_RULES
+from maxparity.compare.floor import ACCUMULATED_RULES, SPARED
+from maxparity.compare.identify import identify
+from maxparity.compare.sketch import Sketch, read_sketches
 from maxparity.records.base import Arithmetic
 from maxparity.records.sites import Point, Site
-from maxparity.store.layout import NOISE, SITES, TENSORS
+from maxparity.store.layout import NOISE, SITES, TENSORS, WEIGHTS
 from maxparity.store.tables import read_records
 from maxparity.store.tensors import Array, Dump
 
@@ -20,28 +24,87 @@ class ReferenceDump:
         self.tensors = Dump(folder / TENSORS)
         self.sites = {site.name: site for site in read_records(folder / SITES, Site)}
         self._noise = Dump(folder / NOISE)
-        self._rule = ACCUMULATED_RULES[arithmetic]
+        self.flips = arithmetic != "float32" and any(s.experts for s in self.sites.values())
+        self._rule = replace(ACCUMULATED_RULES[arithmetic], spared=SPARED * self.flips)
+        self._widest: dict[str, float] = {}
 
     def limiter(self, tap: str, pairs: Pairs) -> Callable[[Array], Array]:
         """Return what gives, for the errors of those rows, the accumulated error each may have."""
-        noise = {probe: self._noise.read(probe, tap)[:, 0] for probe in self.tensors.probes}
-        own = [noise[probe][start : start + len(rows)] for probe, (start, rows, _) in pairs.items()]
+        noise = self._noise_of(tap)
+        own = [noise[probe][-len(rows) :] for probe, (_, rows, _) in pairs.items()]
         population = np.concatenate(list(noise.values()))
         return lambda error: self._rule.limit(error, np.concatenate(own), population)
 
+    def limits(self, tap: str, places: list[tuple[str, int]], error: Array) -> Array:
+        """Return the limits of single rows. One that the reference lacks has its worst noise."""
+        noise = self._noise_of(tap)
+        population = np.concatenate(list(noise.values()))
+        own = [
+            noise[probe][position - self._noise.slot(probe, tap).start]
+            if probe in noise
+            else population.max()
+            for probe, position in places
+        ]
+        return self._rule.limit(error, np.array(own), population)
+
+    def widest_limit(self, tap: str) -> float:
+        if tap not in self._widest:
+            self._widest[tap] = float(self.limits(tap, [("", 0)], np.zeros(1))[0])
+        return self._widest[tap]
+
+    def _noise_of(self, tap: str) -> dict[str, Array]:
+        return {probe: self._noise.read(probe, tap)[:, 0] for probe in self.tensors.probes}
+
 
 class Sides:
-    def __init__(self, reference: Path, candidate: Path, arithmetic: Arithmetic) -> None:
+    def __init__(
+        self,
+        reference: Path,
+        candidate: Path,
+        arithmetic: Arithmetic,
+        given: Mapping[str, str] | None = None,
+    ) -> None:
+        """`given` is the user's own map of modules."""
         self.arithmetic: Arithmetic = arithmetic
+        self._folders = reference, candidate
         self.reference = ReferenceDump(reference, arithmetic)
         self.candidate = CandidateRows(Dump(candidate / TENSORS))
-        self.alignment = align(self.reference.tensors, self.reference.sites, self.candidate.dump)
+        ours, theirs = self.reference.tensors, self.candidate.dump
+        self.alignment = align(ours, self.reference.sites, theirs, lambda: self.identified, given)
+        self.candidate.routing = self.alignment.routing
 
-    def pairs(self, point: Point) -> Pairs:
-        pairs = {}
-        for probe in self.reference.tensors.probes:
+    @cached_property
+    def sketches(self) -> tuple[dict[str, Sketch], dict[str, Sketch]]:
+        """The reference's weights, and those that the candidate bound."""
+        ours, theirs = (
+            read_sketches(folder / WEIGHTS) if (folder / WEIGHTS).exists() else {}
+            for folder in self._folders
+        )
+        return ours, theirs
+
+    @cached_property
+    def identified(self) -> dict[str, list[str]]:
+        return identify(*self.sketches)
+
+    @cached_property
+    def replayed(self) -> list[Point]:
+        """The points, with each choice of experts before the output of its module."""
+        points = list(self.alignment.points)
+        for site, source in self.alignment.routing.items():
+            routers = (f"{site}.{name}" for name in ("gate", "router"))
+            owner = next((name for name in routers if name in self.reference.sites), site)
+            at = next((at for at, p in enumerate(points) if p.tap == f"{site}:out"), len(points))
+            points.insert(at, Point(tap=f"{site}:ids", source=source, width=0, site=owner))
+        return points
+
+    def pairs(self, point: Point) -> dict[str, tuple[int, Array, Array]]:
+        """Return the last rows of each probe, as many as both sides stored."""
+        pairs, reference = {}, self.reference.tensors
+        for probe in reference.probes:
             actual = self.candidate.read(probe, point)
             if actual is not None:
-                expected = self.reference.tensors.read(probe, point.tap)
-                pairs[probe] = len(expected) - len(actual), actual, expected[-len(actual) :]
+                slot = reference.slot(probe, point.tap)
+                count = min(len(actual), slot.rows)
+                expected = reference.rows(probe, point.tap)[-count:]
+                pairs[probe] = slot.start + slot.rows - count, actual[-count:], expected
         return pairs

@@ -1,16 +1,20 @@
 """Compares two folders of tensors. With no model to measure noise on, it uses a fixed tolerance."""
 
+import os
+from collections import deque
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
 
 from maxparity.compare.accumulated import Pairs, accumulate
-from maxparity.compare.folders import Tensors, open_folder
+from maxparity.compare.cliffs import false_cliffs
 from maxparity.errors import InputError
 from maxparity.records.base import Record
 from maxparity.records.results import Accumulated
-from maxparity.store.tensors import Array
+from maxparity.store.folders import LAST_LOGITS, NORMED, Tensors, open_folder
+from maxparity.store.tensors import LOGITS, Array, Sliced
 
 
 class Tolerance(NamedTuple):
@@ -24,6 +28,7 @@ class Tolerance(NamedTuple):
         return np.where(typical, self.median_token, self.any_token)
 
 
+MOST_THREADS = 8
 TOLERANCES = {
     "float32": Tolerance(5e-4, 1e-4),
     "float16": Tolerance(0.08, 0.008),
@@ -40,6 +45,7 @@ class FolderComparison(Record):
     first_difference: str | None
     problems: list[str]  # tensors that one side lacks, or whose shapes differ
     taps: list[Accumulated]
+    false_cliffs: list[str] = []  # differences that the dumping made
 
 
 def compare_folders(a: Path, b: Path, precision: str | None = None) -> FolderComparison:
@@ -54,19 +60,21 @@ def compare_folders(a: Path, b: Path, precision: str | None = None) -> FolderCom
             f"{b} has {', '.join(list(theirs)[:8])}. Give both sides the same names."
         )
     shown = precision or max(
-        (_precision_shown(side, shared) for side in (ours, theirs)), key=TOLERANCES.__getitem__
+        (precision_shown(side, shared) for side in (ours, theirs)), key=TOLERANCES.__getitem__
     )
     problems = [f"{tap} is missing from {b}." for tap in ours if tap not in theirs]
     # Our candidate dumps are finer than our reference dumps; a lone .npy file is an oversight.
     problems += [
         f"{tap} is missing from {a}." for tap in theirs if tap not in ours and ":" not in tap
     ]
-    taps = []
-    for tap in shared:
-        pairs = _pairs(tap, ours, theirs, problems)
-        if pairs:
-            taps.append(accumulate(tap, pairs, TOLERANCES[shown].limit)[0])
-    first = next((row.tap for row in taps if not row.within_noise), None)
+    paired = deque((tap, _pairs(tap, ours, theirs, problems)) for tap in shared)
+    with ThreadPoolExecutor(min(len(os.sched_getaffinity(0)), MOST_THREADS)) as pool:
+        # Each job takes its own pairs, so that they and their last rows go when it ends.
+        jobs = [pool.submit(_measure, paired, TOLERANCES[shown]) for _ in shared]
+    measured = {row.tap: row for job in jobs if (row := job.result())}
+    taps = [measured[tap] for tap in shared if tap in measured]
+    differing = [row.tap for row in taps if not row.within_noise]
+    first = next(iter(differing), None)
     return FolderComparison(
         agree=not problems and first is None,
         precision=shown,
@@ -76,10 +84,16 @@ def compare_folders(a: Path, b: Path, precision: str | None = None) -> FolderCom
         first_difference=first,
         problems=problems,
         taps=taps,
+        false_cliffs=false_cliffs(ours, theirs, differing, TOLERANCES[shown].median_token),
     )
 
 
-def _first(tensors: Tensors, tap: str) -> Array:
+def _measure(paired: deque[tuple[str, Pairs]], tolerance: Tolerance) -> Accumulated | None:
+    tap, pairs = paired.popleft()
+    return accumulate(tap, pairs, tolerance.limit)[0] if pairs else None
+
+
+def _first(tensors: Tensors, tap: str) -> Sliced:
     return next(iter(tensors[tap].values()))()
 
 
@@ -90,22 +104,24 @@ def _pairs(tap: str, ours: Tensors, theirs: Tensors, problems: list[str]) -> Pai
     pairs = {}
     for probe in ours[tap]:
         expected, actual = ours[tap][probe](), theirs[tap][probe]()
+        if 1 in (len(expected), len(actual)) and tap in (NORMED, LAST_LOGITS, LOGITS):
+            expected, actual = expected[-1:], actual[-1:]  # MAX computes the last token alone
         if expected.shape != actual.shape:
             problems.append(f"{tap} has shapes {expected.shape} and {actual.shape}.")
         elif "f" in (expected.dtype.kind, actual.dtype.kind) and "tokens" not in tap:
             pairs[probe] = 0, actual, expected
-        elif not np.array_equal(actual, expected):
+        elif not np.array_equal(actual[:], expected[:]):
             problems.append(f"{tap} holds other ids on each side, so the inputs were not the same.")
     return pairs
 
 
-def _precision_shown(tensors: Tensors, taps: list[str]) -> str:
+def precision_shown(tensors: Tensors, taps: list[str]) -> str:
     """Name the narrowest format that holds the values of most tensors exactly.
 
     Not of all: logits are often widened, and an embedding shows the checkpoint's format.
     """
     formats = []
-    for tap in taps:
+    for tap in taps[:: max(len(taps) // 12, 1)]:
         rows = _first(tensors, tap)
         if rows.dtype.kind == "f" and "embed" not in tap:
             formats.append(_narrowest(rows[-8:]))

@@ -2,16 +2,16 @@
 
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
-from functools import cached_property
 
 import numpy as np
 from torch import Tensor
 
-from maxparity.compare.align import match_names
-from maxparity.compare.inner import FUSED
+from maxparity.compare.fused import FUSED
+from maxparity.compare.matching import match_names
+from maxparity.compare.sides import Sides
 from maxparity.compare.sketch import Sketch, sketch
-from maxparity.records.base import Arithmetic
 from maxparity.reference.hooks import to_numpy
+from maxparity.reference.quantised import rounded
 from maxparity.reference.runner import Runner
 from maxparity.store.tensors import Array
 
@@ -29,28 +29,39 @@ class Audited:
 
 
 class Audit:
-    def __init__(self, runner: Runner, bound: Mapping[str, Sketch], arithmetic: Arithmetic) -> None:
-        self.tolerance = _TOLERANCES[arithmetic]
-        self.weights: dict[str, Tensor] = {
-            f"{site}.{leaf}": parameter
-            for site, module in runner.structure.modules.items()
-            for leaf, parameter in module.named_parameters(recurse=False)
-        }
-        by_module = {module: site for site, module in runner.structure.modules.items()}
+    def __init__(self, runner: Runner, sides: Sides) -> None:
+        self.tolerance = _TOLERANCES[sides.arithmetic]
+        self.weights = dict(runner.structure.weights())
+        modules = runner.structure.modules
+        by_module = {module: site for site, module in modules.items()}
         self.embedding = f"{by_module.get(runner.model.get_input_embeddings())}.weight"
         self.head = f"{by_module.get(runner.model.get_output_embeddings())}.weight"
         self.is_tied = self.weights.get(self.head) is self.weights.get(self.embedding)
+        self.quantisation = runner.quantisation
+        self.quantised = {
+            name
+            for name, weight in self.weights.items()
+            if weight.ndim > 1 and hasattr(modules[name.rpartition(".")[0]], "quantisation")
+        }
+        ours, bound = sides.sketches
+        self.sketches = ours | {name: self.sketch(self.expected(name)) for name in self.quantised}
         as_taps = {":".join(name.rsplit(".", 1)): name for name in bound}
         named = match_names(list(as_taps), runner.structure.sites)
         self._all_bound = list(bound.values())
         self.bound = {ours.replace(":", "."): bound[as_taps[tap]] for ours, tap in named.items()}
         self._split_fused()
+        if self.weights.keys() - self.bound.keys() - {self.head}:
+            self._place_by_content(bound, sides.identified)
+        self._turn([n for n in self.bound if _is_conv1d(modules.get(n.rpartition(".")[0]))])
         if self.head not in self.bound and self.embedding in self.bound:
             self.bound[self.head] = self.bound[self.embedding]  # one weight serves both
 
-    @cached_property
-    def sketches(self) -> dict[str, Sketch]:
-        return {name: self.sketch(weight) for name, weight in self.weights.items()}
+    def expected(self, name: str) -> Tensor:
+        """Return the weight as a right candidate would hold it."""
+        scheme, weight = self.quantisation, self.weights[name]
+        if scheme is None or name not in self.quantised:
+            return weight
+        return rounded(weight.bfloat16(), scheme.weights, scheme.block, square=True)
 
     def sketch(self, weight: Tensor) -> Sketch:
         return sketch(to_numpy(weight).astype(np.float32, copy=False))
@@ -58,12 +69,12 @@ class Audit:
     def differing(self) -> Iterator[Audited]:
         for name, weight in self.weights.items():
             bound, ours = self.bound.get(name), self.sketches[name]
-            if bound is None and self.is_used(name):
-                continue  # under another name
+            if bound is None and (weight.ndim > 2 or self.is_used(name)):
+                continue  # under another name, or experts that the port holds one by one
             if bound is None or not (
                 self.same(bound, ours) or self._is_stored_sideways(bound, ours)
             ):
-                yield Audited(name, weight, bound)
+                yield Audited(name, self.expected(name), bound)
 
     def is_used(self, name: str) -> bool:
         """Say whether the checkpoint's tensor was bound, unchanged, under any name."""
@@ -95,8 +106,35 @@ class Audit:
             parts = [".".join([*path[1:], part, leaf]) for part in FUSED.get(module, ())]
             if not parts or not all(part in self.weights for part in parts):
                 continue
-            axis, sizes = int(whole.is_vector), [len(self.weights[part]) for part in parts]
-            if whole.rows.shape[axis] == sum(sizes):
-                pieces = np.split(whole.rows, np.cumsum(sizes)[:-1], axis)
-                for part, rows in zip(parts, pieces, strict=True):
-                    self.bound[part] = Sketch(rows, None, whole.is_vector)
+            self._split(whole, parts)
+
+    def _split(self, whole: Sketch, parts: list[str]) -> None:
+        axis, sizes = int(whole.is_vector), [len(self.weights[part]) for part in parts]
+        if whole.rows.shape[axis] == sum(sizes):
+            pieces = np.split(whole.rows, np.cumsum(sizes)[:-1], axis)
+            for part, rows in zip(parts, pieces, strict=True):
+                self.bound[part] = Sketch(rows, None, whole.is_vector)
+
+    def _place_by_content(
+        self, bound: Mapping[str, Sketch], identified: Mapping[str, list[str]]
+    ) -> None:
+        for theirs, parts in identified.items():
+            if len(parts) == 1:
+                self.bound.setdefault(parts[0], bound[theirs])
+            elif not self.bound.keys() & set(parts):
+                self._split(bound[theirs], parts)
+
+    def _turn(self, names: list[str]) -> None:
+        """A port that turns GPT-2's oblong Conv1D weights round must turn the square ones too."""
+        if any(
+            self._is_stored_sideways(self.bound[n], self.sketches[n])
+            for n in names
+            if n in self.sketches
+        ):
+            for name in names:
+                if (columns := self.bound[name].columns) is not None:
+                    self.bound[name] = Sketch(columns, self.bound[name].rows)
+
+
+def _is_conv1d(module: object) -> bool:
+    return type(module).__name__ == "Conv1D"

@@ -16,6 +16,7 @@ from maxparity.diagnose.mistake import Guess, Subject, Trial
 from maxparity.records.base import Arithmetic
 from maxparity.reference.arithmetic import Precision, dtype_of, higher, operations
 from maxparity.reference.hooks import to_numpy
+from maxparity.reference.routing import Choosing
 from maxparity.store.tensors import Array
 
 Call = tuple[Any, dict[str, Any]]  # args and kwargs
@@ -30,6 +31,7 @@ class Sample:
     target: Array  # the candidate's output
     start: int  # position of the target's first row
     fit: Array  # which rows a parameter may be fitted on
+    experts: Array | None = None  # that the candidate chose
 
 
 def fit_rows(count: int, probe_index: int) -> Array:
@@ -70,11 +72,7 @@ class Bench:
     ) -> Array:
         """Return what the reference gives with those mistakes in it."""
         precision = precision or self.high
-        trial = self._trial(precision)
-        # The audit's guesses say what the weights are, so they go in before any that alter them.
-        for guess in sorted(guesses, key=lambda guess: not guess.mistake.weights):
-            guess.mistake.apply(trial, guess.value)
-        return self._call(trial, sample, precision)
+        return self._call(self._trial(precision, guesses), sample, precision)
 
     def judge(self, guesses: Sequence[Guess]) -> Outcome:
         """Measure error and noise afresh, since a mistake changes the noise too."""
@@ -91,19 +89,49 @@ class Bench:
             self._outcomes[key] = Outcome(error, limit, held_out)
         return self._outcomes[key]
 
+    def judge_routing(self, guesses: Sequence[Guess]) -> Outcome:
+        """Measure by how much the candidate's experts trail those of the altered reference."""
+        errors, noises = [], []
+        for sample in self.samples:
+            exact, rounded = (
+                self._choosing(guesses, sample, p) for p in (self.high, self.arithmetic)
+            )
+            errors.append(exact.margin)
+            noises.append(exact.noise(rounded))
+        error = np.concatenate(errors)
+        return Outcome(error, self.rule.limit(error, np.concatenate(noises)), error >= 0)
+
+    def telling_rows(self, guesses: Sequence[Guess], others: Sequence[Guess]) -> list[Array]:
+        """Where `others` fail most, return the candidate's row and both replays."""
+        errors = self.by_sample(self.judge(others).error)
+        at = int(np.argmax([error.max() for error in errors]))
+        sample, row = self.samples[at], int(errors[at].argmax())
+        whole = [sample.target, self.run(others, sample), self.run(guesses, sample)]
+        return [rows[row].copy() for rows in whole]
+
+    def _choosing(self, guesses: Sequence[Guess], sample: Sample, precision: Precision) -> Choosing:
+        trial = self._trial(precision, guesses)
+        self._call(trial, sample, precision)
+        assert trial.choosing is not None
+        return trial.choosing
+
     def by_sample(self, values: Array) -> list[Array]:
         return np.split(values, np.cumsum([len(sample.target) for sample in self.samples])[:-1])
 
-    def _trial(self, precision: Precision) -> Trial:
+    def _trial(self, precision: Precision, guesses: Sequence[Guess] = ()) -> Trial:
         if precision not in self._modules:
             module = copy.deepcopy(self.subject.module)
             self._modules[precision] = module.to(self._device, dtype_of(precision))
-        return Trial(self.subject, self._modules[precision])
+        trial = Trial(self.subject, self._modules[precision])
+        # The audit's guesses say what the weights are, so they go in before any that alter them.
+        for guess in sorted(guesses, key=lambda guess: not guess.mistake.weights):
+            guess.mistake.apply(trial, guess.value)
+        return trial
 
     def _call(self, trial: Trial, sample: Sample, precision: Precision) -> Array:
         args, kwargs = sample.calls.get(precision) or _cast(sample.calls[self.high], precision)
         with torch.no_grad(), operations(precision):
-            output = trial(args, kwargs)
+            output = trial(args, kwargs, sample.experts)
         tokens = sample.start + len(sample.target)
         return to_numpy(output.reshape(tokens, -1)[sample.start :])
 

@@ -3,6 +3,7 @@
 from collections import defaultdict
 from collections.abc import Mapping
 
+from maxparity.compare.figures import Figures
 from maxparity.compare.sides import Sides
 from maxparity.diagnose.audit import Audit
 from maxparity.diagnose.causes.weights import Difference, recognise
@@ -12,11 +13,11 @@ from maxparity.diagnose.findings import explained_findings, unexplained_finding
 from maxparity.diagnose.modules import Explainer
 from maxparity.diagnose.origins import head_errors, narrow
 from maxparity.diagnose.proof import Claim
-from maxparity.diagnose.recording import Recording
+from maxparity.diagnose.recording import Recording, is_routing
 from maxparity.records.diagnosis import AuditRow, Diagnosis
 from maxparity.records.naming import family
 from maxparity.records.results import Local
-from maxparity.records.verdict import Finding
+from maxparity.records.verdict import Figure, Finding
 from maxparity.reference.replay import Replay
 
 
@@ -35,24 +36,34 @@ class Diagnostician:
         self._differences = [recognise(audit, item) for item in audit.differing()]
         self._recording = Recording(faults, sides, replay)
         self._explainer = Explainer(self._differences)
+        self.figures = Figures()
 
     def diagnose(self, subject: str) -> Diagnosis:
         """`subject` is what to call the candidate."""
         by_tap = self._explain_modules() | self._explain_glue()
         claims = [claim for fault in self._faults for claim in by_tap.get(fault.tap, [])]
         left = [fault for fault in self._faults if not by_tap.get(fault.tap)]
-        findings = explained_findings(claims, subject) + self._unexplained(left)
+        findings = explained_findings(claims, subject, self.figures) + self._unexplained(left)
         depth = {site: at for at, site in enumerate(self._sides.reference.sites)}
         order = {fault.site: at for at, fault in reversed(list(enumerate(self._faults)))}
         findings.sort(key=lambda f: min(at for s, at in order.items() if _is_within(f.sites[0], s)))
         return Diagnosis(
             findings=[
-                f.model_copy(update={"sites": sorted(f.sites, key=depth.__getitem__)})
+                f.model_copy(
+                    update={
+                        "sites": sorted(f.sites, key=depth.__getitem__),
+                        "figures": f.figures or self._local_figures(f),
+                    }
+                )
                 for f in findings
             ],
             weights_audited=len(self._audit.weights),
             weights=[self._audit_row(difference) for difference in self._differences],
         )
+
+    def _local_figures(self, finding: Finding) -> list[Figure]:
+        near = (f for f in self._faults if any(_is_within(s, f.site) for s in finding.sites))
+        return [fault.figure for fault in near if fault.figure][-1:]
 
     def _explain_modules(self) -> dict[str, list[Claim]]:
         """Start with the clearest faults. Try the rest again if something was learnt after them."""
@@ -92,7 +103,11 @@ class Diagnostician:
             group.sort(key=_severity, reverse=True)
             worst, advice = original[group[0].tap], None
             evidence: list[str] = []
-            if worst.state == "fault" and self._recording.can_bench(worst):
+            if (
+                worst.state == "fault"
+                and self._recording.can_bench(worst)
+                and not is_routing(worst)
+            ):
                 bench = self._recording.bench(worst, self._probes[worst.tap])
                 evidence, advice = clues(bench)
                 evidence += head_errors(bench, self._sides)

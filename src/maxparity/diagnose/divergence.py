@@ -21,9 +21,9 @@ def divergences(sides: Sides, probes: list[Probe], piece: Callable[[int], str]) 
     pairs, found = sides.pairs(sides.alignment.points[-1]), []
     for probe in probes:
         start, actual, expected = pairs[probe.name]
-        if start:
+        if start >= len(probe.prompt_ids):
             continue  # the port gives the last token's logits only
-        steps = slice(len(probe.prompt_ids) - 1, -1)
+        steps = slice(len(probe.prompt_ids) - 1 - start, -1)
         actual, expected = actual[steps], expected[steps]
         differing = np.flatnonzero(actual.argmax(axis=1) != expected.argmax(axis=1))
         step = int(differing[0]) if len(differing) else 0
@@ -39,6 +39,7 @@ def divergences(sides: Sides, probes: list[Probe], piece: Callable[[int], str]) 
                 candidate_token=piece(int(theirs.argmax())),
                 reference_token=piece(int(ours.argmax())),
                 top=_highest(ours, theirs, ours, piece),
+                candidate_top=_highest(theirs, theirs, ours, piece),
                 most_different=_highest(np.abs(theirs - ours), theirs, ours, piece),
             )
         )
@@ -46,5 +47,6 @@ def divergences(sides: Sides, probes: list[Probe], piece: Callable[[int], str]) 
 
 
 def _highest(by: Array, theirs: Array, ours: Array, piece: Callable[[int], str]) -> list[LogitPair]:
-    tokens = np.argsort(-by)[:TOP_K].tolist()
+    best = np.argpartition(-by, min(TOP_K, len(by)) - 1)[:TOP_K]
+    tokens = best[np.argsort(-by[best])].tolist()
     return [LogitPair(token=piece(t), candidate=theirs[t], reference=ours[t]) for t in tokens]

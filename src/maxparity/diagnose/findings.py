@@ -5,6 +5,7 @@ from collections import defaultdict
 from collections.abc import Iterable
 from typing import TypeVar
 
+from maxparity.compare.figures import Figures
 from maxparity.diagnose.proof import Claim, Proof
 from maxparity.records.naming import name_sites
 from maxparity.records.results import Local
@@ -13,15 +14,15 @@ from maxparity.records.verdict import Finding
 T = TypeVar("T")
 
 
-def explained_findings(claims: list[Claim], subject: str) -> list[Finding]:
+def explained_findings(claims: list[Claim], subject: str, figures: Figures) -> list[Finding]:
     """`subject` is what to call the candidate."""
     groups: dict[tuple[str, str], list[Claim]] = defaultdict(list)
     for claim in claims:
         groups[claim.cause, claim.does].append(claim)
-    return [_finding(group, subject) for group in groups.values()]
+    return [_finding(group, subject, figures) for group in groups.values()]
 
 
-def _finding(claims: list[Claim], subject: str) -> Finding:
+def _finding(claims: list[Claim], subject: str, figures: Figures) -> Finding:
     # The site with the best proof speaks for the rest, which pass with the same values.
     best = max(
         claims,
@@ -49,6 +50,10 @@ def _finding(claims: list[Claim], subject: str) -> Finding:
         evidence=seen + best.evidence,
         fitted=best.fitted,
         rivals=rivals,
+        figures=[
+            figures.add(f"error at {best.site} {label}", best.rows[0], row)
+            for label, row in zip(("without the cause", "with it"), best.rows[1:], strict=False)
+        ],
     )
 
 
@@ -73,6 +78,12 @@ def unexplained_finding(faults: list[Local], evidence: list[str], advice: str | 
         cause = "non_finite"
         detail = f"The first value that is not finite appears at {worst.tap}, at {where}."
         fix = "Look there for an overflow, a division by zero or a read of uninitialised memory."
+    elif worst.tap.endswith(":ids"):
+        cause, fix = "routing", "Compare the router's scores, its bias and its top-k."
+        detail = (
+            f"On {worst.bad_tokens} of {worst.tokens} tokens the candidate chooses experts that "
+            f"are no near-tie with the reference's, most clearly at {where}."
+        )
     else:
         cause = "unknown"
         size = f"by {worst.error:.2g}" if worst.error < math.inf else "wholly (one side is zero)"

@@ -2,6 +2,7 @@
 
 import copy
 from collections.abc import Callable, Sequence
+from contextlib import nullcontext
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any, Literal
@@ -10,6 +11,8 @@ import torch
 from torch import Tensor, nn
 
 from maxparity.diagnose.attention import Style
+from maxparity.reference.routing import Choosing, Intercept
+from maxparity.store.tensors import Array
 
 
 @dataclass(frozen=True)
@@ -23,6 +26,7 @@ class Subject:
     attention: Style | None = None  # None unless our attention reproduces the module
     scale: float = 1.0  # what the reference does to the module's output
     softcap: float | None = None
+    experts: int = 0
 
 
 class Trial:
@@ -34,6 +38,8 @@ class Trial:
         configs = [vars(part)["config"] for part in module.modules() if "config" in vars(part)]
         self.module: Any = copy.deepcopy(module, shared | {id(c): copy.copy(c) for c in configs})
         self.scale, self.softcap = subject.scale, subject.softcap
+        self.choosing: Choosing | None = None
+        self.any_k = False
 
     @cached_property
     def attention(self) -> Style:
@@ -46,10 +52,13 @@ class Trial:
         owner = self.module.get_submodule(path)
         setattr(owner, leaf, nn.Parameter(value.to(getattr(owner, leaf)), requires_grad=False))
 
-    def __call__(self, args: Any, kwargs: dict[str, Any]) -> Tensor:
+    def __call__(self, args: Any, kwargs: dict[str, Any], experts: Array | None = None) -> Tensor:
+        """`experts` are the candidate's choices, to be forced."""
         if "attention" in vars(self):
             kwargs = self.attention.install(self.module, kwargs)
-        output = self.module(*args, **kwargs)
+        self.choosing = Choosing(self._subject.experts, experts, self.any_k)
+        with Intercept(self.choosing) if self._subject.experts else nullcontext():
+            output = self.module(*args, **kwargs)
         result: Tensor = (output[0] if isinstance(output, tuple) else output) * self.scale
         return result if self.softcap is None else self.softcap * torch.tanh(result / self.softcap)
 

@@ -9,6 +9,7 @@ from torch import Tensor
 from maxparity.diagnose.bench import Bench
 from maxparity.diagnose.causes import catalogue
 from maxparity.diagnose.causes.non_finite import explain_non_finite
+from maxparity.diagnose.causes.router import explain_routing
 from maxparity.diagnose.causes.weights import Difference
 from maxparity.diagnose.mistake import Guess, Mistake, Trial
 from maxparity.diagnose.proof import Claim, prove
@@ -35,6 +36,8 @@ class Explainer:
         if fault.state == "non_finite":
             claim = explain_non_finite(bench, audited)
             return [replace(claim, site=_owner(fault.site, claim.weights))] if claim else []
+        if fault.tap.endswith(":ids"):
+            return explain_routing(fault.site, bench, audited)
         if bench.judge([]).passes:
             return []  # the fault is not in this call alone
         mistakes = {m.identity: m for m in (*audited, *catalogue(bench.subject))}
@@ -122,7 +125,8 @@ def _claims(bench: Bench, explanation: Explanation) -> list[Claim]:
     claims = []
     for guess in guesses:
         mistake, parameter = guess.mistake, guess.mistake.parameter
-        without = bench.judge([other for other in guesses if other is not guess])
+        others = [other for other in guesses if other is not guess]
+        without = bench.judge(others)
         proof = prove(without, bench.judge(guesses), is_fitted)
         # The explanations that manage without this guess, less what they share with ours.
         rivals = [
@@ -150,6 +154,7 @@ def _claims(bench: Bench, explanation: Explanation) -> list[Claim]:
                 else [],
                 rivals=[" and ".join(other.does for other in rival) for rival in rivals if rival],
                 weights=mistake.weights,
+                rows=bench.telling_rows(guesses, others),
             )
         )
     return claims

@@ -43,7 +43,10 @@ def narrow(faults: list[Local], sides: Sides, replay: Replay) -> list[Local]:
 
 
 def _is_sublayer(fault: Local, sides: Sides) -> bool:
-    return not fault.glue and sides.reference.sites[fault.site].level != "block"
+    return (
+        not (fault.glue or fault.tap.endswith(":ids"))
+        and sides.reference.sites[fault.site].level != "block"
+    )
 
 
 def head_errors(bench: Bench, sides: Sides) -> list[str]:

@@ -1,11 +1,12 @@
 """Decides whether a replay proves a cause. A wrong `confirmed` is the worst result there is."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 
 from maxparity.diagnose.bench import Outcome
 from maxparity.records.verdict import Fitted
+from maxparity.store.tensors import Array
 
 WELL_ABOVE = 2  # limits by which the error must exceed the limit without the cause
 REDUCTION = 4  # factor by which the cause must cut the error of the tokens that failed
@@ -19,6 +20,9 @@ class Proof:
     tokens: int  # that the proof rests on
     held_out: bool
     doubt: str | None  # why this falls short of confirming the cause
+
+    def doubted(self, doubt: str) -> "Proof":
+        return replace(self, doubt=self.doubt or doubt)
 
 
 @dataclass(frozen=True)
@@ -35,6 +39,8 @@ class Claim:
     rivals: list[str] = field(default_factory=list)
     evidence: list[str] = field(default_factory=list)
     weights: tuple[str, ...] = ()
+    # One token: the candidate's row, the reference's, and the reference's with the mistake.
+    rows: list[Array] = field(default_factory=list)
 
 
 def prove(without: Outcome, explained: Outcome, fitted: bool) -> Proof:

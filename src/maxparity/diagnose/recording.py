@@ -1,7 +1,7 @@
 """Records how faulty modules are called when the reference is fed the candidate's values."""
 
 from collections.abc import Mapping
-from contextlib import ExitStack
+from contextlib import ExitStack, suppress
 from functools import partial
 from typing import Any, Literal
 
@@ -14,10 +14,22 @@ from maxparity.diagnose.bench import Bench, Call, Sample, fit_rows
 from maxparity.diagnose.mistake import Subject
 from maxparity.records.probes import Probe
 from maxparity.records.results import Local
-from maxparity.records.sites import Point
+from maxparity.records.sites import Point, module_of
 from maxparity.reference.arithmetic import Precision, higher
 from maxparity.reference.replay import Replay, forced
 from maxparity.store.tensors import LOGITS
+
+
+class _AllSeen(Exception):
+    """Ends a pass after the last module of interest."""
+
+
+def is_routing(fault: Local) -> bool:
+    return fault.tap.endswith(":ids")
+
+
+def _module(fault: Local) -> str:
+    return module_of(fault.tap) if is_routing(fault) else fault.site
 
 
 class Recording:
@@ -25,13 +37,15 @@ class Recording:
         self._sides, self._replay, self._runner = sides, replay, replay.runner
         self._points = {point.tap: point for point in sides.alignment.points}
         self._calls: dict[tuple[str, str], dict[Precision, Call]] = {}
-        self._watched = {f.site: f for f in faults if self.can_bench(f)}
+        self._watched = {_module(fault) for fault in faults if self.can_bench(fault)}
         for probe in replay.probes if self._watched else []:
             for precision in (replay.arithmetic, higher(replay.arithmetic)):
                 self._record(probe, precision)
 
     def can_bench(self, fault: Local) -> bool:
         """Say whether one call of one module accounts for the fault's tap."""
+        if is_routing(fault):
+            return f"{_module(fault)}:out" in self._points
         if fault.tap == LOGITS:
             return self._role(fault.site) == "head"
         return (
@@ -41,6 +55,10 @@ class Recording:
 
     def bench(self, fault: Local, probes: set[str]) -> Bench:
         """Build the fault's bench from the probes in which it could be seen."""
+        if is_routing(fault):
+            fault = fault.model_copy(
+                update={"site": _module(fault), "tap": f"{_module(fault)}:out"}
+            )
         module = self._runner.structure.modules[fault.site]
         # Where the head itself was checked, the logits' bench holds only what comes after it.
         head = self._points.get(f"{fault.site}:out") if fault.tap == LOGITS else None
@@ -51,9 +69,9 @@ class Recording:
             calls, start = self._calls[fault.site, probe.name], len(probe.ids) - len(target)
             if head:
                 calls, start = self._after_head(probe, head, len(target)), 0
-            samples.append(
-                Sample(probe.name, calls, target, start, fit_rows(len(target), len(samples)))
-            )
+            chosen = self._sides.candidate.chosen_experts(probe.name).get(fault.site)
+            fit = fit_rows(len(target), len(samples))
+            samples.append(Sample(probe.name, calls, target, start, fit, chosen))
         config = self._runner.model.config.get_text_config()
         scale, softcap = (
             self._logit_transform(fault.site, config) if fault.tap == LOGITS else (1.0, None)
@@ -65,6 +83,7 @@ class Recording:
             config=config,
             scale=scale,
             softcap=softcap,
+            experts=self._sides.reference.sites[fault.site].experts,
         )
         return Bench(subject, samples, self._replay.arithmetic, self._runner.device)
 
@@ -104,10 +123,16 @@ class Recording:
             self._calls.setdefault((site, probe.name), {}).setdefault(
                 precision, (args, dict(kwargs))
             )
+            waiting.discard(site)
+            if not waiting:
+                raise _AllSeen
+
+        waiting = set(self._watched)
 
         modules = self._runner.structure.coarse
         with ExitStack() as stack:
             for site in self._watched:
                 hook = modules[site].register_forward_hook(partial(keep, site), with_kwargs=True)
                 stack.callback(hook.remove)
-            self._runner.run(probe.ids, precision, modules, force)
+            with suppress(_AllSeen):
+                self._runner.run(probe.ids, precision, modules, force)

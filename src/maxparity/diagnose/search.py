@@ -14,6 +14,7 @@ from maxparity.diagnose.mistake import Guess, Mistake
 BEAMS = (4, 3, 1)
 EXTENSIONS = 3
 TIE = 0.35  # in loss: errors within about 40% of each other
+LEAST_GAIN = 0.005
 
 Guesses = list[Guess]
 
@@ -67,20 +68,21 @@ def _extend(bench: Bench, base: Guesses, mistakes: Sequence[Mistake]) -> list[Gu
     sample, onset = _telling_sample(bench, base)
     before = fit.loss_on(bench, base, sample)
     taken = {guess.mistake.identity for guess in base}
+    # Where many tokens fail, two mistakes may help only together. Otherwise each must help.
+    allowed = before + TIE if bench.judge(base).failing.mean() > 0.1 else before - LEAST_GAIN
     scored = []
     for mistake in mistakes:
         if mistake.identity not in taken:
             guesses = fit.add(bench, base, mistake, sample, onset)
             after = fit.loss_on(bench, guesses, sample)
-            if abs(after - before) > 1e-3:
+            if abs(after - before) > 1e-3 and after < allowed:
                 scored.append((after, guesses))
     scored.sort(key=lambda pair: pair[0])
-    kept = [
-        guesses
+    return [
+        fit.refine(bench, guesses, bench.samples) if after < before - LEAST_GAIN else guesses
         for rank, (after, guesses) in enumerate(scored)
         if rank < EXTENSIONS or after < min(scored[0][0] + TIE, before - TIE)
     ]
-    return [fit.refine(bench, guesses, bench.samples) for guesses in kept]
 
 
 def _telling_sample(bench: Bench, base: Guesses) -> tuple[Sample, int]:

@@ -8,7 +8,9 @@ from typing import Any
 from pydantic import BaseModel, ConfigDict, Field, ValidationError, field_validator, model_validator
 
 from maxparity.errors import InputError, did_you_mean
+from maxparity.plan.debug import read_options
 from maxparity.records.base import Backend
+from maxparity.records.plan import Quantisation
 
 DEFAULT_MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
 
@@ -18,6 +20,8 @@ _ENCODING_ALIASES = {
     "f16": "float16",
     "fp32": "float32",
     "f32": "float32",
+    "fp8": "float8_e4m3fn",
+    "float8": "float8_e4m3fn",
 }
 # Options of `max serve` that a key of ours, or maxparity itself, decides.
 _RESERVED_MAX_ARGS = {
@@ -31,6 +35,7 @@ _RESERVED_MAX_ARGS = {
     "host": "remove it: the server always binds loopback",
     "port": "remove it: the server takes a free port",
     "headless": "remove it: the check needs the HTTP server",
+    "trust_remote_code": "set the key 'trust_remote_code'",
     "enable_echo": "remove it: echo is turned on for dumps and off for the server",
 }
 
@@ -44,9 +49,18 @@ class Config(BaseModel):
     revision: str = Field(default="main", description="Hub branch, tag or commit of `model`")
     custom_architectures: str | None = Field(default=None, description="The port's folder")
     devices: str | None = Field(default=None, description="cpu, gpu, gpu:0,1 or gpu:all")
-    encoding: str | None = Field(default=None, description="float32, bfloat16 or float16")
+    encoding: str | None = Field(default=None, description="As `max serve` takes it")
+    quantisation: Quantisation | None = Field(
+        default=None, description="The candidate's fp8 scheme"
+    )
     max_args: dict[str, Any] = Field(default={}, description="Further options of `max serve`")
-    reference: str | None = Field(default=None, description="Another model to use as the reference")
+    alignment: dict[str, str] = Field(default={}, description="Candidate's module: reference's")
+    trust_remote_code: bool = Field(default=False, description="Run the model's own Python code")
+    reference: str | None = Field(default=None, description="Another model, a dump or a bundle")
+    reference_devices: str | None = Field(default=None, description="Where the reference runs")
+    reference_encoding: str | None = Field(default=None, description="That of a MAX reference")
+    reference_architectures: str | None = Field(default=None, description="A MAX reference's port")
+    reference_max_args: dict[str, Any] = Field(default={}, description="A MAX reference's options")
     reference_backend: Backend = Field(default="torch", description="What runs the reference")
     candidate_backend: Backend = Field(default="max", description="What runs the candidate")
     reference_python: str | None = Field(
@@ -73,6 +87,12 @@ class Config(BaseModel):
     new_tokens: int = Field(
         default=32, ge=1, description="How far the reference continues each of your prompts"
     )
+    debug: dict[str, str] = Field(default={}, description="Options of MODULAR_DEBUG")
+    serve_url: str | None = Field(default=None, description="A running server to check")
+    serve_timeout: int = Field(default=3600, ge=1, description="Seconds that a server may live")
+    gpu_type: str | None = Field(default=None, description="The GPU to ask a cluster for")
+    cases: str | None = Field(default=None, description="A sheet of cases to run together")
+    audit_port: bool = Field(default=False, description="Put the port's source in audit.zip")
     out: str = Field(default="results", description="This run's folder")
     store: str = Field(default="results/store", description="The content-addressed store")
 
@@ -87,7 +107,7 @@ class Config(BaseModel):
     def _backend(cls, value: Any) -> str:
         return str(value).lower().replace("pytorch", "torch")
 
-    @field_validator("devices")
+    @field_validator("devices", "reference_devices")
     @classmethod
     def _devices(cls, value: str) -> str:
         value = value.lower().replace(" ", "")
@@ -95,12 +115,39 @@ class Config(BaseModel):
             raise ValueError("expected cpu, gpu, gpu:all or a list such as gpu:0,1")
         return value
 
-    @field_validator("encoding")
+    @field_validator("debug", mode="before")
+    @classmethod
+    def _debug(cls, value: Any) -> dict[str, str]:
+        return read_options(value)
+
+    @field_validator("quantisation", mode="before")
+    @classmethod
+    def _quantisation(cls, value: Any) -> Any:
+        for name in value if isinstance(value, Mapping) else ():
+            if name not in Quantisation.model_fields:
+                raise ValueError(f"'{name}' is none of {', '.join(Quantisation.model_fields)}")
+        return value
+
+    @field_validator("gpu_type")
+    @classmethod
+    def _gpu_type(cls, value: str) -> str:
+        if not re.fullmatch(r"[\w.]+", value):
+            raise ValueError("expected a type as Slurm names it, such as a100")
+        return value
+
+    @field_validator("serve_url")
+    @classmethod
+    def _serve_url(cls, value: str) -> str:
+        if not re.fullmatch(r"https?://[^\s/?#]+[^\s?#]*", value):
+            raise ValueError("expected an address such as http://127.0.0.1:8000")
+        return value.rstrip("/").removesuffix("/v1")
+
+    @field_validator("encoding", "reference_encoding")
     @classmethod
     def _encoding(cls, value: str) -> str:
         return _ENCODING_ALIASES.get(value.lower(), value.lower())
 
-    @field_validator("max_args", mode="before")
+    @field_validator("max_args", "reference_max_args", mode="before")
     @classmethod
     def _max_args(cls, value: Any) -> dict[str, Any]:
         if not isinstance(value, Mapping):

@@ -16,6 +16,7 @@ from maxparity.records.base import Backend
 from maxparity.records.plan import Environment
 from maxparity.store.digests import digest_files, digest_value
 
+TESTED_MAX = ("26.6.0", "26.7.0")
 _KEYED = {
     "torch": ["torch", "transformers", "tokenizers", "safetensors", "numpy"],
     "max": ["max", "transformers", "tokenizers", "numpy"],
@@ -44,8 +45,17 @@ def resolve_environment(key: str, python: str | None, backend: Backend) -> Envir
     return Environment(
         python=path,
         versions={k: v for k, v in facts["versions"].items() if k not in _ALSO_NEEDED},
+        packages=facts["packages"],
         sources={package: digest_value([_sources(Path(f)) for f in facts["folders"][package]])},
     )
+
+
+def version_warnings(environments: list[Environment]) -> list[str]:
+    found = {environment.versions.get("max") for environment in environments}
+    return [
+        f"MAX {version} is untested. The tested versions are {' and '.join(TESTED_MAX)}."
+        for version in sorted(filter(None, found - set(TESTED_MAX)))
+    ]
 
 
 def _ask(key: str, python: Path, packages: list[str]) -> Any:

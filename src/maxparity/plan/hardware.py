@@ -24,6 +24,7 @@ def result_settings() -> dict[str, str]:
         name: value
         for name, value in sorted(os.environ.items())
         if _RESULT_SETTING.fullmatch(name) and not _NEUTRAL_SETTING.fullmatch(name)
+        if name != "MODULAR_DEBUG"  # the candidate's `debug` holds it
     }
 
 

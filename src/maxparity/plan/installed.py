@@ -4,6 +4,7 @@ Another interpreter runs this file as a script, so it uses the standard library 
 """
 
 import json
+import os
 import platform
 import sys
 from importlib import metadata, util
@@ -20,7 +21,16 @@ def installed(packages: list[str]) -> dict[str, Any]:
             continue
         spec = util.find_spec(name)
         folders[name] = list(spec.submodule_search_locations or []) if spec else []
-    return {"versions": versions, "folders": folders}
+    return {"versions": versions, "folders": folders, "packages": everything()}
+
+
+def everything() -> dict[str, str]:
+    """Read each name and version from its folder's name, which is far quicker than its metadata."""
+    folders = [
+        name for path in reversed(sys.path) if os.path.isdir(path) for name in os.listdir(path)
+    ]
+    stems = [name.removesuffix(".dist-info") for name in folders if name.endswith(".dist-info")]
+    return dict(sorted(dict(stem.lower().partition("-")[::2] for stem in stems).items()))
 
 
 if __name__ == "__main__":

@@ -1,6 +1,7 @@
 """Finds a model on disk or on the Hub, and digests its files."""
 
 import json
+import math
 import re
 from fnmatch import fnmatch
 from pathlib import Path
@@ -14,7 +15,7 @@ from safetensors import SafetensorError, safe_open
 
 from maxparity.errors import InputError
 from maxparity.plan.config import user_path
-from maxparity.records.plan import ModelFiles
+from maxparity.records.plan import ModelFiles, Sizes
 from maxparity.store.digests import digest_files
 
 _WANTED = ["*.safetensors", "*.json", "*.txt", "*.model", "*.tiktoken", "*.jinja", "*.py"]
@@ -30,7 +31,7 @@ class _Progress(tqdm):
         super().__init__(*args, **kwargs | {"delay": 2})  # type: ignore[no-untyped-call]
 
 
-def resolve_model(key: str, name: str, revision: str = "main") -> ModelFiles:
+def resolve_model(key: str, name: str, revision: str = "main", trust: bool = False) -> ModelFiles:
     """Resolve the value of the config key `key`, downloading what is not cached."""
     path, commit = user_path(name), None
     if not path.is_dir():
@@ -49,17 +50,36 @@ def resolve_model(key: str, name: str, revision: str = "main") -> ModelFiles:
             "Write them with transformers' save_pretrained, or name another model."
         )
     config = _text_config(path / "config.json")
-    stored = _stored_dtype(weights)
+    stored, parameters = _read_headers(weights)
+    quantised = config.get("quantization_config")
     windowed = config.get("use_sliding_window", True)
     return ModelFiles(
         name=name if commit else path.resolve().name,
         commit=commit,
         path=path,
         files=digest_files(path, names),
-        stored_dtype=stored,
+        stored_dtype="float32" if quantised else stored,
         own_dtype=config.get("dtype") or config.get("torch_dtype") or stored,
         max_positions=config.get("max_position_embeddings") or config.get("n_positions"),
         sliding_window=config.get("sliding_window") if windowed else None,
+        trust_remote_code=trust,
+        quantization_config=quantised,
+        sizes=_sizes(config, sum(file.stat().st_size for file in weights), parameters),
+    )
+
+
+def _sizes(config: dict[str, Any], weight_bytes: int, parameters: int) -> Sizes:
+    def first(*names: str) -> int:
+        return next((config[name] for name in names if isinstance(config.get(name), int)), 0)
+
+    hidden = first("hidden_size", "n_embd", "d_model")
+    return Sizes(
+        weight_bytes=weight_bytes,
+        parameters=parameters,
+        layers=first("num_hidden_layers", "n_layer", "num_layers"),
+        hidden=hidden,
+        intermediate=first("intermediate_size", "n_inner") or 4 * hidden,
+        vocabulary=first("vocab_size"),
     )
 
 
@@ -103,14 +123,17 @@ def _text_config(path: Path) -> dict[str, Any]:
     return {**config, **(config.get("text_config") or {})}
 
 
-def _stored_dtype(weights: list[Path]) -> str:
-    """Return the narrowest dtype that holds every weight exactly."""
+def _read_headers(weights: list[Path]) -> tuple[str, int]:
+    """Return the narrowest dtype that holds every weight exactly, and how many values there are."""
     found: set[str] = set()
+    values = 0
     for path in weights:
         try:
             with safe_open(path, "numpy") as file:
-                found.update(file.get_slice(name).get_dtype() for name in list(file.keys()))
+                for tensor in map(file.get_slice, list(file.keys())):
+                    found.add(tensor.get_dtype())
+                    values += math.prod(tensor.get_shape())
         except SafetensorError as error:
             raise InputError(f"{path} is damaged ({error}). Download or save it again.") from None
     floats = [_DTYPES[name] for name in found if name in _DTYPES]
-    return floats[0] if len(floats) == 1 else "float32"
+    return floats[0] if len(floats) == 1 else "float32", values

@@ -4,27 +4,37 @@ A key digests everything that can change a stage's output, and no path or time. 
 derive from earlier ones and from the results at the checkpoints.
 """
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any
 
-from maxparity.records.plan import Environment, Plan
+from maxparity.plan.debug import CHECKS
+from maxparity.records.plan import Candidate, Environment, Plan
 from maxparity.records.results import Comparison, Health, Preflight, Validation
 from maxparity.store.digests import digest_file, digest_value
 from maxparity.store.entries import FORMAT, Entry
 from maxparity.store.tables import R, read_result
 
-NEEDS = {
+_NEEDS = {
     "preflight": [],
     "check_reference": ["preflight"],
     "validate_comparator": ["preflight"],
     "gate": ["check_reference", "validate_comparator"],
+    **{check: ["gate"] for check in CHECKS},
     "dump_reference": ["gate"],
     "dump_max": ["gate"],
+    "dump_baseline": ["gate"],
+    "compare_baseline": ["dump_reference", "dump_max", "dump_baseline"],
     "compare": ["dump_reference", "dump_max"],
     "fork": ["compare"],
     "bisect": ["fork"],
     "serve_check": ["fork"],
+}
+# The reference goes first, so that one job can run all of MAX's stages beside dump_reference.
+_NEEDS_ON_CLUSTER = _NEEDS | {
+    "check_reference": [],
+    "preflight": ["check_reference"],
+    "dump_reference": ["check_reference"],
 }
 FORKS = ("gate", "fork")  # they only choose a path, and store nothing
 
@@ -36,17 +46,44 @@ class Route:
 
     def stages(self) -> Iterator[str]:
         """Yield the run's stages. Each must be in the store before the next is asked for."""
-        yield from ("preflight", "check_reference", "validate_comparator")
-        if self.gate_is_open():
-            yield from ("dump_reference", "dump_max", "compare")
-            yield self.branch()
+        return (stage for stage in self.known_stages(lambda _: True) if stage not in FORKS)
+
+    def known_stages(self, is_done: Callable[[str], bool]) -> Iterator[str]:
+        """Yield the stages and forks that the results so far are known to lead to."""
+        plan = self.plan
+        yield from ("preflight", "check_reference")
+        if not is_done("preflight"):
+            return
+        yield "validate_comparator"
+        if not all(map(is_done, _NEEDS["gate"])):
+            return
+        yield "gate"
+        loads = self.result("check_reference", Health).loads
+        if not self.gate_is_open() or not (loads or plan.baseline):
+            return
+        yield from (*plan.checks, *(["dump_reference"] if loads else []), "dump_max")
+        yield from ("dump_baseline", "compare_baseline") if plan.baseline else ()
+        yield from ["compare"] if loads else []
+        if loads and is_done("compare") and not plan.candidate.unemulated:
+            yield from ("fork", self.branch())
+
+    def needs(self, stage: str) -> list[str]:
+        needs = (_NEEDS_ON_CLUSTER if self.plan.on_cluster else _NEEDS)[stage]
+        is_unaided = (
+            stage == "compare_baseline" and not self.result("check_reference", Health).loads
+        )
+        return needs[1:] if is_unaided else needs
+
+    def upstream(self, stage: str) -> set[str]:
+        return {name for needed in self.needs(stage) for name in (needed, *self.upstream(needed))}
 
     def gate_is_open(self) -> bool:
         healthy = not self.result("check_reference", Health).problems
         return healthy and self.result("validate_comparator", Validation).passed
 
     def branch(self) -> str:
-        return "bisect" if self.result("compare", Comparison).faults else "serve_check"
+        comparison = self.result("compare", Comparison)
+        return "bisect" if comparison.faults and not comparison.inputs_at_fault else "serve_check"
 
     def result(self, stage: str, kind: type[R]) -> R:
         return read_result(self.entry(stage).path, kind)
@@ -67,29 +104,46 @@ class Route:
         plan, candidate = self.plan, self.plan.candidate
         match stage:
             case "preflight":
-                return {"candidate": self._candidate(), "runtime": self._runtime()}
+                return {"candidate": _candidate(candidate), "runtime": self._runtime(candidate)}
             case "check_reference":
                 return {
                     "model": plan.reference.model.files,
+                    "trust_remote_code": plan.reference.model.trust_remote_code,
                     "reference": self._reference(),
                     "prompts": digest_value([prompt.model_dump() for prompt in plan.prompts]),
                     "lengths": [plan.filler_probes, candidate.max_length],
                     "check_text": plan.check_text,
+                    "may_not_load": bool(plan.baseline or candidate.unemulated),
                 }
             case "validate_comparator":
                 return {
                     "control": plan.control.files,
                     "module_api": self.result("preflight", Preflight).module_api,
                     "reference": self._reference(),
-                    "runtime": self._runtime(),
+                    "runtime": self._runtime(candidate) | {"encoding": candidate.plain_encoding},
                 }
             case "dump_reference":
-                return self._keys("check_reference") | {"arithmetic": candidate.arithmetic}
-            case "dump_max":
-                return self._keys("check_reference", "preflight") | {"imports": self._imports()}
-            case "bisect" | "serve_check":
+                precision = candidate.model_dump(include={"arithmetic", "quantisation"})
+                return self._keys("check_reference") | precision
+            case "dump_baseline" if plan.baseline and (run_by := plan.baseline.run):
+                described = {"candidate": _candidate(run_by), "runtime": self._runtime(run_by)}
+                return self._keys("check_reference") | described
+            case "dump_baseline" if plan.baseline:
+                return self._keys("check_reference") | {"stored": plan.baseline.digest}
+            case "compare" | "compare_baseline":
+                return self._keys(*self.needs(stage)) | {"alignment": plan.alignment}
+            case _ if stage == "dump_max" or stage in CHECKS:
+                # IR is written outside the store, so asking for it runs the stage again.
+                run = plan.run_id if "ir-output-dir" in candidate.debug else None
+                own: dict[str, Any] = {"imports": self._imports(), "run": run}
+                return self._keys("check_reference", "preflight") | own
+            case "bisect":
                 return self._keys("compare")
-        return self._keys(*NEEDS[stage])
+            case "serve_check":
+                # Nothing tells when another's server has changed, so its result is never reused.
+                own = {"control": plan.control.files, "run": plan.serve_url and plan.run_id}
+                return self._keys("compare") | own
+        return self._keys(*self.needs(stage))
 
     def _keys(self, *stages: str) -> dict[str, Any]:
         return {stage: self.key(stage) for stage in stages}
@@ -103,8 +157,7 @@ class Route:
             "hardware": self.plan.hardware,
         }
 
-    def _runtime(self) -> dict[str, Any]:
-        candidate = self.plan.candidate
+    def _runtime(self, candidate: Candidate) -> dict[str, Any]:
         return {
             **_libraries(candidate.environment),
             **candidate.model_dump(include={"backend", "devices", "encoding", "arithmetic"}),
@@ -112,20 +165,20 @@ class Route:
             "settings": self.plan.settings,
         }
 
-    def _candidate(self) -> dict[str, Any]:
-        candidate = self.plan.candidate
-        return {
-            "model": candidate.model.files,
-            "port": candidate.port and candidate.port.model_dump(include={"digest", "variables"}),
-            "max_args": candidate.max_args | candidate.max_arg_files,
-            "max_length": candidate.max_length,
-            "attention": candidate.attention,
-        }
-
     def _imports(self) -> list[str | None]:
         """Digest the code that the port imports from outside its snapshot, as it is now."""
         paths = map(Path, self.result("preflight", Preflight).outside_sources)
         return [digest_file(path) if path.is_file() else None for path in paths]
+
+
+def _candidate(candidate: Candidate) -> dict[str, Any]:
+    return {
+        "model": candidate.model.files,
+        "trust_remote_code": candidate.model.trust_remote_code,
+        "port": candidate.port and candidate.port.model_dump(include={"digest", "variables"}),
+        "max_args": candidate.max_args | candidate.max_arg_files,
+        **candidate.model_dump(include={"max_length", "attention", "debug", "quantisation"}),
+    }
 
 
 def _libraries(environment: Environment) -> dict[str, Any]:

@@ -4,6 +4,7 @@ import re
 from pathlib import Path
 from typing import Literal, NamedTuple
 
+from maxparity.plan.debug import CHECKS
 from maxparity.records.base import Backend
 from maxparity.store.digests import digest_file, digest_value
 
@@ -12,16 +13,17 @@ _IMPORT = re.compile(r"^\s*from (maxparity[\w.]*) import (\([^)]*\)|.*)", re.MUL
 
 
 class Step(NamedTuple):
-    side: Literal["reference", "candidate", "workflow"]  # whose interpreter runs it
+    side: Literal["reference", "candidate", "baseline", "workflow"]  # whose interpreter runs it
     module: str
     function: str = "run"
+    when: str = ""  # it runs only if an earlier step left a file of this name in the scratch folder
 
 
 def stage_steps(backend: Backend) -> dict[str, list[Step]]:
     """List the stages in order. Each step is a process, so a crash in MAX takes only itself."""
     stages = "maxparity.stages"
     candidate = f"{stages}.{backend}_candidate"
-    serve = [Step("workflow", f"{stages}.serve_check")]
+    serve = f"{stages}.serve_check"
     return {
         "preflight": [Step("candidate", f"{candidate}.preflight")],
         "check_reference": [Step("reference", f"{stages}.check_reference")],
@@ -32,9 +34,24 @@ def stage_steps(backend: Backend) -> dict[str, list[Step]]:
         ],
         "dump_reference": [Step("reference", f"{stages}.dump_reference")],
         "dump_max": [Step("candidate", f"{candidate}.dump")],
+        "dump_baseline": [
+            Step("workflow", f"{stages}.baseline", "copy_stored"),
+            Step("baseline", f"{stages}.max_candidate.dump", "dump_baseline", when="run_baseline"),
+        ],
+        "compare_baseline": [Step("workflow", f"{stages}.baseline", "compare")],
         "compare": [Step("reference", f"{stages}.compare")],
         "bisect": [Step("reference", f"{stages}.bisect")],
-        "serve_check": [Step("candidate", f"{candidate}.decode"), *serve],
+        "serve_check": [
+            Step("candidate", f"{candidate}.stepping"),
+            Step("candidate", f"{candidate}.stepping", "locate", when="locate"),
+            Step("candidate", f"{candidate}.stepping", "on_one_device", when="on_one_device"),
+            Step("candidate", f"{candidate}.stepping", "on_control", when="on_control"),
+            Step("workflow", f"{serve}.server", when="serve"),
+            Step("reference", f"{stages}.control_probes", when="control_probes"),
+            Step("workflow", f"{serve}.server", "on_control", when="serve_control"),
+            Step("workflow", f"{serve}.conclude"),
+        ],
+        **{check: [Step("candidate", f"{stages}.max_candidate.checks", check)] for check in CHECKS},
     }
 
 

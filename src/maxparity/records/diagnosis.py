@@ -29,6 +29,7 @@ class Divergence(Record):
     candidate_token: str
     reference_token: str
     top: list[LogitPair]  # the reference's best tokens
+    candidate_top: list[LogitPair] = []
     most_different: list[LogitPair]
 
 
@@ -37,4 +38,3 @@ class Diagnosis(Record):
     weights_audited: int = 0
     weights: list[AuditRow] = []
     settings: list[SettingPair] = []
-    divergences: list[Divergence] = []

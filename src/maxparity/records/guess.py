@@ -12,3 +12,4 @@ class GuessRequest(Record):
     entries: dict[str, Path]
     values: dict[str, str]  # config key -> value, as typed
     patch: Path | None
+    alignment: dict[str, str] = {}

@@ -1,10 +1,34 @@
 """The plan: everything about a run that is resolved before any stage starts."""
 
 from pathlib import Path
-from typing import Any
+from typing import Any, Literal
 
 from maxparity.records.base import Arithmetic, Backend, Record
 from maxparity.records.probes import Prompt
+
+
+class Sizes(Record):
+    """What estimates of disk, memory and time rest on."""
+
+    weight_bytes: int = 0
+    parameters: int = 0
+    layers: int = 0
+    hidden: int = 0
+    intermediate: int = 0
+    vocabulary: int = 0
+
+
+Granularity = Literal["none", "tensor", "row", "block"]
+
+
+class Quantisation(Record):
+    """An fp8 (e4m3) scheme. A row is an output channel of a weight, or a token."""
+
+    weights: Granularity = "row"
+    activations: Granularity = "row"
+    block: int = 128
+    kv_cache: bool = False
+    ignore: list[str] = []  # modules left unquantised, beside the embedding, head and routers
 
 
 class ModelFiles(Record):
@@ -18,6 +42,9 @@ class ModelFiles(Record):
     own_dtype: str  # what its config asks for
     max_positions: int | None
     sliding_window: int | None
+    trust_remote_code: bool = False
+    quantization_config: dict[str, Any] | None = None
+    sizes: Sizes = Sizes()
 
 
 class Environment(Record):
@@ -26,6 +53,7 @@ class Environment(Record):
     python: Path
     versions: dict[str, str]
     sources: dict[str, str]  # package -> digest of its Python files, which people patch in place
+    packages: dict[str, str] = {}  # all that are installed, for the record
 
 
 class Port(Record):
@@ -42,6 +70,7 @@ class Reference(Record):
     environment: Environment
     attention: str
     devices: str
+    quantisation: Quantisation | None = None  # the candidate's, for the run at its arithmetic
 
 
 class Candidate(Record):
@@ -56,6 +85,23 @@ class Candidate(Record):
     max_args: dict[str, Any] = {}
     max_arg_files: dict[str, str] = {}  # option -> digest of the file that it names
     attention: str | None = None
+    debug: dict[str, str] = {}  # option of MODULAR_DEBUG -> its value, empty for a switch
+    quantisation: Quantisation | None = None
+    unemulated: str | None = None  # a scheme for which no noise floor can be measured
+
+    @property
+    def plain_encoding(self) -> str:
+        """The encoding of whatever is not quantised."""
+        return "float32" if self.arithmetic == "tf32" else self.arithmetic
+
+
+class Baseline(Record):
+    """A trusted reference other than the Hugging Face model: MAX itself, or stored tensors."""
+
+    name: str
+    run: Candidate | None = None
+    path: Path | None = None
+    digest: str | None = None  # of what lies at `path`
 
 
 class Plan(Record):
@@ -75,6 +121,22 @@ class Plan(Record):
     store: Path
     fresh: bool
     run_id: str
+    checks: list[str] = []  # the stages that run the port under one of MAX's own checks
+    serve_url: str | None = None
+    serve_timeout: int = 3600
+    alignment: dict[str, str] = {}
+    baseline: Baseline | None = None
+    on_cluster: bool = False
+    warnings: list[str] = []
+
+    def environment(self, side: str) -> Environment | None:
+        """Return the interpreter that runs the steps of that side, or None for the workflow's."""
+        sides: dict[str, Reference | Candidate] = {
+            "reference": self.reference,
+            "candidate": self.candidate,
+        }
+        found = self.baseline.run if self.baseline and side == "baseline" else sides.get(side)
+        return found.environment if found else None
 
 
 class Finished(Record):

@@ -15,6 +15,19 @@ class Prompt(Record):
     text: str | None = None
     messages: list[Message] | None = None
     new_tokens: int = 8
+    ids: list[int] | None = None  # a stored dump's, in place of text
+
+
+class Choice(Record):
+    token: int
+    logprob: float
+
+
+class Prefix(Record):
+    """A prompt cut short, and its token ids."""
+
+    prompt: Prompt
+    ids: list[int]
 
 
 class Probe(Record):
@@ -26,6 +39,8 @@ class Probe(Record):
     stopped: bool  # the continuation ends in a stop token
     reply: str  # the continuation as text, without special tokens
     pieces: list[str]  # each token of `ids` as text
+    choices: list[list[Choice]] = []  # the reference's best tokens at each step
+    prefixes: list[Prefix] = []  # the shortest first
 
     @property
     def name(self) -> str:

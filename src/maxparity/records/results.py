@@ -3,6 +3,8 @@
 from typing import Literal
 
 from maxparity.records.base import ModuleApi, Record
+from maxparity.records.diagnosis import Divergence
+from maxparity.records.verdict import Figure
 
 
 class Preflight(Record):
@@ -17,6 +19,10 @@ class Health(Record):
     problems: list[str]
     notes: list[str]
     loss: float | None = None  # nats a token on plain English
+    stop_ids: list[int] = []
+    declared_stop_ids: list[int] = []  # also those that only the tokenizer or config.json names
+    declares_penalty: bool = False  # its generation config has a repetition penalty
+    loads: bool = True  # transformers has the model, so there is something to replay
 
 
 class Check(Record):
@@ -40,7 +46,7 @@ class Local(Record):
     tap: str
     site: str
     glue: bool  # the error arose between modules
-    state: Literal["ok", "fault", "non_finite", "hidden", "equivalent"]
+    state: Literal["ok", "fault", "non_finite", "hidden", "equivalent", "unjudged"]
     error: float = 0
     floor: float = 0
     limit: float = 0
@@ -50,6 +56,7 @@ class Local(Record):
     tokens: int = 0
     widest: float = 0  # the highest limit: a fault of this size on one token is seen
     visible: float = 0  # the median limit: a fault of this size on most tokens is seen
+    figure: Figure | None = None
 
 
 class Accumulated(Record):
@@ -79,6 +86,33 @@ class Logits(Record):
     tokens: int
 
 
+class Routing(Record):
+    site: str
+    tokens: int
+    flips: int  # tokens whose set of experts is not the reference's
+    unused_experts: list[int]
+
+
+class Generation(Record):
+    """The candidate's own greedy continuation of a probe."""
+
+    probe: str
+    ids: list[int]
+    pieces: list[str] = []
+
+
+class AgainstBaseline(Record):
+    """The candidate against a reference that cannot be replayed."""
+
+    taps: list[Accumulated]
+    suspects: list[str]  # the first site that differs
+    problems: list[str] = []
+
+    @property
+    def agrees(self) -> bool:
+        return not self.suspects and not self.problems
+
+
 class Comparison(Record):
     faults: list[Local]
     hidden_sites: list[str]  # downstream of a non-finite value in every probe
@@ -91,3 +125,18 @@ class Comparison(Record):
     logits: Logits | None
     logits_within_noise: bool
     longest_position: int
+    inputs_at_fault: bool = False  # the faults follow from earlier requests or from other ids
+    routing: list[Routing] = []
+    unrouted: list[str] = []  # modules that route, and whose choice of experts has no tap
+    divergences: list[Divergence] = []
+    generations: list[Generation] = []
+
+
+class MaxCheck(Record):
+    """A run of the port under one of MAX's own checks."""
+
+    name: str
+    fired: bool
+    message: str
+    op: str | None = None
+    python_line: str | None = None

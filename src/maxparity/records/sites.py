@@ -13,6 +13,7 @@ class Site(Record):
     level: Level
     parent: str | None
     has_weights: bool
+    experts: int = 0  # how many it routes among
 
 
 class Point(Record):
@@ -24,6 +25,14 @@ class Point(Record):
     width: int
     site: str
     glue: bool = False
+
+
+class Match(Record):
+    """How a module of the reference was found in the candidate."""
+
+    reference: str
+    candidate: str
+    how: Literal["map", "name", "weights", "order"]
 
 
 def module_of(tap: str) -> str:

@@ -24,6 +24,14 @@ class Fitted(Record):
     reference: float | None
 
 
+class Figure(Record):
+    """A relative error that `maxparity verify` recomputes from a slice in the audit bundle."""
+
+    name: str
+    value: float
+    slice: str
+
+
 class Finding(Record):
     sites: list[str]
     cause: str
@@ -33,6 +41,12 @@ class Finding(Record):
     evidence: list[str] = []
     fitted: list[Fitted] = []
     rivals: list[str] = []  # other causes that explain the tensors as well
+    figures: list[Figure] = []
+    owner: Literal["port", "max"] | None = None  # None unless the stock control settles it
+    condition: str | None = None  # under which decoding or serving fails
+    step: int | None = None  # the first bad one
+    option: str | None = None  # of `max serve`, that makes the failure go away
+    shortest_prompt: int | None = None  # in tokens
 
 
 class NotChecked(Record):
@@ -49,3 +63,4 @@ class Verdict(Record):
     findings: list[Finding] = []
     not_checked: list[NotChecked] = []
     notes: list[str] = []
+    reproduce: str | None = None  # a shell command

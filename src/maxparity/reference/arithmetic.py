@@ -13,6 +13,8 @@ from maxparity.records.base import Arithmetic
 
 Precision = Arithmetic | Literal["float64"]
 
+Casts = dict[tuple[int, torch.dtype], Tensor]  # kept between passes, for a small model
+
 _MATMULS = {functional.linear, torch.matmul, Tensor.matmul, Tensor.__matmul__, torch.bmm}
 
 
@@ -66,7 +68,7 @@ def operations(precision: Precision) -> AbstractContextManager[Any]:
 
 @contextmanager
 def cast(
-    modules: Iterable[nn.Module], precision: Precision, device: torch.device
+    modules: Iterable[nn.Module], precision: Precision, device: torch.device, kept: Casts | None
 ) -> Iterator[None]:
     """Cast the modules' own weights for the length of the block. The originals are kept."""
     dtype = dtype_of(precision)
@@ -79,7 +81,11 @@ def cast(
                     # Buffers such as RoPE's frequencies stay float32 in a 16-bit model.
                     keep = not isinstance(tensor, nn.Parameter) and dtype.itemsize < 4
                     keep = keep or not tensor.is_floating_point()
-                    tensor.data = tensor.data.to(device, tensor.dtype if keep else dtype)
+                    key = id(tensor), tensor.dtype if keep else dtype
+                    casts = {} if kept is None else kept
+                    if key not in casts:
+                        casts[key] = tensor.data.to(device, key[1])
+                    tensor.data = casts[key]
         yield
     finally:
         for tensor, data in originals.values():
@@ -88,7 +94,11 @@ def cast(
 
 @contextmanager
 def computing(
-    model: nn.Module, blocks: Iterable[nn.Module], precision: Precision, device: torch.device
+    model: nn.Module,
+    blocks: Iterable[nn.Module],
+    precision: Precision,
+    device: torch.device,
+    kept: Casts | None = None,
 ) -> Iterator[None]:
     """Run `model` at `precision` on `device`, casting each block only while it runs."""
     with ExitStack() as stack:
@@ -97,11 +107,11 @@ def computing(
 
         def enter(block: nn.Module, _: Any) -> None:
             current.close()
-            current.enter_context(cast(block.modules(), precision, device))
+            current.enter_context(cast(block.modules(), precision, device, kept))
 
         for block in blocks:
             inside.update(block.modules())
             stack.callback(block.register_forward_pre_hook(enter).remove)
-        stack.enter_context(cast(set(model.modules()) - inside, precision, device))
+        stack.enter_context(cast(set(model.modules()) - inside, precision, device, kept))
         stack.enter_context(operations(precision))
         yield

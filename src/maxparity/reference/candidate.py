@@ -3,17 +3,23 @@
 import importlib
 import sys
 import traceback
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import ExitStack
+from dataclasses import dataclass
 
-import numpy as np
 from torch import Tensor
 
 from maxparity.errors import InputError
+from maxparity.records.engine import Forward
 from maxparity.records.plan import Candidate, Port
 from maxparity.records.probes import Probe
+from maxparity.records.serving import Runtime
 from maxparity.reference.hooks import to_numpy, visiting
 from maxparity.reference.model import Decoder, Model, load, logits_of, torch_device
+from maxparity.reference.quantised import emulate, quantised_modules, rounded
+from maxparity.reference.routing import routed
 from maxparity.reference.structure import Structure
+from maxparity.store.sampling import add_sampled
 from maxparity.store.tensors import LOGITS, Array, DumpWriter
 
 
@@ -34,30 +40,79 @@ def import_patch(port: Port) -> Callable[[Model], object]:
     return function
 
 
+@dataclass
+class _Request:
+    decoder: Decoder
+    ids: list[int]
+    done: int = 0
+
+
 class TorchModel:
     def __init__(self, candidate: Candidate) -> None:
         self.device = torch_device(candidate.devices)
-        self.model = load(candidate.model, candidate.attention, candidate.encoding)
+        self.model = load(candidate.model, candidate.attention, candidate.arithmetic)
+        if scheme := candidate.quantisation:
+            # As in a checkpoint, the weights are rounded once, and a patch sees them so.
+            for module in quantised_modules(self.model, scheme).values():
+                for weight in (w for w in module.parameters(recurse=False) if w.ndim > 1):
+                    weight.data = rounded(weight, scheme.weights, scheme.block, square=True)
+            emulate(self.model, scheme.model_copy(update={"weights": "none"}))
         if candidate.port:
             import_patch(candidate.port)(self.model)
         self.model.to(self.device)
+        self.tapped: dict[str, Array] | None = None  # if set, it receives each pass's taps
+        # transformers resumes a recurrent state one token at a time only.
+        is_stateful = getattr(self.model, "_is_stateful", False) or "conv" in (
+            getattr(self.model.config, "layer_types", None) or []
+        )
+        self.runtime = Runtime(max_length=candidate.max_length, chunked_prefill=not is_stateful)
 
     def dump(self, name: str, probe: Probe, writer: DumpWriter) -> None:
-        def write(tap: str, rows: Tensor) -> None:
-            writer.add(name, tap, to_numpy(rows))
+        structure = Structure(self.model)
+        choosings, mixers = structure.choosings(), structure.mixers
 
-        with visiting(Structure(self.model).modules, len(probe.ids), write):
+        def write(tap: str, rows: Tensor) -> None:
+            add_sampled(writer, name, probe, tap, to_numpy(rows), mixers)
+
+        modules = structure.modules
+        with routed(modules, choosings), visiting(modules, len(probe.ids), write):
             logits = logits_of(self.model, probe.ids, self.device)
+        for site, choosing in choosings.items():
+            if choosing.chosen is not None:
+                writer.add(name, f"{site}:ids", choosing.chosen)
         write(LOGITS, logits)
 
     def weights(self) -> Iterator[tuple[str, Array]]:
+        prefix = Structure(self.model).prefix
         for name, parameter in self.model.named_parameters():
-            yield name.removeprefix(f"{self.model.base_model_prefix}."), to_numpy(parameter)
+            yield name.removeprefix(prefix), to_numpy(parameter)
 
-    def prefill(self, ids: list[int]) -> Array:
-        return to_numpy(logits_of(self.model, ids, self.device)[-1:])
+    def prefill(self, ids: Sequence[int]) -> Array:
+        return to_numpy(logits_of(self.model, list(ids), self.device)[-1:])
 
-    def decode(self, prompt: list[int], forced: list[int]) -> Array:
-        decoder = Decoder(self.model, self.device)
-        pieces = [prompt, *([token] for token in forced[:-1])]
-        return np.stack([to_numpy(decoder.feed(piece)) for piece in pieces])
+    def open(self, ids: Sequence[int]) -> _Request:
+        return _Request(Decoder(self.model, self.device), list(ids))
+
+    def forward(self, handles: Sequence[_Request], chunk: int = 0) -> Forward:
+        (request,) = handles
+        pending = request.ids[request.done :][: chunk or None]
+        span = range(request.done, request.done + len(pending))
+        request.done = span.stop
+        with ExitStack() as stack:
+            if (taps := self.tapped) is not None:
+                taps.clear()
+                modules = Structure(self.model).modules
+                stack.enter_context(
+                    visiting(modules, len(pending), lambda t, r: taps.update({t: to_numpy(r)}))
+                )
+            return Forward([span], to_numpy(request.decoder.feed(pending)[None]))
+
+    def advance(self, handle: _Request, token: int) -> None:
+        if handle.done == len(handle.ids):
+            handle.ids.append(token)
+
+    def close(self, handle: _Request) -> None:
+        """A request's cache is its own, and goes with its handle."""
+
+    def forget(self) -> None:
+        """transformers keeps no prefix cache."""

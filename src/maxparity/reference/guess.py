@@ -7,15 +7,13 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
-from transformers import AutoConfig
-
 from maxparity.errors import InputError, did_you_mean
 from maxparity.records.plan import Reference
-from maxparity.reference.model import Model, load_with_info
+from maxparity.reference.model import Model, load_config, load_with_info
 
 
 def load_guessed(reference: Reference, values: Mapping[str, str], patch: Path | None) -> Model:
-    config = AutoConfig.from_pretrained(reference.model.path, trust_remote_code=False)
+    config = load_config(reference.model)
     for key, text in values.items():
         _assign(config.get_text_config(), key, _parse(text))
     # A patch that does arithmetic on 16-bit weights would round them.

@@ -1,6 +1,7 @@
 """Checks that the reference deserves to be one, and makes the probes while it is loaded."""
 
 import math
+from collections.abc import Sequence
 from statistics import median
 from typing import Any
 
@@ -10,13 +11,32 @@ from maxparity.errors import InputError
 from maxparity.records.plan import Reference
 from maxparity.records.probes import Probe, Prompt
 from maxparity.records.results import Health
-from maxparity.reference.model import Model, load_tokenizer, load_with_info, logits_of, torch_device
-from maxparity.reference.probes import PLAIN_ENGLISH, encode_all, filler_prompt, make_probe
+from maxparity.reference.arithmetic import computing
+from maxparity.reference.model import (
+    Model,
+    UnloadableError,
+    load_tokenizer,
+    load_with_info,
+    logits_of,
+    torch_device,
+)
+from maxparity.reference.probes import (
+    PLAIN_ENGLISH,
+    declared_stop_ids,
+    encode_all,
+    filler_prompt,
+    make_probe,
+    optional_probes,
+    stop_ids,
+    unaided_probes,
+)
+from maxparity.reference.structure import Structure
 
 # A trained model's loss on plain English is far below that of guessing, ln(vocabulary).
 SANE_SHARE_OF_GUESSING = 0.7
 # An i.i.d. matrix's largest singular value lies at the edge of the Marchenko-Pastur bulk.
 RANDOM_SPECTRAL_RATIO = 1.1
+WHOLE_UP_TO = 500_000_000  # parameters
 
 
 def examine(
@@ -25,7 +45,10 @@ def examine(
     fillers: dict[str, int],
     max_length: int,
     check_text: bool,
+    optional: Sequence[Prompt] = (),
+    may_not_load: bool = False,
 ) -> tuple[Health, list[Probe]]:
+    """Return the probes of `prompts`, then of the fillers, then of those `optional` that work."""
     tokenizer = load_tokenizer(reference.model)
     notes = []
     if not tokenizer.chat_template:
@@ -34,7 +57,18 @@ def examine(
     prompts = [*prompts, *(filler_prompt(tokenizer, *filler) for filler in fillers.items())]
     encoded = encode_all(tokenizer, prompts, max_length)
 
-    model, info = load_with_info(reference.model, reference.attention, "float32")
+    # A small model is quicker cast once. A large one is cast block by block, at every pass.
+    is_small = reference.model.sizes.parameters < WHOLE_UP_TO
+    try:
+        dtype = "float32" if is_small else None
+        model, info = load_with_info(reference.model, reference.attention, dtype)
+    except UnloadableError as error:
+        if not may_not_load:
+            raise
+        notes.append(f"Nothing can be replayed. {error}")
+        return Health(problems=[], notes=notes, loads=False), unaided_probes(
+            tokenizer, prompts, encoded
+        )
     if unused := info["unexpected_keys"]:
         notes.append(f"The reference ignores these tensors of its checkpoint: {_some(unused)}.")
     if problems := _weight_problems(model, info):
@@ -47,16 +81,21 @@ def examine(
 
     is_random = _looks_random(model)
     device = torch_device(reference.devices)
-    model.to(device)
-    probes = [
-        make_probe(model, tokenizer, *pair, device) for pair in zip(prompts, encoded, strict=True)
-    ]
-    english = tokenizer(PLAIN_ENGLISH)["input_ids"][:max_length]
-    logits = logits_of(model, english, device)
+    blocks = [] if is_small else Structure(model).at("block").values()
+    with computing(model, blocks, "float32", device):
+        probes = [
+            make_probe(model, tokenizer, *pair, device)
+            for pair in zip(prompts, encoded, strict=True)
+        ]
+        written = [probe.ids for probe in probes if not probe.prompt.ids]
+        probes = [probe for probe in probes if probe.prompt.ids not in written]
+        extra = optional_probes(model, tokenizer, list(optional), max_length, device)
+        english = tokenizer(PLAIN_ENGLISH)["input_ids"][:max_length]
+        logits = logits_of(model, english, device)
     problems = [
         f"The logits of probe {probe.name} are not finite."
         for probe in probes
-        if not logits_of(model, probe.ids, device).isfinite().all()
+        if not all(math.isfinite(step[0].logprob) for step in probe.choices)
     ]
     loss = float(torch.nn.functional.cross_entropy(logits[:-1].cpu(), torch.tensor(english[1:])))
     if is_random:
@@ -65,7 +104,15 @@ def examine(
         notes.append("check_text is off, so the reference's text was not judged.")
     elif not problems:
         problems = _text_problems(loss, logits.shape[-1], probes)
-    return Health(problems=problems, notes=notes, loss=loss), probes
+    health = Health(
+        problems=problems,
+        notes=notes,
+        loss=loss,
+        stop_ids=sorted(stop_ids(model, tokenizer)),
+        declared_stop_ids=sorted(declared_stop_ids(model, tokenizer)),
+        declares_penalty=model.generation_config.repetition_penalty not in (None, 1),
+    )
+    return health, probes + extra
 
 
 def _weight_problems(model: Model, info: dict[str, Any]) -> list[str]:
@@ -81,7 +128,7 @@ def _looks_random(model: Model) -> bool:
     matrices = [p[:256, :256] for p in model.parameters() if p.ndim == 2 and min(p.shape) >= 16]
     ratios = []
     for matrix in matrices[:: max(len(matrices) // 16, 1)]:
-        centred = matrix - matrix.mean()
+        centred = matrix.float() - matrix.float().mean()
         edge = float(centred.std()) * sum(map(math.sqrt, matrix.shape))
         ratios.append(float(torch.linalg.matrix_norm(centred, 2)) / edge if edge else 0.0)
     return bool(ratios) and median(ratios) < RANDOM_SPECTRAL_RATIO

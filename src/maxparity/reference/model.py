@@ -3,13 +3,26 @@
 from typing import Any
 
 import torch
-from transformers import AutoModelForCausalLM, AutoTokenizer
+from safetensors.torch import load_file
+from transformers import (
+    MODEL_FOR_IMAGE_TEXT_TO_TEXT_MAPPING,
+    AutoConfig,
+    AutoModelForCausalLM,
+    AutoModelForImageTextToText,
+    AutoTokenizer,
+    GenerationConfig,
+)
 from transformers.utils import logging
 
+from maxparity.compare import float8
 from maxparity.errors import InputError
 from maxparity.records.plan import ModelFiles
 
 Model = Any  # a transformers causal language model
+
+
+class UnloadableError(InputError):
+    """This transformers does not have the model."""
 
 
 def torch_device(devices: str) -> torch.device:
@@ -26,21 +39,55 @@ def load_with_info(
     """Load on the CPU, by default in the dtype of the checkpoint, and say what was not loaded."""
     logging.disable_progress_bar()
     try:
-        model, info = AutoModelForCausalLM.from_pretrained(
-            files.path,
+        config = config or load_config(files)
+        is_wrapper = type(config) in MODEL_FOR_IMAGE_TEXT_TO_TEXT_MAPPING
+        loader = AutoModelForImageTextToText if is_wrapper else AutoModelForCausalLM
+        source: dict[str, Any] = {"trust_remote_code": files.trust_remote_code}
+        if files.quantization_config:
+            vars(config).pop("quantization_config", None)
+            with torch.device("meta"):
+                loader = type(loader.from_config(config, **source))
+            source = {"state_dict": _dequantised(files)}
+        model, info = loader.from_pretrained(
+            None if files.quantization_config else files.path,
             config=config,
             dtype=getattr(torch, dtype or files.stored_dtype),
             attn_implementation=attention,
-            trust_remote_code=False,
+            experts_implementation="eager",  # the others take no float64
             ignore_mismatched_sizes=True,  # reported in `info`
             output_loading_info=True,
+            **source,
         )
+        if files.quantization_config and "generation_config.json" in files.files:
+            model.generation_config = GenerationConfig.from_pretrained(files.path)
     except (ValueError, KeyError, ImportError) as error:
-        raise InputError(
-            f"transformers cannot load '{files.name}': {_first_line(error)} Check its config.json "
-            "and the attention back end, or set 'reference_python' to a newer transformers."
-        ) from error
+        remedy = "Check its config.json and the attention back end, or set 'reference_python' to "
+        remedy += "a newer transformers."
+        if "trust_remote_code" in str(error):
+            remedy = "If you have read that code and trust it, set trust_remote_code=true."
+        problem = f"transformers cannot load '{files.name}': {_first_line(error)}"
+        raise UnloadableError(f"{problem} {remedy}") from error
     return model.eval().requires_grad_(False), info
+
+
+def load_config(files: ModelFiles) -> Any:
+    return AutoConfig.from_pretrained(files.path, trust_remote_code=files.trust_remote_code)
+
+
+def _dequantised(files: ModelFiles) -> dict[str, torch.Tensor]:
+    """Read an fp8 checkpoint into float32. transformers itself would need a GPU's kernels."""
+    stored: dict[str, torch.Tensor] = {}
+    for name in (name for name in files.files if name.endswith(".safetensors")):
+        stored |= load_file(files.path / name)
+    quantised = [name for name, tensor in stored.items() if tensor.dtype == torch.float8_e4m3fn]
+    if not quantised:
+        raise ValueError("It is quantised, and not in fp8. Set 'reference' to the original model")
+    for name in quantised:
+        values = stored[name].float().numpy()
+        for key in (name + suffix for suffix in float8.SCALE_SUFFIXES if name + suffix in stored):
+            values = float8.scaled(values, stored.pop(key).float().numpy())
+        stored[name] = torch.from_numpy(values)
+    return {name: tensor for name, tensor in stored.items() if not name.endswith("_scale")}
 
 
 def load(files: ModelFiles, attention: str | None, dtype: str | None = None) -> Model:
@@ -50,7 +97,9 @@ def load(files: ModelFiles, attention: str | None, dtype: str | None = None) -> 
 def load_tokenizer(files: ModelFiles) -> Any:
     remedy = "Save the model's tokenizer in its folder."
     try:
-        tokenizer = AutoTokenizer.from_pretrained(files.path, trust_remote_code=False)
+        tokenizer = AutoTokenizer.from_pretrained(
+            files.path, trust_remote_code=files.trust_remote_code
+        )
     except (ValueError, OSError, TypeError) as error:
         problem = _first_line(error)
         raise InputError(f"No tokenizer loads from '{files.name}': {problem} {remedy}") from error

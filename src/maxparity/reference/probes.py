@@ -1,14 +1,16 @@
 """Turns prompts into probes: token ids, and the reference's greedy continuation."""
 
+from contextlib import suppress
 from typing import Any
 
 import torch
 from jinja2 import TemplateError
 
 from maxparity.errors import InputError
-from maxparity.records.probes import Probe, Prompt
+from maxparity.records.probes import Choice, Message, Prefix, Probe, Prompt
 from maxparity.reference.model import Decoder, Model
 
+CHOICES = 8
 PLAIN_ENGLISH = (
     "The village stands on a hill above the river. Every morning the baker opens his shop at six, "
     "and the children walk past it on their way to school. In the summer the days are long and "
@@ -30,6 +32,8 @@ def filler_prompt(tokenizer: Any, name: str, tokens: int) -> Prompt:
 
 
 def encode(tokenizer: Any, prompt: Prompt) -> list[int]:
+    if prompt.ids:
+        return prompt.ids[:-1]
     if prompt.messages is None:
         return list(tokenizer(prompt.text)["input_ids"])
     if not tokenizer.chat_template:
@@ -53,6 +57,13 @@ def stop_ids(model: Model, tokenizer: Any) -> set[int]:
     return set(stops) if isinstance(stops, list) else {stops} - {None}
 
 
+def declared_stop_ids(model: Model, tokenizer: Any) -> set[int]:
+    """Return every token that one of the model's files calls the end of a sequence."""
+    named = [tokenizer.eos_token_id, getattr(model.config.get_text_config(), "eos_token_id", None)]
+    flat = [token for item in named for token in (item if isinstance(item, list) else [item])]
+    return stop_ids(model, tokenizer) | {token for token in flat if token is not None}
+
+
 def encode_all(tokenizer: Any, prompts: list[Prompt], max_length: int) -> list[list[int]]:
     encoded = [encode(tokenizer, prompt) for prompt in prompts]
     for prompt, ids in zip(prompts, encoded, strict=True):
@@ -66,13 +77,31 @@ def encode_all(tokenizer: Any, prompts: list[Prompt], max_length: int) -> list[l
     return encoded
 
 
+def prefixes(tokenizer: Any, prompt: Prompt) -> list[Prefix]:
+    """Cut the text, or a chat's last message, to 1, 2, 4 ... characters."""
+    text = prompt.messages[-1].content if prompt.messages else prompt.text or ""
+    found = []
+    for cut in (text[: 2**power] for power in range(max(len(text) - 1, 0).bit_length())):
+        short = Prompt(name=prompt.name, text=cut)
+        if prompt.messages:
+            short = Prompt(name=prompt.name, messages=[Message(role="user", content=cut)])
+        with suppress(InputError):
+            found.append(Prefix(prompt=short, ids=encode(tokenizer, short)))
+    return found
+
+
 def make_probe(
     model: Model, tokenizer: Any, prompt: Prompt, ids: list[int], device: torch.device
 ) -> Probe:
     stops, decoder = stop_ids(model, tokenizer), Decoder(model, device)
     continuation: list[int] = []
+    choices = []
     while len(continuation) < prompt.new_tokens and not stops.intersection(continuation):
-        continuation.append(int(decoder.feed(continuation[-1:] or ids).argmax()))
+        logits = decoder.feed(continuation[-1:] or ids)
+        continuation.append(prompt.ids[-1] if prompt.ids else int(logits.argmax()))
+        best = logits.double().log_softmax(0).topk(min(CHOICES, len(logits)))
+        pairs = zip(best.indices.tolist(), best.values.tolist(), strict=True)
+        choices.append([Choice(token=token, logprob=value) for token, value in pairs])
     stopped = continuation[-1] in stops
     return Probe(
         prompt=prompt,
@@ -81,4 +110,38 @@ def make_probe(
         stopped=stopped,
         reply=tokenizer.decode(continuation[: -1 if stopped else None], skip_special_tokens=True),
         pieces=[tokenizer.decode([token]) for token in ids + continuation],
+        choices=choices,
+        prefixes=prefixes(tokenizer, prompt),
     )
+
+
+def unaided_probes(tokenizer: Any, prompts: list[Prompt], encoded: list[list[int]]) -> list[Probe]:
+    """Make probes with no model to continue them: each takes its own last token as the next."""
+    probes = []
+    for prompt, ids in zip(prompts, encoded, strict=True):
+        whole = prompt.ids or ids
+        pieces = [tokenizer.decode([token]) for token in whole]
+        probes.append(
+            Probe(
+                prompt=prompt,
+                prompt_ids=whole[:-1],
+                continuation=whole[-1:],
+                stopped=False,
+                reply="",
+                pieces=pieces,
+            )
+        )
+    return probes
+
+
+def optional_probes(
+    model: Model, tokenizer: Any, prompts: list[Prompt], max_length: int, device: torch.device
+) -> list[Probe]:
+    """Make a probe of each prompt that fits, and that the chat template accepts."""
+    probes = []
+    for prompt in prompts:
+        with suppress(InputError):
+            (ids,) = encode_all(tokenizer, [prompt], max_length)
+            if max(ids) < len(model.get_input_embeddings().weight):
+                probes.append(make_probe(model, tokenizer, prompt, ids, device))
+    return probes

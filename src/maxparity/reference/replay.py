@@ -5,6 +5,7 @@ and then replaced by it, so no error is inherited and the glue between modules i
 """
 
 from collections.abc import Mapping, Sequence
+from contextlib import closing
 
 import numpy as np
 import torch
@@ -18,6 +19,7 @@ from maxparity.records.sites import Point
 from maxparity.reference.arithmetic import higher
 from maxparity.reference.hooks import to_numpy
 from maxparity.reference.runner import Runner
+from maxparity.store.spill import Spill
 from maxparity.store.tensors import Array
 
 
@@ -37,7 +39,7 @@ class Replay:
     def _replay(
         self, probe: Probe, points: Mapping[str, Point], modules: Mapping[str, nn.Module]
     ) -> list[Measurement]:
-        rounded: dict[str, Array] = {}
+        rounded = Spill(None)
         measurements: list[Measurement] = []
 
         def theirs(tap: str, rows: Tensor) -> Array | None:
@@ -47,7 +49,7 @@ class Replay:
         def at_their_arithmetic(tap: str, rows: Tensor) -> Tensor | None:
             if (actual := theirs(tap, rows)) is None:
                 return None
-            rounded[tap] = to_numpy(rows[-len(actual) :])
+            rounded.put(tap, to_numpy(rows[-len(actual) :]))
             return forced(rows, actual)
 
         def at_high_precision(tap: str, rows: Tensor) -> Tensor | None:
@@ -57,8 +59,17 @@ class Replay:
             measurements.append(measure(tap, probe, actual, exact, rounded.pop(tap)))
             return forced(rows, actual)
 
-        self.runner.run(probe.ids, self.arithmetic, modules, at_their_arithmetic)
-        self.runner.run(probe.ids, higher(self.arithmetic), modules, at_high_precision)
+        chosen = self.candidate.chosen_experts(probe.name)
+        low, high = (self.runner.structure.choosings(chosen) for _ in range(2))
+        with closing(rounded):
+            self.runner.run(probe.ids, self.arithmetic, modules, at_their_arithmetic, low)
+            self.runner.run(probe.ids, higher(self.arithmetic), modules, at_high_precision, high)
+        for site in (site for site in high if high[site].scores is not None):
+            # Routing is judged just before its module's output, so that NaN hides both alike.
+            taps = [measurement.tap for measurement in measurements]
+            at = taps.index(f"{site}:out") if f"{site}:out" in taps else len(taps)
+            margin, noise = high[site].margin, high[site].noise(low[site])
+            measurements.insert(at, Measurement(f"{site}:ids", probe.name, 0, margin, noise, True))
         return measurements
 
 

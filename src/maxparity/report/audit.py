@@ -1,53 +1,105 @@
-"""audit.zip: what a maintainer needs to see how the verdict was reached."""
+"""What goes into audit.zip: what a maintainer needs to see how the verdict was reached."""
 
-import hashlib
-import io
 import json
-import zipfile
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
+from pathlib import Path
 
-from maxparity.report.evidence import Evidence
+import pyarrow.parquet as pq
+
+from maxparity.records.plan import Plan
+from maxparity.records.probes import Probe
+from maxparity.records.verdict import Finding
 from maxparity.report.privacy import Scrubber
-from maxparity.store import layout
-from maxparity.store.entries import LOG, MANIFEST
-from maxparity.store.tables import RESULT
+from maxparity.store import bundle, layout
+from maxparity.store.entries import LOG, MANIFEST, Entry
+from maxparity.store.slices import read_slices
+from maxparity.store.tables import RESULT, read_records
 
-FORMAT = 1
-INDEX = "audit.json"
-LOG_BYTES = 1 << 20
-TABLE_BYTES = 8 << 20  # with these two limits, the bundle stays small enough to attach
-_TABLES = [
-    layout.PROBES,
+MOST_BYTES = 23_000_000  # before compression, so it is under GitHub's 25 MB whatever that does
+LOG_BYTES = 256 << 10
+_AS_JSON = [RESULT, layout.EXCHANGES]  # they hold text, which has to be scrubbed
+_METRICS = [
     layout.LOCAL,
     layout.ACCUMULATED,
-    layout.EXCHANGES,
-    RESULT,
+    layout.MATCHES,
+    layout.LOGIT_TOKENS,
+    layout.LOCAL_TOKENS,
 ]
-_COMPARE_TABLES = [layout.LOCAL_TOKENS, layout.LOGIT_TOKENS]
 
 
-def audit_bundle(evidence: Evidence, reports: Mapping[str, bytes], scrub: Scrubber) -> bytes:
-    plan = evidence.plan.model_dump(mode="json")
-    files = {**reports, "plan.json": scrub(json.dumps(plan, indent=1, ensure_ascii=False)).encode()}
-    omitted = []
-    for stage, entry in evidence.entries.items():
-        for name in (MANIFEST, LOG):
-            text = (entry.path / name).read_bytes()[-LOG_BYTES:].decode(errors="replace")
-            files[f"{stage}/{name}"] = scrub(text).encode()
-        if stage == "preflight":
-            continue  # its result lists paths on this machine
-        for name in _TABLES + (_COMPARE_TABLES if stage == "compare" else []):
-            if not (entry.path / name).exists():
-                continue
-            if (entry.path / name).stat().st_size > TABLE_BYTES:
-                omitted.append(f"{stage}/{name}")
-            else:
-                files[f"{stage}/{name}"] = (entry.path / name).read_bytes()
-    digests = {name: hashlib.sha256(data).hexdigest() for name, data in files.items()}
-    index = {"format": FORMAT, "files": digests, "omitted": omitted}
-    buffer = io.BytesIO()
-    with zipfile.ZipFile(buffer, "w", zipfile.ZIP_DEFLATED) as archive:
-        archive.writestr(INDEX, json.dumps(index, indent=1))
-        for name, data in files.items():
-            archive.writestr(name, data)
-    return buffer.getvalue()
+def audit_bundle(
+    plan: Plan,
+    entries: Mapping[str, Entry],
+    reports: Mapping[str, bytes],
+    findings: list[Finding],
+    scrub: Scrubber,
+) -> bytes:
+    files: dict[str, bytes] = {}
+    omitted: list[str] = []
+    for group in _contents(plan, entries, reports, findings, scrub):
+        sizes = [
+            item.stat().st_size if isinstance(item, Path) else len(item) for item in group.values()
+        ]
+        if sum(map(len, files.values())) + sum(sizes) + 300 * len(group) > MOST_BYTES:
+            omitted += group
+        else:
+            files |= {k: v.read_bytes() if isinstance(v, Path) else v for k, v in group.items()}
+    return bundle.pack(files, omitted)
+
+
+def read_log(path: Path) -> str:
+    if not path.exists():
+        return ""
+    with path.open("rb") as log:
+        skipped = log.seek(max(path.stat().st_size - LOG_BYTES, 0))
+        text = log.read().decode(errors="replace")
+    return text.partition("\n")[2] if skipped else text  # half a line could hide a secret's start
+
+
+def _contents(
+    plan: Plan,
+    entries: Mapping[str, Entry],
+    reports: Mapping[str, bytes],
+    findings: list[Finding],
+    scrub: Scrubber,
+) -> Iterator[Mapping[str, bytes | Path]]:
+    """Yield groups of files that go in whole or not at all, the most needed first."""
+
+    def as_json(value: object) -> bytes:
+        return json.dumps(scrub.values(value), ensure_ascii=False).encode()
+
+    yield from ({name: data} for name, data in sorted(reports.items(), key=lambda r: len(r[1])))
+    yield {"plan.json": as_json(plan.model_dump(mode="json"))}
+    for stage, entry in entries.items():
+        yield {f"{stage}/{MANIFEST}": as_json(json.loads((entry.path / MANIFEST).read_bytes()))}
+    slices = {name: s for entry in entries.values() for name, s in read_slices(entry.path).items()}
+    for name in dict.fromkeys(figure.slice for finding in findings for figure in finding.figures):
+        yield {
+            f"slices/{name}.f32": slices[name].candidate,
+            f"slices/{name}.f64": slices[name].reference,
+        }
+    for stage, entry in entries.items():
+        yield {f"{stage}/{LOG}": scrub(read_log(entry.path / LOG)).encode()}
+        for path in (entry.path / name for name in _AS_JSON if (entry.path / name).exists()):
+            with pq.ParquetFile(path) as table:
+                rows = table.read().to_pylist()
+            # A prompt's ids would give away what is scrubbed from its text.
+            rows = [{k: v for k, v in row.items() if k != "prompt_ids"} for row in rows]
+            yield {f"{stage}/{path.stem}.json": as_json(rows)}
+    if "check_reference" in entries:
+        probes = read_records(entries["check_reference"].path / layout.PROBES, Probe)
+        shown = [scrub.probe(probe).model_dump(exclude={"prefixes", "choices"}) for probe in probes]
+        for probe, row in zip(probes, shown, strict=True):
+            row |= {} if row["pieces"] == probe.pieces else {"prompt_ids": [], "continuation": []}
+        yield {"check_reference/probes.json": as_json(shown)}
+    if (port := plan.candidate.port) and plan.config.get("audit_port"):
+        home = port.snapshot.parent
+        sources = [
+            f for f in sorted(home.rglob("*")) if f.is_file() and "__pycache__" not in f.parts
+        ]
+        yield {f"port/{file.relative_to(home)}": file for file in sources}
+    if "dump_reference" in entries:
+        sample = entries["dump_reference"].path / layout.SAMPLE
+        yield {f"{layout.SAMPLE}/{file.name}": file for file in sorted(sample.iterdir())}
+    for name in _METRICS if "compare" in entries else ():
+        yield {f"compare/{name}": entries["compare"].path / name}

@@ -58,7 +58,9 @@ def _compare(before: Verdict, after: Verdict, evidence: Evidence) -> Changes:
         if (site, cause) in new:
             continue
         if not site:
-            served = after.verdict == "harness" or after.verdict == "parity"
+            rungs = evidence.ladder.rungs if evidence.ladder else []
+            served = any(rung.name == "max serve" and rung.state != "not run" for rung in rungs)
+            served = served or after.verdict == "parity"
             groups["Fixed" if served else "Not checked now"].append((site, cause))
         elif any(_overlap(site, other) for other in unseen + vague):
             groups["Not checked now"].append((site, cause))
@@ -73,7 +75,9 @@ def _compare(before: Verdict, after: Verdict, evidence: Evidence) -> Changes:
 
 
 def _faults(verdict: Verdict) -> list[Fault]:
-    return [(site, f.cause) for f in verdict.findings for site in f.sites or [""]]
+    return [
+        (site, f.cause) for f in verdict.findings for site in (not f.condition and f.sites) or [""]
+    ]
 
 
 def _overlap(a: str, b: str) -> bool:

@@ -1,27 +1,23 @@
-"""report.html and report.md. Whatever came from a user or a model is escaped."""
+"""What report.html and report.md show."""
 
+import base64
+import hashlib
 import json
-import re
-from typing import Any
+from collections import defaultdict
+from importlib.resources import files
 
-from jinja2 import Environment, PackageLoader, StrictUndefined
-
-from maxparity.records.naming import name_sites
+from maxparity.records.naming import family, name_sites
 from maxparity.records.plan import ModelFiles
+from maxparity.records.sites import Match
 from maxparity.records.verdict import Verdict
 from maxparity.report.evidence import Evidence
+from maxparity.report.heat import heat_data
 from maxparity.report.history import Changes
 from maxparity.report.plot import depth_chart
 from maxparity.report.privacy import Scrubber
-from maxparity.report.table import HEADINGS, all_rows, main_rows
-
-# An underscore inside a word is plain text to GitHub; `@` and `#` would notify people.
-_MARKUP = re.compile(r"[\\`*\[\]<>|~&$]|(?<!\w)_|_(?!\w)")
-
-
-def escape_markdown(value: Any) -> str:
-    text = _MARKUP.sub(lambda match: f"\\{match[0]}", " ".join(str(value).splitlines()))
-    return re.sub(r"[@#](?=\w)", lambda match: f"{match[0]}<!-- -->", text)
+from maxparity.report.render import render
+from maxparity.report.table import HEADINGS, PLAIN_HEADINGS, all_rows, main_rows, plain_cells
+from maxparity.report.texts import texts_of
 
 
 def render_pages(
@@ -29,28 +25,39 @@ def render_pages(
 ) -> tuple[str, str]:
     """Return the HTML and the Markdown."""
     rows = all_rows(evidence)
+    script = files("maxparity.report").joinpath("templates/report.js").read_text("utf-8")
     context = {
         "verdict": verdict,
         "evidence": evidence,
         "changes": changes,
         "diagnosis": evidence.diagnosis,
         "headings": HEADINGS,
+        "plain_headings": PLAIN_HEADINGS,
         "rows": rows,
+        "first_row": next((row for row in rows if row.is_fault), None),
         "main_rows": main_rows(evidence),
+        "baseline_rows": list(map(plain_cells, evidence.baseline.taps))
+        if evidence.baseline
+        else [],
         "chart": depth_chart(rows),
+        "heat": rows and heat_data(evidence.entries["compare"].path, rows, evidence.probes),
+        "script": script,
+        "script_digest": base64.b64encode(hashlib.sha256(script.encode()).digest()).decode(),
+        "texts": texts_of(evidence),
+        "matches": _grouped(evidence.matches),
         "provenance": {label: scrub(text) for label, text in _provenance(evidence).items()},
         "name_sites": name_sites,
         "repr": repr,
     }
-    shared: dict[str, Any] = {
-        "loader": PackageLoader("maxparity.report"),
-        "undefined": StrictUndefined,
-        "trim_blocks": True,
-        "lstrip_blocks": True,
-    }
-    html = Environment(autoescape=True, **shared).get_template("report.html.j2")
-    markdown = Environment(finalize=escape_markdown, **shared).get_template("report.md.j2")
-    return html.render(context), markdown.render(context)
+    return render("report", context)
+
+
+def _grouped(matches: list[Match]) -> list[tuple[str, str, str]]:
+    groups: dict[tuple[str, str, str], list[str]] = defaultdict(list)
+    for match in matches:
+        theirs = " to ".join(map(family, match.candidate.split(" to ")))
+        groups[family(match.reference), theirs, match.how].append(match.reference)
+    return [(name_sites(sites), theirs, how) for (_, theirs, how), sites in groups.items()]
 
 
 def _provenance(evidence: Evidence) -> dict[str, str]:
@@ -67,6 +74,9 @@ def _provenance(evidence: Evidence) -> dict[str, str]:
         "Candidate's libraries": _pairs(candidate.environment.versions, " "),
         "Reference": f"{_model(reference.model)}, {reference.attention} attention",
         "Reference's libraries": _pairs(reference.environment.versions, " "),
+        "Trusted reference": plan.baseline.name if plan.baseline else "",
+        "Quantisation": str(candidate.quantisation or ""),
+        "MODULAR_DEBUG": _pairs(candidate.debug, "=").replace("=,", ",").rstrip("="),
         "Control": _model(plan.control),
         "Hardware": ", ".join(plan.hardware.values()),
         "Settings": _pairs(plan.settings, "="),

@@ -24,7 +24,9 @@ _RESULTS = {
     "non_finite": "NON-FINITE",
     "hidden": "hidden",
     "equivalent": "equivalent",
+    "unjudged": "not judged",
 }
+PLAIN_HEADINGS = [*HEADINGS[:7], "error", "result"]
 MOST_FAULTS = 40
 
 
@@ -37,6 +39,15 @@ def difference_cells(total: Accumulated) -> list[str]:
         f"{total.probe}[{total.position},{total.dimension}]",
         f"{total.reference_value:.6g}",
         f"{total.candidate_value:.6g}",
+    ]
+
+
+def plain_cells(total: Accumulated) -> list[str]:
+    """A row of a comparison that has no replay."""
+    return [
+        *difference_cells(total),
+        f"{total.error:.1e}",
+        "ok" if total.within_noise else "DIFFERS",
     ]
 
 
@@ -63,14 +74,16 @@ class Row:
 
 def all_rows(evidence: Evidence) -> list[Row]:
     local = {row.tap: row for row in evidence.local}
+    if evidence.plan.candidate.unemulated:  # its limits are those of another arithmetic
+        local = {tap: row.model_copy(update={"state": "unjudged"}) for tap, row in local.items()}
     return [Row(row, local[row.tap]) for row in evidence.accumulated if row.tap in local]
 
 
 def main_rows(evidence: Evidence) -> list[Row]:
     """Keep the blocks, the modules outside them, and the first faults."""
     rows = all_rows(evidence)
-    faults = [row for row in rows if row.is_fault][:MOST_FAULTS]
-    return [row for row in rows if row in faults or _is_top_level(row.local.tap)]
+    faults = [row.local.tap for row in rows if row.is_fault][:MOST_FAULTS]
+    return [row for row in rows if row.local.tap in faults or _is_top_level(row.local.tap)]
 
 
 def _is_top_level(tap: str) -> bool:

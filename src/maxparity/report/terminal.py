@@ -1,11 +1,6 @@
 """What the terminal shows at the end of a run: the table, and last the verdict."""
 
 import re
-from io import StringIO
-
-from rich.console import Console
-from rich.table import Table
-from rich.text import Text
 
 from maxparity.records.naming import name_sites
 from maxparity.records.verdict import Verdict
@@ -18,14 +13,12 @@ _CONTROL = re.compile(r"[\x00-\x09\x0b-\x1f\x7f-\x9f]")
 
 
 def format_table(headings: list[str], rows: list[list[str]]) -> str:
-    table = Table(box=None, pad_edge=False, padding=(0, 1))
-    for index, heading in enumerate(headings):
-        table.add_column(heading, justify="right" if index else "left", no_wrap=True)
-    for row in rows:
-        table.add_row(*map(Text, row))
-    buffer = StringIO()
-    Console(file=buffer, width=400, color_system=None).print(table)
-    return buffer.getvalue()
+    widths = [max(map(len, column)) for column in zip(headings, *rows, strict=True)]
+    lines = [
+        "  ".join([first.ljust(widths[0]), *map(str.rjust, rest, widths[1:])])
+        for first, *rest in (headings, *rows)
+    ]
+    return "\n".join(lines) + "\n"
 
 
 def render_terminal(evidence: Evidence, verdict: Verdict, changes: Changes | None) -> str:
@@ -44,5 +37,11 @@ def render_terminal(evidence: Evidence, verdict: Verdict, changes: Changes | Non
         lines += [f"  - {line}" for line in finding.evidence] + [f"  Next: {finding.fix}", ""]
     if changes:
         lines += [f"{label.lower()}: {'; '.join(f)}" for label, f in changes.groups.items()]
+    if verdict.findings:
+        lines.append(f"reproduce: {verdict.reproduce}")
     lines.append(f"verdict: {verdict.verdict}. {verdict.summary}")
-    return _CONTROL.sub("\ufffd", "\n".join(lines))
+    return printable("\n".join(lines))
+
+
+def printable(text: str) -> str:
+    return _CONTROL.sub("\ufffd", text)

@@ -5,28 +5,40 @@ from maxparity.records.naming import family, name_sites
 from maxparity.records.results import Comparison
 from maxparity.records.serving import Ladder
 from maxparity.records.verdict import Finding, NotChecked, Verdict, VerdictName
+from maxparity.report.baseline import with_baseline
+from maxparity.report.caveats import not_checked, notes_of
 from maxparity.report.evidence import Evidence
+from maxparity.report.max_checks import with_checks
 
 MOST_IN_SUMMARY = 4
+MOST_FLIPS = 0.1  # the share of its choices that near-ties may excuse in a router
 
 
 def decide(evidence: Evidence) -> Verdict:
-    comparison = evidence.comparison
-    if comparison is None:
+    if evidence.health.problems or not evidence.validation.passed:
         return _nothing_concluded(evidence)
-    if evidence.diagnosis:
+    comparison, unemulated = evidence.comparison, evidence.plan.candidate.unemulated
+    name: VerdictName = "inconclusive"
+    findings: list[Finding] = []
+    if unemulated:
+        summary = f"No noise floor can be measured for {unemulated}, so nothing is judged."
+    elif comparison and evidence.diagnosis:
         name, summary, findings = _graph(evidence, evidence.diagnosis)
-    elif evidence.ladder:
+    elif comparison and evidence.ladder:
         name, summary, findings = _after_ladder(evidence, comparison, evidence.ladder)
     else:
-        raise AssertionError("a comparison is followed by bisect or by serve_check")
-    return Verdict(
+        summary = "The layers match; decoding and serving need a Hugging Face model to be checked."
+    gaps = [NotChecked(check="replay, decoding and max serve", reason=summary)]
+    is_judged = comparison is not None and not unemulated
+    verdict = Verdict(
         verdict=name,
         summary=summary,
         findings=findings,
-        not_checked=_not_checked(evidence, comparison),
-        notes=_notes(evidence, comparison),
+        not_checked=not_checked(evidence, comparison) if comparison and is_judged else gaps,
+        notes=evidence.plan.warnings
+        + (notes_of(evidence, comparison) if comparison and is_judged else evidence.health.notes),
     )
+    return with_checks(verdict if unemulated else with_baseline(verdict, evidence), evidence)
 
 
 def _nothing_concluded(evidence: Evidence) -> Verdict:
@@ -58,12 +70,21 @@ def _nothing_concluded(evidence: Evidence) -> Verdict:
 def _graph(evidence: Evidence, diagnosis: Diagnosis) -> tuple[VerdictName, str, list[Finding]]:
     suspects = {family(site) for site in evidence.validation.suspect_sites}
     warning = "Stock MAX fails at this kind of site on the control too, so the fault may be MAX's."
+    plan = evidence.plan
+    is_stock = not plan.candidate.port and plan.candidate.model.files == plan.control.files
+    owner = "max" if is_stock and plan.reference.model.files == plan.control.files else None
     findings = [
-        finding.model_copy(update={"evidence": [*finding.evidence, warning]})
+        finding.model_copy(update={"evidence": [*finding.evidence, warning], "owner": owner})
         if any(family(site).startswith(tuple(suspects)) for site in finding.sites)
         else finding
         for finding in diagnosis.findings
     ]
+    guessed = {match.reference: match for match in evidence.matches if match.how == "order"}
+    for at, finding in enumerate(findings):
+        site = finding.sites[0]
+        if finding.status != "confirmed" and site in guessed:
+            line = f"{site} was matched to {guessed[site].candidate} by order alone. Check that."
+            findings[at] = finding.model_copy(update={"evidence": [*finding.evidence, line]})
     named = [
         name_sites(f.sites) + ("" if f.cause == "unknown" else f" ({f.cause}, {f.status})")
         for f in findings[:MOST_IN_SUMMARY]
@@ -82,26 +103,37 @@ def _after_ladder(
 ) -> tuple[VerdictName, str, list[Finding]]:
     matched = f"{comparison.sublayers - len(comparison.unmatched)} of {comparison.sublayers}"
     failed = next((rung.name for rung in ladder.rungs if rung.state == "failed"), None)
-    if comparison.unrepeatable_taps:
-        return "decode_state", "The same request gave two results.", [_unrepeatable(comparison)]
+    if comparison.unrepeatable_taps and ladder.verdict != "decode_state":
+        findings = [_unrepeatable(comparison), *ladder.findings]
+        return "decode_state", "The same request gave two results.", findings
     if ladder.verdict in ("decode_state", "harness"):
-        return ladder.verdict, f"The layers match, and the {failed} check fails.", ladder.findings
+        causes = ", ".join(finding.cause for finding in ladder.findings)
+        what = "decoding" if ladder.verdict == "decode_state" else "the server"
+        summary = f"The layers are not at fault, and {what} differs from the reference: {causes}."
+        if all(finding.owner == "max" for finding in ladder.findings):
+            summary = f"{summary[:-1]}; the fault is MAX's."
+        return ladder.verdict, summary, ladder.findings
+    if comparison.faults:
+        return "inconclusive", "Other token ids reached the embedding in the dump alone.", []
     if not comparison.covered:
         logits = "" if comparison.logits else ", and the logits could not"
         summary = f"Only {matched} sublayers could be matched to the reference's{logits}."
+        return "inconclusive", summary, []
+    if unsure := [r.site for r in comparison.routing if r.flips > MOST_FLIPS * r.tokens]:
+        summary = f"Too many choices of experts differ at {name_sites(unsure)} to call it noise."
         return "inconclusive", summary, []
     if not comparison.logits_within_noise:
         summary = "No single site is at fault, yet the logits differ by more than the noise."
         return "inconclusive", summary, []
     if failed:
-        summary = "The tapped model matches the reference, and the untapped one does not."
+        summary = "The dump matches the reference, and the untapped model on a prompt does not."
         return ladder.verdict, summary, ladder.findings
-    *earlier, last = [rung.name for rung in ladder.rungs if rung.state == "passed"]
+    passed = [rung.name for rung in ladder.rungs if rung.state == "passed"]
+    kinds = "decode and max serve" if "max serve" in passed else "decode"
     tokens = sum(len(probe.ids) for probe in evidence.probes)
     summary = (
-        f"The candidate is within noise of the reference at {matched} "
-        f"sublayers on {tokens} tokens, "
-        f"and passes the {', '.join(earlier)} and {last} checks."
+        f"The candidate is within noise of the reference at {matched} sublayers on {tokens} "
+        f"tokens, and passes {len(passed)} {kinds} checks."
     )
     return "parity", summary, []
 
@@ -117,63 +149,3 @@ def _unrepeatable(comparison: Comparison) -> Finding:
         ),
         fix="Look for state left by an earlier request, a race, or a read of uninitialised memory.",
     )
-
-
-def _not_checked(evidence: Evidence, comparison: Comparison) -> list[NotChecked]:
-    gaps = {
-        name_sites(comparison.hidden_sites): "A non-finite value upstream hides these sites.",
-        name_sites(comparison.unmatched): (
-            "The candidate has no tap of that name and width, so these were checked only "
-            "together with their neighbours. Name the port's modules as the reference does."
-        ),
-    }
-    if evidence.ladder:
-        gaps |= {r.name: r.detail for r in evidence.ladder.rungs if r.state == "not run"}
-    else:
-        gaps["incremental decode and max serve"] = "They are checked once every site matches."
-    window, longest = evidence.plan.reference.model.sliding_window, comparison.longest_position
-    gaps[f"positions above {longest}"] = "No probe is longer. Add one with 'prompts'."
-    if window and window > longest:
-        gaps["the sliding window"] = f"It is {window} tokens. Raise max_length in max_args past it."
-    return [NotChecked(check=check, reason=reason) for check, reason in gaps.items() if check]
-
-
-def _notes(evidence: Evidence, comparison: Comparison) -> list[str]:
-    notes = evidence.health.notes + (evidence.ladder.notes if evidence.ladder else [])
-    if suspects := evidence.validation.suspect_sites:
-        notes.append(
-            f"On the control model the dumpers work, yet {name_sites(suspects)} differs from its "
-            "reference. MAX itself is suspect."
-        )
-    if evidence.diagnosis:
-        notes += _diagnosis_notes(evidence.diagnosis)
-    if comparison.same_token_ids is False:
-        notes.append("Other token ids reached the candidate's embedding than were sent to it.")
-    if comparison.equivalent_sites:
-        notes.append(
-            f"{name_sites(comparison.equivalent_sites)} differs from the reference in a way that "
-            "the next module undoes, so it is no fault."
-        )
-    if rows := [row for row in evidence.local if row.tokens]:
-        notes.append(
-            f"A fault is seen at every site from a relative size of "
-            f"{max(row.visible for row in rows):.0e} if it touches most tokens, and of "
-            f"{max(row.widest for row in rows):.0e} if it touches one."
-        )
-    return notes
-
-
-def _diagnosis_notes(diagnosis: Diagnosis) -> list[str]:
-    differing = [found for found in diagnosis.divergences if found.step is not None]
-    notes = [
-        f"Greedy text first differs at token {d.step} of probe {d.probe}, after {d.context!r}: "
-        f"{d.candidate_token!r} for the reference's {d.reference_token!r}."
-        for d in differing[:1] + [d for d in differing[1:] if d.probe.startswith("user")]
-    ]
-    notes += [
-        f"The candidate's config has {pair.name} = {pair.candidate}, the "
-        f"reference's {pair.reference}."
-        for pair in diagnosis.settings
-        if pair.reference not in ("", pair.candidate)
-    ]
-    return notes

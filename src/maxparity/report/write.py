@@ -3,6 +3,7 @@
 from maxparity.records.plan import Finished, Plan
 from maxparity.records.verdict import Verdict
 from maxparity.report.audit import audit_bundle
+from maxparity.report.command import reproduce_command
 from maxparity.report.evidence import gather
 from maxparity.report.history import changes_since_last_edit
 from maxparity.report.pages import render_pages
@@ -11,23 +12,27 @@ from maxparity.report.terminal import render_terminal
 from maxparity.report.verdict import decide
 from maxparity.store import layout
 from maxparity.store.digests import write_atomically
+from maxparity.store.usage import register
 
 
 def write_reports(plan: Plan) -> tuple[Verdict, str]:
     """Return the verdict and the text for the terminal."""
-    evidence, scrub = gather(plan), Scrubber(plan)
-    verdict = decide(evidence)
+    scrub = Scrubber(plan)
+    evidence = gather(plan, scrub)
+    verdict = decide(evidence).model_copy(update={"reproduce": reproduce_command(plan)})
     (plan.out / layout.WORK).mkdir(parents=True, exist_ok=True)
     changes = changes_since_last_edit(evidence, verdict)
-    html, markdown = render_pages(evidence, verdict, changes, scrub)
-    reports = {
-        layout.REPORT_HTML: html.encode(),
-        layout.REPORT_MD: markdown.encode(),
-        layout.VERDICT: verdict.model_dump_json(indent=2).encode() + b"\n",
-    }
-    finished = Finished(plan=plan, keys={stage: e.key for stage, e in evidence.entries.items()})
-    write_atomically(plan.out / layout.WORK / layout.FINISHED, finished.model_dump_json().encode())
+    shared = scrub.record(verdict)  # the pages and the bundle are for others to read
+    html, markdown = render_pages(evidence, shared, changes, scrub)
+    pages = {layout.REPORT_HTML: html.encode(), layout.REPORT_MD: markdown.encode()}
+    bundled = pages | {layout.VERDICT: _as_json(shared)}
+    audit = audit_bundle(plan, evidence.entries, bundled, verdict.findings, scrub)
+    register(Finished(plan=plan, keys={stage: e.key for stage, e in evidence.entries.items()}))
     # The verdict goes last, so that its presence means that the rest is there.
-    for name, data in {layout.AUDIT: audit_bundle(evidence, reports, scrub), **reports}.items():
+    for name, data in {layout.AUDIT: audit, **pages, layout.VERDICT: _as_json(verdict)}.items():
         write_atomically(plan.out / name, data)
     return verdict, render_terminal(evidence, verdict, changes)
+
+
+def _as_json(verdict: Verdict) -> bytes:
+    return verdict.model_dump_json(indent=2).encode() + b"\n"

@@ -5,23 +5,21 @@ from pathlib import Path
 
 import pyarrow.parquet as pq
 
-from maxparity.compare.sketch import read_sketches
 from maxparity.diagnose.audit import Audit
 from maxparity.diagnose.diagnosis import Diagnostician
-from maxparity.diagnose.divergence import divergences
 from maxparity.records.results import Comparison
 from maxparity.records.settings import Setting, SettingPair, plain_settings
-from maxparity.reference.model import load_tokenizer
 from maxparity.stages.compare import open_sides
 from maxparity.stages.job import Job
-from maxparity.store.layout import LOCAL_TOKENS, SETTINGS, WEIGHTS
+from maxparity.store.layout import LOCAL_TOKENS, SETTINGS
+from maxparity.store.slices import write_slices
 from maxparity.store.tables import read_records, read_result, write_result
 
 
 def run(job: Job) -> None:
     compared, dumped = job.entries["compare"], job.entries["dump_max"]
     sides, replay = open_sides(job)
-    audit = Audit(replay.runner, read_sketches(dumped / WEIGHTS), sides.arithmetic)
+    audit = Audit(replay.runner, sides)
     faults = read_result(compared, Comparison).faults
     diagnostician = Diagnostician(faults, _probes_by_tap(compared), sides, replay, audit)
     diagnosis = diagnostician.diagnose(
@@ -34,11 +32,8 @@ def run(job: Job) -> None:
         SettingPair(name=theirs.name, candidate=theirs.value, reference=ours.get(theirs.name, ""))
         for theirs in read_records(dumped / SETTINGS, Setting)
     ]
-    tokenizer = load_tokenizer(job.plan.reference.model)
-    texts = divergences(sides, replay.probes, lambda token: tokenizer.decode([token]))
-    write_result(
-        job.folder, diagnosis.model_copy(update={"settings": settings, "divergences": texts})
-    )
+    write_slices(job.folder, diagnostician.figures.slices)
+    write_result(job.folder, diagnosis.model_copy(update={"settings": settings}))
 
 
 def _probes_by_tap(compared: Path) -> dict[str, set[str]]:

@@ -2,17 +2,37 @@
 
 from maxparity.compare.comparison import compare_sides
 from maxparity.compare.sides import Sides
+from maxparity.diagnose.divergence import divergences
+from maxparity.records.results import Generation
+from maxparity.reference.model import load_tokenizer
 from maxparity.reference.replay import Replay
 from maxparity.reference.runner import Runner
 from maxparity.stages.job import Job
-from maxparity.store.tables import write_result
+from maxparity.store.layout import GENERATED
+from maxparity.store.tables import read_records, write_result
 
 
 def open_sides(job: Job) -> tuple[Sides, Replay]:
     arithmetic = job.plan.candidate.arithmetic
-    sides = Sides(job.entries["dump_reference"], job.entries["dump_max"], arithmetic)
+    sides = Sides(
+        job.entries["dump_reference"], job.entries["dump_max"], arithmetic, job.plan.alignment
+    )
     return sides, Replay(Runner(job.plan.reference), sides.candidate, job.probes, arithmetic)
 
 
 def run(job: Job) -> None:
-    write_result(job.folder, compare_sides(*open_sides(job), job.folder))
+    sides, replay = open_sides(job)
+    comparison = compare_sides(sides, replay, job.folder)
+    tokenizer = load_tokenizer(job.plan.reference.model)
+
+    def piece(token: int) -> str:
+        return str(tokenizer.decode([token]))
+
+    texts = {
+        "divergences": divergences(sides, replay.probes, piece),
+        "generations": [
+            found.model_copy(update={"pieces": list(map(piece, found.ids))})
+            for found in read_records(job.entries["dump_max"] / GENERATED, Generation)
+        ],
+    }
+    write_result(job.folder, comparison.model_copy(update=texts))

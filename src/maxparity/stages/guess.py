@@ -25,10 +25,12 @@ def try_guess(request: GuessRequest) -> tuple[bool, list[str]]:
     """Say whether the guess removes every fault, and describe what it changes."""
     entries: dict[str, Path] = request.entries
     model = load_guessed(request.reference, request.values, request.patch)
-    sides = Sides(entries["dump_reference"], entries["dump_max"], request.arithmetic)
+    sides = Sides(
+        entries["dump_reference"], entries["dump_max"], request.arithmetic, request.alignment
+    )
     probes = read_records(entries["check_reference"] / PROBES, Probe)
     replay = Replay(Runner(request.reference, model), sides.candidate, probes, request.arithmetic)
-    judged = judge_replay(sides.alignment.points, replay, LOCAL_RULES[request.arithmetic])
+    judged = judge_replay(sides.replayed, replay, LOCAL_RULES[request.arithmetic])
     after = {j.local.tap: j.local for j in judged}
 
     groups: dict[str, list[tuple[Local, Local]]] = {"explains": [], "still fails": [], "breaks": []}

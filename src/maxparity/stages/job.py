@@ -5,8 +5,9 @@ from pathlib import Path
 from maxparity.records.base import Record
 from maxparity.records.plan import Candidate, Plan
 from maxparity.records.probes import Probe
-from maxparity.store.layout import PROBES, REPEAT
-from maxparity.store.tables import read_records
+from maxparity.records.results import Preflight
+from maxparity.store.layout import PROBES, REPEAT, SERVER_PROBES
+from maxparity.store.tables import read_records, read_result
 
 
 class Job(Record):
@@ -20,6 +21,11 @@ class Job(Record):
         return read_records(self.entries["check_reference"] / PROBES, Probe)
 
     @property
+    def server_probes(self) -> list[Probe]:
+        more = read_records(self.entries["check_reference"] / SERVER_PROBES, Probe)
+        return [probe for probe in self.probes if not probe.prompt.ids] + more
+
+    @property
     def control_probes(self) -> list[Probe]:
         return read_records(self.folder / PROBES, Probe)
 
@@ -28,14 +34,33 @@ class Job(Record):
         """The control model on the candidate's runtime, with nothing of the user's."""
         plan = self.plan
         stock: dict[str, object] = {"port": None, "max_args": {}, "attention": None}
+        stock |= {"encoding": plan.candidate.plain_encoding, "quantisation": None}
         return plan.candidate.model_copy(
             update={**stock, "model": plan.control, "max_length": plan.control_max_length}
+        )
+
+    @property
+    def control_with_flags(self) -> Candidate:
+        """The control with the user's options, less those that name files of the user's model."""
+        candidate = self.plan.candidate
+        flags = {k: v for k, v in candidate.max_args.items() if k not in candidate.max_arg_files}
+        if read_result(self.entries["preflight"], Preflight).module_api == "ModuleV3":
+            flags["prefer_module_v3"] = True
+        longest = self.plan.control.max_positions or candidate.max_length
+        flags.pop("kv_cache_format", None)
+        flags["max_length"] = min(candidate.max_length, longest)
+        return self.control.model_copy(
+            update={"max_args": flags, "max_length": flags["max_length"]}
         )
 
     @property
     def widened(self) -> Path:
         """Where a float32 copy of the checkpoint lies, if MAX needed one."""
         return self.scratch / "float32"
+
+    @property
+    def widened_control(self) -> Path:
+        return self.scratch / "float32-control"
 
 
 def with_repeat(probes: list[Probe]) -> list[tuple[str, Probe]]:

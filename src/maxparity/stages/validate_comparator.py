@@ -17,16 +17,20 @@ from maxparity.stages.job import Job
 from maxparity.store.layout import ACCUMULATED, LOCAL, PROBES
 from maxparity.store.tables import read_records, write_records, write_result
 
+LONG_TOKENS = 252
 PLANTED_LIMITS = 3  # the planted fault's size, in limits
 
 
 def _reference(job: Job) -> Reference:
-    return job.plan.reference.model_copy(update={"model": job.plan.control})
+    return job.plan.reference.model_copy(update={"model": job.plan.control, "quantisation": None})
 
 
 def dump_control(job: Job) -> None:
     reference = _reference(job)
-    health, probes = examine(reference, BUILT_IN[:3], {}, job.control.max_length, check_text=True)
+    length = job.control.max_length
+    # Some kernels are wrong only above a number of rows.
+    fillers = {"long": min(LONG_TOKENS, length // 2)}
+    health, probes = examine(reference, BUILT_IN[:3], fillers, length, check_text=True)
     write_records(job.folder / PROBES, probes)
     if health.problems:
         detail = f"The control model is broken in transformers. {' '.join(health.problems)}"
@@ -100,7 +104,7 @@ def _planted(sides: Sides, replay: Replay, local: list[Local]) -> Check:
     target = clean[len(clean) // 2]
     point = next(point for point in points if point.tap == target.tap)
     size = PLANTED_LIMITS * target.widest
-    rows = PlantedRows(sides.candidate.dump, point, replay.probes[0].name, 1 + size)
+    rows = PlantedRows(sides.candidate, point, replay.probes[0].name, 1 + size)
     planted = Replay(replay.runner, rows, replay.probes, sides.arithmetic)
     judged = judge(points, planted(points), LOCAL_RULES[sides.arithmetic])
     caught = any(j.local.tap == point.tap and j.local.state == "fault" for j in judged)

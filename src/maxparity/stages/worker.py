@@ -1,17 +1,21 @@
 """Runs one step: `python -m maxparity.stages.worker JOB_FILE SIDE MODULE FUNCTION`."""
 
+import errno
 import faulthandler
 import importlib
 import logging
+import os
 import sys
 import traceback
 from pathlib import Path
 
-from maxparity.errors import InputError
+from maxparity.errors import InputError, StageError
 from maxparity.plan.installed import installed
+from maxparity.records.plan import Plan
 from maxparity.stages.job import Job
 
 REFUSAL = "refusal.txt"
+NO_SPACE = 4  # an exit status, since no message can be written
 
 
 def check_versions(expected: dict[str, str]) -> None:
@@ -25,19 +29,44 @@ def check_versions(expected: dict[str, str]) -> None:
             )
 
 
+def _mentions_torch(plan: Plan) -> bool:
+    runs = [plan.candidate, *([plan.baseline.run] if plan.baseline and plan.baseline.run else [])]
+    sources = (file for run in runs if run.port for file in run.port.snapshot.parent.rglob("*.py"))
+    is_remote = any(run.model.trust_remote_code for run in runs)
+    return is_remote or any(b"torch" in file.read_bytes() for file in sources)
+
+
+def _import_transformers_alone() -> None:
+    """MAX needs no PyTorch, but transformers imports it if it can, which takes seconds."""
+    os.environ["TRANSFORMERS_NO_ADVISORY_WARNINGS"] = "1"
+    sys.modules["torch"] = None  # type: ignore[assignment]
+    try:
+        importlib.import_module("transformers")  # it remembers what it found
+    finally:
+        del sys.modules["torch"]
+
+
 def main(job_file: str, side: str, module: str, function: str) -> int:
     faulthandler.enable()
     logging.basicConfig(level=logging.INFO, format="%(asctime)s %(message)s", datefmt="%X")
     logging.getLogger("httpx").setLevel(logging.WARNING)
     job = Job.model_validate_json(Path(job_file).read_bytes())
     try:
-        if side != "workflow":
-            check_versions(getattr(job.plan, side).environment.versions)
+        if environment := job.plan.environment(side):
+            check_versions(environment.versions)
+        if ".max_candidate." in module and not _mentions_torch(job.plan):
+            _import_transformers_alone()
         getattr(importlib.import_module(module), function)(job)
     except InputError as error:
         traceback.print_exc()
         (job.scratch / REFUSAL).write_text(str(error), encoding="utf-8")
         return 2
+    except OSError as error:
+        traceback.print_exc()
+        return NO_SPACE if error.errno in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG) else 1
+    except StageError as error:  # a traceback would push the cause out of the log's last lines
+        print(error, file=sys.stderr)
+        return 3
     return 0
 
 

@@ -26,6 +26,7 @@ class Manifest(Record):
     inputs: dict[str, Any]  # everything that the key digests
     run_id: str
     seconds: float
+    hardware: list[str] = []  # of the host that built it
     files: dict[str, str] = {}  # name -> SHA-256
 
 
@@ -82,7 +83,8 @@ class Entry:
 
     def publish(self, draft: Path, manifest: Manifest) -> None:
         files = sorted(path for path in draft.rglob("*") if path.is_file())
-        digests = {path.relative_to(draft).as_posix(): digest_file(path) for path in files}
+        names = [path.relative_to(draft).as_posix() for path in files]
+        digests = dict(zip(names, map(digest_file, files), strict=True))
         text = manifest.model_copy(update={"files": digests}).model_dump_json(indent=1)
         (draft / MANIFEST).write_text(text, encoding="utf-8")
         replaced = self._sibling()

@@ -3,9 +3,13 @@
 TENSORS = "tensors"  # a dump
 NOISE = "noise"  # a dump of width 1: each token's accumulated noise in the reference
 WEIGHTS = "weights"  # a dump of sketches of the weights that the candidate bound
+SAMPLE = "sample"  # a small dump of the reference, for the audit bundle
 SETTINGS = "settings.parquet"
 SITES = "sites.parquet"
 PROBES = "probes.parquet"
+SERVER_PROBES = "server_probes.parquet"  # sent to the server, and never dumped
+MATCHES = "matches.parquet"
+GENERATED = "generated.parquet"
 LOCAL = "local.parquet"
 LOCAL_TOKENS = "local_tokens.parquet"
 ACCUMULATED = "accumulated.parquet"
@@ -14,8 +18,10 @@ LOGIT_TOKENS = "logit_tokens.parquet"
 EXCHANGES = "exchanges.parquet"
 
 REPEAT = "repeat"  # the probe that runs the first one again, last
-TEACHER_FORCED = "teacher_forced"
-DECODED = "decoded"
+
+# In the store.
+COMPILE_CACHE = "max-cache"
+RUNS = "runs"  # what each run's folder last used
 
 # In a run's own folder.
 WORK = ".work"
@@ -25,3 +31,5 @@ VERDICT = "verdict.json"
 REPORT_MD = "report.md"
 REPORT_HTML = "report.html"
 AUDIT = "audit.zip"
+OUTPUTS = (VERDICT, REPORT_MD, REPORT_HTML, AUDIT)
+SUMMARIES = ("summary.json", "summary.md", "summary.html")  # of a sheet of cases

@@ -1,14 +1,16 @@
-"""Dumps: tensors in Parquet, one row a token and one row group a tensor.
+"""Dumps: tensors in Parquet, one row a token, in row groups of a few megabytes.
 
 A tap is named `<module>:in` or `<module>:out`; the model's output is `logits`. Taps with equal
-content share a row group, since one module's output is usually the next one's input.
+content share their row groups, since one module's output is usually the next one's input.
 """
 
 import hashlib
 from collections.abc import Iterable
+from functools import cached_property
 from pathlib import Path
+from threading import Lock
 from types import TracebackType
-from typing import Any, Self
+from typing import Any, Protocol, Self
 
 import numpy as np
 import pyarrow as pa
@@ -23,6 +25,19 @@ Array = NDArray[Any]
 
 INDEX = "index.parquet"
 LOGITS = "logits"
+GROUP_BYTES = 4 << 20
+MAPPED_BYTES = 32 << 20
+
+
+class Sliced(Protocol):
+    """A [tokens, width] tensor, which may still be on disk."""
+
+    @property
+    def shape(self) -> tuple[int, ...]: ...
+    @property
+    def dtype(self) -> np.dtype[Any]: ...
+    def __len__(self) -> int: ...
+    def __getitem__(self, rows: slice, /) -> Array: ...
 
 
 class Slot(Record):
@@ -31,7 +46,8 @@ class Slot(Record):
     probe: str
     tap: str
     file: str
-    row_group: int
+    row_group: int  # the first
+    group_rows: int  # in each of its row groups but the last
     dtype: str
     start: int  # position of the first row; above 0 if only the last tokens were computed
     rows: int
@@ -44,7 +60,7 @@ class DumpWriter:
 
     def __init__(self, folder: Path) -> None:
         folder.mkdir(parents=True, exist_ok=True)
-        self._folder = folder
+        self.folder = folder
         self._writers: dict[str, pq.ParquetWriter] = {}
         self._groups: dict[str, int] = {}
         self._stored: dict[tuple[str, int, str], int] = {}
@@ -64,6 +80,7 @@ class DumpWriter:
                 tap=tap,
                 file=file,
                 row_group=self._stored[file, start, digest],
+                group_rows=_group_rows(rows),
                 dtype=rows.dtype.name,
                 start=start,
                 rows=count,
@@ -77,18 +94,20 @@ class DumpWriter:
         kind = pa.binary(rows.shape[1] * rows.itemsize)
         vectors = pa.Array.from_buffers(kind, len(rows), [None, pa.py_buffer(rows)])
         positions = np.arange(start, start + len(rows), dtype=np.int32)
-        table = pa.table({"position": positions, "vector": vectors})
+        schema = pa.schema([("position", pa.int32(), False), ("vector", kind, False)])
+        table = pa.table([positions, vectors], schema=schema)
         if file not in self._writers:
             self._writers[file] = pq.ParquetWriter(
-                self._folder / file,
+                self.folder / file,
                 table.schema,
                 compression="none",
                 use_dictionary=False,
                 write_statistics=False,
             )
-        self._writers[file].write_table(table, row_group_size=len(rows))
-        self._groups[file] = self._groups.get(file, -1) + 1
-        return self._groups[file]
+        self._writers[file].write_table(table, row_group_size=_group_rows(rows))
+        first = self._groups.get(file, 0)
+        self._groups[file] = first - (-len(rows) // _group_rows(rows))
+        return first
 
     def __enter__(self) -> Self:
         return self
@@ -99,10 +118,16 @@ class DumpWriter:
         error: BaseException | None,
         traceback: TracebackType | None,
     ) -> None:
+        if error is None:
+            self.finish()
         for writer in self._writers.values():
             writer.close()
-        if error is None:
-            write_records(self._folder / INDEX, self._slots)
+
+    def finish(self) -> None:
+        """Make the dump readable."""
+        for writer in self._writers.values():
+            writer.close()
+        write_records(self.folder / INDEX, self._slots)
 
 
 class Dump:
@@ -113,9 +138,10 @@ class Dump:
         if not (self.folder / INDEX).is_file():
             raise InputError(f"{folder} is not a dump: it has no {INDEX}.")
         self._slots = {(s.probe, s.tap): s for s in read_records(self.folder / INDEX, Slot)}
-        self._files: dict[str, pq.ParquetFile] = {}
+        self._files: dict[str, _File] = {}
+        self._held: Rows | None = None
 
-    @property
+    @cached_property
     def probes(self) -> list[str]:
         return _unique(probe for probe, _ in self._slots)
 
@@ -133,17 +159,79 @@ class Dump:
             raise InputError(f"The dump has no probe '{probe}'. It has: {', '.join(self.probes)}.")
         raise InputError(f"The dump has no tap '{tap}'.{did_you_mean(tap, self.taps(probe))}")
 
+    def row(self, probe: str, tap: str, position: int) -> Array | None:
+        """Return one token's vector, or None if it was not stored."""
+        slot = self._slots.get((probe, tap))
+        if slot is None or not 0 <= position - slot.start < slot.rows:
+            return None
+        if self._held is None or self._held.slot is not slot:
+            self._held = self.rows(probe, tap)
+        return np.array(self._held[position - slot.start : position - slot.start + 1][0])
+
     def read(self, probe: str, tap: str) -> Array:
         """Return a read-only array shaped [tokens, width]."""
+        rows = self.rows(probe, tap)[:]
+        rows.flags.writeable = False
+        return rows
+
+    def rows(self, probe: str, tap: str) -> "Rows":
         slot = self.slot(probe, tap)
+        if Path(slot.file).name != slot.file:
+            raise InputError(f"The index of {self.folder} names a file outside it.")
         if slot.file not in self._files:
-            self._files[slot.file] = pq.ParquetFile(self.folder / slot.file, memory_map=True)
-        group = self._files[slot.file].read_row_group(slot.row_group, ["vector"], use_threads=False)
-        column = group.column(0)
-        vectors = column.chunk(0) if column.num_chunks == 1 else column.combine_chunks()
-        flat = np.frombuffer(vectors.buffers()[1], slot.dtype, count=slot.rows * slot.width)
-        flat.flags.writeable = False
-        return flat.reshape(slot.rows, slot.width)
+            self._files[slot.file] = _File(self.folder / slot.file)
+        return Rows(self._files[slot.file], slot)
+
+
+class _File:
+    """Is mapped afresh now and then, or all pages read so far would count as our memory."""
+
+    def __init__(self, path: Path) -> None:
+        self._path, self._lock, self._bytes = path, Lock(), 0
+        self._open = pq.ParquetFile(path, memory_map=True)
+
+    def read_vectors(self, group: int, size: int) -> Any:
+        with self._lock:
+            self._bytes += size
+            if self._bytes > MAPPED_BYTES:
+                metadata, self._bytes = self._open.metadata, size
+                self._open = pq.ParquetFile(self._path, metadata=metadata, memory_map=True)
+            file = self._open
+        column = file.reader.read_row_group(group, [1], False).column(0)
+        return column.chunk(0) if column.num_chunks == 1 else column.combine_chunks()
+
+
+class Rows:
+    """A stored tensor that is read by slices of rows. It holds one row group at a time."""
+
+    def __init__(self, file: _File, slot: Slot) -> None:
+        self._file, self.slot = file, slot
+        self.shape, self.dtype = (slot.rows, slot.width), np.dtype(slot.dtype)
+        self._held: tuple[int, Array] | None = None
+
+    def __len__(self) -> int:
+        return self.slot.rows
+
+    def __getitem__(self, wanted: slice) -> Array:
+        first, end, _ = wanted.indices(len(self))
+        size = self.slot.group_rows
+        parts = [
+            self._group(group)[max(first - group * size, 0) : end - group * size]
+            for group in range(first // size, -(-end // size))
+        ]
+        return parts[0] if len(parts) == 1 else np.concatenate(parts)
+
+    def _group(self, index: int) -> Array:
+        if self._held is None or self._held[0] != index:
+            size = min(self.slot.group_rows, len(self)) * self.slot.width * self.dtype.itemsize
+            vectors = self._file.read_vectors(self.slot.row_group + index, size)
+            flat = np.frombuffer(vectors.buffers()[1], self.dtype, len(vectors) * self.slot.width)
+            self._held = index, flat.reshape(-1, self.slot.width)
+        return self._held[1]
+
+
+def _group_rows(rows: Array) -> int:
+    return max(GROUP_BYTES // (rows.shape[1] * rows.itemsize), 1)
 
 
 def _unique(names: Iterable[str]) -> list[str]:

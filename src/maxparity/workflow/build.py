@@ -8,14 +8,19 @@ from pathlib import Path
 
 from maxparity.errors import DamagedEntryError, InputError
 from maxparity.plan import hardware
-from maxparity.plan.route import NEEDS, Route
+from maxparity.plan.disk import dump_bytes, require_room
+from maxparity.plan.route import Route
 from maxparity.plan.steps import Step, code_digests, stage_steps
 from maxparity.records.plan import Plan
+from maxparity.records.probes import Probe
 from maxparity.stages.job import Job
 from maxparity.store.digests import digest_files
 from maxparity.store.entries import LOG, Entry, Manifest
-from maxparity.store.tables import RESULT
+from maxparity.store.layout import PROBES
+from maxparity.store.tables import RESULT, read_records
 from maxparity.workflow.processes import ChildProcesses, clock, say
+
+DUMPS = ("dump_reference", "dump_max", "dump_baseline")
 
 
 def is_current(entry: Entry, plan: Plan) -> bool:
@@ -33,6 +38,8 @@ def build(
             if is_current(entry, plan):
                 say(stage, "reused")
                 return
+        if stage in DUMPS:
+            _require_room(route, stage)
         say(stage, "started")
         started = time.monotonic()
         log.parent.mkdir(parents=True, exist_ok=True)
@@ -43,11 +50,12 @@ def build(
                 plan=plan,
                 folder=draft / "entry",
                 scratch=draft,
-                entries={name: route.entry(name).path for name in _upstream(stage)},
+                entries={name: route.entry(name).path for name in route.upstream(stage)},
             )
             job.folder.mkdir()
             for step in stage_steps(plan.candidate.backend)[stage]:
-                if not (job.folder / RESULT).exists():  # an early step may settle the stage
+                is_settled = (job.folder / RESULT).exists()  # by an earlier step
+                if not is_settled and (job.scratch / step.when).exists():
                     run_step(job, step)
             _refuse_drift(plan, stage, entry.key)
             shutil.copyfile(log, job.folder / LOG)
@@ -58,13 +66,25 @@ def build(
                 inputs=route.inputs(stage),
                 run_id=plan.run_id,
                 seconds=round(seconds, 1),
+                hardware=list(filter(None, [hardware.describe_cpu(), hardware.describe_gpu()])),
             )
             entry.publish(job.folder, manifest)
         say(stage, f"done in {clock(seconds)}")
 
 
-def _upstream(stage: str) -> set[str]:
-    return {name for needed in NEEDS[stage] for name in (needed, *_upstream(needed))}
+def _require_room(route: Route, stage: str) -> None:
+    """Ask for the room of both dumps before the first is made."""
+    probes = read_records(route.entry("check_reference").path / PROBES, Probe)
+    lengths, sizes = [len(probe.ids) for probe in probes], route.plan.reference.model.sizes
+    missing = {stage} | {name for name in DUMPS[:2] if _is_missing(route, name)}
+    needed = sum(dump_bytes(sizes, lengths, name == "dump_reference") for name in missing)
+    require_room(route.plan.store, needed)
+
+
+def _is_missing(route: Route, stage: str) -> bool:
+    with suppress(FileNotFoundError):  # on a cluster, dump_max may not have a key yet
+        return not route.entry(stage).path.exists()
+    return True
 
 
 def _refuse_drift(plan: Plan, stage: str, key: str) -> None:
@@ -76,7 +96,11 @@ def _refuse_drift(plan: Plan, stage: str, key: str) -> None:
     if Route(plan).key(stage) != key:
         changed.append("Code that the port imports")
     gpu = plan.hardware.get("gpu", hardware.UNSEEN)
-    if gpu != hardware.UNSEEN and hardware.describe_gpu() not in (gpu, None):
+    if (
+        not plan.on_cluster
+        and gpu != hardware.UNSEEN
+        and hardware.describe_gpu() not in (gpu, None)
+    ):
         changed.append("The GPU")
     if changed:
         raise InputError(

@@ -19,7 +19,10 @@ from maxparity.workflow.processes import ChildProcesses
 
 
 def run_stages(settings: dict[str, Any], until: str | None = None) -> Plan:
-    plan = resolve(parse_config(settings))
+    return run_plan(resolve(parse_config(settings)), until)
+
+
+def run_plan(plan: Plan, until: str | None = None) -> Plan:
     for stage in Route(plan).stages():
         log = RunFolder(plan.out).logs / f"{stage}.log"
         build(plan, stage, log, partial(_run_step, ChildProcesses(stage, log)))
@@ -29,7 +32,9 @@ def run_stages(settings: dict[str, Any], until: str | None = None) -> Plan:
 
 
 def _run_step(in_child: ChildProcesses, job: Job, step: Step) -> None:
-    if job.plan.candidate.backend == "max" and step.side != "reference":
+    if step.side == "baseline" or (
+        job.plan.candidate.backend == "max" and step.side != "reference"
+    ):
         in_child(job, step)
     else:
         getattr(importlib.import_module(step.module), step.function)(job)

@@ -2,8 +2,21 @@
 
 from pathlib import Path
 
+from maxparity.records.base import Record
 from maxparity.records.plan import Plan
 from maxparity.store import layout
+
+
+class JobError(Record):
+    """Why a job failed. It lies where its receipt would."""
+
+    message: str
+    log: Path
+    is_crash: bool  # as opposed to a refusal
+
+    @staticmethod
+    def path(receipt: str | Path) -> Path:
+        return Path(f"{receipt}.error")
 
 
 class RunFolder:
@@ -11,13 +24,18 @@ class RunFolder:
         self.out = out
         self.work = out / layout.WORK
         self.plan = self.work / "plan.json"
+        self.cases = self.work / "cases.txt"
         self.receipts = self.work / "receipts"
-        self.last_words = self.work / "last_words.txt"  # the verdict or the error, printed last
+        self.last_words = self.work / "last_words.txt"  # the verdict, printed last
         self.logs = out / "logs"
 
     def read_plan(self) -> Plan:
         return Plan.model_validate_json(self.plan.read_bytes())
 
     def withdraw_verdict(self) -> None:
-        for name in (layout.VERDICT, layout.REPORT_MD, layout.REPORT_HTML, layout.AUDIT):
+        for name in (*layout.OUTPUTS, *layout.SUMMARIES):
             (self.out / name).unlink(missing_ok=True)
+
+    def case_folders(self) -> dict[str, "RunFolder"]:
+        names = self.cases.read_text("utf-8").split() if self.cases.exists() else []
+        return {name: RunFolder(self.out / name) for name in names}

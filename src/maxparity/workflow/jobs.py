@@ -1,38 +1,74 @@
 """The bodies of Snakemake's jobs. A failure that we can explain ends without a traceback."""
 
+import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
-from maxparity.errors import MaxparityError
+from maxparity.errors import MaxparityError, StageError
+from maxparity.plan.resources import CONSECUTIVE
+from maxparity.plan.route import Route
+from maxparity.records.results import Health
+from maxparity.records.verdict import Verdict
+from maxparity.store.layout import VERDICT
 from maxparity.workflow.build import build
-from maxparity.workflow.folder import RunFolder
+from maxparity.workflow.folder import JobError, RunFolder
 
 
 @contextmanager
-def _explained(folder: RunFolder) -> Iterator[None]:
+def _explained(receipt: str | Path, log: Path) -> Iterator[None]:
     try:
+        JobError.path(receipt).unlink(missing_ok=True)
         yield
     except (MaxparityError, OSError) as error:
-        folder.last_words.write_text(f"maxparity: {error}", encoding="utf-8")
+        found = JobError(message=str(error), log=log, is_crash=isinstance(error, StageError))
+        try:
+            JobError.path(receipt).write_text(found.model_dump_json(), encoding="utf-8")
+        except OSError:
+            print(f"maxparity: {error}", file=sys.stderr)
         raise SystemExit(1) from None
     except KeyboardInterrupt:
         raise SystemExit(130) from None
 
 
 def run_stage(out: str, stage: str, receipt: str, log: str) -> None:
-    folder = RunFolder(Path(out))
-    with _explained(folder):
-        build(folder.read_plan(), stage, Path(log))
+    plan = RunFolder(Path(out)).read_plan()
+    route = Route(plan)
+    with _explained(receipt, Path(log)):
+        # On a cluster dump_reference starts before the gate, which a broken reference will close.
+        if stage != "dump_reference" or _can_replay(route):
+            build(plan, stage, Path(log))
+    for later in _stages_after(route, stage) if plan.on_cluster else ():
+        later_log = Path(log).with_name(f"{later}-{route.key(later)}.log")
+        with _explained(receipt, later_log):
+            build(plan, later, later_log)
+    with _explained(receipt, Path(log)):
         Path(receipt).touch()
 
 
-def run_report(out: str, require_parity: bool) -> None:
+def _can_replay(route: Route) -> bool:
+    health = route.result("check_reference", Health)
+    return health.loads and not health.problems
+
+
+def _stages_after(route: Route, stage: str) -> Iterator[str]:
+    """Yield the MAX stages that can run in this stage's allocation."""
+    later = CONSECUTIVE[CONSECUTIVE.index(stage) + 1 :] if stage in CONSECUTIVE else ()
+    known = route.known_stages(lambda name: name != "compare" and route.entry(name).path.exists())
+    return (name for name in known if name in later)
+
+
+def run_report(out: str, log: str, require_parity: bool) -> None:
     from maxparity.report.write import write_reports  # noqa: PLC0415  # stages start without it
 
     folder = RunFolder(Path(out))
-    with _explained(folder):
-        verdict, terminal = write_reports(folder.read_plan())
-        folder.last_words.write_text(terminal, encoding="utf-8")
-    if require_parity and verdict.verdict != "parity":
+    cases = folder.case_folders().values()
+    if not cases:
+        with _explained(folder.last_words, Path(log)):
+            folder.last_words.write_text(write_reports(folder.read_plan())[1], encoding="utf-8")
+    verdicts = [case.out / VERDICT for case in cases or [folder]]
+    if not all(path.exists() for path in verdicts):
+        raise SystemExit(1)  # a case was refused, as the summary will say
+    found = {Verdict.model_validate_json(path.read_bytes()).verdict for path in verdicts}
+    if require_parity and found != {"parity"}:
         raise SystemExit(1)

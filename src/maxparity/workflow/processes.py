@@ -12,11 +12,13 @@ from pathlib import Path
 import psutil
 
 from maxparity.errors import InputError, StageError
+from maxparity.plan.debug import debug_environment
 from maxparity.plan.steps import PACKAGE, Step
 from maxparity.records.plan import Plan
 from maxparity.stages.job import Job
-from maxparity.stages.worker import REFUSAL
+from maxparity.stages.worker import NO_SPACE, REFUSAL
 from maxparity.store.digests import cache_folder
+from maxparity.store.layout import COMPILE_CACHE
 from maxparity.workflow import guard
 
 HEARTBEAT_SECONDS = 20
@@ -48,14 +50,16 @@ class ChildProcesses:
     def __call__(self, job: Job, step: Step) -> None:
         job_file = job.scratch / "job.json"
         job_file.write_text(job.model_dump_json(), encoding="utf-8")
-        python = sys.executable
-        if step.side != "workflow":
-            python = str(getattr(job.plan, step.side).environment.python)
-        worker = [python, "-P", "-m", "maxparity.stages.worker", str(job_file), *step]
+        side = job.plan.environment(step.side)
+        python = str(side.python) if side else sys.executable
+        worker = [python, "-P", "-m", "maxparity.stages.worker", str(job_file), *step[:3]]
+        environment = child_environment(job.plan, python, job.scratch)
+        if self._stage != "validate_comparator":  # the control is compiled once, whatever they are
+            environment |= debug_environment(job.plan.candidate.debug)
         with self._log.open("ab") as log:
             child = subprocess.Popen(
                 [sys.executable, "-P", "-S", guard.__file__, *worker],
-                env=child_environment(job.plan, python, job.scratch),
+                env=environment,
                 stdin=subprocess.PIPE,
                 stdout=log,
                 stderr=log,
@@ -69,6 +73,11 @@ class ChildProcesses:
                     os.killpg(child.pid, signal.SIGKILL)
         if (job.scratch / REFUSAL).exists():
             raise InputError((job.scratch / REFUSAL).read_text(encoding="utf-8"))
+        if status == NO_SPACE:
+            raise InputError(
+                f"{self._stage} found no room on the disk of {job.plan.store}, and stored nothing. "
+                "Free some, with `maxparity gc` for one, and run again to resume."
+            )
         if status:
             raise StageError(self._describe_crash(status))
 
@@ -97,7 +106,7 @@ class ChildProcesses:
             how = signal.strsignal(status - 128) or how
         if status == 128 + signal.SIGKILL:
             how += ", which usually means that memory ran out"
-        tail = "\n".join(f"    {line[:300]}" for line in self._tail(8))
+        tail = "\n".join(f"    {line[:300]}" for line in self._tail(14))
         return (
             f"{self._stage} crashed ({how}). Its log ends:\n{tail}\n"
             f"The whole log is {self._log}. Finished stages are kept: run again to resume."
@@ -120,7 +129,11 @@ def _is_alive(process: psutil.Process) -> bool:
 def child_environment(plan: Plan, python: str, scratch: Path) -> dict[str, str]:
     # Snakemake sets these from --cores, which here only limits how many stages run at once.
     environment = {k: v for k, v in os.environ.items() if not k.endswith("_NUM_THREADS")}
+    environment.pop("MODULAR_DEBUG", None)  # the plan holds it
     environment |= plan.threads | plan.settings | _QUIET
+    if plan.on_cluster:  # the submitting host has downloaded everything
+        environment["HF_HUB_OFFLINE"] = "1"
+        environment.setdefault("MODULAR_CACHE_DIR", str(plan.store / COMPILE_CACHE))
     if environment.pop("PYTHONDONTWRITEBYTECODE", None):
         # Without bytecode each step takes seconds longer to start. Keep it out of the way instead.
         environment.setdefault("PYTHONPYCACHEPREFIX", str(cache_folder() / "bytecode"))

@@ -40,7 +40,7 @@ def mistakes(subject: Subject) -> Iterator[Mistake]:
     holder = next((name for name in _HOLDERS if callable(getattr(module, name, None))), None)
     if holder is None:
         return
-    own = _name(getattr(module, holder))
+    own = activation_name(getattr(module, holder))
     for name, activation in ACTIVATIONS.items():
         if name != own:
             apply = partial(_activate, holder, activation)
@@ -56,7 +56,7 @@ def mistakes(subject: Subject) -> Iterator[Mistake]:
         )
 
 
-def _name(activation: Activation) -> str:
+def activation_name(activation: Activation) -> str:
     x = torch.linspace(-4, 4, 33)
     known = (n for n, f in ACTIVATIONS.items() if torch.allclose(f(x), activation(x), atol=1e-5))
     return next(known, type(activation).__name__)

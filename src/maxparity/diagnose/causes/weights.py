@@ -11,6 +11,7 @@ from torch import Tensor
 
 from maxparity.compare.sketch import Sketch
 from maxparity.diagnose.audit import Audit, Audited
+from maxparity.diagnose.causes import quantisation
 from maxparity.records.naming import family
 from maxparity.store.tensors import Array
 
@@ -35,7 +36,7 @@ def recognise(audit: Audit, item: Audited) -> Difference:
     if not np.isfinite(bound.rows).all():
         does = "binds values that are not finite in {names}"
         return Difference(name, "non_finite_weight", does, lambda: _poisoned(values, bound))
-    for account in (_other_tensor, _altered, _transposed, _rearranged):
+    for account in (_other_tensor, _quantised, _altered, _transposed, _rearranged):
         for found in account(audit, item, bound):
             if found.rebuild and audit.same(bound, audit.sketch(found.rebuild())):
                 return found
@@ -106,7 +107,12 @@ def _other_tensor(audit: Audit, item: Audited, bound: Sketch) -> Iterator[Differ
         does = "has {} and {} exchanged".format(*(pair if steps else map(_inside_block, pair)))
     else:
         does = f"binds {other if steps else _inside_block(other)} as {{names}}"
-    yield Difference(name, cause, does, lambda: audit.weights[other], fix)
+    yield Difference(name, cause, does, lambda: audit.expected(other), fix)
+
+
+def _quantised(audit: Audit, item: Audited, _: Sketch) -> Iterator[Difference]:
+    for cause, does, fix, rebuild in quantisation.accounts(audit, item.name):
+        yield Difference(item.name, cause, does, rebuild, fix)
 
 
 def _altered(audit: Audit, item: Audited, bound: Sketch) -> Iterator[Difference]:
@@ -148,9 +154,13 @@ def _transposed(_: Audit, item: Audited, __: Sketch) -> Iterator[Difference]:
 
 def _rearranged(audit: Audit, item: Audited, bound: Sketch) -> Iterator[Difference]:
     name, values, ours = item.name, item.values, audit.sketches[item.name]
-    if values.ndim != 2 or bound.rows.shape != ours.rows.shape:
+    if values.ndim < 2 or bound.rows.shape != ours.rows.shape:
         return
     rows = _nearest(ours.rows, bound.rows)
+    if values.ndim > 2:
+        does = "binds the experts of {names} in another order"
+        yield Difference(name, "expert_order", does, lambda: values[rows])
+        return
     does = f"binds {{names}} with rows {_pattern(rows)}"
     yield Difference(name, "weight_permuted", does, lambda: values[rows])
     if (

@@ -13,7 +13,7 @@ from maxparity.diagnose.proof import Claim, prove
 from maxparity.records.results import Local
 from maxparity.records.sites import module_of
 from maxparity.records.verdict import Fitted
-from maxparity.store.tensors import Array
+from maxparity.store.tensors import LOGITS, Array
 
 Formula = dict[str, float]  # tap -> coefficient
 
@@ -45,6 +45,11 @@ class _Sum:
         spread = sum((np.linalg.norm(part, axis=1) for part in parts), np.zeros(len(error)))
         noise = self._rule.least * spread * self._weights[:, 0] / 2
         return Outcome(error, self._rule.limit(error, noise), ~self._fit)
+
+    def telling_rows(self, wrong: Formula, right: Formula) -> list[Array]:
+        row = int(self.judge(wrong).error.argmax())
+        sums = [np.sum([c * self._terms[t][row] for t, c in f.items()], 0) for f in (wrong, right)]
+        return [self._target[row].copy(), *sums]
 
     def solve(self) -> Formula | None:
         """Return the shortest, roundest formula that is within noise, if there is one."""
@@ -99,7 +104,9 @@ def _explain(fault: Local, sides: Sides, probes: set[str]) -> Claim | None:
         sides.alignment.sources,
     )
     names = [probe for probe in reference.probes if probe in probes]
-    rows = {p: dump.slot(p, sources[fault.tap]).rows for p in names}
+    rows = {
+        p: min(dump.slot(p, sources[fault.tap]).rows, reference.slot(p, LOGITS).rows) for p in names
+    }
     width = reference.slot(names[0], fault.tap).width
     taps = [
         tap
@@ -129,6 +136,7 @@ def _explain(fault: Local, sides: Sides, probes: set[str]) -> Claim | None:
         instead=f"as {_write(expected, fault.site)}",
         fix=_FIXES[cause],
         proof=prove(theirs.judge(expected), theirs.judge(actual), fitted=True),
+        rows=theirs.telling_rows(expected, actual),
         fitted=[
             Fitted(name=_label(tap, fault.site), candidate=actual[tap], reference=expected.get(tap))
             for tap in changed

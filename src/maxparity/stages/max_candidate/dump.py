@@ -3,23 +3,31 @@
 from pathlib import Path
 
 from maxparity.candidate.bound import bound_weights, resolved_config
-from maxparity.candidate.options import TAPPED
+from maxparity.candidate.options import DUMPED
 from maxparity.candidate.pipeline import load_model
 from maxparity.candidate.rows import token_rows
-from maxparity.candidate.taps import tapping
+from maxparity.candidate.tapping import tapping
 from maxparity.compare.sketch import write_sketches
 from maxparity.records.plan import Candidate
 from maxparity.records.probes import Probe
 from maxparity.records.results import Preflight
 from maxparity.records.settings import plain_settings
+from maxparity.stages.generation import write_generations
 from maxparity.stages.job import Job, with_repeat
 from maxparity.store.layout import SETTINGS, TENSORS, WEIGHTS
+from maxparity.store.sampling import add_sampled
 from maxparity.store.tables import read_result, write_records
 from maxparity.store.tensors import LOGITS, DumpWriter
 
 
 def run(job: Job) -> None:
     _dump(job, job.plan.candidate, job.probes, job.folder)
+
+
+def dump_baseline(job: Job) -> None:
+    assert job.plan.baseline is not None
+    assert job.plan.baseline.run is not None
+    _dump(job, job.plan.baseline.run, job.probes, job.folder)
 
 
 def dump_control(job: Job) -> None:
@@ -30,13 +38,15 @@ def dump_control(job: Job) -> None:
 
 def _dump(job: Job, candidate: Candidate, probes: list[Probe], folder: Path) -> None:
     with tapping() as taps, DumpWriter(folder / TENSORS) as writer:
-        model = load_model(candidate, TAPPED, job.widened)
+        model = load_model(candidate, DUMPED, job.widened)
         for name, probe in with_repeat(probes):
             taps.take()
             logits = model.prefill(probe.ids)
-            for tap, rows, start in token_rows(taps.take(), len(probe.ids)):
-                writer.add(name, tap, rows, start)
-            writer.add(name, LOGITS, logits, len(probe.ids) - len(logits))
+            for tap, rows, _ in token_rows(taps.take(), len(probe.ids)):
+                add_sampled(writer, name, probe, tap, rows, taps.mixers)
+            add_sampled(writer, name, probe, LOGITS, logits, set())
+        writer.finish()
+        write_generations(model, probes, folder)
     write_sketches(folder / WEIGHTS, bound_weights(taps.weights))
     write_records(
         folder / SETTINGS, plain_settings(resolved_config(model.arch_config, *taps.configs))

@@ -7,6 +7,7 @@ from maxparity.records.plan import Candidate
 from maxparity.records.probes import Probe
 from maxparity.records.settings import plain_settings
 from maxparity.reference.candidate import TorchModel
+from maxparity.stages.generation import write_generations
 from maxparity.stages.job import Job, with_repeat
 from maxparity.store.layout import SETTINGS, TENSORS, WEIGHTS
 from maxparity.store.tables import write_records
@@ -26,5 +27,6 @@ def _dump(candidate: Candidate, probes: list[Probe], folder: Path) -> None:
     with DumpWriter(folder / TENSORS) as writer:
         for name, probe in with_repeat(probes):
             model.dump(name, probe, writer)
+    write_generations(model, probes, folder)
     write_sketches(folder / WEIGHTS, model.weights())
-    write_records(folder / SETTINGS, plain_settings(model.model.config.to_dict()))
+    write_records(folder / SETTINGS, plain_settings(model.model.config.get_text_config().to_dict()))

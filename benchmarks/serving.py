@@ -1,0 +1,49 @@
+"""Runs the ports of serving_cases.py on real MAX, and prints the table of docs/benchmarks.md.
+
+    python -m benchmarks.serving [NAME ...]
+
+They share one graph. Every stage is stored, so an interrupted run resumes.
+"""
+
+import argparse
+from pathlib import Path
+
+from benchmarks.checkpoints import checkpoint
+from benchmarks.serving_cases import SERVING_CASES
+from maxparity.report.write import write_reports
+from maxparity.workflow.direct import run_stages
+
+
+def run(case, folder):
+    out, model = folder / "serving" / case.name, str(checkpoint("smol", folder))
+    settings = {
+        "custom_architectures": str(case.write(out / "planted")),
+        "devices": "cpu",
+        "out": str(out),
+        "store": str(folder / "store"),
+    }
+    # Four layers are quicker, but only the whole model answers a chat and stops.
+    if not case.name.startswith("stop"):
+        settings |= {"model": model, "check_text": False}
+    return write_reports(run_stages(settings))[0]
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("names", nargs="*")
+    parser.add_argument("--folder", type=Path, default=Path("results/benchmark"))
+    arguments = parser.parse_args()
+    print("| Port | Right | Verdict | Findings | Site | Shortest prompt | Cured by | Owner |")
+    for case in SERVING_CASES:
+        if case.name in arguments.names or not arguments.names:
+            verdict = run(case, arguments.folder.absolute())
+            causes = [finding.cause for finding in verdict.findings]
+            is_right = (verdict.verdict, next(iter(causes), None)) == (case.verdict, case.cause)
+            cells = [case.name, "yes" if is_right else "NO", verdict.verdict, ", ".join(causes)]
+            for f in verdict.findings[:1]:
+                cells += [", ".join(f.sites), f.shortest_prompt, f.option or "", f.owner or ""]
+            print(f"| {' | '.join(map(str, cells))} |", flush=True)
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,131 @@
+"""Real MAX ports whose graph is right, and whose decoding or serving is not."""
+
+import textwrap
+from dataclasses import dataclass
+
+_HEADER = """\
+from dataclasses import replace
+
+import numpy as np
+from max.pipelines.architectures.llama3.arch import llama_arch
+
+Batching, Model, Tokenizer = llama_arch.batching, llama_arch.pipeline_model, llama_arch.tokenizer
+"""
+_FOOTER = """
+ARCHITECTURES = [replace(llama_arch, batching=Batching, pipeline_model=Model, tokenizer=Tokenizer)]
+"""
+_TOKENS = """
+class Batching(Batching):
+    def _stage_ragged_token_inputs(self, contexts):
+        buffers = super()._stage_ragged_token_inputs(contexts)
+        tokens, offsets = buffers[0].to_numpy(), buffers[1].to_numpy()
+        done = [context.tokens.processed_length for context in contexts]
+{body}
+        return buffers
+"""
+_CACHE = """
+class Batching(Batching):
+    def prepare_initial_token_inputs(self, replica_batches, kv_cache_inputs=None, **rest):
+        contexts, (cache,) = replica_batches[0], kv_cache_inputs
+        lengths, pages = cache.cache_lengths.to_numpy(), cache.lookup_table.to_numpy()
+        decoding = all(context.tokens.generated_length for context in contexts)
+{body}
+        return super().prepare_initial_token_inputs(replica_batches, kv_cache_inputs, **rest)
+"""
+
+
+@dataclass(frozen=True)
+class ServingCase:
+    name: str
+    verdict: str
+    cause: str | None  # of the first finding
+    source: str
+
+    def write(self, folder):
+        folder.mkdir(parents=True, exist_ok=True)
+        (folder / "__init__.py").write_text(_HEADER + self.source + _FOOTER)
+        return folder
+
+
+def state(name, cause, template, body):
+    source = template.format(body=textwrap.indent(textwrap.dedent(body), " " * 8))
+    return ServingCase(name, "decode_state", cause, source)
+
+
+def harness(name, cause, body):
+    source = "class Tokenizer(Tokenizer):" + textwrap.indent(textwrap.dedent(body), "    ")
+    return ServingCase(name, "harness", cause, source)
+
+
+# fmt: off
+SERVING_CASES = [
+    ServingCase("untouched", "parity", None, ""),
+    state("cache-length-short", "incremental_decode", _CACHE, """
+        if decoding:
+            lengths -= 1
+    """),
+    state("page-boundary", "incremental_decode", _CACHE, """
+        if decoding and lengths[0] >= 256:
+            pages[0, 2] = pages[0, 0]
+    """),
+    state("context-wraps", "context_limit", _CACHE, """
+        if decoding:
+            lengths %= 1000
+    """),
+    state("left-by-last-request", "previous_request", _TOKENS, """
+        if not done[0]:
+            left, self.left = getattr(self, "left", tokens[0]), tokens[-1]
+            tokens[0] = left
+    """),
+    state("ragged-offsets", "ragged_prefill", _TOKENS, """
+        if len(contexts) > 1 and len(tokens) > len(contexts) and offsets[1] > 1:
+            tokens[offsets[1] - 1] = tokens[offsets[1]]
+    """),
+    state("batch-rows-reversed", "ragged_decode", _CACHE, """
+        if decoding:
+            pages[:] = pages[::-1].copy()
+    """),
+    state("chunk-restarts", "chunked_prefill", _TOKENS, """
+        if done[0] % 128 and not contexts[0].tokens.generated_length:
+            tokens[: offsets[1]] = contexts[0].tokens.all[: offsets[1]]
+    """),
+    state("prefix-hit-restarts", "prefix_cache", _TOKENS, """
+        seen = self.__dict__.setdefault("seen", set())
+        if done[0] and contexts[0].request_id not in seen:
+            tokens[: offsets[1]] = contexts[0].tokens.all[: offsets[1]]
+        seen.update(context.request_id for context in contexts)
+    """),
+    harness("bos-added", "prompt_tokens", """
+        async def encode(self, prompt, add_special_tokens=True):
+            ids = await super().encode(prompt, add_special_tokens)
+            return np.insert(ids, 0, self.delegate.bos_token_id)
+    """),
+    harness("no-generation-prompt", "prompt_tokens", """
+        def apply_chat_template(self, messages, tools, **options):
+            return super().apply_chat_template(messages, tools, add_generation_prompt=False)
+    """),
+    harness("stop-missing", "stop_tokens", """
+        def __init__(self, *args, **kwargs):
+            super().__init__(*args, **kwargs)
+            self._eos_token_ids = {0}
+    """),
+    harness("stop-added", "stop_tokens", """
+        def __init__(self, *args, **kwargs):
+            super().__init__(*args, **kwargs)
+            self._eos_token_ids |= {self.delegate.convert_tokens_to_ids(".")}
+    """),
+    harness("sampler-default", "generated_tokens", """
+        async def new_context(self, request):
+            context = await super().new_context(request)
+            context.sampling_params = replace(context.sampling_params, temperature=5.0, top_k=40)
+            return context
+    """),
+    harness("text-stripped", "text_recovery", """
+        def __init__(self, *args, **kwargs):
+            super().__init__(*args, **kwargs)
+            backend = self.delegate.backend_tokenizer
+            from tokenizers import decoders
+            backend.decoder = decoders.Sequence([backend.decoder, decoders.Replace(" ", "")])
+    """),
+]
+# fmt: on

@@ -1,0 +1,14 @@
+# snakemake --profile profiles/slurm report --config devices=gpu gpu_type=a100
+# docs/clusters.md says what each stage asks for.
+executor: slurm
+jobs: 8
+# Memory and time grow with each attempt.
+retries: 2
+latency-wait: 30
+# squeue works with or without accounting.
+slurm-status-command: squeue
+slurm-init-seconds-before-status-checks: 10
+# Name your own partition and account here, if the cluster has no default.
+# default-resources:
+#   slurm_partition: gpu
+#   slurm_account: my-project

@@ -1,0 +1,32 @@
+"""The `maxparity` command."""
+
+import sys
+
+import typer
+
+from maxparity.cli import audit, compare, doctor, gc, guess, run
+from maxparity.errors import MaxparityError
+from maxparity.report.terminal import printable
+
+app = typer.Typer(
+    help="Find where a MAX port disagrees with its Hugging Face reference.",
+    add_completion=False,
+    no_args_is_help=True,
+    pretty_exceptions_enable=False,
+)
+app.command()(run.run)
+app.command()(run.init)
+app.command()(doctor.doctor)
+app.command("try")(guess.try_guess)
+app.command()(compare.compare)
+app.command()(audit.verify)
+app.command()(audit.reproduce)
+app.command()(gc.gc)
+
+
+def main() -> None:
+    try:
+        app()
+    except (MaxparityError, OSError) as error:
+        print(printable(f"maxparity: {error}"), file=sys.stderr)
+        sys.exit(2)

@@ -1,0 +1,105 @@
+"""`maxparity doctor`."""
+
+import shutil
+import subprocess
+import tempfile
+from collections.abc import Callable
+from pathlib import Path
+
+import typer
+
+from maxparity.cli.settings import ConfigFile, MorePairs, Pairs, Text, gather_settings
+from maxparity.errors import InputError, MaxparityError
+from maxparity.plan import hardware
+from maxparity.plan.config import parse_config, user_path
+from maxparity.plan.disk import dump_bytes, require_room
+from maxparity.plan.resolve import resolve
+from maxparity.plan.route import Route
+from maxparity.records.plan import Environment, Plan
+from maxparity.records.results import Preflight
+from maxparity.report.terminal import printable
+from maxparity.workflow.build import build
+from maxparity.workflow.processes import child_environment
+
+SHORT_PROBE = 40  # tokens, roughly
+
+
+def doctor(
+    settings: Pairs = None,
+    config: MorePairs = None,
+    configfile: ConfigFile = None,
+    model: Text = None,
+    custom_architectures: Text = None,
+) -> None:
+    """Check imports, versions, devices, disk and the port's registration. Nothing is compiled."""
+    flags = {"model": model, "custom_architectures": custom_architectures}
+    parsed = parse_config(*gather_settings(configfile, [*(config or []), *(settings or [])], flags))
+    with tempfile.TemporaryDirectory() as scratch:
+        plans: list[Plan] = []
+
+        def plan_it() -> str:
+            plans.append(resolve(parsed.model_copy(update={"out": scratch, "store": scratch})))
+            return " ".join([f"{plans[0].candidate.model.name} is there.", *plans[0].warnings])
+
+        results = [_report("settings", plan_it), _report("devices", _devices)]
+        for plan in plans:
+            results += [
+                _report("reference", _importing(plan, plan.reference.environment)),
+                _report("candidate", _importing(plan, plan.candidate.environment)),
+                _report("disk", lambda plan=plan: _disk(plan, user_path(parsed.store))),  # type: ignore[misc]
+                _report("port", lambda plan=plan: _registration(plan)),  # type: ignore[misc]
+            ]
+    raise typer.Exit(0 if all(results) else 1)
+
+
+def _report(name: str, check: Callable[[], str]) -> bool:
+    try:
+        passed, text = True, check()
+    except MaxparityError as error:
+        passed, text = False, str(error)
+    print(printable(f"{'ok' if passed else 'FAILED':6} {name}: {text}"), flush=True)
+    return passed
+
+
+def _devices() -> str:
+    return f"{hardware.describe_cpu()}; {hardware.describe_gpu() or 'no GPU'}."
+
+
+def _importing(plan: Plan, environment: Environment) -> Callable[[], str]:
+    def check() -> str:
+        modules = (
+            "max.engine, transformers" if "max" in environment.versions else "torch, transformers"
+        )
+        python = str(environment.python)
+        done = subprocess.run(
+            [python, "-P", "-c", f"import maxparity, {modules}, pyarrow"],
+            env=child_environment(plan, python, plan.out),
+            capture_output=True,
+            text=True,
+            check=False,
+        )
+        if done.returncode:
+            raise InputError(
+                f"{done.stderr.strip().rpartition(chr(10))[2]} Reinstall it in {python}."
+            )
+        return ", ".join(f"{name} {version}" for name, version in environment.versions.items())
+
+    return check
+
+
+def _disk(plan: Plan, store: Path) -> str:
+    existing = next(path for path in (store, *store.parents) if path.exists())
+    lengths = [*plan.filler_probes.values(), *[SHORT_PROBE] * len(plan.prompts)]
+    needed = sum(dump_bytes(plan.reference.model.sizes, lengths, side) for side in (True, False))
+    require_room(existing, needed)
+    free = shutil.disk_usage(existing).free
+    return f"a run needs about {needed / 1e9:.2g} GB, of {free / 1e9:.0f} GB free."
+
+
+def _registration(plan: Plan) -> str:
+    build(plan, "preflight", plan.out / "preflight.log")
+    found = Route(plan).result("preflight", Preflight)
+    whose = "The port's" if plan.candidate.port else "The built-in"
+    return (
+        f"{whose} {found.architecture} ({found.module_api}) would run on {plan.candidate.devices}."
+    )

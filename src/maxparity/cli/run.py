@@ -1,0 +1,96 @@
+"""`maxparity run` and `maxparity init`."""
+
+import json
+import os
+import sys
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Annotated, Any
+
+import typer
+
+from maxparity.cli.settings import DEFAULT_FILE, ConfigFile, MorePairs, Pairs, Text, gather_settings
+from maxparity.errors import InputError
+from maxparity.plan.config import Config, parse_config, user_path
+from maxparity.plan.steps import PACKAGE
+from maxparity.workflow.folder import RunFolder
+
+
+def run(
+    settings: Pairs = None,
+    config: MorePairs = None,
+    configfile: ConfigFile = None,
+    model: Text = None,
+    revision: Text = None,
+    custom_architectures: Text = None,
+    devices: Text = None,
+    encoding: Text = None,
+    prompts: Text = None,
+    out: Text = None,
+    store: Text = None,
+    fresh: Annotated[bool, typer.Option("--fresh", help="Measure again.")] = False,
+    check: Annotated[bool, typer.Option("--check", help="Fail unless it is parity.")] = False,
+    cores: Annotated[int, typer.Option(min=1, help="How many stages may run at once.")] = 1,
+    profile: Annotated[str | None, typer.Option(help="A Snakemake profile, such as slurm.")] = None,
+) -> None:
+    """Run the workflow and write the report, from any folder."""
+    flags = {
+        "model": model,
+        "revision": revision,
+        "custom_architectures": custom_architectures,
+        "devices": devices,
+        "encoding": encoding,
+        "prompts": prompts,
+        "out": out,
+        "store": store,
+        "fresh": fresh or None,
+    }
+    values: dict[str, Any] = {"out": out}
+    try:
+        values, origins = gather_settings(configfile, [*(config or []), *(settings or [])], flags)
+        parse_config(values, origins)
+    except InputError:
+        RunFolder(user_path(str(values.get("out") or Config().out))).withdraw_verdict()
+        raise
+    os.execv(
+        sys.executable, workflow_command(values, "check" if check else "report", cores, profile)
+    )
+
+
+def workflow_command(
+    settings: Mapping[str, Any], target: str, cores: int = 1, profile: str | None = None
+) -> list[str]:
+    command = [sys.executable, "-m", "snakemake", target, "--snakefile", str(_home() / "Snakefile")]
+    if profile:
+        ours = _home() / "profiles" / Path(profile).name
+        command += [
+            "--profile",
+            str(ours) if ours.is_dir() and not Path(profile).exists() else profile,
+        ]
+    # On a cluster --cores would cap the CPUs of each job.
+    command += ["--local-cores" if profile and "slurm" in profile else "--cores", str(cores)]
+    # Snakemake reads each value as YAML, of which JSON is a part.
+    pairs = [
+        f"{k}={json.dumps(v, ensure_ascii=False)}" for k, v in settings.items() if v is not None
+    ]
+    return command + (["--config", *pairs] if pairs else [])
+
+
+def init(path: Annotated[Path, typer.Argument(help="The file to write.")] = DEFAULT_FILE) -> None:
+    """Write a commented config, which `maxparity run` then reads."""
+    path = path / DEFAULT_FILE if path.is_dir() else path
+    try:
+        with path.open("x", encoding="utf-8") as file:
+            file.write((_home() / "config/config.yaml").read_text(encoding="utf-8"))
+    except FileExistsError:
+        raise InputError(f"{path} exists, and was left as it is. Give another name.") from None
+    print(
+        f"Wrote {path}. Edit it, then run: maxparity run"
+        + f" --configfile {path}" * (path != DEFAULT_FILE)
+    )
+
+
+def _home() -> Path:
+    """A wheel carries the workflow inside the package; a checkout has it at the top."""
+    packaged = PACKAGE / "_workflow"
+    return packaged if packaged.exists() else PACKAGE.parents[1]

@@ -1,0 +1,88 @@
+"""The candidate against a reference that cannot be replayed. Error is inherited, so only the
+first site that differs is suspected."""
+
+from functools import partial
+
+import numpy as np
+
+from maxparity.compare.accumulated import accumulate
+from maxparity.compare.matching import match_names, outermost
+from maxparity.compare.sides import Sides
+from maxparity.compare.standalone import Tolerance
+from maxparity.records.results import AgainstBaseline
+from maxparity.records.sites import Site, module_of
+from maxparity.store.folders import EMBEDDED, LAST_LOGITS, NORMED
+from maxparity.store.layout import REPEAT
+from maxparity.store.tensors import LOGITS, Array, Dump
+
+
+def against_baseline(
+    baseline: Dump, candidate: Dump, tolerance: Tolerance, sides: Sides | None
+) -> AgainstBaseline:
+    """`sides` lends the Hugging Face model's names and noise, where there is one."""
+    sources = _sources(baseline, candidate, sides)
+    known = {source: tap for tap, source in sides.alignment.sources.items()} if sides else {}
+    known |= {point.source: point.tap for point in sides.alignment.points} if sides else {}
+    rows, seen = [], set()
+    suspects: list[str] = []
+    for tap, source in sources.items():
+        pairs, content = {}, []
+        for probe in (p for p in baseline.probes if p != REPEAT and candidate.has(p, source)):
+            if not baseline.has(probe, tap):
+                continue
+            ours, theirs = baseline.slot(probe, tap), candidate.slot(probe, source)
+            if ours.dtype == "float32" and (ours.width == theirs.width or source == LOGITS):
+                count, width = min(ours.rows, theirs.rows), min(ours.width, theirs.width)
+                actual = candidate.rows(probe, source)[-count:][:, :width]
+                expected = baseline.rows(probe, tap)[-count:][:, :width]
+                pairs[probe] = theirs.start + theirs.rows - count, actual, expected
+                content += [ours.sha256, theirs.sha256]
+        if pairs and tuple(content) not in seen:
+            seen.add(tuple(content))
+            noise = sides.reference.widest_limit(known[source]) if sides and source in known else 0
+            rows.append(accumulate(tap, pairs, partial(_limit, tolerance, noise))[0])
+            if not rows[-1].within_noise and not suspects:
+                suspects.append(_site(known.get(source, source)))
+    problems = [] if len(rows) > 1 else ["No layer of the reference could be matched."]
+    return AgainstBaseline(taps=rows, suspects=suspects, problems=problems)
+
+
+def _limit(tolerance: Tolerance, noise: float, error: Array) -> Array:
+    limit: Array = np.maximum(tolerance.limit(error), noise)
+    return limit
+
+
+def _site(tap: str) -> str:
+    module = module_of(tap) or tap
+    return (module.rpartition(".")[0] or module) if tap.endswith(":in") else module
+
+
+def _sources(baseline: Dump, candidate: Dump, sides: Sides | None) -> dict[str, str]:
+    """Pair the taps down to the sublayers. Inside those, layouts may rightly differ."""
+    taps, theirs = baseline.taps(), candidate.taps()
+    modules = {module_of(tap) for tap in taps}
+    sites = {
+        name: Site(name=name, level="outer", parent=None, has_weights=True) for name in modules
+    }
+    found = match_names(theirs, sites) | (sides.alignment.sources if sides else {})
+    by_place, manual = _landmarks(candidate), _landmarks(baseline)
+    found = {manual[name]: tap for name, tap in by_place.items() if name in manual} | found
+    found |= by_place | {tap: tap for tap in theirs}
+    return {tap: found[tap] for tap in taps if tap in found and _depth_in_block(tap) <= 1}
+
+
+def _depth_in_block(tap: str) -> int:
+    parts = module_of(tap).split(".")
+    return next((len(parts) - 1 - at for at, part in enumerate(parts) if part.isdigit()), 0)
+
+
+def _landmarks(dump: Dump) -> dict[str, str]:
+    """Find the taps that the manual method saves, by their place alone."""
+    taps = dump.taps(dump.probes[0])
+    outputs = [module_of(tap) for tap in taps if tap.endswith(":out")]
+    blocks = outermost([name for name in outputs if name.rpartition(".")[2].isdigit()])
+    found = {f"layer_{n}": f"{block}:out" for n, block in enumerate(blocks)} | {LAST_LOGITS: LOGITS}
+    if blocks:
+        after = outputs[outputs.index(blocks[-1]) + 1 :]
+        found |= {EMBEDDED: f"{blocks[0]}:in"} | ({NORMED: f"{after[0]}:out"} if after else {})
+    return found

@@ -1,0 +1,100 @@
+"""Puts every probe to a server, in every mode."""
+
+import json
+from collections.abc import Mapping
+from concurrent.futures import ThreadPoolExecutor
+
+from maxparity.candidate.client import Client
+from maxparity.diagnose.serving.harness import NearTie, judge_exchange
+from maxparity.records.probes import Probe
+from maxparity.records.serving import Complaint, Exchange, Mode, Rung, Served
+
+OVERRUN = 4  # tokens that a server which misses a stop token may add
+TITLES: dict[Mode, str] = {
+    "alone": "max serve",
+    "streamed": "max serve, streamed",
+    "logprobs": "max serve, logprobs",
+    "concurrent": "max serve, concurrent",
+}
+
+
+class Exam:
+    def __init__(
+        self, client: Client, probes: list[Probe], noise: Mapping[str, list[float]], flips: bool
+    ) -> None:
+        self._client, self._noise, self._flips = client, noise, flips
+        self._probes = sorted(probes, key=lambda probe: len(probe.prompt_ids))
+        self._widest = max(value for values in noise.values() for value in values)
+        self._notes: dict[str, str] = {}
+        self.exchanges: list[Exchange] = []
+
+    def run(self) -> Served:
+        rungs = []
+        found: dict[str, Complaint] = {}
+        for mode, name in TITLES.items():
+            exchanges = self._ask_all(mode)
+            if mode == "logprobs" and all(map(_offers_no_logprobs, exchanges)):
+                rungs.append(Rung(name=name, state="not run", detail="The server offers none."))
+                continue
+            complaints = self._judge(exchanges)
+            for complaint in complaints:
+                found.setdefault(complaint.cause, complaint)
+            agreed = f"{len(exchanges)} answers have the reference's ids, text and finish reason"
+            agreed += ", up to the near-ties in the notes." if self._notes else "."
+            detail = complaints[0].detail if complaints else agreed
+            rungs.append(Rung(name=name, state="failed" if complaints else "passed", detail=detail))
+        shrunk = [self._shrink(complaint) for complaint in found.values()]
+        return Served(rungs=rungs, complaints=shrunk, notes=list(self._notes.values()))
+
+    def shows(self, complaint: Complaint) -> bool:
+        """Say whether this server has that fault too. Earlier modes fill its caches first."""
+        modes = list(TITLES)[: list(TITLES).index(complaint.mode) + 1]
+        exchanges = [self._ask_all(mode) for mode in modes][-1]
+        return any(other.cause == complaint.cause for other in self._judge(exchanges))
+
+    def _ask_all(self, mode: Mode) -> list[Exchange]:
+        with ThreadPoolExecutor(len(self._probes) if mode == "concurrent" else 1) as pool:
+            exchanges = list(
+                pool.map(lambda p: self._client.ask(p.prompt, _budget(p), mode), self._probes)
+            )
+        self.exchanges += exchanges
+        return exchanges
+
+    def _judge(self, exchanges: list[Exchange]) -> list[Complaint]:
+        complaints = []
+        for probe, exchange in zip(self._probes, exchanges, strict=True):
+            noise = self._noise.get(probe.name) or [self._widest] * len(probe.continuation)
+            outcome = judge_exchange(probe, exchange, noise)
+            if isinstance(outcome, NearTie):
+                self._notes.setdefault(probe.name, outcome.detail)
+            elif outcome:
+                complaints.append(outcome)
+        astray = [c for c in complaints if c.cause in ("generated_tokens", "logprobs")]
+        if self._flips and len(astray) == 1:
+            complaints.remove(lone := astray[0])
+            self._notes[lone.probe] = f"{lone.detail} Alone, that may be a near-tie of experts."
+        return complaints
+
+    def _shrink(self, complaint: Complaint) -> Complaint:
+        """Probes go shortest first. Where the prompt itself is at fault, it can be cut too."""
+        probe = next(probe for probe in self._probes if probe.name == complaint.probe)
+        prompt, ids = probe.prompt, probe.prompt_ids
+        tokens = _budget(probe) if complaint.step is None else complaint.step + 1
+        if complaint.cause == "prompt_tokens":
+            tokens = 1
+            for prefix in probe.prefixes:
+                answer = self._client.ask(prefix.prompt, 1, complaint.mode)
+                if not answer.error and answer.prompt_ids != prefix.ids:
+                    prompt, ids = prefix.prompt, prefix.ids
+                    break
+        route, body = self._client.request(prompt, tokens, complaint.mode)
+        shortest = f"POST {route} {json.dumps(body, ensure_ascii=False)}"
+        return complaint.model_copy(update={"shortest": shortest, "prompt_tokens": len(ids)})
+
+
+def _budget(probe: Probe) -> int:
+    return len(probe.continuation) + (OVERRUN if probe.stopped else 0)
+
+
+def _offers_no_logprobs(exchange: Exchange) -> bool:
+    return exchange.error.startswith("HTTP 4") if exchange.error else not exchange.logprobs

@@ -1,0 +1,118 @@
+"""Turns the failures of stepping and of the server into findings and a verdict."""
+
+from maxparity.diagnose.serving.scenarios import TITLES
+from maxparity.diagnose.serving.stepping import describe_miss
+from maxparity.records.serving import Attribution, Complaint, Condition, Failure, Scenario
+from maxparity.records.verdict import Finding, VerdictName
+
+_GRAPH_IS_RIGHT = "Leave the layers alone: they are right on a whole prompt."
+_STATE_FIXES: dict[Condition, str] = {
+    "previous_request": "Look for state that outlives a request, and clear it on release.",
+    "teacher_forced": "Check the inputs that the batch processor prepares for a prompt.",
+    "incremental_decode": "Check the cache, the positions and the inputs of a decode step.",
+    "context_limit": "Check the tables and the cache's pages near max_length.",
+    "ragged_prefill": "Check the row offsets, and the order of requests in each input.",
+    "ragged_decode": "Check that cache lengths, pages and any other state follow each request.",
+    "chunked_prefill": "A later chunk must continue from the cache, at its own positions.",
+    "prefix_cache": "After a hit, feed only the uncached tokens, at their own positions. State "
+    "outside the KV cache cannot come from it: then turn prefix caching off in the architecture.",
+}
+_HARNESS_FIXES = {
+    "request_failed": "Read the server's error, in serve_check's log.",
+    "prompt_tokens": "Check the port's tokenizer class, its special tokens and the chat template.",
+    "stop_tokens": "Compare the tokenizer's eos_token_ids with those of generation_config.json.",
+    "finish_reason": "Check how the request's context decides that it is done.",
+    "generated_tokens": "Check the sampler's defaults, and what the tokenizer puts in a context.",
+    "text_recovery": "Check the tokenizer's decode method.",
+    "logprobs": "Check the model's compute_log_probabilities.",
+}
+_REPORT_IT = "Leave the port alone, and report this to Modular with audit.zip."
+
+
+def verdict_of(failures: list[Failure], complaints: list[Complaint]) -> VerdictName:
+    if failures:
+        return "graph" if any(map(_is_in_graph, failures)) else "decode_state"
+    return "harness" if complaints else "parity"
+
+
+def failure_finding(failure: Failure) -> Finding:
+    condition, origin = failure.scenario.condition, failure.origin
+    detail = f"{TITLES[condition].capitalize()}: {describe_miss(failure.scenario, failure.miss)}"
+    fix = f"{_GRAPH_IS_RIGHT} {_STATE_FIXES[condition]}"
+    evidence = []
+    if origin:
+        what = "gets other token ids than were sent"
+        if origin.error is not None:
+            what = f"is the first to go wrong, by {origin.error:.2g}"
+        detail += f" In the tapped model {origin.site} {what}."
+    elif failure.tapped_agrees is False:
+        detail += " The tapped model does not fail so, which points at a fusion or a kernel."
+    if _is_in_graph(failure):
+        fix = "Check what depends on the number of tokens, and the path to the last token's logits."
+    if failure.repeats:
+        evidence.append(
+            f"Shortest case: {_describe(failure.shortest)}. "
+            f"{describe_miss(failure.shortest, failure.shortest_miss)}"
+        )
+    else:
+        evidence.append("It did not fail again on a second try: suspect a race, or leftover state.")
+    finding = Finding(
+        sites=[origin.site] if origin else [],
+        cause="untapped_graph" if _is_in_graph(failure) and not origin else condition,
+        status="suspected" if failure.repeats and not _is_in_graph(failure) else "unexplained",
+        detail=detail,
+        fix=fix,
+        evidence=evidence,
+        figures=failure.figures,
+        condition=condition,
+        step=None if failure.miss.raised else failure.miss.step,
+        shortest_prompt=max(request.prompt for request in failure.shortest.requests),
+    )
+    return _attributed(finding, failure)
+
+
+def complaint_finding(complaint: Complaint) -> Finding:
+    only = "" if complaint.mode == "alone" else f" It shows only in the mode '{complaint.mode}'."
+    finding = Finding(
+        sites=[],
+        cause=complaint.cause,
+        status="suspected",
+        detail=complaint.detail + only,
+        fix=f"Leave the graph alone: its logits are right. {_HARNESS_FIXES[complaint.cause]}",
+        evidence=[f"Shortest request: {complaint.shortest}"] if complaint.shortest else [],
+        condition=complaint.mode,
+        step=complaint.step,
+        shortest_prompt=complaint.prompt_tokens,
+    )
+    return _attributed(finding, complaint)
+
+
+def _is_in_graph(failure: Failure) -> bool:
+    """One whole prompt involves no state, unless the model was fed other ids."""
+    has_other_ids = failure.origin is not None and failure.origin.error is None
+    return failure.scenario.condition == "teacher_forced" and not has_other_ids
+
+
+def _attributed(finding: Finding, tried: Attribution) -> Finding:
+    lines = [f"With {o.flag} it {'goes away' if o.cures else 'stays'}." for o in tried.options]
+    owners = {True: "max", False: "port", None: None}
+    changes = {
+        "option": next((option.flag for option in tried.options if option.cures), None),
+        "owner": owners[tried.control_fails],
+        "evidence": [*finding.evidence, *lines, *filter(None, [tried.control_detail])],
+    }
+    if tried.control_fails:
+        changes["detail"] = f"{finding.detail} The fault is MAX's and not the port's."
+        changes["fix"] = _REPORT_IT
+    return finding.model_copy(update=changes)
+
+
+def _describe(scenario: Scenario) -> str:
+    parts = [
+        f"the first {r.prompt} tokens of probe {r.probe}"
+        + (f" in chunks of {r.chunk}" if r.chunk else "")
+        + (f" and {r.steps} decode step{'s' * (r.steps > 1)}" if r.steps else "")
+        for r in scenario.requests
+    ]
+    is_batched = scenario.prefill_together or scenario.decode_together
+    return (", batched with " if is_batched else ", then ").join(parts)

@@ -1,0 +1,108 @@
+"""Judges one answer of the server against the reference's probe."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+from itertools import zip_longest
+
+from maxparity.records.probes import Probe
+from maxparity.records.results import Health
+from maxparity.records.serving import Complaint, Exchange
+
+# Each of two logits may stray as far as the worst of its row did in the stepped model.
+TIE_MULTIPLE = 2
+LEAST_NOISE = 1e-4  # the probe's own logprobs come from float32
+
+
+@dataclass(frozen=True)
+class NearTie:
+    detail: str
+
+
+def judge_exchange(
+    probe: Probe, exchange: Exchange, noise: Sequence[float]
+) -> Complaint | NearTie | None:
+    """`noise` says, for each step of the continuation, how far a right logit may stray."""
+
+    def complain(cause: str, detail: str, step: int | None = None) -> Complaint:
+        detail = f"{exchange.route}, probe {probe.name}: {detail}"
+        return Complaint(
+            cause=cause, detail=detail, probe=probe.name, mode=exchange.mode, step=step
+        )
+
+    if exchange.error:
+        return complain("request_failed", exchange.error)
+    if (at := first_difference(exchange.prompt_ids, probe.prompt_ids)) is not None:
+        wanted = "".join(probe.pieces[: len(probe.prompt_ids)][at : at + 4])
+        return complain(
+            "prompt_tokens",
+            f"the prompt's ids first differ at position {at}, after {_context(probe, at)}. The "
+            f"server has {exchange.prompt_ids[at : at + 4]}, the reference "
+            f"{probe.prompt_ids[at : at + 4]} ({wanted!r}).",
+        )
+    served, stopped = exchange.token_ids, exchange.finish_reason == "stop"
+    if stopped and probe.stopped and served == probe.continuation[:-1]:
+        served = probe.continuation  # a route may leave the stop token out
+    slack = [TIE_MULTIPLE * max(value, LEAST_NOISE) for value in noise]
+    step = first_difference(served, probe.continuation)
+    if step is not None and step < len(probe.continuation):
+        where = f"step {step}, after {_context(probe, len(probe.prompt_ids) + step)}"
+        best, *others = probe.choices[step]
+        ours = f"{probe.continuation[step]} ({probe.pieces[len(probe.prompt_ids) + step]!r})"
+        if step < len(served):
+            theirs = next((c.logprob for c in others if c.token == served[step]), -math.inf)
+            margin = 0 if served[step] == best.token else best.logprob - theirs
+            if margin <= slack[step]:
+                return NearTie(
+                    f"Probe {probe.name} takes another token at {where}. That is a near-tie, with "
+                    f"a margin of {margin:.2g} inside the noise, and no fault. Later steps were "
+                    "not compared."
+                )
+            lead = f"{margin:.2g}" if margin < math.inf else f"over {len(others)} other tokens"
+            detail = f"at {where}, the server gives token {served[step]} and the reference {ours}"
+            return complain("generated_tokens", f"{detail}, which leads by {lead}.", step)
+    if step is not None or stopped != probe.stopped:
+        ending = f"stops at token {probe.continuation[-1]}" if probe.stopped else "is still going"
+        return complain(
+            "stop_tokens" if step is not None or stopped else "finish_reason",
+            f"the server ends after {len(served)} tokens, at "
+            f"{_context(probe, len(probe.prompt_ids) + len(served))}, with reason "
+            f"{exchange.finish_reason!r}; the reference {ending} after {len(probe.continuation)}.",
+            step,
+        )
+    if not stopped and exchange.finish_reason != "length":
+        return complain("finish_reason", f"it is {exchange.finish_reason!r} and not 'length'.")
+    if exchange.text is not None and not _same_text(exchange.text, probe):
+        detail = f"the same ids read {exchange.text!r}, and {probe.reply!r} in the reference."
+        return complain("text_recovery", detail)
+    for step, (value, choices) in enumerate(zip(exchange.logprobs, probe.choices, strict=False)):
+        if not abs(value - choices[0].logprob) <= 2 * slack[step] + 1e-3:
+            detail = f"at step {step} the logprob is {value:.4g}, and the reference's"
+            return complain("logprobs", f"{detail} {choices[0].logprob:.4g}.", step)
+    return None
+
+
+def judge_stop_set(stop_ids: list[int] | None, health: Health) -> Complaint | None:
+    """Find a stop token that is missing or made up, though no probe may reach it."""
+    if stop_ids is None or set(health.stop_ids) <= set(stop_ids) <= set(health.declared_stop_ids):
+        return None
+    detail = f"A request ends at the tokens {stop_ids}; the reference's are {health.stop_ids}."
+    return Complaint(cause="stop_tokens", detail=detail)
+
+
+def first_difference(ours: list[int], theirs: list[int]) -> int | None:
+    return next((at for at, (a, b) in enumerate(zip_longest(ours, theirs)) if a != b), None)
+
+
+def _context(probe: Probe, position: int) -> str:
+    return repr("".join(probe.pieces[:position][-6:]))
+
+
+def _same_text(text: str, probe: Probe) -> bool:
+    """Decoders differ harmlessly on outer spaces, special tokens and a character cut in half."""
+    with_special = "".join(probe.pieces[len(probe.prompt_ids) : -1 if probe.stopped else None])
+    whole, broken, _ = probe.reply.partition("\ufffd")
+    if broken:
+        return text.strip().startswith(whole.strip())
+    readings = [probe.reply] if "\ufffd" in with_special else [probe.reply, with_special]
+    return text.strip() in map(str.strip, readings)

@@ -1,0 +1,104 @@
+"""The conditions under which a model with the right graph can still go wrong."""
+
+from collections.abc import Mapping
+from itertools import cycle, islice
+
+from maxparity.records.probes import Probe
+from maxparity.records.serving import Condition, Request, Runtime, Scenario
+
+FULL = "full"  # a probe that fills max_length. The reference never runs it
+LONGEST_FULL = 4096
+TITLES: dict[Condition, str] = {
+    "previous_request": "requests A, B, A",
+    "teacher_forced": "teacher-forced",
+    "incremental_decode": "incremental decode",
+    "context_limit": "decode up to max_length",
+    "ragged_prefill": "ragged batch, prefill",
+    "ragged_decode": "ragged batch, decode",
+    "chunked_prefill": "chunked prefill",
+    "prefix_cache": "prefix-cache hit",
+}
+# What must hold before a condition can be told apart from it.
+RESTS_ON: dict[Condition, tuple[Condition, ...]] = {
+    "previous_request": (),
+    "teacher_forced": ("previous_request",),
+    "incremental_decode": ("teacher_forced",),
+    "context_limit": ("incremental_decode",),
+    "ragged_prefill": ("teacher_forced",),
+    "ragged_decode": ("incremental_decode",),
+    "chunked_prefill": ("teacher_forced",),
+    "prefix_cache": ("teacher_forced",),
+}
+
+
+def token_ids(probes: list[Probe], max_length: int) -> Mapping[str, list[int]]:
+    longest = max((probe.ids for probe in probes), key=len)
+    full = list(islice(cycle(longest), min(max_length, LONGEST_FULL)))
+    return {probe.name: probe.ids for probe in probes} | {FULL: full}
+
+
+def scenarios(
+    condition: Condition, probes: list[Probe], runtime: Runtime, can_decode: bool
+) -> list[Scenario] | str:
+    """Return the condition's scenarios, or the reason why it has none."""
+    whole = [
+        Request(probe=p.name, prompt=len(p.prompt_ids), steps=len(p.continuation) - 1)
+        for p in probes
+    ]
+    by_name = {request.probe: request for request in whole}
+    first, long = whole[0], by_name.get("long") or max(whole, key=lambda r: r.prompt)
+    end = long.prompt + long.steps
+    after = 2 if can_decode else 0  # steps that show whether a prefill wrote its cache rightly
+
+    def one(*requests: Request, **how: bool) -> Scenario:
+        return Scenario(condition=condition, requests=list(requests), **how)
+
+    def cut(request: Request, **changes: int) -> Request:
+        return request.model_copy(update={"steps": min(after, request.steps), **changes})
+
+    match condition:
+        case "previous_request":
+            return [one(first, long, first)]
+        case "teacher_forced":
+            return [
+                one(*(Request(probe=r.probe, prompt=r.prompt + n) for n in range(r.steps + 1)))
+                for r in whole
+            ]
+        case "incremental_decode":  # the last one crosses every boundary below its length
+            return [*map(one, whole), one(Request(probe=long.probe, prompt=1, steps=end - 1))]
+        case "context_limit" if runtime.max_length > LONGEST_FULL:
+            return f"max_length is above {LONGEST_FULL}."
+        case "context_limit":
+            steps = min(6, runtime.max_length // 2)
+            return [one(Request(probe=FULL, prompt=runtime.max_length - steps - 1, steps=steps))]
+        case "ragged_prefill" | "ragged_decode" if runtime.max_batch_size < 2:
+            return "The candidate takes one request at a time."
+        case "ragged_prefill":
+            batches = _batches(list(map(cut, whole)), runtime.max_batch_size)
+            return [one(*batch, prefill_together=True) for batch in batches]
+        case "ragged_decode":
+            # Requests end at different steps, so the others move to other rows of the batch.
+            early = [cut(first, steps=min(3, first.steps)), *whole[1:]]
+            batches = _batches(early, runtime.max_batch_size)
+            return [one(*batch, decode_together=True) for batch in batches]
+        case "chunked_prefill" if not runtime.chunked_prefill:
+            return "The candidate does not prefill in chunks."
+        case "chunked_prefill":
+            sizes = [size for size in (100, runtime.page_size) if size < long.prompt]
+            chunked = [cut(first, chunk=n) for n in (5, first.prompt - 1) if 0 < n < first.prompt]
+            return [one(r) for r in (*chunked, *(cut(long, chunk=size) for size in sizes))]
+        case "prefix_cache" if not runtime.prefix_caching:
+            return "The candidate keeps no prefix cache."
+        case "prefix_cache":
+            cold, warm = cut(long, steps=0), cut(long)
+            longer = cut(long, prompt=end, steps=0)
+            return [one(cold, warm, longer, longer, prefix_cache=True)]
+
+
+def _batches(requests: list[Request], size: int) -> list[list[Request]]:
+    """Put every request in a full batch and in a pair, with short ones before long and after."""
+    size = min(size, 8, len(requests))
+    starts = range(0, len(requests), size)
+    full = [list(islice(cycle(requests), start, start + size)) for start in starts]
+    shortest = sorted(requests, key=lambda request: request.prompt)[:2]
+    return [*full, full[0][::-1], shortest]

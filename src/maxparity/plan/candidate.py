@@ -1,0 +1,78 @@
+"""Resolves a model that is dumped by running it: the candidate, or a MAX reference."""
+
+from pathlib import Path
+from typing import Any
+
+from maxparity.errors import InputError
+from maxparity.plan.config import Config, user_path
+from maxparity.plan.debug import effective_options
+from maxparity.plan.environment import resolve_environment
+from maxparity.plan.models import resolve_model
+from maxparity.plan.port import find_port, snapshot_port
+from maxparity.plan.precision import default_encoding, precision_of, refuse_encoding
+from maxparity.records.plan import Candidate, ModelFiles
+from maxparity.store.digests import digest_files
+from maxparity.store.layout import WORK
+
+# Part of MAX's graph, so it must not follow the prompts: that would cost a compile for each.
+DEFAULT_MAX_LENGTH = 1024
+
+
+def resolve_candidate(
+    config: Config, devices: str, is_amd: bool, side: str = "candidate"
+) -> Candidate:
+    backend, out = config.candidate_backend, user_path(config.out)
+    if config.encoding:
+        refuse_encoding("encoding", config.encoding, backend, devices)
+    port = None
+    if code := config.custom_architectures or config.candidate_patch:
+        key = "custom_architectures" if config.custom_architectures else "candidate_patch"
+        skip = [out, user_path(config.store)]
+        port = snapshot_port(find_port(key, code), out / WORK / "ports" / side, skip)
+    environment = resolve_environment(f"{side}_python", config.candidate_python, backend)
+    model = resolve_model("model", config.model, config.revision, config.trust_remote_code)
+    encoding = config.encoding or default_encoding(model, devices)
+    refuse_encoding("encoding", encoding, backend, devices)
+    # On NVIDIA GPUs, MAX may round the operands of a float32 matmul to TF32.
+    may_use_tf32 = backend == "max" and devices != "cpu" and not is_amd
+    max_args, max_arg_files = _resolve_files(config.max_args)
+    return Candidate(
+        backend=backend,
+        model=model,
+        environment=environment,
+        devices=devices,
+        encoding=encoding,
+        max_length=whole_number(config, "max_length", default_max_length(model)),
+        port=port,
+        max_args=max_args,
+        max_arg_files=max_arg_files,
+        attention=config.candidate_attention,
+        debug=effective_options(config.debug) if backend == "max" else {},
+        **precision_of(encoding, model, config.quantisation, max_args, may_use_tf32),
+    )
+
+
+def default_max_length(model: ModelFiles) -> int:
+    return min(DEFAULT_MAX_LENGTH, model.max_positions or DEFAULT_MAX_LENGTH)
+
+
+def whole_number(config: Config, option: str, default: int) -> int:
+    value = config.max_args.get(option, default)
+    if isinstance(value, bool) or not isinstance(value, int) or value < 1:
+        raise InputError(f"max_args: {option} is {value!r}. Give a whole number above 0.")
+    return value
+
+
+def _resolve_files(max_args: dict[str, Any]) -> tuple[dict[str, Any], dict[str, str]]:
+    """Find the options that name files: their content belongs in the key, and not their path."""
+    resolved, digests = dict(max_args), {}
+    for name, value in max_args.items():
+        paths = [user_path(str(v)) for v in (value if isinstance(value, list) else [value])]
+        if paths and all(len(str(path)) < 255 and path.is_file() for path in paths):
+            resolved[name] = [str(path) for path in paths]
+            digests[name] = ",".join(_digest(path) for path in paths)
+    return resolved, digests
+
+
+def _digest(path: Path) -> str:
+    return digest_files(path.parent, [path.name])[path.name]

@@ -1,0 +1,97 @@
+"""From the encoding and the checkpoint to the arithmetic that the noise floor is measured in."""
+
+from collections.abc import Mapping
+from typing import Any, cast
+
+from maxparity.errors import InputError, did_you_mean
+from maxparity.records.base import Arithmetic, Backend
+from maxparity.records.plan import Granularity, ModelFiles, Quantisation
+
+PLAIN = ("float32", "bfloat16", "float16")
+FLOAT8 = "float8_e4m3fn"
+GGUF = ("q4_0", "q4_k", "q6_k")
+ENCODINGS = (*PLAIN, FLOAT8, *GGUF, "gptq", "float4_e2m1fnx2")
+_STRATEGIES: dict[object, Granularity] = {
+    None: "none",
+    "tensor": "tensor",
+    "channel": "row",
+    "token": "row",
+    "block": "block",
+    "group": "block",
+}
+
+
+def refuse_encoding(key: str, encoding: str, backend: Backend, devices: str) -> None:
+    known = ENCODINGS if backend == "max" else (*PLAIN, FLOAT8)
+    if encoding not in known:
+        hint = did_you_mean(encoding, known)
+        raise InputError(f"{key}: {backend} has no '{encoding}'. Use {', '.join(known)}.{hint}")
+    if backend == "max" and devices == "cpu" and encoding not in ("float32", *GGUF):
+        raise InputError(
+            f"{key}: MAX runs {encoding} on a GPU only, and devices is 'cpu'. Set "
+            f"encoding=float32 or devices=gpu; or, for {encoding} on a CPU, "
+            "candidate_backend=torch."
+        )
+
+
+def default_encoding(model: ModelFiles, devices: str) -> str:
+    if model.quantization_config:
+        if checkpoint_scheme(model.quantization_config):
+            return FLOAT8
+        return "gptq" if model.quantization_config.get("quant_method") == "gptq" else "bfloat16"
+    return "float32" if devices == "cpu" else model.own_dtype
+
+
+def precision_of(
+    encoding: str,
+    model: ModelFiles,
+    given: Quantisation | None,
+    max_args: Mapping[str, Any],
+    may_use_tf32: bool,
+) -> dict[str, Any]:
+    """Return a candidate's `arithmetic`, `quantisation` and `unemulated`."""
+    declared = model.quantization_config
+    scheme = given or (declared and checkpoint_scheme(declared)) or None
+    unemulated = None if encoding in (*PLAIN, FLOAT8) else encoding
+    if declared and not scheme:
+        unemulated = unemulated or str(declared.get("quant_method", "the checkpoint's scheme"))
+    scheme = scheme or (Quantisation() if encoding == FLOAT8 else None)
+    cache = max_args.get("kv_cache_format")
+    if cache == FLOAT8:
+        scheme = scheme or Quantisation(weights="none", activations="none")
+        scheme = scheme.model_copy(update={"kv_cache": True})
+    elif cache not in (None, encoding, "float32") and (cache, encoding) != ("bfloat16", FLOAT8):
+        unemulated = unemulated or f"a {cache} KV cache"
+    plain = encoding if encoding in PLAIN else "float32" if encoding in GGUF else "bfloat16"
+    if scheme and plain == "float32":
+        raise InputError("fp8 is emulated beside 16-bit values only. Set encoding=float8_e4m3fn.")
+    arithmetic = cast(Arithmetic, "tf32" if plain == "float32" and may_use_tf32 else plain)
+    return {"arithmetic": arithmetic, "quantisation": scheme, "unemulated": unemulated}
+
+
+def checkpoint_scheme(config: Mapping[str, Any]) -> Quantisation | None:
+    """Read a `quantization_config`. Return None for anything but one fp8 scheme."""
+    listed = ("ignore", "ignored_layers", "modules_to_not_convert")
+    ignore = [str(name) for key in listed for name in config.get(key) or []]
+    method, groups = config.get("quant_method"), list((config.get("config_groups") or {}).values())
+    if method == "fbgemm_fp8":
+        return Quantisation(ignore=ignore)
+    if method == "fp8":
+        block = config.get("weight_block_size")
+        how: Granularity = "block" if block else "tensor"
+        return Quantisation(weights=how, activations=how, block=(block or [128])[0], ignore=ignore)
+    if method != "compressed-tensors" or len(groups) != 1:
+        return None
+    weights, inputs = groups[0].get("weights") or {}, groups[0].get("input_activations") or {}
+    kinds = {(part.get("type"), part.get("num_bits")) for part in (weights, inputs) if part}
+    if kinds != {("float", 8)} or weights.get("strategy") == "group":
+        return None
+    if not all(part.get("strategy") in _STRATEGIES for part in (weights, inputs)):
+        return None
+    return Quantisation(
+        weights=_STRATEGIES[weights.get("strategy")],
+        activations=_STRATEGIES[inputs.get("strategy")],
+        block=(weights.get("block_structure") or [128])[0],
+        kv_cache=bool(config.get("kv_cache_scheme")),
+        ignore=ignore,
+    )

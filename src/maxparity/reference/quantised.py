@@ -1,0 +1,121 @@
+"""Emulates fp8 weights, activations and KV cache, whenever a model runs in 16 bits."""
+
+import re
+from collections.abc import Callable
+from fnmatch import fnmatch
+from functools import cache
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+from torch.nn import functional
+from torch.overrides import TorchFunctionMode
+
+from maxparity.records.plan import Granularity, Quantisation
+
+LARGEST = 448.0
+_NEVER = ("lm_head", "embed_out", "gate", "router", "shared_expert_gate")
+
+
+def scales(x: Tensor, how: Granularity, block: int, square: bool) -> Tensor:
+    """Return the scale of each value. A weight's blocks are `square`; a token's are one row."""
+    sizes = x.float().abs()
+    if how == "block":
+        shape = (block if square else 1, block)
+        pooled = functional.max_pool2d(sizes.reshape(1, -1, x.shape[-1]), shape, ceil_mode=True)
+        spread = pooled.repeat_interleave(shape[0], 1).repeat_interleave(block, 2)
+        sizes = spread[0, : x.numel() // x.shape[-1], : x.shape[-1]].reshape(x.shape)
+    else:
+        sizes = sizes.amax(-1, keepdim=True) if how == "row" else sizes.max()
+    return sizes.clamp(min=1e-12) / LARGEST
+
+
+def to_float8(x: Tensor) -> Tensor:
+    return x.float().clamp(-LARGEST, LARGEST).to(torch.float8_e4m3fn).float()
+
+
+def rounded(x: Tensor, how: Granularity, block: int, square: bool = False) -> Tensor:
+    if how == "none":
+        return x
+    if square and x.ndim == 3:  # one matrix an expert
+        return torch.stack([rounded(part, how, block, square) for part in x])
+    scale = scales(x, how, block, square)
+    return (to_float8(x / scale) * scale).to(x.dtype)
+
+
+class _Linears(TorchFunctionMode):
+    def __init__(self, scheme: Quantisation) -> None:
+        super().__init__()
+        self._scheme = scheme
+
+    def __torch_function__(
+        self, func: Callable[..., Any], types: Any, args: Any = (), kwargs: Any = None
+    ) -> Any:
+        if func is functional.linear:
+            (x, weight, *bias), scheme = args, self._scheme
+            weight = rounded(weight, scheme.weights, scheme.block, square=True)
+            args = (rounded(x, scheme.activations, scheme.block), weight, *bias)
+        return func(*args, **(kwargs or {}))
+
+
+@cache
+def _quantising(kind: type) -> type:
+    def forward(module: Any, x: Tensor, *args: Any, **kwargs: Any) -> Any:
+        plain = kind.forward  # type: ignore[attr-defined]
+        if x.dtype.itemsize > 2 and not module.always_quantised:
+            return plain(module, x, *args, **kwargs)
+        with _Linears(module.quantisation):
+            return plain(module, x, *args, **kwargs)
+
+    return type(kind.__name__, (kind,), {"forward": forward, "always_quantised": False})
+
+
+def quantise_module(module: Any, scheme: Quantisation) -> None:
+    if not hasattr(module, "quantisation"):
+        module.__class__ = _quantising(module.__class__)
+    module.quantisation = scheme
+
+
+def quantised_modules(model: nn.Module, scheme: Quantisation) -> dict[str, nn.Module]:
+    def is_ignored(name: str) -> bool:
+        return name.rpartition(".")[2] in _NEVER or any(
+            re.match(rule[3:], name)
+            if rule.startswith("re:")
+            else fnmatch(f".{name}.", f"*.{rule}.*")
+            for rule in scheme.ignore
+        )
+
+    return {
+        name: module
+        for name, module in model.named_modules()
+        if (isinstance(module, nn.Linear) or name.endswith(".experts")) and not is_ignored(name)
+        if next(module.parameters(recurse=False), None) is not None
+    }
+
+
+def emulate(model: nn.Module, scheme: Quantisation) -> None:
+    for module in quantised_modules(model, scheme).values():
+        quantise_module(module, scheme)
+    for module in model.modules() if scheme.kv_cache else ():
+        if hasattr(module, "is_causal"):
+            module.register_forward_pre_hook(_through_float8_cache, with_kwargs=True)
+
+
+class _Float8Cache:
+    """Stands before the model's cache, if it has one. The scale is 1, as in MAX by default."""
+
+    def __init__(self, cache: Any) -> None:
+        self._cache = cache
+
+    def update(self, key: Tensor, value: Tensor, *args: Any, **kwargs: Any) -> Any:
+        if key.dtype.itemsize == 2:
+            key, value = (to_float8(x).to(x.dtype) for x in (key, value))
+        return (
+            (key, value) if self._cache is None else self._cache.update(key, value, *args, **kwargs)
+        )
+
+
+def _through_float8_cache(_: nn.Module, args: Any, kwargs: dict[str, Any]) -> Any:
+    cache = kwargs.get("past_key_values")
+    is_done = isinstance(cache, _Float8Cache)
+    return args, kwargs if is_done else kwargs | {"past_key_values": _Float8Cache(cache)}

@@ -1,0 +1,114 @@
+"""Sees a mixture of experts choose, and can make it take the candidate's choice instead.
+
+Every router ends in a top-k over the experts, so that call is intercepted, whatever surrounds it.
+"""
+
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import ExitStack, contextmanager
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+from torch.overrides import TorchFunctionMode
+
+from maxparity.store.tensors import Array
+
+_COUNTS = ("num_experts", "num_local_experts", "n_routed_experts", "moe_num_experts")
+MOST_NOISE = 0.03  # of the scores' spread: no near-tie excuses more than a few times this
+
+
+def count_experts(module: nn.Module, config: Any) -> int:
+    if not hasattr(module, "experts"):
+        return 0
+    counts = (getattr(config, name, None) for name in _COUNTS)
+    return next((count for count in counts if isinstance(count, int)), 0)
+
+
+@dataclass
+class Choosing:
+    """One pass through one mixture."""
+
+    experts: int
+    forced: Array | None = None  # [tokens, k]
+    any_k: bool = False  # judge the forced choice as a top-k of its own size
+    chosen: Array | None = None  # by the module itself
+    scores: Tensor | None = None
+    margins: list[Array] = field(default_factory=list)  # of each stage: groups, then experts
+
+    @property
+    def margin(self) -> Array:
+        """How far each token's forced experts trail the best, as a share of the scores' spread."""
+        worst: Array = np.max(self.margins, axis=0)
+        return worst
+
+    def noise(self, rounded: "Choosing") -> Array:
+        assert self.scores is not None
+        assert rounded.scores is not None
+        gaps = (rounded.scores.double() - self.scores.double()).abs().nan_to_num(0, 0, 0)
+        noise: Array = (gaps.amax(1) / _spread(self.scores)).clamp(max=MOST_NOISE).cpu().numpy()
+        return noise
+
+
+def _spread(scores: Tensor) -> Tensor:
+    finite = scores.double().masked_fill(~scores.isfinite(), torch.nan)
+    deviation = finite - finite.nanmean(1, keepdim=True)
+    return deviation.square().nanmean(1).sqrt().clamp(min=1e-30)
+
+
+class Intercept(TorchFunctionMode):
+    def __init__(self, choosing: Choosing) -> None:
+        super().__init__()
+        self._choosing = choosing
+
+    def __torch_function__(
+        self, func: Callable[..., Any], types: Any, args: Any = (), kwargs: Any = None
+    ) -> Any:
+        result, choosing = func(*args, **(kwargs or {})), self._choosing
+        if func not in (torch.topk, Tensor.topk):
+            return result
+        width, k = args[0].shape[-1], result.indices.shape[-1]
+        scores, forced = args[0].reshape(-1, width), choosing.forced
+        if forced is not None and len(scores) != len(forced):
+            return result  # a top-k inside each group
+        if width == choosing.experts:
+            choosing.scores, choosing.chosen = scores, result.indices.reshape(-1, k).cpu().numpy()
+        if forced is None or choosing.experts % width:
+            return result
+        ids = torch.tensor(forced, device=scores.device).clamp(0, choosing.experts - 1)
+        if width == choosing.experts:
+            is_valid = (ids.cpu().numpy() == forced).all(1) & (np.diff(np.sort(forced)) != 0).all(1)
+            is_valid &= choosing.any_k or ids.shape[1] == k
+            choosing.margins.append(np.where(is_valid, _margin(scores, ids), np.inf))
+        else:  # groups: take those that hold the forced experts, and the best of the rest
+            needed = torch.zeros_like(scores).scatter(1, ids // (choosing.experts // width), 1) > 0
+            ids = scores.masked_fill(needed, torch.inf).topk(k).indices
+            choosing.margins.append(_margin(scores, ids))
+        shape = (*args[0].shape[:-1], -1)
+        return torch.return_types.topk((scores.gather(1, ids).reshape(shape), ids.reshape(shape)))
+
+
+def _margin(scores: Tensor, ids: Tensor) -> Array:
+    best_left = scores.double().scatter(1, ids, -torch.inf).amax(1)
+    trail = (best_left - scores.double().gather(1, ids).amin(1)) / _spread(scores)
+    margin: Array = trail.nan_to_num(torch.inf, torch.inf).clamp(min=0).cpu().numpy()
+    return margin
+
+
+@contextmanager
+def routed(modules: Mapping[str, nn.Module], choosings: Mapping[str, Choosing]) -> Iterator[None]:
+    """Intercept the routing of those modules, while each runs."""
+    with ExitStack() as stack:
+        for name, choosing in choosings.items():
+            mode, module = Intercept(choosing), modules[name]
+
+            def enter(*_: Any, mode: Any = mode) -> None:
+                mode.__enter__()
+
+            def leave(*_: Any, mode: Any = mode) -> None:
+                mode.__exit__(None, None, None)
+
+            stack.callback(module.register_forward_pre_hook(enter).remove)
+            stack.callback(module.register_forward_hook(leave, always_call=True).remove)
+        yield

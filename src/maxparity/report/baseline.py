@@ -1,0 +1,45 @@
+"""What a MAX reference or a stored one adds to the verdict against the Hugging Face model."""
+
+from maxparity.records.results import Accumulated
+from maxparity.records.verdict import Finding, Verdict
+from maxparity.report.evidence import Evidence
+
+
+def with_baseline(verdict: Verdict, evidence: Evidence) -> Verdict:
+    against, baseline = evidence.baseline, evidence.plan.baseline
+    if against is None or baseline is None:
+        return verdict
+    name, changes = f"the reference ({baseline.name})", dict[str, object]()
+    note = f"The candidate agrees with {name} at {len(against.taps)} taps."
+    if against.problems:
+        note = f"The candidate could not be compared with {name}. {against.problems[0]}"
+        changes = {} if verdict.findings else {"verdict": "inconclusive", "summary": note}
+    elif against.agrees and evidence.diagnosis:
+        summary = f"The candidate agrees with {name}, and both differ from the Hugging Face model."
+        changes = {"verdict": "inconclusive", "summary": summary}
+    elif not against.agrees:
+        finding = first_difference(against.suspects[0], against.taps)
+        note = f"The candidate first differs from {name} at {against.suspects[0]}."
+        if not evidence.diagnosis:
+            changes = {
+                "verdict": "graph",
+                "summary": note,
+                "findings": [finding, *verdict.findings],
+            }
+        if not evidence.diagnosis and evidence.comparison:
+            note = f"The Hugging Face model sides with the candidate, so doubt {name} first."
+    return verdict.model_copy(update={**changes, "notes": [note, *verdict.notes]})
+
+
+def first_difference(site: str, rows: list[Accumulated]) -> Finding:
+    row = next(row for row in rows if not row.within_noise)
+    return Finding(
+        sites=[site],
+        cause="unknown",
+        status="suspected",
+        detail=(
+            f"{row.tap} is the first tap that differs, by {row.error:.2g} where {row.limit:.1e} is "
+            "allowed. Without a replay, it may only inherit that, and later faults are hidden."
+        ),
+        fix="Compare the two sides' code and weights at that site.",
+    )

@@ -1,0 +1,38 @@
+"""The one command that repeats a run."""
+
+import json
+import shlex
+from pathlib import Path
+from typing import Any
+
+from maxparity.plan.config import Config
+from maxparity.records.plan import Plan
+
+_OF_THIS_MACHINE = ("out", "store", "fresh", "devices", "encoding", "debug")
+
+
+def reproduce_command(plan: Plan) -> str:
+    candidate, defaults = plan.candidate, Config().model_dump()
+    settings = {
+        key: value
+        for key, value in plan.config.items()
+        if value != defaults.get(key) and key not in _OF_THIS_MACHINE
+    }
+    settings |= {"devices": candidate.devices, "encoding": candidate.encoding}
+    if candidate.model.commit:
+        settings["revision"] = candidate.model.commit
+    if debug := candidate.debug | dict.fromkeys(plan.checks, ""):
+        settings["debug"] = ",".join(f"{k}={v}" if v else k for k, v in debug.items())
+    words = [f"{key}={_as_yaml(value)}" for key, value in settings.items()]
+    variables = [f"{name}={shlex.quote(value)}" for name, value in plan.settings.items()]
+    return " ".join([*variables, shlex.join(["maxparity", "run", "--config", *words])])
+
+
+def _as_yaml(value: Any) -> str:
+    """Snakemake reads each value as YAML, so anything but a plain word is quoted."""
+    if isinstance(value, str):
+        if Path(value).is_absolute() and Path(value).is_relative_to(Path.cwd()):
+            value = str(Path(value).relative_to(Path.cwd()))
+        if (value[:1].isalpha() or value[:1] == "/") and not set(value) & set(" #{}[]'\"\n"):
+            return str(value)
+    return json.dumps(value, ensure_ascii=False)

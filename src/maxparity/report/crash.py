@@ -1,0 +1,41 @@
+"""The report of a run that crashed. It has no verdict."""
+
+from pathlib import Path
+
+from maxparity.plan.route import FORKS, Route
+from maxparity.records.results import MaxCheck
+from maxparity.report.audit import audit_bundle, read_log
+from maxparity.report.brief import Brief
+from maxparity.report.command import reproduce_command
+from maxparity.report.max_checks import check_finding
+from maxparity.report.privacy import Scrubber
+from maxparity.store import layout
+from maxparity.store.digests import write_atomically
+
+SHOWN_CHARACTERS = 20_000
+
+
+def write_crash_report(route: Route, message: str, log: Path) -> str:
+    """Return a sentence that says where it is."""
+    plan, scrub = route.plan, Scrubber(route.plan)
+    stages = [
+        s for s in route.known_stages(lambda s: route.entry(s).path.exists()) if s not in FORKS
+    ]
+    entries = {stage: route.entry(stage) for stage in stages if route.entry(stage).path.exists()}
+    checks = [route.result(name, MaxCheck) for name in plan.checks if name in entries]
+    text = scrub(read_log(log))
+    html, markdown = Brief(
+        title="crashed",
+        summary="A stage crashed, so there is no verdict. Finished stages are kept.",
+        findings=[scrub.record(check_finding(check)) for check in checks if check.fired],
+        blocks={
+            "Error": scrub(message),
+            "The end of the log": text[-SHOWN_CHARACTERS:],
+            "Reproduce": scrub(reproduce_command(plan)),
+        },
+    ).render()
+    reports = {layout.REPORT_HTML: html, layout.REPORT_MD: markdown}
+    bundle = audit_bundle(plan, entries, reports | {"crash.txt": text.encode()}, [], scrub)
+    for name, data in {layout.AUDIT: bundle, **reports}.items():
+        write_atomically(plan.out / name, data)
+    return f"{plan.out / layout.REPORT_HTML} and {layout.AUDIT} keep the error and the log."

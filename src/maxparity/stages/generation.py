@@ -1,0 +1,49 @@
+"""The candidate's own greedy text, where it leaves the reference's."""
+
+import logging
+from contextlib import ExitStack
+from pathlib import Path
+
+from maxparity.records.engine import Engine
+from maxparity.records.probes import Probe
+from maxparity.records.results import Generation
+from maxparity.store.layout import GENERATED, TENSORS
+from maxparity.store.tables import write_records
+from maxparity.store.tensors import LOGITS, Dump
+
+LONGEST_PROMPT = 128  # tokens: a longer one costs seconds, for what is only an illustration
+FURTHER = 8  # tokens past the first difference
+
+_log = logging.getLogger(__name__)
+
+
+def write_generations(engine: Engine, probes: list[Probe], folder: Path) -> None:
+    dump, found = Dump(folder / TENSORS), []
+    for probe in probes:
+        first, ids = len(probe.prompt_ids), []
+        for step, wanted in enumerate(probe.continuation):
+            logits = dump.row(probe.name, LOGITS, first - 1 + step)
+            if logits is None:
+                break
+            ids.append(int(logits.argmax()))
+            if ids[-1] != wanted:
+                break
+        if ids and ids != probe.continuation and first <= LONGEST_PROMPT:
+            room = min(FURTHER, len(probe.continuation) - len(ids))
+            ids += _continue(engine, probe.prompt_ids + ids, room)
+        found.append(Generation(probe=probe.name, ids=ids))
+    write_records(folder / GENERATED, found)
+
+
+def _continue(engine: Engine, ids: list[int], tokens: int) -> list[int]:
+    more: list[int] = []
+    try:
+        with ExitStack() as stack:
+            handle = engine.open(ids)
+            stack.callback(engine.close, handle)
+            for _ in range(tokens):
+                more.append(int(engine.forward([handle]).logits[0].argmax()))
+                engine.advance(handle, more[-1])
+    except Exception:  # a broken decode step must not cost the dump
+        _log.exception("The candidate could not continue its text")
+    return more

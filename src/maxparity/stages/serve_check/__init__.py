@@ -1,0 +1,1 @@
+"""The steps of serve_check that are the same for both back ends."""

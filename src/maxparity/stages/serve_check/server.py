@@ -1,0 +1,133 @@
+"""Examines a real server, then tries the options and the control that attribute its faults."""
+
+from collections.abc import Iterator, Mapping
+from contextlib import ExitStack, closing, contextmanager
+from pathlib import Path
+from typing import Any
+
+from maxparity.candidate.client import Client
+from maxparity.candidate.options import ONE_DEVICE
+from maxparity.candidate.server import serving
+from maxparity.diagnose.serving.exam import Exam
+from maxparity.diagnose.serving.harness import judge_stop_set
+from maxparity.errors import StageError
+from maxparity.records.plan import Candidate
+from maxparity.records.probes import Probe
+from maxparity.records.results import Health
+from maxparity.records.serving import Complaint, OptionTried, Runtime
+from maxparity.stages.job import Job
+from maxparity.stages.serve_check import state
+from maxparity.store.layout import EXCHANGES, PROBES
+from maxparity.store.tables import read_records, read_result, write_records
+
+# No option of the scheduler changes how text becomes ids and back.
+_IN_THE_TOKENIZER = ("prompt_tokens", "text_recovery", "stop_tokens")
+
+
+def run(job: Job) -> None:
+    plan, runtime = job.plan, state.load_stepping(job).runtime
+    with _exam(job, {}) as exam:
+        served = exam.run()
+    write_records(job.folder / EXCHANGES, exam.exchanges)
+    complaints = served.complaints
+    if not plan.serve_url:
+        complaints = _try_options(job, runtime, complaints)
+        health = read_result(job.entries["check_reference"], Health)
+        complaints = _with_stop_set(complaints, judge_stop_set(runtime.stop_ids, health))
+    if state.is_stock(job):
+        blame = {"control_fails": True, "control_detail": state.STOCK}
+        complaints = [complaint.model_copy(update=blame) for complaint in complaints]
+    elif any(complaint.probe for complaint in complaints) and not plan.serve_url:
+        state.ask_for(job, "serve_control")
+        if plan.control.files != plan.reference.model.files:
+            state.ask_for(job, "control_probes")
+    state.save(job, served.model_copy(update={"complaints": complaints}))
+
+
+def on_control(job: Job) -> None:
+    served = state.load_served(job)
+    assert served is not None
+    changes: dict[str, dict[str, object]] = {}
+    try:
+        with _exam(job, {}, is_control=True) as exam:
+            for complaint in (complaint for complaint in served.complaints if complaint.probe):
+                fails = exam.shows(complaint)
+                detail = state.CONTROL_FAILS if fails else state.CONTROL_PASSES
+                changes[complaint.cause] = {"control_fails": fails, "control_detail": detail}
+    except StageError as error:
+        detail = f"The stock control could not be tried: {error}"
+        changes = {complaint.cause: {"control_detail": detail} for complaint in served.complaints}
+    complaints = [c.model_copy(update=changes.get(c.cause)) for c in served.complaints]
+    state.save(job, served.model_copy(update={"complaints": complaints}))
+
+
+@contextmanager
+def _exam(job: Job, overrides: Mapping[str, Any], is_control: bool = False) -> Iterator[Exam]:
+    plan, checked = job.plan, job.entries["check_reference"]
+    noise = state.load_stepping(job).logit_noise or {"": [0.0]}
+    probes = job.server_probes
+    penalised = read_result(checked, Health).declares_penalty
+    candidate = _as_loaded(plan.candidate, job.widened)
+    if is_control:
+        candidate = _as_loaded(job.control_with_flags, job.widened_control)
+        if candidate.model.files == plan.candidate.model.files:
+            candidate = _as_loaded(candidate, job.widened)
+    if is_control and (job.scratch / PROBES).exists():
+        probes, penalised = read_records(job.scratch / PROBES, Probe), True
+        noise = {"": [value for values in noise.values() for value in values]}
+    with ExitStack() as stack:
+        url = plan.serve_url or stack.enter_context(
+            serving(candidate, overrides, plan.serve_timeout)
+        )
+        client = stack.enter_context(closing(Client(url, candidate.model.name, penalised)))
+        yield Exam(client, probes, noise, state.load_stepping(job).flips and not is_control)
+
+
+def _as_loaded(candidate: Candidate, widened: Path) -> Candidate:
+    copy = candidate.model.model_copy(update={"path": widened})
+    return candidate.model_copy(update={"model": copy}) if widened.exists() else candidate
+
+
+def _with_stop_set(complaints: list[Complaint], stop_set: Complaint | None) -> list[Complaint]:
+    if stop_set is None or all(complaint.cause != stop_set.cause for complaint in complaints):
+        return complaints + ([stop_set] if stop_set else [])
+    return [
+        c.model_copy(update={"detail": f"{c.detail} {stop_set.detail}"})
+        if c.cause == stop_set.cause
+        else c
+        for c in complaints
+    ]
+
+
+def _try_options(job: Job, runtime: Runtime, complaints: list[Complaint]) -> list[Complaint]:
+    """Each trial restarts the server, so all flags that need no compile go together first."""
+    offered: list[tuple[bool, str, dict[str, Any]]] = [
+        (runtime.max_batch_size > 1, "--max-batch-size=1", {"max_batch_size": 1}),
+        (runtime.prefix_caching, "--no-enable-prefix-caching", {"enable_prefix_caching": False}),
+        (runtime.chunked_prefill, "--no-enable-chunked-prefill", {"enable_chunked_prefill": False}),
+        (runtime.graph_capture, "--no-device-graph-capture", {"device_graph_capture": False}),
+    ]
+    flags = {flag: overrides for is_on, flag, overrides in offered if is_on}
+    tried: dict[str, list[OptionTried]] = {complaint.cause: [] for complaint in complaints}
+
+    def cured_by(flag: str, overrides: dict[str, Any], among: list[Complaint]) -> list[Complaint]:
+        if not among or not overrides:
+            return []
+        try:
+            with _exam(job, overrides) as exam:
+                cured = [complaint for complaint in among if not exam.shows(complaint)]
+        except StageError:
+            return []  # the port does not start with that flag
+        for complaint in among:
+            tried[complaint.cause].insert(0, OptionTried(flag=flag, cures=complaint in cured))
+        return cured
+
+    left = [c for c in complaints if c.cause not in _IN_THE_TOKENIZER or c.mode == "concurrent"]
+    together = {name: value for overrides in flags.values() for name, value in overrides.items()}
+    curable = cured_by(" ".join(flags), together, left)
+    left = [complaint for complaint in left if complaint not in curable]
+    for flag, overrides in flags.items() if len(flags) > 1 else ():
+        cured = cured_by(flag, overrides, curable)
+        curable = [complaint for complaint in curable if complaint not in cured]
+    cured_by("--devices=gpu:0", ONE_DEVICE if runtime.devices > 1 else {}, left)
+    return [c.model_copy(update={"options": tried[c.cause]}) for c in complaints]

@@ -1,0 +1,86 @@
+"""Steps a candidate, and follows its failures up."""
+
+from collections.abc import Callable
+
+from maxparity.compare.sides import ReferenceDump, Sides
+from maxparity.diagnose.serving.judge import Judge
+from maxparity.diagnose.serving.locate import Locator, TakeTaps
+from maxparity.diagnose.serving.scenarios import token_ids
+from maxparity.diagnose.serving.stepping import Stepper, first_miss
+from maxparity.records.engine import Engine
+from maxparity.records.serving import Failure, OptionTried, Stepping
+from maxparity.stages.job import Job
+from maxparity.stages.serve_check import state
+from maxparity.store.slices import write_slices
+
+
+def step(job: Job, engine: Engine) -> Stepping:
+    stepper = Stepper(engine, job.probes, _reference(job))
+    stepping = stepper.run()
+    write_slices(job.folder, stepper.figures.slices)
+    state.save(job, stepping)
+    if stepping.failures:
+        state.ask_for(job, "locate")
+    return stepping
+
+
+def locate(job: Job, engine: Engine, take: TakeTaps) -> None:
+    arithmetic = job.plan.candidate.arithmetic
+    sides = Sides(
+        job.entries["dump_reference"], job.entries["dump_max"], arithmetic, job.plan.alignment
+    )
+    locator = Locator(engine, take, token_ids(job.probes, engine.runtime.max_length), sides)
+
+    def find(failure: Failure) -> dict[str, object]:
+        if failure.shortest_miss.raised or failure.miss.raised:
+            return {}
+        try:
+            origin = locator(failure.shortest) or locator(failure.scenario)
+        except Exception:  # echo changes the pipeline; the failure stands without a site
+            return {}
+        return {"origin": origin, "tapped_agrees": origin is not None if failure.repeats else None}
+
+    amend(job, find)
+
+
+def try_flag(job: Job, engine: Engine, flag: str) -> None:
+    """Play each failure on a candidate that was loaded with that flag."""
+    judge = Judge(engine, token_ids(job.probes, engine.runtime.max_length), _reference(job))
+
+    def play(failure: Failure) -> dict[str, object]:
+        cures = not first_miss(failure.scenario, judge(failure.scenario))
+        return {"options": [*failure.options, OptionTried(flag=flag, cures=cures)]}
+
+    amend(job, play)
+
+
+def try_control(job: Job, engine: Engine, vocabulary: int) -> None:
+    """Play each failure on the control. With other weights, it is held to its own whole prefill."""
+    plan = job.plan
+    ids = token_ids(job.probes, plan.candidate.max_length)
+    is_other = plan.control.files != plan.reference.model.files
+    folded = {name: [token % vocabulary for token in row] for name, row in ids.items()}
+    judge = Judge(engine, folded, _reference(job), is_control=is_other)
+
+    def play(failure: Failure) -> dict[str, object]:
+        scenario = failure.shortest
+        is_long = any(r.prompt + r.steps >= engine.runtime.max_length for r in scenario.requests)
+        if is_long or (is_other and scenario.condition == "teacher_forced"):
+            return {}
+        miss = first_miss(scenario, judge(scenario))
+        if miss and miss.raised and not failure.miss.raised:
+            return {"control_detail": f"The stock control could not run it: {miss.raised}"}
+        detail = state.CONTROL_FAILS if miss else state.CONTROL_PASSES
+        return {"control_fails": miss is not None, "control_detail": detail}
+
+    amend(job, play)
+
+
+def amend(job: Job, changes: Callable[[Failure], dict[str, object]]) -> None:
+    stepping = state.load_stepping(job)
+    failures = [failure.model_copy(update=changes(failure)) for failure in stepping.failures]
+    state.save(job, stepping.model_copy(update={"failures": failures}))
+
+
+def _reference(job: Job) -> ReferenceDump:
+    return ReferenceDump(job.entries["dump_reference"], job.plan.candidate.arithmetic)

@@ -1,0 +1,84 @@
+"""Which entries of a store are still in use, and the removal of the rest."""
+
+import fcntl
+import os
+import re
+import shutil
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from pathlib import Path
+
+from pydantic import ValidationError
+
+from maxparity.errors import InputError
+from maxparity.records.plan import Finished
+from maxparity.store import layout
+from maxparity.store.digests import digest_value, write_atomically
+from maxparity.store.entries import MANIFEST
+
+_LOCK = ".lock"
+_DRAFT = re.compile(r"\.[0-9a-f]{32}\.[0-9a-f]+\.draft")
+_COSTS_A_COMPILE = "validate_comparator"
+
+
+@contextmanager
+def in_use(store: Path, alone: bool = False) -> Iterator[None]:
+    """Runs share this lock, and a collection takes it alone."""
+    store.mkdir(parents=True, exist_ok=True)
+    descriptor = os.open(store / _LOCK, os.O_RDWR | os.O_CREAT, 0o666)
+    try:
+        try:
+            fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB if alone else fcntl.LOCK_SH)
+        except BlockingIOError:
+            raise InputError(f"A run is using {store}. Try again when it has ended.") from None
+        yield
+    finally:
+        os.close(descriptor)
+
+
+def register(finished: Finished) -> None:
+    """Note which entries the run in this folder rests on, in place of its earlier ones."""
+    plan, text = finished.plan, finished.model_dump_json().encode()
+    write_atomically(plan.out / layout.WORK / layout.FINISHED, text)
+    with suppress(PermissionError):  # another's store may be for reading only
+        (plan.store / layout.RUNS).mkdir(exist_ok=True)
+        write_atomically(
+            plan.store / layout.RUNS / f"run-{digest_value(str(plan.out))[:32]}.json", text
+        )
+
+
+def garbage(store: Path, everything: bool) -> dict[Path, int]:
+    """Return the entries and drafts that can go, with their sizes."""
+    used = set() if everything else _used(store)
+    return {
+        folder: sum(file.lstat().st_size for file in folder.rglob("*"))
+        for folder in sorted(store.glob("*/*"))
+        if _DRAFT.fullmatch(folder.name)
+        or (re.fullmatch("[0-9a-f]{32}", folder.name) and (folder / MANIFEST).exists())
+        if not folder.is_symlink() and (folder.parent.name, folder.name) not in used
+        if everything or folder.parent.name != _COSTS_A_COMPILE or _DRAFT.fullmatch(folder.name)
+    }
+
+
+def remove(folder: Path) -> None:
+    """Rename first, so that an interruption leaves a draft and not half an entry."""
+    is_draft = _DRAFT.fullmatch(folder.name)
+    shutil.rmtree(
+        folder if is_draft else folder.rename(folder.with_name(f".{folder.name}.0.draft"))
+    )
+
+
+def _used(store: Path) -> set[tuple[str, str]]:
+    used: set[tuple[str, str]] = set()
+    for path in (store / layout.RUNS).glob("*.json"):
+        with suppress(ValidationError):
+            run = Finished.model_validate_json(path.read_bytes())
+            try:
+                run.plan.out.stat()
+            except FileNotFoundError:
+                if run.plan.store.absolute() == store.absolute():  # else both were moved
+                    continue
+            except PermissionError:
+                pass  # someone else's run, so it may well be there
+            used.update(run.keys.items())
+    return used

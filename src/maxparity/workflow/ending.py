@@ -1,0 +1,42 @@
+"""What is written and printed when Snakemake exits."""
+
+import sys
+from collections.abc import Mapping
+
+from maxparity.records.verdict import Verdict
+from maxparity.store.layout import VERDICT
+from maxparity.workflow.case import Case
+from maxparity.workflow.folder import RunFolder
+
+# ruff: noqa: PLC0415  # the report's imports would slow down reading the Snakefile
+
+
+def end_case(case: Case) -> str | None:
+    """Return why the case has no verdict. A crash gets a report with its error and its log."""
+    error = None if (case.folder.out / VERDICT).exists() else case.error()
+    if error and error.is_crash:
+        from maxparity.report.crash import write_crash_report
+
+        return f"{error.message}\n{write_crash_report(case.route, error.message, error.log)}"
+    return error.message if error else None
+
+
+def end_run(case: Case) -> None:
+    sys.stderr.flush()
+    if message := end_case(case):
+        print(f"\nmaxparity: {message}", file=sys.stderr, flush=True)
+    elif case.folder.last_words.exists():
+        print(f"\n{case.folder.last_words.read_text(encoding='utf-8')}", flush=True)
+
+
+def end_sheet(folder: RunFolder, cases: Mapping[str, Case], refused: Mapping[str, str]) -> None:
+    from maxparity.report.summary import write_summary
+
+    outcomes: dict[str, Verdict | str] = {}
+    for name, own in folder.case_folders().items():
+        if (own.out / VERDICT).exists():
+            outcomes[name] = Verdict.model_validate_json((own.out / VERDICT).read_bytes())
+        else:
+            outcomes[name] = refused.get(name) or end_case(cases[name]) or "It did not finish."
+    sys.stderr.flush()
+    print(f"\n{write_summary(folder.out, outcomes)}", flush=True)

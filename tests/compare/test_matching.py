@@ -1,0 +1,104 @@
+"""Ports whose modules have names of their own."""
+
+import numpy as np
+import pytest
+
+from maxparity.api import open_run
+from maxparity.candidate.rows import gather_shards
+from maxparity.errors import InputError
+from maxparity.records.sites import Match
+from maxparity.store.tables import read_records
+from support.models import save_model
+
+RENAME = """
+def rename(parent, *olds):
+    for old in olds:
+        module = parent._modules.pop(old)
+        parent._modules["my_" + old[::-1]] = module
+        object.__setattr__(parent, old, module)
+blocks = net.layers if hasattr(net, "layers") else net.h
+for block in blocks:
+    for sublayer in block.children():
+        rename(sublayer, *list(sublayer._modules))
+    rename(block, *list(block._modules))
+rename(net, *list(net._modules))
+"""
+
+
+def summary(verdict):
+    return [(finding.cause, finding.status, finding.sites) for finding in verdict.findings]
+
+
+def matches(tmp_path):
+    found = read_records(open_run(tmp_path / "out").entry("compare") / "matches.parquet", Match)
+    return {match.reference: match for match in found}
+
+
+def test_modules_are_found_by_their_weights(verdict_of, tmp_path):
+    assert verdict_of(RENAME).verdict == "parity"
+    found = matches(tmp_path)
+    assert (found["layers.1.mlp"].candidate, found["layers.1.mlp"].how) == (
+        "my_sreyal.1.my_plm",
+        "weights",
+    )
+    assert found["layers.1"].how == "order"
+    assert "my_sreyal.*.my_plm" in (tmp_path / "out/report.html").read_text()
+
+
+@pytest.mark.slow
+def test_a_wrong_weight_does_not_mislead_the_match(verdict_of):
+    fault = "net.layers[2].mlp.up_proj.weight.copy_(net.layers[1].mlp.up_proj.weight)"
+    expected = [("weight_from_other_layer", "confirmed", ["layers.2.mlp.up_proj"])]
+    assert summary(verdict_of(fault + RENAME)) == expected
+
+
+@pytest.mark.slow
+def test_norms_exchanged_in_every_layer_are_matched_by_order(verdict_of, tmp_path):
+    fault = """
+for layer in net.layers:
+    a, b = layer.input_layernorm.weight, layer.post_attention_layernorm.weight
+    a.data, b.data = b.data, a.data"""
+    verdict = verdict_of(fault + RENAME)
+    assert matches(tmp_path)["layers.0.input_layernorm"].how == "order"
+    assert {site.rpartition(".")[2] for f in verdict.findings for site in f.sites} == {
+        "input_layernorm",
+        "post_attention_layernorm",
+    }
+
+
+def test_a_sublayer_that_is_no_module_is_found_by_its_projections(verdict_of, tmp_path):
+    verdict = verdict_of("""
+        for layer in net.layers:
+            mlp = layer._modules.pop("mlp")
+            layer.a, layer.b, layer.c = mlp.gate_proj, mlp.up_proj, mlp.down_proj
+            object.__setattr__(layer, "mlp", mlp)
+    """)
+    assert verdict.verdict == "parity"
+    assert matches(tmp_path)["layers.0.mlp"].candidate == "layers.0.a to layers.0.c"
+
+
+@pytest.mark.slow
+def test_gpt2_under_other_names(verdict_of, tmp_path):
+    model = save_model(tmp_path / "m", "gpt2")
+    assert verdict_of(RENAME, model=model).verdict == "parity"
+
+
+def test_the_map_overrides_and_is_checked(verdict_of, tmp_path):
+    verdict_of(RENAME, alignment={"my_sreyal.*.my_plm": "layers.*.mlp"})
+    assert matches(tmp_path)["layers.2.mlp"].how == "map"
+    with pytest.raises(InputError, match=r"Did you mean 'my_sreyal\.\*\.my_plm'"):
+        verdict_of(RENAME, alignment={"my_sreyal.*.my_pl": "layers.*.mlp"})
+
+
+def test_shards_are_summed_joined_or_taken_once():
+    x, y = np.ones((3, 4)), np.arange(18.0).reshape(3, 6)
+    shards = {
+        "mlp:in": (x, x),
+        "mlp:out": (x, 2 * x),
+        "mlp.up:in": (x, x),
+        "mlp.up:out": (y[:, :3], y[:, 3:]),
+        "norm:out": (x, x),
+    }
+    found = dict(gather_shards([(t, n, v[n]) for n in (0, 1) for t, v in shards.items()]))
+    for tap, wanted in {"mlp:in": x, "mlp:out": 3 * x, "mlp.up:out": y, "norm:out": x}.items():
+        np.testing.assert_array_equal(found[tap], wanted)

@@ -1,0 +1,62 @@
+"""Mixtures of experts: the routing is forced, and judged apart."""
+
+import pytest
+
+from support.models import MIXTURES, edit_weights, save_mixture
+
+pytestmark = pytest.mark.slow
+MLP, GATE = ["layers.1.mlp"], ["layers.1.mlp.gate"]
+
+
+@pytest.fixture(scope="module")
+def mixtures(tmp_path_factory):
+    return {kind: save_mixture(tmp_path_factory.mktemp(kind), kind) for kind in MIXTURES}
+
+
+@pytest.mark.parametrize("kind", ["qwen2_moe", "glm4_moe"])
+def test_near_ties_in_bfloat16_are_counted_and_are_no_fault(verdict_of, mixtures, kind):
+    verdict = verdict_of(model=mixtures[kind], encoding="bfloat16")
+    assert verdict.verdict == "parity"
+    (note,) = [note for note in verdict.notes if "experts are not" in note]
+    assert (" for 0 of " in note) == (kind == "glm4_moe"), "only its router runs in float32"
+
+
+def test_flips_do_not_excuse_a_fault_in_the_cache(verdict_of, mixtures):
+    fault = """
+        def reset(module, args, kwargs):
+            if args[0].shape[1] == 1:
+                return args, {"position_ids": kwargs["position_ids"] * 0}
+        net.rotary_emb.register_forward_pre_hook(reset, with_kwargs=True)
+    """
+    verdict = verdict_of(fault, model=mixtures["qwen2_moe"], encoding="bfloat16")
+    assert verdict.verdict == "decode_state"
+
+
+@pytest.mark.parametrize(
+    ("kind", "patch", "cause", "sites"),
+    [
+        ("qwen2_moe", "mlp.gate.norm_topk_prob = True", "router_renormalisation", MLP),
+        ("qwen2_moe", "mlp.shared_expert.forward = torch.zeros_like", "shared_expert", MLP),
+        ("mixtral", "mlp.gate.top_k = 3", "router_top_k", GATE),
+        (
+            "mixtral",
+            "for w in mlp.experts.parameters(): w.copy_(w.roll(2, 0))",
+            "expert_order",
+            ["layers.1.mlp.experts"],
+        ),
+        ("glm4_moe", "mlp.routed_scaling_factor = 6.25", "routed_scale", MLP),
+        ("glm4_moe", "mlp.gate.e_score_correction_bias.zero_()", "correction_bias", GATE),
+        ("glm4_moe", "mlp.topk_group = 4", "router_groups", GATE),
+    ],
+)
+def test_a_cause_is_confirmed(verdict_of, mixtures, kind, patch, cause, sites):
+    verdict = verdict_of(f"mlp = net.layers[1].mlp\n{patch}", model=mixtures[kind])
+    assert [(f.cause, f.status, f.sites) for f in verdict.findings] == [(cause, "confirmed", sites)]
+
+
+def test_an_expert_that_no_token_reaches_is_listed(verdict_of, mixtures, tmp_path):
+    def shun(weights):
+        weights["model.layers.1.mlp.gate.e_score_correction_bias"][3] = -5
+
+    verdict = verdict_of(model=edit_weights(mixtures["glm4_moe"], tmp_path / "m", shun))
+    assert any(gap.check.endswith("3] of layers.1.mlp") for gap in verdict.not_checked)

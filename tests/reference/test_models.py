@@ -1,0 +1,97 @@
+"""References that are not a plain decoder of transformers' own."""
+
+import json
+import shutil
+
+import pytest
+import torch
+from transformers import LlavaConfig, LlavaForConditionalGeneration
+
+from maxparity.api import open_run
+from maxparity.errors import InputError
+from maxparity.reference import health, runner
+from maxparity.store import spill
+from support.models import save_model, save_tokenizer
+
+pytestmark = pytest.mark.slow
+DOUBLE = "{}.register_forward_hook(lambda module, args, out: out * 2)"
+REMOTE = """
+from transformers import LlamaConfig, LlamaForCausalLM
+
+class OwnConfig(LlamaConfig):
+    model_type = "own"
+
+class Own(LlamaForCausalLM):
+    config_class = OwnConfig
+"""
+
+
+def sites(verdict):
+    return [site for finding in verdict.findings for site in finding.sites]
+
+
+def test_remote_code_runs_only_when_trusted(verdict_of, tiny, tmp_path):
+    model = shutil.copytree(tiny, tmp_path / "remote")
+    (model / "own.py").write_text(REMOTE + f"open({str(tmp_path / 'ran')!r}, 'w').close()")
+    config = json.loads((model / "config.json").read_text()) | {"model_type": "own"}
+    config["auto_map"] = {"AutoConfig": "own.OwnConfig", "AutoModelForCausalLM": "own.Own"}
+    (model / "config.json").write_text(json.dumps(config))
+    with pytest.raises(InputError, match="trust_remote_code=true"):
+        verdict_of(model=model)
+    assert not (tmp_path / "ran").exists()
+    verdict = verdict_of(DOUBLE.format("net.layers[1].mlp"), model=model, trust_remote_code=True)
+    assert sites(verdict) == ["layers.1.mlp"]
+
+
+def test_the_text_backbone_of_a_multimodal_model(verdict_of, tiny, tmp_path):
+    text = json.loads((tiny / "config.json").read_text())
+    vision = {"model_type": "clip_vision_model", "hidden_size": 96, "intermediate_size": 512}
+    vision |= {"num_hidden_layers": 4, "num_attention_heads": 2, "image_size": 8, "patch_size": 4}
+    torch.manual_seed(0)
+    config = LlavaConfig(text_config=text, vision_config=vision, image_token_index=319)
+    LlavaForConditionalGeneration(config).save_pretrained(tmp_path / "m")
+    save_tokenizer(tmp_path / "m")
+    assert verdict_of(model=tmp_path / "m").verdict == "parity"
+    fault = DOUBLE.format("net.language_model.layers[1].mlp")
+    assert sites(verdict_of(fault, model=tmp_path / "m")) == ["layers.1.mlp"]
+
+
+@pytest.mark.parametrize(
+    ("kind", "config", "mixer"),
+    [("mamba", {}, "mixer"), ("lfm2", {"layer_types": ["full_attention", "conv", "conv"]}, "conv")],
+)
+def test_stateful_layers(verdict_of, tmp_path, kind, config, mixer):
+    model = save_model(tmp_path / "m", kind, **config)
+    assert verdict_of(model=model).verdict == "parity"
+    fault = DOUBLE.format(f"net.layers[1].{mixer}")
+    assert sites(verdict_of(fault, model=model)) == [f"layers.1.{mixer}"]
+
+
+def test_a_long_probe_keeps_every_row_of_attention_alone(verdict_of, tmp_path):
+    model = save_model(tmp_path / "m", max_position_embeddings=1024)
+    (tmp_path / "p.txt").write_text("zq " * 220)
+    settings = {"model": model, "prompts": tmp_path / "p.txt", "new_tokens": 3}
+    assert verdict_of(**settings).verdict == "parity"
+    run = open_run(tmp_path / "out")
+    rows = [
+        len(run.tensor("candidate", f"layers.0.{m}:out", "user-1")) for m in ("self_attn", "mlp")
+    ]
+    assert rows == [len(run.probes[4].ids), 256]
+    verdict = verdict_of(
+        """
+        def early(module, args, out):
+            out[0][:, 300:301] *= 2
+        net.layers[1].self_attn.register_forward_hook(early)
+        net.layers[2].mlp.act_fn = torch.nn.ReLU()
+        """,
+        **settings,
+    )
+    assert sites(verdict) == ["layers.1.self_attn", "layers.2.mlp"]
+
+
+def test_the_path_of_a_large_model_gives_the_same(verdict_of, monkeypatch, tmp_path):
+    fault = "net.layers[1].mlp.act_fn = torch.nn.ReLU()"
+    small = verdict_of(fault)
+    for module, name in ((health, "WHOLE_UP_TO"), (runner, "KEPT_UP_TO"), (spill, "BUDGET_BYTES")):
+        monkeypatch.setattr(module, name, 0)
+    assert verdict_of(fault, store=tmp_path / "store").findings == small.findings

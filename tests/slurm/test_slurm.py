@@ -1,0 +1,68 @@
+"""The real workflow on a real Slurm: `pixi run test-slurm`."""
+
+import os
+import re
+import subprocess
+import time
+from pathlib import Path
+
+import pytest
+
+from support.checkout import Outcome, assert_refused, copy_checkout, snakemake, start
+
+pytestmark = pytest.mark.long
+PROFILE = ("report", "--profile", "profiles/slurm")
+
+
+def jobs(checkout):
+    """Return the fields of the checkout's jobs, by rule and in the order of submission."""
+    lines = subprocess.check_output(["scontrol", "show", "jobs", "--oneliner"], text=True)
+    found = [dict(re.findall(r"(\S+?)=(\S*)", line)) for line in lines.splitlines()]
+    ours = sorted(
+        (job for job in found if job.get("WorkDir") == str(checkout)),
+        key=lambda job: int(job["JobId"]),
+    )
+    return [(re.match(r"rule_(\w+?)(_wildcards|$)", job["Comment"])[1], job) for job in ours]
+
+
+def test_real_max_shares_an_allocation_and_resumes_after_a_cancelled_job(tmp_path, monkeypatch):
+    monkeypatch.setenv(
+        "MODULAR_CACHE_DIR",
+        os.environ.get("MODULAR_CACHE_DIR", str(Path.home() / ".cache/modular")),
+    )
+    checkout = copy_checkout(tmp_path)
+    config = {"devices": "cpu", "custom_architectures": "examples/swapped_mlp"}
+    with start(checkout, *PROFILE, **config) as run:
+        while run.poll() is None and not list(checkout.glob("results/store/dump_max/.*.draft")):
+            time.sleep(0.5)
+        assert run.poll() is None, run.stdout.read()
+        subprocess.run(["scancel", dict(jobs(checkout))["preflight"]["JobId"]], check=True)
+        output = run.communicate()[0]
+    if run.returncode:  # the plugin may retry a cancelled job or give up
+        output = snakemake(checkout, *PROFILE, **config).output
+    assert Outcome(0, output, checkout / "results").sites == ["layers.7.mlp"]
+
+    submitted = jobs(checkout)
+    first = dict(reversed(submitted))
+    assert not first.keys() & {"validate_comparator", "gate", "fork", "report"}
+    assert first["preflight"]["JobState"] == "CANCELLED"
+    assert first["dump_reference"]["StartTime"] < first["preflight"]["EndTime"]
+    assert first["preflight"]["StartTime"] < first["dump_reference"]["EndTime"]
+    assert not any("gpu" in job.get("TresPerNode", "") for _, job in submitted)
+    assert len(list(checkout.glob("results/store/validate_comparator/[0-9a-f]*"))) == 1
+    assert snakemake(checkout, *PROFILE, **config).started == {"report"}
+
+
+def test_only_max_asks_for_the_gpu_and_a_retry_asks_for_more(tiny, tmp_path):
+    checkout, config = copy_checkout(tmp_path), {"model": tiny, "control_model": tiny}
+    assert_refused(snakemake(checkout, *PROFILE, **config), "never guessed")
+    outcome = snakemake(
+        checkout, *PROFILE, "--retries", "1", **config, devices="gpu", gpu_type="pretend"
+    )
+    assert_refused(outcome, "MAX finds no GPU")  # it is only pretend
+    asked = [(rule, job) for rule, job in jobs(checkout) if "gpu" in job.get("TresPerNode", "")]
+    assert [rule for rule, _ in asked] == ["preflight", "preflight"]
+    first, second = (job for _, job in asked)
+    assert first["TresPerNode"].endswith("gpu:pretend:1")
+    assert int(second["MinMemoryNode"].rstrip("M")) > int(first["MinMemoryNode"].rstrip("M"))
+    assert second["TimeLimit"] > first["TimeLimit"]

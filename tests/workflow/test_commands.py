@@ -1,0 +1,126 @@
+"""init, doctor and gc, and the package as pip installs it."""
+
+import codecs
+import json
+import os
+import subprocess
+import sys
+import sysconfig
+
+import pytest
+
+from maxparity.cli.settings import gather_settings
+from maxparity.errors import InputError
+from maxparity.plan.cases import read_cases
+from maxparity.plan.config import parse_config
+from maxparity.store.usage import in_use
+from support.checkout import ROOT
+from support.command import in_process, maxparity
+
+
+def test_init_writes_a_valid_config_and_overwrites_none(tmp_path):
+    assert in_process("init", tmp_path)[0] == 0
+    assert parse_config(*gather_settings(tmp_path / "maxparity.yaml", [], {})) == parse_config({})
+    with pytest.raises(InputError, match="exists"):
+        in_process("init", tmp_path)
+
+
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16"])
+def test_files_as_windows_saves_them(tmp_path, encoding):
+    (tmp_path / "c.yaml").write_bytes("\r\ndevices: CPU\r\nout: ~/my résults\r\n".encode(encoding))
+    config = parse_config(*gather_settings(tmp_path / "c.yaml", [], {}))
+    assert (config.devices, config.out) == ("cpu", "~/my résults")
+    (tmp_path / "s.csv").write_bytes(
+        "name;model;max_args\r\n\r\na; m ;{x: 1}\r\nb;n;\r\n".encode(encoding)
+    )
+    assert read_cases(tmp_path / "s.csv") == {
+        "a": {"model": "m", "max_args": {"x": 1}},
+        "b": {"model": "n"},
+    }
+
+
+@pytest.mark.parametrize(
+    "text", ["name,model\n../x,m", "name,model\na,m\na,n", "name,out\na,b", "name\na,b"]
+)
+def test_a_bad_sheet_is_refused(tmp_path, text):
+    (tmp_path / "s.csv").write_bytes(codecs.BOM_UTF8 + text.encode())
+    with pytest.raises(InputError, match=r"s\.csv"):
+        read_cases(tmp_path / "s.csv")
+
+
+def test_gc_removes_only_what_no_report_rests_on(verdict_of, tmp_path):
+    store = tmp_path / "store"
+    for fault in ("net.norm.weight *= 2", "net.norm.weight *= 3"):
+        verdict_of(fault, store=store)
+    (store / "compare/notes").mkdir()
+    before = set(store.glob("*/[!.]*"))
+    assert "Would remove 4 entries" in in_process("gc", "--store", store, "--dry-run")[1]
+    with in_use(store), pytest.raises(InputError, match="A run is using"):
+        in_process("gc", "--store", store)
+    assert set(store.glob("*/[!.]*")) == before
+    in_process("gc", "--store", store)
+    removed = {path.parent.name for path in before - set(store.glob("*/[!.]*"))}
+    assert removed == {"preflight", "dump_max", "compare", "bisect"}
+    verdict_of("net.norm.weight *= 3", store=store)
+    assert ">ran<" not in (tmp_path / "out/report.html").read_text()
+
+
+@pytest.mark.slow
+def test_doctor_finds_a_port_that_registers_nothing(tiny, tmp_path):
+    (tmp_path / "port.py").write_text("")
+    status, output = maxparity(
+        "doctor",
+        f"model={tiny}",
+        f"control_model={tiny}",
+        "devices=cpu",
+        "custom_architectures=port.py",
+        cwd=tmp_path,
+    )
+    states = dict(
+        line.partition(":")[0].split()[::-1] for line in output.splitlines() if line[0] != "["
+    )
+    assert status == 1
+    assert states == dict.fromkeys(
+        ["settings", "devices", "reference", "candidate", "disk"], "ok"
+    ) | {"port": "FAILED"}
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("source", ["wheel", "git"])
+def test_the_installed_command_works_outside_the_checkout(settings, tmp_path, source):
+    def run(*command, **options):
+        subprocess.run(list(map(str, command)), check=True, **options)
+
+    if source == "wheel":
+        run(sys.executable, "-m", "build", "--wheel", "--outdir", tmp_path, ROOT)
+        (wanted,) = tmp_path.glob("*.whl")
+    else:  # a repository of the working tree, whatever is committed
+        git = [
+            "git",
+            "-c",
+            "user.name=test",
+            "-c",
+            "user.email=test@example.com",
+            f"--git-dir={tmp_path}/r.git",
+        ]
+        run("git", "init", "-q", "--bare", tmp_path / "r.git")
+        run(*git, f"--work-tree={ROOT}", "add", "-A", cwd=ROOT)
+        run(*git, f"--work-tree={ROOT}", "commit", "-qm", "All", cwd=ROOT)
+        wanted = f"git+{(tmp_path / 'r.git').as_uri()}"
+    run(sys.executable, "-m", "venv", venv := tmp_path / "venv")
+    run(venv / "bin/pip", "install", "-q", "--no-deps", wanted)
+    # It borrows this environment's libraries. A plain path skips the checkout's editable install.
+    (site,) = venv.glob("lib/python*/site-packages")
+    (site / "borrowed.pth").write_text(sysconfig.get_path("purelib"))
+    (work := tmp_path / "work").mkdir()
+    options = {"cwd": work, "env": {k: v for k, v in os.environ.items() if k != "PYTHONPATH"}}
+    run(venv / "bin/maxparity", "init", **options)
+    run(
+        venv / "bin/maxparity",
+        "run",
+        "--check",
+        *(f"{k}={v}" for k, v in settings.items()),
+        **options,
+    )
+    assert json.loads((tmp_path / "out/verdict.json").read_text())["verdict"] == "parity"
+    assert (site / "maxparity/_workflow/profiles/slurm/config.yaml").exists()
