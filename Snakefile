@@ -15,5 +15,25 @@ include: "rules/baseline.smk"
 include: "rules/compare.smk"
 include: "rules/bisect.smk"
 include: "rules/serve_check.smk"
+
+
+rule report:
+    """Write the verdict, the reports and the audit bundle."""
+    default_target: True
+    input:
+        evidence,
+        head_start,
+    output:
+        session.report_files(report),
+    log:
+        session.log("report", suffix=""),
+    localrule: True
+    params:
+        out=str(session.folder.out),
+    script:
+        REPORT_SCRIPT
+
+
+# These derive from the rule above.
 include: "rules/report.smk"
 include: "rules/max_checks.smk"

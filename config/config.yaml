@@ -21,8 +21,8 @@ max_args: {}
 # A file of prompts on which you have seen the port go wrong.
 prompts:
 
-# Options of MODULAR_DEBUG, for example [nan-check, assert-level=all].
-debug: []
+# Options of MODULAR_DEBUG, for example {nan_check: true, assert_level: all}.
+debug: {}
 
 # Give each case its own `out`, and let all of them share one `store`.
 out: results

@@ -2,6 +2,9 @@ from maxparity.workflow.session import Session
 
 session = Session(workflow, config)
 
+# Absolute, because the rules that derive from report lie in another folder.
+REPORT_SCRIPT = f"{workflow.basedir}/scripts/report.py"
+
 
 wildcard_constraints:
     key="[0-9a-f]+",

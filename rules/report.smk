@@ -1,20 +1,3 @@
-rule report:
-    """Write the verdict, the reports and the audit bundle."""
-    default_target: True
-    input:
-        evidence,
-        head_start,
-    output:
-        session.report_files(report),
-    log:
-        session.log("report", suffix=""),
-    localrule: True
-    params:
-        out=str(session.folder.out),
-    script:
-        "../scripts/report.py"
-
-
 # It does what report does, and fails unless the verdict is parity.
 use rule report as check with:
     default_target: False

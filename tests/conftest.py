@@ -1,10 +1,16 @@
+import os
 import textwrap
 
 import pytest
+import torch
 
 from maxparity.report.write import write_reports
 from maxparity.workflow.direct import run_stages
 from support.models import save_model
+
+if "PYTEST_XDIST_WORKER" in os.environ:  # each worker has one core
+    os.environ["OMP_NUM_THREADS"] = "1"
+    torch.set_num_threads(1)
 
 
 @pytest.fixture(scope="session")

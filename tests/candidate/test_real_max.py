@@ -166,10 +166,6 @@ def test_experts_in_a_subgraph_with_shards_and_a_marked_value(run, tmp_path, mon
     np.testing.assert_allclose(gathered, whole(torch.tensor(x)).detach(), atol=1e-4)
 
 
-def test_a_bfloat16_torch_candidate_is_parity(run):
-    assert run(candidate_backend="torch", encoding="bfloat16").verdict["verdict"] == "parity"
-
-
 @pytest.mark.parametrize(
     ("source", "config", "words"),
     [

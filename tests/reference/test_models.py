@@ -1,4 +1,4 @@
-"""References that are not a plain decoder of transformers' own."""
+"""References other than a tiny plain decoder."""
 
 import json
 import shutil
@@ -9,6 +9,7 @@ from transformers import LlavaConfig, LlavaForConditionalGeneration
 
 from maxparity.api import open_run
 from maxparity.errors import InputError
+from maxparity.plan.config import DEFAULT_MODEL
 from maxparity.reference import health, runner
 from maxparity.store import spill
 from support.models import save_model, save_tokenizer
@@ -95,3 +96,8 @@ def test_the_path_of_a_large_model_gives_the_same(verdict_of, monkeypatch, tmp_p
     for module, name in ((health, "WHOLE_UP_TO"), (runner, "KEPT_UP_TO"), (spill, "BUDGET_BYTES")):
         monkeypatch.setattr(module, name, 0)
     assert verdict_of(fault, store=tmp_path / "store").findings == small.findings
+
+
+def test_the_default_model_in_bfloat16_is_parity(verdict_of):
+    real = {"model": DEFAULT_MODEL, "control_model": DEFAULT_MODEL, "max_args": {"max_length": 320}}
+    assert verdict_of(encoding="bfloat16", **real).verdict == "parity"

@@ -114,6 +114,9 @@ class MaxModel:
     def _execute(self, contexts: Sequence[Any]) -> Any:
         idle: list[list[Any]] = [[] for _ in range(self._config.model.data_parallel_degree - 1)]
         inputs, _, _ = self._pipeline.prepare_batch([list(contexts), *idle])
+        # On a CPU the inputs are copied in the background, and `execute` does not wait for that.
+        for device in self._model.devices:
+            device.synchronize()
         return self._model.execute(model_inputs=inputs)
 
     def _tokenizers_context(self, ids: Sequence[int]) -> Any:

@@ -130,6 +130,7 @@ class Complaint(Attribution):
     detail: str
     probe: str = ""  # empty if no request shows it
     mode: Mode = "alone"
+    repeats: bool = True
     step: int | None = None
     shortest: str = ""  # the shortest request that shows it: its route, and its body as JSON
     prompt_tokens: int | None = None  # in that request

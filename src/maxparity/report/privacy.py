@@ -57,6 +57,10 @@ class Scrubber:
             v for k, v in os.environ.items() if _SECRET_NAME.search(k) and len(v) >= 12
         ]
 
+        # A finding quotes a few tokens of a prompt, which may be part of a secret in it.
+        prompts = " ".join(prompt.model_dump_json() for prompt in plan.prompts)
+        quoted = [*_SECRETS.findall(prompts), *(v for v in self._values if v in prompts)]
+        self._values += quoted + [v[at : at + 6] for v in quoted for at in range(len(v) - 5)]
         with suppress(KeyError, OSError):
             if (user := getpass.getuser()) not in _NOBODY_IN_PARTICULAR:
                 self._user = re.compile(

@@ -71,14 +71,16 @@ def _graph(evidence: Evidence, diagnosis: Diagnosis) -> tuple[VerdictName, str, 
     suspects = {family(site) for site in evidence.validation.suspect_sites}
     warning = "Stock MAX fails at this kind of site on the control too, so the fault may be MAX's."
     plan = evidence.plan
-    is_stock = not plan.candidate.port and plan.candidate.model.files == plan.control.files
-    owner = "max" if is_stock and plan.reference.model.files == plan.control.files else None
+    is_stock = plan.candidate.backend == "max" and not plan.candidate.port
+    is_stock &= plan.candidate.model.files == plan.reference.model.files
     findings = [
-        finding.model_copy(update={"evidence": [*finding.evidence, warning], "owner": owner})
+        finding.model_copy(update={"evidence": [*finding.evidence, warning]})
         if any(family(site).startswith(tuple(suspects)) for site in finding.sites)
         else finding
         for finding in diagnosis.findings
     ]
+    if is_stock and not plan.candidate.max_arg_files:
+        findings = [finding.model_copy(update={"owner": "max"}) for finding in findings]
     guessed = {match.reference: match for match in evidence.matches if match.how == "order"}
     for at, finding in enumerate(findings):
         site = finding.sites[0]
@@ -125,6 +127,8 @@ def _after_ladder(
     if not comparison.logits_within_noise:
         summary = "No single site is at fault, yet the logits differ by more than the noise."
         return "inconclusive", summary, []
+    if ladder.verdict == "inconclusive":
+        return "inconclusive", "The server answered wrongly once, and not again.", ladder.findings
     if failed:
         summary = "The dump matches the reference, and the untapped model on a prompt does not."
         return ladder.verdict, summary, ladder.findings

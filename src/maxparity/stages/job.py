@@ -48,7 +48,8 @@ class Job(Record):
             flags["prefer_module_v3"] = True
         longest = self.plan.control.max_positions or candidate.max_length
         flags.pop("kv_cache_format", None)
-        flags["max_length"] = min(candidate.max_length, longest)
+        # Its usual length will do for a shorter one, and saves a compile.
+        flags["max_length"] = min(max(candidate.max_length, self.plan.control_max_length), longest)
         return self.control.model_copy(
             update={"max_args": flags, "max_length": flags["max_length"]}
         )

@@ -5,6 +5,7 @@ exists only while its entry is whole, so Snakemake starts exactly the stages tha
 """
 
 from collections.abc import Iterator
+from itertools import chain
 from pathlib import Path
 
 from maxparity.errors import DamagedEntryError
@@ -18,6 +19,7 @@ class Case:
     def __init__(self, folder: RunFolder, receipts: Path) -> None:
         self.folder, self._receipts = folder, receipts
         self.route = Route(folder.read_plan())
+        self.early = ["dump_reference"] if self.route.plan.on_cluster else []  # before the gate
         self._warned: set[str] = set()
 
     def receipt(self, stage: str) -> Path:
@@ -38,14 +40,13 @@ class Case:
     def settle(self) -> None:
         """Write a receipt for each stage that the store already holds."""
         for _ in range(2):  # on a cluster, the first stage needs the second
-            for stage in self.stages():
+            for stage in chain(self.stages(), self.early):
                 is_ready = all(self.receipt(name).exists() for name in self.route.needs(stage))
                 if is_ready and not self.receipt(stage).exists() and self._is_stored(stage):
                     self.receipt(stage).touch()
 
     def error(self) -> JobError | None:
-        early = ["dump_reference"] if self.route.plan.on_cluster else []
-        receipts = [*map(self.receipt, [*self.stages(), *early]), self.folder.last_words]
+        receipts = [*map(self.receipt, [*self.stages(), *self.early]), self.folder.last_words]
         found = next((path for path in map(JobError.path, receipts) if path.exists()), None)
         return JobError.model_validate_json(found.read_bytes()) if found else None
 

@@ -100,7 +100,7 @@ class Session:
     def head_start(self, name: str = ONLY) -> list[str]:
         """Return what is to start before the first checkpoint has passed."""
         case = self._cases.get(name)
-        return [str(case.receipt("dump_reference"))] if case and case.route.plan.on_cluster else []
+        return [str(case.receipt(stage)) for stage in case.early] if case else []
 
     def report_files(self, mark: Callable[..., Any]) -> list[Any]:
         """Declare outputs for `snakemake --report` alone. With none, a report always runs."""
@@ -124,7 +124,8 @@ class Session:
     def _owner(self, stage: str, wildcards: Any) -> tuple[str, Case]:
         """Cases that share a key share its job, and the first of them lends its plan."""
         name = stage.format_map(wildcards)
-        return name, next(c for c in self._cases.values() if c.has_key(name, wildcards.key))
+        cases = [case for case in self._cases.values() if case.has_key(name, wildcards.key)]
+        return name, next((c for c in cases if name in (*c.stages(), *c.early)), cases[0])
 
     def _is_explained(self) -> bool:
         errors = [*self.folder.receipts.glob("*.error"), JobError.path(self.folder.last_words)]

@@ -9,6 +9,7 @@ from maxparity.diagnose.serving.harness import NearTie, judge_exchange
 from maxparity.records.probes import Probe
 from maxparity.records.serving import Complaint, Exchange, Mode, Rung, Served
 
+RETRIES = 3
 OVERRUN = 4  # tokens that a server which misses a stop token may add
 TITLES: dict[Mode, str] = {
     "alone": "max serve",
@@ -43,7 +44,10 @@ class Exam:
             agreed += ", up to the near-ties in the notes." if self._notes else "."
             detail = complaints[0].detail if complaints else agreed
             rungs.append(Rung(name=name, state="failed" if complaints else "passed", detail=detail))
-        shrunk = [self._shrink(complaint) for complaint in found.values()]
+        shrunk = [
+            self._shrink(complaint).model_copy(update={"repeats": self._recurs(complaint)})
+            for complaint in found.values()
+        ]
         return Served(rungs=rungs, complaints=shrunk, notes=list(self._notes.values()))
 
     def shows(self, complaint: Complaint) -> bool:
@@ -51,6 +55,10 @@ class Exam:
         modes = list(TITLES)[: list(TITLES).index(complaint.mode) + 1]
         exchanges = [self._ask_all(mode) for mode in modes][-1]
         return any(other.cause == complaint.cause for other in self._judge(exchanges))
+
+    def _recurs(self, complaint: Complaint) -> bool:
+        rounds = (self._judge(self._ask_all(complaint.mode)) for _ in range(RETRIES))
+        return any(other.cause == complaint.cause for found in rounds for other in found)
 
     def _ask_all(self, mode: Mode) -> list[Exchange]:
         with ThreadPoolExecutor(len(self._probes) if mode == "concurrent" else 1) as pool:

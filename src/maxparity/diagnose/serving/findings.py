@@ -32,7 +32,9 @@ _REPORT_IT = "Leave the port alone, and report this to Modular with audit.zip."
 def verdict_of(failures: list[Failure], complaints: list[Complaint]) -> VerdictName:
     if failures:
         return "graph" if any(map(_is_in_graph, failures)) else "decode_state"
-    return "harness" if complaints else "parity"
+    if complaints:
+        return "harness" if any(complaint.repeats for complaint in complaints) else "inconclusive"
+    return "parity"
 
 
 def failure_finding(failure: Failure) -> Finding:
@@ -73,10 +75,11 @@ def failure_finding(failure: Failure) -> Finding:
 
 def complaint_finding(complaint: Complaint) -> Finding:
     only = "" if complaint.mode == "alone" else f" It shows only in the mode '{complaint.mode}'."
+    only += "" if complaint.repeats else " It did not happen again: suspect a race in the server."
     finding = Finding(
         sites=[],
         cause=complaint.cause,
-        status="suspected",
+        status="suspected" if complaint.repeats else "unexplained",
         detail=complaint.detail + only,
         fix=f"Leave the graph alone: its logits are right. {_HARNESS_FIXES[complaint.cause]}",
         evidence=[f"Shortest request: {complaint.shortest}"] if complaint.shortest else [],

@@ -18,7 +18,7 @@ def run(job: Job) -> None:
         state.ask_for(job, "serve")
     if failures and state.is_stock(job):
         stepping.amend(job, lambda _: {"control_fails": True, "control_detail": state.STOCK})
-    elif failures:
+    elif any(failure.repeats for failure in failures):
         state.ask_for(job, "on_control")
     is_cured = all(any(option.cures for option in failure.options) for failure in failures)
     if model.runtime.devices > 1 and not is_cured:

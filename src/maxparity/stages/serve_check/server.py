@@ -37,7 +37,7 @@ def run(job: Job) -> None:
     if state.is_stock(job):
         blame = {"control_fails": True, "control_detail": state.STOCK}
         complaints = [complaint.model_copy(update=blame) for complaint in complaints]
-    elif any(complaint.probe for complaint in complaints) and not plan.serve_url:
+    elif any(c.probe and c.repeats for c in complaints) and not plan.serve_url:
         state.ask_for(job, "serve_control")
         if plan.control.files != plan.reference.model.files:
             state.ask_for(job, "control_probes")
@@ -50,7 +50,11 @@ def on_control(job: Job) -> None:
     changes: dict[str, dict[str, object]] = {}
     try:
         with _exam(job, {}, is_control=True) as exam:
-            for complaint in (complaint for complaint in served.complaints if complaint.probe):
+            for complaint in (
+                complaint
+                for complaint in served.complaints
+                if complaint.probe and complaint.repeats
+            ):
                 fails = exam.shows(complaint)
                 detail = state.CONTROL_FAILS if fails else state.CONTROL_PASSES
                 changes[complaint.cause] = {"control_fails": fails, "control_detail": detail}
@@ -123,6 +127,7 @@ def _try_options(job: Job, runtime: Runtime, complaints: list[Complaint]) -> lis
         return cured
 
     left = [c for c in complaints if c.cause not in _IN_THE_TOKENIZER or c.mode == "concurrent"]
+    left = [complaint for complaint in left if complaint.repeats]
     together = {name: value for overrides in flags.values() for name, value in overrides.items()}
     curable = cured_by(" ".join(flags), together, left)
     left = [complaint for complaint in left if complaint not in curable]

@@ -3,7 +3,7 @@
 from maxparity.records.serving import Served, Stepping
 from maxparity.stages.job import Job
 
-STOCK = "The candidate is MAX's own architecture on the control model."
+STOCK = "The candidate is MAX's own architecture, with no code of yours."
 CONTROL_FAILS = "The stock control fails in the same way, with the same flags."
 CONTROL_PASSES = "The stock control passes the same probe with the same flags."
 
@@ -28,7 +28,7 @@ def load_served(job: Job) -> Served | None:
 
 
 def is_stock(job: Job) -> bool:
-    """Say whether the candidate is the control itself."""
+    """Say whether the candidate is all MAX's, so that no control is needed."""
     candidate = job.plan.candidate
-    is_same = candidate.model.files == job.plan.control.files == job.plan.reference.model.files
+    is_same = candidate.model.files == job.plan.reference.model.files
     return is_same and not (candidate.port or candidate.max_arg_files or job.plan.serve_url)

@@ -65,7 +65,11 @@ def try_control(job: Job, engine: Engine, vocabulary: int) -> None:
     def play(failure: Failure) -> dict[str, object]:
         scenario = failure.shortest
         is_long = any(r.prompt + r.steps >= engine.runtime.max_length for r in scenario.requests)
-        if is_long or (is_other and scenario.condition == "teacher_forced"):
+        is_long |= (
+            scenario.condition == "context_limit"
+            and engine.runtime.max_length != plan.candidate.max_length
+        )
+        if is_long or not failure.repeats or (is_other and scenario.condition == "teacher_forced"):
             return {}
         miss = first_miss(scenario, judge(scenario))
         if miss and miss.raised and not failure.miss.raised:

@@ -1,0 +1,63 @@
+"""What a release wrote must open in every later one. Add a folder for a new format; edit none."""
+
+import zipfile
+from pathlib import Path
+
+import pytest
+
+from maxparity.compare.sides import Sides
+from maxparity.compare.standalone import compare_folders
+from maxparity.records.diagnosis import Diagnosis
+from maxparity.records.plan import Plan
+from maxparity.records.probes import Probe
+from maxparity.records.results import Comparison, Health, Local, Preflight, Validation
+from maxparity.records.serving import Ladder
+from maxparity.records.verdict import Verdict
+from maxparity.store import bundle, entries
+from maxparity.store.folders import open_folder
+from maxparity.store.tables import read_records, read_result
+from support.command import in_process
+
+SAMPLES = sorted(Path(__file__).parent.glob("[0-9]*"))
+RESULTS = {
+    "preflight": Preflight,
+    "check_reference": Health,
+    "validate_comparator": Validation,
+    "compare": Comparison,
+    "bisect": Diagnosis,
+    "serve_check": Ladder,
+}
+
+
+def test_todays_formats_have_a_sample():
+    newest = max(entries.FORMAT, bundle.FORMAT, Verdict.model_fields["version"].default)
+    assert SAMPLES[-1].name == str(newest)
+
+
+@pytest.mark.parametrize("sample", SAMPLES, ids=lambda path: path.name)
+def test_a_released_store_opens_whole(sample, tmp_path):
+    with zipfile.ZipFile(sample / "store.zip") as archive:
+        archive.extractall(tmp_path)
+    found = {path.parent.name: path for path in tmp_path.glob("*/*")}
+    for stage, path in found.items():
+        assert entries.Entry(tmp_path, stage, path.name).verify()
+    results = {stage: read_result(found[stage], kind) for stage, kind in RESULTS.items()}
+    assert results["bisect"].findings[0].cause == "activation"
+    assert read_records(found["check_reference"] / "probes.parquet", Probe)[0].name == "short"
+    assert len(read_records(found["compare"] / "local.parquet", Local)) == len(
+        Sides(found["dump_reference"], found["dump_max"], "float32").alignment.points
+    )
+    assert (
+        compare_folders(found["dump_reference"], found["dump_max"]).first_difference
+        == "layers.0.mlp:out"
+    )
+
+
+@pytest.mark.parametrize("sample", SAMPLES, ids=lambda path: path.name)
+def test_a_released_bundle_and_verdict_open_whole(sample):
+    status, output = in_process("verify", sample / "audit.zip")
+    assert (status, output.count("as stated")) == (0, 2)
+    files, _ = bundle.unpack(sample / "audit.zip")
+    assert Plan.model_validate_json(files["plan.json"]).candidate.backend == "torch"
+    assert "logits" in open_folder(sample / "audit.zip")
+    assert Verdict.model_validate_json((sample / "verdict.json").read_bytes()).verdict == "graph"
