@@ -22,8 +22,8 @@ def run(case, folder):
         "out": str(out),
         "store": str(folder / "store"),
     }
-    # Four layers are quicker, but only the whole model answers a chat and stops.
-    if not case.name.startswith("stop"):
+    # Four layers are quicker, but only the whole model writes a full stop.
+    if case.name != "stop-added":
         settings |= {"model": model, "check_text": False}
     return write_reports(run_stages(settings))[0]
 

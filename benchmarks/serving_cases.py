@@ -105,9 +105,10 @@ SERVING_CASES = [
             return super().apply_chat_template(messages, tools, add_generation_prompt=False)
     """),
     harness("stop-missing", "stop_tokens", """
-        def __init__(self, *args, **kwargs):
-            super().__init__(*args, **kwargs)
-            self._eos_token_ids = {0}
+        async def create_eos_tracker(self, request):
+            tracker = await super().create_eos_tracker(request)
+            tracker.eos_token_ids = {0}
+            return tracker
     """),
     harness("stop-added", "stop_tokens", """
         def __init__(self, *args, **kwargs):

@@ -8,9 +8,11 @@ from maxparity.report.write import write_reports
 from maxparity.workflow.direct import run_stages
 from support.models import save_model
 
-if "PYTEST_XDIST_WORKER" in os.environ:  # each worker has one core
-    os.environ["OMP_NUM_THREADS"] = "1"
-    torch.set_num_threads(1)
+# The thread pools of MAX and PyTorch spin while they wait, so workers must not share cores.
+if worker := os.environ.get("PYTEST_XDIST_WORKER"):
+    cores, count = sorted(os.sched_getaffinity(0)), int(os.environ["PYTEST_XDIST_WORKER_COUNT"])
+    os.sched_setaffinity(0, own := cores[int(worker[2:]) % count :: count] or cores)
+    torch.set_num_threads(len(own))
 
 
 @pytest.fixture(scope="session")

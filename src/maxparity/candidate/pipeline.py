@@ -14,7 +14,7 @@ from max._entrypoints.cli.config import pipeline_config_options
 from max._entrypoints.pipelines import cli_serve
 from max.driver import Buffer
 from max.pipelines import PIPELINE_REGISTRY, PipelineConfig
-from max.pipelines.context import TextContext, TokenBuffer
+from max.pipelines.context import SamplingParams, SamplingParamsInput, TextContext, TokenBuffer
 from max.pipelines.lib.pipeline_args import PipelineArgs
 from max.pipelines.modeling.types import TextGenerationRequest
 from max.pipelines.request import RequestID
@@ -120,8 +120,13 @@ class MaxModel:
         return self._model.execute(model_inputs=inputs)
 
     def _tokenizers_context(self, ids: Sequence[int]) -> Any:
+        defaults = self._config.model.sampling_params_defaults  # they add stop tokens
+        sampling = SamplingParams.from_input_and_generation_config(SamplingParamsInput(), defaults)
         request = TextGenerationRequest(
-            request_id=RequestID(), model_name="maxparity", prompt=list(ids)
+            request_id=RequestID(),
+            model_name="maxparity",
+            prompt=list(ids),
+            sampling_params=sampling,
         )
         return asyncio.run(self._pipeline.tokenizer.new_context(request))
 

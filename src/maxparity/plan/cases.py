@@ -22,7 +22,7 @@ def read_cases(path: Path) -> dict[str, dict[str, Any]]:
     for number, row in enumerate(_rows(path), 1):
         if not isinstance(row, dict) or None in row:
             raise InputError(f"{path}, case {number}: expected a value for each column. Check it.")
-        cells = {str(key).strip(): _cell(value) for key, value in row.items()}
+        cells = {str(key).strip().lower(): _cell(value) for key, value in row.items()}
         settings = {key: value for key, value in cells.items() if value not in (None, "")}
         if not settings:
             continue

@@ -1,6 +1,7 @@
 """What the terminal shows at the end of a run: the table, and last the verdict."""
 
 import re
+import sys
 
 from maxparity.records.naming import name_sites
 from maxparity.records.verdict import Verdict
@@ -44,4 +45,6 @@ def render_terminal(evidence: Evidence, verdict: Verdict, changes: Changes | Non
 
 
 def printable(text: str) -> str:
-    return _CONTROL.sub("\ufffd", text)
+    """Replace control characters, and what the terminal's encoding lacks."""
+    encoding = getattr(sys.stdout, "encoding", None) or "utf-8"
+    return _CONTROL.sub("\ufffd", text).encode(encoding, "replace").decode(encoding)

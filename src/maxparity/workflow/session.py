@@ -20,6 +20,7 @@ from maxparity.records.plan import Plan
 from maxparity.store import layout
 from maxparity.store.digests import write_atomically
 from maxparity.store.usage import in_use
+from maxparity.workflow import invocation
 from maxparity.workflow.case import Case
 from maxparity.workflow.ending import end_run, end_sheet
 from maxparity.workflow.folder import JobError, RunFolder
@@ -31,6 +32,7 @@ ONLY = ""  # the name of the case when there is no sheet
 class Session:
     def __init__(self, workflow: Any, config: Mapping[str, Any]) -> None:
         self._workflow, self._held = workflow, ExitStack()
+        self._on_cluster = workflow.is_main_process and invocation.is_on_cluster()
         self._refused: dict[str, str] = {}
         out = str(config.get("out") or "").strip() or Config().out
         self.folder = RunFolder(user_path(out))
@@ -68,7 +70,7 @@ class Session:
 
     def resources(self, stage: str) -> dict[str, Any]:
         runs_max = stage in (*resources.RUNS_CANDIDATE, "dump_baseline", "{check}")
-        if not self._workflow.non_local_exec and self._workflow.is_main_process:
+        if not any(case.route.plan.on_cluster for case in self._cases.values()):
             return {"max_processes": int(runs_max)}
 
         def of(ask: Callable[[Plan, str, int], Any]) -> Callable[[Any, int], Any]:
@@ -104,7 +106,7 @@ class Session:
 
     def report_files(self, mark: Callable[..., Any]) -> list[Any]:
         """Declare outputs for `snakemake --report` alone. With none, a report always runs."""
-        if not any(word.partition("=")[0] in ("--report", "--reporter") for word in sys.argv):
+        if not invocation.makes_own_report():
             return []
         names = layout.OUTPUTS if ONLY in self._cases else layout.SUMMARIES
         return [mark(str(self.folder.out / name), category="maxparity") for name in names]
@@ -112,6 +114,8 @@ class Session:
     def start(self) -> None:
         """Begin a real run, as opposed to a dry one."""
         self._withdraw()
+        if self._workflow.non_local_exec and not self._on_cluster:
+            _exit(InputError("Choose a cluster's executor with --profile or --executor."))
         # Once a job has explained itself, Snakemake's account of its exit status adds nothing.
         logging.getLogger("snakemake.logging").addFilter(
             lambda record: record.levelno < logging.ERROR or not self._is_explained()
@@ -119,6 +123,7 @@ class Session:
         if ONLY in self._cases:
             atexit.register(end_run, self._cases[ONLY])
         else:
+            self._workflow.scheduler.keepgoing = True  # one case must not stop the others
             atexit.register(end_sheet, self.folder, self._cases, self._refused)
 
     def _owner(self, stage: str, wildcards: Any) -> tuple[str, Case]:
@@ -172,8 +177,6 @@ class Session:
     def _plan_sheet(self, config: Mapping[str, Any], origins: dict[str, str], sheet: str) -> None:
         cases = read_cases(user_path(sheet))
         self.folder.cases.write_text("\n".join(cases), encoding="utf-8")
-        if settings := self._workflow.execution_settings:
-            settings.keep_going = True
         for name, folder in self.folder.case_folders().items():
             own = {**config, **cases[name], "cases": None, "out": str(folder.out)}
             try:
@@ -186,9 +189,7 @@ class Session:
         for stale in (folder.plan, folder.last_words, JobError.path(folder.last_words)):
             stale.unlink(missing_ok=True)
         shutil.rmtree(folder.work / "ports", ignore_errors=True)
-        workflow = self._workflow
-        targets = workflow.dag_settings.targets if workflow.dag_settings else ()
-        plan = resolve(parse_config(config, origins), targets, workflow.non_local_exec)
+        plan = resolve(parse_config(config, origins), invocation.words(), self._on_cluster)
         self._held.enter_context(in_use(plan.store))
         write_atomically(folder.plan, plan.model_dump_json().encode())
         for warning in plan.warnings:
