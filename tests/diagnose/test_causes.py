@@ -79,14 +79,23 @@ def test_a_cause_is_confirmed(verdict_of, patch, cause, sites):
 
 @pytest.mark.parametrize("encoding", ["float32", "bfloat16"])
 def test_theta_is_fitted_and_reported(verdict_of, tiny, tmp_path, encoding):
-    rope = {"rope_type": "default", "rope_theta": 37000.0}
+    rope = {"rope_type": "default", "rope_theta": 73000.0}
     model = with_config(tiny, tmp_path / "m", rope_parameters=rope)
     verdict = verdict_of(model=model, reference=tiny, encoding=encoding)
     assert summary(verdict) == [("rope_theta", "confirmed", ATTENTION)]
     (fitted,) = verdict.findings[0].fitted
-    assert (fitted.candidate, fitted.reference) == (37000, 10000)
-    assert "uses rope_theta 37000; the reference 10000" in verdict.findings[0].detail
-    assert any("rope_theta = 37000, the reference's 10000" in note for note in verdict.notes)
+    assert (fitted.candidate, fitted.reference) == (73000, 10000)
+    assert "uses rope_theta 73000; the reference 10000" in verdict.findings[0].detail
+    assert any("rope_theta = 73000, the reference's 10000" in note for note in verdict.notes)
+
+
+def test_two_causes_that_noise_cannot_separate_are_both_named(verdict_of, tiny, tmp_path):
+    """Theta 10000 spread over 14 of 16 dimensions turns them as theta 37276 does over all."""
+    rope = {"rope_type": "default", "rope_theta": 37000.0}
+    model = with_config(tiny, tmp_path / "m", rope_parameters=rope)
+    verdict = verdict_of(model=model, reference=tiny, encoding="bfloat16")
+    assert summary(verdict) == [("rope_theta", "suspected", ATTENTION)]
+    assert "rotates 14" in verdict.findings[0].rivals[0]
 
 
 @pytest.mark.parametrize(
