@@ -88,8 +88,11 @@ def test_doctor_finds_a_port_that_registers_nothing(tiny, tmp_path):
 @pytest.mark.slow
 @pytest.mark.parametrize("source", ["wheel", "git"])
 def test_the_installed_command_works_outside_the_checkout(settings, tmp_path, source):
-    def run(*command, **options):
-        subprocess.run(list(map(str, command)), check=True, **options)
+    # Importing MAX sets PYTHONEXECUTABLE behind os.environ's back, which would undo the venv.
+    environment = {k: v for k, v in os.environ.items() if k != "PYTHONPATH"}
+
+    def run(*command, cwd=None):
+        subprocess.run(list(map(str, command)), check=True, cwd=cwd, env=environment)
 
     if source == "wheel":
         run(sys.executable, "-m", "build", "--wheel", "--outdir", tmp_path, ROOT)
@@ -113,14 +116,13 @@ def test_the_installed_command_works_outside_the_checkout(settings, tmp_path, so
     (site,) = venv.glob("lib/python*/site-packages")
     (site / "borrowed.pth").write_text(sysconfig.get_path("purelib"))
     (work := tmp_path / "work").mkdir()
-    options = {"cwd": work, "env": {k: v for k, v in os.environ.items() if k != "PYTHONPATH"}}
-    run(venv / "bin/maxparity", "init", **options)
+    run(venv / "bin/maxparity", "init", cwd=work)
     run(
         venv / "bin/maxparity",
         "run",
         "--check",
         *(f"{k}={v}" for k, v in settings.items()),
-        **options,
+        cwd=work,
     )
     assert json.loads((tmp_path / "out/verdict.json").read_text())["verdict"] == "parity"
     assert (site / "maxparity/_workflow/profiles/slurm/config.yaml").exists()

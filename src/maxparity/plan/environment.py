@@ -63,7 +63,9 @@ def _ask(key: str, python: Path, packages: list[str]) -> Any:
         return installed.installed(packages)
     try:
         command = [str(python), "-P", installed.__file__, *packages]
-        return json.loads(subprocess.run(command, capture_output=True, check=True).stdout)
+        # Importing MAX sets PYTHONEXECUTABLE outside os.environ, and a child must not inherit it.
+        done = subprocess.run(command, capture_output=True, check=True, env=os.environ)
+        return json.loads(done.stdout)
     except (OSError, subprocess.CalledProcessError, ValueError):
         raise InputError(f"{key}: {python} did not run as Python 3.11 or newer.") from None
 
