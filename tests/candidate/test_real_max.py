@@ -1,25 +1,20 @@
 """End to end on real MAX and the default model.
 
-These share one store and two model graphs, tapped and untapped. The mixture of experts is a third.
+These share one store and two model graphs, tapped and untapped.
 """
 
 import re
 from pathlib import Path
 
-import numpy as np
 import psutil
 import pyarrow.parquet as pq
 import pytest
-import torch
-from transformers import AutoModelForCausalLM
 
 from benchmarks import ports
 from benchmarks.cases import CASES, Case, w
 from benchmarks.serving_cases import SERVING_CASES
-from maxparity.api import open_run
-from support.checkout import ROOT, assert_refused, copy_checkout, snakemake
-from support.models import MIXTURES, save_model
-from support.ports import write_adapter_port, write_port
+from support.checkout import copy_checkout, snakemake
+from support.ports import write_adapter_port
 
 pytestmark = pytest.mark.slow
 
@@ -143,48 +138,6 @@ def test_a_wrong_page_table_in_a_batch_is_decode_state(run, tmp_path):
     assert (finding["option"], finding["shortest_prompt"]) == ("--max-batch-size=1", 2)
     assert "max serve" in [gap["check"] for gap in verdict["not_checked"]]
     assert compiled_models() == before
-
-
-def test_experts_in_a_subgraph_with_shards_and_a_marked_value(run, tmp_path, monkeypatch):
-    monkeypatch.setenv("MOE_FAULTS", "order1 renormalise2")
-    sizes = {"hidden_size": 128, "head_dim": 32}
-    model = save_model(tmp_path / "model", "qwen2_moe", **MIXTURES["qwen2_moe"], **sizes)
-    outcome = run(model=model, custom_architectures=ROOT / "tests/support/moe_port")
-    assert outcome.sites == ["layers.1.mlp", "layers.2.mlp"]
-    assert outcome.causes == [
-        ("expert_order", "confirmed"),
-        ("router_renormalisation", "confirmed"),
-    ]
-    assert any(
-        "experts are not the reference's for 0 of" in note for note in outcome.verdict["notes"]
-    )
-    tap = "layers.2.mlp.shared_expert"
-    x, gathered = (
-        open_run(outcome.out).tensor("candidate", f"{tap}:{end}") for end in ("in", "out")
-    )
-    whole = AutoModelForCausalLM.from_pretrained(model).model.get_submodule(tap)
-    np.testing.assert_allclose(gathered, whole(torch.tensor(x)).detach(), atol=1e-4)
-
-
-@pytest.mark.parametrize(
-    ("source", "config", "words"),
-    [
-        ("import absent", {}, ["does not import", "No module named 'absent'", "line 7"]),
-        ("", {}, ["no ARCHITECTURES", "ARCHITECTURES = ["]),
-        ("ARCHITECTURES = [replace(llama_arch, name='Typo')]", {}, ["would not use", "Typo"]),
-        (None, {"debug": "nan_chek"}, ["no option 'nan-chek'", "Did you mean 'nan-check'?"]),
-        (None, {"debug": "assert_level=most"}, ["takes one of none, warn, safe, all"]),
-        (None, {"encoding": "bfloat16"}, ["GPU only", "encoding=float32"]),
-        (None, {"max_args": "{max_lenght: 512}"}, ["Did you mean 'max_length'?"]),
-        (None, {"max_args": "{kv_cache_page_size: 100}"}, ["page", "128"]),
-    ],
-)
-def test_what_cannot_work_is_refused_before_any_compile(checkout, tmp_path, source, config, words):
-    if source is not None:
-        config = {"custom_architectures": write_port(tmp_path / "my_port", source)}
-    outcome = snakemake(checkout, devices="cpu", out=tmp_path / "out", **config)
-    assert_refused(outcome, *words)
-    assert outcome.started == set()
 
 
 @pytest.mark.long

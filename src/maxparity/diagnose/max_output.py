@@ -7,13 +7,13 @@ from maxparity.records.results import MaxCheck
 
 LOADED, FINISHED = "maxparity: the model is loaded", "maxparity: every probe has run"
 _FIRES = {
-    "nan_check": re.compile(r"^.*\b(?:NaN|Inf)\b.*$", re.MULTILINE),
+    "nan_check": re.compile(r"^.*NaN/Inf detected.*$", re.MULTILINE),
     "uninitialized_read_check": re.compile(r"^.*(?:UNINIT|[Uu]ninitialized|[Pp]oison).*$", re.M),
 }
 _FRAME = re.compile(r'File "([^"]+)", line (\d+)(?:, in (\S+))?')
-_OP = re.compile(r"""(?:kernel|op|operation) ["'`]([^"'`]+)["'`]""")
-# Frames of MAX's graph library, and ours, say how an op was made but not by whom.
-_PLUMBING = re.compile(r"/max/(?:graph|engine|experimental)/|/max/nn/layer/|/maxparity/")
+_LABEL = re.compile(r"detected in '\s*([^']+)'")
+# Frames of MAX's graph library say how an op was made but not by whom.
+_PLUMBING = re.compile(r"/max/(?:graph|engine|experimental)/|/max/nn/layer/")
 
 
 def read_check(name: str, output: str, status: int, port: Path | None) -> MaxCheck | None:
@@ -28,22 +28,31 @@ def read_check(name: str, output: str, status: int, port: Path | None) -> MaxChe
         is_clean = status == 0 and FINISHED in output
         message = "It did not fire on any probe, in prefill or in decode."
         return MaxCheck(name=name, fired=False, message=message) if is_clean else None
-    op = _OP.search(running, fired.start())
+    frames = _FRAME.findall(running[fired.start() :].partition("Source Traceback:")[2])
     return MaxCheck(
         name=name,
         fired=True,
         message=fired[0].strip()[:400],
-        op=op[1] if op else None,
-        python_line=_python_line(running[fired.start() :], port),
+        op=_op(frames, fired[0]),
+        python_line=_python_line(frames, port),
     )
 
 
-def _python_line(text: str, port: Path | None) -> str | None:
-    """Give the innermost frame that built the op: the port's own, if it has one."""
-    frames = [frame for frame in _FRAME.findall(text) if not _PLUMBING.search(frame[0])]
+def _op(frames: list[tuple[str, str, str]], message: str) -> str | None:
+    """MAX's message has the compiler's label for the op. Its traceback has the graph's name."""
+    label = _LABEL.search(message)
+    names = [function for file, _, function in frames if "/max/graph/ops/" in file]
+    return names[0] if names else label[1] if label else None
+
+
+def _python_line(frames: list[tuple[str, str, str]], port: Path | None) -> str | None:
+    """Give the innermost frame that built the op, and the port's innermost if that is another."""
+
+    def describe(file: str, line: str, function: str) -> str:
+        name = file.removeprefix(f"{port}/").split("site-packages/")[-1]
+        return f"{name}, line {line}" + (f", in {function}" if function else "")
+
+    frames = [frame for frame in frames if not _PLUMBING.search(frame[0])]
     ours = [frame for frame in frames if port and Path(frame[0]).is_relative_to(port)]
-    if not frames:
-        return None
-    file, line, function = (ours or frames)[-1]
-    file = str(Path(file).relative_to(port)) if port and ours else file.split("site-packages/")[-1]
-    return f"{file}, line {line}" + (f", in {function}" if function else "")
+    shown = dict.fromkeys(frames[-1:] + ours[-1:])
+    return ", called from ".join(describe(*frame) for frame in shown) or None

@@ -1,0 +1,46 @@
+"""A mixture of experts on real MAX. It sorts late, so its control is compiled by then."""
+
+import shutil
+from pathlib import Path
+
+import numpy as np
+import pytest
+import torch
+from transformers import AutoModelForCausalLM
+
+from maxparity.api import open_run
+from support.checkout import ROOT, copy_checkout, snakemake
+from support.models import MIXTURES, save_model
+
+pytestmark = pytest.mark.slow
+
+
+def test_experts_in_a_subgraph_with_shards_and_a_marked_value(tmp_path, monkeypatch):
+    # Tests on the other worker assert that nothing enters the usual compile cache.
+    usual, own = Path.home() / ".cache/modular", Path.home() / ".cache/maxparity-tests"
+    if (usual / ".max_cache").exists():
+        shutil.copytree(usual / ".max_cache", own / ".max_cache", dirs_exist_ok=True)
+    monkeypatch.setenv("MODULAR_CACHE_DIR", str(own))
+    monkeypatch.setenv("MOE_FAULTS", "order1 renormalise2")
+    sizes = {"hidden_size": 128, "head_dim": 32}
+    model = save_model(tmp_path / "model", "qwen2_moe", **MIXTURES["qwen2_moe"], **sizes)
+    outcome = snakemake(
+        copy_checkout(tmp_path),
+        devices="cpu",
+        model=model,
+        custom_architectures=ROOT / "tests/support/moe_port",
+    )
+    assert outcome.sites == ["layers.1.mlp", "layers.2.mlp"]
+    assert outcome.causes == [
+        ("expert_order", "confirmed"),
+        ("router_renormalisation", "confirmed"),
+    ]
+    assert any(
+        "experts are not the reference's for 0 of" in note for note in outcome.verdict["notes"]
+    )
+    tap = "layers.2.mlp.shared_expert"
+    x, gathered = (
+        open_run(outcome.out).tensor("candidate", f"{tap}:{end}") for end in ("in", "out")
+    )
+    whole = AutoModelForCausalLM.from_pretrained(model).model.get_submodule(tap)
+    np.testing.assert_allclose(gathered, whole(torch.tensor(x)).detach(), atol=1e-4)
