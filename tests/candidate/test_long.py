@@ -99,6 +99,13 @@ def test_uninitialized_read_check_fires(run, tmp_path):
     )
     outcome = run("uninitialized_read_check", custom_architectures=port)
     assert outcome.causes[-1][0] == "uninitialized_read_check"
+    assert "UNINIT_READ at" in outcome.verdict["findings"][-1]["detail"]
+
+
+def test_uninitialized_read_check_is_quiet_on_a_sound_port(run):
+    verdict = run("uninitialized_read_check").verdict
+    assert verdict["verdict"] == "parity", verdict
+    assert any("It did not fire" in note for note in verdict["notes"])
 
 
 def test_a_fault_that_the_control_shares_is_maxs(run, tmp_path, monkeypatch):

@@ -8,7 +8,7 @@ from maxparity.records.results import MaxCheck
 LOADED, FINISHED = "maxparity: the model is loaded", "maxparity: every probe has run"
 _FIRES = {
     "nan_check": re.compile(r"^.*NaN/Inf detected.*$", re.MULTILINE),
-    "uninitialized_read_check": re.compile(r"^.*(?:UNINIT|[Uu]ninitialized|[Pp]oison).*$", re.M),
+    "uninitialized_read_check": re.compile(r"UNINIT_READ at .*"),
 }
 _FRAME = re.compile(r'File "([^"]+)", line (\d+)(?:, in (\S+))?')
 _LABEL = re.compile(r"detected in '\s*([^']+)'")

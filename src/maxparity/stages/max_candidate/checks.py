@@ -32,7 +32,8 @@ def _check(name: str, job: Job) -> None:
         errors="replace",
     ) as child:
         for line in child.stdout or ():
-            if len(output) < KEPT_BYTES:  # in report mode MAX's output has no bound
+            # MAX announces each poisoned allocation, and in report mode its output has no bound.
+            if len(output) < KEPT_BYTES and not line.startswith("DEBUG_ALLOC_POISON"):
                 output += line
                 print(line, end="")
     port = job.plan.candidate.port
