@@ -118,7 +118,7 @@ SERVING_CASES = [
     harness("sampler-default", "generated_tokens", """
         async def new_context(self, request):
             context = await super().new_context(request)
-            context.sampling_params = replace(context.sampling_params, temperature=5.0, top_k=40)
+            context.sampling_params = replace(context.sampling_params, temperature=2.0, top_k=40)
             return context
     """),
     harness("text-stripped", "text_recovery", """

@@ -5,7 +5,7 @@ from fnmatch import fnmatch
 
 import numpy as np
 
-POSITIONS = 512
+POSITIONS = 1024  # the default max_length, which the decode checks reach
 ACTIVATIONS = ["silu", "gelu", "gelu_tanh", "relu"]
 GATINGS = ["gate", "up", "ungated"]
 FAR = 1e9
