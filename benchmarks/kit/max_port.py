@@ -12,29 +12,36 @@ from max.pipelines.lib.graph_specs import GraphSpec
 from .edits import apply_edits
 from .max_layers import Switchable
 
+_SPEC = {}
+
+
+def adapt(checkpoint, **context):
+    state = convert_safetensor_state_dict(checkpoint, **context)
+    w = {name: np.from_dlpack(data.data) for name, data in state.items()}
+    apply_edits(w, _SPEC.get("edits", []))
+    return {k: WeightData.from_numpy(np.array(v, order="C"), k) for k, v in w.items()}
+
+
+class Model(llama_arch.pipeline_model):
+    """`max serve` pickles this and the adapter by name, so neither can be a closure."""
+
+    def _single_device_spec(self, config):
+        config = replace(config, **_SPEC.get("config", {}))
+        if _SPEC["graph"] == "stock":
+            module, extra = Llama3(config), {}
+            if _SPEC.get("post_norm"):
+                for layer in module.layers:
+                    layer.__class__ = _post_norm(type(layer))
+        else:
+            module = Switchable(config, self.huggingface_config, _SPEC)
+            extra = module.switch_weights()
+        module.load_state_dict(self.state_dict | extra, weight_alignment=1, strict=False)
+        inputs = self._bind_graph_inputs(module.input_tree(self.kv_params))
+        return GraphSpec(module, "llama3", inputs, weights=module.state_dict())
+
 
 def architecture(spec):
-    def adapt(checkpoint, **context):
-        state = convert_safetensor_state_dict(checkpoint, **context)
-        w = {name: np.from_dlpack(data.data) for name, data in state.items()}
-        apply_edits(w, spec.get("edits", []))
-        return {k: WeightData.from_numpy(np.array(v, order="C"), k) for k, v in w.items()}
-
-    class Model(llama_arch.pipeline_model):
-        def _single_device_spec(self, config):
-            config = replace(config, **spec.get("config", {}))
-            if spec["graph"] == "stock":
-                module, extra = Llama3(config), {}
-                if spec.get("post_norm"):
-                    for layer in module.layers:
-                        layer.__class__ = _post_norm(type(layer))
-            else:
-                module = Switchable(config, self.huggingface_config, spec)
-                extra = module.switch_weights()
-            module.load_state_dict(self.state_dict | extra, weight_alignment=1, strict=False)
-            inputs = self._bind_graph_inputs(module.input_tree(self.kv_params))
-            return GraphSpec(module, "llama3", inputs, weights=module.state_dict())
-
+    _SPEC.update(spec)
     return replace(
         llama_arch,
         name=spec["architecture"],
