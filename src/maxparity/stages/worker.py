@@ -2,6 +2,7 @@
 
 import errno
 import faulthandler
+import gc
 import importlib
 import logging
 import os
@@ -54,9 +55,14 @@ def main(job_file: str, side: str, module: str, function: str) -> int:
     try:
         if environment := job.plan.environment(side):
             check_versions(environment.versions)
+        # The frameworks make millions of lasting objects, which each collection would visit.
+        gc.disable()
         if ".max_candidate." in module and not _mentions_torch(job.plan):
             _import_transformers_alone()
-        getattr(importlib.import_module(module), function)(job)
+        step = getattr(importlib.import_module(module), function)
+        gc.freeze()
+        gc.enable()
+        step(job)
     except InputError as error:
         traceback.print_exc()
         (job.scratch / REFUSAL).write_text(str(error), encoding="utf-8")
