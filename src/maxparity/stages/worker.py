@@ -39,6 +39,8 @@ def _mentions_torch(plan: Plan) -> bool:
 
 def _import_transformers_alone() -> None:
     """MAX needs no PyTorch, but transformers imports it if it can, which takes seconds."""
+    if "torch" in sys.modules:  # by a start-up hook. It cannot be imported twice
+        return
     os.environ["TRANSFORMERS_NO_ADVISORY_WARNINGS"] = "1"
     sys.modules["torch"] = None  # type: ignore[assignment]
     try:
