@@ -1,4 +1,5 @@
 import tempfile
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import numpy as np
@@ -47,3 +48,12 @@ def test_an_unknown_tap_gets_a_suggestion(tmp_path):
         writer.add("p", "norm:out", np.ones((1, 1)))
     with pytest.raises(InputError, match="Did you mean 'norm:out'"):
         Dump(tmp_path).read("p", "norm")
+
+
+def test_threads_read_one_file_at_once(tmp_path):
+    with DumpWriter(tmp_path) as writer:
+        for n in range(64):
+            writer.add("p", str(n), np.full((4, 256), n, np.float32))
+    dump, wanted = Dump(tmp_path), list(range(64)) * 100
+    with ThreadPoolExecutor(8) as pool:
+        assert list(pool.map(lambda n: dump.read("p", str(n)).mean(), wanted)) == wanted

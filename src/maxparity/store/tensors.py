@@ -8,7 +8,7 @@ import hashlib
 from collections.abc import Iterable
 from functools import cached_property
 from pathlib import Path
-from threading import Lock
+from threading import local
 from types import TracebackType
 from typing import Any, Protocol, Self
 
@@ -187,17 +187,16 @@ class _File:
     """Is mapped afresh now and then, or all pages read so far would count as our memory."""
 
     def __init__(self, path: Path) -> None:
-        self._path, self._lock, self._bytes = path, Lock(), 0
-        self._open = pq.ParquetFile(path, memory_map=True)
+        self._path, self._metadata = path, pq.read_metadata(path)
+        self._own = local()  # pyarrow's reader crashes when threads share it
 
     def read_vectors(self, group: int, size: int) -> Any:
-        with self._lock:
-            self._bytes += size
-            if self._bytes > MAPPED_BYTES:
-                metadata, self._bytes = self._open.metadata, size
-                self._open = pq.ParquetFile(self._path, metadata=metadata, memory_map=True)
-            file = self._open
-        column = file.reader.read_row_group(group, [1], False).column(0)
+        own = self._own
+        own.bytes = getattr(own, "bytes", MAPPED_BYTES) + size
+        if own.bytes >= MAPPED_BYTES:
+            own.bytes = size
+            own.file = pq.ParquetFile(self._path, metadata=self._metadata, memory_map=True)
+        column = own.file.reader.read_row_group(group, [1], False).column(0)
         return column.chunk(0) if column.num_chunks == 1 else column.combine_chunks()
 
 
