@@ -51,6 +51,7 @@ def serving(candidate: Candidate, overrides: Mapping[str, Any], seconds: int) ->
             yield url
     finally:
         limit.cancel()
+        limit.join()  # once the server is dead, only that thread knows its workers
         _stop(server)
     if expired.is_set():
         raise StageError(f"max serve was ended after {seconds} s. Raise 'serve_timeout'.")
@@ -87,3 +88,4 @@ def _stop(server: subprocess.Popen[bytes]) -> None:
     for worker in workers:
         with suppress(psutil.NoSuchProcess):
             worker.kill()
+    psutil.wait_procs(workers, timeout=5)
