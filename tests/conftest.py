@@ -6,6 +6,7 @@ import torch
 
 from maxparity.report.write import write_reports
 from maxparity.workflow.direct import run_stages
+from support.checkout import copy_checkout
 from support.models import save_model
 
 # The thread pools of MAX and PyTorch spin while they wait, so workers must not share cores.
@@ -23,6 +24,11 @@ def tiny(tmp_path_factory):
 @pytest.fixture(scope="session")
 def shared_store(tmp_path_factory):
     return tmp_path_factory.mktemp("store")
+
+
+@pytest.fixture(scope="module")
+def checkout(tmp_path_factory):
+    return copy_checkout(tmp_path_factory.mktemp("checkout"))
 
 
 @pytest.fixture

@@ -2,15 +2,10 @@
 
 import pytest
 
-from support.checkout import assert_refused, copy_checkout, snakemake
+from support.checkout import assert_refused, snakemake
 from support.ports import write_port
 
 pytestmark = pytest.mark.slow
-
-
-@pytest.fixture(scope="module")
-def checkout(tmp_path_factory):
-    return copy_checkout(tmp_path_factory.mktemp("checkout"))
 
 
 @pytest.mark.parametrize(
