@@ -21,6 +21,11 @@ def test_near_ties_in_bfloat16_are_counted_and_are_no_fault(verdict_of, mixtures
     assert (" for 0 of " in note) == (kind == "glm4_moe"), "only its router runs in float32"
 
 
+def test_a_mixture_can_be_the_control(verdict_of, mixtures):
+    model = mixtures["qwen2_moe"]
+    assert verdict_of(model=model, control_model=model).verdict == "parity"
+
+
 def test_flips_do_not_excuse_a_fault_in_the_cache(verdict_of, mixtures):
     fault = """
         def reset(module, args, kwargs):

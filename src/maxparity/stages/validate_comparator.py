@@ -98,11 +98,12 @@ def _most_sites(local: list[Local]) -> Check:
 
 def _planted(sides: Sides, replay: Replay, local: list[Local]) -> Check:
     points = sides.alignment.points
-    clean = [row for row in local if row.state == "ok" and not row.glue]
+    by_tap = {point.tap: point for point in points}  # a router's choice has a row, and no point
+    clean = [row for row in local if row.state == "ok" and not row.glue and row.tap in by_tap]
     if not clean:
         return Check(name="planted fault", passed=False, detail="No site is clean enough for one.")
     target = clean[len(clean) // 2]
-    point = next(point for point in points if point.tap == target.tap)
+    point = by_tap[target.tap]
     size = PLANTED_LIMITS * target.widest
     rows = PlantedRows(sides.candidate, point, replay.probes[0].name, 1 + size)
     planted = Replay(replay.runner, rows, replay.probes, sides.arithmetic)
