@@ -1,4 +1,4 @@
-"""A `candidate_patch` for Llama-like models that changes rounding and summation order only.
+"""A `candidate_patch` for Llama-like models, dense or MoE: other rounding and summation order.
 
 ROUNDING_SEED picks among choices that real kernels make. Every one is a correct implementation.
 """
@@ -18,6 +18,7 @@ def patch(model):
     splits, narrow_partials = choose([(1, False), (2, False), (2, True), (8, False)])
     norm_in_one_rounding, fused_gate = choose([True, False]), choose([True, False])
     scores = choose(["float32", "scaled query", "scaled scores"])
+    wide_router, fused_experts = choose([True, False]), choose([True, False])
 
     for module in model.modules():
         if isinstance(module, nn.Linear):
@@ -27,23 +28,44 @@ def patch(model):
             module.forward = _fused_norm(module)
         elif hasattr(module, "gate_proj") and fused_gate:
             module.forward = _fused_gate(module)
+        elif hasattr(module, "norm_topk_prob") and wide_router:
+            module.float().register_forward_pre_hook(lambda _, args: args[0].float())
+        elif hasattr(module, "gate_up_proj") and fused_experts:
+            module.forward = _fused_experts(module)
     AttentionInterface.register("rounding", _attention(scores))
     model.config._attn_implementation = "rounding"
 
 
+def _operand(module, x):
+    """Return in float32 what the module's matmul reads. In fp8, each token has its scale."""
+    if scheme := getattr(module, "quantisation", None):
+        assert scheme.activations == "row"
+        scale = x.float().abs().amax(-1, keepdim=True).clamp(min=1e-12) / 448
+        return (x.float() / scale).to(torch.float8_e4m3fn).float() * scale
+    return x.float()
+
+
 def _split_k(linear, parts, narrow_partials):
     def forward(x):
-        if scheme := getattr(linear, "quantisation", None):  # in fp8, each token has its scale
-            assert scheme.activations == "row"
-            scale = x.float().abs().amax(-1, keepdim=True).clamp(min=1e-12) / 448
-            wide = (x.float() / scale).to(torch.float8_e4m3fn).float() * scale
-            return _sum_parts(wide).to(x.dtype)
-        return _sum_parts(x).to(x.dtype)
-
-    def _sum_parts(x):
-        sums = [x[..., part].float() @ linear.weight[:, part].float().T for part in parts]
+        wide = _operand(linear, x)
+        sums = [wide[..., part] @ linear.weight[:, part].float().T for part in parts]
         total = sum(s.to(linear.weight.dtype).float() if narrow_partials else s for s in sums)
-        return total if linear.bias is None else total + linear.bias
+        return (total if linear.bias is None else total + linear.bias).to(x.dtype)
+
+    return forward
+
+
+def _fused_experts(experts):
+    def forward(x, chosen, weights):
+        total = torch.zeros_like(x, dtype=torch.float32)
+        for expert in chosen.unique().flip(0):
+            tokens, slots = torch.where(chosen == expert)
+            both = _operand(experts, x[tokens]) @ experts.gate_up_proj[expert].float().T
+            gate, up = both.chunk(2, -1)
+            inner = _operand(experts, (experts.act_fn(gate) * up).to(x.dtype))
+            out = inner @ experts.down_proj[expert].float().T
+            total.index_add_(0, tokens, out * weights[tokens, slots, None])
+        return total.to(x.dtype)
 
     return forward
 
