@@ -42,10 +42,18 @@ def test_replay_uses_the_hugging_face_model(verdict_of, trusted, form):
     same = verdict_of(reference=trusted[form])
     assert same.verdict == "parity"
     assert "agrees with the reference" in same.notes[0]
+    # A bundle holds its run's reference, and the others hold the candidate.
+    assert same.notes[0].endswith("every value is identical.") == (form != "bundle")
     verdict = verdict_of(RELU, reference=trusted[form])
     assert [(f.cause, f.status) for f in verdict.findings] == [("activation", "confirmed")]
     assert "first differs" in verdict.notes[0]
     assert "at layers.1" in verdict.notes[0]
+
+
+def test_the_size_of_a_harmless_difference_is_given(verdict_of, trusted):
+    verdict = verdict_of(reference=trusted["run"], candidate_attention="eager")
+    assert verdict.verdict == "parity"
+    assert 0 < float(verdict.notes[0].rpartition("more than ")[2].rstrip(".")) < 1e-3
 
 
 def test_without_one_the_first_difference_is_suspected(verdict_of, trusted, monkeypatch, tmp_path):

@@ -10,7 +10,9 @@ def with_baseline(verdict: Verdict, evidence: Evidence) -> Verdict:
     if against is None or baseline is None:
         return verdict
     name, changes = f"the reference ({baseline.name})", dict[str, object]()
-    note = f"The candidate agrees with {name} at {len(against.taps)} taps."
+    gap = max((row.max_difference for row in against.taps), default=0)
+    closeness = f"no value differs by more than {gap:.1e}" if gap else "every value is identical"
+    note = f"The candidate agrees with {name} at {len(against.taps)} taps: {closeness}."
     if against.problems:
         note = f"The candidate could not be compared with {name}. {against.problems[0]}"
         changes = {} if verdict.findings else {"verdict": "inconclusive", "summary": note}
