@@ -9,8 +9,10 @@ from maxparity.errors import StageError
 from maxparity.plan.config import parse_config
 from maxparity.plan.resolve import resolve
 from maxparity.plan.steps import Step
+from maxparity.records.plan import Baseline
 from maxparity.stages.job import Job
 from maxparity.workflow import guard, processes
+from maxparity.workflow.compile_cache import cache_apart
 
 
 @pytest.fixture
@@ -46,6 +48,27 @@ def test_telemetry_is_off_in_every_step(run_step, monkeypatch, tmp_path):
         "print(os.environ['MODULAR_TELEMETRY_ENABLED'], os.environ['MAX_SERVE_DISABLE_TELEMETRY'])"
     )
     assert (tmp_path / "log").read_text() == "0 1\n"
+
+
+@pytest.mark.parametrize("old_side", ["baseline", "candidate"])
+def test_another_version_of_max_keeps_out_of_the_usual_compile_cache(settings, old_side):
+    plan = resolve(parse_config(settings | {"candidate_backend": "max"}))
+    ours = plan.candidate
+    old = ours.environment.model_copy(update={"versions": {"max": "1.0"}})
+    runs = {"baseline": ours, "candidate": ours}
+
+    def caches():
+        sides = {
+            "baseline": Baseline(name="", run=runs["baseline"]),
+            "candidate": runs["candidate"],
+        }
+        usual = {"MODULAR_CACHE_DIR": "usual"}
+        return {side: cache_apart(plan.model_copy(update=sides), side, usual) for side in runs}
+
+    assert caches() == {"baseline": {}, "candidate": {}}
+    runs[old_side] = ours.model_copy(update={"environment": old})
+    apart = {old_side: {"MODULAR_CACHE_DIR": "usual/max-1.0"}}
+    assert caches() == {"baseline": {}, "candidate": {}} | apart
 
 
 def test_the_guard_ends_grandchildren_when_its_parent_is_gone():

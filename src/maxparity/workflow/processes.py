@@ -20,6 +20,7 @@ from maxparity.stages.worker import NO_SPACE, REFUSAL
 from maxparity.store.digests import cache_folder
 from maxparity.store.layout import COMPILE_CACHE
 from maxparity.workflow import guard
+from maxparity.workflow.compile_cache import cache_apart
 
 HEARTBEAT_SECONDS = 20
 _QUIET = {
@@ -54,6 +55,7 @@ class ChildProcesses:
         python = str(side.python) if side else sys.executable
         worker = [python, "-P", "-m", "maxparity.stages.worker", str(job_file), *step[:3]]
         environment = child_environment(job.plan, python, job.scratch)
+        environment |= cache_apart(job.plan, step.side, environment)
         if self._stage != "validate_comparator":  # the control is compiled once, whatever they are
             environment |= debug_environment(job.plan.candidate.debug)
         with self._log.open("ab") as log:
