@@ -2,6 +2,7 @@
 
 import importlib
 import inspect
+import re
 import sys
 import traceback
 from pathlib import Path
@@ -20,6 +21,7 @@ from maxparity.records.plan import Candidate, Port
 from maxparity.records.results import Preflight
 
 PAGE_MULTIPLE = 128
+_IMPORTS_V3 = re.compile(r"^\s*from max\.experimental\.nn\b.* import .*\bModule\b", re.MULTILINE)
 _EXPORT = "In its __init__.py, write ARCHITECTURES = [my_arch], a list of SupportedArchitecture."
 
 
@@ -111,4 +113,9 @@ def _module_api(architecture: Any) -> ModuleApi:
         architecture.name,
         *(base.__name__ for base in inspect.getmro(architecture.pipeline_model)),
     ]
-    return "ModuleV3" if any("ModuleV3" in name for name in names) else "max.nn"
+    if any("ModuleV3" in name for name in names):
+        return "ModuleV3"
+    # Some, such as Mamba, say so nowhere and import their modules only while they load.
+    package = Path(inspect.getfile(architecture.pipeline_model)).parent
+    sources = [file.read_text("utf-8", errors="replace") for file in package.glob("*.py")]
+    return "ModuleV3" if any(map(_IMPORTS_V3.search, sources)) else "max.nn"
