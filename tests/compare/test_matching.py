@@ -77,6 +77,53 @@ def test_a_sublayer_that_is_no_module_is_found_by_its_projections(verdict_of, tm
     assert matches(tmp_path)["layers.0.mlp"].candidate == "layers.0.a to layers.0.c"
 
 
+def dissolve(sublayer, *kept):
+    """The sublayer is no module of the candidate, and only the `kept` projections are."""
+    return f"""
+for layer in net.layers:
+    real, shell = layer.{sublayer}, torch.nn.Module()
+    for name in {kept}:
+        shell.add_module(name, real.get_submodule(name))
+    layer._modules["{sublayer}"] = shell
+    object.__setattr__(layer, "{sublayer}", real)
+"""
+
+
+def test_projections_under_their_usual_names_stand_for_their_sublayer(verdict_of, tmp_path):
+    fault = "net.layers[1].mlp.act_fn = torch.nn.ReLU()"
+    verdict = verdict_of(fault + dissolve("mlp", "gate_proj", "up_proj", "down_proj"))
+    assert summary(verdict) == [("activation", "confirmed", ["layers.1.mlp"])]
+    span = "layers.0.mlp.gate_proj to layers.0.mlp.down_proj"
+    assert matches(tmp_path)["layers.0.mlp"].candidate == span
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(("kept", "is_matched"), [("o_proj", True), ("q_proj", False)])
+def test_one_projection_is_not_taken_for_both_ends(verdict_of, tmp_path, kept, is_matched):
+    """Either is as wide as the attention at both of its ends."""
+    assert verdict_of(dissolve("self_attn", kept)).findings == []
+    assert ("layers.0.self_attn" in matches(tmp_path)) == is_matched
+
+
+NO_HEAD = """
+for parent, name in ((net, "norm"), (model, "lm_head")):
+    object.__setattr__(parent, name, parent._modules.pop(name))
+"""
+
+
+def test_a_fault_between_distant_taps_names_every_module_there(verdict_of):
+    verdict = verdict_of("net.norm.register_forward_hook(lambda m, a, out: out.tanh())" + NO_HEAD)
+    assert summary(verdict) == [("unknown", "unexplained", ["norm", "lm_head"])]
+    assert "tap()" in verdict.findings[0].fix
+
+
+@pytest.mark.slow
+def test_a_cause_is_not_confirmed_past_a_module_with_no_tap(verdict_of):
+    verdict = verdict_of("net.norm.register_forward_hook(lambda m, a, out: 2 * out)" + NO_HEAD)
+    assert summary(verdict) == [("logit_scale", "suspected", ["lm_head"])]
+    assert "it may lie in norm" in verdict.findings[0].detail
+
+
 @pytest.mark.slow
 def test_gpt2_under_other_names(verdict_of, tmp_path):
     model = save_model(tmp_path / "m", "gpt2")

@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from itertools import groupby, takewhile
 
-from maxparity.compare.matching import Identify, Matcher
+from maxparity.compare.matching import Identify, Matcher, is_within
 from maxparity.records.sites import Match, Point, Site, module_of
 from maxparity.store.tensors import LOGITS, Array, Dump
 
@@ -98,11 +98,22 @@ def align(
                     unchecked.append(module_of(tap))
             elif content != (content := candidate.slot(probe, source).sha256):
                 site, glue = _owner(tap, unchecked, points, sites)
-                points.append(Point(tap=tap, source=source, width=slot.width, site=site, glue=glue))
+                untapped = [
+                    n for n in unchecked if _is_sublayer(sites[n]) and not is_within(n, site)
+                ]
+                point = Point(
+                    tap=tap,
+                    source=source,
+                    width=slot.width,
+                    site=site,
+                    glue=glue,
+                    untapped=untapped,
+                )
+                points.append(point)
                 unchecked = []
 
     called = dict.fromkeys(module_of(tap) for tap in reference.taps(probe) if tap != LOGITS)
-    wanted = [name for name in called if sites[name].has_weights and sites[name].level != "block"]
+    wanted = [name for name in called if _is_sublayer(sites[name])]
     unmatched = [name for name in wanted if name not in matched]
     return Alignment(
         points,
@@ -115,6 +126,10 @@ def align(
         [matcher.matches[name] for name in called if name in matcher.matches],
         matcher.routing(),
     )
+
+
+def _is_sublayer(site: Site) -> bool:
+    return site.has_weights and site.level != "block"
 
 
 def _owner(

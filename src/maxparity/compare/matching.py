@@ -7,6 +7,7 @@ from itertools import combinations
 
 from maxparity.compare.fused import FUSED
 from maxparity.compare.identify import layer_of
+from maxparity.compare.resemblance import resembles
 from maxparity.errors import InputError, did_you_mean
 from maxparity.records.naming import family
 from maxparity.records.sites import Match, Site, module_of
@@ -53,6 +54,7 @@ class Matcher:
         self._ours, self._theirs = _in_call_order(reference.taps(probe)), _in_call_order(self._taps)
         self._rank = {module: at for at, module in enumerate(self._theirs)}
         self._spans: dict[str, list[str]] = {}  # a module -> the candidate's that stand for it
+        self._no_input: set[str] = set()  # their span begins after their input
         self.matches: dict[str, Match] = {}
 
     def run(self, given: Mapping[str, str]) -> dict[str, str]:
@@ -78,7 +80,7 @@ class Matcher:
             first_of.setdefault(module_of(tap), []).append(tap)
         for ours, span in self._spans.items():
             for theirs, is_input in ((span[0], True), (span[-1], False)):
-                for tap in first_of[theirs]:
+                for tap in [] if is_input and ours in self._no_input else first_of[theirs]:
                     if tap.endswith(":in") == is_input:
                         names[ours + tap.removeprefix(theirs)] = tap
         return names
@@ -139,10 +141,7 @@ class Matcher:
     def _by_weights(self) -> None:
         claimed = {module for span in self._spans.values() for module in span}
         free = {name: held for name, held in self._holdings.items() if name not in claimed}
-        for ours in (name for name in self._missing() if self._sites[name].level != "block"):
-            inside = [n for n, held in free.items() if all(is_within(h, ours) for h in held)]
-            inside = [name for name in inside if not name.rpartition(".")[2].isdigit()]
-            self._add(ours, outermost(inside), "weights")
+        self._by_parts(free)
         # Weights that were exchanged in every layer would cross the order of the calls.
         crossed = set()
         for parent in {self._sites[name].parent for name in self._ours}:
@@ -155,9 +154,45 @@ class Matcher:
                     crossed |= {first, second}
         for name in (name for name in crossed if self.matches[name].how == "weights"):
             del self._spans[name], self.matches[name]
+            self._no_input.discard(name)
         for theirs, held in free.items():
             if inner := self._inner_name(held):
                 self._spans.setdefault(inner, [theirs])
+
+    def _by_parts(self, free: Mapping[str, set[str]]) -> None:
+        """Match a module to the candidate's that hold its weights, from the first to the last.
+
+        Where those are only some of its projections, the rest may run before or after them. Then
+        an end counts only if it resembles the reference's in some layer.
+        """
+        named = {s[0]: {n} for n, s in self._spans.items() if self._sites[n].level == "inner"}
+        holdings = sorted({**free, **named}.items(), key=lambda item: self._rank[item[0]])
+        spans, ends = {}, set()
+        for ours in (name for name in self._missing() if self._sites[name].level != "block"):
+            inside = {
+                name: held
+                for name, held in holdings
+                if all(is_within(h, ours) for h in held) and not name.rpartition(".")[2].isdigit()
+            }
+            if not (span := outermost(list(inside))):
+                continue
+            spans[ours] = span
+            parts = {n for n, s in self._sites.items() if s.parent == ours and s.has_weights}
+            held = set().union(*inside.values())
+            is_whole = len(span) == 1 < len(inside) or all(
+                any(is_within(name, part) for name in held) for part in parts
+            )
+            for theirs, end in ((span[0], "in"), (span[-1], "out")):
+                if is_whole or self._resembles(f"{ours}:{end}", f"{theirs}:{end}"):
+                    ends.add((family(ours), end))
+        for ours, span in spans.items():
+            if (family(ours), "out") in ends:
+                self._add(ours, span, "weights")
+            if ours in self._spans and (family(ours), "in") not in ends:
+                self._no_input.add(ours)
+
+    def _resembles(self, ours: str, theirs: str) -> bool:
+        return resembles(self._reference, ours, self._candidate, theirs, self._probe)
 
     def _inner_name(self, held: set[str]) -> str | None:
         first = self._sites.get(min(held))
@@ -180,11 +215,13 @@ class Matcher:
         taken = [module for name in siblings for module in self._spans.get(name, [])]
         if parent and not home:  # the candidate calls no module for the block itself
             home = next((n.rpartition(".")[0] for n in taken), "\0")
+        claimed = {module for span in self._spans.values() for module in span}
         free = outermost(
             [
                 name
                 for name in self._theirs
-                if (name != home and is_within(name, home) if parent else not layer_of(name))
+                if name not in claimed
+                and (name != home and is_within(name, home) if parent else not layer_of(name))
                 and not any(is_within(name, other) or is_within(other, name) for other in taken)
             ]
         )

@@ -28,7 +28,7 @@ def clues(bench: Bench) -> tuple[list[str], str | None]:
                 f"position {onset} fails first."
             )
             advice = "what shapes the scores: Q, K, RoPE, biases and the mask"
-    elif onset > 8:
+    elif onset > max(8, position.min()):
         lines.append(f"Nothing fails before position {onset}.")
         advice = f"what changes at position {onset}"
     return [*lines, *_by_dimension(actual, expected), *_spike(actual, expected)], advice
@@ -54,9 +54,12 @@ def _by_dimension(actual: Array, expected: Array) -> list[str]:
         return []
     worst = np.argsort(-shares)[:3]
     ratio = np.median(np.linalg.norm(actual, axis=1) / np.where(sizes > 0, sizes, 1)[:, 0])
+    held = shares[worst].sum() / shares.sum()
+    where = f"Dimensions {', '.join(map(str, worst))} of {len(shares)} hold {held:.0%} of the"
+    if held < 0.01:
+        where = "No three dimensions hold even 1% of the"
     return [
-        f"Dimensions {', '.join(map(str, worst))} of {len(shares)} hold "
-        f"{shares[worst].sum() / shares.sum():.0%} of the squared error. "
+        f"{where} squared error. "
         f"The candidate's output is typically {ratio:.4g} times the reference's in size."
     ]
 

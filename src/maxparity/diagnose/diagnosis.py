@@ -2,6 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Mapping
+from dataclasses import replace
 
 from maxparity.compare.figures import Figures
 from maxparity.compare.sides import Sides
@@ -15,7 +16,7 @@ from maxparity.diagnose.origins import head_errors, narrow
 from maxparity.diagnose.proof import Claim
 from maxparity.diagnose.recording import Recording, is_routing
 from maxparity.records.diagnosis import AuditRow, Diagnosis
-from maxparity.records.naming import family
+from maxparity.records.naming import family, name_sites
 from maxparity.records.results import Local
 from maxparity.records.verdict import Figure, Finding
 from maxparity.reference.replay import Replay
@@ -36,12 +37,15 @@ class Diagnostician:
         self._differences = [recognise(audit, item) for item in audit.differing()]
         self._recording = Recording(faults, sides, replay)
         self._explainer = Explainer(self._differences)
+        self._untapped = {point.tap: point.untapped for point in sides.alignment.points}
         self.figures = Figures()
 
     def diagnose(self, subject: str) -> Diagnosis:
         """`subject` is what to call the candidate."""
         by_tap = self._explain_modules() | self._explain_glue()
-        claims = [claim for fault in self._faults for claim in by_tap.get(fault.tap, [])]
+        claims = [
+            self._hedged(c, fault) for fault in self._faults for c in by_tap.get(fault.tap, [])
+        ]
         left = [fault for fault in self._faults if not by_tap.get(fault.tap)]
         findings = explained_findings(claims, subject, self.figures) + self._unexplained(left)
         depth = {site: at for at, site in enumerate(self._sides.reference.sites)}
@@ -60,6 +64,14 @@ class Diagnostician:
             weights_audited=len(self._audit.weights),
             weights=[self._audit_row(difference) for difference in self._differences],
         )
+
+    def _hedged(self, claim: Claim, fault: Local) -> Claim:
+        """A mistake in a module with no tap can pass for one in the next. Only weights tell."""
+        untapped = self._untapped.get(fault.tap)
+        if not untapped or claim.weights or not claim.proof:
+            return claim
+        doubt = f"it may lie in {name_sites(untapped)}, which ran before it with no tap"
+        return replace(claim, proof=claim.proof.doubted(doubt))
 
     def _local_figures(self, finding: Finding) -> list[Figure]:
         near = (f for f in self._faults if any(_is_within(s, f.site) for s in finding.sites))
@@ -103,6 +115,7 @@ class Diagnostician:
             group.sort(key=_severity, reverse=True)
             worst, advice = original[group[0].tap], None
             evidence: list[str] = []
+            untapped = [name for fault in group for name in self._untapped.get(fault.tap, [])]
             if (
                 worst.state == "fault"
                 and self._recording.can_bench(worst)
@@ -112,12 +125,14 @@ class Diagnostician:
                 evidence, advice = clues(bench)
                 evidence += head_errors(bench, self._sides)
             rows = [
-                self._audit_row(d) for d in self._differences if _is_within(d.weight, worst.site)
+                self._audit_row(d)
+                for d in self._differences
+                if any(_is_within(d.weight, site) for site in (worst.site, *untapped))
             ]
             evidence += [f"{row.weight}: the candidate {row.difference}." for row in rows]
             if not rows and not worst.glue:
                 evidence.append("Its weights were bound as the checkpoint holds them.")
-            findings.append(unexplained_finding(group, evidence, advice))
+            findings.append(unexplained_finding(group, evidence, advice, untapped))
         return findings
 
     def _audit_row(self, difference: Difference) -> AuditRow:
@@ -126,7 +141,12 @@ class Diagnostician:
             weight=name,
             difference=difference.does.replace("{names}", "it"),
             unused=not self._audit.is_used(name),
-            at_fault=any(_is_within(name, fault.site) and not fault.glue for fault in self._faults),
+            at_fault=any(
+                _is_within(name, site)
+                for fault in self._faults
+                if not fault.glue
+                for site in (fault.site, *self._untapped.get(fault.tap, []))
+            ),
         )
 
 

@@ -2,7 +2,7 @@
 
 import math
 from collections import defaultdict
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from typing import TypeVar
 
 from maxparity.compare.figures import Figures
@@ -70,9 +70,11 @@ def _replayed(best: Proof, proofs: list[Proof], subject: str) -> str:
     )
 
 
-def unexplained_finding(faults: list[Local], evidence: list[str], advice: str | None) -> Finding:
-    """`faults` are of one kind of site, the worst first."""
-    sites, worst = _unique(fault.site for fault in faults), faults[0]
+def unexplained_finding(
+    faults: list[Local], evidence: list[str], advice: str | None, untapped: Sequence[str] = ()
+) -> Finding:
+    """`faults` are of one kind of site, the worst first. `untapped` modules ran just before."""
+    sites, worst = _unique([*(fault.site for fault in faults), *untapped]), faults[0]
     where = f"position {worst.position} of probe {worst.probe}"
     if worst.state == "non_finite":
         cause = "non_finite"
@@ -97,6 +99,9 @@ def unexplained_finding(faults: list[Local], evidence: list[str], advice: str | 
             f"Compare {advice or default} with the reference's. "
             "Test a guess without a compile with `maxparity try`."
         )
+    if untapped:
+        detail += " No tap lies between these sites, so it may originate in any of them."
+        fix = "Mark the values between them with tap(), or set 'alignment', and run again."
     return Finding(
         sites=sites, cause=cause, status="unexplained", detail=detail, fix=fix, evidence=evidence
     )

@@ -25,6 +25,7 @@ class Point(Record):
     width: int
     site: str
     glue: bool = False
+    untapped: list[str] = []  # modules outside the site that also ran since the previous point
 
 
 class Match(Record):
