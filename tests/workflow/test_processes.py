@@ -42,6 +42,12 @@ def test_a_native_crash_is_reported_with_its_log(run_step):
         run_step("print('last words'); os.kill(os.getpid(), 9)")
 
 
+def test_a_segmentation_fault_shows_its_innermost_calls(run_step):
+    deep = "f = lambda n: f(n - 1) if n else __import__('ctypes').string_at(0); f(30)"
+    with pytest.raises(StageError, match=r"(?s)Segmentation fault\)\. It was in:.*string_at"):
+        run_step(deep)
+
+
 def test_telemetry_is_off_in_every_step(run_step, monkeypatch, tmp_path):
     monkeypatch.setenv("MODULAR_TELEMETRY_ENABLED", "1")
     run_step(

@@ -6,6 +6,13 @@ from support.checkout import assert_refused, snakemake
 from support.ports import write_port
 
 pytestmark = pytest.mark.slow
+ALLREDUCE = """
+from max.pipelines.lib import AlwaysSignalBuffersMixin
+
+class Model(AlwaysSignalBuffersMixin, llama_arch.pipeline_model): ...
+
+ARCHITECTURES = [replace(llama_arch, pipeline_model=Model)]
+"""
 
 
 @pytest.mark.parametrize(
@@ -14,6 +21,7 @@ pytestmark = pytest.mark.slow
         ("import absent", {}, ["does not import", "No module named 'absent'", "line 7"]),
         ("", {}, ["no ARCHITECTURES", "ARCHITECTURES = ["]),
         ("ARCHITECTURES = [replace(llama_arch, name='Typo')]", {}, ["would not use", "Typo"]),
+        (ALLREDUCE, {}, ["on a GPU only", "devices=gpu"]),
         (None, {"debug": "nan_chek"}, ["no option 'nan-chek'", "Did you mean 'nan-check'?"]),
         (None, {"debug": "assert_level=most"}, ["takes one of none, warn, safe, all"]),
         (None, {"encoding": "bfloat16"}, ["GPU only", "encoding=float32"]),

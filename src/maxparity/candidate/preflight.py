@@ -11,6 +11,7 @@ from typing import Any
 import click
 from max.driver import accelerator_count
 from max.pipelines import PIPELINE_REGISTRY, SupportedArchitecture
+from max.pipelines.lib import AlwaysSignalBuffersMixin
 
 from maxparity.candidate.debug import check_options
 from maxparity.candidate.options import DUMPED
@@ -53,6 +54,13 @@ def preflight(candidate: Candidate) -> Preflight:
     if (page := config.model.kv_cache.kv_cache_page_size) % PAGE_MULTIPLE:
         raise InputError(
             f"max_args: kv_cache_page_size is {page}. MAX needs a multiple of {PAGE_MULTIPLE}."
+        )
+    signals = inspect.getattr_static(architecture.pipeline_model, "signal_buffers", None)
+    if candidate.devices == "cpu" and signals is AlwaysSignalBuffersMixin.signal_buffers:
+        # On a CPU, MAX dies of a segmentation fault while it allocates them.
+        raise InputError(
+            f"MAX runs '{architecture.name}' on a GPU only: it allocates signal buffers for "
+            "allreduce even on one device. Set devices=gpu."
         )
     if candidate.port and not any(architecture is ours for ours in exported):
         # MAX would quietly serve its own, and we would certify that in the port's name.

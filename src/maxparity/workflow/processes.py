@@ -23,6 +23,8 @@ from maxparity.workflow import guard
 from maxparity.workflow.compile_cache import cache_apart
 
 HEARTBEAT_SECONDS = 20
+SHOWN_LINES = 14
+_NATIVE_STACK = ("Current thread 0x", "Thread 0x")
 _QUIET = {
     "MAX_SERVE_DISABLE_TELEMETRY": "1",
     "MODULAR_TELEMETRY_ENABLED": "0",
@@ -108,9 +110,14 @@ class ChildProcesses:
             how = signal.strsignal(status - 128) or how
         if status == 128 + signal.SIGKILL:
             how += ", which usually means that memory ran out"
-        tail = "\n".join(f"    {line[:300]}" for line in self._tail(14))
+        lines, part = self._tail(200), "Its log ends"
+        # The stack of a native crash has its innermost call first. The main thread comes last.
+        starts = [at for at, line in enumerate(lines) if line.startswith(_NATIVE_STACK)]
+        if starts and status > 128:
+            lines, part = lines[starts[-1] :][:SHOWN_LINES], "It was in"
+        shown = "\n".join(f"    {line[:300]}" for line in lines[-SHOWN_LINES:])
         return (
-            f"{self._stage} crashed ({how}). Its log ends:\n{tail}\n"
+            f"{self._stage} crashed ({how}). {part}:\n{shown}\n"
             f"The whole log is {self._log}. Finished stages are kept: run again to resume."
         )
 
