@@ -1,4 +1,5 @@
 import json
+from importlib import metadata
 
 import pytest
 
@@ -61,3 +62,13 @@ def test_the_schema_and_the_manual_cover_every_key():
     assert schema == Config.model_json_schema(), "run `pixi run schema`"
     manual = (ROOT / "config/README.md").read_text()
     assert [key for key in Config.model_fields if f"`{key}`" not in manual] == []
+
+
+def test_an_untested_version_of_max_gets_a_warning_that_names_the_tested(settings, monkeypatch):
+    config = parse_config(settings | {"candidate_backend": "max"})
+    assert resolve(config).warnings == []
+    version = metadata.version
+    monkeypatch.setattr(metadata, "version", lambda n: "99.1" if n == "max" else version(n))
+    assert resolve(config).warnings == [
+        "MAX 99.1 is untested. The tested versions are 26.6.0 and 26.7.0."
+    ]

@@ -35,7 +35,9 @@ class Exam:
         for mode, name in TITLES.items():
             exchanges = self._ask_all(mode)
             if mode == "logprobs" and all(map(_offers_no_logprobs, exchanges)):
-                rungs.append(Rung(name=name, state="not run", detail="The server offers none."))
+                refusal = exchanges[0].error
+                detail = f"The server refuses: {refusal}" if refusal else "The server offers none."
+                rungs.append(Rung(name=name, state="not run", detail=detail))
                 continue
             complaints = self._judge(exchanges)
             for complaint in complaints:
