@@ -5,6 +5,7 @@ They share the store in results/, so they resume. MAX_26_6_PYTHON names an inter
 
 import os
 import shutil
+from pathlib import Path
 
 import gguf
 import numpy as np
@@ -142,6 +143,8 @@ def test_an_upgrade_from_26_6(run, tmp_path):
         pytest.skip("MAX_26_6_PYTHON is not set")
     old = {"reference_backend": "max", "reference_python": python}
     verdict = run(**old).verdict
+    cache = Path(os.environ.get("MODULAR_CACHE_DIR") or Path.home() / ".cache/modular")
+    assert [path.name for path in cache.glob(".max_cache/mof/mef/*")] == ["26.7.0"]
     assert verdict["verdict"] == "parity"
     assert "agrees with the reference (MAX 26.6.0" in verdict["notes"][0]
     port = write_adapter_port(tmp_path / "regressed", 'w["layers.2.mlp.down_proj.weight"] *= 1.01')

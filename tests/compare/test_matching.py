@@ -1,5 +1,7 @@
 """Ports whose modules have names of their own."""
 
+import shutil
+
 import numpy as np
 import pytest
 
@@ -8,7 +10,7 @@ from maxparity.candidate.rows import gather_shards
 from maxparity.errors import InputError
 from maxparity.records.sites import Match
 from maxparity.store.tables import read_records
-from support.models import save_model
+from support.models import edit_weights, save_model
 
 RENAME = """
 def rename(parent, *olds):
@@ -122,6 +124,54 @@ def test_a_cause_is_not_confirmed_past_a_module_with_no_tap(verdict_of):
     verdict = verdict_of("net.norm.register_forward_hook(lambda m, a, out: 2 * out)" + NO_HEAD)
     assert summary(verdict) == [("logit_scale", "suspected", ["lm_head"])]
     assert "it may lie in norm" in verdict.findings[0].detail
+
+
+PAD = """
+head = torch.nn.Linear(64, 384, bias=True).requires_grad_(False)
+head.weight.zero_()[:320] = model.lm_head.weight
+head.bias.zero_()[320:] = {logit}
+model.lm_head = head
+net.embed_tokens.weight.data = torch.nn.functional.pad(net.embed_tokens.weight, (0, 0, 0, 64))
+"""
+
+
+@pytest.mark.slow
+def test_a_padded_vocabulary(verdict_of, tmp_path):
+    padded = PAD.format(logit="-torch.inf")
+    assert verdict_of(padded).verdict == "parity"
+    verdict = verdict_of(f"net.layers[1].mlp.act_fn = torch.nn.ReLU(){padded}")
+    assert summary(verdict) == [("activation", "confirmed", ["layers.1.mlp"])]
+    assert verdict_of(padded + RENAME).verdict == "parity"
+    assert matches(tmp_path)["embed_tokens"].how == "weights"
+    verdict = verdict_of(f"{padded}head.weight.copy_(net.embed_tokens.weight)")
+    assert summary(verdict) == [("head_tied", "confirmed", ["lm_head"])]
+
+
+def test_padding_that_wins_is_never_parity(verdict_of):
+    verdict = verdict_of(PAD.format(logit=50))
+    assert verdict.verdict == "inconclusive"
+    assert "padding" in verdict.summary
+
+
+@pytest.mark.slow
+def test_the_checkpoints_own_padding_may_be_masked(verdict_of, tmp_path):
+    def shrink(weights):
+        weights["lm_head.weight"][320:] *= 0.1
+
+    model = edit_weights(save_model(tmp_path / "m", vocab_size=340), tmp_path / "m", shrink)
+    mask = """
+def mask(module, args, out):
+    out.logits[..., 320:] = -torch.inf
+model.register_forward_hook(mask)
+"""
+    verdict = verdict_of(mask, model=model)
+    assert verdict.verdict == "parity"
+    assert "the last 20 logits" in [gap.check for gap in verdict.not_checked]
+    verdict = verdict_of(f"{mask}model.lm_head.weight *= 1.1", model=model)
+    assert summary(verdict) == [("weight_scaled", "confirmed", ["lm_head"])]
+    trusted = shutil.copytree(open_run(tmp_path / "out").entry("dump_max"), tmp_path / "trusted")
+    verdict = verdict_of(f"{mask}model.lm_head.weight *= 1.1", model=model, reference=trusted)
+    assert verdict.notes[0].endswith("every value is identical.")
 
 
 @pytest.mark.slow

@@ -2,6 +2,8 @@
 
 import json
 import shutil
+import venv
+from pathlib import Path
 
 import pytest
 import torch
@@ -12,6 +14,7 @@ from maxparity.errors import InputError
 from maxparity.plan.config import DEFAULT_MODEL
 from maxparity.reference import health, runner
 from maxparity.store import spill
+from support.checkout import copy_checkout, snakemake
 from support.models import save_model, save_tokenizer
 
 pytestmark = pytest.mark.slow
@@ -25,23 +28,72 @@ class OwnConfig(LlamaConfig):
 class Own(LlamaForCausalLM):
     config_class = OwnConfig
 """
+TWICE = """
+    def __init__(self, config):
+        super().__init__(config)
+        for layer in self.model.layers:
+            layer.register_forward_hook(lambda own, args, out: out + own.mlp(0.1 * out))
+"""
 
 
 def sites(verdict):
     return [site for finding in verdict.findings for site in finding.sites]
 
 
-def test_remote_code_runs_only_when_trusted(verdict_of, tiny, tmp_path):
-    model = shutil.copytree(tiny, tmp_path / "remote")
-    (model / "own.py").write_text(REMOTE + f"open({str(tmp_path / 'ran')!r}, 'w').close()")
+def with_own_code(tiny, folder, more):
+    model = shutil.copytree(tiny, folder)
+    (model / "own.py").write_text(REMOTE + more)
     config = json.loads((model / "config.json").read_text()) | {"model_type": "own"}
     config["auto_map"] = {"AutoConfig": "own.OwnConfig", "AutoModelForCausalLM": "own.Own"}
     (model / "config.json").write_text(json.dumps(config))
+    return model
+
+
+def test_remote_code_runs_only_when_trusted(verdict_of, tiny, tmp_path):
+    model = with_own_code(
+        tiny, tmp_path / "remote", f"open({str(tmp_path / 'ran')!r}, 'w').close()"
+    )
     with pytest.raises(InputError, match="trust_remote_code=true"):
         verdict_of(model=model)
     assert not (tmp_path / "ran").exists()
     verdict = verdict_of(DOUBLE.format("net.layers[1].mlp"), model=model, trust_remote_code=True)
     assert sites(verdict) == ["layers.1.mlp"]
+
+
+@pytest.mark.parametrize(
+    ("fault", "expected"),
+    [
+        ("", []),
+        ("mlp.act_fn = torch.nn.ReLU()", [("activation", "confirmed")]),
+        (
+            "calls = __import__('itertools').cycle([1, 1.5])\n"
+            "mlp.register_forward_hook(lambda module, args, out: out * next(calls))",
+            [("output_scale", "confirmed")],
+        ),
+    ],
+    ids=["right", "both calls", "the second call"],
+)
+def test_a_module_that_is_called_twice(verdict_of, tiny, tmp_path, fault, expected):
+    model = with_own_code(tiny, tmp_path / "twice", TWICE)
+    verdict = verdict_of(f"mlp = net.layers[1].mlp\n{fault}", model=model, trust_remote_code=True)
+    assert [(f.cause, f.status) for f in verdict.findings] == expected
+    assert (verdict.verdict, sites(verdict)) == (
+        ("graph", ["layers.1.mlp"]) if fault else ("parity", [])
+    )
+
+
+def test_the_reference_in_another_environment(verdict_of, settings, tmp_path):
+    """It has the libraries, and not maxparity."""
+    venv.create(tmp_path / "env", symlinks=True)
+    (packages,) = (tmp_path / "env/lib").glob("*/site-packages")
+    (packages / "borrowed.pth").write_text(str(Path(torch.__file__).parents[1]))
+    python = tmp_path / "env/bin/python"
+    patch = tmp_path / "fault.py"
+    patch.write_text("def patch(model):\n    model.model.norm.weight *= 2")
+    config = settings | {"reference_python": python, "candidate_patch": patch}
+    outcome = snakemake(copy_checkout(tmp_path / "checkout"), **config)
+    assert (outcome.sites, outcome.causes) == (["norm"], [("weight_scaled", "confirmed")])
+    assert open_run(outcome.out).plan.reference.environment.python == python
 
 
 def test_the_text_backbone_of_a_multimodal_model(verdict_of, tiny, tmp_path):

@@ -23,6 +23,10 @@ def against_baseline(
     sources = _sources(baseline, candidate, sides)
     known = {source: tap for tap, source in sides.alignment.sources.items()} if sides else {}
     known |= {point.source: point.tap for point in sides.alignment.points} if sides else {}
+    vocabulary, ends = 0, []  # both sides may mask the padding beyond it
+    if sides and sides.alignment.has_logits:
+        vocabulary = sides.alignment.points[-1].width
+        ends = [sides.alignment.points[-1].tap, LOGITS]
     rows, seen = [], set()
     suspects: list[str] = []
     for tap, source in sources.items():
@@ -33,6 +37,7 @@ def against_baseline(
             ours, theirs = baseline.slot(probe, tap), candidate.slot(probe, source)
             if ours.dtype == "float32" and (ours.width == theirs.width or source == LOGITS):
                 count, width = min(ours.rows, theirs.rows), min(ours.width, theirs.width)
+                width = min(width, vocabulary) if known.get(source) in ends else width
                 actual = candidate.rows(probe, source)[-count:][:, :width]
                 expected = baseline.rows(probe, tap)[-count:][:, :width]
                 pairs[probe] = theirs.start + theirs.rows - count, actual, expected

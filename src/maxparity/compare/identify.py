@@ -12,6 +12,7 @@ from maxparity.store.tensors import Array
 
 TOLERANCE = 0.15  # wide enough for any rounding; unrelated weights differ by about 1.4
 VECTOR_TOLERANCE = 0.01  # all norms' weights are near 1
+MOST_PADDING = 0.25  # of the rows of an embedding or a head
 
 
 def identify(ours: Mapping[str, Sketch], theirs: Mapping[str, Sketch]) -> dict[str, list[str]]:
@@ -25,7 +26,7 @@ def identify(ours: Mapping[str, Sketch], theirs: Mapping[str, Sketch]) -> dict[s
     votes: dict[str, Counter[tuple[str, ...]]] = defaultdict(Counter)
     for name, sketch in theirs.items():
         near = {other: ours[other] for other in by_layer[layer_of(name)]}
-        if held := _held(sketch, near):
+        if held := _held(sketch, near, may_be_padded=not layer_of(name)):
             votes[family(name)][tuple(map(family, held))] += 1
     found = {}
     for name in theirs:
@@ -40,12 +41,13 @@ def layer_of(name: str) -> str:
     return next(iter(re.findall(r"(?<=\.)\d+(?=\.|$)", name)), "")
 
 
-def _held(sketch: Sketch, ours: Mapping[str, Sketch]) -> list[str]:
+def _held(sketch: Sketch, ours: Mapping[str, Sketch], may_be_padded: bool) -> list[str]:
     """Lay the reference's weights end to end until they fill this one, either way up."""
     tolerance = VECTOR_TOLERANCE if sketch.is_vector else TOLERANCE
     for rows in _views(sketch):
         held: list[str] = []
-        while len(rows):
+        padding = MOST_PADDING * len(rows) if may_be_padded and not sketch.is_vector else 0
+        while len(rows) > padding:
             fits = {
                 name: len(part)
                 for name, other in ours.items()
@@ -57,7 +59,7 @@ def _held(sketch: Sketch, ours: Mapping[str, Sketch]) -> list[str]:
                 break
             name = next(iter(fits))  # of tied weights, the first
             held, rows = [*held, name], rows[fits[name] :]
-        if not len(rows):
+        if len(rows) <= padding:
             return held
     return []
 

@@ -55,6 +55,10 @@ class Audit:
         self._turn([n for n in self.bound if _is_conv1d(modules.get(n.rpartition(".")[0]))])
         if self.head not in self.bound and self.embedding in self.bound:
             self.bound[self.head] = self.bound[self.embedding]  # one weight serves both
+        for name in {self.embedding, self.head} & self.bound.keys() & self.weights.keys():
+            rows, size = self.bound[name].rows, len(self.weights[name])
+            if len(rows) > size > self.weights[name].shape[1]:  # a padded vocabulary
+                self.bound[name] = Sketch(rows[:size], None)
 
     def expected(self, name: str) -> Tensor:
         """Return the weight as a right candidate would hold it."""

@@ -133,7 +133,8 @@ class Bench:
         with torch.no_grad(), operations(precision):
             output = trial(args, kwargs, sample.experts)
         tokens = sample.start + len(sample.target)
-        return to_numpy(output.reshape(tokens, -1)[sample.start :])
+        width = sample.target.shape[1] if self.subject.role == "head" else None  # less any padding
+        return to_numpy(output.reshape(tokens, -1)[sample.start :, :width])
 
     def _find_attention_style(self) -> None:
         """Adopt the first style under which our attention gives the module's own output."""

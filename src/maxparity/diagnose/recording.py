@@ -1,5 +1,6 @@
 """Records how faulty modules are called when the reference is fed the candidate's values."""
 
+from collections import Counter
 from collections.abc import Mapping
 from contextlib import ExitStack, suppress
 from functools import partial
@@ -32,12 +33,17 @@ def _module(fault: Local) -> str:
     return module_of(fault.tap) if is_routing(fault) else fault.site
 
 
+def _call(fault: Local) -> str:
+    """Name the module's call as its taps do: a second one is `<module>#2`."""
+    return fault.site if fault.tap == LOGITS else fault.tap.rpartition(":")[0]
+
+
 class Recording:
     def __init__(self, faults: list[Local], sides: Sides, replay: Replay) -> None:
         self._sides, self._replay, self._runner = sides, replay, replay.runner
         self._points = {point.tap: point for point in sides.alignment.points}
         self._calls: dict[tuple[str, str], dict[Precision, Call]] = {}
-        self._watched = {_module(fault) for fault in faults if self.can_bench(fault)}
+        self._watched = {_call(fault) for fault in faults if self.can_bench(fault)}
         for probe in replay.probes if self._watched else []:
             for precision in (replay.arithmetic, higher(replay.arithmetic)):
                 self._record(probe, precision)
@@ -49,7 +55,8 @@ class Recording:
         if fault.tap == LOGITS:
             return self._role(fault.site) == "head"
         return (
-            fault.tap == f"{fault.site}:out"
+            fault.tap.endswith(":out")
+            and module_of(fault.tap) == fault.site
             and self._sides.reference.sites[fault.site].level != "block"
         )
 
@@ -66,7 +73,7 @@ class Recording:
         for probe in (probe for probe in self._replay.probes if probe.name in probes):
             target = self._sides.candidate.read(probe.name, self._points[fault.tap])
             assert target is not None
-            calls, start = self._calls[fault.site, probe.name], len(probe.ids) - len(target)
+            calls, start = self._calls[_call(fault), probe.name], len(probe.ids) - len(target)
             if head:
                 calls, start = self._after_head(probe, head, len(target)), 0
             chosen = self._sides.candidate.chosen_experts(probe.name).get(fault.site)
@@ -120,18 +127,18 @@ class Recording:
             return None if actual is None else forced(rows, actual)
 
         def keep(site: str, _: nn.Module, args: Any, kwargs: Mapping[str, Any], __: Any) -> None:
-            self._calls.setdefault((site, probe.name), {}).setdefault(
-                precision, (args, dict(kwargs))
-            )
-            waiting.discard(site)
+            counts[site] += 1
+            call = site if counts[site] == 1 else f"{site}#{counts[site]}"
+            if call in waiting:
+                self._calls.setdefault((call, probe.name), {})[precision] = args, dict(kwargs)
+            waiting.discard(call)
             if not waiting:
                 raise _AllSeen
 
-        waiting = set(self._watched)
-
+        waiting, counts = set(self._watched), Counter[str]()
         modules = self._runner.structure.coarse
         with ExitStack() as stack:
-            for site in self._watched:
+            for site in {call.partition("#")[0] for call in self._watched}:
                 hook = modules[site].register_forward_hook(partial(keep, site), with_kwargs=True)
                 stack.callback(hook.remove)
             with suppress(_AllSeen):

@@ -130,6 +130,8 @@ class Comparison(Record):
     unrouted: list[str] = []  # modules that route, and whose choice of experts has no tap
     divergences: list[Divergence] = []
     generations: list[Generation] = []
+    padding: int = 0  # the candidate's logits beyond the vocabulary, which are not compared
+    padding_wins: bool = False  # one of them is the highest, where the reference takes a token
 
 
 class MaxCheck(Record):

@@ -19,6 +19,7 @@ from maxparity.errors import InputError
 from maxparity.records.plan import ModelFiles
 
 Model = Any  # a transformers causal language model
+MOST_PADDING = 0.1  # of the vocabulary. More ids than that are likely to mean something
 
 
 class UnloadableError(InputError):
@@ -106,6 +107,13 @@ def load_tokenizer(files: ModelFiles) -> Any:
     if not tokenizer("a b", add_special_tokens=False)["input_ids"]:
         raise InputError(f"'{files.name}' has no tokenizer files. {remedy}")
     return tokenizer
+
+
+def used_vocabulary(files: ModelFiles, model: Model) -> int | None:
+    """Count the ids that the tokenizer has, if the model's vocabulary is padded beyond them."""
+    size = len(model.get_input_embeddings().weight)
+    used = max(load_tokenizer(files).get_vocab().values()) + 1
+    return int(used) if (1 - MOST_PADDING) * size <= used < size else None
 
 
 def logits_of(model: Model, ids: list[int], device: torch.device) -> torch.Tensor:

@@ -2,12 +2,13 @@
 
 from collections.abc import Mapping
 
-from torch import nn
+import torch
+from torch import Tensor, nn
 
 from maxparity.records.plan import Reference
 from maxparity.reference.arithmetic import Casts, Precision, computing
 from maxparity.reference.hooks import Visitor, visiting
-from maxparity.reference.model import Model, load, logits_of, torch_device
+from maxparity.reference.model import Model, load, logits_of, torch_device, used_vocabulary
 from maxparity.reference.quantised import emulate
 from maxparity.reference.routing import Choosing, routed
 from maxparity.reference.structure import Structure
@@ -24,6 +25,7 @@ class Runner:
         if self.quantisation:
             emulate(self.model, self.quantisation)
         self.structure = Structure(self.model)
+        self._vocabulary = used_vocabulary(reference.model, self.model)
         self.device = torch_device(reference.devices)
         self._casts: Casts | None = {} if reference.model.sizes.parameters < KEPT_UP_TO else None
 
@@ -35,7 +37,7 @@ class Runner:
         visit: Visitor,
         choosings: Mapping[str, Choosing] | None = None,
     ) -> None:
-        blocks = self.structure.at("block").values()
+        blocks, visit = self.structure.at("block").values(), self._without_padding(visit)
         with computing(self.model, blocks, precision, self.device, self._casts):
             with (
                 routed(self.structure.modules, choosings or {}),
@@ -43,3 +45,16 @@ class Runner:
             ):
                 logits = logits_of(self.model, ids, self.device)
             visit(LOGITS, logits)
+
+    def _without_padding(self, visit: Visitor) -> Visitor:
+        """Hide the logits of ids that the tokenizer lacks: a port may rightly mask them."""
+        head = self.model.get_output_embeddings()
+        taps = [LOGITS, *(f"{n}:out" for n, m in self.structure.at("outer").items() if m is head)]
+
+        def visit_used(tap: str, rows: Tensor) -> Tensor | None:
+            if self._vocabulary is None or tap not in taps:
+                return visit(tap, rows)
+            used = visit(tap, rows[:, : self._vocabulary])
+            return None if used is None else torch.cat([used, rows[:, self._vocabulary :]], dim=1)
+
+        return visit_used

@@ -40,6 +40,11 @@ def not_checked(evidence: Evidence, comparison: Comparison) -> list[NotChecked]:
             f"Up to {SPARED:.0%} of a check's logits, and at least one row, may differ, as they do "
             "when a near-tie of experts flips."
         )
+    if comparison.padding:
+        gaps[f"the last {comparison.padding} logits"] = (
+            "They are padding, beyond the tokenizer's ids."
+            + " At times one is the highest, so they must be masked." * comparison.padding_wins
+        )
     if comparison.longest_position >= WHOLE_UP_TO:
         gaps[f"most tokens of probes longer than {WHOLE_UP_TO}"] = (
             f"Outside attention and other token mixers, only their last {SAMPLE} are compared."

@@ -133,6 +133,9 @@ def _after_ladder(
         summary = "The dump matches the reference, and the untapped model on a prompt does not."
         return ladder.verdict, summary, ladder.findings
     passed = [rung.name for rung in ladder.rungs if rung.state == "passed"]
+    if comparison.padding_wins and "max serve" not in passed:
+        summary = "The highest logit can lie in the vocabulary's padding. Mask the padding."
+        return "inconclusive", summary, []
     kinds = "decode and max serve" if "max serve" in passed else "decode"
     tokens = sum(len(probe.ids) for probe in evidence.probes)
     summary = (

@@ -42,6 +42,8 @@ class Judge:
     ) -> None:
         self._engine, self._ids, self._reference = engine, ids, reference
         self._known = [] if is_control else reference.tensors.probes
+        first = reference.tensors.slot(reference.tensors.probes[0], LOGITS)
+        self._vocabulary = None if is_control else first.width  # padding may be masked
         self._own: dict[tuple[str, int], Array] = {}
 
     def __call__(self, scenario: Scenario) -> Played:
@@ -77,7 +79,7 @@ class Judge:
             whole = Request(probe=request.probe, prompt=length)
             scenario = Scenario(condition="teacher_forced", requests=[whole])
             ((row,),) = play(self._engine, scenario, self._ids)
-            self._own[request.probe, length - 1] = row.logits
+            self._own[request.probe, length - 1] = row.logits[: self._vocabulary]
 
     def _note(self, row: Row, played: Played) -> None:
         expected = self._own.get((row.probe, row.position))
