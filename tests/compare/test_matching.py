@@ -107,6 +107,20 @@ def test_one_projection_is_not_taken_for_both_ends(verdict_of, tmp_path, kept, i
     assert ("layers.0.self_attn" in matches(tmp_path)) == is_matched
 
 
+@pytest.mark.slow
+def test_a_projection_is_matched_though_the_long_probe_is_all_nan(verdict_of):
+    fault = """
+def spoil(module, args, out):
+    return out * float("nan") if out.shape[1] > 100 else out
+
+net.layers[0].self_attn.v_proj.register_forward_hook(spoil)
+"""
+    verdict = verdict_of(fault + dissolve("self_attn", "o_proj"))
+    assert [(f.cause, f.sites[-1]) for f in verdict.findings] == [
+        ("non_finite", "layers.0.self_attn")
+    ]
+
+
 NO_HEAD = """
 for parent, name in ((net, "norm"), (model, "lm_head")):
     object.__setattr__(parent, name, parent._modules.pop(name))

@@ -192,7 +192,9 @@ class Matcher:
                 self._no_input.add(ours)
 
     def _resembles(self, ours: str, theirs: str) -> bool:
-        return resembles(self._reference, ours, self._candidate, theirs, self._probe)
+        """One probe is enough, as a fault may wreck another from the first layer on."""
+        reference, candidate = self._reference, self._candidate
+        return any(resembles(reference, ours, candidate, theirs, p) for p in reference.probes)
 
     def _inner_name(self, held: set[str]) -> str | None:
         first = self._sites.get(min(held))

@@ -78,7 +78,8 @@ def unexplained_finding(
     where = f"position {worst.position} of probe {worst.probe}"
     if worst.state == "non_finite":
         cause = "non_finite"
-        detail = f"The first value that is not finite appears at {worst.tap}, at {where}."
+        first = "first compared value" if untapped else "first value"
+        detail = f"The {first} that is not finite appears at {worst.tap}, at {where}."
         fix = "Look there for an overflow, a division by zero or a read of uninitialised memory."
     elif worst.tap.endswith(":ids"):
         cause, fix = "routing", "Compare the router's scores, its bias and its top-k."
