@@ -7,30 +7,20 @@ import os
 import shutil
 from pathlib import Path
 
-import gguf
 import numpy as np
 import pytest
-from safetensors.torch import load_file
 
 from benchmarks.checkpoints import checkpoint
 from benchmarks.serving_cases import SERVING_CASES
+from benchmarks.sweep import seeded
 from maxparity.api import open_run
 from maxparity.candidate.server import serving
 from support.checkout import ROOT, snakemake
+from support.gguf_file import write_q4_k
 from support.ports import write_adapter_port, write_port
 
 pytestmark = pytest.mark.long
 FOLDER = ROOT / "results/benchmark"
-GGUF_NAMES = {
-    "model.": "",
-    "embed_tokens": "token_embd",
-    "layers": "blk",
-    "input_layernorm": "attn_norm",
-    "post_attention_layernorm": "ffn_norm",
-    "self_attn.o_proj": "attn_output",
-    **{f"self_attn.{p}_proj": f"attn_{p}" for p in "qkv"},
-    **{f"mlp.{p}_proj": f"ffn_{p}" for p in ("gate", "up", "down")},
-}
 
 
 @pytest.fixture
@@ -154,22 +144,13 @@ def test_an_upgrade_from_26_6(run, tmp_path):
 
 
 def test_gguf_is_dumped_and_not_judged(run, tmp_path):
-    writer = gguf.GGUFWriter(path := tmp_path / "model-q4_0.gguf", "llama")
-    for name, tensor in load_file(checkpoint("smol", FOLDER) / "model.safetensors").items():
-        values, kind = tensor.float().numpy(), gguf.GGMLQuantizationType.Q4_0
-        if "q_proj" in name or "k_proj" in name:  # GGUF pairs adjacent dimensions in RoPE
-            values = values.reshape(-1, 2, 32, values.shape[1]).swapaxes(1, 2).reshape(values.shape)
-        for old, new in GGUF_NAMES.items():
-            name = name.replace(old, new)
-        name = name.replace("norm", "output_norm") if name == "norm.weight" else name
-        if values.ndim == 2:
-            writer.add_tensor(
-                name, gguf.quantize(np.ascontiguousarray(values), kind), raw_dtype=kind
-            )
-        else:
-            writer.add_tensor(name, values)
-    writer.write_header_to_file(), writer.write_kv_data_to_file(), writer.write_tensors_to_file()
-    writer.close()
-    outcome = run(encoding="q4_0", max_args=f"{{weight_path: {path}}}")
+    sizes = {"hidden_size": 512, "intermediate_size": 1024, "num_attention_heads": 8}
+    model = shutil.copytree(seeded(FOLDER / "gguf", "llama", **sizes), tmp_path / "model")
+    write_q4_k(model, path := tmp_path / "model-q4_k.gguf", head_dim=64)
+    outcome = run(model=model, encoding="q4_k", max_args=f"{{weight_path: {path}}}")
     assert (outcome.verdict["verdict"], outcome.causes) == ("inconclusive", [])
     assert "not judged" in outcome.output
+    assert "error above them shows no fault" in (outcome.out / "report.html").read_text()
+    sides = open_run(outcome.out)
+    ours, theirs = (sides.tensor(side, "norm:out") for side in ("reference", "candidate"))
+    assert np.corrcoef(ours[-1], theirs[-1])[0, 1] > 0.999
