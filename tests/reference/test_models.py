@@ -80,6 +80,8 @@ def test_a_module_that_is_called_twice(verdict_of, tiny, tmp_path, fault, expect
     assert (verdict.verdict, sites(verdict)) == (
         ("graph", ["layers.1.mlp"]) if fault else ("parity", [])
     )
+    for finding in verdict.findings:
+        assert "layers.1.mlp#2:out" in finding.evidence[-1]
 
 
 def test_the_reference_in_another_environment(verdict_of, settings, tmp_path):

@@ -57,6 +57,7 @@ class Diagnostician:
                     update={
                         "sites": sorted(f.sites, key=depth.__getitem__),
                         "figures": f.figures or self._local_figures(f),
+                        "evidence": f.evidence + self._faulty_calls(f),
                     }
                 )
                 for f in findings
@@ -72,6 +73,13 @@ class Diagnostician:
             return claim
         doubt = f"it may lie in {name_sites(untapped)}, which ran before it with no tap"
         return replace(claim, proof=claim.proof.doubted(doubt))
+
+    def _faulty_calls(self, finding: Finding) -> list[str]:
+        """Name the calls at fault, if one of them is not its module's first."""
+        taps = [fault.tap for fault in self._faults if fault.site in finding.sites]
+        if not any("#" in tap for tap in taps):
+            return []
+        return [f"The calls at fault are {', '.join(taps)}, where #2 marks a module's second call."]
 
     def _local_figures(self, finding: Finding) -> list[Figure]:
         near = (f for f in self._faults if any(_is_within(s, f.site) for s in finding.sites))
