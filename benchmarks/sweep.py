@@ -6,6 +6,7 @@ Each costs two compiles. Every stage is stored, so an interrupted run resumes.
 """
 
 import argparse
+import re
 from pathlib import Path
 
 import torch
@@ -39,6 +40,7 @@ MULTIPLIERS = {
     "attention_multiplier": 0.1,
     "logits_scaling": 2.0,
 }
+MAMBA = {"hidden_size": 64, "intermediate_size": 128, "state_size": 4, "num_hidden_layers": 4}
 # MAX's name -> the model type, and what its config changes
 ARCHITECTURES = {
     "qwen2": ("qwen2", {}),
@@ -46,13 +48,19 @@ ARCHITECTURES = {
         "lfm2",
         {"layer_types": ["conv", "full_attention", "conv"], "block_auto_adjust_ff_dim": False},
     ),
-    "mamba": ("mamba", {"state_size": 16, "intermediate_size": 256}),
+    "mamba": ("mamba", MAMBA),
+    "plain_mamba": ("mamba", MAMBA),
     "olmo2": ("olmo2", {}),
     "phi3": ("phi3", {"original_max_position_embeddings": 512}),
     "llama3_modulev3": ("llama", {}),
     "granite": ("granite", MULTIPLIERS),
     "llama3": ("llama", {}),
     "qwen3": ("qwen3", {"head_dim": 32}),
+    "olmo": ("olmo", {"clip_qkv": 2.0}),
+    "granite_modulev3": ("granite", MULTIPLIERS),
+    "olmo_modulev3": ("olmo", {"clip_qkv": 2.0}),
+    "olmo2_modulev3": ("olmo2", {}),
+    "phi3_modulev3": ("phi3", {"original_max_position_embeddings": 512}),
 }
 
 
@@ -74,22 +82,39 @@ def seeded(folder, model_type, small_vocabulary=False, **changes):
     return folder
 
 
-def check(name, folder):
+def check(name, folder, flags=()):
+    """Return the row's cells. If flags of `max serve` cure a fault, it is checked with them too."""
     model_type, changes = ARCHITECTURES[name]
-    model = str(seeded(folder / "sweep" / name / "model", model_type, **changes))
-    settings = {"model": model, "devices": "cpu", "check_text": False}
-    settings |= {"out": str(folder / "sweep" / name), "store": str(folder / "store")}
-    if name.endswith("modulev3"):  # as its own control, it saves a compile
-        settings |= {"max_args": {"prefer_module_v3": True}, "control_model": model}
+    home = folder / "sweep" / name
+    settings = {"model": str(seeded(home / "model", model_type, **changes)), "devices": "cpu"}
+    settings |= {"out": str(home / "cured" if flags else home), "store": str(folder / "store")}
+    settings |= {"check_text": False, "max_args": dict(map(_option, flags))}
+    if name.endswith("modulev3"):
+        settings["max_args"]["prefer_module_v3"] = True
+    if (port := Path(__file__).with_name(name)).is_dir():
+        settings["custom_architectures"] = str(port)
     try:
         verdict, _ = write_reports(run_stages(settings))
     except MaxparityError as error:
-        return ["", "", f"cannot run: {' '.join(str(error).split())[-400:]}"]
+        return ["", "", f"cannot run: {_last_error(str(error))}"]
     run = open_run(settings["out"])
     found = read_result(run.entry("compare"), Comparison)
     causes = [f"{f.cause} ({f.status}) {name_sites(f.sites)}".strip() for f in verdict.findings]
+    result = "; ".join([verdict.verdict, *causes])
+    if cures := sorted({f.option for f in verdict.findings if f.option} - set(flags)):
+        result += f". With {' '.join(cures)}: {check(name, folder, [*flags, *cures])[-1]}"
     coverage = f"{found.sublayers - len(found.unmatched)} of {found.sublayers}"
-    return [len(run.taps("candidate")), coverage, "; ".join([verdict.verdict, *causes])]
+    return [len(run.taps("candidate")), coverage, result]
+
+
+def _option(flag):
+    name, _, value = flag.removeprefix("--").replace("-", "_").partition("=")
+    return name.removeprefix("no_"), value or not name.startswith("no_")
+
+
+def _last_error(message):
+    errors = re.findall(r"^\s*\w*Error: .*", message, re.MULTILINE)
+    return (errors[-1] if errors else message.splitlines()[0]).strip()
 
 
 def main():
