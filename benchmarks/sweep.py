@@ -88,7 +88,8 @@ def check(name, folder, flags=()):
     home = folder / "sweep" / name
     settings = {"model": str(seeded(home / "model", model_type, **changes)), "devices": "cpu"}
     settings |= {"out": str(home / "cured" if flags else home), "store": str(folder / "store")}
-    settings |= {"check_text": False, "max_args": dict(map(_option, flags))}
+    pairs = (flag.partition("=") for flag in flags)
+    settings |= {"check_text": False, "max_args": {key: value or None for key, _, value in pairs}}
     if name.endswith("modulev3"):
         settings["max_args"]["prefer_module_v3"] = True
     if (port := Path(__file__).with_name(name)).is_dir():
@@ -105,11 +106,6 @@ def check(name, folder, flags=()):
         result += f". With {' '.join(cures)}: {check(name, folder, [*flags, *cures])[-1]}"
     coverage = f"{found.sublayers - len(found.unmatched)} of {found.sublayers}"
     return [len(run.taps("candidate")), coverage, result]
-
-
-def _option(flag):
-    name, _, value = flag.removeprefix("--").replace("-", "_").partition("=")
-    return name.removeprefix("no_"), value or not name.startswith("no_")
 
 
 def _last_error(message):
