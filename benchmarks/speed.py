@@ -14,7 +14,7 @@ import time
 import uuid
 from pathlib import Path
 
-from maxparity.candidate.server import LAUNCH
+from maxparity.runners.server import LAUNCH
 from maxparity.plan.config import DEFAULT_MODEL
 from maxparity.plan.models import resolve_model
 

@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 from maxparity.api import open_run
-from maxparity.candidate.rows import gather_shards
+from maxparity.runners.rows import gather_shards
 from maxparity.errors import InputError
 from maxparity.records.sites import Match
 from maxparity.store.tables import read_records

@@ -12,7 +12,7 @@ from maxparity.compare.sides import Sides
 from maxparity.compare.sketch import Sketch, sketch
 from maxparity.reference.hooks import to_numpy
 from maxparity.reference.quantised import rounded
-from maxparity.reference.runner import Runner
+from maxparity.reference.runner import ReferenceModel
 from maxparity.store.tensors import Array
 
 # How far a row's sketch may be from the checkpoint's: the rounding of the candidate's weights.
@@ -29,7 +29,7 @@ class Audited:
 
 
 class Audit:
-    def __init__(self, runner: Runner, sides: Sides) -> None:
+    def __init__(self, runner: ReferenceModel, sides: Sides) -> None:
         self.tolerance = _TOLERANCES[sides.arithmetic]
         self.weights = dict(runner.structure.weights())
         modules = runner.structure.modules

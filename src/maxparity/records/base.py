@@ -5,6 +5,8 @@ from typing import Literal
 from pydantic import BaseModel, ConfigDict
 
 Backend = Literal["torch", "max"]
+Compile = Literal["auto", "never", "always"]
+RunnerName = Literal["torch", "traced", "compiled"]
 ModuleApi = Literal["max.nn", "ModuleV3", "torch"]
 Arithmetic = Literal["float32", "tf32", "bfloat16", "float16"]
 

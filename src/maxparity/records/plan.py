@@ -3,7 +3,7 @@
 from pathlib import Path
 from typing import Any, Literal
 
-from maxparity.records.base import Arithmetic, Backend, Record
+from maxparity.records.base import Arithmetic, Backend, Compile, Record
 from maxparity.records.probes import Prompt
 
 
@@ -73,6 +73,14 @@ class Reference(Record):
     quantisation: Quantisation | None = None  # the candidate's, for the run at its arithmetic
 
 
+class Target(Record):
+    """The GPU that a graph is traced for."""
+
+    name: str
+    api: str
+    architecture: str
+
+
 class Candidate(Record):
     backend: Backend
     model: ModelFiles
@@ -88,6 +96,8 @@ class Candidate(Record):
     debug: dict[str, str] = {}  # option of MODULAR_DEBUG -> its value, empty for a switch
     quantisation: Quantisation | None = None
     unemulated: str | None = None  # a scheme for which no noise floor can be measured
+    target: Target | None = None  # of a MAX candidate on GPUs
+    is_pretend: bool = False  # this host lacks those GPUs, so nothing can be compiled for them
 
     @property
     def plain_encoding(self) -> str:
@@ -108,7 +118,7 @@ class Plan(Record):
     config: dict[str, Any]
     reference: Reference
     candidate: Candidate
-    control: ModelFiles
+    control: ModelFiles | None  # None if nothing will be compiled, and none was named
     control_max_length: int
     prompts: list[Prompt]
     filler_probes: dict[str, int]  # name -> tokens of generated prompt
@@ -128,6 +138,18 @@ class Plan(Record):
     baseline: Baseline | None = None
     on_cluster: bool = False
     warnings: list[str] = []
+    compile: Compile = "always"
+    untraced: str | None = None  # why a MAX candidate's graph cannot be traced
+    unused_debug: dict[str, str] = {}  # inherited options that nothing compiled will meet
+
+    @property
+    def traces(self) -> bool:
+        return self.candidate.backend == "max" and not self.untraced
+
+    @property
+    def can_compile(self) -> bool:
+        is_max = self.candidate.backend == "max"
+        return is_max and self.compile != "never" and not self.candidate.is_pretend
 
     def environment(self, side: str) -> Environment | None:
         """Return the interpreter that runs the steps of that side, or None for the workflow's."""

@@ -3,6 +3,7 @@
 from typing import Literal
 
 from maxparity.records.base import Record
+from maxparity.records.taps import Tap
 
 # outer: the embedding, final norm and head. sublayer: a block's child. inner: anything deeper.
 Level = Literal["outer", "block", "sublayer", "inner"]
@@ -38,4 +39,4 @@ class Match(Record):
 
 def module_of(tap: str) -> str:
     """Return `layers.0.mlp` for `layers.0.mlp:out` and for `layers.0.mlp#2:in`."""
-    return tap.rpartition(":")[0].partition("#")[0]
+    return Tap.parse(tap).site

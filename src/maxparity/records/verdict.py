@@ -17,6 +17,9 @@ VerdictName = Literal[
 ]
 Status = Literal["confirmed", "suspected", "unexplained"]
 
+CheckName = Literal["traced_graph", "compiled_graph", "decoding", "tokenizer", "server"]
+State = Literal["passed", "failed", "skipped"]
+
 
 class Fitted(Record):
     name: str
@@ -32,13 +35,28 @@ class Figure(Record):
     slice: str
 
 
+class Frame(Record):
+    file: str  # from its package's folder on
+    line: int
+
+
+class Source(Frame):
+    """The line that matters most to the port's author, and every frame around it."""
+
+    text: str = ""
+    stack: list[Frame] = []  # innermost first
+
+
 class Finding(Record):
     sites: list[str]
     cause: str
     status: Status
     detail: str
     fix: str
+    source: Source | None = None
+    reference_source: Source | None = None
     evidence: list[str] = []
+    weights: list[str] = []  # the reference's names for those that the cause concerns
     fitted: list[Fitted] = []
     rivals: list[str] = []  # other causes that explain the tensors as well
     figures: list[Figure] = []
@@ -60,6 +78,7 @@ class Verdict(Record):
     version: int = Field(default=1, alias="schema")
     verdict: VerdictName
     summary: str
+    checked: dict[CheckName, State] = {}
     findings: list[Finding] = []
     not_checked: list[NotChecked] = []
     notes: list[str] = []

@@ -11,7 +11,7 @@ from maxparity.records.base import Arithmetic
 from maxparity.records.probes import Probe
 from maxparity.reference.arithmetic import higher
 from maxparity.reference.hooks import to_numpy
-from maxparity.reference.runner import Runner
+from maxparity.reference.runner import ReferenceModel
 from maxparity.store.layout import NOISE, SAMPLE, SITES, TENSORS, WEIGHTS
 from maxparity.store.sample import write_sample
 from maxparity.store.sampling import add_sampled
@@ -21,7 +21,7 @@ from maxparity.store.tensors import Dump, DumpWriter
 
 
 def dump_reference(
-    runner: Runner, probes: list[Probe], arithmetic: Arithmetic, folder: Path
+    runner: ReferenceModel, probes: list[Probe], arithmetic: Arithmetic, folder: Path
 ) -> None:
     with DumpWriter(folder / TENSORS) as tensors, DumpWriter(folder / NOISE) as noise:
         for probe in probes:
@@ -33,7 +33,7 @@ def dump_reference(
 
 
 def _dump_probe(
-    runner: Runner, probe: Probe, arithmetic: Arithmetic, tensors: DumpWriter, noise: DumpWriter
+    runner: ReferenceModel, probe: Probe, arithmetic: Arithmetic, tensors: DumpWriter, noise: DumpWriter
 ) -> None:
     rounded, mixers = Spill(tensors.folder), runner.structure.mixers
 

@@ -18,14 +18,14 @@ from maxparity.records.probes import Probe
 from maxparity.records.sites import Point
 from maxparity.reference.arithmetic import higher
 from maxparity.reference.hooks import to_numpy
-from maxparity.reference.runner import Runner
+from maxparity.reference.runner import ReferenceModel
 from maxparity.store.spill import Spill
 from maxparity.store.tensors import Array
 
 
 class Replay:
     def __init__(
-        self, runner: Runner, candidate: CandidateRows, probes: list[Probe], arithmetic: Arithmetic
+        self, runner: ReferenceModel, candidate: CandidateRows, probes: list[Probe], arithmetic: Arithmetic
     ) -> None:
         self.runner, self.candidate = runner, candidate
         self.probes, self.arithmetic = probes, arithmetic

@@ -17,7 +17,7 @@ from maxparity.store.tensors import LOGITS
 KEPT_UP_TO = 200_000_000  # parameters. A larger model is cast again, block by block, in each pass
 
 
-class Runner:
+class ReferenceModel:
     def __init__(self, reference: Reference, model: Model = None) -> None:
         """`model` replaces the reference's own, to test a guess."""
         self.model: Model = model or load(reference.model, reference.attention)

@@ -7,7 +7,7 @@ from maxparity.records.probes import Probe
 from maxparity.records.results import Generation
 from maxparity.reference.model import load_tokenizer
 from maxparity.reference.replay import Replay
-from maxparity.reference.runner import Runner
+from maxparity.reference.runner import ReferenceModel
 from maxparity.stages.job import Job
 from maxparity.store.layout import GENERATED
 from maxparity.store.tables import read_records, write_result
@@ -19,7 +19,7 @@ def open_sides(job: Job) -> tuple[Sides, Replay]:
     sides = Sides(
         job.entries["dump_reference"], job.entries["dump_max"], arithmetic, job.plan.alignment
     )
-    return sides, Replay(Runner(job.plan.reference), sides.candidate, job.probes, arithmetic)
+    return sides, Replay(ReferenceModel(job.plan.reference), sides.candidate, job.probes, arithmetic)
 
 
 def run(job: Job) -> None:

@@ -1,10 +1,10 @@
 """dump_reference: the reference's taps, and their accumulated noise."""
 
 from maxparity.reference.dump import dump_reference
-from maxparity.reference.runner import Runner
+from maxparity.reference.runner import ReferenceModel
 from maxparity.stages.job import Job
 
 
 def run(job: Job) -> None:
     plan = job.plan
-    dump_reference(Runner(plan.reference), job.probes, plan.candidate.arithmetic, job.folder)
+    dump_reference(ReferenceModel(plan.reference), job.probes, plan.candidate.arithmetic, job.folder)

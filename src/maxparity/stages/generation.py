@@ -4,7 +4,7 @@ import logging
 from contextlib import ExitStack
 from pathlib import Path
 
-from maxparity.records.engine import Engine
+from maxparity.runners.interface import Runner
 from maxparity.records.probes import Probe
 from maxparity.records.results import Generation
 from maxparity.store.layout import GENERATED, TENSORS
@@ -17,7 +17,7 @@ FURTHER = 8  # tokens past the first difference
 _log = logging.getLogger(__name__)
 
 
-def write_generations(engine: Engine, probes: list[Probe], folder: Path) -> None:
+def write_generations(runner: Runner, probes: list[Probe], folder: Path) -> None:
     dump, found = Dump(folder / TENSORS), []
     for probe in probes:
         first, ids = len(probe.prompt_ids), []
@@ -30,20 +30,20 @@ def write_generations(engine: Engine, probes: list[Probe], folder: Path) -> None
                 break
         if ids and ids != probe.continuation and first <= LONGEST_PROMPT:
             room = min(FURTHER, len(probe.continuation) - len(ids))
-            ids += _continue(engine, probe.prompt_ids + ids, room)
+            ids += _continue(runner, probe.prompt_ids + ids, room)
         found.append(Generation(probe=probe.name, ids=ids))
     write_records(folder / GENERATED, found)
 
 
-def _continue(engine: Engine, ids: list[int], tokens: int) -> list[int]:
+def _continue(runner: Runner, ids: list[int], tokens: int) -> list[int]:
     more: list[int] = []
     try:
         with ExitStack() as stack:
-            handle = engine.open(ids)
-            stack.callback(engine.close, handle)
+            handle = runner.open(ids)
+            stack.callback(runner.close, handle)
             for _ in range(tokens):
-                more.append(int(engine.forward([handle]).logits[0].argmax()))
-                engine.advance(handle, more[-1])
+                more.append(int(runner.forward([handle]).logits[0].argmax()))
+                runner.advance(handle, more[-1])
     except Exception:  # a broken decode step must not cost the dump
         _log.exception("The candidate could not continue its text")
     return more

@@ -16,7 +16,7 @@ from maxparity.records.probes import Probe
 from maxparity.records.results import Local
 from maxparity.reference.guess import load_guessed
 from maxparity.reference.replay import Replay
-from maxparity.reference.runner import Runner
+from maxparity.reference.runner import ReferenceModel
 from maxparity.store.layout import LOCAL, PROBES
 from maxparity.store.tables import read_records
 
@@ -29,7 +29,7 @@ def try_guess(request: GuessRequest) -> tuple[bool, list[str]]:
         entries["dump_reference"], entries["dump_max"], request.arithmetic, request.alignment
     )
     probes = read_records(entries["check_reference"] / PROBES, Probe)
-    replay = Replay(Runner(request.reference, model), sides.candidate, probes, request.arithmetic)
+    replay = Replay(ReferenceModel(request.reference, model), sides.candidate, probes, request.arithmetic)
     judged = judge_replay(sides.replayed, replay, LOCAL_RULES[request.arithmetic])
     after = {j.local.tap: j.local for j in judged}
 

@@ -12,7 +12,7 @@ from maxparity.records.results import Accumulated, Check, Comparison, Local, Val
 from maxparity.reference.dump import dump_reference
 from maxparity.reference.health import examine
 from maxparity.reference.replay import Replay
-from maxparity.reference.runner import Runner
+from maxparity.reference.runner import ReferenceModel
 from maxparity.stages.job import Job
 from maxparity.store.layout import ACCUMULATED, LOCAL, PROBES
 from maxparity.store.tables import read_records, write_records, write_result
@@ -37,12 +37,12 @@ def dump_control(job: Job) -> None:
         failed = Check(name="control's reference", passed=False, detail=detail)
         write_result(job.folder, Validation(checks=[failed], suspect_sites=[]))
     else:
-        dump_reference(Runner(reference), probes, job.control.arithmetic, job.scratch / "reference")
+        dump_reference(ReferenceModel(reference), probes, job.control.arithmetic, job.scratch / "reference")
 
 
 def judge_control(job: Job) -> None:
     sides = Sides(job.scratch / "reference", job.scratch / "candidate", job.control.arithmetic)
-    replay = Replay(Runner(_reference(job)), sides.candidate, job.control_probes, sides.arithmetic)
+    replay = Replay(ReferenceModel(_reference(job)), sides.candidate, job.control_probes, sides.arithmetic)
     comparison = compare_sides(sides, replay, job.folder)
     local = read_records(job.folder / LOCAL, Local)
     checks = [_coverage(comparison), _token_ids(comparison)]

@@ -4,6 +4,13 @@ TENSORS = "tensors"  # a dump
 NOISE = "noise"  # a dump of width 1: each token's accumulated noise in the reference
 WEIGHTS = "weights"  # a dump of sketches of the weights that the candidate bound
 SAMPLE = "sample"  # a small dump of the reference, for the audit bundle
+EXACT_NOISE = "noise-float32"  # the same at float32, for the exact evaluation of a 16-bit graph
+DECLARED = "declared"  # a folder like the entry's own, for the evaluation as declared
+GRAPH = "graph.parquet"
+TAPS = "taps.parquet"
+SOURCES = "sources.parquet"
+TOKENIZER = "tokenizer.parquet"
+SCRIPT = "op"  # a folder with a script that shows one op's fault; also in a run's own folder
 SETTINGS = "settings.parquet"
 SITES = "sites.parquet"
 PROBES = "probes.parquet"
@@ -19,7 +26,13 @@ EXCHANGES = "exchanges.parquet"
 
 REPEAT = "repeat"  # the probe that runs the first one again, last
 
-# In the store.
+# In the store. These stages do for the compiled model what another does for the traced graph.
+STORED_AS = {
+    "validate_compiled": "validate_comparator",
+    "dump_compiled": "dump_max",
+    "compare_compiled": "compare",
+    "bisect_compiled": "bisect",
+}
 COMPILE_CACHE = "max-cache"
 RUNS = "runs"  # what each run's folder last used
 

@@ -4,7 +4,7 @@ import json
 from collections.abc import Mapping
 from concurrent.futures import ThreadPoolExecutor
 
-from maxparity.candidate.client import Client
+from maxparity.runners.client import Client
 from maxparity.diagnose.serving.harness import NearTie, judge_exchange
 from maxparity.records.probes import Probe
 from maxparity.records.serving import Complaint, Exchange, Mode, Rung, Served

@@ -10,7 +10,7 @@ import numpy as np
 from maxparity.compare.metrics import relative_error
 from maxparity.compare.sides import ReferenceDump
 from maxparity.diagnose.serving.player import Row, play
-from maxparity.records.engine import Engine
+from maxparity.runners.interface import Runner
 from maxparity.records.serving import Miss, Request, Scenario
 from maxparity.store.tensors import LOGITS, Array
 
@@ -35,12 +35,12 @@ class Judge:
 
     def __init__(
         self,
-        engine: Engine,
+        runner: Runner,
         ids: Mapping[str, list[int]],
         reference: ReferenceDump,
         is_control: bool = False,
     ) -> None:
-        self._engine, self._ids, self._reference = engine, ids, reference
+        self._runner, self._ids, self._reference = runner, ids, reference
         self._known = [] if is_control else reference.tensors.probes
         first = reference.tensors.slot(reference.tensors.probes[0], LOGITS)
         self._vocabulary = None if is_control else first.width  # padding may be masked
@@ -52,7 +52,7 @@ class Judge:
         try:
             for request in scenario.requests:
                 self._prefill_whole(request)
-            for rows in play(self._engine, scenario, self._ids):
+            for rows in play(self._runner, scenario, self._ids):
                 for last in rows:
                     self._note(last, played)
         except MemoryError:
@@ -78,7 +78,7 @@ class Judge:
         if request.probe not in self._known and (request.probe, length - 1) not in self._own:
             whole = Request(probe=request.probe, prompt=length)
             scenario = Scenario(condition="teacher_forced", requests=[whole])
-            ((row,),) = play(self._engine, scenario, self._ids)
+            ((row,),) = play(self._runner, scenario, self._ids)
             self._own[request.probe, length - 1] = row.logits[: self._vocabulary]
 
     def _note(self, row: Row, played: Played) -> None:

@@ -7,7 +7,7 @@ import numpy as np
 from maxparity.compare.metrics import relative_error
 from maxparity.compare.sides import Sides
 from maxparity.diagnose.serving.player import Row, play
-from maxparity.records.engine import Engine
+from maxparity.runners.interface import Runner
 from maxparity.records.serving import Origin, Request, Scenario
 from maxparity.records.sites import Point
 from maxparity.store.tensors import LOGITS, Array
@@ -18,9 +18,9 @@ TakeTaps = Callable[[int], Mapping[str, Array]]
 
 class Locator:
     def __init__(
-        self, engine: Engine, take: TakeTaps, ids: Mapping[str, list[int]], sides: Sides
+        self, runner: Runner, take: TakeTaps, ids: Mapping[str, list[int]], sides: Sides
     ) -> None:
-        self._engine, self._take, self._ids, self._sides = engine, take, ids, sides
+        self._runner, self._take, self._ids, self._sides = runner, take, ids, sides
         self._own: dict[str, Mapping[str, Array]] = {}
 
     def __call__(self, scenario: Scenario) -> Origin | None:
@@ -36,7 +36,7 @@ class Locator:
         return None
 
     def _passes(self, scenario: Scenario) -> Iterator[tuple[list[Row], Mapping[str, Array]]]:
-        for rows in play(self._engine, scenario, self._ids):
+        for rows in play(self._runner, scenario, self._ids):
             taps = self._take(sum(len(row.span) for row in rows))
             yield rows, {**taps, LOGITS: np.stack([row.logits for row in rows])}
 

@@ -9,7 +9,7 @@ from maxparity.compare.sides import ReferenceDump
 from maxparity.diagnose.serving.judge import Judge, Played
 from maxparity.diagnose.serving.scenarios import RESTS_ON, TITLES, scenarios, token_ids
 from maxparity.diagnose.serving.shrink import Shrinker, under_options
-from maxparity.records.engine import Engine
+from maxparity.runners.interface import Runner
 from maxparity.records.probes import Probe
 from maxparity.records.serving import (
     Condition,
@@ -25,9 +25,9 @@ _log = logging.getLogger(__name__)
 
 
 class Stepper:
-    def __init__(self, engine: Engine, probes: list[Probe], reference: ReferenceDump) -> None:
-        self._probes, self._runtime = probes, engine.runtime
-        self._judge = Judge(engine, token_ids(probes, engine.runtime.max_length), reference)
+    def __init__(self, runner: Runner, probes: list[Probe], reference: ReferenceDump) -> None:
+        self._probes, self._runtime = probes, runner.runtime
+        self._judge = Judge(runner, token_ids(probes, runner.runtime.max_length), reference)
         self._flips = reference.flips
         self._passed: set[Condition] = set()
         self._failures: list[Failure] = []

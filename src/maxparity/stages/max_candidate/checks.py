@@ -6,8 +6,8 @@ import sys
 from functools import partial
 from pathlib import Path
 
-from maxparity.candidate.options import STEPPED
-from maxparity.candidate.pipeline import load_model
+from maxparity.runners.options import STEPPED
+from maxparity.runners.pipeline import load_model
 from maxparity.diagnose.max_output import FINISHED, LOADED, read_check
 from maxparity.diagnose.serving.player import play
 from maxparity.errors import StageError

@@ -2,11 +2,11 @@
 
 from pathlib import Path
 
-from maxparity.candidate.bound import bound_weights, resolved_config
-from maxparity.candidate.options import DUMPED
-from maxparity.candidate.pipeline import load_model
-from maxparity.candidate.rows import token_rows
-from maxparity.candidate.tapping import tapping
+from maxparity.runners.bound import bound_weights, resolved_config
+from maxparity.runners.options import DUMPED
+from maxparity.runners.pipeline import load_model
+from maxparity.runners.rows import token_rows
+from maxparity.runners.tapping import tapping
 from maxparity.compare.sketch import write_sketches
 from maxparity.records.plan import Candidate
 from maxparity.records.probes import Probe

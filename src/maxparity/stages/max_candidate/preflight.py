@@ -1,7 +1,7 @@
 """preflight: refuse, before any compile, what MAX cannot run."""
 
-from maxparity.candidate.client import Client
-from maxparity.candidate.preflight import preflight
+from maxparity.runners.client import Client
+from maxparity.runners.preflight import preflight
 from maxparity.stages.job import Job
 from maxparity.stages.sources import outside_sources
 from maxparity.store.tables import write_result

@@ -1,8 +1,8 @@
 """serve_check's steps that drive a MAX model directly."""
 
-from maxparity.candidate.options import ONE_DEVICE, STEPPED, TAPPED
-from maxparity.candidate.pipeline import load_model, uses_graph_capture
-from maxparity.candidate.tapping import tapping
+from maxparity.runners.options import ONE_DEVICE, STEPPED, TAPPED
+from maxparity.runners.pipeline import load_model, uses_graph_capture
+from maxparity.runners.tapping import tapping
 from maxparity.stages.job import Job
 from maxparity.stages.serve_check import state, stepping
 from maxparity.store.tensors import Array

@@ -5,9 +5,9 @@ from contextlib import ExitStack, closing, contextmanager
 from pathlib import Path
 from typing import Any
 
-from maxparity.candidate.client import Client
-from maxparity.candidate.options import ONE_DEVICE
-from maxparity.candidate.server import serving
+from maxparity.runners.client import Client
+from maxparity.runners.options import ONE_DEVICE
+from maxparity.runners.server import serving
 from maxparity.diagnose.serving.exam import Exam
 from maxparity.diagnose.serving.harness import judge_stop_set
 from maxparity.errors import StageError

@@ -7,15 +7,15 @@ from maxparity.diagnose.serving.judge import Judge
 from maxparity.diagnose.serving.locate import Locator, TakeTaps
 from maxparity.diagnose.serving.scenarios import token_ids
 from maxparity.diagnose.serving.stepping import Stepper, first_miss
-from maxparity.records.engine import Engine
+from maxparity.runners.interface import Runner
 from maxparity.records.serving import Failure, OptionTried, Stepping
 from maxparity.stages.job import Job
 from maxparity.stages.serve_check import state
 from maxparity.store.slices import write_slices
 
 
-def step(job: Job, engine: Engine) -> Stepping:
-    stepper = Stepper(engine, job.probes, _reference(job))
+def step(job: Job, runner: Runner) -> Stepping:
+    stepper = Stepper(runner, job.probes, _reference(job))
     stepping = stepper.run()
     write_slices(job.folder, stepper.figures.slices)
     state.save(job, stepping)
@@ -24,12 +24,12 @@ def step(job: Job, engine: Engine) -> Stepping:
     return stepping
 
 
-def locate(job: Job, engine: Engine, take: TakeTaps) -> None:
+def locate(job: Job, runner: Runner, take: TakeTaps) -> None:
     arithmetic = job.plan.candidate.arithmetic
     sides = Sides(
         job.entries["dump_reference"], job.entries["dump_max"], arithmetic, job.plan.alignment
     )
-    locator = Locator(engine, take, token_ids(job.probes, engine.runtime.max_length), sides)
+    locator = Locator(runner, take, token_ids(job.probes, runner.runtime.max_length), sides)
 
     def find(failure: Failure) -> dict[str, object]:
         if failure.shortest_miss.raised or failure.miss.raised:
@@ -43,9 +43,9 @@ def locate(job: Job, engine: Engine, take: TakeTaps) -> None:
     amend(job, find)
 
 
-def try_flag(job: Job, engine: Engine, flag: str) -> None:
+def try_flag(job: Job, runner: Runner, flag: str) -> None:
     """Play each failure on a candidate that was loaded with that flag."""
-    judge = Judge(engine, token_ids(job.probes, engine.runtime.max_length), _reference(job))
+    judge = Judge(runner, token_ids(job.probes, runner.runtime.max_length), _reference(job))
 
     def play(failure: Failure) -> dict[str, object]:
         cures = not first_miss(failure.scenario, judge(failure.scenario))
@@ -54,20 +54,20 @@ def try_flag(job: Job, engine: Engine, flag: str) -> None:
     amend(job, play)
 
 
-def try_control(job: Job, engine: Engine, vocabulary: int) -> None:
+def try_control(job: Job, runner: Runner, vocabulary: int) -> None:
     """Play each failure on the control. With other weights, it is held to its own whole prefill."""
     plan = job.plan
     ids = token_ids(job.probes, plan.candidate.max_length)
     is_other = plan.control.files != plan.reference.model.files
     folded = {name: [token % vocabulary for token in row] for name, row in ids.items()}
-    judge = Judge(engine, folded, _reference(job), is_control=is_other)
+    judge = Judge(runner, folded, _reference(job), is_control=is_other)
 
     def play(failure: Failure) -> dict[str, object]:
         scenario = failure.shortest
-        is_long = any(r.prompt + r.steps >= engine.runtime.max_length for r in scenario.requests)
+        is_long = any(r.prompt + r.steps >= runner.runtime.max_length for r in scenario.requests)
         is_long |= (
             scenario.condition == "context_limit"
-            and engine.runtime.max_length != plan.candidate.max_length
+            and runner.runtime.max_length != plan.candidate.max_length
         )
         if is_long or not failure.repeats or (is_other and scenario.condition == "teacher_forced"):
             return {}

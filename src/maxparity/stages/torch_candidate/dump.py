@@ -6,7 +6,7 @@ from maxparity.compare.sketch import write_sketches
 from maxparity.records.plan import Candidate
 from maxparity.records.probes import Probe
 from maxparity.records.settings import plain_settings
-from maxparity.reference.candidate import TorchModel
+from maxparity.runners.pytorch import TorchModel
 from maxparity.stages.generation import write_generations
 from maxparity.stages.job import Job, with_repeat
 from maxparity.store.layout import SETTINGS, TENSORS, WEIGHTS

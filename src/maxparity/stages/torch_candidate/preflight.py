@@ -4,7 +4,7 @@ import torch
 
 from maxparity.errors import InputError
 from maxparity.records.results import Preflight
-from maxparity.reference.candidate import import_patch
+from maxparity.runners.pytorch import import_patch
 from maxparity.stages.job import Job
 from maxparity.stages.sources import outside_sources
 from maxparity.store.tables import write_result

@@ -1,6 +1,6 @@
 """serve_check's steps that drive a PyTorch candidate."""
 
-from maxparity.reference.candidate import TorchModel
+from maxparity.runners.pytorch import TorchModel
 from maxparity.stages.job import Job
 from maxparity.stages.serve_check import stepping
 

@@ -1,1 +1,0 @@
-"""The MAX side. No other package imports `max`."""

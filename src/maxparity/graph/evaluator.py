@@ -1,0 +1,216 @@
+"""Computes a traced graph in PyTorch, exactly or as declared.
+
+Whatever depends on weights alone is computed when an op needs it, and kept only within a budget.
+So a large model is widened one weight at a time.
+"""
+
+import logging
+from collections.abc import Callable, Mapping, Sequence
+from contextlib import suppress
+from functools import cache, partial
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from maxparity.graph import ops as _every_op  # noqa: F401
+from maxparity.graph.data import CONSTANT, WEIGHT, Block, Constant, Op, TracedGraph, ValueType
+from maxparity.graph.dims import Dims, size_of
+from maxparity.graph.numbers import Memory, rounded, widened
+from maxparity.graph.ops.table import TABLE, RunError, evidence_of
+from maxparity.graph.schedule import fixed_values, steps_of
+
+KEPT_BYTES = 1 << 30
+
+Value = Tensor | Memory
+Weights = Callable[[str, bool], Tensor]  # takes a name, and whether the evaluation is exact
+Watch = Callable[["Pass", Op], None]  # called before and after each op
+
+_log = logging.getLogger(__name__)
+
+
+class OpError(Exception):
+    """An op stopped the pass, as it would in MAX."""
+
+    def __init__(self, op: Op, reason: str) -> None:
+        super().__init__(f"{op.kind}: {reason.strip()}")
+        self.op = op
+
+
+class Evaluator:
+    def __init__(self, graph: TracedGraph, weights: Weights) -> None:
+        self.graph, self.weights, self.fixed = graph, weights, fixed_values(graph)
+        self.steps = cache(partial(steps_of, graph, fixed=self.fixed))
+        # Seeded noise stands in for the results of these, so that all other ops can be judged.
+        self.unknown = {op for op in graph.body.walk() if evidence_of(op, graph) == "unknown"}
+        self._kept: dict[tuple[int, bool], Tensor] = {}
+        self._kept_bytes, self._kept_exact = 0, True
+
+    def start(self, inputs: Sequence[Value], exact: bool) -> "Pass":
+        if exact != self._kept_exact:
+            self._kept, self._kept_bytes, self._kept_exact = {}, 0, exact
+        started = Pass(self, exact)
+        for at, (value, given) in enumerate(zip(self.graph.body.arguments, inputs, strict=True)):
+            if not started.bind(value, given):
+                shape, wanted = list(given.shape), self.graph.types[value]
+                raise ValueError(f"Input {at} has the shape {shape}, and the graph takes {wanted}.")
+        return started
+
+    def run(self, inputs: Sequence[Value], exact: bool) -> list[Tensor]:
+        return self.start(inputs, exact).run()
+
+    def fixed_value(self, value: int, wide: bool, exact: bool) -> Tensor:
+        if (found := self._kept.get((value, wide))) is None:
+            found = Pass(self, exact).compute_fixed(value)
+            found = widened(found) if wide else found
+            if self._kept_bytes + found.nbytes <= KEPT_BYTES or found.nbytes < 1024:
+                self._kept[value, wide] = found
+                self._kept_bytes += found.nbytes
+        return found
+
+
+class Pass:
+    """One run through a graph."""
+
+    def __init__(self, evaluator: Evaluator, exact: bool) -> None:
+        self.evaluator, self.exact, self.types = evaluator, exact, evaluator.graph.types
+        self.values: dict[int, Any] = {}
+        self.sizes: dict[str, int] = {}
+        self.before: Watch | None = None
+        self.after: Watch | None = None
+
+    def run(self) -> list[Tensor]:
+        with torch.no_grad():
+            return self._run_block(self.evaluator.graph.body)
+
+    def read(self, value: int, wide: bool = True) -> Any:
+        if (found := self.values.get(value)) is None:
+            return self.evaluator.fixed_value(value, wide, self.exact)
+        return widened(found) if wide and isinstance(found, Tensor) else found
+
+    def bind(self, value: int, given: Value) -> bool:
+        """Hold a value, learn its symbols' sizes, and say whether it has the declared shape."""
+        self.values[value], kind = given, self.types[value]
+        if kind.is_buffer and kind.dtype == "uint8":
+            return True  # a signal buffer, which a pretend GPU does not allocate
+        if len(kind.dims) != len(given.shape):
+            return False
+        for dim, size in zip(kind.dims, given.shape, strict=True):
+            if (expected := self.size(dim)) < 0:
+                self.sizes[dim] = size
+            elif expected != size:
+                return False
+        return True
+
+    def size(self, dim: str) -> int:
+        """Return -1 for a size that is not known yet."""
+        if (known := self.sizes.get(dim)) is not None:
+            return known
+        with suppress(KeyError):
+            return size_of(dim, self.sizes)
+        return -1
+
+    def compute_fixed(self, value: int) -> Tensor:
+        if value not in self.values:
+            op = self.evaluator.fixed[value]
+            for operand in op.operands:
+                self.compute_fixed(operand)
+            self.apply(op)
+        found: Tensor = self.values[value]
+        return found
+
+    def apply(self, op: Op) -> None:
+        if op not in self.evaluator.unknown:
+            try:
+                return self._hold(op, self._compute(op))
+            except RunError as error:
+                if not self.evaluator.unknown:  # else a stand-in may have led to it
+                    raise OpError(op, str(error)) from None
+            except (RuntimeError, LookupError, TypeError, ValueError, AttributeError) as error:
+                if "alloc" in str(error):
+                    raise MemoryError(str(error)) from error
+                _log.warning("The op %s could not be evaluated: %r", op.kind, error)
+            self.evaluator.unknown.add(op)
+        for value in op.results:
+            self.bind(value, self._stand_in(self.types[value]))
+        return None
+
+    def _run_block(self, block: Block, *arguments: Tensor) -> list[Tensor]:
+        outer = dict(self.sizes)  # a size that the data decide may differ in each turn of a loop
+        for value, given in zip(block.arguments, arguments, strict=False):
+            self.bind(value, given)
+        for op, dropped in self.evaluator.steps(block):
+            if self.before:
+                self.before(self, op)
+            self.apply(op)
+            if self.after:
+                self.after(self, op)
+            for value in dropped:
+                self.values.pop(value, None)
+        if block is not self.evaluator.graph.body:
+            self.sizes = outer
+        return [self.read(value, wide=False) for value in block.results]
+
+    def _compute(self, op: Op) -> Sequence[Any]:
+        if op.kind == WEIGHT:
+            weight = self.evaluator.weights(op.attributes["name"], self.exact)
+            return [weight.reshape(self._shape(self.types[op.results[0]].dims))]
+        if op.kind == CONSTANT:
+            return [self._constant(op.attributes["value"], self.types[op.results[0]])]
+        definition = TABLE[op.kind]
+        operands = [self.read(value, definition.widens) for value in op.operands]
+        found = definition.compute(*operands, **self._keywords(op, definition.keywords))
+        results = [found] if isinstance(found, Tensor) else found or []
+        if definition.moves:
+            return results
+        return [self._as_declared(x, self.types[v]) for v, x in zip(op.results, results, strict=True)]
+
+    def _hold(self, op: Op, results: Sequence[Value]) -> None:
+        for value, result in zip(op.results, results, strict=True):
+            if not self.bind(value, result):
+                raise ValueError(f"the result is {list(result.shape)}, not {self.types[value]}")
+
+    def _keywords(self, op: Op, wanted: frozenset[str]) -> Mapping[str, Any]:
+        keywords = {
+            name: [size_of(dim, self.sizes) for dim in value] if isinstance(value, Dims) else value
+            for name, value in op.attributes.items()
+        }
+        if "shapes" in wanted:
+            keywords["shapes"] = [self._shape(self.types[value].dims) for value in op.results]
+        if "declared" in wanted:
+            dtype = self.types[op.operands[0]].dtype
+            keywords["declared"] = partial(rounded, dtype=dtype, exact=self.exact)
+        if "blocks" in wanted:
+            keywords["blocks"] = [partial(self._run_block, block) for block in op.blocks]
+        return keywords
+
+    def _shape(self, dims: Dims) -> tuple[int, ...]:
+        return tuple(map(self.size, dims))
+
+    def _as_declared(self, result: Tensor, kind: ValueType) -> Value:
+        result = rounded(result, kind.dtype, self.exact)
+        if not kind.is_buffer:
+            return result
+        return Memory(result if self.exact else result.to(getattr(torch, kind.dtype)))
+
+    def _constant(self, constant: Constant, kind: ValueType) -> Tensor:
+        if self.exact and constant.written is not None:
+            return torch.tensor(constant.written, dtype=torch.float32)
+        return held(constant, kind)
+
+    def _stand_in(self, kind: ValueType) -> Value:
+        shape = [1 if size < 0 else size for size in self._shape(kind.dims)]
+        found = torch.zeros(shape, dtype=torch.bool if kind.dtype == "bool" else torch.long)
+        if kind.is_float:
+            found = torch.randn(shape, generator=torch.Generator().manual_seed(0))
+            with suppress(AttributeError, RuntimeError):  # PyTorch lacks some of MAX's types
+                found = rounded(found, kind.dtype, self.exact)
+        return Memory(found) if kind.is_buffer else found
+
+
+def held(constant: Constant, kind: ValueType) -> Tensor:
+    """Return a constant as the graph holds it."""
+    dtype, shape = getattr(torch, kind.dtype), [int(dim) for dim in kind.dims]
+    if not constant.data.size:
+        return torch.empty(shape, dtype=dtype)
+    return torch.from_numpy(constant.data).view(dtype).reshape(shape)

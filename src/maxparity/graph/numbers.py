@@ -1,0 +1,77 @@
+"""How the evaluator holds numbers: floats as float32 or float64, and integers as int64."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from maxparity.graph.data import NARROW
+
+_HELD = (torch.float32, torch.float64, torch.int64, torch.bool)
+
+
+def widened(value: Tensor) -> Tensor:
+    """Weights stay in their own type while they are only moved, so widen before arithmetic."""
+    if value.dtype in _HELD:
+        return value
+    return value.float() if value.is_floating_point() else value.long()
+
+
+def rounded(value: Tensor, dtype: str, exact: bool) -> Tensor:
+    """Give a result the values that `dtype` can hold. An exact evaluation spares 16-bit floats."""
+    kind: torch.dtype = getattr(torch, "float32" if exact and dtype in NARROW else dtype)
+    if kind in _HELD:
+        return value.to(kind)
+    if not kind.is_floating_point:
+        return value.long().to(kind).long()
+    if kind.itemsize == 1:  # MAX saturates where PyTorch gives NaN
+        value = value.clamp(torch.finfo(kind).min, torch.finfo(kind).max)
+    return value.to(kind).float()
+
+
+def may_be_rounded(value: Tensor) -> bool:
+    """Say whether a 16-bit tensor uses its last bits. Zeros, ones and masks do not."""
+    is_narrow = value.dtype in (torch.bfloat16, torch.float16)
+    return is_narrow and bool(((value.view(torch.int16) & 7 != 0) & value.isfinite()).any())
+
+
+@dataclass
+class Losses:
+    """Whether an exact evaluation had to take a rounded value that came from outside the graph."""
+
+    seen: bool = False
+
+
+@dataclass(frozen=True)
+class Memory:
+    """A buffer that ops write. In an exact evaluation, a 16-bit one has a float32 shadow."""
+
+    real: Tensor
+    shadow: Tensor | None = None
+    losses: Losses | None = None
+
+    @property
+    def shape(self) -> torch.Size:
+        return self.real.shape
+
+    def view(self, *shape: int) -> "Memory":
+        shadow = None if self.shadow is None else self.shadow.view(shape)
+        return Memory(self.real.view(shape), shadow, self.losses)
+
+    def __getitem__(self, index: Any) -> Tensor:
+        real = self.real[index]
+        if self.shadow is None:
+            return widened(real)
+        # The port may write the buffer between passes, and then the shadow is out of date.
+        shadow = self.shadow[index]
+        is_current = shadow.to(real.dtype) == real
+        if self.losses and not is_current.all() and may_be_rounded(real[~is_current]):
+            self.losses.seen = True
+        return torch.where(is_current, shadow, real)
+
+    def __setitem__(self, index: Any, value: Tensor) -> None:
+        name = str(self.real.dtype).removeprefix("torch.")
+        self.real[index] = rounded(value, name, exact=True).to(self.real.dtype)
+        if self.shadow is not None:
+            self.shadow[index] = value.float()

@@ -1,0 +1,94 @@
+"""Attention, with a paged cache and without. Query head `h` uses KV head `h // group`."""
+
+from collections.abc import Callable, Mapping
+from itertools import pairwise
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from maxparity.graph.data import ValueType
+from maxparity.graph.ops.cache import KEYS, VALUES, Cache
+from maxparity.graph.ops.table import op
+from maxparity.records.graph import Evidence
+
+QUERIES_AT_ONCE = 256
+
+# Whether the query at position q sees the key at position k, given the window's size.
+_MASKS: dict[str, Callable[[Tensor, Tensor, int], Tensor]] = {
+    "null": lambda q, k, _: (q >= 0) & (k >= 0),
+    "causal": lambda q, k, _: k <= q,
+    "chunked_causal": lambda q, k, size: (k <= q) & (k // size == q // size),
+    "sliding_window_causal": lambda q, k, size: (k <= q) & (q - k < size),
+    "sliding_window_noncausal": lambda q, k, size: q - k < size,
+}
+
+
+def attend(
+    q: Tensor, k: Tensor, v: Tensor, seen: Tensor, scale: Tensor, sinks: Tensor | None = None
+) -> Tensor:
+    """Take [tokens, heads, width]. A sink is one more score for its head, with no value."""
+    grouped = q.unflatten(1, (k.shape[1], -1)).permute(1, 2, 0, 3)
+    scores = (grouped.flatten(1, 2) @ k.permute(1, 2, 0)).view(-1, len(q), len(k)) * scale
+    scores = scores.masked_fill(~seen, -torch.inf)
+    if sinks is not None:
+        scores = torch.cat([scores, sinks[:, None, None].expand(-1, len(q), 1)], -1)
+    weights = scores.softmax(-1)[..., : len(k)].reshape(k.shape[1], -1, len(k))
+    return (weights @ v.transpose(0, 1)).view(q.shape[1], len(q), -1).transpose(0, 1)
+
+
+def _paged(
+    q: Tensor, offsets: Tensor, cache: Cache, scale: Tensor, sinks: Tensor | None, mask: str, size: int
+) -> Tensor:
+    out = torch.full_like(q, torch.nan)
+    for request, (start, end) in enumerate(pairwise(offsets.tolist())):
+        done = int(cache.lengths[request])
+        keys = torch.arange(done + end - start)
+        for first in range(start, end, QUERIES_AT_ONCE):
+            rows = slice(first, min(first + QUERIES_AT_ONCE, end))
+            seen = _MASKS[mask](torch.arange(rows.start, rows.stop)[:, None] - start + done, keys, size)
+            used = seen.any(0)  # pages behind a window may have been freed
+            k, v = (cache.read(side, request, keys[used]) for side in (KEYS, VALUES))
+            out[rows] = attend(q[rows], k, v, seen[:, used], scale, sinks)
+    return out
+
+
+def _paged_evidence(attributes: Mapping[str, Any], _: list[ValueType]) -> Evidence:
+    return "kernel" if attributes["mask_str"] in _MASKS else "unknown"
+
+
+@op("mo.mha.ragged.paged", evidence=_paged_evidence)
+def paged(
+    q: Tensor, offsets: Tensor, *operands: Any, mask_str: str, local_window_size: int
+) -> Tensor:
+    *cache, layer, scale, _launch_sizes = operands
+    return _paged(q, offsets, Cache(cache, layer), scale, None, mask_str, local_window_size)
+
+
+@op("mo.mha.ragged.paged.sink_weights", evidence=_paged_evidence)
+def paged_with_sinks(
+    q: Tensor, offsets: Tensor, *operands: Any, mask_str: str, local_window_size: int
+) -> Tensor:
+    *cache, layer, scale, sinks, _launch_sizes = operands
+    return _paged(q, offsets, Cache(cache, layer), scale, sinks, mask_str, local_window_size)
+
+
+def _whole(q: Tensor, k: Tensor, v: Tensor, scale: Tensor, mask: str, size: int) -> Tensor:
+    """The queries are the last of the keys' positions."""
+    keys = torch.arange(len(k))
+    return attend(q, k, v, _MASKS[mask](keys[len(k) - len(q) :, None], keys, size), scale)
+
+
+@op("mo.mha.no_cache", evidence="read")
+def batched(
+    q: Tensor, k: Tensor, v: Tensor, scale: Tensor, *, mask_str: str, local_window_size: int
+) -> Tensor:
+    requests = zip(q, k, v, strict=True)
+    return torch.stack([_whole(*qkv, scale, mask_str, local_window_size) for qkv in requests])
+
+
+@op("mo.mha.ragged.no_cache", evidence="read")
+def ragged(*operands: Tensor, mask_str: str, local_window_size: int) -> Tensor:
+    q, k, v, offsets, _longest, scale = operands
+    spans = [slice(*ends) for ends in pairwise(offsets.tolist())]
+    return torch.cat([_whole(q[s], k[s], v[s], scale, mask_str, local_window_size) for s in spans])

@@ -1,0 +1,28 @@
+"""Ops on mutable buffers."""
+
+import torch
+from torch import Tensor
+
+from maxparity.graph.numbers import Memory
+from maxparity.graph.ops.table import Shapes, op
+
+
+@op("buffer.create", evidence="kernel")
+def create(*, shapes: Shapes, init_value: float = torch.nan) -> Tensor:
+    """Without a first value it holds NaN, so that a read before any write shows."""
+    return torch.full(shapes[0], init_value, dtype=torch.float64)
+
+
+@op("mutable.load", evidence="kernel")
+def load(buffer: Memory) -> Tensor:
+    return buffer[...].clone()
+
+
+@op("mutable.store", evidence="kernel")
+def store(buffer: Memory, x: Tensor) -> None:
+    buffer[...] = x
+
+
+@op("mutable.store.slice", evidence="kernel")
+def store_slice(buffer: Memory, x: Tensor, starts: Tensor, stops: Tensor, steps: Tensor) -> None:
+    buffer[tuple(map(slice, starts.tolist(), stops.tolist(), steps.tolist()))] = x

@@ -1,0 +1,116 @@
+"""The paged KV cache, and the ops that only write it.
+
+A batch is ragged: request `r` has the rows from `offsets[r]` to `offsets[r + 1]`, and they follow
+the `lengths[r]` tokens that the cache already holds for it.
+"""
+
+from collections.abc import Sequence
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from maxparity.graph.numbers import Memory
+from maxparity.graph.ops.norms import rms_norm
+from maxparity.graph.ops.table import Round, op
+
+KEYS, VALUES = 0, 1
+
+
+def places(offsets: Tensor, lengths: Tensor, rows: int) -> tuple[Tensor, Tensor]:
+    """Return the request and the position of each row."""
+    row = torch.arange(rows)
+    request = (torch.bucketize(row, offsets, right=True) - 1).clamp(0, len(offsets) - 2)
+    return request, row - offsets[request] + lengths[request]
+
+
+class Cache:
+    """One layer of a cache that is [pages, keys or values, layers, page size, heads, width].
+
+    A kernel does not check its addresses. Here, a read outside the cache gives NaN.
+    """
+
+    def __init__(self, operands: Sequence[Any], layer: Tensor) -> None:
+        blocks, stride, self.lengths, self._pages, _longest_prompt, _longest = operands
+        _, sides, self._layers, self._size, self.heads, self.width = blocks.shape
+        row, packed = self.heads * self.width, sides * self._layers * self._size
+        self._stride, rest = (packed, 0) if int(stride) < 0 else divmod(int(stride), row)
+        if rest:
+            raise NotImplementedError(f"a page stride of {int(stride)}")
+        self._rows: Memory = blocks.view(-1, self.heads, self.width)
+        self._layer = int(layer)
+
+    def read(self, side: int, request: Tensor | int, position: Tensor) -> Tensor:
+        rows, is_inside = self._address(side, request, position)
+        values = self._rows[rows * is_inside]
+        return values if is_inside.all() else values.masked_fill(~is_inside[:, None, None], torch.nan)
+
+    def write(self, side: int, request: Tensor, position: Tensor, x: Tensor) -> None:
+        rows, is_inside = self._address(side, request, position)
+        self._rows[rows[is_inside]] = x.reshape(len(rows), self.heads, self.width)[is_inside]
+
+    def append(self, offsets: Tensor, *sides: Tensor) -> None:
+        """Write the keys of a batch, and its values if they are given."""
+        for side, x in enumerate(sides):
+            self.write(side, *places(offsets, self.lengths, len(x)), x)
+
+    def _address(self, side: int, request: Tensor | int, position: Tensor) -> tuple[Tensor, Tensor]:
+        column, columns = position // self._size, self._pages.shape[1]
+        start = self._pages[request, column.clamp(max=columns - 1)] * self._stride
+        rows = start + (side * self._layers + self._layer) * self._size + position % self._size
+        return rows, (column < columns) & (rows < self._rows.shape[0])
+
+
+@op("mo.kv_cache.store.paged.ragged", evidence="kernel")
+def store(x: Tensor, *operands: Any, key_or_value: int) -> None:
+    blocks, stride, lengths, pages, offsets, longest_prompt, longest, layer = operands
+    cache = Cache([blocks, stride, lengths, pages, longest_prompt, longest], layer)
+    cache.write(key_or_value, *places(offsets, lengths, len(x)), x)
+
+
+@op("mo.fused_qkv_matmul.ragged.paged", "mo.fused_qkv_matmul.ragged.paged.bias", evidence="kernel")
+def qkv_matmul(x: Tensor, offsets: Tensor, weight: Tensor, *operands: Any) -> Tensor:
+    layer, *bias = operands[6:]
+    cache = Cache(operands[:6], layer)
+    width = cache.heads * cache.width
+    q, k, v = (x @ weight.T + sum(bias)).split([len(weight) - 2 * width, width, width], -1)
+    cache.append(offsets, k, v)
+    queries: Tensor = q
+    return queries
+
+
+@op("mo.kv_matmul.ragged.paged", "mo.k_matmul.ragged.paged", evidence="kernel")
+def kv_matmul(x: Tensor, offsets: Tensor, weight: Tensor, *operands: Any) -> None:
+    cache = Cache(operands[:-1], operands[-1])
+    cache.append(offsets, *torch.split(x @ weight.T, cache.heads * cache.width, -1))
+
+
+def _define_norm(kind: str, side: int) -> None:
+    @op(kind, evidence="kernel")
+    def norm_new_entries(
+        *operands: Any,
+        epsilon: float,
+        weight_offset: float,
+        multiply_before_cast: bool,
+        per_head_norm: bool,
+        declared: Round,
+    ) -> None:
+        """A weight that is narrower than a head, or than a token, normalises the first columns."""
+        *paged, weight, layer, rows, offsets = operands
+        cache = Cache(paged, layer)
+        where = places(offsets, cache.lengths, int(rows))
+        x = cache.read(side, *where)
+        x = x if per_head_norm else x.flatten(1)
+        x[..., : len(weight)] = rms_norm(
+            x[..., : len(weight)],
+            weight,
+            epsilon=epsilon,
+            weight_offset=weight_offset,
+            multiply_before_cast=multiply_before_cast,
+            declared=declared,
+        )
+        cache.write(side, *where, x)
+
+
+_define_norm("mo.rms_norm_kv_cache.ragged.paged", KEYS)
+_define_norm("mo.rms_norm_value_cache.ragged.paged", VALUES)

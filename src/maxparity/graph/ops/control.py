@@ -1,0 +1,28 @@
+"""Branches and loops. Each block comes as a function from its arguments to its results."""
+
+from collections.abc import Callable, Sequence
+
+from torch import Tensor
+
+from maxparity.graph.ops.table import op
+
+Blocks = Sequence[Callable[..., list[Tensor]]]
+
+
+@op("if", evidence="kernel", moves=True)
+def branch(condition: Tensor, *, blocks: Blocks) -> list[Tensor]:
+    return blocks[0 if condition else 1]()
+
+
+@op("while", evidence="kernel", moves=True)
+def loop(*carried: Tensor, blocks: Blocks) -> list[Tensor]:
+    test, body = blocks
+    goes_on, *values = test(*carried)
+    while goes_on:
+        goes_on, *values = test(*body(*values))
+    return values
+
+
+@op("sequence", evidence="read", moves=True)
+def side_stream(*inputs: Tensor, blocks: Blocks, stream_id: int = 0) -> list[Tensor]:
+    return blocks[0](*inputs)

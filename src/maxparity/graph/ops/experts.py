@@ -1,0 +1,69 @@
+"""Mixtures of experts. Each choice of an expert is one row, and rows are grouped by expert."""
+
+from collections.abc import Mapping
+from itertools import pairwise
+from typing import Any
+
+import torch
+from torch import Tensor
+from torch.nn import functional
+
+from maxparity.graph.data import ValueType
+from maxparity.graph.numbers import widened
+from maxparity.graph.ops.table import Shapes, op
+from maxparity.records.graph import Evidence
+
+
+@op("mo.moe.create.indices", evidence="stock")
+def create_indices(choices: Tensor, *, shapes: Shapes) -> list[Tensor]:
+    """Return the order of the rows, each group's start, the inverse order, ids and counts."""
+    (experts,) = shapes[3]
+    order, counts = choices.argsort(stable=True), choices.bincount(minlength=experts)
+    starts = functional.pad(counts.cumsum(0), (1, 0))
+    usage = torch.tensor([int(counts.max()), experts])
+    return [order, starts, order.argsort(), torch.arange(experts), usage]
+
+
+@op("mo.grouped.matmul.ragged", evidence="stock", widens=False)
+def grouped_matmul(x: Tensor, weights: Tensor, starts: Tensor, ids: Tensor, usage: Tensor) -> Tensor:
+    """Only the experts in use are widened. A group whose id is -1 gives zeros."""
+    out = torch.full((len(x), weights.shape[1]), torch.nan)
+    groups = zip(ids.tolist()[: int(usage[1])], pairwise(starts.tolist()), strict=False)
+    for expert, (start, end) in groups:
+        if end > start:
+            out[start:end] = 0 if expert < 0 else widened(x[start:end]) @ widened(weights[expert]).T
+    return out
+
+
+@op("mo.moe.finalize", evidence="stock")
+def finalize(rows: Tensor, inverse_order: Tensor, router_weights: Tensor) -> Tensor:
+    chosen = rows[inverse_order].view(*router_weights.shape, -1)
+    return (chosen * router_weights[..., None]).sum(1)
+
+
+def _gate_evidence(attributes: Mapping[str, Any], _: list[ValueType]) -> Evidence:
+    is_plain = attributes["activation"] == "silu" and not attributes["swiglu_limit"]
+    return "stock" if is_plain and not attributes["interleaved"] else "read"
+
+
+@op("ep.fused_silu", evidence=_gate_evidence)
+def gated_activation(
+    x: Tensor,
+    _starts: Tensor,
+    *,
+    activation: str,
+    swiglu_alpha: float,
+    swiglu_limit: float,
+    interleaved: bool,
+) -> Tensor:
+    gate, up = (x[:, 0::2], x[:, 1::2]) if interleaved else x.chunk(2, -1)
+    if swiglu_limit:
+        gate, up = gate.clamp(max=swiglu_limit), up.clamp(-swiglu_limit, swiglu_limit)
+    match activation:
+        case "silu":
+            return functional.silu(gate) * up
+        case "gelu_tanh":
+            return functional.gelu(gate, approximate="tanh") * up
+        case "swigluoai":
+            return gate * torch.sigmoid(swiglu_alpha * gate) * (up + 1)
+    raise NotImplementedError(f"the activation {activation}")

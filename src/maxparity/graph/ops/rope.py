@@ -1,0 +1,106 @@
+"""Rotary embeddings. A table has one row a position, with each angle's cosine and then its sine."""
+
+from collections.abc import Mapping
+from functools import partial
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from maxparity.graph.data import ValueType
+from maxparity.graph.ops.cache import KEYS, Cache, places
+from maxparity.graph.ops.norms import rms_norm
+from maxparity.graph.ops.table import Round, op
+from maxparity.records.graph import Evidence
+
+
+def _rows(table: Tensor, position: Tensor) -> Tensor:
+    """A kernel reads past the table's end unchecked. Here that gives NaN."""
+    rows = table[position.clamp(max=len(table) - 1)]
+    return rows.masked_fill((position >= len(table))[:, None], torch.nan)
+
+
+def rotate(x: Tensor, angles: Tensor, interleaved: bool, first: bool) -> Tensor:
+    """Turn [tokens, heads, width]. A narrow table turns the `first` columns, or else the last."""
+    count = angles.shape[-1]
+    before, turned, after = x.tensor_split([0, count] if first else [-count, x.shape[-1]], -1)
+    cos, sin = angles[:, None, 0::2], angles[:, None, 1::2]
+    a, b = (turned[..., 0::2], turned[..., 1::2]) if interleaved else turned.chunk(2, -1)
+    pair = [a * cos - b * sin, a * sin + b * cos]
+    turned = torch.stack(pair, -1).flatten(-2) if interleaved else torch.cat(pair, -1)
+    return torch.cat([before, turned, after], -1)
+
+
+@op("composite.rope.ragged", evidence="kernel")
+def rope_ragged(
+    x: Tensor, offsets: Tensor, starts: Tensor, table: Tensor, *, interleaved: bool, rope_first: bool
+) -> Tensor:
+    return rotate(x, _rows(table, places(offsets, starts, len(x))[1]), interleaved, rope_first)
+
+
+@op("mo.rope.ragged.with_position_id", evidence="kernel")
+def rope_at(
+    x: Tensor, _offsets: Tensor, _starts: Tensor, table: Tensor, ids: Tensor, *, interleaved: bool
+) -> Tensor:
+    return rotate(x, _rows(table, ids[0]), interleaved, first=False)
+
+
+def _whole_heads(_: Mapping[str, Any], types: list[ValueType]) -> Evidence:
+    return "kernel" if types[2].dims[-1] == types[3].dims[-1] else "read"
+
+
+@op("mo.rope_split_store.ragged.paged", evidence=_whole_heads)
+def rope_split_store(
+    qkv: Tensor, offsets: Tensor, table: Tensor, *operands: Any, interleaved: bool
+) -> Tensor:
+    cache = Cache(operands[:-1], operands[-1])
+    if table.shape[-1] != cache.width:
+        raise NotImplementedError("a table that is not as wide as a head")
+    q, k, v = qkv.unflatten(1, (-1, cache.width)).tensor_split([-2 * cache.heads, -cache.heads], 1)
+    angles = _rows(table, places(offsets, cache.lengths, len(qkv))[1])
+    cache.append(offsets, rotate(k, angles, interleaved, first=False), v)
+    return rotate(q, angles, interleaved, first=False).flatten(1)
+
+
+@op("mo.fused_qk_rope.ragged.paged", evidence="kernel")
+def qk_rope(q: Tensor, offsets: Tensor, *operands: Any, interleaved: bool) -> Tensor:
+    """Turn the queries, and the keys that this pass has put in the cache."""
+    *paged, table, layer = operands
+    cache = Cache(paged, layer)
+    request, position = places(offsets, cache.lengths, len(q))
+    turn = partial(rotate, angles=_rows(table, position), interleaved=interleaved)
+    cache.append(offsets, turn(cache.read(KEYS, request, position), first=not interleaved))
+    return turn(q, first=not interleaved)
+
+
+@op("mo.fused_qk_rms_norm.ragged.paged", evidence="read")
+def qk_norm(
+    q: Tensor, offsets: Tensor, *operands: Any, multiply_before_cast: bool, declared: Round
+) -> Tensor:
+    *paged, q_weight, k_weight, epsilon, layer, weight_offset = operands
+    cache = Cache(paged, layer)
+    norm = partial(
+        rms_norm,
+        epsilon=float(epsilon),
+        weight_offset=float(weight_offset),
+        multiply_before_cast=multiply_before_cast,
+        declared=declared,
+    )
+    keys = cache.read(KEYS, *places(offsets, cache.lengths, len(q)))
+    cache.append(offsets, norm(keys, k_weight))
+    return norm(q, q_weight)
+
+
+@op("mo.fused_qk_rms_norm_rope.ragged.paged", evidence="read")
+def qk_norm_rope(
+    q: Tensor,
+    offsets: Tensor,
+    *operands: Any,
+    interleaved: bool,
+    multiply_before_cast: bool,
+    declared: Round,
+) -> Tensor:
+    *paged, q_weight, k_weight, table, epsilon, layer, weight_offset = operands
+    rest = [*paged, q_weight, k_weight, epsilon, layer, weight_offset]
+    q = qk_norm(q, offsets, *rest, multiply_before_cast=multiply_before_cast, declared=declared)
+    return qk_rope(declared(q), offsets, *paged, table, layer, interleaved=interleaved)

@@ -1,0 +1,63 @@
+"""The table of ops.
+
+An op is a function of its operands. Its keyword-only parameters are the attributes that it
+understands, so one with any other attribute is unknown, and is never guessed. It may also ask for
+`shapes`, those of its results with -1 for a size that the data decide; for `declared`, which rounds
+as the type of its first operand does; and for `blocks`.
+"""
+
+import inspect
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from typing import Any, TypeVar
+
+from torch import Tensor
+
+from maxparity.graph.data import CONSTANT, WEIGHT, Op, TracedGraph, ValueType
+from maxparity.records.graph import Evidence
+
+F = TypeVar("F", bound=Callable[..., Any])
+Shapes = list[tuple[int, ...]]
+Round = Callable[[Tensor], Tensor]
+# Takes an op's attributes and the types of its operands.
+EvidenceFor = Callable[[Mapping[str, Any], list[ValueType]], Evidence]
+
+
+class RunError(Exception):
+    """The graph asks for something that MAX, too, would stop at."""
+
+
+@dataclass(frozen=True)
+class Definition:
+    compute: Callable[..., Any]
+    evidence: Evidence | EvidenceFor
+    moves: bool  # it only moves values, so its results need no rounding
+    widens: bool  # its operands are widened first
+    keywords: frozenset[str]
+
+
+TABLE: dict[str, Definition] = {}
+
+
+def op(
+    *kinds: str, evidence: Evidence | EvidenceFor, moves: bool = False, widens: bool = True
+) -> Callable[[F], F]:
+    def register(compute: F) -> F:
+        parameters = inspect.signature(compute).parameters.values()
+        keywords = frozenset(p.name for p in parameters if p.kind is p.KEYWORD_ONLY)
+        definition = Definition(compute, evidence, moves, widens and not moves, keywords)
+        TABLE.update(dict.fromkeys(kinds, definition))
+        return compute
+
+    return register
+
+
+def evidence_of(found: Op, graph: TracedGraph) -> Evidence:
+    if found.kind in (CONSTANT, WEIGHT):
+        return "kernel"
+    definition = TABLE.get(found.kind)
+    if definition is None or found.attributes.keys() - definition.keywords:
+        return "unknown"
+    if isinstance(definition.evidence, str):
+        return definition.evidence
+    return definition.evidence(found.attributes, [graph.types[v] for v in found.operands])

@@ -1,0 +1,45 @@
+"""A traced graph as it is stored."""
+
+from typing import Literal
+
+from maxparity.records.base import Record
+from maxparity.records.verdict import Source
+
+# What shows that the evaluator computes an op rightly: a test against the compiled kernel, a test
+# through a stock architecture that agrees with transformers, or only a reading of its source.
+Evidence = Literal["kernel", "stock", "read", "unknown"]
+
+
+class OpRow(Record):
+    graph: str
+    kind: str
+    operands: list[int]  # and whatever its blocks read
+    results: list[int]
+    types: list[str]  # of the results
+    attributes: str  # JSON
+    module: str
+    source: int  # a row of sources.parquet
+    evidence: Evidence
+    is_fixed: bool = False  # no input can change it
+    has_state: bool = False  # it reads or writes a buffer
+    weight: str | None = None  # the name of the one that it stands for
+    numbers: list[float] = []  # its scalar constant, or its attributes' values
+    rounding: str | None = None  # why even the exact evaluation is rounded here
+
+
+class SourceRow(Source):
+    is_own: bool = False  # the line is the user's
+
+
+class AdapterLine(Record):
+    weight: str  # empty for the adapter as a whole
+    source: int
+
+
+class Trace(Record):
+    """What a traced dump says about itself."""
+
+    ops: int
+    has_declared: bool  # the graph holds 16-bit values, so it was evaluated twice
+    notes: list[str] = []
+    adapter_lines: list[AdapterLine] = []

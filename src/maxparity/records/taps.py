@@ -1,0 +1,45 @@
+"""A tap: one value that enters or leaves a module."""
+
+from typing import Literal, NamedTuple, cast
+
+from maxparity.records.base import Record
+
+Role = Literal["in", "out", "ids"]  # `ids` are the experts that a router chose
+
+
+class Tap(NamedTuple):
+    site: str
+    role: Role
+    step: int = 1  # which call of the module, in one pass
+    shard: int = 0
+    source: int | None = None  # the call's line, among the sources of a traced graph
+
+    @classmethod
+    def parse(cls, name: str) -> "Tap":
+        """Read the name under which a dump stores a tap."""
+        call, _, role = name.rpartition(":")
+        site, _, step = call.partition("#")
+        return cls(site, cast(Role, role), int(step) if step.isdigit() else 1)
+
+    @property
+    def call(self) -> str:
+        return self.site if self.step == 1 else f"{self.site}#{self.step}"
+
+    @property
+    def name(self) -> str:
+        return f"{self.call}:{self.role}"
+
+
+class TapRow(Record):
+    """Where a traced graph computes a tap."""
+
+    site: str
+    role: Role
+    step: int
+    shard: int
+    source: int | None
+    value: int
+
+    @property
+    def tap(self) -> Tap:
+        return Tap(self.site, self.role, self.step, self.shard, self.source)

@@ -1,0 +1,25 @@
+"""Loads a candidate that MAX compiles."""
+
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+from maxparity.records.plan import Candidate
+from maxparity.runners.pipeline import MaxModel, pipeline_config
+from maxparity.runners.taps import Taps
+from maxparity.runners.widen import widening
+
+
+def load_compiled(
+    candidate: Candidate, overrides: Mapping[str, Any], widened: Path, taps: Taps | None = None
+) -> MaxModel:
+    def load(source: Candidate) -> MaxModel:
+        try:  # echo yields the logits of every token
+            echo = {"enable_echo": True} if taps else {}
+            return MaxModel(pipeline_config(source, {**overrides, **echo}), taps)
+        except ValueError as error:
+            if "echo" not in str(error):
+                raise
+        return MaxModel(pipeline_config(source, overrides), taps)
+
+    return widening(load, candidate, widened)

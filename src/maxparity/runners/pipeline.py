@@ -1,0 +1,160 @@
+"""Builds MAX's own pipeline and steps its model without the sampler."""
+
+import asyncio
+import inspect
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+import click
+import numpy as np
+
+# The parser of `max serve` is private, and nothing public turns its options into a config.
+from max._entrypoints.cli.config import pipeline_config_options
+from max._entrypoints.pipelines import cli_serve
+from max.driver import Buffer
+from max.pipelines import PIPELINE_REGISTRY, PipelineConfig
+from max.pipelines.context import SamplingParams, SamplingParamsInput, TextContext, TokenBuffer
+from max.pipelines.lib.pipeline_args import PipelineArgs
+from max.pipelines.modeling.types import TextGenerationRequest
+from max.pipelines.request import RequestID
+
+from maxparity.runners.options import serve_options
+from maxparity.runners.versions import without_sampler
+from maxparity.records.taps import Tap
+from maxparity.runners.bound import bound_weights, resolved_config
+from maxparity.runners.buffers import to_numpy
+from maxparity.runners.rows import batch_rows, token_rows
+from maxparity.runners.taps import Taps
+from maxparity.runners.tokenizer import PortTokenizer
+from maxparity.runners.interface import Forward, Visit
+from maxparity.records.plan import Candidate
+from maxparity.records.serving import Runtime
+from maxparity.store.tensors import Array
+
+
+def pipeline_config(candidate: Candidate, overrides: Mapping[str, Any]) -> Any:
+    """Resolve the config as `max serve` would. Nothing is compiled."""
+    with cli_serve.make_context("max serve", serve_options(candidate, overrides)) as context:
+        server_only = inspect.signature(cli_serve.callback).parameters
+        options = {k: v for k, v in context.params.items() if k not in server_only}
+        args = pipeline_config_options(lambda **kw: PipelineArgs.from_flat_kwargs(**kw))(**options)
+    return PipelineConfig.from_args(args)
+
+
+def serve_flags() -> list[str]:
+    """List the options of `max serve`, spelt as `max_args` takes them."""
+    params = cli_serve.get_params(click.Context(cli_serve))
+    return [flag.lstrip("-").replace("-", "_") for param in params for flag in param.opts]
+
+
+class MaxModel:
+    """The pipeline's model, batch processor and KV cache, fed token ids of our choice."""
+
+    def __init__(self, config: Any, taps: Taps | None = None) -> None:
+        """`taps` comes from `tapping`, which must last as long as the model."""
+        self._config, self._taps = config, taps or Taps()
+        self.visit: Visit | None = None
+        factory = PIPELINE_REGISTRY.retrieve_factory(config).factory
+        with without_sampler():
+            self._pipeline = factory()
+        # The pipeline's public `execute` always samples, so take its model.
+        self._model = self._pipeline._pipeline_model
+        self._cache = self._pipeline.kv_manager
+        self._context_type = PIPELINE_REGISTRY.architecture_for_config(config).context_type
+        self.tokenizer = PortTokenizer(self._pipeline.tokenizer, config)
+        self.runtime = self._describe_runtime()
+
+    @property
+    def mixers(self) -> set[str]:
+        return self._taps.mixers
+
+    def weights(self) -> Iterator[tuple[str, Array]]:
+        return bound_weights(self._taps.weights)
+
+    def settings(self) -> dict[str, Any]:
+        return resolved_config(self._model.arch_config, *self._taps.configs)
+
+    def prefill(self, ids: Sequence[int]) -> Array:
+        context = self.open(ids)
+        try:
+            self._cache.alloc(context).synchronize()
+            logits = self._logits(self._execute([context]).logits)
+        finally:
+            self.close(context)
+        self._show(token_rows(self._taps.take(), len(ids)))
+        return logits
+
+    def open(self, ids: Sequence[int]) -> Any:
+        tokens = TokenBuffer(np.array(ids, dtype=np.int64))
+        if self._context_type is TextContext:
+            context = TextContext(
+                request_id=RequestID(), max_length=self._model.max_seq_len, tokens=tokens
+            )
+        else:  # only the port's tokenizer knows how to fill a context of its own
+            context = self.tokenizer.context(prompt=list(ids))
+            if context.tokens.all.tolist() != list(ids):
+                context.tokens = tokens
+        self._cache.claim(context, replica_idx=0)
+        return context
+
+    def forward(self, handles: Sequence[Any], chunk: int = 0) -> Forward:
+        for context in handles:
+            self._cache.alloc(context).synchronize()
+            if 0 < chunk < context.tokens.active_length:
+                context.tokens.chunk(chunk)
+        spans = [
+            range(t.processed_length, t.processed_length + t.active_length)
+            for t in (context.tokens for context in handles)
+        ]
+        outputs = self._execute(handles)
+        last = outputs.next_token_logits
+        self._show(batch_rows(self._taps.take(), sum(map(len, spans))))
+        return Forward(spans, self._logits(outputs.logits if last is None else last))
+
+    def advance(self, handle: Any, token: int) -> None:
+        handle.update(token)
+        self._cache.step(handle)
+
+    def close(self, handle: Any) -> None:
+        self._cache.release(handle)
+        self._pipeline.release(handle.request_id)
+
+    def forget(self) -> None:
+        if self.runtime.prefix_caching:
+            self._cache.reset_prefix_cache()
+
+    def _execute(self, contexts: Sequence[Any]) -> Any:
+        idle: list[list[Any]] = [[] for _ in range(self._config.model.data_parallel_degree - 1)]
+        inputs, _, _ = self._pipeline.prepare_batch([list(contexts), *idle])
+        # On a CPU the inputs are copied in the background, and `execute` does not wait for that.
+        for device in self._model.devices:
+            device.synchronize()
+        return self._model.execute(model_inputs=inputs)
+
+    def _logits(self, buffer: Any) -> Array:
+        values = to_numpy(buffer)
+        return values.reshape(-1, values.shape[-1])
+
+    def _show(self, taps: Iterable[tuple[Tap, Array]]) -> None:
+        if self.visit:
+            for tap, rows in taps:
+                self.visit(tap, rows)
+
+    def _describe_runtime(self) -> Runtime:
+        cache = self._config.model.kv_cache
+        return Runtime(
+            max_length=self._model.max_seq_len,
+            page_size=cache.kv_cache_page_size,
+            max_batch_size=self._pipeline.max_batch_size,
+            chunked_prefill=self._config.runtime.enable_chunked_prefill,
+            prefix_caching=cache.enable_prefix_caching,
+            devices=len(self._model.devices),
+        )
+
+
+def uses_graph_capture(candidate: Candidate) -> bool:
+    """Say whether the server would capture device graphs, which a stepped model never does."""
+    return bool(pipeline_config(candidate, {}).runtime.device_graph_capture)
+
+

@@ -1,0 +1,129 @@
+"""Everything that MAX can refuse without compiling."""
+
+import importlib
+import inspect
+import re
+import sys
+import traceback
+from pathlib import Path
+from typing import Any
+
+import click
+from max.driver import accelerator_count
+from max.pipelines import PIPELINE_REGISTRY, SupportedArchitecture
+from max.pipelines.lib import AlwaysSignalBuffersMixin
+
+from maxparity.runners.debug import check_options
+from maxparity.runners.options import DUMPED
+from maxparity.runners.pipeline import pipeline_config, serve_flags
+from maxparity.errors import InputError, did_you_mean
+from maxparity.records.base import ModuleApi
+from maxparity.records.plan import Candidate, Port
+from maxparity.records.results import Preflight
+
+PAGE_MULTIPLE = 128
+_IMPORTS_V3 = re.compile(r"^\s*from max\.experimental\.nn\b.* import .*\bModule\b", re.MULTILINE)
+_EXPORT = "In its __init__.py, write ARCHITECTURES = [my_arch], a list of SupportedArchitecture."
+
+
+def preflight(candidate: Candidate) -> Preflight:
+    if candidate.devices != "cpu" and accelerator_count() == 0:
+        raise InputError(
+            f"devices is '{candidate.devices}', and MAX finds no GPU. Set devices=cpu."
+        )
+    check_options(candidate.debug)
+    known = serve_flags()
+    for name in candidate.max_args:
+        if name not in known:
+            hint = did_you_mean(name, known) or " See `max serve --help`."
+            raise InputError(f"max_args: `max serve` has no option '{name}'.{hint}")
+    exported = _import_port(candidate.port) if candidate.port else []
+    try:
+        config = pipeline_config(candidate, {})
+        architecture = PIPELINE_REGISTRY.architecture_for_config(config)
+        PIPELINE_REGISTRY.retrieve_factory(pipeline_config(candidate, DUMPED))
+    except (click.ClickException, ValueError, RuntimeError, OSError) as error:
+        message = error.format_message() if isinstance(error, click.ClickException) else str(error)
+        remedy = "Correct 'max_args', 'encoding' or 'devices'."
+        if "No architecture found" in message:
+            remedy = "Set 'custom_architectures' to a port whose architecture has that name."
+        raise InputError(
+            f"MAX refuses these settings: {message[:600].strip()}\n{remedy}"
+        ) from error
+    # MAX checks this only after it has compiled the model.
+    if (page := config.model.kv_cache.kv_cache_page_size) % PAGE_MULTIPLE:
+        raise InputError(
+            f"max_args: kv_cache_page_size is {page}. MAX needs a multiple of {PAGE_MULTIPLE}."
+        )
+    signals = inspect.getattr_static(architecture.pipeline_model, "signal_buffers", None)
+    if candidate.devices == "cpu" and signals is AlwaysSignalBuffersMixin.signal_buffers:
+        # On a CPU, MAX dies of a segmentation fault while it allocates them.
+        raise InputError(
+            f"MAX runs '{architecture.name}' on a GPU only: it allocates signal buffers for "
+            "allreduce even on one device. Set devices=gpu."
+        )
+    if candidate.port and not any(architecture is ours for ours in exported):
+        # MAX would quietly serve its own, and we would certify that in the port's name.
+        names = ", ".join(ours.name for ours in exported)
+        raise InputError(
+            f"MAX would not use the port: it registers {names}, and MAX picks its built-in "
+            f"'{architecture.name}' for this model. Give the port's architecture that name; "
+            "for a name that ends in _ModuleV3, set max_args={prefer_module_v3: true}."
+        )
+    return Preflight(
+        module_api=_module_api(architecture),
+        architecture=architecture.name,
+    )
+
+
+def _import_port(port: Port) -> list[Any]:
+    name = port.snapshot.name
+    sys.path.append(str(port.snapshot.parent))  # where MAX puts it
+    try:
+        module = importlib.import_module(name)
+    except (Exception, SystemExit) as error:
+        raise InputError(
+            f"The port {port.source} does not import: {_describe(error, port)}\n"
+            "Fix that. The port runs from a copy that holds its own folder and the modules "
+            "beside it that it imports; put any other code on PYTHONPATH."
+        ) from error
+    # A port that is installed loads from its source, and `outside_sources` puts that in the key.
+    homes = (port.snapshot.parent.resolve(), port.source.resolve())
+    if module.__file__ and not any(map(Path(module.__file__).resolve().is_relative_to, homes)):
+        raise InputError(
+            f"Python imports {module.__file__} in place of the port '{name}'. Rename the port."
+        )
+    exported = getattr(module, "ARCHITECTURES", None)
+    if not isinstance(exported, list) or not exported:
+        raise InputError(f"The port {port.source} has no ARCHITECTURES list. {_EXPORT}")
+    if not any(isinstance(item, SupportedArchitecture) for item in exported):
+        raise InputError(f"ARCHITECTURES of {port.source} holds no architecture. {_EXPORT}")
+    return exported
+
+
+def _describe(error: BaseException, port: Port) -> str:
+    """Give the error and the last line of the user's own code that led to it."""
+    places = [(frame.filename, frame.lineno) for frame in traceback.extract_tb(error.__traceback__)]
+    message = str(error)
+    if isinstance(error, SyntaxError):
+        places.append((error.filename or "", error.lineno))
+        message = error.msg
+    ours = [
+        f" ({Path(file).relative_to(port.snapshot.parent)}, line {line})"
+        for file, line in places
+        if Path(file).is_relative_to(port.snapshot.parent)
+    ]
+    return f"{type(error).__name__}: {message}{''.join(ours[-1:])}"
+
+
+def _module_api(architecture: Any) -> ModuleApi:
+    names = [
+        architecture.name,
+        *(base.__name__ for base in inspect.getmro(architecture.pipeline_model)),
+    ]
+    if any("ModuleV3" in name for name in names):
+        return "ModuleV3"
+    # Some, such as Mamba, say so nowhere and import their modules only while they load.
+    package = Path(inspect.getfile(architecture.pipeline_model)).parent
+    sources = [file.read_text("utf-8", errors="replace") for file in package.glob("*.py")]
+    return "ModuleV3" if any(map(_IMPORTS_V3.search, sources)) else "max.nn"

@@ -1,0 +1,118 @@
+"""A PyTorch model as the candidate, run as its user would: loaded in its own dtype."""
+
+import importlib
+import sys
+import traceback
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import AbstractContextManager, nullcontext
+from dataclasses import dataclass
+from typing import Any
+
+from torch import Tensor
+
+from maxparity.errors import InputError
+from maxparity.runners.interface import Forward, Visit
+from maxparity.records.taps import Tap
+from maxparity.records.plan import Candidate, Port
+from maxparity.records.probes import Probe
+from maxparity.records.serving import Runtime
+from maxparity.reference.hooks import to_numpy, visiting
+from maxparity.reference.model import Decoder, Model, load, logits_of, torch_device
+from maxparity.reference.quantised import emulate, quantised_modules, rounded
+from maxparity.reference.routing import routed
+from maxparity.reference.structure import Structure
+from maxparity.store.sampling import add_sampled
+from maxparity.store.tensors import LOGITS, Array, DumpWriter
+
+
+def import_patch(port: Port) -> Callable[[Model], object]:
+    name = port.snapshot.name
+    sys.modules.pop(name, None)
+    sys.path.insert(0, str(port.snapshot.parent))
+    try:
+        patch = getattr(importlib.import_module(name), "patch", None)
+    except Exception as error:
+        problem = traceback.format_exception_only(error)[-1].strip()
+        raise InputError(f"candidate_patch: {port.source} does not import: {problem}") from error
+    finally:
+        sys.path.append(sys.path.pop(0))
+    if not callable(patch):
+        raise InputError(f"candidate_patch: {port.source} has no function patch(model). Add one.")
+    function: Callable[[Model], object] = patch
+    return function
+
+
+@dataclass
+class _Request:
+    decoder: Decoder
+    ids: list[int]
+    done: int = 0
+
+
+class TorchModel:
+    def __init__(self, candidate: Candidate) -> None:
+        self.device = torch_device(candidate.devices)
+        self.model = load(candidate.model, candidate.attention, candidate.arithmetic)
+        if scheme := candidate.quantisation:
+            # As in a checkpoint, the weights are rounded once, and a patch sees them so.
+            for module in quantised_modules(self.model, scheme).values():
+                for weight in (w for w in module.parameters(recurse=False) if w.ndim > 1):
+                    weight.data = rounded(weight, scheme.weights, scheme.block, square=True)
+            emulate(self.model, scheme.model_copy(update={"weights": "none"}))
+        if candidate.port:
+            import_patch(candidate.port)(self.model)
+        self.model.to(self.device)
+        self._structure = Structure(self.model)
+        self.visit: Visit | None = None
+        # transformers resumes a recurrent state one token at a time only.
+        is_stateful = getattr(self.model, "_is_stateful", False) or "conv" in (
+            getattr(self.model.config, "layer_types", None) or []
+        )
+        self.runtime = Runtime(max_length=candidate.max_length, chunked_prefill=not is_stateful)
+
+    @property
+    def mixers(self) -> set[str]:
+        return self._structure.mixers
+
+    def settings(self) -> dict[str, Any]:
+        return dict(self.model.config.get_text_config().to_dict())
+
+    def weights(self) -> Iterator[tuple[str, Array]]:
+        for name, parameter in self.model.named_parameters():
+            yield name.removeprefix(self._structure.prefix), to_numpy(parameter)
+
+    def prefill(self, ids: Sequence[int]) -> Array:
+        choosings = self._structure.choosings()
+        with routed(self._structure.modules, choosings), self._showing(len(ids)):
+            logits = logits_of(self.model, list(ids), self.device)
+        for site, choosing in choosings.items():
+            if self.visit and choosing.chosen is not None:
+                self.visit(Tap(site, "ids"), choosing.chosen)
+        return to_numpy(logits)
+
+    def open(self, ids: Sequence[int]) -> _Request:
+        return _Request(Decoder(self.model, self.device), list(ids))
+
+    def forward(self, handles: Sequence[_Request], chunk: int = 0) -> Forward:
+        (request,) = handles
+        pending = request.ids[request.done :][: chunk or None]
+        span = range(request.done, request.done + len(pending))
+        request.done = span.stop
+        with self._showing(len(pending)):
+            return Forward([span], to_numpy(request.decoder.feed(pending)[None]))
+
+    def advance(self, handle: _Request, token: int) -> None:
+        if handle.done == len(handle.ids):
+            handle.ids.append(token)
+
+    def close(self, handle: _Request) -> None:
+        """A request's cache is its own, and goes with its handle."""
+
+    def forget(self) -> None:
+        """transformers keeps no prefix cache."""
+
+    def _showing(self, tokens: int) -> AbstractContextManager[None]:
+        if (visit := self.visit) is None:
+            return nullcontext()
+        modules = self._structure.modules
+        return visiting(modules, tokens, lambda name, rows: visit(Tap.parse(name), to_numpy(rows)))

@@ -1,0 +1,1 @@
+"""Runs MAX's own pipeline with the evaluator in place of the compiler."""

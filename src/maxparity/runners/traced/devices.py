@@ -1,0 +1,68 @@
+"""Pretend GPUs: host memory that calls itself a GPU, so that MAX traces its graph for one."""
+
+import sys
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
+from functools import cache
+from typing import Any
+from unittest.mock import patch
+
+from max import driver
+from max.dtype import DType
+from max.nn.comm import Signals
+
+from maxparity.records.plan import Target
+
+_MEMORY = 1 << 44  # MAX must not refuse a model for its size: weights stay in the checkpoint
+
+
+@contextmanager
+def pretending(target: Target, devices: str) -> Iterator[None]:
+    """MAX's own virtual devices hold no memory, and make it skip the weights and the cache."""
+    ids = [int(word) for word in devices.partition(":")[2].split(",") if word.isdigit()]
+    gpu = _gpu_class(target)
+    replacements = {
+        "Accelerator": (driver.Accelerator, gpu),
+        "is_virtual_device_mode": (driver.is_virtual_device_mode, lambda: False),
+    }
+    with ExitStack() as stack:
+        driver.set_virtual_device_api(target.api)
+        driver.set_virtual_device_target_arch(target.architecture)
+        driver.set_virtual_device_count(max(ids, default=0) + 1)
+        stack.callback(driver.set_virtual_device_count, 0)
+        for path, module in list(sys.modules.items()):
+            for name, (real, pretend) in replacements.items() if path.startswith("max.") else ():
+                if vars(module).get(name) is real and not path.startswith("max._core"):
+                    stack.enter_context(patch.object(module, name, pretend))
+        stack.enter_context(patch.object(Signals, "allocate", staticmethod(_signal_buffers)))
+        # These native functions size a kernel's launch, which the evaluator never reads.
+        sizes = sys.modules["max.nn.kv_cache.cache_params"]
+        stack.enter_context(patch.object(sizes, "mha_decode_num_partitions", lambda *_: 1))
+        yield
+
+
+def _signal_buffers(devices: list[Any]) -> list[Any]:
+    return [driver.Buffer.zeros((16,), DType.uint8) for _ in devices]
+
+
+@cache
+def _gpu_class(target: Target) -> type:
+    class PretendGpu(driver.CPU):  # type: ignore[misc]
+        label, api, architecture_name = "gpu", target.api, target.architecture
+        stats = {"free_memory": _MEMORY, "total_memory": _MEMORY}
+
+        def __init__(self, id: int = 0) -> None:
+            super().__init__()
+            self._id = max(id, 0)
+
+        @property
+        def id(self) -> int:
+            return self._id
+
+        def __eq__(self, other: object) -> bool:
+            """A buffer on it reports the CPU as its device, so it must equal that too."""
+            return other.id == self.id if isinstance(other, PretendGpu) else other == driver.CPU()
+
+        __hash__ = driver.CPU.__hash__
+
+    return PretendGpu

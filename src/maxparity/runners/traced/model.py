@@ -1,0 +1,98 @@
+"""A candidate whose graph is traced and evaluated. Nothing is compiled."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import ExitStack, contextmanager
+from pathlib import Path
+from typing import Any
+from unittest.mock import patch
+
+import torch
+from max.pipelines import PIPELINE_REGISTRY
+
+from maxparity.graph.evaluator import OpError
+from maxparity.graph.numbers import widened
+from maxparity.records.plan import Candidate
+from maxparity.runners.bound import bound_weights
+from maxparity.runners.pipeline import MaxModel, pipeline_config
+from maxparity.runners.traced.adapter_lines import AdapterLines
+from maxparity.runners.traced.program import to_torch
+from maxparity.runners.traced.tracer import Tracer
+from maxparity.runners.widen import widening
+from maxparity.store.tensors import Array
+
+
+class TracedModel(MaxModel):
+    def __init__(self, config: Any, tracer: Tracer) -> None:
+        self.tracer, self.state, self._live = tracer, tracer.state, 0
+        self.adapter = AdapterLines(tracer.sources)
+        adapters = PIPELINE_REGISTRY.architecture_for_config(config).weight_adapters
+        with patch.dict(adapters, {form: self.adapter.watched(a) for form, a in adapters.items()}):
+            super().__init__(config, tracer.taps)
+        tracer.names.refuse()
+        self.state.is_loading = False
+
+    @property
+    def unknown_kinds(self) -> list[str]:
+        """Name the ops that the evaluator cannot compute, in the graphs that have run."""
+        ran = (program for program, _ in self.tracer.programs if program.has_run)
+        return sorted({op.kind for program in ran for op in program.evaluator.unknown})
+
+    def weights(self) -> Iterator[tuple[str, Array]]:
+        registries = {id(r): r for program, r in self.tracer.programs if program.taps}.values()
+        restored = {n: r.exact.values[n] for r in registries for n in r.exact.restored}
+        for name, values in bound_weights(self._taps.weights):
+            is_restored = self.state.exact and name in restored
+            yield name, restored[name].float().numpy() if is_restored else values
+
+    def prefill(self, ids: Sequence[int]) -> Array:
+        with patch.object(self.state, "tokens", len(ids)):
+            self.forget()
+            return super().prefill(ids)
+
+    def open(self, ids: Sequence[int]) -> Any:
+        handle = super().open(ids)
+        self._live += 1
+        return handle
+
+    def close(self, handle: Any) -> None:
+        self._live -= 1
+        super().close(handle)
+
+    def forget(self) -> None:
+        super().forget()
+        if not self._live:  # every page is fresh again
+            self.state.poison_pages()
+
+    def _execute(self, contexts: Sequence[Any]) -> Any:
+        self.state.begin_pass()
+        self.state.wants_taps, self.state.taps = self.visit is not None, self._taps.values
+        try:
+            return super()._execute(contexts)
+        except OpError as error:
+            raise RuntimeError(f"{error}\n{self.tracer.sources.describe(error.op.source)}") from None
+
+    def _logits(self, buffer: Any) -> Array:
+        own = to_torch(buffer)
+        # The port may have wrapped or moved the buffer that a graph returned.
+        same = (rows for found, rows in self.state.outputs.values() if _is_same(found, own))
+        rows = widened(next(same, own))
+        return rows.reshape(-1, rows.shape[-1]).numpy().copy()
+
+
+def _is_same(buffer: Any, tensor: torch.Tensor) -> bool:
+    found = to_torch(buffer)
+    is_alike = (found.dtype, found.shape) == (tensor.dtype, tensor.shape)
+    return is_alike and torch.allclose(found, tensor, rtol=0, atol=0, equal_nan=True)
+
+
+@contextmanager
+def load_traced(
+    candidate: Candidate, overrides: Mapping[str, Any], widened: Path
+) -> Iterator[TracedModel]:
+    def load(source: Candidate) -> TracedModel:
+        stack.close()  # the hooks of a first try
+        tracer = stack.enter_context(Tracer(source).installed())
+        return TracedModel(pipeline_config(source, overrides), tracer)
+
+    with ExitStack() as stack:
+        yield widening(load, candidate, widened)

@@ -1,0 +1,121 @@
+"""The Python lines behind ops, taps and errors, as the port's author knows them."""
+
+import inspect
+import linecache
+import os
+import site
+import sys
+import traceback
+from collections.abc import Iterable
+from functools import cache
+from pathlib import Path
+from typing import Any
+
+from maxparity.plan.steps import PACKAGE
+from maxparity.records.graph import SourceRow
+from maxparity.records.plan import Port
+from maxparity.records.verdict import Frame
+
+Stack = tuple[tuple[str, int], ...]  # files and lines, innermost first
+
+_OURS = f"{PACKAGE}{os.sep}"
+_ENTRY = f"{_OURS}runners{os.sep}pipeline.py"  # the frames around it are never the port's
+_LIBRARIES = (*site.getsitepackages(), site.getusersitepackages(), os.path.dirname(os.__file__), "<")
+_STOCK = "max/pipelines/architectures/"
+
+
+def current_stack() -> Stack:
+    frames, frame = [], inspect.currentframe()
+    while frame and (file := frame.f_code.co_filename) != _ENTRY:
+        if not file.startswith(_OURS):
+            frames.append((file, frame.f_lineno))
+        frame = frame.f_back
+    return tuple(frames)
+
+
+class Sources:
+    """Numbers each distinct stack."""
+
+    def __init__(self, port: Port | None) -> None:
+        self._port = port
+        self._numbers: dict[tuple[Stack, Stack], int] = {}
+        self._built: dict[int, tuple[Any, Stack]] = {}  # holding a module keeps its id its own
+
+    def note_building(self, module: Any) -> None:
+        self._built.setdefault(id(module), (module, current_stack()))
+
+    def here(self, module: Any = None) -> int:
+        return self.number(current_stack(), self._built.get(id(module), (None, ()))[1])
+
+    def number(self, stack: Stack, built: Stack = ()) -> int:
+        return self._numbers.setdefault((stack, built), len(self._numbers))
+
+    def rows(self) -> list[SourceRow]:
+        return [self._row(*stacks) for stacks in self._numbers]
+
+    def is_own(self, file: str) -> bool:
+        if self._port is None or file.startswith(_OURS):
+            return False
+        return file.startswith(str(self._port.source)) or not file.startswith(_LIBRARIES)
+
+    def describe(self, number: int) -> str:
+        return self._describe(self._pick(*list(self._numbers)[number]))
+
+    def describe_error(self, error: BaseException) -> str:
+        """Give the error, and the last line that led to it: the user's own, if there is one."""
+        frames = traceback.extract_tb(error.__traceback__)
+        stack = [(frame.filename, frame.lineno or 0) for frame in reversed(frames)]
+        message = str(error)
+        if isinstance(error, SyntaxError):
+            stack.insert(0, (error.filename or "", error.lineno or 0))
+            message = error.msg
+        if self._port:
+            message = message.replace(str(self._port.snapshot.parent), str(self._port.source.parent))
+        # MAX's own message for a bad op begins with every operand and ends with the reason.
+        message = message if len(message) < 400 else f"{message[:120]} ... {message[-260:]}"
+        theirs = tuple(frame for frame in stack if not frame[0].startswith(_OURS))
+        where = f"\n{self._describe(self._pick(theirs, ()))}" if theirs else ""
+        return f"{type(error).__name__}: {message.strip()}{where}"
+
+    def _describe(self, frame: tuple[str, int]) -> str:
+        file, line = frame
+        path = file if self.is_own(file) else self._name(file)
+        if self._port and Path(file).is_relative_to(home := self._port.snapshot.parent):
+            path = str(self._port.source.parent / Path(file).relative_to(home))
+        return f"  {path}, line {line}\n    {linecache.getline(file, line).strip()}"
+
+    def _pick(self, stack: Stack, built: Stack) -> tuple[str, int]:
+        """A port that only assembles MAX's layers runs no line of its own: take where it built one."""
+        both = (*stack, *built)
+        choices: list[Iterable[tuple[str, int]]] = [
+            (frame for frame in both if self.is_own(frame[0])),
+            (frame for frame in both if _STOCK in frame[0]),
+            (frame for frame in stack if "max/graph/" not in frame[0]),
+            stack,
+        ]
+        return next((frame for frames in choices for frame in frames), ("", 0))
+
+    def _row(self, stack: Stack, built: Stack) -> SourceRow:
+        file, line = self._pick(stack, built)
+        return SourceRow(
+            file=self._name(file),
+            line=line,
+            text=linecache.getline(file, line).strip()[:300],
+            stack=[_frame(self._name(name), at) for name, at in stack],
+            is_own=self.is_own(file),
+        )
+
+    def _name(self, file: str) -> str:
+        homes = (self._port.snapshot.parent, self._port.source.parent) if self._port else ()
+        return _from_package(file, tuple(map(str, homes)))
+
+
+@cache
+def _frame(file: str, line: int) -> Frame:
+    return Frame(file=file, line=line)
+
+
+@cache
+def _from_package(file: str, homes: tuple[str, ...]) -> str:
+    roots = [root for root in (*homes, *sys.path) if root and file.startswith(f"{root}{os.sep}")]
+    return file[len(max(roots, key=len)) + 1 :] if roots else os.path.basename(file)

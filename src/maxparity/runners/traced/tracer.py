@@ -1,0 +1,134 @@
+"""Takes the compiler's place in MAX's inference session."""
+
+from collections.abc import Iterator, Mapping
+from contextlib import ExitStack, contextmanager
+from dataclasses import replace
+from itertools import count
+from typing import Any
+from unittest.mock import patch
+
+import torch
+from max.engine import CompiledModel, InferenceSession
+from max.experimental import executor
+from max.graph import Graph
+from torch import Tensor
+
+from maxparity.errors import InputError
+from maxparity.graph.data import CONSTANT, NARROW, WEIGHT, Constant, TracedGraph
+from maxparity.graph.evaluator import held
+from maxparity.records.plan import Candidate
+from maxparity.runners.tapping import tapping
+from maxparity.runners.taps import Moves, Taps, moved
+from maxparity.runners.traced.devices import pretending
+from maxparity.runners.traced.locations import Locations
+from maxparity.runners.traced.originals import ExactWeights
+from maxparity.runners.traced.program import Program, State, choices_of_experts, to_torch
+from maxparity.runners.traced.reading import Reader, graphs_of
+from maxparity.runners.traced.sources import Sources
+from maxparity.runners.traced.weight_names import WeightNames
+
+
+class Registry:
+    """The weights that were bound to one module's graphs."""
+
+    def __init__(self, tracer: "Tracer", bound: Mapping[str, Any]) -> None:
+        self._tracer, self._exact = tracer, None
+        self.bound = {name: to_torch(value) for name, value in bound.items()}
+
+    @property
+    def exact(self) -> ExactWeights:
+        if self._exact is None:
+            model, casts = self._tracer.candidate.model, self._tracer.state.casts
+            self._exact = ExactWeights(model, casts, self.bound)  # type: ignore[assignment]
+        assert self._exact is not None
+        return self._exact
+
+    def __call__(self, name: str, exact: bool) -> Tensor:
+        return self.exact.values[name] if exact else self.bound[name]
+
+
+class Tracer:
+    def __init__(self, candidate: Candidate) -> None:
+        self.candidate, self.state, self.sources = candidate, State(), Sources(candidate.port)
+        self.names = WeightNames()
+        self.taps = Taps()
+        self.programs: list[tuple[Program, Registry]] = []
+        self._locations, self._numbers = Locations(self.sources), count()
+
+    @contextmanager
+    def installed(self) -> Iterator["Tracer"]:
+        with ExitStack() as stack:
+            if self.candidate.target:
+                stack.enter_context(pretending(self.candidate.target, self.candidate.devices))
+            stack.enter_context(patch.object(InferenceSession, "compile", self._compile))
+            stack.enter_context(patch.object(InferenceSession, "init_all", _method(self._init_all)))
+            # ModuleV3 would run its eager ops through kernels that it compiles one by one.
+            stack.enter_context(executor.set_default_executor(executor.CompilingExecutor()))
+            stack.enter_context(self._locations.watching())
+            stack.enter_context(self.names.watching())
+            self.taps = stack.enter_context(tapping(self.sources.here))
+            yield self
+
+    def _compile(self, source: Any, **_: Any) -> Any:
+        module = source.module if isinstance(source, Graph) else source
+        if not hasattr(module, "mlir_module"):
+            raise NotImplementedError(f"The port loads {source}, which is already compiled.")
+        compiled, graphs = CompiledModel(None, None), graphs_of(module)
+        compiled._graph_names = tuple(module.top_level_graph_names())  # what `init` asks for
+        compiled.traced = [self._read(graphs, name) for name in compiled._graph_names]
+        return compiled
+
+    def _read(self, graphs: Mapping[str, Any], name: str) -> tuple[TracedGraph, int, list[Any]]:
+        layout = self.taps.layouts.get(name)
+
+        def name_module(module: Any, moves: Moves) -> str:
+            return moved(layout.names(module)[0], moves) if layout else ""
+
+        graph = Reader(graphs, self._locations, self._numbers, name_module).read(name)
+        self._restore_tables(graph)
+        results = graph.body.results
+        if layout is None or layout.total != len(results):
+            return graph, len(results), []
+        choices = choices_of_experts(graph, layout.taps)
+        taps = [*layout.taps, *zip(choices, count(len(results)))]
+        body = replace(graph.body, results=(*results, *choices.values()))
+        return replace(graph, body=body), layout.own, taps
+
+    def _restore_tables(self, graph: TracedGraph) -> None:
+        """A constant may have been computed by another graph, while the model loaded."""
+        for op in graph.body.walk():
+            if op.kind == CONSTANT and (kind := graph.types[op.results[0]]).dtype in NARROW:
+                constant: Constant = op.attributes["value"]
+                original = self.state.casts.restore(held(constant, kind))
+                if constant.written is None and original is not None:
+                    op.attributes["value"] = replace(constant, written=original.float().numpy())
+
+    def _init_all(self, compiled: Any, *, weights_registry: Any = None) -> dict[str, Program]:
+        registry, programs = Registry(self, weights_registry or {}), {}
+        for graph, own, taps in compiled.traced:
+            self._check_weights(graph, registry.bound)
+            programs[graph.name] = Program(graph, own, taps, registry, self.state)
+            self.programs.append((programs[graph.name], registry))
+        return programs
+
+    def _check_weights(self, graph: TracedGraph, bound: Mapping[str, Tensor]) -> None:
+        wanted = {op.attributes["name"]: op for op in graph.body.walk() if op.kind == WEIGHT}
+        kinds = {name: graph.types[op.results[0]] for name, op in wanted.items()}
+        if wanted.keys() - bound.keys():
+            shapes = {name: tuple(map(int, kind.dims)) for name, kind in kinds.items()}
+            self.names.note(shapes, bound)
+            self.names.refuse(even_unpaired=True)
+        for name, kind in kinds.items():
+            weight, dtype = bound[name], getattr(torch, kind.dtype, torch.uint8)
+            size = torch.Size(map(int, kind.dims)).numel() if kind.dims.is_static else weight.numel()
+            if (weight.numel(), weight.dtype) != (size, dtype) and dtype != torch.uint8:
+                raise InputError(
+                    f"The graph takes {name} as {kind}, and it was bound as "
+                    f"{str(weight.dtype).removeprefix('torch.')}{list(weight.shape)}. Correct the "
+                    f"weight adapter or the layer.\n{self.sources.describe(wanted[name].source)}"
+                )
+
+
+def _method(bound: Any) -> Any:
+    """Make a function that drops the session, so that a later hook can wrap it as a method."""
+    return lambda _session, *args, **kwargs: bound(*args, **kwargs)
