@@ -15,6 +15,7 @@ include: "rules/baseline.smk"
 include: "rules/compare.smk"
 include: "rules/bisect.smk"
 include: "rules/serve_check.smk"
+include: "rules/compiled.smk"
 
 
 rule report:

@@ -14,9 +14,9 @@ import time
 import uuid
 from pathlib import Path
 
-from maxparity.runners.server import LAUNCH
 from maxparity.plan.config import DEFAULT_MODEL
 from maxparity.plan.models import resolve_model
+from maxparity.runners.server import LAUNCH
 
 FOLDER = Path("results/benchmark/speed").absolute()
 QUIET = {

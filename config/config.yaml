@@ -9,8 +9,13 @@ model: HuggingFaceTB/SmolLM2-135M-Instruct
 # Leave it empty to check MAX's built-in architecture.
 custom_architectures:
 
-# cpu, gpu or gpu:0,1. Empty means a GPU if this host has one.
+# cpu, gpu or gpu:0,1. GPUs that this host lacks are pretended. Empty means a GPU if this host
+# has one, or if the architecture or the encoding needs one.
 devices:
+
+# auto compiles once, after the traced graph agrees. never cannot reach parity. always also
+# compiles the model with taps, whatever the traced graph shows.
+compile: auto
 
 # Use what you will serve. Empty means the model's own on a GPU, and float32 on a CPU.
 encoding:

@@ -1,4 +1,4 @@
-rule compare:
+checkpoint compare:
     """Measure accumulated and local error at every site."""
     input:
         ancient(session.needs("compare")),
@@ -12,12 +12,3 @@ rule compare:
         out=session.out("compare"),
     script:
         "../scripts/stage.py"
-
-
-checkpoint fork:
-    """Take bisect if a site is at fault, and serve_check if none is."""
-    input:
-        ancient(session.needs("fork")),
-    output:
-        touch(session.receipt("fork")),
-    localrule: True

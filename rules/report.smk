@@ -5,6 +5,13 @@ use rule report as check with:
         [],
 
 
+# It never compiles, and fails unless the traced graph passes and no other check fails.
+use rule report as check_graph with:
+    default_target: False
+    output:
+        [],
+
+
 rule case_report:
     """Write the report of one case of a sheet."""
     input:

@@ -9,14 +9,16 @@ from os import PathLike
 from pathlib import Path
 from typing import Literal
 
-from maxparity.compare.sides import Sides
+from maxparity.compare.sides import Sides, sides_of
 from maxparity.errors import InputError
 from maxparity.plan.config import user_path
+from maxparity.plan.route import as_seen
+from maxparity.records.base import RunnerName
 from maxparity.records.plan import Finished
 from maxparity.records.probes import Probe
 from maxparity.records.verdict import Verdict
 from maxparity.store import layout
-from maxparity.store.entries import Entry
+from maxparity.store.entries import MANIFEST, Entry, Manifest
 from maxparity.store.tables import read_records
 from maxparity.store.tensors import Array, Dump
 from maxparity.workflow.folder import RunFolder
@@ -24,11 +26,21 @@ from maxparity.workflow.folder import RunFolder
 __all__ = ["Run", "Side", "open_run"]
 
 Side = Literal["reference", "candidate"]
+_BASE_OF = {name: base for base, name in layout.TRACED_AS.items()}
 
 
 class Run:
     def __init__(self, finished: Finished, verdict: Verdict) -> None:
-        self.plan, self.verdict, self._stages = finished.plan, verdict, finished.keys
+        self.plan, self.verdict = finished.plan, verdict
+        self._stages = as_seen(finished.keys)
+
+    @property
+    def runner(self) -> RunnerName:
+        """Say what made the candidate's dump: `traced`, `compiled` or `torch`."""
+        manifest = Manifest.model_validate_json((self.entry("dump_max") / MANIFEST).read_bytes())
+        return manifest.runner or (
+            "torch" if self.plan.candidate.backend == "torch" else "compiled"
+        )
 
     @cached_property
     def probes(self) -> list[Probe]:
@@ -49,7 +61,7 @@ class Run:
         """Return the folder of a stage's entry, after checking it against its manifest."""
         if stage not in self._stages:
             raise InputError(f"This run has no stage '{stage}'. It has: {', '.join(self._stages)}.")
-        entry = Entry(self.plan.store, stage, self._stages[stage])
+        entry = Entry(self.plan.store, _BASE_OF.get(stage, stage), self._stages[stage])
         if not entry.verify():
             raise InputError(f"{entry.path} is no longer in the store. Run the workflow again.")
         return entry.path
@@ -58,7 +70,7 @@ class Run:
     def _sides(self) -> Sides:
         arithmetic = self.plan.candidate.arithmetic
         folders = self.entry("dump_reference"), self.entry("dump_max")
-        return Sides(*folders, arithmetic, self.plan.alignment)
+        return sides_of(*folders, arithmetic, self.plan.alignment)
 
     def _dump(self, side: Side) -> Dump:
         if side not in ("reference", "candidate"):

@@ -1,7 +1,10 @@
 """Failures that are shown as a message and not as a traceback."""
 
+import errno
 from collections.abc import Iterable
 from difflib import get_close_matches
+
+NO_ROOM = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
 
 
 class MaxparityError(Exception):

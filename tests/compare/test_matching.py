@@ -6,9 +6,9 @@ import numpy as np
 import pytest
 
 from maxparity.api import open_run
-from maxparity.runners.rows import gather_shards
 from maxparity.errors import InputError
 from maxparity.records.sites import Match
+from maxparity.runners.rows import gather_shards
 from maxparity.store.tables import read_records
 from support.models import edit_weights, save_model
 

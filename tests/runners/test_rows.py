@@ -2,9 +2,9 @@ import numpy as np
 import torch
 from safetensors.torch import load_file
 
+from maxparity.plan.models import resolve_model
 from maxparity.runners.rows import token_rows
 from maxparity.runners.widen import widen
-from maxparity.plan.models import resolve_model
 from support.models import edit_weights
 
 

@@ -3,10 +3,10 @@
 import psutil
 import pytest
 
-from maxparity.runners.server import serving
 from maxparity.errors import StageError
 from maxparity.plan.config import parse_config
 from maxparity.plan.resolve import resolve
+from maxparity.runners.server import serving
 from maxparity.workflow.processes import child_environment
 
 pytestmark = pytest.mark.slow

@@ -78,7 +78,9 @@ def draw(seed):
         "positions": rng.integers(0, POSITIONS, (1, prompts.sum())),
         "offsets": np.cumsum([0, *prompts]),
         "lengths": lengths,
-        "pages": np.pad(rng.permutation(PAGES)[: 3 * len(prompts)].reshape(-1, 3), [(0, 0), (0, 21)]),
+        "pages": np.pad(
+            rng.permutation(PAGES)[: 3 * len(prompts)].reshape(-1, 3), [(0, 0), (0, 21)]
+        ),
         "longest_prompt": [prompts.max()],
         "longest": [(prompts + lengths).max()],
         "stride": [rng.choice([-1, 2 * 2 * 128 * KV_HEADS * WIDTH])],
@@ -107,7 +109,21 @@ def _stored(state, x):
 
 def _plain():
     cases = {}
-    for name in "abs ceil cos erf exp floor negate relu sigmoid silu sin tanh trunc".split():
+    for name in [
+        "abs",
+        "ceil",
+        "cos",
+        "erf",
+        "exp",
+        "floor",
+        "negate",
+        "relu",
+        "sigmoid",
+        "silu",
+        "sin",
+        "tanh",
+        "trunc",
+    ]:
         cases[name] = lambda x, f=getattr(ops, name): f(3 * x)
     for name in ("log", "log1p", "sqrt", "rsqrt"):
         cases[name] = lambda x, f=getattr(ops, name): f(ops.abs(x) + 0.1)
@@ -115,11 +131,21 @@ def _plain():
         cases[name] = lambda odd, f=getattr(ops, name): f(odd)
     for how in ("none", "tanh", "quick"):
         cases[f"gelu {how}"] = lambda x, how=how: ops.gelu(3 * x, how)
-    for name in "add sub mul max min equal not_equal greater greater_equal".split():
+    for name in [
+        "add",
+        "sub",
+        "mul",
+        "max",
+        "min",
+        "equal",
+        "not_equal",
+        "greater",
+        "greater_equal",
+    ]:
         cases[name] = lambda x, row, i, j, f=getattr(ops, name): (f(x, row), f(i, j))
     for name in ("logical_and", "logical_or", "logical_xor"):
         cases[name] = lambda x, y, f=getattr(ops, name): f(x > 0, ops.logical_not(y > 0))
-    for name, axis in product("sum prod mean max min argmax argmin".split(), (0, -1)):
+    for name, axis in product(["sum", "prod", "mean", "max", "min", "argmax", "argmin"], (0, -1)):
         cases[f"{name} {axis}"] = lambda x, f=getattr(ops, name), axis=axis: f(x, axis=axis)
     for name in ("softmax", "logsoftmax"):
         cases[name] = lambda x, f=getattr(ops, name): (f(4 * x), f(x, axis=1))
@@ -214,14 +240,21 @@ def _cached():
             cases[f"qk_rope {paired} {n}"] = lambda q, offsets, table, kv, layer, p=paired, n=n: (
                 kernels.fused_qk_ragged_rope(KV, q, offsets, kv, table[:, :n], layer, p)
             )
-    for paired, n, first in [(False, 32, False), (True, 32, False), (True, 16, False), (False, 16, True)]:
+    for paired, n, first in [
+        (False, 32, False),
+        (True, 32, False),
+        (True, 16, False),
+        (False, 16, True),
+    ]:
         how = {"interleaved": paired, "rope_first": first}
         cases[f"rope {n} {how}"] = lambda q, offsets, lengths, table, how=how, n=n: (
             kernels.rope_ragged(q, offsets, lengths, table[:, :n], **how)
         )
     for side in (0, 1):
         cases[f"store {side}"] = lambda q, offsets, kv, layer, side=side: (
-            kernels.kv_cache_store_paged_ragged(kv, q[:, :KV_HEADS], offsets, layer, key_or_value=side)
+            kernels.kv_cache_store_paged_ragged(
+                kv, q[:, :KV_HEADS], offsets, layer, key_or_value=side
+            )
         )
     norms = [(kernels.rms_norm_key_cache, n, n < 64) for n in (16, 32, 64)]
     for norm, n, by_head in [*norms, (kernels.rms_norm_value_cache, 32, True)]:
@@ -235,7 +268,9 @@ def _cached():
 
         def project(hidden, offsets, weight, kv, layer, has_bias=has_bias):
             bias = weight[:, 0] if has_bias else None
-            return kernels.fused_qkv_ragged_matmul(KV, hidden, offsets, weight, kv, layer, HEADS, bias)
+            return kernels.fused_qkv_ragged_matmul(
+                KV, hidden, offsets, weight, kv, layer, HEADS, bias
+            )
 
         cases[f"qkv_matmul {has_bias}"] = project
     return cases | {
@@ -274,6 +309,8 @@ def build(cases):
                 own["kv"] = PagedCacheValues(*(own[name] for name in parts), **launch)
             results = case(*(own[name] for name in _parameters(case)))
             results = [] if results is None else results
-            outputs += [(label, r) for r in (results if isinstance(results, list | tuple) else [results])]
+            outputs += [
+                (label, r) for r in (results if isinstance(results, list | tuple) else [results])
+            ]
         graph.output(*(value for _, value in outputs))
     return graph, inputs, [label for label, _ in outputs]

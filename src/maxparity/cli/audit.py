@@ -104,7 +104,7 @@ def _settings(plan: Plan, inputs: Path) -> dict[str, Any]:
         and not (plan.baseline and plan.baseline.path)
     ):
         config["reference"] = plan.reference.model.name
-    config |= {"control_model": plan.control.name} if plan.control.commit else {}
+    config |= {"control_model": plan.control.name} if plan.control and plan.control.commit else {}
     if prompts := [
         p.model_dump(exclude_none=True) for p in plan.prompts if p.name.startswith("user")
     ]:

@@ -31,7 +31,7 @@ def doctor(
     model: Text = None,
     custom_architectures: Text = None,
 ) -> None:
-    """Check imports, versions, devices, disk and the port's registration. Nothing is compiled."""
+    """Check imports, versions, devices, and disk, and build the port's graph. Nothing is compiled."""
     flags = {"model": model, "custom_architectures": custom_architectures}
     parsed = parse_config(*gather_settings(configfile, [*(config or []), *(settings or [])], flags))
     with tempfile.TemporaryDirectory() as scratch:
@@ -98,8 +98,9 @@ def _disk(plan: Plan, store: Path) -> str:
 
 def _registration(plan: Plan) -> str:
     build(plan, "preflight", plan.out / "preflight.log")
-    found = Route(plan).result("preflight", Preflight)
-    whose = "The port's" if plan.candidate.port else "The built-in"
-    return (
-        f"{whose} {found.architecture} ({found.module_api}) would run on {plan.candidate.devices}."
-    )
+    route = Route(plan)
+    found, candidate = route.result("preflight", Preflight), route.plan.candidate
+    whose = "The port's" if candidate.port else "The built-in"
+    where = f"{'pretend ' * candidate.is_pretend}{candidate.devices}"
+    built = route.plan.untraced or "Its graph builds, and its weights have the graph's names."
+    return f"{whose} {found.architecture} ({found.module_api}) would run on {where}. {built}"

@@ -11,6 +11,7 @@ from maxparity.api import open_run
 from maxparity.cli.settings import split_pairs
 from maxparity.errors import InputError
 from maxparity.records.guess import GuessRequest
+from maxparity.store.layout import TRACED_AS
 from maxparity.workflow.processes import child_environment
 
 
@@ -31,10 +32,14 @@ def try_guess(
         raise InputError(f"--patch: there is no file at {patch}.")
     finished = open_run(out)
     stages = ("check_reference", "dump_reference", "dump_max", "compare")
+    entries = {stage: finished.entry(stage) for stage in stages}
+    checked = finished.verdict.checked
+    if checked.get("traced_graph") == "failed" and finished.runner == "compiled":
+        entries |= {stage: finished.entry(TRACED_AS[stage]) for stage in stages[2:]}
     request = GuessRequest(
         reference=finished.plan.reference,
         arithmetic=finished.plan.candidate.arithmetic,
-        entries={stage: finished.entry(stage) for stage in stages},
+        entries=entries,
         values=split_pairs(values or []),
         patch=patch,
         alignment=finished.plan.alignment,

@@ -32,6 +32,9 @@ def run(
     check: Annotated[bool, typer.Option("--check", help="Fail unless it is parity.")] = False,
     cores: Annotated[int, typer.Option(min=1, help="How many stages may run at once.")] = 1,
     profile: Annotated[str | None, typer.Option(help="A Snakemake profile, such as slurm.")] = None,
+    check_graph: Annotated[
+        bool, typer.Option("--check-graph", help="Never compile; fail unless the graph is right.")
+    ] = False,
 ) -> None:
     """Run the workflow and write the report, from any folder."""
     flags = {
@@ -49,12 +52,13 @@ def run(
     try:
         values, origins = gather_settings(configfile, [*(config or []), *(settings or [])], flags)
         parse_config(values, origins)
+        if check and check_graph:
+            raise InputError("--check needs a compile, and --check-graph forbids one. Give one.")
     except InputError:
         RunFolder(user_path(str(values.get("out") or Config().out))).withdraw_verdict()
         raise
-    os.execv(
-        sys.executable, workflow_command(values, "check" if check else "report", cores, profile)
-    )
+    target = "check" if check else "check_graph" if check_graph else "report"
+    os.execv(sys.executable, workflow_command(values, target, cores, profile))
 
 
 def workflow_command(

@@ -6,8 +6,7 @@ import numpy as np
 
 from maxparity.compare.accumulated import Pairs, accumulate, summarise_logits
 from maxparity.compare.figures import Figures
-from maxparity.compare.floor import LOCAL_RULES
-from maxparity.compare.local import Judged, Replayer, judge_replay
+from maxparity.compare.local import Judged
 from maxparity.compare.metrics import relative_error
 from maxparity.compare.sides import Sides
 from maxparity.records.naming import family
@@ -19,9 +18,8 @@ from maxparity.store.tables import write_columns, write_records
 from maxparity.store.tensors import LOGITS
 
 
-def compare_sides(sides: Sides, replay: Replayer, folder: Path) -> Comparison:
+def compare_sides(sides: Sides, judged: list[Judged], folder: Path) -> Comparison:
     alignment = sides.alignment
-    judged = judge_replay(sides.replayed, replay, LOCAL_RULES[sides.arithmetic])
     local = _with_figures(judged, folder)
     write_records(folder / layout.MATCHES, alignment.matches)
     write_records(folder / layout.LOCAL, local)

@@ -14,16 +14,19 @@ from maxparity.compare.identify import identify
 from maxparity.compare.sketch import Sketch, read_sketches
 from maxparity.records.base import Arithmetic
 from maxparity.records.sites import Point, Site
-from maxparity.store.layout import NOISE, SITES, TENSORS, WEIGHTS
+from maxparity.store.layout import EXACT_NOISE, GRAPH, NOISE, SITES, TENSORS, WEIGHTS
 from maxparity.store.tables import read_records
-from maxparity.store.tensors import Array, Dump
+from maxparity.store.tensors import LOGITS, Array, Dump
+
+_DEVIATIONS = 5  # the farthest of a vocabulary's logits strays about this many
 
 
 class ReferenceDump:
     def __init__(self, folder: Path, arithmetic: Arithmetic) -> None:
         self.tensors = Dump(folder / TENSORS)
         self.sites = {site.name: site for site in read_records(folder / SITES, Site)}
-        self._noise = Dump(folder / NOISE)
+        is_exact = arithmetic == "float32" and (folder / EXACT_NOISE).exists()
+        self._noise = Dump(folder / (EXACT_NOISE if is_exact else NOISE))
         self.flips = arithmetic != "float32" and any(s.experts for s in self.sites.values())
         self._rule = replace(ACCUMULATED_RULES[arithmetic], spared=SPARED * self.flips)
         self._widest: dict[str, float] = {}
@@ -46,6 +49,12 @@ class ReferenceDump:
             for probe, position in places
         ]
         return self._rule.limit(error, np.array(own), population)
+
+    def logit_noise(self, probe: str) -> Array:
+        """Return how far a single logit may stray at each stored row of a probe."""
+        logits, noise = self.tensors.read(probe, LOGITS), self._noise_of(LOGITS)[probe]
+        strays: Array = _DEVIATIONS * noise[-len(logits) :] * np.sqrt(np.mean(logits**2, axis=1))
+        return strays
 
     def widest_limit(self, tap: str) -> float:
         if tap not in self._widest:
@@ -108,3 +117,10 @@ class Sides:
                 expected = reference.rows(probe, point.tap)[-count:]
                 pairs[probe] = slot.start + slot.rows - count, actual[-count:], expected
         return pairs
+
+
+def sides_of(
+    reference: Path, dump: Path, arithmetic: Arithmetic, given: Mapping[str, str] | None = None
+) -> Sides:
+    """Open a candidate's dump. That of a traced graph is exact, whatever its arithmetic."""
+    return Sides(reference, dump, "float32" if (dump / GRAPH).exists() else arithmetic, given)

@@ -48,6 +48,7 @@ def _finding(claims: list[Claim], subject: str, figures: Figures) -> Finding:
         detail=detail,
         fix=" ".join(_unique(claim.fix for claim in claims)),
         evidence=seen + best.evidence,
+        weights=_unique(weight for claim in claims for weight in claim.weights),
         fitted=best.fitted,
         rivals=rivals,
         figures=[

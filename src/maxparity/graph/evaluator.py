@@ -163,7 +163,9 @@ class Pass:
         results = [found] if isinstance(found, Tensor) else found or []
         if definition.moves:
             return results
-        return [self._as_declared(x, self.types[v]) for v, x in zip(op.results, results, strict=True)]
+        return [
+            self._as_declared(x, self.types[v]) for v, x in zip(op.results, results, strict=True)
+        ]
 
     def _hold(self, op: Op, results: Sequence[Value]) -> None:
         for value, result in zip(op.results, results, strict=True):

@@ -9,7 +9,13 @@ from maxparity.plan.debug import effective_options
 from maxparity.plan.environment import resolve_environment
 from maxparity.plan.models import resolve_model
 from maxparity.plan.port import find_port, snapshot_port
-from maxparity.plan.precision import default_encoding, precision_of, refuse_encoding
+from maxparity.plan.precision import (
+    ON_A_CPU,
+    PLAIN,
+    default_encoding,
+    precision_of,
+    refuse_encoding,
+)
 from maxparity.records.plan import Candidate, ModelFiles
 from maxparity.store.digests import digest_files
 from maxparity.store.layout import WORK
@@ -19,11 +25,12 @@ DEFAULT_MAX_LENGTH = 1024
 
 
 def resolve_candidate(
-    config: Config, devices: str, is_amd: bool, side: str = "candidate"
+    config: Config, devices: str, is_amd: bool, side: str = "candidate", is_open: bool = False
 ) -> Candidate:
+    """If `devices` is open, an encoding that needs a GPU gets one."""
     backend, out = config.candidate_backend, user_path(config.out)
     if config.encoding:
-        refuse_encoding("encoding", config.encoding, backend, devices)
+        refuse_encoding("encoding", config.encoding, backend, "gpu" if is_open else devices)
     port = None
     if code := config.custom_architectures or config.candidate_patch:
         key = "custom_architectures" if config.custom_architectures else "candidate_patch"
@@ -32,24 +39,49 @@ def resolve_candidate(
     environment = resolve_environment(f"{side}_python", config.candidate_python, backend)
     model = resolve_model("model", config.model, config.revision, config.trust_remote_code)
     encoding = config.encoding or default_encoding(model, devices)
+    devices = "gpu" if is_open and encoding not in ON_A_CPU else devices
     refuse_encoding("encoding", encoding, backend, devices)
-    # On NVIDIA GPUs, MAX may round the operands of a float32 matmul to TF32.
-    may_use_tf32 = backend == "max" and devices != "cpu" and not is_amd
     max_args, max_arg_files = _resolve_files(config.max_args)
-    return Candidate(
+    candidate = Candidate(
         backend=backend,
         model=model,
         environment=environment,
         devices=devices,
         encoding=encoding,
+        arithmetic="float32",
         max_length=whole_number(config, "max_length", default_max_length(model)),
         port=port,
         max_args=max_args,
         max_arg_files=max_arg_files,
         attention=config.candidate_attention,
         debug=effective_options(config.debug) if backend == "max" else {},
-        **precision_of(encoding, model, config.quantisation, max_args, may_use_tf32),
     )
+    return _placed(candidate, config, devices, encoding, is_amd)
+
+
+def fallbacks(candidate: Candidate, config: Config, is_amd: bool, is_open: bool) -> list[Candidate]:
+    """List what to try if the architecture refuses the devices or the encoding that we chose."""
+    devices = "gpu" if is_open else candidate.devices
+    if candidate.backend != "max" or devices == "cpu" or candidate.encoding not in PLAIN:
+        return []
+    encodings = [config.encoding or default_encoding(candidate.model, devices)]
+    encodings += [] if config.encoding else ["bfloat16"]
+    return [
+        _placed(candidate, config, devices, encoding, is_amd)
+        for encoding in dict.fromkeys(encodings)
+        if (devices, encoding) != (candidate.devices, candidate.encoding)
+    ]
+
+
+def _placed(
+    candidate: Candidate, config: Config, devices: str, encoding: str, is_amd: bool
+) -> Candidate:
+    # On NVIDIA GPUs, MAX may round the operands of a float32 matmul to TF32.
+    may_use_tf32 = candidate.backend == "max" and devices != "cpu" and not is_amd
+    precision = precision_of(
+        encoding, candidate.model, config.quantisation, candidate.max_args, may_use_tf32
+    )
+    return candidate.model_copy(update={"devices": devices, "encoding": encoding, **precision})
 
 
 def default_max_length(model: ModelFiles) -> int:

@@ -9,7 +9,7 @@ from pydantic import BaseModel, ConfigDict, Field, ValidationError, field_valida
 
 from maxparity.errors import InputError, did_you_mean
 from maxparity.plan.debug import read_options
-from maxparity.records.base import Backend
+from maxparity.records.base import Backend, Compile
 from maxparity.records.plan import Quantisation
 
 DEFAULT_MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
@@ -50,6 +50,7 @@ class Config(BaseModel):
     custom_architectures: str | None = Field(default=None, description="The port's folder")
     devices: str | None = Field(default=None, description="cpu, gpu, gpu:0,1 or gpu:all")
     encoding: str | None = Field(default=None, description="As `max serve` takes it")
+    compile: Compile = Field(default="auto", description="When MAX compiles the model")
     quantisation: Quantisation | None = Field(
         default=None, description="The candidate's fp8 scheme"
     )
@@ -90,7 +91,7 @@ class Config(BaseModel):
     debug: dict[str, str] = Field(default={}, description="Options of MODULAR_DEBUG")
     serve_url: str | None = Field(default=None, description="A running server to check")
     serve_timeout: int = Field(default=3600, ge=1, description="Seconds that a server may live")
-    gpu_type: str | None = Field(default=None, description="The GPU to ask a cluster for")
+    gpu_type: str | None = Field(default=None, description="The GPU to pretend, or to queue for")
     cases: str | None = Field(default=None, description="A sheet of cases to run together")
     audit_port: bool = Field(default=False, description="Put the port's source in audit.zip")
     out: str = Field(default="results", description="This run's folder")
@@ -106,6 +107,12 @@ class Config(BaseModel):
     @classmethod
     def _backend(cls, value: Any) -> str:
         return str(value).lower().replace("pytorch", "torch")
+
+    @field_validator("compile", mode="before")
+    @classmethod
+    def _compile(cls, value: Any) -> str:
+        """YAML reads `no` and `off` as false."""
+        return {"false": "never", "true": "always"}.get(word := str(value).lower(), word)
 
     @field_validator("devices", "reference_devices")
     @classmethod
@@ -132,7 +139,7 @@ class Config(BaseModel):
     @classmethod
     def _gpu_type(cls, value: str) -> str:
         if not re.fullmatch(r"[\w.]+", value):
-            raise ValueError("expected a type as Slurm names it, such as a100")
+            raise ValueError("expected one word, as Slurm names it, such as a100")
         return value
 
     @field_validator("serve_url")

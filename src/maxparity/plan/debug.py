@@ -40,9 +40,11 @@ def read_options(value: Any) -> dict[str, str]:
     return options
 
 
-def effective_options(configured: Mapping[str, str]) -> dict[str, str]:
+def effective_options(configured: Mapping[str, str], inherit: bool = True) -> dict[str, str]:
     """Merge with the environment's. MAX cannot turn part of `sensible` off, so it is spelt out."""
-    options = read_options(os.environ.get("MODULAR_DEBUG", "")) | dict(configured)
+    options = read_options(os.environ.get("MODULAR_DEBUG", "") if inherit else "") | dict(
+        configured
+    )
     if options.pop("sensible", _OFF) != _OFF:
         options = SENSIBLE | options
     if options.get("ir-output-dir"):

@@ -34,7 +34,7 @@ def resolve_environment(key: str, python: str | None, backend: Backend) -> Envir
             raise InputError(f"{key}: '{python}' is not a program. Give the path of a `python`.")
         path = Path(found).absolute()
     wanted = _KEYED[backend] + _ALSO_NEEDED
-    facts = _ask(key, path, wanted)
+    facts = _ask(key, path, [*wanted, "torch"])  # beside MAX, it evaluates the traced graph
     missing = [name for name in wanted if name not in facts["versions"]]
     if missing:
         raise InputError(

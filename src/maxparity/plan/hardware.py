@@ -38,15 +38,26 @@ def describe_cpu() -> str:
 
 def describe_gpu() -> str | None:
     """Name the first GPU and its driver, without loading a framework."""
-    if os.environ.get("CUDA_VISIBLE_DEVICES") in ("", "-1"):
-        return None
+    return next(iter(_installed_gpus()), None) if _visible_gpus() != [] else None
+
+
+def count_gpus() -> int:
+    if not describe_gpu():
+        return 0
+    return len(_visible_gpus() or _installed_gpus()) or 1
+
+
+def _visible_gpus() -> list[str] | None:
+    listed = os.environ.get("CUDA_VISIBLE_DEVICES")
+    return None if listed is None else [n for n in listed.split(",") if n not in ("", "-1")]
+
+
+def _installed_gpus() -> list[str]:
     if shutil.which("nvidia-smi"):
         query = ["nvidia-smi", "--query-gpu=name,driver_version", "--format=csv,noheader"]
         answer = subprocess.run(query, capture_output=True, text=True, check=False)
         if answer.returncode == 0 and answer.stdout.strip():
-            return "nvidia: " + answer.stdout.splitlines()[0].strip()
-    for node in sorted(Path("/sys/class/kfd/kfd/topology/nodes").glob("*/properties")):
-        target = re.search(r"gfx_target_version ([1-9]\d*)", node.read_text())
-        if target:
-            return f"amd: gfx {target[1]}, {platform.release()}"
-    return None
+            return [f"nvidia: {line.strip()}" for line in answer.stdout.strip().splitlines()]
+    nodes = sorted(Path("/sys/class/kfd/kfd/topology/nodes").glob("*/properties"))
+    targets = (re.search(r"gfx_target_version ([1-9]\d*)", node.read_text()) for node in nodes)
+    return [f"amd: gfx {target[1]}, {platform.release()}" for target in targets if target]

@@ -80,6 +80,7 @@ def _sizes(config: dict[str, Any], weight_bytes: int, parameters: int) -> Sizes:
         hidden=hidden,
         intermediate=first("intermediate_size", "n_inner") or 4 * hidden,
         vocabulary=first("vocab_size"),
+        kv_heads=first("num_key_value_heads", "num_attention_heads", "n_head"),
     )
 
 

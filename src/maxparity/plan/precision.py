@@ -10,6 +10,7 @@ from maxparity.records.plan import Granularity, ModelFiles, Quantisation
 PLAIN = ("float32", "bfloat16", "float16")
 FLOAT8 = "float8_e4m3fn"
 GGUF = ("q4_0", "q4_k", "q6_k")
+ON_A_CPU = ("float32", *GGUF)
 ENCODINGS = (*PLAIN, FLOAT8, *GGUF, "gptq", "float4_e2m1fnx2")
 _STRATEGIES: dict[object, Granularity] = {
     None: "none",
@@ -26,7 +27,7 @@ def refuse_encoding(key: str, encoding: str, backend: Backend, devices: str) -> 
     if encoding not in known:
         hint = did_you_mean(encoding, known)
         raise InputError(f"{key}: {backend} has no '{encoding}'. Use {', '.join(known)}.{hint}")
-    if backend == "max" and devices == "cpu" and encoding not in ("float32", *GGUF):
+    if backend == "max" and devices == "cpu" and encoding not in ON_A_CPU:
         raise InputError(
             f"{key}: MAX runs {encoding} on a GPU only, and devices is 'cpu'. Set "
             f"encoding=float32 or devices=gpu; or, for {encoding} on a CPU, "

@@ -8,14 +8,23 @@ from collections.abc import Collection
 from maxparity.errors import InputError
 from maxparity.plan import hardware
 from maxparity.plan.baseline import resolve_baseline
-from maxparity.plan.candidate import default_max_length, resolve_candidate, whole_number
-from maxparity.plan.config import Config, user_path
+from maxparity.plan.candidate import (
+    DEFAULT_MAX_LENGTH,
+    default_max_length,
+    fallbacks,
+    resolve_candidate,
+    whole_number,
+)
+from maxparity.plan.compiling import compile_mode, demands, why_untraced, with_candidate
+from maxparity.plan.config import DEFAULT_MODEL, Config, user_path
 from maxparity.plan.debug import CHECKS
 from maxparity.plan.environment import resolve_environment, version_warnings
 from maxparity.plan.models import resolve_model
 from maxparity.plan.prompts import BUILT_IN, read_prompts
 from maxparity.plan.steps import code_digests
-from maxparity.records.plan import ModelFiles, Plan, Reference
+from maxparity.plan.targets import DEFAULT_TARGET, find_target, gpus_needed
+from maxparity.records.base import Compile
+from maxparity.records.plan import Candidate, ModelFiles, Plan, Reference, Target
 from maxparity.records.probes import Prompt
 
 DEFAULT_PAGE_SIZE = 128
@@ -29,23 +38,32 @@ def resolve(config: Config, targets: Collection[str] = (), on_cluster: bool = Fa
         )
     prompts = BUILT_IN + _user_prompts(config)
     gpu = config.gpu_type if on_cluster else hardware.describe_gpu()
+    target = find_target(config.gpu_type or gpu)
+    is_amd = target.api == "hip" if target else (gpu or "").lower().startswith(("amd", "mi"))
+    is_open = config.candidate_backend == "max" and not (config.devices or gpu)
     devices = config.devices or ("gpu" if gpu else "cpu")
+    first = resolve_candidate(config, devices, is_amd, is_open=is_open)
+    candidate = _for_target(first, target, on_cluster)
     # On a cluster, a PyTorch reference holds a GPU only if it is asked to.
-    follows = not on_cluster or config.reference_backend == "max"
+    follows = not (on_cluster or candidate.is_pretend) or config.reference_backend == "max"
     reference_devices = config.reference_devices or (devices if follows else "cpu")
-    is_amd = (gpu or "").lower().startswith(("amd", "mi"))
-    candidate = resolve_candidate(config, devices, is_amd)
     baseline, stored_prompts = resolve_baseline(config, reference_devices, is_amd)
+    demanded = demands(config, targets, baseline is not None)
+    mode = compile_mode(config, targets, candidate, demanded)
+    untraced = why_untraced(candidate, mode)
+    others = [] if on_cluster else fallbacks(first, config, is_amd, is_open)
+    others = [_for_target(other, target, on_cluster) for other in others]
+    others = [other for other in others if not (other.is_pretend and (demanded or untraced))]
     python = None if baseline and baseline.run else config.reference_python
-    reference = control = candidate.model
+    reference = candidate.model
     if config.reference not in (None, config.model) and not (baseline and baseline.path):
         reference = resolve_model(
             "reference", str(config.reference), "main", config.trust_remote_code
         )
-    if (config.control_model, "main") != (config.model, config.revision):
-        control = resolve_model("control_model", config.control_model)
+    control, doubts = _control(config, candidate, mode)
     runs = [candidate, *([baseline.run] if baseline and baseline.run else [])]
-    return Plan(
+    uses_gpu = reference_devices != "cpu" or (devices != "cpu" and not candidate.is_pretend)
+    plan = Plan(
         config=config.model_dump(),
         reference=Reference(
             model=reference,
@@ -57,12 +75,13 @@ def resolve(config: Config, targets: Collection[str] = (), on_cluster: bool = Fa
         candidate=candidate,
         baseline=baseline,
         control=control,
-        control_max_length=default_max_length(control),
+        control_max_length=default_max_length(control) if control else DEFAULT_MAX_LENGTH,
+        has_named_control=config.control_model != DEFAULT_MODEL,
         prompts=prompts + stored_prompts,
         filler_probes=_filler_probes(config, reference, candidate.max_length),
         check_text=config.check_text,
         hardware={"cpu": platform.machine() if on_cluster else hardware.describe_cpu()}
-        | ({} if devices == reference_devices == "cpu" else {"gpu": gpu or hardware.UNSEEN}),
+        | ({"gpu": gpu or hardware.UNSEEN} if uses_gpu else {}),
         settings=hardware.result_settings() if any(r.backend == "max" for r in runs) else {},
         threads={k: v for k, v in os.environ.items() if k.endswith("_NUM_THREADS")},
         code=code_digests(candidate.backend),
@@ -77,8 +96,50 @@ def resolve(config: Config, targets: Collection[str] = (), on_cluster: bool = Fa
         serve_timeout=config.serve_timeout,
         alignment=config.alignment,
         on_cluster=on_cluster,
-        warnings=version_warnings([run.environment for run in runs]),
+        warnings=version_warnings([run.environment for run in runs]) + doubts,
+        compile=mode,
+        choices=[candidate, *others],
+        untraced=untraced,
     )
+    return with_candidate(plan, candidate)
+
+
+def _for_target(candidate: Candidate, target: Target | None, on_cluster: bool) -> Candidate:
+    if candidate.backend != "max" or candidate.devices == "cpu":
+        return candidate
+    present = hardware.count_gpus()
+    if candidate.devices == "gpu:all":
+        if not present:
+            raise InputError(
+                "devices is 'gpu:all', and this host has no GPU. Say how many to pretend, such as "
+                "devices=gpu:0,1."
+            )
+        listed = ",".join(map(str, range(present)))
+        candidate = candidate.model_copy(update={"devices": f"gpu:{listed}"})
+    is_pretend = not on_cluster and gpus_needed(candidate.devices) > present
+    found = target or DEFAULT_TARGET.model_copy(update={"is_guess": True})
+    return candidate.model_copy(update={"target": found, "is_pretend": is_pretend})
+
+
+def _control(
+    config: Config, candidate: Candidate, mode: Compile
+) -> tuple[ModelFiles | None, list[str]]:
+    """Return None where the seeded control takes its place, and any warning about that."""
+    is_named = config.control_model != DEFAULT_MODEL
+    is_traced_only = candidate.backend == "max" and (mode == "never" or candidate.is_pretend)
+    if is_traced_only and not is_named:
+        return None, []
+    control = candidate.model
+    if (config.control_model, "main") != (config.model, config.revision):
+        control = resolve_model("control_model", config.control_model)
+    devices, heads = candidate.devices.count(",") + 1, control.sizes.kv_heads
+    if candidate.backend != "max" or heads % devices == 0:
+        return control, []
+    unsuited = (
+        f"The {heads} KV heads of the control model {control.name} cannot be shared among "
+        f"{devices} devices, so a seeded Llama takes its place."
+    )
+    return None, [unsuited] if is_named else []
 
 
 def _refuse_mixed_backends(config: Config, targets: Collection[str]) -> None:

@@ -3,9 +3,21 @@
 from maxparity.plan.debug import CHECKS
 from maxparity.records.plan import Plan
 
-# One job runs these in a row, so that the user queues for a GPU once.
+# One job runs each group in a row, so that the user queues once for it.
 CONSECUTIVE = ("preflight", "validate_comparator", *CHECKS, "dump_max")
-RUNS_CANDIDATE = (*CONSECUTIVE, "serve_check")
+CONSECUTIVE_COMPILED = ("validate_compiled", *CHECKS, "dump_compiled")
+RUNS_CANDIDATE = (
+    *CONSECUTIVE,
+    *CONSECUTIVE_COMPILED,
+    "check_decoding",
+    "serve_check",
+    "isolate_op",
+)
+_TRACED = ("preflight", "validate_comparator", "dump_max", "check_decoding")
+
+
+def is_traced(plan: Plan, stage: str) -> bool:
+    return plan.traces and (stage in _TRACED or not plan.can_compile)
 
 
 def memory_mb(plan: Plan, stage: str, attempt: int) -> int:
@@ -20,7 +32,8 @@ def memory_mb(plan: Plan, stage: str, attempt: int) -> int:
 
 def minutes(plan: Plan, stage: str, attempt: int) -> int:
     billions = plan.candidate.model.sizes.parameters / 1e9
-    compiles = {"preflight": 2 + len(plan.checks), "serve_check": 3}.get(stage, 1)
+    first = "validate_compiled" if plan.traces else "preflight"
+    compiles = {first: 2 + len(plan.checks), "serve_check": 3}.get(stage, 1)
     base = 30 * compiles if stage in (*RUNS_CANDIDATE, "dump_baseline") else 20
     return round((base + 3 * billions) * 2.0 ** (attempt - 1))
 
@@ -32,7 +45,8 @@ def cpus(plan: Plan) -> int:
 def gres(plan: Plan, stage: str) -> str | None:
     """Return Slurm's --gres, or None for a stage that needs no GPU."""
     ours, theirs = _gpus(plan.reference.devices), _gpus(plan.candidate.devices)
-    count = max(theirs, min(ours, 1)) if stage in RUNS_CANDIDATE else min(ours, 1)
+    is_compiled = stage in RUNS_CANDIDATE and not is_traced(plan, stage)
+    count = max(theirs, min(ours, 1)) if is_compiled else min(ours, 1)
     count = ours if stage == "dump_baseline" else count
     if not count or stage == "compare_baseline":
         return None

@@ -5,11 +5,13 @@ from pathlib import Path
 from typing import Literal, NamedTuple
 
 from maxparity.plan.debug import CHECKS
-from maxparity.records.base import Backend
+from maxparity.records.base import Backend, RunnerName
 from maxparity.store.digests import digest_file, digest_value
+from maxparity.store.layout import STORED_AS
 
 PACKAGE = Path(__file__).parents[1]
 _IMPORT = re.compile(r"^\s*from (maxparity[\w.]*) import (\([^)]*\)|.*)", re.MULTILINE)
+_PACKAGES = {"torch": "torch_candidate", "traced": "traced_candidate", "compiled": "max_candidate"}
 
 
 class Step(NamedTuple):
@@ -19,13 +21,19 @@ class Step(NamedTuple):
     when: str = ""  # it runs only if an earlier step left a file of this name in the scratch folder
 
 
-def stage_steps(backend: Backend) -> dict[str, list[Step]]:
+def stage_steps(runner: RunnerName) -> dict[str, list[Step]]:
     """List the stages in order. Each step is a process, so a crash in MAX takes only itself."""
     stages = "maxparity.stages"
-    candidate = f"{stages}.{backend}_candidate"
+    candidate = f"{stages}.{_PACKAGES[runner]}"
     serve = f"{stages}.serve_check"
-    return {
-        "preflight": [Step("candidate", f"{candidate}.preflight")],
+    stepping = [
+        Step("candidate", f"{candidate}.stepping"),
+        Step("candidate", f"{candidate}.stepping", "locate", when="locate"),
+        Step("candidate", f"{candidate}.stepping", "on_one_device", when="on_one_device"),
+        Step("candidate", f"{candidate}.stepping", "on_control", when="on_control"),
+    ]
+    steps = {
+        "preflight": [Step("candidate", f"{candidate}.preflight".replace("traced_", "max_"))],
         "check_reference": [Step("reference", f"{stages}.check_reference")],
         "validate_comparator": [
             Step("reference", f"{stages}.validate_comparator", "dump_control"),
@@ -41,18 +49,18 @@ def stage_steps(backend: Backend) -> dict[str, list[Step]]:
         "compare_baseline": [Step("workflow", f"{stages}.baseline", "compare")],
         "compare": [Step("reference", f"{stages}.compare")],
         "bisect": [Step("reference", f"{stages}.bisect")],
+        "check_decoding": [Step("candidate", f"{stages}.traced_candidate.stepping")],
         "serve_check": [
-            Step("candidate", f"{candidate}.stepping"),
-            Step("candidate", f"{candidate}.stepping", "locate", when="locate"),
-            Step("candidate", f"{candidate}.stepping", "on_one_device", when="on_one_device"),
-            Step("candidate", f"{candidate}.stepping", "on_control", when="on_control"),
+            *([Step("workflow", f"{serve}.remote")] if runner == "traced" else stepping),
             Step("workflow", f"{serve}.server", when="serve"),
             Step("reference", f"{stages}.control_probes", when="control_probes"),
             Step("workflow", f"{serve}.server", "on_control", when="serve_control"),
             Step("workflow", f"{serve}.conclude"),
         ],
+        "isolate_op": [Step("candidate", f"{stages}.traced_candidate.isolate")],
         **{check: [Step("candidate", f"{stages}.max_candidate.checks", check)] for check in CHECKS},
     }
+    return steps | {name: steps[base] for name, base in STORED_AS.items()}
 
 
 def code_digests(backend: Backend) -> dict[str, str]:
@@ -75,11 +83,13 @@ def code_digests(backend: Backend) -> dict[str, str]:
         for name in imports[module]:
             visit(name, seen)
 
+    runners: list[RunnerName] = ["traced", "compiled"] if backend == "max" else ["torch"]
     stages = {}
-    for stage, steps in stage_steps(backend).items():
+    for stage in stage_steps(runners[0]):
         seen: set[str] = set()
-        for step in steps:
-            visit(step.module, seen)
+        for runner in runners[-1:] if stage in STORED_AS else runners:
+            for step in stage_steps(runner)[stage]:
+                visit(step.module, seen)
         stages[stage] = digest_value({module: digests[module] for module in seen})
     return stages
 

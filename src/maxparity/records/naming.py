@@ -24,3 +24,8 @@ def name_sites(sites: Iterable[str]) -> str:
 def _ranges(numbers: list[int]) -> str:
     runs = [[n for _, n in run] for _, run in groupby(enumerate(numbers), lambda p: p[1] - p[0])]
     return ",".join(f"{run[0]}-{run[-1]}" if len(run) > 1 else str(run[0]) for run in runs)
+
+
+def overlap(a: str, b: str) -> bool:
+    """Say whether two sites are one, or one holds the other."""
+    return f"{a}.".startswith(f"{b}.") or f"{b}.".startswith(f"{a}.")

@@ -3,7 +3,7 @@
 from pathlib import Path
 from typing import Any, Literal
 
-from maxparity.records.base import Arithmetic, Backend, Compile, Record
+from maxparity.records.base import Arithmetic, Backend, Compile, Record, RunnerName
 from maxparity.records.probes import Prompt
 
 
@@ -16,6 +16,7 @@ class Sizes(Record):
     hidden: int = 0
     intermediate: int = 0
     vocabulary: int = 0
+    kv_heads: int = 0
 
 
 Granularity = Literal["none", "tensor", "row", "block"]
@@ -79,6 +80,7 @@ class Target(Record):
     name: str
     api: str
     architecture: str
+    is_guess: bool = False  # the user named none that we know
 
 
 class Candidate(Record):
@@ -104,6 +106,11 @@ class Candidate(Record):
         """The encoding of whatever is not quantised."""
         return "float32" if self.arithmetic == "tf32" else self.arithmetic
 
+    @property
+    def needs_exact(self) -> bool:
+        """Say whether its traced graph is held to float32's noise as well as to its own."""
+        return self.backend == "max" and self.arithmetic != "float32"
+
 
 class Baseline(Record):
     """A trusted reference other than the Hugging Face model: MAX itself, or stored tensors."""
@@ -118,7 +125,7 @@ class Plan(Record):
     config: dict[str, Any]
     reference: Reference
     candidate: Candidate
-    control: ModelFiles | None  # None if nothing will be compiled, and none was named
+    control: ModelFiles | None  # None if the seeded one serves throughout
     control_max_length: int
     prompts: list[Prompt]
     filler_probes: dict[str, int]  # name -> tokens of generated prompt
@@ -139,6 +146,8 @@ class Plan(Record):
     on_cluster: bool = False
     warnings: list[str] = []
     compile: Compile = "always"
+    choices: list[Candidate] = []  # what preflight tries, in order; one becomes the candidate
+    has_named_control: bool = True
     untraced: str | None = None  # why a MAX candidate's graph cannot be traced
     unused_debug: dict[str, str] = {}  # inherited options that nothing compiled will meet
 
@@ -147,9 +156,20 @@ class Plan(Record):
         return self.candidate.backend == "max" and not self.untraced
 
     @property
+    def runner(self) -> RunnerName:
+        """What makes the first dump of the candidate."""
+        if self.candidate.backend == "torch":
+            return "torch"
+        return "traced" if self.traces else "compiled"
+
+    @property
     def can_compile(self) -> bool:
         is_max = self.candidate.backend == "max"
         return is_max and self.compile != "never" and not self.candidate.is_pretend
+
+    def control_for(self, runner: RunnerName) -> ModelFiles | None:
+        """Return None for the seeded control, which is small and suits any number of devices."""
+        return self.control if runner != "traced" or self.has_named_control else None
 
     def environment(self, side: str) -> Environment | None:
         """Return the interpreter that runs the steps of that side, or None for the workflow's."""

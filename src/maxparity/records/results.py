@@ -4,13 +4,16 @@ from typing import Literal
 
 from maxparity.records.base import ModuleApi, Record
 from maxparity.records.diagnosis import Divergence
-from maxparity.records.verdict import Figure
+from maxparity.records.verdict import Figure, Source
 
 
 class Preflight(Record):
     module_api: ModuleApi
     architecture: str
     outside_sources: list[str] = []  # files that the port imports from outside its snapshot
+    choice: int = 0  # which of the plan's choices the architecture accepts
+    refusal: str = ""  # why it does not accept the first
+    untraced: str | None = None  # why the graph cannot be traced, through no fault of the port
 
 
 class Health(Record):
@@ -34,6 +37,7 @@ class Check(Record):
 class Validation(Record):
     checks: list[Check]
     suspect_sites: list[str]  # where stock MAX differs from the control's reference
+    control: str = ""  # its name
 
     @property
     def passed(self) -> bool:
@@ -57,6 +61,7 @@ class Local(Record):
     widest: float = 0  # the highest limit: a fault of this size on one token is seen
     visible: float = 0  # the median limit: a fault of this size on most tokens is seen
     figure: Figure | None = None
+    is_declared: bool = False  # it was judged on the evaluation as declared, not the exact one
 
 
 class Accumulated(Record):
@@ -113,6 +118,14 @@ class AgainstBaseline(Record):
         return not self.suspects and not self.problems
 
 
+class Concern(Record):
+    """Points of a traced graph whose ops limit what the evaluation can show."""
+
+    what: str  # an op's kind, or how values are rounded
+    taps: list[str]
+    sites: list[str]
+
+
 class Comparison(Record):
     faults: list[Local]
     hidden_sites: list[str]  # downstream of a non-finite value in every probe
@@ -132,6 +145,36 @@ class Comparison(Record):
     generations: list[Generation] = []
     padding: int = 0  # the candidate's logits beyond the vocabulary, which are not compared
     padding_wins: bool = False  # one of them is the highest, where the reference takes a token
+    unknown_ops: list[Concern] = []  # the evaluator cannot compute them
+    read_ops: list[Concern] = []  # it computes them from a reading of their source alone
+    rounding: list[Concern] = []  # so these points were judged as declared only
+    overruled: list[str] = []  # traced faults that this compiled dump would show, and does not
+    parted: list[str] = []  # taps at fault in this compiled dump, and right in the traced graph
+
+    @property
+    def is_at_fault(self) -> bool:
+        return bool(self.faults) and not self.inputs_at_fault
+
+    @property
+    def agrees(self) -> bool:
+        return not self.faults and self.covered and self.logits_within_noise
+
+    @property
+    def doubted(self) -> list[str]:
+        """Name the taps whose fault may be the evaluator's own."""
+        read = {tap for concern in self.read_ops for tap in concern.taps}
+        return [fault.tap for fault in self.faults if fault.tap in read]
+
+
+class Isolated(Record):
+    """The search for the op that MAX compiles to something else than the evaluator computes."""
+
+    tap: str
+    op: str | None = None  # None if each op is right when it is compiled apart
+    error: float = 0
+    limit: float = 0
+    source: Source | None = None
+    detail: str
 
 
 class MaxCheck(Record):

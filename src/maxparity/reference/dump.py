@@ -1,6 +1,7 @@
 """Dumps the reference at high precision, with the noise that accumulates at the candidate's."""
 
-from contextlib import closing
+from contextlib import ExitStack, closing
+from functools import partial
 from pathlib import Path
 
 from torch import Tensor
@@ -12,7 +13,7 @@ from maxparity.records.probes import Probe
 from maxparity.reference.arithmetic import higher
 from maxparity.reference.hooks import to_numpy
 from maxparity.reference.runner import ReferenceModel
-from maxparity.store.layout import NOISE, SAMPLE, SITES, TENSORS, WEIGHTS
+from maxparity.store.layout import EXACT_NOISE, NOISE, SAMPLE, SITES, TENSORS, WEIGHTS
 from maxparity.store.sample import write_sample
 from maxparity.store.sampling import add_sampled
 from maxparity.store.spill import Spill
@@ -21,30 +22,44 @@ from maxparity.store.tensors import Dump, DumpWriter
 
 
 def dump_reference(
-    runner: ReferenceModel, probes: list[Probe], arithmetic: Arithmetic, folder: Path
+    model: ReferenceModel,
+    probes: list[Probe],
+    arithmetic: Arithmetic,
+    folder: Path,
+    also_exact: bool = False,
 ) -> None:
-    with DumpWriter(folder / TENSORS) as tensors, DumpWriter(folder / NOISE) as noise:
+    """`also_exact` adds float32's noise, for the exact evaluation of a traced graph."""
+    names: dict[Arithmetic, str] = {"float32": EXACT_NOISE} if also_exact else {}
+    with ExitStack() as stack:
+        tensors = stack.enter_context(DumpWriter(folder / TENSORS))
+        noises = {
+            rounding: stack.enter_context(DumpWriter(folder / name))
+            for rounding, name in (names | {arithmetic: NOISE}).items()
+        }
         for probe in probes:
-            _dump_probe(runner, probe, arithmetic, tensors, noise)
-    write_records(folder / SITES, list(runner.structure.sites.values()))
-    write_sample(Dump(folder / TENSORS), list(runner.structure.at("block")), folder / SAMPLE)
-    weights = runner.structure.weights()
+            _dump_probe(model, probe, tensors, noises)
+    write_records(folder / SITES, list(model.structure.sites.values()))
+    write_sample(Dump(folder / TENSORS), list(model.structure.at("block")), folder / SAMPLE)
+    weights = model.structure.weights()
     write_sketches(folder / WEIGHTS, ((name, to_numpy(w.float())) for name, w in weights))
 
 
 def _dump_probe(
-    runner: ReferenceModel, probe: Probe, arithmetic: Arithmetic, tensors: DumpWriter, noise: DumpWriter
+    model: ReferenceModel, probe: Probe, tensors: DumpWriter, noises: dict[Arithmetic, DumpWriter]
 ) -> None:
-    rounded, mixers = Spill(tensors.folder), runner.structure.mixers
+    mixers, modules = model.structure.mixers, model.structure.coarse
 
-    def keep(tap: str, rows: Tensor) -> None:
+    def keep(rounded: Spill, tap: str, rows: Tensor) -> None:
         rounded.put(tap, to_numpy(rows))
 
     def write(tap: str, rows: Tensor) -> None:
         exact = to_numpy(rows)
         add_sampled(tensors, probe.name, probe, tap, exact, mixers)
-        noise.add(probe.name, tap, relative_error(rounded.pop(tap), exact)[:, None])
+        for rounding, noise in noises.items():
+            noise.add(probe.name, tap, relative_error(spills[rounding].pop(tap), exact)[:, None])
 
-    with closing(rounded):
-        runner.run(probe.ids, arithmetic, runner.structure.coarse, keep)
-        runner.run(probe.ids, higher(arithmetic), runner.structure.coarse, write)
+    with ExitStack() as stack:
+        spills = {name: stack.enter_context(closing(Spill(tensors.folder))) for name in noises}
+        for rounding, spill in spills.items():
+            model.run(probe.ids, rounding, modules, partial(keep, spill))
+        model.run(probe.ids, higher(next(iter(noises))), modules, write)

@@ -25,7 +25,11 @@ from maxparity.store.tensors import Array
 
 class Replay:
     def __init__(
-        self, runner: ReferenceModel, candidate: CandidateRows, probes: list[Probe], arithmetic: Arithmetic
+        self,
+        runner: ReferenceModel,
+        candidate: CandidateRows,
+        probes: list[Probe],
+        arithmetic: Arithmetic,
     ) -> None:
         self.runner, self.candidate = runner, candidate
         self.probes, self.arithmetic = probes, arithmetic

@@ -17,7 +17,7 @@ from maxparity.store.tables import RESULT, read_records
 
 MOST_BYTES = 23_000_000  # before compression, so it is under GitHub's 25 MB whatever that does
 LOG_BYTES = 256 << 10
-_AS_JSON = [RESULT, layout.EXCHANGES]  # they hold text, which has to be scrubbed
+_AS_JSON = [RESULT, layout.EXCHANGES, layout.TOKENIZER]  # they hold text, which has to be scrubbed
 _METRICS = [
     layout.LOCAL,
     layout.ACCUMULATED,
@@ -101,5 +101,8 @@ def _contents(
     if "dump_reference" in entries:
         sample = entries["dump_reference"].path / layout.SAMPLE
         yield {f"{layout.SAMPLE}/{file.name}": file for file in sorted(sample.iterdir())}
-    for name in _METRICS if "compare" in entries else ():
-        yield {f"compare/{name}": entries["compare"].path / name}
+    if "isolate_op" in entries:
+        script = sorted((entries["isolate_op"].path / layout.SCRIPT).glob("*"))
+        yield {f"{layout.SCRIPT}/{file.name}": file for file in script}
+    for stage in (stage for stage in ("compare", "compare_compiled") if stage in entries):
+        yield from ({f"{stage}/{name}": entries[stage].path / name} for name in _METRICS)

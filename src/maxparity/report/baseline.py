@@ -1,8 +1,8 @@
 """What a MAX reference or a stored one adds to the verdict against the Hugging Face model."""
 
+from maxparity.checks.evidence import Evidence
 from maxparity.records.results import Accumulated
 from maxparity.records.verdict import Finding, Verdict
-from maxparity.report.evidence import Evidence
 
 
 def with_baseline(verdict: Verdict, evidence: Evidence) -> Verdict:
@@ -26,6 +26,8 @@ def with_baseline(verdict: Verdict, evidence: Evidence) -> Verdict:
             changes = {
                 "verdict": "graph",
                 "summary": note,
+                "checked": verdict.checked | {"compiled_graph": "failed"},
+                "not_checked": [g for g in verdict.not_checked if g.check != "compiled_graph"],
                 "findings": [finding, *verdict.findings],
             }
         if not evidence.diagnosis and evidence.comparison:

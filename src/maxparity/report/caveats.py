@@ -2,16 +2,41 @@
 
 from collections import Counter
 
+from maxparity.checks.evidence import Evidence
 from maxparity.compare.floor import SPARED
 from maxparity.records.diagnosis import Diagnosis
 from maxparity.records.naming import name_sites
 from maxparity.records.results import Comparison
 from maxparity.records.verdict import NotChecked
-from maxparity.report.evidence import Evidence
 from maxparity.store.sampling import SAMPLE, WHOLE_UP_TO
 
 
-def not_checked(evidence: Evidence, comparison: Comparison) -> list[NotChecked]:
+def not_checked(evidence: Evidence, skips: list[NotChecked]) -> list[NotChecked]:
+    """`skips` are the checks that did not run, or could not decide."""
+    comparison = None if evidence.plan.candidate.unemulated else evidence.comparison
+    before = _sites_left_out(comparison) if comparison else {}
+    after = _of_compile(evidence) | (_limits(evidence, comparison) if comparison else {})
+    first, last = (
+        [NotChecked(check=check, reason=reason) for check, reason in gaps.items() if check]
+        for gaps in (before, after)
+    )
+    return first + skips + last
+
+
+def _of_compile(evidence: Evidence) -> dict[str, str]:
+    gaps, plan = {}, evidence.plan
+    if plan.traces and evidence.running is None:
+        gaps["the compiled model's sublayers"] = (
+            "The sublayers were judged in the traced graph. compile=always compiles them with taps."
+        )
+    if plan.unused_debug:
+        gaps[f"MODULAR_DEBUG={','.join(plan.unused_debug)}"] = (
+            "These options examine compiled code, and nothing was compiled."
+        )
+    return gaps
+
+
+def _sites_left_out(comparison: Comparison) -> dict[str, str]:
     gaps = {
         name_sites(comparison.hidden_sites): "A non-finite value upstream hides these sites.",
         name_sites(comparison.unmatched): (
@@ -29,13 +54,22 @@ def not_checked(evidence: Evidence, comparison: Comparison) -> list[NotChecked]:
         gaps[name_sites(fault.site for fault in comparison.faults)] = (
             "They differ in the dump, which the fault in the model's inputs or state spoils."
         )
-    if evidence.ladder:
-        gaps |= {r.name: r.detail for r in evidence.ladder.rungs if r.state == "not run"}
-    else:
-        gaps["incremental decode and max serve"] = "They are checked once every site matches."
-    if (
-        comparison.routing or comparison.unrouted
-    ) and evidence.plan.candidate.arithmetic != "float32":
+    for concern in comparison.unknown_ops:
+        gaps[name_sites(concern.sites)] = f"The evaluator does not know the op {concern.what}."
+    for concern in comparison.rounding:
+        gaps[f"small faults at {name_sites(concern.sites)}"] = (
+            f"These sites hold {concern.what}, so they were held to the encoding's noise, and not "
+            "to float32's."
+        )
+    return gaps
+
+
+def _limits(evidence: Evidence, comparison: Comparison) -> dict[str, str]:
+    left = [rung for rung in evidence.rungs if rung.state == "not run"]
+    gaps = {rung.name.removesuffix(" (traced)"): rung.detail for rung in left}
+    gaps.pop("decoding", None)  # it is listed as a check
+    is_mixture = comparison.routing or comparison.unrouted
+    if is_mixture and evidence.plan.candidate.arithmetic != "float32":
         gaps["lone tokens in decoding and serving"] = (
             f"Up to {SPARED:.0%} of a check's logits, and at least one row, may differ, as they do "
             "when a near-tie of experts flips."
@@ -53,11 +87,16 @@ def not_checked(evidence: Evidence, comparison: Comparison) -> list[NotChecked]:
     gaps[f"positions above {longest}"] = "No probe is longer. Add one with 'prompts'."
     if window and window > longest:
         gaps["the sliding window"] = f"It is {window} tokens. Raise max_length in max_args past it."
-    return [NotChecked(check=check, reason=reason) for check, reason in gaps.items() if check]
+    return gaps
 
 
-def notes_of(evidence: Evidence, comparison: Comparison) -> list[str]:
-    notes = evidence.health.notes + (evidence.ladder.notes if evidence.ladder else [])
+def notes_of(evidence: Evidence) -> list[str]:
+    notes = evidence.plan.warnings + _device_notes(evidence) + evidence.health.notes
+    if (comparison := evidence.comparison) is None or evidence.plan.candidate.unemulated:
+        return notes
+    notes += evidence.trace_notes + [note for ladder in evidence.ladders for note in ladder.notes]
+    if not evidence.validation.passed:
+        notes.append("The comparison fails on the compiled control, so no tapped model was judged.")
     if suspects := evidence.validation.suspect_sites:
         notes.append(
             f"On the control model the dumpers work, yet {name_sites(suspects)} differs from its "
@@ -79,6 +118,27 @@ def notes_of(evidence: Evidence, comparison: Comparison) -> list[str]:
             f"{max(row.visible for row in rows):.0e} if it touches most tokens, and of "
             f"{max(row.widest for row in rows):.0e} if it touches one."
         )
+    return notes
+
+
+def _device_notes(evidence: Evidence) -> list[str]:
+    plan, notes = evidence.plan, []
+    candidate, target = plan.candidate, plan.candidate.target
+    if evidence.preflight.choice:
+        notes.append(
+            f"The model runs as {candidate.encoding} on {candidate.devices}, since it does not as "
+            f"{plan.choices[0].encoding} on {plan.choices[0].devices}. {evidence.preflight.refusal}"
+        )
+    if target and candidate.is_pretend:
+        count = candidate.devices.count(",") + 1
+        notes.append(
+            f"This host lacks the GPUs, so the graph was traced for {count} pretend "
+            f"{target.name}{'s' * (count > 1)} and evaluated on the CPU. Nothing ran on a GPU."
+        )
+    if target and target.is_guess and plan.traces:
+        named = plan.config.get("gpu_type")
+        why = f"gpu_type '{named}' is not one that we know" if named else "No gpu_type is set"
+        notes.append(f"{why}, so the graph was traced as for an {target.name}.")
     return notes
 
 

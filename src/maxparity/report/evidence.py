@@ -1,10 +1,11 @@
-"""Everything that a run's stages found, read from the store."""
+"""Reads what a run's stages found from the store."""
 
-from dataclasses import dataclass
 from pathlib import Path
 
+from maxparity.checks.evidence import Evidence, Layers
 from maxparity.plan.route import Route
 from maxparity.records.diagnosis import Diagnosis
+from maxparity.records.graph import Trace
 from maxparity.records.plan import Plan
 from maxparity.records.probes import Probe
 from maxparity.records.results import (
@@ -12,39 +13,17 @@ from maxparity.records.results import (
     AgainstBaseline,
     Comparison,
     Health,
+    Isolated,
     Local,
     MaxCheck,
     Preflight,
     Validation,
 )
-from maxparity.records.serving import Ladder
+from maxparity.records.serving import Ladder, Served
 from maxparity.records.sites import Match
 from maxparity.report.privacy import Scrubber
 from maxparity.store import layout
-from maxparity.store.entries import Entry, Manifest
 from maxparity.store.tables import R, read_records, read_result
-
-
-@dataclass(frozen=True)
-class Evidence:
-    plan: Plan
-    entries: dict[str, Entry]
-    manifests: dict[str, Manifest]
-    preflight: Preflight
-    health: Health
-    validation: Validation
-    probes: list[Probe]
-    comparison: Comparison | None
-    local: list[Local]
-    accumulated: list[Accumulated]
-    diagnosis: Diagnosis | None
-    ladder: Ladder | None
-    checks: list[MaxCheck]
-    matches: list[Match]
-    baseline: AgainstBaseline | None
-
-    def reused(self, stage: str) -> bool:
-        return self.manifests[stage].run_id != self.plan.run_id
 
 
 def gather(plan: Plan, scrub: Scrubber) -> Evidence:
@@ -56,23 +35,39 @@ def gather(plan: Plan, scrub: Scrubber) -> Evidence:
     def result(stage: str, kind: type[R]) -> R | None:
         return scrub.record(read_result(paths[stage], kind)) if stage in paths else None
 
-    def table(stage: str, name: str, kind: type[R]) -> list[R]:
-        return read_records(paths[stage] / name, kind) if stage in paths else []
+    def layers(compare: str, bisect: str) -> Layers | None:
+        if (comparison := result(compare, Comparison)) is None:
+            return None
+        return Layers(
+            folder=paths[compare],
+            comparison=comparison,
+            local=read_records(paths[compare] / layout.LOCAL, Local),
+            accumulated=read_records(paths[compare] / layout.ACCUMULATED, Accumulated),
+            matches=read_records(paths[compare] / layout.MATCHES, Match),
+            diagnosis=result(bisect, Diagnosis),
+        )
 
+    plan = route.plan
+    traced = paths.get("dump_max") if plan.traces else None
+    probes = read_records(paths["check_reference"] / layout.PROBES, Probe)
+    validated = result("validate_compiled", Validation) or result("validate_comparator", Validation)
     return Evidence(
         plan=plan,
         entries=entries,
         manifests={stage: entry.manifest() for stage, entry in entries.items()},
         preflight=read_result(paths["preflight"], Preflight),
         health=read_result(paths["check_reference"], Health),
-        validation=read_result(paths["validate_comparator"], Validation),
-        probes=list(map(scrub.probe, table("check_reference", layout.PROBES, Probe))),
-        comparison=result("compare", Comparison),
-        local=table("compare", layout.LOCAL, Local),
-        accumulated=table("compare", layout.ACCUMULATED, Accumulated),
-        diagnosis=result("bisect", Diagnosis),
-        ladder=result("serve_check", Ladder),
+        validation=validated or Validation(checks=[], suspect_sites=[]),
+        probes=list(map(scrub.probe, probes)),
+        traced=layers("compare", "bisect") if traced else None,
+        running=layers(route.running("compare"), route.running("bisect")),
+        stepped=result("check_decoding", Ladder),
+        served=result("serve_check", Ladder),
+        tokenizer=scrub.record(read_records(traced / layout.TOKENIZER, Served)[0])
+        if traced
+        else None,
         checks=[read_result(paths[name], MaxCheck) for name in plan.checks if name in paths],
-        matches=table("compare", layout.MATCHES, Match),
         baseline=result("compare_baseline", AgainstBaseline),
+        isolated=result("isolate_op", Isolated),
+        trace_notes=read_result(traced, Trace).notes if traced else [],
     )

@@ -5,10 +5,10 @@ from dataclasses import dataclass
 
 from pydantic import ValidationError
 
+from maxparity.checks.evidence import Evidence
 from maxparity.records.base import Record
 from maxparity.records.naming import name_sites
 from maxparity.records.verdict import Verdict
-from maxparity.report.evidence import Evidence
 from maxparity.store.digests import write_atomically
 from maxparity.store.layout import HISTORY, WORK
 
@@ -52,16 +52,18 @@ def _compare(before: Verdict, after: Verdict, evidence: Evidence) -> Changes:
     assert evidence.comparison is not None
     old, new = _faults(before), _faults(after)
     unseen = [*evidence.comparison.hidden_sites, *evidence.comparison.unmatched]
+    unseen += [site for concern in evidence.comparison.unknown_ops for site in concern.sites]
     vague = [site for site, cause in new if cause in ("unknown", "non_finite")]
     groups: dict[str, list[Fault]] = {"Fixed": [], "Remains": [], "New": [], "Not checked now": []}
     for site, cause in old:
         if (site, cause) in new:
             continue
         if not site:
-            rungs = evidence.ladder.rungs if evidence.ladder else []
-            served = any(rung.name == "max serve" and rung.state != "not run" for rung in rungs)
-            served = served or after.verdict == "parity"
-            groups["Fixed" if served else "Not checked now"].append((site, cause))
+            was_failed = [name for name, state in before.checked.items() if state == "failed"]
+            is_seen = all(after.checked[name] != "skipped" for name in was_failed or ["server"])
+            groups["Fixed" if is_seen or after.verdict == "parity" else "Not checked now"].append(
+                (site, cause)
+            )
         elif any(_overlap(site, other) for other in unseen + vague):
             groups["Not checked now"].append((site, cause))
         elif cause != "unknown" or not any(_overlap(site, other) for other, _ in new):

@@ -1,8 +1,8 @@
 """What MAX's own checks add to a verdict, and when to recommend them."""
 
+from maxparity.checks.evidence import Evidence
 from maxparity.records.results import MaxCheck
 from maxparity.records.verdict import Finding, Verdict
-from maxparity.report.evidence import Evidence
 
 _FIXES = {
     "nan_check": "Look at that op's inputs and weights, for an overflow or a division by zero.",
@@ -36,10 +36,10 @@ def check_finding(check: MaxCheck) -> Finding:
 
 
 def _recommendations(verdict: Verdict, evidence: Evidence) -> list[str]:
-    comparison, ladder = evidence.comparison, evidence.ladder
-    if comparison is None or evidence.plan.candidate.backend != "max":
+    comparison = evidence.comparison
+    if comparison is None or not evidence.plan.can_compile:
         return []
-    failures = ladder.failures if ladder else []
+    failures = [failure for ladder in evidence.ladders for failure in ladder.failures]
     non_finite = any(fault.state == "non_finite" for fault in comparison.faults)
     non_finite |= any(f.miss.error == float("inf") and not f.miss.raised for f in failures)
     varies = bool(comparison.unrepeatable_taps) or any(not f.repeats for f in failures)

@@ -6,11 +6,11 @@ import json
 from collections import defaultdict
 from importlib.resources import files
 
+from maxparity.checks.evidence import Evidence
 from maxparity.records.naming import family, name_sites
 from maxparity.records.plan import ModelFiles
 from maxparity.records.sites import Match
 from maxparity.records.verdict import Verdict
-from maxparity.report.evidence import Evidence
 from maxparity.report.heat import heat_data
 from maxparity.report.history import Changes
 from maxparity.report.plot import depth_chart
@@ -40,7 +40,7 @@ def render_pages(
         if evidence.baseline
         else [],
         "chart": depth_chart(rows),
-        "heat": rows and heat_data(evidence.entries["compare"].path, rows, evidence.probes),
+        "heat": evidence.shown and rows and heat_data(evidence.shown.folder, rows, evidence.probes),
         "script": script,
         "script_digest": base64.b64encode(hashlib.sha256(script.encode()).digest()).decode(),
         "texts": texts_of(evidence),
@@ -67,8 +67,9 @@ def _provenance(evidence: Evidence) -> dict[str, str]:
         "Model": _model(candidate.model),
         "Candidate": (
             f"{evidence.preflight.architecture} ({evidence.preflight.module_api}), "
-            f"{candidate.encoding} on {candidate.devices}"
+            f"{candidate.encoding} on {'pretend ' * candidate.is_pretend}{candidate.devices}"
         ),
+        "Traced for": candidate.target.name if candidate.target and plan.traces else "",
         "Port": f"{port.source.name}, digest {port.digest[:12]}" if port else "none",
         "max_args": json.dumps(candidate.max_args) if candidate.max_args else "",
         "Candidate's libraries": _pairs(candidate.environment.versions, " "),
@@ -77,11 +78,16 @@ def _provenance(evidence: Evidence) -> dict[str, str]:
         "Trusted reference": plan.baseline.name if plan.baseline else "",
         "Quantisation": str(candidate.quantisation or ""),
         "MODULAR_DEBUG": _pairs(candidate.debug, "=").replace("=,", ",").rstrip("="),
-        "Control": _model(plan.control),
+        "Control": _control(evidence),
         "Hardware": ", ".join(plan.hardware.values()),
         "Settings": _pairs(plan.settings, "="),
     }
     return {label: text for label, text in facts.items() if text}
+
+
+def _control(evidence: Evidence) -> str:
+    control, name = evidence.plan.control, evidence.validation.control
+    return _model(control) if control and control.name == name else name
 
 
 def _model(model: ModelFiles) -> str:

@@ -33,7 +33,7 @@ class Scrubber:
             PACKAGE: "$MAXPARITY",
             plan.reference.environment.python.parents[1]: "$ENV",
             plan.candidate.environment.python.parents[1]: "$ENV",
-            plan.control.path: "$CONTROL",
+            **({plan.control.path: "$CONTROL"} if plan.control else {}),
             plan.reference.model.path: "$REFERENCE",
             plan.candidate.model.path: "$MODEL",
             plan.out: "$OUT",

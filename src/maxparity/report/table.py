@@ -2,9 +2,9 @@
 
 from dataclasses import dataclass
 
+from maxparity.checks.evidence import Evidence
 from maxparity.records.results import Accumulated, Local
 from maxparity.records.sites import module_of
-from maxparity.report.evidence import Evidence
 
 HEADINGS = [
     "tap",

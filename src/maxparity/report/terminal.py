@@ -3,9 +3,9 @@
 import re
 import sys
 
+from maxparity.checks.evidence import Evidence
 from maxparity.records.naming import name_sites
 from maxparity.records.verdict import Verdict
-from maxparity.report.evidence import Evidence
 from maxparity.report.history import Changes
 from maxparity.report.table import HEADINGS, main_rows
 from maxparity.store.layout import REPORT_HTML
@@ -26,7 +26,7 @@ def render_terminal(evidence: Evidence, verdict: Verdict, changes: Changes | Non
     lines = []
     if rows := main_rows(evidence):
         lines.append(format_table(HEADINGS, [row.cells for row in rows]))
-    lines += [f"{r.name}: {r.state}" for r in evidence.ladder.rungs] if evidence.ladder else []
+    lines += [f"{r.name}: {r.state}" for r in evidence.rungs]
     lines += [f"note: {note}" for note in verdict.notes]
     for label, reused in (("ran", False), ("reused", True)):
         if stages := [stage for stage in evidence.entries if evidence.reused(stage) == reused]:
@@ -34,12 +34,16 @@ def render_terminal(evidence: Evidence, verdict: Verdict, changes: Changes | Non
     lines += [f"report: {evidence.plan.out / REPORT_HTML}", ""]
     for finding in verdict.findings:
         where = f"{name_sites(finding.sites)}: " if finding.sites else ""
-        lines += [f"{where}{finding.cause} ({finding.status})", f"  {finding.detail}"]
+        lines += [f"{where}{finding.cause} ({finding.status})"]
+        if source := finding.source:
+            lines += [f"  {source.file}, line {source.line}", f"    {source.text}"]
+        lines.append(f"  {finding.detail}")
         lines += [f"  - {line}" for line in finding.evidence] + [f"  Next: {finding.fix}", ""]
     if changes:
         lines += [f"{label.lower()}: {'; '.join(f)}" for label, f in changes.groups.items()]
     if verdict.findings:
         lines.append(f"reproduce: {verdict.reproduce}")
+    lines.append(f"checked: {', '.join(f'{k} {state}' for k, state in verdict.checked.items())}")
     lines.append(f"verdict: {verdict.verdict}. {verdict.summary}")
     return printable("\n".join(lines))
 

@@ -2,9 +2,9 @@
 
 from dataclasses import dataclass
 
+from maxparity.checks.evidence import Evidence
 from maxparity.records.diagnosis import Divergence
 from maxparity.records.probes import Probe
-from maxparity.report.evidence import Evidence
 
 SHOWN_TOKENS = 60  # of the prompt's end
 

@@ -1,44 +1,88 @@
 """From the evidence to the verdict. `parity` needs every check to have passed."""
 
-from maxparity.records.diagnosis import Diagnosis
-from maxparity.records.naming import family, name_sites
-from maxparity.records.results import Comparison
-from maxparity.records.serving import Ladder
-from maxparity.records.verdict import Finding, NotChecked, Verdict, VerdictName
+from collections.abc import Mapping
+
+from maxparity.checks import graph, serving
+from maxparity.checks.evidence import Evidence
+from maxparity.checks.result import CHECK_NAMES, Result, fold
+from maxparity.records.verdict import CheckName, Finding, NotChecked, Verdict, VerdictName
 from maxparity.report.baseline import with_baseline
 from maxparity.report.caveats import not_checked, notes_of
-from maxparity.report.evidence import Evidence
 from maxparity.report.max_checks import with_checks
 
-MOST_IN_SUMMARY = 4
-MOST_FLIPS = 0.1  # the share of its choices that near-ties may excuse in a router
+_LEFT: dict[CheckName, str] = {
+    "decoding": "decoding",
+    "compiled_graph": "the compiled model",
+    "server": "the server",
+}
 
 
 def decide(evidence: Evidence) -> Verdict:
-    if evidence.health.problems or not evidence.validation.passed:
+    results: dict[CheckName, Result] = {
+        "traced_graph": graph.traced_graph(evidence),
+        "compiled_graph": graph.compiled_graph(evidence),
+        "decoding": serving.decoding(evidence),
+        "tokenizer": serving.tokenizer(evidence),
+        "server": serving.server(evidence),
+    }
+    name, decisive = fold(results)
+    has_failure = decisive is not None and decisive.state == "failed"
+    if evidence.health.problems or not (evidence.validation.passed or has_failure):
         return _nothing_concluded(evidence)
-    comparison, unemulated = evidence.comparison, evidence.plan.candidate.unemulated
-    name: VerdictName = "inconclusive"
-    findings: list[Finding] = []
-    if unemulated:
-        summary = f"No noise floor can be measured for {unemulated}, so nothing is judged."
-    elif comparison and evidence.diagnosis:
-        name, summary, findings = _graph(evidence, evidence.diagnosis)
-    elif comparison and evidence.ladder:
-        name, summary, findings = _after_ladder(evidence, comparison, evidence.ladder)
-    else:
-        summary = "The layers match; decoding and serving need a Hugging Face model to be checked."
-    gaps = [NotChecked(check="replay, decoding and max serve", reason=summary)]
-    is_judged = comparison is not None and not unemulated
+    skips = [
+        NotChecked(check=check, reason=result.reason)
+        for check, result in results.items()
+        if result.state == "skipped"
+    ]
     verdict = Verdict(
         verdict=name,
-        summary=summary,
-        findings=findings,
-        not_checked=not_checked(evidence, comparison) if comparison and is_judged else gaps,
-        notes=evidence.plan.warnings
-        + (notes_of(evidence, comparison) if comparison and is_judged else evidence.health.notes),
+        summary=_summary(evidence, results, decisive),
+        checked={check: result.state for check, result in results.items()},
+        findings=_findings(results, decisive),
+        not_checked=not_checked(evidence, skips),
+        notes=notes_of(evidence),
     )
-    return with_checks(verdict if unemulated else with_baseline(verdict, evidence), evidence)
+    is_judged = not evidence.plan.candidate.unemulated
+    return with_checks(with_baseline(verdict, evidence) if is_judged else verdict, evidence)
+
+
+def _findings(results: Mapping[CheckName, Result], decisive: Result | None) -> list[Finding]:
+    """A fault that two checks find is told once, by the first."""
+    findings: list[Finding] = []
+    for result in (*filter(None, [decisive]), *results.values()):
+        told = {(site, bool(f.condition)) for f in findings for site in f.sites or [f.cause]}
+        findings += [
+            f
+            for f in result.findings
+            if any((site, bool(f.condition)) not in told for site in f.sites or [f.cause])
+        ]
+    return findings
+
+
+def _summary(
+    evidence: Evidence, results: Mapping[CheckName, Result], decisive: Result | None
+) -> str:
+    layers, plan = evidence.shown, evidence.plan
+    if layers is None:
+        if plan.untraced and not plan.can_compile:
+            return f"Nothing could be checked without a compile. {plan.untraced}"
+        if evidence.baseline and not plan.candidate.unemulated:
+            return "The layers match; decoding and serving need a Hugging Face model to be checked."
+    if decisive and (decisive.state == "failed" or decisive.is_unsure or layers is None):
+        return decisive.reason
+    assert layers is not None
+    tokens = sum(len(probe.ids) for probe in evidence.probes)
+    extent = (
+        f"within noise of the reference at {graph.matched(layers)} sublayers on {tokens} tokens"
+    )
+    if decisive is None:
+        passed = [rung.name for rung in evidence.rungs if rung.state == "passed"]
+        kinds = "decode and max serve" if "max serve" in passed else "decode"
+        return f"The candidate is {extent}, and passes {len(passed)} {kinds} checks."
+    remaining = " and ".join(text for c, text in _LEFT.items() if results[c].state != "passed")
+    if results["traced_graph"].state != "passed":
+        return f"The candidate is {extent}. Not checked: {remaining}. {decisive.reason}"
+    return f"The graph is right: it is {extent}. What remains to check is {remaining}. {decisive.reason}"
 
 
 def _nothing_concluded(evidence: Evidence) -> Verdict:
@@ -49,7 +93,7 @@ def _nothing_concluded(evidence: Evidence) -> Verdict:
         fix = "Make the checkpoint work in transformers, or set 'reference' to one that does."
     else:
         name, cause = "comparator_broken", "comparator"
-        what = f"The comparison fails on the control model, {evidence.plan.control.name}"
+        what = f"The comparison fails on the control model, {evidence.validation.control}"
         details = [f"{c.name}: {c.detail}" for c in evidence.validation.checks if not c.passed]
         fix = (
             "Leave the port alone. Check that 'control_model' is one that MAX serves correctly, "
@@ -58,101 +102,13 @@ def _nothing_concluded(evidence: Evidence) -> Verdict:
     return Verdict(
         verdict=name,
         summary=f"{what}, so nothing is concluded about the candidate.",
+        checked=dict.fromkeys(CHECK_NAMES, "skipped"),
         findings=[
             Finding(sites=[], cause=cause, status="unexplained", detail=detail, fix=fix)
             for detail in details
         ],
-        not_checked=[NotChecked(check="the candidate", reason=f"{what}.")],
+        not_checked=[
+            NotChecked(check=check, reason=f"{what}.") for check in ("the candidate", *CHECK_NAMES)
+        ],
         notes=evidence.health.notes,
-    )
-
-
-def _graph(evidence: Evidence, diagnosis: Diagnosis) -> tuple[VerdictName, str, list[Finding]]:
-    suspects = {family(site) for site in evidence.validation.suspect_sites}
-    warning = "Stock MAX fails at this kind of site on the control too, so the fault may be MAX's."
-    plan = evidence.plan
-    is_stock = plan.candidate.backend == "max" and not plan.candidate.port
-    is_stock &= plan.candidate.model.files == plan.reference.model.files
-    findings = [
-        finding.model_copy(update={"evidence": [*finding.evidence, warning]})
-        if any(family(site).startswith(tuple(suspects)) for site in finding.sites)
-        else finding
-        for finding in diagnosis.findings
-    ]
-    if is_stock and not plan.candidate.max_arg_files:
-        findings = [finding.model_copy(update={"owner": "max"}) for finding in findings]
-    guessed = {match.reference: match for match in evidence.matches if match.how == "order"}
-    for at, finding in enumerate(findings):
-        site = finding.sites[0]
-        if finding.status != "confirmed" and site in guessed:
-            line = f"{site} was matched to {guessed[site].candidate} by order alone. Check that."
-            findings[at] = finding.model_copy(update={"evidence": [*finding.evidence, line]})
-    named = [
-        name_sites(f.sites) + ("" if f.cause == "unknown" else f" ({f.cause}, {f.status})")
-        for f in findings[:MOST_IN_SUMMARY]
-    ]
-    rest = len(findings) - len(named)
-    sites = "; ".join(named) + (f"; and {rest} more" if rest else "")
-    return (
-        "graph",
-        f"The candidate differs from the reference at {sites}.",
-        findings,
-    )
-
-
-def _after_ladder(
-    evidence: Evidence, comparison: Comparison, ladder: Ladder
-) -> tuple[VerdictName, str, list[Finding]]:
-    matched = f"{comparison.sublayers - len(comparison.unmatched)} of {comparison.sublayers}"
-    failed = next((rung.name for rung in ladder.rungs if rung.state == "failed"), None)
-    if comparison.unrepeatable_taps and ladder.verdict != "decode_state":
-        findings = [_unrepeatable(comparison), *ladder.findings]
-        return "decode_state", "The same request gave two results.", findings
-    if ladder.verdict in ("decode_state", "harness"):
-        causes = ", ".join(finding.cause for finding in ladder.findings)
-        what = "decoding" if ladder.verdict == "decode_state" else "the server"
-        summary = f"The layers are not at fault, and {what} differs from the reference: {causes}."
-        if all(finding.owner == "max" for finding in ladder.findings):
-            summary = f"{summary[:-1]}; the fault is MAX's."
-        return ladder.verdict, summary, ladder.findings
-    if comparison.faults:
-        return "inconclusive", "Other token ids reached the embedding in the dump alone.", []
-    if not comparison.covered:
-        logits = "" if comparison.logits else ", and the logits could not"
-        summary = f"Only {matched} sublayers could be matched to the reference's{logits}."
-        return "inconclusive", summary, []
-    if unsure := [r.site for r in comparison.routing if r.flips > MOST_FLIPS * r.tokens]:
-        summary = f"Too many choices of experts differ at {name_sites(unsure)} to call it noise."
-        return "inconclusive", summary, []
-    if not comparison.logits_within_noise:
-        summary = "No single site is at fault, yet the logits differ by more than the noise."
-        return "inconclusive", summary, []
-    if ladder.verdict == "inconclusive":
-        return "inconclusive", "The server answered wrongly once, and not again.", ladder.findings
-    if failed:
-        summary = "The dump matches the reference, and the untapped model on a prompt does not."
-        return ladder.verdict, summary, ladder.findings
-    passed = [rung.name for rung in ladder.rungs if rung.state == "passed"]
-    if comparison.padding_wins and "max serve" not in passed:
-        summary = "The highest logit can lie in the vocabulary's padding. Mask the padding."
-        return "inconclusive", summary, []
-    kinds = "decode and max serve" if "max serve" in passed else "decode"
-    tokens = sum(len(probe.ids) for probe in evidence.probes)
-    summary = (
-        f"The candidate is within noise of the reference at {matched} sublayers on {tokens} "
-        f"tokens, and passes {len(passed)} {kinds} checks."
-    )
-    return "parity", summary, []
-
-
-def _unrepeatable(comparison: Comparison) -> Finding:
-    return Finding(
-        sites=[],
-        cause="run_to_run",
-        status="suspected",
-        detail=(
-            "A probe run again after the others differs, first at "
-            f"{comparison.unrepeatable_taps[0]}."
-        ),
-        fix="Look for state left by an earlier request, a race, or a read of uninitialised memory.",
     )

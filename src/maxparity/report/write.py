@@ -1,5 +1,7 @@
 """Writes a run's four outputs."""
 
+import shutil
+
 from maxparity.records.plan import Finished, Plan
 from maxparity.records.verdict import Verdict
 from maxparity.report.audit import audit_bundle
@@ -19,6 +21,7 @@ def write_reports(plan: Plan) -> tuple[Verdict, str]:
     """Return the verdict and the text for the terminal."""
     scrub = Scrubber(plan)
     evidence = gather(plan, scrub)
+    plan = evidence.plan
     verdict = decide(evidence).model_copy(update={"reproduce": reproduce_command(plan)})
     (plan.out / layout.WORK).mkdir(parents=True, exist_ok=True)
     changes = changes_since_last_edit(evidence, verdict)
@@ -28,6 +31,11 @@ def write_reports(plan: Plan) -> tuple[Verdict, str]:
     bundled = pages | {layout.VERDICT: _as_json(shared)}
     audit = audit_bundle(plan, evidence.entries, bundled, verdict.findings, scrub)
     register(Finished(plan=plan, keys={stage: e.key for stage, e in evidence.entries.items()}))
+    shutil.rmtree(plan.out / layout.SCRIPT, ignore_errors=True)
+    if evidence.isolated and evidence.isolated.op:
+        shutil.copytree(
+            evidence.entries["isolate_op"].path / layout.SCRIPT, plan.out / layout.SCRIPT
+        )
     # The verdict goes last, so that its presence means that the rest is there.
     for name, data in {layout.AUDIT: audit, **pages, layout.VERDICT: _as_json(verdict)}.items():
         write_atomically(plan.out / name, data)

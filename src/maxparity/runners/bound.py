@@ -6,8 +6,8 @@ from typing import Any
 import numpy as np
 from max.dtype import DType
 
-from maxparity.runners.buffers import as_buffer, to_numpy
 from maxparity.compare import float8
+from maxparity.runners.buffers import as_buffer, to_numpy
 from maxparity.store.tensors import Array
 
 

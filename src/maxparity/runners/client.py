@@ -30,7 +30,9 @@ def greedy_request(prompt: Prompt, max_tokens: int, mode: Mode) -> tuple[str, di
 class Answers(Protocol):
     """A server, or what stands in for one."""
 
-    def request(self, prompt: Prompt, max_tokens: int, mode: Mode) -> tuple[str, dict[str, Any]]: ...
+    def request(
+        self, prompt: Prompt, max_tokens: int, mode: Mode
+    ) -> tuple[str, dict[str, Any]]: ...
     def ask(self, prompt: Prompt, max_tokens: int, mode: Mode) -> Exchange: ...
 
 

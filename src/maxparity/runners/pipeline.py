@@ -1,9 +1,7 @@
 """Builds MAX's own pipeline and steps its model without the sampler."""
 
-import asyncio
 import inspect
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from pathlib import Path
 from typing import Any
 
 import click
@@ -12,24 +10,22 @@ import numpy as np
 # The parser of `max serve` is private, and nothing public turns its options into a config.
 from max._entrypoints.cli.config import pipeline_config_options
 from max._entrypoints.pipelines import cli_serve
-from max.driver import Buffer
 from max.pipelines import PIPELINE_REGISTRY, PipelineConfig
-from max.pipelines.context import SamplingParams, SamplingParamsInput, TextContext, TokenBuffer
+from max.pipelines.context import TextContext, TokenBuffer
 from max.pipelines.lib.pipeline_args import PipelineArgs
-from max.pipelines.modeling.types import TextGenerationRequest
 from max.pipelines.request import RequestID
 
-from maxparity.runners.options import serve_options
-from maxparity.runners.versions import without_sampler
+from maxparity.records.plan import Candidate
+from maxparity.records.serving import Runtime
 from maxparity.records.taps import Tap
 from maxparity.runners.bound import bound_weights, resolved_config
 from maxparity.runners.buffers import to_numpy
+from maxparity.runners.interface import Forward, Visit
+from maxparity.runners.options import serve_options
 from maxparity.runners.rows import batch_rows, token_rows
 from maxparity.runners.taps import Taps
 from maxparity.runners.tokenizer import PortTokenizer
-from maxparity.runners.interface import Forward, Visit
-from maxparity.records.plan import Candidate
-from maxparity.records.serving import Runtime
+from maxparity.runners.versions import without_sampler
 from maxparity.store.tensors import Array
 
 
@@ -156,5 +152,3 @@ class MaxModel:
 def uses_graph_capture(candidate: Candidate) -> bool:
     """Say whether the server would capture device graphs, which a stepped model never does."""
     return bool(pipeline_config(candidate, {}).runtime.device_graph_capture)
-
-

@@ -4,33 +4,40 @@ import importlib
 import inspect
 import re
 import sys
-import traceback
+from contextlib import nullcontext
 from pathlib import Path
 from typing import Any
 
 import click
-from max.driver import accelerator_count
 from max.pipelines import PIPELINE_REGISTRY, SupportedArchitecture
 from max.pipelines.lib import AlwaysSignalBuffersMixin
 
-from maxparity.runners.debug import check_options
-from maxparity.runners.options import DUMPED
-from maxparity.runners.pipeline import pipeline_config, serve_flags
 from maxparity.errors import InputError, did_you_mean
 from maxparity.records.base import ModuleApi
 from maxparity.records.plan import Candidate, Port
 from maxparity.records.results import Preflight
+from maxparity.runners.debug import check_options
+from maxparity.runners.options import DUMPED
+from maxparity.runners.pipeline import pipeline_config, serve_flags
+from maxparity.runners.traced.devices import pretending
+from maxparity.runners.traced.errors import PortError
+from maxparity.runners.traced.sources import Sources
 
 PAGE_MULTIPLE = 128
 _IMPORTS_V3 = re.compile(r"^\s*from max\.experimental\.nn\b.* import .*\bModule\b", re.MULTILINE)
 _EXPORT = "In its __init__.py, write ARCHITECTURES = [my_arch], a list of SupportedArchitecture."
 
 
+class UnsuitedError(InputError):
+    """MAX refuses these settings, and may accept other devices or another encoding."""
+
+
 def preflight(candidate: Candidate) -> Preflight:
-    if candidate.devices != "cpu" and accelerator_count() == 0:
-        raise InputError(
-            f"devices is '{candidate.devices}', and MAX finds no GPU. Set devices=cpu."
-        )
+    with pretending(candidate.target, candidate.devices) if candidate.target else nullcontext():
+        return _preflight(candidate)
+
+
+def _preflight(candidate: Candidate) -> Preflight:
     check_options(candidate.debug)
     known = serve_flags()
     for name in candidate.max_args:
@@ -43,13 +50,17 @@ def preflight(candidate: Candidate) -> Preflight:
         architecture = PIPELINE_REGISTRY.architecture_for_config(config)
         PIPELINE_REGISTRY.retrieve_factory(pipeline_config(candidate, DUMPED))
     except (click.ClickException, ValueError, RuntimeError, OSError) as error:
+        if Sources(candidate.port).is_in_port(error):
+            raise _unbuildable(candidate, error) from error
         message = error.format_message() if isinstance(error, click.ClickException) else str(error)
         remedy = "Correct 'max_args', 'encoding' or 'devices'."
         if "No architecture found" in message:
             remedy = "Set 'custom_architectures' to a port whose architecture has that name."
-        raise InputError(
+        raise UnsuitedError(
             f"MAX refuses these settings: {message[:600].strip()}\n{remedy}"
         ) from error
+    except Exception as error:
+        raise _unbuildable(candidate, error) from error
     # MAX checks this only after it has compiled the model.
     if (page := config.model.kv_cache.kv_cache_page_size) % PAGE_MULTIPLE:
         raise InputError(
@@ -58,7 +69,7 @@ def preflight(candidate: Candidate) -> Preflight:
     signals = inspect.getattr_static(architecture.pipeline_model, "signal_buffers", None)
     if candidate.devices == "cpu" and signals is AlwaysSignalBuffersMixin.signal_buffers:
         # On a CPU, MAX dies of a segmentation fault while it allocates them.
-        raise InputError(
+        raise UnsuitedError(
             f"MAX runs '{architecture.name}' on a GPU only: it allocates signal buffers for "
             "allreduce even on one device. Set devices=gpu."
         )
@@ -83,7 +94,7 @@ def _import_port(port: Port) -> list[Any]:
         module = importlib.import_module(name)
     except (Exception, SystemExit) as error:
         raise InputError(
-            f"The port {port.source} does not import: {_describe(error, port)}\n"
+            f"The port {port.source} does not import: {Sources(port).describe_error(error)}\n"
             "Fix that. The port runs from a copy that holds its own folder and the modules "
             "beside it that it imports; put any other code on PYTHONPATH."
         ) from error
@@ -101,19 +112,9 @@ def _import_port(port: Port) -> list[Any]:
     return exported
 
 
-def _describe(error: BaseException, port: Port) -> str:
-    """Give the error and the last line of the user's own code that led to it."""
-    places = [(frame.filename, frame.lineno) for frame in traceback.extract_tb(error.__traceback__)]
-    message = str(error)
-    if isinstance(error, SyntaxError):
-        places.append((error.filename or "", error.lineno))
-        message = error.msg
-    ours = [
-        f" ({Path(file).relative_to(port.snapshot.parent)}, line {line})"
-        for file, line in places
-        if Path(file).is_relative_to(port.snapshot.parent)
-    ]
-    return f"{type(error).__name__}: {message}{''.join(ours[-1:])}"
+def _unbuildable(candidate: Candidate, error: Exception) -> InputError:
+    described = Sources(candidate.port).describe_error(error)
+    return PortError(f"The model's config cannot be read. {described}")
 
 
 def _module_api(architecture: Any) -> ModuleApi:

@@ -8,21 +8,17 @@ from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass
 from typing import Any
 
-from torch import Tensor
-
 from maxparity.errors import InputError
-from maxparity.runners.interface import Forward, Visit
-from maxparity.records.taps import Tap
 from maxparity.records.plan import Candidate, Port
-from maxparity.records.probes import Probe
 from maxparity.records.serving import Runtime
+from maxparity.records.taps import Tap
 from maxparity.reference.hooks import to_numpy, visiting
 from maxparity.reference.model import Decoder, Model, load, logits_of, torch_device
 from maxparity.reference.quantised import emulate, quantised_modules, rounded
 from maxparity.reference.routing import routed
 from maxparity.reference.structure import Structure
-from maxparity.store.sampling import add_sampled
-from maxparity.store.tensors import LOGITS, Array, DumpWriter
+from maxparity.runners.interface import Forward, Visit
+from maxparity.store.tensors import Array
 
 
 def import_patch(port: Port) -> Callable[[Model], object]:

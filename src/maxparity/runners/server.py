@@ -13,9 +13,9 @@ from typing import Any
 import httpx
 import psutil
 
-from maxparity.runners.options import serve_options
 from maxparity.errors import StageError
 from maxparity.records.plan import Candidate
+from maxparity.runners.options import serve_options
 
 LOOPBACK = "127.0.0.1"
 # The `max` program is this module's `main`; calling it so needs no script on PATH.

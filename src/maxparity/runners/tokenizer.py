@@ -48,7 +48,9 @@ class PortTokenizer:
         # Only a run that checks the tokenizer pays for this import.
         from max.serve.pipelines import incremental_detokenizer  # noqa: PLC0415
 
-        reader = incremental_detokenizer.create_buffered_detokenizer(self._tokenizer, np.array(prompt))
+        reader = incremental_detokenizer.create_buffered_detokenizer(
+            self._tokenizer, np.array(prompt)
+        )
 
         async def read() -> str:
             return "".join([await reader.decode([token]) for token in tokens])

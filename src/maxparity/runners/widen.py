@@ -11,7 +11,6 @@ from safetensors.numpy import save_file
 from maxparity.records.plan import Candidate, ModelFiles
 from maxparity.store.tensors import Array
 
-
 T = TypeVar("T")
 
 

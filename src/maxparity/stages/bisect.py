@@ -5,11 +5,15 @@ from pathlib import Path
 
 import pyarrow.parquet as pq
 
+from maxparity.compare.cones import Cones
+from maxparity.compare.figures import Figures
 from maxparity.diagnose.audit import Audit
 from maxparity.diagnose.diagnosis import Diagnostician
+from maxparity.diagnose.doubts import as_declared, with_doubts
+from maxparity.diagnose.lines import Lines
 from maxparity.records.results import Comparison
 from maxparity.records.settings import Setting, SettingPair, plain_settings
-from maxparity.stages.compare import open_sides
+from maxparity.stages.compare import evaluations_of
 from maxparity.stages.job import Job
 from maxparity.store.layout import LOCAL_TOKENS, SETTINGS
 from maxparity.store.slices import write_slices
@@ -18,22 +22,32 @@ from maxparity.store.tables import read_records, read_result, write_result
 
 def run(job: Job) -> None:
     compared, dumped = job.entries["compare"], job.entries["dump_max"]
-    sides, replay = open_sides(job)
-    audit = Audit(replay.runner, sides)
-    faults = read_result(compared, Comparison).faults
-    diagnostician = Diagnostician(faults, _probes_by_tap(compared), sides, replay, audit)
-    diagnosis = diagnostician.diagnose(
-        "MAX" if job.plan.candidate.backend == "max" else "The candidate"
-    )
+    comparison, evaluations = read_result(compared, Comparison), evaluations_of(job)
+    subject = "MAX" if job.plan.candidate.backend == "max" else "The candidate"
+    figures, diagnoses = Figures(), []
+    for evaluation in filter(None, (evaluations.first, evaluations.declared)):
+        is_declared = evaluation is evaluations.declared
+        if faults := [fault for fault in comparison.faults if fault.is_declared == is_declared]:
+            sides, replay = evaluation.sides, evaluation.replay
+            audit = Audit(replay.runner, sides)
+            diagnostician = Diagnostician(faults, _probes_by_tap(compared), sides, replay, audit)
+            diagnostician.figures = figures
+            diagnosis = diagnostician.diagnose(subject)
+            diagnoses.append(as_declared(diagnosis, comparison) if is_declared else diagnosis)
+    findings = [with_doubts(f, comparison) for found in diagnoses for f in found.findings]
+    if (traced := job.entries.get("dump_traced", dumped)) != dumped or evaluations.cones:
+        lines = Lines(traced, evaluations.cones or Cones(traced, evaluations.first.sides.replayed))
+        findings = [lines.place(finding, comparison.faults) for finding in findings]
 
-    config = replay.runner.model.config.get_text_config().to_dict()
+    config = evaluations.first.replay.runner.model.config.get_text_config().to_dict()
     ours = {setting.name: setting.value for setting in plain_settings(config)}
     settings = [
         SettingPair(name=theirs.name, candidate=theirs.value, reference=ours.get(theirs.name, ""))
         for theirs in read_records(dumped / SETTINGS, Setting)
     ]
-    write_slices(job.folder, diagnostician.figures.slices)
-    write_result(job.folder, diagnosis.model_copy(update={"settings": settings}))
+    write_slices(job.folder, figures.slices)
+    changes = {"findings": findings, "settings": settings}
+    write_result(job.folder, diagnoses[0].model_copy(update=changes))
 
 
 def _probes_by_tap(compared: Path) -> dict[str, set[str]]:

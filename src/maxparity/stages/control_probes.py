@@ -9,10 +9,11 @@ from maxparity.store.tables import write_records
 
 def run(job: Job) -> None:
     plan, device = job.plan, torch_device(job.plan.reference.devices)
-    model = load(plan.control, plan.reference.attention, "float32").to(device)
+    control = job.control.model
+    model = load(control, plan.reference.attention, "float32").to(device)
     prompts, longest = (
         [probe.prompt for probe in job.server_probes],
         job.control_with_flags.max_length,
     )
-    probes = optional_probes(model, load_tokenizer(plan.control), prompts, longest, device)
+    probes = optional_probes(model, load_tokenizer(control), prompts, longest, device)
     write_records(job.scratch / PROBES, probes)

@@ -6,5 +6,5 @@ from maxparity.stages.job import Job
 
 
 def run(job: Job) -> None:
-    plan = job.plan
-    dump_reference(ReferenceModel(plan.reference), job.probes, plan.candidate.arithmetic, job.folder)
+    model, candidate = ReferenceModel(job.plan.reference), job.plan.candidate
+    dump_reference(model, job.probes, candidate.arithmetic, job.folder, candidate.needs_exact)

@@ -4,9 +4,9 @@ import logging
 from contextlib import ExitStack
 from pathlib import Path
 
-from maxparity.runners.interface import Runner
 from maxparity.records.probes import Probe
 from maxparity.records.results import Generation
+from maxparity.runners.interface import Runner
 from maxparity.store.layout import GENERATED, TENSORS
 from maxparity.store.tables import write_records
 from maxparity.store.tensors import LOGITS, Dump

@@ -6,16 +6,13 @@ It runs in the reference's interpreter, as `python -m maxparity.stages.guess REQ
 import sys
 from pathlib import Path
 
-from maxparity.compare.floor import LOCAL_RULES
-from maxparity.compare.local import judge_replay
-from maxparity.compare.sides import Sides
 from maxparity.errors import MaxparityError
 from maxparity.records.guess import GuessRequest
 from maxparity.records.naming import name_sites
 from maxparity.records.probes import Probe
 from maxparity.records.results import Local
+from maxparity.reference.evaluations import open_evaluations
 from maxparity.reference.guess import load_guessed
-from maxparity.reference.replay import Replay
 from maxparity.reference.runner import ReferenceModel
 from maxparity.store.layout import LOCAL, PROBES
 from maxparity.store.tables import read_records
@@ -25,13 +22,10 @@ def try_guess(request: GuessRequest) -> tuple[bool, list[str]]:
     """Say whether the guess removes every fault, and describe what it changes."""
     entries: dict[str, Path] = request.entries
     model = load_guessed(request.reference, request.values, request.patch)
-    sides = Sides(
-        entries["dump_reference"], entries["dump_max"], request.arithmetic, request.alignment
-    )
     probes = read_records(entries["check_reference"] / PROBES, Probe)
-    replay = Replay(ReferenceModel(request.reference, model), sides.candidate, probes, request.arithmetic)
-    judged = judge_replay(sides.replayed, replay, LOCAL_RULES[request.arithmetic])
-    after = {j.local.tap: j.local for j in judged}
+    guessed = ReferenceModel(request.reference, model)
+    evaluations = open_evaluations(guessed, entries, probes, request.arithmetic, request.alignment)
+    after = {j.local.tap: j.local for j in evaluations.judge()}
 
     groups: dict[str, list[tuple[Local, Local]]] = {"explains": [], "still fails": [], "breaks": []}
     for old in read_records(entries["compare"] / LOCAL, Local):

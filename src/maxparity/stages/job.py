@@ -2,7 +2,8 @@
 
 from pathlib import Path
 
-from maxparity.records.base import Record
+from maxparity.plan.candidate import default_max_length
+from maxparity.records.base import Record, RunnerName
 from maxparity.records.plan import Candidate, Plan
 from maxparity.records.probes import Probe
 from maxparity.records.results import Preflight
@@ -15,6 +16,7 @@ class Job(Record):
     folder: Path  # becomes the entry
     scratch: Path  # shared by the stage's steps, then removed
     entries: dict[str, Path]  # earlier stages
+    runner: RunnerName = "compiled"
 
     @property
     def probes(self) -> list[Probe]:
@@ -32,12 +34,24 @@ class Job(Record):
     @property
     def control(self) -> Candidate:
         """The control model on the candidate's runtime, with nothing of the user's."""
-        plan = self.plan
+        candidate, model = self.plan.candidate, self.plan.control_for(self.runner)
+        encoding = candidate.plain_encoding
+        if model is None:
+            from maxparity.stages.control import seeded_control  # noqa: PLC0415  # few steps need it
+
+            devices = candidate.devices.count(",") + 1
+            model = seeded_control(self.scratch / "control", encoding, devices)
         stock: dict[str, object] = {"port": None, "max_args": {}, "attention": None}
-        stock |= {"encoding": plan.candidate.plain_encoding, "quantisation": None}
-        return plan.candidate.model_copy(
-            update={**stock, "model": plan.control, "max_length": plan.control_max_length}
+        stock |= {"encoding": encoding, "quantisation": None}
+        return candidate.model_copy(
+            update={**stock, "model": model, "max_length": default_max_length(model)}
         )
+
+    @property
+    def control_with_api(self) -> Candidate:
+        """The control, built with the module API that the candidate uses."""
+        is_v3 = read_result(self.entries["preflight"], Preflight).module_api == "ModuleV3"
+        return self.control.model_copy(update={"max_args": {"prefer_module_v3": is_v3}})
 
     @property
     def control_with_flags(self) -> Candidate:
@@ -46,13 +60,12 @@ class Job(Record):
         flags = {k: v for k, v in candidate.max_args.items() if k not in candidate.max_arg_files}
         if read_result(self.entries["preflight"], Preflight).module_api == "ModuleV3":
             flags["prefer_module_v3"] = True
-        longest = self.plan.control.max_positions or candidate.max_length
+        control = self.control
+        longest = control.model.max_positions or candidate.max_length
         flags.pop("kv_cache_format", None)
         # Its usual length will do for a shorter one, and saves a compile.
-        flags["max_length"] = min(max(candidate.max_length, self.plan.control_max_length), longest)
-        return self.control.model_copy(
-            update={"max_args": flags, "max_length": flags["max_length"]}
-        )
+        flags["max_length"] = min(max(candidate.max_length, control.max_length), longest)
+        return control.model_copy(update={"max_args": flags, "max_length": flags["max_length"]})
 
     @property
     def widened(self) -> Path:

@@ -1,6 +1,5 @@
 """validate_comparator: on a model known to be right, the comparison passes and can fail."""
 
-from maxparity.compare.comparison import compare_sides
 from maxparity.compare.floor import LOCAL_RULES
 from maxparity.compare.local import judge
 from maxparity.compare.planted import PlantedRows
@@ -10,6 +9,7 @@ from maxparity.records.naming import name_sites
 from maxparity.records.plan import Reference
 from maxparity.records.results import Accumulated, Check, Comparison, Local, Validation
 from maxparity.reference.dump import dump_reference
+from maxparity.reference.evaluations import open_evaluations
 from maxparity.reference.health import examine
 from maxparity.reference.replay import Replay
 from maxparity.reference.runner import ReferenceModel
@@ -22,7 +22,7 @@ PLANTED_LIMITS = 3  # the planted fault's size, in limits
 
 
 def _reference(job: Job) -> Reference:
-    return job.plan.reference.model_copy(update={"model": job.plan.control, "quantisation": None})
+    return job.plan.reference.model_copy(update={"model": job.control.model, "quantisation": None})
 
 
 def dump_control(job: Job) -> None:
@@ -35,15 +35,21 @@ def dump_control(job: Job) -> None:
     if health.problems:
         detail = f"The control model is broken in transformers. {' '.join(health.problems)}"
         failed = Check(name="control's reference", passed=False, detail=detail)
-        write_result(job.folder, Validation(checks=[failed], suspect_sites=[]))
+        write_result(
+            job.folder, Validation(checks=[failed], suspect_sites=[], control=reference.model.name)
+        )
     else:
-        dump_reference(ReferenceModel(reference), probes, job.control.arithmetic, job.scratch / "reference")
+        folder, arithmetic = job.scratch / "reference", job.control.arithmetic
+        also_exact = job.runner == "traced" and job.control.needs_exact
+        dump_reference(ReferenceModel(reference), probes, arithmetic, folder, also_exact)
 
 
 def judge_control(job: Job) -> None:
-    sides = Sides(job.scratch / "reference", job.scratch / "candidate", job.control.arithmetic)
-    replay = Replay(ReferenceModel(_reference(job)), sides.candidate, job.control_probes, sides.arithmetic)
-    comparison = compare_sides(sides, replay, job.folder)
+    dumps = {"dump_reference": job.scratch / "reference", "dump_max": job.scratch / "candidate"}
+    model = ReferenceModel(_reference(job))
+    evaluations = open_evaluations(model, dumps, job.control_probes, job.control.arithmetic, {})
+    comparison = evaluations.compare(job.folder)
+    sides, replay = evaluations.first.sides, evaluations.first.replay
     local = read_records(job.folder / LOCAL, Local)
     checks = [_coverage(comparison), _token_ids(comparison)]
     if comparison.covered:
@@ -53,8 +59,9 @@ def judge_control(job: Job) -> None:
             _most_sites(local),
             _planted(sides, replay, local),
         ]
+    name = job.control.model.name
     suspects = list(dict.fromkeys(fault.site for fault in comparison.faults))
-    write_result(job.folder, Validation(checks=checks, suspect_sites=suspects))
+    write_result(job.folder, Validation(checks=checks, suspect_sites=suspects, control=name))
 
 
 def _coverage(comparison: Comparison) -> Check:

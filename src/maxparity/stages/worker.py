@@ -1,6 +1,5 @@
 """Runs one step: `python -m maxparity.stages.worker JOB_FILE SIDE MODULE FUNCTION`."""
 
-import errno
 import faulthandler
 import gc
 import importlib
@@ -10,7 +9,7 @@ import sys
 import traceback
 from pathlib import Path
 
-from maxparity.errors import InputError, StageError
+from maxparity.errors import NO_ROOM, InputError, StageError
 from maxparity.plan.installed import installed
 from maxparity.records.plan import Plan
 from maxparity.stages.job import Job
@@ -38,7 +37,7 @@ def _mentions_torch(plan: Plan) -> bool:
 
 
 def _import_transformers_alone() -> None:
-    """MAX needs no PyTorch, but transformers imports it if it can, which takes seconds."""
+    """MAX needs none of the code that transformers imports for PyTorch, which takes seconds."""
     if "torch" in sys.modules:  # by a start-up hook. It cannot be imported twice
         return
     os.environ["TRANSFORMERS_NO_ADVISORY_WARNINGS"] = "1"
@@ -59,7 +58,9 @@ def main(job_file: str, side: str, module: str, function: str) -> int:
             check_versions(environment.versions)
         # The frameworks make millions of lasting objects, which each collection would visit.
         gc.disable()
-        if ".max_candidate." in module and not _mentions_torch(job.plan):
+        if (".max_candidate." in module or ".traced_candidate." in module) and not _mentions_torch(
+            job.plan
+        ):
             _import_transformers_alone()
         step = getattr(importlib.import_module(module), function)
         gc.freeze()
@@ -71,7 +72,7 @@ def main(job_file: str, side: str, module: str, function: str) -> int:
         return 2
     except OSError as error:
         traceback.print_exc()
-        return NO_SPACE if error.errno in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG) else 1
+        return NO_SPACE if error.errno in NO_ROOM else 1
     except StageError as error:  # a traceback would push the cause out of the log's last lines
         print(error, file=sys.stderr)
         return 3

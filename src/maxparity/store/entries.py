@@ -11,8 +11,9 @@ from filelock import FileLock, Timeout
 from pydantic import ValidationError
 
 from maxparity.errors import DamagedEntryError
-from maxparity.records.base import Record
+from maxparity.records.base import Record, RunnerName
 from maxparity.store.digests import digest_file, digest_files
+from maxparity.store.layout import STORED_AS
 
 FORMAT = 1
 MANIFEST = "manifest.json"
@@ -26,6 +27,7 @@ class Manifest(Record):
     inputs: dict[str, Any]  # everything that the key digests
     run_id: str
     seconds: float
+    runner: RunnerName | None = None  # what ran the candidate, if the stage concerns it
     hardware: list[str] = []  # of the host that built it
     files: dict[str, str] = {}  # name -> SHA-256
 
@@ -33,7 +35,7 @@ class Manifest(Record):
 class Entry:
     def __init__(self, store: Path, stage: str, key: str) -> None:
         self.stage, self.key = stage, key
-        self.path = store / stage / key
+        self.path = store / STORED_AS.get(stage, stage) / key
 
     def manifest(self) -> Manifest:
         return Manifest.model_validate_json((self.path / MANIFEST).read_bytes())

@@ -10,7 +10,9 @@ GRAPH = "graph.parquet"
 TAPS = "taps.parquet"
 SOURCES = "sources.parquet"
 TOKENIZER = "tokenizer.parquet"
-SCRIPT = "op"  # a folder with a script that shows one op's fault; also in a run's own folder
+SCRIPT = (
+    "max_op_fault"  # a folder with a script that shows one op's fault; also in a run's own folder
+)
 SETTINGS = "settings.parquet"
 SITES = "sites.parquet"
 PROBES = "probes.parquet"
@@ -33,6 +35,7 @@ STORED_AS = {
     "compare_compiled": "compare",
     "bisect_compiled": "bisect",
 }
+TRACED_AS = {base: name.replace("compiled", "traced") for name, base in STORED_AS.items()}
 COMPILE_CACHE = "max-cache"
 RUNS = "runs"  # what each run's folder last used
 

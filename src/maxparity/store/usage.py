@@ -80,5 +80,5 @@ def _used(store: Path) -> set[tuple[str, str]]:
                     continue
             except PermissionError:
                 pass  # someone else's run, so it may well be there
-            used.update(run.keys.items())
+            used.update((layout.STORED_AS.get(s, s), key) for s, key in run.keys.items())
     return used

@@ -20,7 +20,7 @@ from maxparity.store.layout import PROBES
 from maxparity.store.tables import RESULT, read_records
 from maxparity.workflow.processes import ChildProcesses, clock, say
 
-DUMPS = ("dump_reference", "dump_max", "dump_baseline")
+DUMPS = ("dump_reference", "dump_max", "dump_baseline", "dump_compiled")
 
 
 def is_current(entry: Entry, plan: Plan) -> bool:
@@ -32,7 +32,7 @@ def build(
     plan: Plan, stage: str, log: Path, run_step: Callable[[Job, Step], None] | None = None
 ) -> None:
     route = Route(plan)
-    entry = route.entry(stage)
+    plan, entry, runner = route.plan, route.entry(stage), route.runner(stage)
     with entry.locked(lambda: say(stage, "waiting for another run that is building the same")):
         with suppress(DamagedEntryError):
             if is_current(entry, plan):
@@ -50,10 +50,11 @@ def build(
                 plan=plan,
                 folder=draft / "entry",
                 scratch=draft,
-                entries={name: route.entry(name).path for name in route.upstream(stage)},
+                entries=route.folders(stage),
+                runner=runner,
             )
             job.folder.mkdir()
-            for step in stage_steps(plan.candidate.backend)[stage]:
+            for step in stage_steps(runner)[stage]:
                 is_settled = (job.folder / RESULT).exists()  # by an earlier step
                 if not is_settled and (job.scratch / step.when).exists():
                     run_step(job, step)
@@ -66,6 +67,7 @@ def build(
                 inputs=route.inputs(stage),
                 run_id=plan.run_id,
                 seconds=round(seconds, 1),
+                runner=None if stage.endswith("_reference") else runner,
                 hardware=list(filter(None, [hardware.describe_cpu(), hardware.describe_gpu()])),
             )
             entry.publish(job.folder, manifest)
@@ -78,6 +80,8 @@ def _require_room(route: Route, stage: str) -> None:
     lengths, sizes = [len(probe.ids) for probe in probes], route.plan.reference.model.sizes
     missing = {stage} | {name for name in DUMPS[:2] if _is_missing(route, name)}
     needed = sum(dump_bytes(sizes, lengths, name == "dump_reference") for name in missing)
+    if route.plan.traces and route.plan.candidate.needs_exact and "dump_max" in missing:
+        needed += dump_bytes(sizes, lengths, False)  # it is evaluated twice
     require_room(route.plan.store, needed)
 
 
@@ -90,7 +94,7 @@ def _is_missing(route: Route, stage: str) -> bool:
 def _refuse_drift(plan: Plan, stage: str, key: str) -> None:
     """Nothing may be stored under a key that no longer describes how it was made."""
     models = [plan.candidate.model, plan.reference.model, plan.control]
-    changed = [str(m.path) for m in models if digest_files(m.path, m.files) != m.files]
+    changed = [str(m.path) for m in models if m and digest_files(m.path, m.files) != m.files]
     if code_digests(plan.candidate.backend)[stage] != plan.code[stage]:
         changed.append("maxparity's own code")
     if Route(plan).key(stage) != key:

@@ -23,12 +23,13 @@ def run_stages(settings: dict[str, Any], until: str | None = None) -> Plan:
 
 
 def run_plan(plan: Plan, until: str | None = None) -> Plan:
-    for stage in Route(plan).stages():
+    route = Route(plan)
+    for stage in route.stages():
         log = RunFolder(plan.out).logs / f"{stage}.log"
         build(plan, stage, log, partial(_run_step, ChildProcesses(stage, log)))
         if stage == until:
             break
-    return plan
+    return route.plan
 
 
 def _run_step(in_child: ChildProcesses, job: Job, step: Step) -> None:

@@ -1,14 +1,14 @@
 """The bodies of Snakemake's jobs. A failure that we can explain ends without a traceback."""
 
 import sys
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
 from maxparity.errors import MaxparityError, StageError
-from maxparity.plan.resources import CONSECUTIVE
+from maxparity.plan.resources import CONSECUTIVE, CONSECUTIVE_COMPILED
 from maxparity.plan.route import Route
-from maxparity.records.results import Health
+from maxparity.records.results import Health, Preflight
 from maxparity.records.verdict import Verdict
 from maxparity.store.layout import VERDICT
 from maxparity.workflow.build import build
@@ -53,12 +53,18 @@ def _can_replay(route: Route) -> bool:
 
 def _stages_after(route: Route, stage: str) -> Iterator[str]:
     """Yield the MAX stages that can run in this stage's allocation."""
-    later = CONSECUTIVE[CONSECUTIVE.index(stage) + 1 :] if stage in CONSECUTIVE else ()
-    known = route.known_stages(lambda name: name != "compare" and route.entry(name).path.exists())
+    plan = route.plan
+    is_compiled = plan.traces and stage in CONSECUTIVE_COMPILED
+    group = CONSECUTIVE_COMPILED if is_compiled else CONSECUTIVE
+    later = group[group.index(stage) + 1 :] if stage in group else ()
+    if stage == "preflight" and route.result("preflight", Preflight).untraced:
+        later = ()  # this job has no GPU, and the others now need one
+    stop = route.running("compare") if is_compiled else "compare"
+    known = route.known_stages(lambda name: name != stop and route.entry(name).path.exists())
     return (name for name in known if name in later)
 
 
-def run_report(out: str, log: str, require_parity: bool) -> None:
+def run_report(out: str, log: str, target: str) -> None:
     from maxparity.report.write import write_reports  # noqa: PLC0415  # stages start without it
 
     folder = RunFolder(Path(out))
@@ -69,6 +75,17 @@ def run_report(out: str, log: str, require_parity: bool) -> None:
     verdicts = [case.out / VERDICT for case in cases or [folder]]
     if not all(path.exists() for path in verdicts):
         raise SystemExit(1)  # a case was refused, as the summary will say
-    found = {Verdict.model_validate_json(path.read_bytes()).verdict for path in verdicts}
-    if require_parity and found != {"parity"}:
+    found = [Verdict.model_validate_json(path.read_bytes()) for path in verdicts]
+    if not all(map(_GATES.get(target, bool), found)):
         raise SystemExit(1)
+
+
+def _graph_is_right(verdict: Verdict) -> bool:
+    states = verdict.checked
+    return states.get("traced_graph") == "passed" and "failed" not in states.values()
+
+
+_GATES: dict[str, Callable[[Verdict], bool]] = {
+    "check": lambda verdict: verdict.verdict == "parity",
+    "check_graph": _graph_is_right,
+}

@@ -58,7 +58,8 @@ class ChildProcesses:
         worker = [python, "-P", "-m", "maxparity.stages.worker", str(job_file), *step[:3]]
         environment = child_environment(job.plan, python, job.scratch)
         environment |= cache_apart(job.plan, step.side, environment)
-        if self._stage != "validate_comparator":  # the control is compiled once, whatever they are
+        # The control is compiled once, whatever the options are.
+        if job.runner != "traced" and not self._stage.startswith("validate_"):
             environment |= debug_environment(job.plan.candidate.debug)
         with self._log.open("ab") as log:
             child = subprocess.Popen(

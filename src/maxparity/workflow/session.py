@@ -15,7 +15,7 @@ from maxparity.plan import resources
 from maxparity.plan.cases import read_cases
 from maxparity.plan.config import Config, parse_config, user_path
 from maxparity.plan.resolve import resolve
-from maxparity.plan.route import FORKS
+from maxparity.plan.route import CHECKPOINTS, FORKS
 from maxparity.records.plan import Plan
 from maxparity.store import layout
 from maxparity.store.digests import write_atomically
@@ -93,10 +93,8 @@ class Session:
             return [self.case_receipt().format(case=case) for case in self._cases]
         self._settle()
         case, route = self._cases[name], self._cases[name].route
-        for stage in ("preflight", "gate"):
+        for stage in (stage for stage in case.stages() if stage in CHECKPOINTS):
             getattr(checkpoints, stage).get(key=route.key(stage))
-        if "compare" in case.stages() and not route.plan.candidate.unemulated:
-            checkpoints.fork.get(key=route.key("fork"))
         return [str(case.receipt(stage)) for stage in case.stages() if stage not in FORKS]
 
     def head_start(self, name: str = ONLY) -> list[str]:

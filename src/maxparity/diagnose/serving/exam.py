@@ -4,11 +4,13 @@ import json
 from collections.abc import Mapping
 from concurrent.futures import ThreadPoolExecutor
 
-from maxparity.runners.client import Client
-from maxparity.diagnose.serving.harness import NearTie, judge_exchange
+from maxparity.diagnose.serving.harness import NearTie, judge_exchange, judge_stop_set
 from maxparity.records.probes import Probe
+from maxparity.records.results import Health
 from maxparity.records.serving import Complaint, Exchange, Mode, Rung, Served
+from maxparity.runners.client import Answers
 
+TOKENIZER = "tokenizer, with no server"
 RETRIES = 3
 OVERRUN = 4  # tokens that a server which misses a stop token may add
 TITLES: dict[Mode, str] = {
@@ -21,7 +23,7 @@ TITLES: dict[Mode, str] = {
 
 class Exam:
     def __init__(
-        self, client: Client, probes: list[Probe], noise: Mapping[str, list[float]], flips: bool
+        self, client: Answers, probes: list[Probe], noise: Mapping[str, list[float]], flips: bool
     ) -> None:
         self._client, self._noise, self._flips = client, noise, flips
         self._probes = sorted(probes, key=lambda probe: len(probe.prompt_ids))
@@ -29,10 +31,10 @@ class Exam:
         self._notes: dict[str, str] = {}
         self.exchanges: list[Exchange] = []
 
-    def run(self) -> Served:
+    def run(self, titles: Mapping[Mode, str] = TITLES) -> Served:
         rungs = []
         found: dict[str, Complaint] = {}
-        for mode, name in TITLES.items():
+        for mode, name in titles.items():
             exchanges = self._ask_all(mode)
             if mode == "logprobs" and all(map(_offers_no_logprobs, exchanges)):
                 refusal = exchanges[0].error
@@ -100,6 +102,28 @@ class Exam:
         route, body = self._client.request(prompt, tokens, complaint.mode)
         shortest = f"POST {route} {json.dumps(body, ensure_ascii=False)}"
         return complaint.model_copy(update={"shortest": shortest, "prompt_tokens": len(ids)})
+
+
+def examine_tokenizer(
+    client: Answers, probes: list[Probe], stop_ids: list[int] | None, health: Health
+) -> Served:
+    """Check all that lies between text and ids, with a client that has no model behind it."""
+    exam = Exam(client, probes, {"": [0.0]}, flips=False)
+    served = exam.run({"alone": TOKENIZER})
+    complaints = with_stop_set(served.complaints, judge_stop_set(stop_ids, health))
+    failed = [Rung(name=TOKENIZER, state="failed", detail=c.detail) for c in complaints[:1]]
+    return Served(rungs=failed or served.rungs, complaints=complaints, notes=served.notes)
+
+
+def with_stop_set(complaints: list[Complaint], stop_set: Complaint | None) -> list[Complaint]:
+    if stop_set is None or all(complaint.cause != stop_set.cause for complaint in complaints):
+        return complaints + ([stop_set] if stop_set else [])
+    return [
+        c.model_copy(update={"detail": f"{c.detail} {stop_set.detail}"})
+        if c.cause == stop_set.cause
+        else c
+        for c in complaints
+    ]
 
 
 def _budget(probe: Probe) -> int:

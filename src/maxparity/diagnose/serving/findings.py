@@ -2,7 +2,16 @@
 
 from maxparity.diagnose.serving.scenarios import TITLES
 from maxparity.diagnose.serving.stepping import describe_miss
-from maxparity.records.serving import Attribution, Complaint, Condition, Failure, Scenario
+from maxparity.records.serving import (
+    Attribution,
+    Complaint,
+    Condition,
+    Failure,
+    Ladder,
+    Rung,
+    Scenario,
+    Served,
+)
 from maxparity.records.verdict import Finding, VerdictName
 
 _GRAPH_IS_RIGHT = "Leave the layers alone: they are right on a whole prompt."
@@ -27,6 +36,17 @@ _HARNESS_FIXES = {
     "logprobs": "Check the model's compute_log_probabilities.",
 }
 _REPORT_IT = "Leave the port alone, and report this to Modular with audit.zip."
+
+
+def ladder_of(rungs: list[Rung], failures: list[Failure], served: Served) -> Ladder:
+    return Ladder(
+        rungs=rungs + served.rungs,
+        verdict=verdict_of(failures, served.complaints),
+        findings=[*map(failure_finding, failures), *map(complaint_finding, served.complaints)],
+        notes=served.notes,
+        failures=failures,
+        complaints=served.complaints,
+    )
 
 
 def verdict_of(failures: list[Failure], complaints: list[Complaint]) -> VerdictName:
@@ -81,7 +101,7 @@ def complaint_finding(complaint: Complaint) -> Finding:
         cause=complaint.cause,
         status="suspected" if complaint.repeats else "unexplained",
         detail=complaint.detail + only,
-        fix=f"Leave the graph alone: its logits are right. {_HARNESS_FIXES[complaint.cause]}",
+        fix=f"Leave the graph alone: this lies outside it. {_HARNESS_FIXES[complaint.cause]}",
         evidence=[f"Shortest request: {complaint.shortest}"] if complaint.shortest else [],
         condition=complaint.mode,
         step=complaint.step,

@@ -12,6 +12,8 @@ from maxparity.records.serving import Complaint, Exchange
 # Each of two logits may stray as far as the worst of its row did in the stepped model.
 TIE_MULTIPLE = 2
 LEAST_NOISE = 1e-4  # the probe's own logprobs come from float32
+# No option of the scheduler changes how text becomes ids and back.
+IN_THE_TOKENIZER = ("prompt_tokens", "text_recovery", "stop_tokens")
 
 
 @dataclass(frozen=True)

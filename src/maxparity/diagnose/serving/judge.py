@@ -10,8 +10,8 @@ import numpy as np
 from maxparity.compare.metrics import relative_error
 from maxparity.compare.sides import ReferenceDump
 from maxparity.diagnose.serving.player import Row, play
-from maxparity.runners.interface import Runner
 from maxparity.records.serving import Miss, Request, Scenario
+from maxparity.runners.interface import Runner
 from maxparity.store.tensors import LOGITS, Array
 
 _log = logging.getLogger(__name__)

@@ -1,26 +1,21 @@
 """Finds the first site at which the tapped model goes wrong in a failing scenario."""
 
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Iterator, Mapping
 
 import numpy as np
 
 from maxparity.compare.metrics import relative_error
 from maxparity.compare.sides import Sides
 from maxparity.diagnose.serving.player import Row, play
-from maxparity.runners.interface import Runner
 from maxparity.records.serving import Origin, Request, Scenario
 from maxparity.records.sites import Point
+from maxparity.runners.interface import Runner
 from maxparity.store.tensors import LOGITS, Array
-
-# Takes the number of tokens in the last pass, and returns its taps as [rows, width].
-TakeTaps = Callable[[int], Mapping[str, Array]]
 
 
 class Locator:
-    def __init__(
-        self, runner: Runner, take: TakeTaps, ids: Mapping[str, list[int]], sides: Sides
-    ) -> None:
-        self._runner, self._take, self._ids, self._sides = runner, take, ids, sides
+    def __init__(self, runner: Runner, ids: Mapping[str, list[int]], sides: Sides) -> None:
+        self._runner, self._ids, self._sides = runner, ids, sides
         self._own: dict[str, Mapping[str, Array]] = {}
 
     def __call__(self, scenario: Scenario) -> Origin | None:
@@ -36,9 +31,14 @@ class Locator:
         return None
 
     def _passes(self, scenario: Scenario) -> Iterator[tuple[list[Row], Mapping[str, Array]]]:
-        for rows in play(self._runner, scenario, self._ids):
-            taps = self._take(sum(len(row.span) for row in rows))
-            yield rows, {**taps, LOGITS: np.stack([row.logits for row in rows])}
+        taps: dict[str, Array] = {}
+        self._runner.visit = lambda tap, values: taps.update({tap.name: values})
+        try:
+            for rows in play(self._runner, scenario, self._ids):
+                yield rows, {**taps, LOGITS: np.stack([row.logits for row in rows])}
+                taps.clear()
+        finally:
+            self._runner.visit = None
 
     def _other_ids(self, rows: list[Row], taps: Mapping[str, Array]) -> Origin | None:
         point = self._sides.alignment.token_ids

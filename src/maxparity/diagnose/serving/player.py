@@ -4,8 +4,8 @@ from collections.abc import Iterator, Mapping
 from contextlib import ExitStack
 from dataclasses import dataclass
 
-from maxparity.runners.interface import Runner
 from maxparity.records.serving import Scenario
+from maxparity.runners.interface import Runner
 from maxparity.store.tensors import Array
 
 

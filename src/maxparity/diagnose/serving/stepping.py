@@ -1,6 +1,7 @@
 """Drives the untapped model through every condition."""
 
 import logging
+from collections.abc import Collection
 
 import numpy as np
 
@@ -9,7 +10,6 @@ from maxparity.compare.sides import ReferenceDump
 from maxparity.diagnose.serving.judge import Judge, Played
 from maxparity.diagnose.serving.scenarios import RESTS_ON, TITLES, scenarios, token_ids
 from maxparity.diagnose.serving.shrink import Shrinker, under_options
-from maxparity.runners.interface import Runner
 from maxparity.records.probes import Probe
 from maxparity.records.serving import (
     Condition,
@@ -20,6 +20,7 @@ from maxparity.records.serving import (
     Scenario,
     Stepping,
 )
+from maxparity.runners.interface import Runner
 
 _log = logging.getLogger(__name__)
 
@@ -34,8 +35,10 @@ class Stepper:
         self._noise: dict[str, list[float]] = {}
         self.figures = Figures()
 
-    def run(self) -> Stepping:
-        rungs = [self._climb(condition) for condition in TITLES]
+    def run(self, only: Collection[Condition] = TITLES) -> Stepping:
+        """The conditions that are left out are taken to hold."""
+        self._passed.update(TITLES.keys() - set(only))
+        rungs = [self._climb(condition) for condition in only]
         return Stepping(
             runtime=self._runtime,
             rungs=rungs,

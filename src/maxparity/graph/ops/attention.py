@@ -38,7 +38,13 @@ def attend(
 
 
 def _paged(
-    q: Tensor, offsets: Tensor, cache: Cache, scale: Tensor, sinks: Tensor | None, mask: str, size: int
+    q: Tensor,
+    offsets: Tensor,
+    cache: Cache,
+    scale: Tensor,
+    sinks: Tensor | None,
+    mask: str,
+    size: int,
 ) -> Tensor:
     out = torch.full_like(q, torch.nan)
     for request, (start, end) in enumerate(pairwise(offsets.tolist())):
@@ -46,7 +52,9 @@ def _paged(
         keys = torch.arange(done + end - start)
         for first in range(start, end, QUERIES_AT_ONCE):
             rows = slice(first, min(first + QUERIES_AT_ONCE, end))
-            seen = _MASKS[mask](torch.arange(rows.start, rows.stop)[:, None] - start + done, keys, size)
+            seen = _MASKS[mask](
+                torch.arange(rows.start, rows.stop)[:, None] - start + done, keys, size
+            )
             used = seen.any(0)  # pages behind a window may have been freed
             k, v = (cache.read(side, request, keys[used]) for side in (KEYS, VALUES))
             out[rows] = attend(q[rows], k, v, seen[:, used], scale, sinks)

@@ -43,7 +43,9 @@ class Cache:
     def read(self, side: int, request: Tensor | int, position: Tensor) -> Tensor:
         rows, is_inside = self._address(side, request, position)
         values = self._rows[rows * is_inside]
-        return values if is_inside.all() else values.masked_fill(~is_inside[:, None, None], torch.nan)
+        return (
+            values if is_inside.all() else values.masked_fill(~is_inside[:, None, None], torch.nan)
+        )
 
     def write(self, side: int, request: Tensor, position: Tensor, x: Tensor) -> None:
         rows, is_inside = self._address(side, request, position)

@@ -25,7 +25,9 @@ def create_indices(choices: Tensor, *, shapes: Shapes) -> list[Tensor]:
 
 
 @op("mo.grouped.matmul.ragged", evidence="stock", widens=False)
-def grouped_matmul(x: Tensor, weights: Tensor, starts: Tensor, ids: Tensor, usage: Tensor) -> Tensor:
+def grouped_matmul(
+    x: Tensor, weights: Tensor, starts: Tensor, ids: Tensor, usage: Tensor
+) -> Tensor:
     """Only the experts in use are widened. A group whose id is -1 gives zeros."""
     out = torch.full((len(x), weights.shape[1]), torch.nan)
     groups = zip(ids.tolist()[: int(usage[1])], pairwise(starts.tolist()), strict=False)

@@ -27,7 +27,9 @@ def reshape(x: Tensor, *, shapes: Shapes, new_shape: Sequence[int] = ()) -> Tens
 
 
 @op("broadcast_to", evidence="kernel", moves=True)
-def broadcast_to(x: Tensor, shape: Tensor | None = None, *, new_shape: Sequence[int] = ()) -> Tensor:
+def broadcast_to(
+    x: Tensor, shape: Tensor | None = None, *, new_shape: Sequence[int] = ()
+) -> Tensor:
     return x.expand(list(new_shape) if shape is None else shape.tolist())
 
 

@@ -37,7 +37,9 @@ def conv(
     """A filter's axes are F for output channels, C for input channels, and Q, R and S for space."""
     if input_layout != "NHWC":
         raise NotImplementedError(f"the input layout {input_layout}")
-    kernel = kernel.permute([filter_layout.index(axis) for axis in "FCQRS" if axis in filter_layout])
+    kernel = kernel.permute(
+        [filter_layout.index(axis) for axis in "FCQRS" if axis in filter_layout]
+    )
     last_first = torch.tensor(paddings).view(-1, 2).flip(0).flatten().tolist()
     x = functional.pad(x.movedim(-1, 1), last_first)
     convolve = functional.conv2d if x.ndim == 4 else functional.conv3d

@@ -33,7 +33,13 @@ def rotate(x: Tensor, angles: Tensor, interleaved: bool, first: bool) -> Tensor:
 
 @op("composite.rope.ragged", evidence="kernel")
 def rope_ragged(
-    x: Tensor, offsets: Tensor, starts: Tensor, table: Tensor, *, interleaved: bool, rope_first: bool
+    x: Tensor,
+    offsets: Tensor,
+    starts: Tensor,
+    table: Tensor,
+    *,
+    interleaved: bool,
+    rope_first: bool,
 ) -> Tensor:
     return rotate(x, _rows(table, places(offsets, starts, len(x))[1]), interleaved, rope_first)
 

@@ -13,7 +13,15 @@ from typing import Any
 from maxparity.records.graph import AdapterLine
 from maxparity.runners.traced.sources import Sources
 
-_PLAIN_KEY = (ast.Name, ast.Constant, ast.JoinedStr, ast.FormattedValue, ast.BinOp, ast.Add, ast.Load)
+_PLAIN_KEY = (
+    ast.Name,
+    ast.Constant,
+    ast.JoinedStr,
+    ast.FormattedValue,
+    ast.BinOp,
+    ast.Add,
+    ast.Load,
+)
 
 
 class AdapterLines:
@@ -37,7 +45,10 @@ class AdapterLines:
         """Of the lines that set a weight, the one that sets the fewest is most about that one."""
         counts = Counter(line for lines in self._writes.values() for line in set(lines))
         return [
-            AdapterLine(weight=name, source=self._sources.number((min(lines[::-1], key=counts.__getitem__),)))
+            AdapterLine(
+                weight=name,
+                source=self._sources.number((min(lines[::-1], key=counts.__getitem__),)),
+            )
             for name, lines in self._writes.items()
         ]
 

@@ -15,6 +15,7 @@ from maxparity.records.plan import Candidate
 from maxparity.runners.bound import bound_weights
 from maxparity.runners.pipeline import MaxModel, pipeline_config
 from maxparity.runners.traced.adapter_lines import AdapterLines
+from maxparity.runners.traced.errors import refusing
 from maxparity.runners.traced.program import to_torch
 from maxparity.runners.traced.tracer import Tracer
 from maxparity.runners.widen import widening
@@ -69,7 +70,9 @@ class TracedModel(MaxModel):
         try:
             return super()._execute(contexts)
         except OpError as error:
-            raise RuntimeError(f"{error}\n{self.tracer.sources.describe(error.op.source)}") from None
+            raise RuntimeError(
+                f"{error}\n{self.tracer.sources.describe(error.op.source)}"
+            ) from None
 
     def _logits(self, buffer: Any) -> Array:
         own = to_torch(buffer)
@@ -95,4 +98,6 @@ def load_traced(
         return TracedModel(pipeline_config(source, overrides), tracer)
 
     with ExitStack() as stack:
-        yield widening(load, candidate, widened)
+        with refusing(candidate.port, "The model cannot be built"):
+            model = widening(load, candidate, widened)
+        yield model

@@ -101,7 +101,9 @@ class ExactWeights:
     def _originals(self) -> Originals:
         found = Originals()
         for tensor in self._checkpoint.values():
-            for dtype in NARROW_DTYPES if tensor.is_floating_point() and tensor.itemsize > 1 else ():
+            for dtype in (
+                NARROW_DTYPES if tensor.is_floating_point() and tensor.itemsize > 1 else ()
+            ):
                 found.add(tensor, dtype)
         return found
 

@@ -71,7 +71,13 @@ class Program:
         state: State,
     ) -> None:
         """The first `own` results are the port's, and `taps` has an index among the rest."""
-        self.name, self.graph, self.own, self.taps, self._state = graph.name, graph, own, taps, state
+        self.name, self.graph, self.own, self.taps, self._state = (
+            graph.name,
+            graph,
+            own,
+            taps,
+            state,
+        )
         self.evaluator = Evaluator(graph, weights)
         self.has_run = False
 
@@ -83,7 +89,9 @@ class Program:
     @property
     def input_metadata(self) -> list[Any]:
         kinds = [self.graph.types[value] for value in self.graph.body.arguments]
-        return [SimpleNamespace(dtype=getattr(DType, kind.dtype), shape=kind.dims) for kind in kinds]
+        return [
+            SimpleNamespace(dtype=getattr(DType, kind.dtype), shape=kind.dims) for kind in kinds
+        ]
 
     def execute(self, *inputs: Any) -> list[Any]:
         kinds = [self.graph.types[value] for value in self.graph.body.arguments]
@@ -107,7 +115,9 @@ class Program:
 
     def _run(self, given: list[Value]) -> list[Any]:
         state = self._state
-        started = self.evaluator.start(list(map(self._exact, given)) if state.exact else given, state.exact)
+        started = self.evaluator.start(
+            list(map(self._exact, given)) if state.exact else given, state.exact
+        )
         every = EveryToken(started, state.tokens) if state.tokens else None
         if state.watch:
             state.watch(started)
@@ -179,5 +189,7 @@ def choices_of_experts(graph: TracedGraph, taps: list[tuple[Tap, int]]) -> Mappi
         Tap(module, "ids", source=ops[0].source): ops[0].results[1]
         for module, ops in found.items()
         if max(Counter(graph.types[op.results[1]].device for op in ops).values()) == 1
-        if not any(f"{module}.".startswith(f"{site}.") or site.startswith(f"{module}.") for site in tapped)
+        if not any(
+            f"{module}.".startswith(f"{site}.") or site.startswith(f"{module}.") for site in tapped
+        )
     }

@@ -57,7 +57,11 @@ def graphs_of(module: Any) -> dict[str, Any]:
 
 class Reader:
     def __init__(
-        self, graphs: Mapping[str, Any], locations: Locations, numbers: Iterator[int], name: NameModule
+        self,
+        graphs: Mapping[str, Any],
+        locations: Locations,
+        numbers: Iterator[int],
+        name: NameModule,
     ) -> None:
         """`numbers` gives each value its own, across all graphs of a model."""
         self._graphs, self._locations, self._numbers, self._name = graphs, locations, numbers, name
@@ -120,7 +124,9 @@ class Reader:
         symbols = {
             own: outer
             for argument, value in arguments.items()
-            for own, outer in zip(_type(str(argument.type)).dims, self._types[value].dims, strict=False)
+            for own, outer in zip(
+                _type(str(argument.type)).dims, self._types[value].dims, strict=False
+            )
             if own.isidentifier()
         }
         moves = ((self._first_prefix.setdefault(callee, prefix), prefix), *scope.moves)
@@ -191,7 +197,9 @@ def _constant(found: Any, kind: ValueType, location: Location) -> Constant:
     shape = [int(dim) for dim in kind.dims]
     data = np.empty(0, np.uint8)
     if all(shape):
-        buffer = _core.graph._buffer_from_constant_attr(value, getattr(DType, kind.dtype), shape, CPU())
+        buffer = _core.graph._buffer_from_constant_attr(
+            value, getattr(DType, kind.dtype), shape, CPU()
+        )
         flat = buffer.view(buffer.dtype, [buffer.num_elements])
         data = np.array(flat.view(DType.uint8).to_numpy())
     is_cut = kind.dtype in NARROW and location.written is not None

@@ -20,7 +20,12 @@ Stack = tuple[tuple[str, int], ...]  # files and lines, innermost first
 
 _OURS = f"{PACKAGE}{os.sep}"
 _ENTRY = f"{_OURS}runners{os.sep}pipeline.py"  # the frames around it are never the port's
-_LIBRARIES = (*site.getsitepackages(), site.getusersitepackages(), os.path.dirname(os.__file__), "<")
+_LIBRARIES = (
+    *site.getsitepackages(),
+    site.getusersitepackages(),
+    os.path.dirname(os.__file__),
+    "<",
+)
 _STOCK = "max/pipelines/architectures/"
 
 
@@ -31,6 +36,13 @@ def current_stack() -> Stack:
             frames.append((file, frame.f_lineno))
         frame = frame.f_back
     return tuple(frames)
+
+
+def is_raised_by_us(error: BaseException) -> bool:
+    """Our stand-in for a compiled model raises on purpose what MAX's own would."""
+    file = traceback.extract_tb(error.__traceback__)[-1].filename
+    is_meant = isinstance(error, ValueError | TypeError | RuntimeError)
+    return file.startswith(_OURS) and (isinstance(error, NotImplementedError) or not is_meant)
 
 
 class Sources:
@@ -58,6 +70,9 @@ class Sources:
             return False
         return file.startswith(str(self._port.source)) or not file.startswith(_LIBRARIES)
 
+    def is_in_port(self, error: BaseException) -> bool:
+        return self.is_own(traceback.extract_tb(error.__traceback__)[-1].filename)
+
     def describe(self, number: int) -> str:
         return self._describe(self._pick(*list(self._numbers)[number]))
 
@@ -70,7 +85,9 @@ class Sources:
             stack.insert(0, (error.filename or "", error.lineno or 0))
             message = error.msg
         if self._port:
-            message = message.replace(str(self._port.snapshot.parent), str(self._port.source.parent))
+            message = message.replace(
+                str(self._port.snapshot.parent), str(self._port.source.parent)
+            )
         # MAX's own message for a bad op begins with every operand and ends with the reason.
         message = message if len(message) < 400 else f"{message[:120]} ... {message[-260:]}"
         theirs = tuple(frame for frame in stack if not frame[0].startswith(_OURS))

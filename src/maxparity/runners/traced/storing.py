@@ -33,7 +33,9 @@ def write_trace(model: TracedModel, folder: Path) -> None:
     lines = model.adapter.lines()
     write_records(folder / layout.SOURCES, model.tracer.sources.rows())
     notes = list(_rounding_notes(model))
-    trace = Trace(ops=len(ops), has_declared=has_narrow_values(model), notes=notes, adapter_lines=lines)
+    trace = Trace(
+        ops=len(ops), has_declared=has_narrow_values(model), notes=notes, adapter_lines=lines
+    )
     write_result(folder, trace)
 
 

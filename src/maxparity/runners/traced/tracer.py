@@ -120,7 +120,9 @@ class Tracer:
             self.names.refuse(even_unpaired=True)
         for name, kind in kinds.items():
             weight, dtype = bound[name], getattr(torch, kind.dtype, torch.uint8)
-            size = torch.Size(map(int, kind.dims)).numel() if kind.dims.is_static else weight.numel()
+            size = (
+                torch.Size(map(int, kind.dims)).numel() if kind.dims.is_static else weight.numel()
+            )
             if (weight.numel(), weight.dtype) != (size, dtype) and dtype != torch.uint8:
                 raise InputError(
                     f"The graph takes {name} as {kind}, and it was bound as "

@@ -6,13 +6,13 @@ import sys
 from functools import partial
 from pathlib import Path
 
-from maxparity.runners.options import STEPPED
-from maxparity.runners.pipeline import load_model
 from maxparity.diagnose.max_output import FINISHED, LOADED, read_check
 from maxparity.diagnose.serving.player import play
 from maxparity.errors import StageError
 from maxparity.plan.debug import debug_environment
 from maxparity.records.serving import Request, Scenario
+from maxparity.runners.compiled import load_compiled
+from maxparity.runners.options import STEPPED
 from maxparity.stages.job import Job
 from maxparity.store.tables import write_result
 
@@ -49,7 +49,7 @@ pre_jit = partial(_check, "pre_jit")
 
 
 def _exercise(job: Job) -> None:
-    model = load_model(job.plan.candidate, STEPPED, job.widened)
+    model = load_compiled(job.plan.candidate, STEPPED, job.widened)
     print(LOADED)
     for probe in job.probes:
         steps = len(probe.continuation) - 1

@@ -1,17 +1,20 @@
 """serve_check's steps that drive a MAX model directly."""
 
-from maxparity.runners.options import ONE_DEVICE, STEPPED, TAPPED
-from maxparity.runners.pipeline import load_model, uses_graph_capture
+from maxparity.runners.compiled import load_compiled
+from maxparity.runners.options import ONE_DEVICE, STEPPED
+from maxparity.runners.pipeline import uses_graph_capture
 from maxparity.runners.tapping import tapping
 from maxparity.stages.job import Job
 from maxparity.stages.serve_check import state, stepping
-from maxparity.store.tensors import Array
 
 
 def run(job: Job) -> None:
     candidate = job.plan.candidate
-    model = load_model(candidate, STEPPED, job.widened)
-    served = {"stop_ids": model.stop_ids(), "graph_capture": uses_graph_capture(candidate)}
+    model = load_compiled(candidate, STEPPED, job.widened)
+    served = {
+        "stop_ids": model.tokenizer.stop_ids(),
+        "graph_capture": uses_graph_capture(candidate),
+    }
     model.runtime = model.runtime.model_copy(update=served)
     failures = stepping.step(job, model).failures
     if not failures or job.plan.serve_url:
@@ -27,30 +30,19 @@ def run(job: Job) -> None:
 
 def locate(job: Job) -> None:
     with tapping() as taps:
-        model = load_model(job.plan.candidate, TAPPED, job.widened)
-
-        def take(tokens: int) -> dict[str, Array]:
-            found: dict[str, Array] = {}
-            for tap, value in taps.take():
-                if value.ndim > 2 and value.shape[:2] == (1, tokens):
-                    value = value[0]
-                if value.ndim and len(value) > len(found.get(tap, ())):
-                    found[tap] = value.reshape(len(value), -1)
-            return found
-
-        stepping.locate(job, model, take)
+        stepping.locate(job, load_compiled(job.plan.candidate, STEPPED, job.widened, taps))
 
 
 def on_one_device(job: Job) -> None:
-    model = load_model(job.plan.candidate, STEPPED | ONE_DEVICE, job.widened)
+    model = load_compiled(job.plan.candidate, STEPPED | ONE_DEVICE, job.widened)
     stepping.try_flag(job, model, "--devices=gpu:0")
 
 
 def on_control(job: Job) -> None:
     try:
-        model = load_model(job.control_with_flags, STEPPED, job.widened_control)
+        model = load_compiled(job.control_with_flags, STEPPED, job.widened_control)
     except (ValueError, RuntimeError) as error:
         detail = f"The stock control does not load with these flags: {str(error)[:200]}"
         stepping.amend(job, lambda _: {"control_detail": detail})
     else:
-        stepping.try_control(job, model, vocabulary=model.prefill([1]).shape[1])
+        stepping.try_control(job, model)

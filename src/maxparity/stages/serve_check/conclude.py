@@ -1,7 +1,7 @@
 """serve_check's result."""
 
-from maxparity.diagnose.serving.findings import complaint_finding, failure_finding, verdict_of
-from maxparity.records.serving import Ladder, Rung, Served
+from maxparity.diagnose.serving.findings import ladder_of
+from maxparity.records.serving import Rung, Served
 from maxparity.stages.job import Job
 from maxparity.stages.serve_check import state
 from maxparity.store.tables import write_result
@@ -25,15 +25,6 @@ def run(job: Job) -> None:
         rung = Rung(name="max serve", state="not run", detail=reason)
         served = Served(rungs=[rung], complaints=[], notes=[])
     notes = {WIDENED: job.widened.exists(), YOUR_SERVER: bool(job.plan.serve_url)}
-    ladder = Ladder(
-        rungs=stepping.rungs + served.rungs,
-        verdict=verdict_of(stepping.failures, served.complaints),
-        findings=[
-            *map(failure_finding, stepping.failures),
-            *map(complaint_finding, served.complaints),
-        ],
-        notes=served.notes + [note for note, applies in notes.items() if applies],
-        failures=stepping.failures,
-        complaints=served.complaints,
-    )
-    write_result(job.folder, ladder)
+    ladder = ladder_of(stepping.rungs, stepping.failures, served)
+    more = [note for note, applies in notes.items() if applies]
+    write_result(job.folder, ladder.model_copy(update={"notes": ladder.notes + more}))

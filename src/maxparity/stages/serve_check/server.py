@@ -5,23 +5,20 @@ from contextlib import ExitStack, closing, contextmanager
 from pathlib import Path
 from typing import Any
 
-from maxparity.runners.client import Client
-from maxparity.runners.options import ONE_DEVICE
-from maxparity.runners.server import serving
-from maxparity.diagnose.serving.exam import Exam
-from maxparity.diagnose.serving.harness import judge_stop_set
+from maxparity.diagnose.serving.exam import Exam, with_stop_set
+from maxparity.diagnose.serving.harness import IN_THE_TOKENIZER, judge_stop_set
 from maxparity.errors import StageError
 from maxparity.records.plan import Candidate
 from maxparity.records.probes import Probe
 from maxparity.records.results import Health
 from maxparity.records.serving import Complaint, OptionTried, Runtime
+from maxparity.runners.client import Client
+from maxparity.runners.options import ONE_DEVICE
+from maxparity.runners.server import serving
 from maxparity.stages.job import Job
 from maxparity.stages.serve_check import state
 from maxparity.store.layout import EXCHANGES, PROBES
 from maxparity.store.tables import read_records, read_result, write_records
-
-# No option of the scheduler changes how text becomes ids and back.
-_IN_THE_TOKENIZER = ("prompt_tokens", "text_recovery", "stop_tokens")
 
 
 def run(job: Job) -> None:
@@ -33,13 +30,13 @@ def run(job: Job) -> None:
     if not plan.serve_url:
         complaints = _try_options(job, runtime, complaints)
         health = read_result(job.entries["check_reference"], Health)
-        complaints = _with_stop_set(complaints, judge_stop_set(runtime.stop_ids, health))
+        complaints = with_stop_set(complaints, judge_stop_set(runtime.stop_ids, health))
     if state.is_stock(job):
         blame = {"control_fails": True, "control_detail": state.STOCK}
         complaints = [complaint.model_copy(update=blame) for complaint in complaints]
     elif any(c.probe and c.repeats for c in complaints) and not plan.serve_url:
         state.ask_for(job, "serve_control")
-        if plan.control.files != plan.reference.model.files:
+        if job.control.model.files != plan.reference.model.files:
             state.ask_for(job, "control_probes")
     state.save(job, served.model_copy(update={"complaints": complaints}))
 
@@ -92,17 +89,6 @@ def _as_loaded(candidate: Candidate, widened: Path) -> Candidate:
     return candidate.model_copy(update={"model": copy}) if widened.exists() else candidate
 
 
-def _with_stop_set(complaints: list[Complaint], stop_set: Complaint | None) -> list[Complaint]:
-    if stop_set is None or all(complaint.cause != stop_set.cause for complaint in complaints):
-        return complaints + ([stop_set] if stop_set else [])
-    return [
-        c.model_copy(update={"detail": f"{c.detail} {stop_set.detail}"})
-        if c.cause == stop_set.cause
-        else c
-        for c in complaints
-    ]
-
-
 def _try_options(job: Job, runtime: Runtime, complaints: list[Complaint]) -> list[Complaint]:
     """Each trial restarts the server, so all flags that need no compile go together first."""
     offered: list[tuple[bool, str, dict[str, Any]]] = [
@@ -126,7 +112,7 @@ def _try_options(job: Job, runtime: Runtime, complaints: list[Complaint]) -> lis
             tried[complaint.cause].insert(0, OptionTried(flag=flag, cures=complaint in cured))
         return cured
 
-    left = [c for c in complaints if c.cause not in _IN_THE_TOKENIZER or c.mode == "concurrent"]
+    left = [c for c in complaints if c.cause not in IN_THE_TOKENIZER or c.mode == "concurrent"]
     left = [complaint for complaint in left if complaint.repeats]
     together = {name: value for overrides in flags.values() for name, value in overrides.items()}
     curable = cured_by(" ".join(flags), together, left)

@@ -4,11 +4,12 @@ from collections.abc import Callable
 
 from maxparity.compare.sides import ReferenceDump, Sides
 from maxparity.diagnose.serving.judge import Judge
-from maxparity.diagnose.serving.locate import Locator, TakeTaps
+from maxparity.diagnose.serving.locate import Locator
 from maxparity.diagnose.serving.scenarios import token_ids
 from maxparity.diagnose.serving.stepping import Stepper, first_miss
-from maxparity.runners.interface import Runner
+from maxparity.records.base import Arithmetic
 from maxparity.records.serving import Failure, OptionTried, Stepping
+from maxparity.runners.interface import Runner
 from maxparity.stages.job import Job
 from maxparity.stages.serve_check import state
 from maxparity.store.slices import write_slices
@@ -16,7 +17,10 @@ from maxparity.store.slices import write_slices
 
 def step(job: Job, runner: Runner) -> Stepping:
     stepper = Stepper(runner, job.probes, _reference(job))
-    stepping = stepper.run()
+    return keep(job, stepper, stepper.run())
+
+
+def keep(job: Job, stepper: Stepper, stepping: Stepping) -> Stepping:
     write_slices(job.folder, stepper.figures.slices)
     state.save(job, stepping)
     if stepping.failures:
@@ -24,12 +28,10 @@ def step(job: Job, runner: Runner) -> Stepping:
     return stepping
 
 
-def locate(job: Job, runner: Runner, take: TakeTaps) -> None:
-    arithmetic = job.plan.candidate.arithmetic
-    sides = Sides(
-        job.entries["dump_reference"], job.entries["dump_max"], arithmetic, job.plan.alignment
-    )
-    locator = Locator(runner, take, token_ids(job.probes, runner.runtime.max_length), sides)
+def locate(job: Job, runner: Runner, arithmetic: Arithmetic | None = None) -> None:
+    dumps = job.entries["dump_reference"], job.entries["dump_max"]
+    sides = Sides(*dumps, arithmetic or job.plan.candidate.arithmetic, job.plan.alignment)
+    locator = Locator(runner, token_ids(job.probes, runner.runtime.max_length), sides)
 
     def find(failure: Failure) -> dict[str, object]:
         if failure.shortest_miss.raised or failure.miss.raised:
@@ -43,9 +45,11 @@ def locate(job: Job, runner: Runner, take: TakeTaps) -> None:
     amend(job, find)
 
 
-def try_flag(job: Job, runner: Runner, flag: str) -> None:
+def try_flag(job: Job, runner: Runner, flag: str, arithmetic: Arithmetic | None = None) -> None:
     """Play each failure on a candidate that was loaded with that flag."""
-    judge = Judge(runner, token_ids(job.probes, runner.runtime.max_length), _reference(job))
+    judge = Judge(
+        runner, token_ids(job.probes, runner.runtime.max_length), _reference(job, arithmetic)
+    )
 
     def play(failure: Failure) -> dict[str, object]:
         cures = not first_miss(failure.scenario, judge(failure.scenario))
@@ -54,13 +58,13 @@ def try_flag(job: Job, runner: Runner, flag: str) -> None:
     amend(job, play)
 
 
-def try_control(job: Job, runner: Runner, vocabulary: int) -> None:
+def try_control(job: Job, runner: Runner, arithmetic: Arithmetic | None = None) -> None:
     """Play each failure on the control. With other weights, it is held to its own whole prefill."""
-    plan = job.plan
+    plan, vocabulary = job.plan, runner.prefill([1]).shape[1]
     ids = token_ids(job.probes, plan.candidate.max_length)
-    is_other = plan.control.files != plan.reference.model.files
+    is_other = job.control.model.files != plan.reference.model.files
     folded = {name: [token % vocabulary for token in row] for name, row in ids.items()}
-    judge = Judge(runner, folded, _reference(job), is_control=is_other)
+    judge = Judge(runner, folded, _reference(job, arithmetic), is_control=is_other)
 
     def play(failure: Failure) -> dict[str, object]:
         scenario = failure.shortest
@@ -86,5 +90,5 @@ def amend(job: Job, changes: Callable[[Failure], dict[str, object]]) -> None:
     state.save(job, stepping.model_copy(update={"failures": failures}))
 
 
-def _reference(job: Job) -> ReferenceDump:
-    return ReferenceDump(job.entries["dump_reference"], job.plan.candidate.arithmetic)
+def _reference(job: Job, arithmetic: Arithmetic | None = None) -> ReferenceDump:
+    return ReferenceDump(job.entries["dump_reference"], arithmetic or job.plan.candidate.arithmetic)

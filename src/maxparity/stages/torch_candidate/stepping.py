@@ -10,6 +10,4 @@ def run(job: Job) -> None:
 
 
 def locate(job: Job) -> None:
-    model = TorchModel(job.plan.candidate)
-    model.tapped = {}
-    stepping.locate(job, model, lambda _: dict(model.tapped or {}))
+    stepping.locate(job, TorchModel(job.plan.candidate))

@@ -1,0 +1,107 @@
+"""Everything that a run's stages found."""
+
+from dataclasses import dataclass
+from pathlib import Path
+
+from maxparity.records.diagnosis import Diagnosis
+from maxparity.records.plan import Plan
+from maxparity.records.probes import Probe
+from maxparity.records.results import (
+    Accumulated,
+    AgainstBaseline,
+    Comparison,
+    Health,
+    Isolated,
+    Local,
+    MaxCheck,
+    Preflight,
+    Validation,
+)
+from maxparity.records.serving import Ladder, Rung, Served
+from maxparity.records.sites import Match
+from maxparity.store.entries import Entry, Manifest
+
+
+@dataclass(frozen=True)
+class Layers:
+    """One dump, compared with the reference."""
+
+    folder: Path
+    comparison: Comparison
+    local: list[Local]
+    accumulated: list[Accumulated]
+    matches: list[Match]
+    diagnosis: Diagnosis | None
+
+
+@dataclass(frozen=True)
+class Evidence:
+    plan: Plan
+    entries: dict[str, Entry]
+    manifests: dict[str, Manifest]
+    preflight: Preflight
+    health: Health
+    validation: Validation  # the last that ran
+    probes: list[Probe]
+    traced: Layers | None
+    running: Layers | None  # of a PyTorch candidate, or of a model compiled with taps
+    stepped: Ladder | None  # the traced graph's decoding
+    served: Ladder | None  # the running model's decoding, and the server
+    tokenizer: Served | None
+    checks: list[MaxCheck]
+    baseline: AgainstBaseline | None
+    isolated: Isolated | None
+    trace_notes: list[str]
+
+    def reused(self, stage: str) -> bool:
+        return self.manifests[stage].run_id != self.plan.run_id
+
+    @property
+    def settled_taps(self) -> set[str]:
+        """The traced graph's faults on which the compiled model has had the last word."""
+        if not (self.traced and self.running):
+            return set()
+        return {*self.traced.comparison.doubted, *self.running.comparison.overruled}
+
+    @property
+    def shown(self) -> Layers | None:
+        """The compiled model's layers, unless only the traced graph shows the fault."""
+        if self.traced and self.traced.diagnosis and self.running and not self.running.diagnosis:
+            faults = {fault.tap for fault in self.traced.comparison.faults}
+            return self.traced if faults - self.settled_taps else self.running
+        return self.running or self.traced
+
+    @property
+    def comparison(self) -> Comparison | None:
+        return self.shown.comparison if self.shown else None
+
+    @property
+    def local(self) -> list[Local]:
+        return self.shown.local if self.shown else []
+
+    @property
+    def accumulated(self) -> list[Accumulated]:
+        return self.shown.accumulated if self.shown else []
+
+    @property
+    def matches(self) -> list[Match]:
+        return self.shown.matches if self.shown else []
+
+    @property
+    def diagnosis(self) -> Diagnosis | None:
+        return self.shown.diagnosis if self.shown else None
+
+    @property
+    def ladders(self) -> list[Ladder]:
+        return [ladder for ladder in (self.stepped, self.served) if ladder]
+
+    @property
+    def rungs(self) -> list[Rung]:
+        """Every condition of decoding and serving, those of the traced graph first."""
+        own = self.tokenizer.rungs if self.tokenizer else []
+        traced = [
+            rung.model_copy(update={"name": f"{rung.name} (traced)"})
+            for rung in (self.stepped.rungs if self.stepped else [])
+            if rung not in own
+        ]
+        return [*traced, *own, *(self.served.rungs if self.served else [])]

@@ -1,0 +1,115 @@
+"""The checks `traced_graph` and `compiled_graph`: every site, and the logits of whole prompts."""
+
+from dataclasses import replace
+
+from maxparity.checks.attribution import of_running, of_traced
+from maxparity.checks.evidence import Evidence, Layers
+from maxparity.checks.result import PASSED, Result, failed, skipped, unsure
+from maxparity.records.naming import name_sites, overlap
+from maxparity.records.plan import Plan
+from maxparity.records.serving import Ladder
+from maxparity.records.verdict import Finding
+
+MOST_IN_SUMMARY = 4
+MOST_FLIPS = 0.1  # the share of its choices that near-ties may excuse in a router
+AFTER_A_FAULT = "It is checked once the faults found so far are fixed."
+_NO_MODEL = "transformers cannot load the reference, so nothing can be replayed."
+
+
+def traced_graph(evidence: Evidence) -> Result:
+    plan, layers = evidence.plan, evidence.traced
+    if plan.candidate.backend == "torch":
+        return skipped("A PyTorch candidate has no traced graph.", is_needed=False)
+    if layers is None:
+        return skipped(plan.untraced or _NO_MODEL, is_needed=False)
+    # Where the evaluator cannot speak, the sublayers of the compiled model do.
+    is_needed = evidence.running is None
+    if layers.diagnosis:
+        faults = [f for f in layers.comparison.faults if f.tap not in evidence.settled_taps]
+        findings = [
+            finding.model_copy(update={"sites": sites})
+            for finding in layers.diagnosis.findings
+            if (sites := [s for s in finding.sites if any(overlap(s, f.site) for f in faults)])
+        ]
+        if findings or is_needed:
+            return _differs(of_traced(evidence, layers, findings or layers.diagnosis.findings))
+        sites = name_sites(fault.site for fault in layers.comparison.faults)
+        return skipped(f"At {sites} the compiled model decides, and not the evaluator.", False)
+    if (unknown := layers.comparison.unknown_ops) and not plan.candidate.unemulated:
+        kinds = ", ".join(concern.what for concern in unknown)
+        sites = name_sites(site for concern in unknown for site in concern.sites)
+        reason = f"The evaluator does not know {kinds}, so it cannot judge {sites}."
+        return replace(unsure(reason), is_needed=is_needed)
+    return _doubt(evidence, layers) or _on_prompts(evidence.stepped, "traced graph") or PASSED
+
+
+def compiled_graph(evidence: Evidence) -> Result:
+    layers, ladder = evidence.running, evidence.served
+    if layers and layers.diagnosis:
+        return _differs(of_running(evidence, layers, layers.diagnosis.findings))
+    if result := (layers and _doubt(evidence, layers)) or _on_prompts(ladder, "untapped model"):
+        return result
+    if ladder and any(r.name == "teacher-forced" and r.state == "passed" for r in ladder.rungs):
+        return PASSED
+    if not evidence.health.loads:
+        return unsure(_unemulated(evidence.plan) or _NO_MODEL)
+    return skipped(why_uncompiled(evidence.plan) or AFTER_A_FAULT)
+
+
+def why_uncompiled(plan: Plan) -> str | None:
+    candidate = plan.candidate
+    if candidate.is_pretend:
+        return f"This host lacks the GPUs ({candidate.devices}). Run it again where they are."
+    if candidate.backend == "max" and plan.compile == "never":
+        return "This run was told not to compile. Run the target report with compile=auto."
+    return None
+
+
+def matched(layers: Layers) -> str:
+    comparison = layers.comparison
+    return f"{comparison.sublayers - len(comparison.unmatched)} of {comparison.sublayers}"
+
+
+def _differs(findings: list[Finding]) -> Result:
+    named = [
+        name_sites(f.sites) + ("" if f.cause == "unknown" else f" ({f.cause}, {f.status})")
+        for f in findings[:MOST_IN_SUMMARY]
+    ]
+    rest = len(findings) - len(named)
+    sites = "; ".join(named) + (f"; and {rest} more" if rest else "")
+    return failed("graph", f"The candidate differs from the reference at {sites}.", findings)
+
+
+def _unemulated(plan: Plan) -> str | None:
+    scheme = plan.candidate.unemulated
+    return scheme and f"No noise floor can be measured for {scheme}, so nothing is judged."
+
+
+def _doubt(evidence: Evidence, layers: Layers) -> Result | None:
+    """Say why layers with no fault of their own still cannot pass."""
+    comparison = layers.comparison
+    if reason := _unemulated(evidence.plan):
+        return unsure(reason)
+    if comparison.faults:
+        return unsure("Other token ids or an earlier request spoilt the dump of the layers.")
+    if not comparison.covered:
+        logits = "" if comparison.logits else ", and the logits could not"
+        return unsure(
+            f"Only {matched(layers)} sublayers could be matched to the reference's{logits}."
+        )
+    if flipped := [r.site for r in comparison.routing if r.flips > MOST_FLIPS * r.tokens]:
+        sites = name_sites(flipped)
+        return unsure(f"Too many choices of experts differ at {sites} to call it noise.")
+    if not comparison.logits_within_noise:
+        return unsure("No single site is at fault, yet the logits differ by more than the noise.")
+    is_served = any(r.name == "max serve" and r.state == "passed" for r in evidence.rungs)
+    if comparison.padding_wins and not is_served:
+        return unsure("The highest logit can lie in the vocabulary's padding. Mask the padding.")
+    return None
+
+
+def _on_prompts(ladder: Ladder | None, model: str) -> Result | None:
+    if ladder is None or ladder.verdict != "graph":
+        return None
+    reason = f"The dump matches the reference, and the {model} on a prompt does not."
+    return failed("graph", reason, ladder.findings[: len(ladder.failures)])

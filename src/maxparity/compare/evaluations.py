@@ -1,0 +1,107 @@
+"""Judges a dump by each way in which it was computed.
+
+A traced graph with 16-bit values is evaluated twice. The exact evaluation decides wherever it
+can, since its limits are far tighter, and the one as declared adds what only rounding brings.
+"""
+
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, replace
+from functools import cached_property
+from pathlib import Path
+from typing import Any, Generic, TypeVar
+
+from maxparity.compare.accumulated import accumulate
+from maxparity.compare.comparison import compare_sides
+from maxparity.compare.cones import Cones
+from maxparity.compare.floor import LOCAL_RULES
+from maxparity.compare.local import Judged, Replayer, judge_replay
+from maxparity.compare.sides import Sides, sides_of
+from maxparity.records.base import Arithmetic
+from maxparity.records.results import Comparison, Concern
+from maxparity.store.layout import DECLARED, GRAPH
+
+P = TypeVar("P", bound=Replayer)
+_BAD = ("fault", "non_finite")
+
+
+@dataclass(frozen=True)
+class Evaluation(Generic[P]):
+    sides: Sides
+    replay: P
+
+    def judge(self) -> list[Judged]:
+        return judge_replay(self.sides.replayed, self.replay, LOCAL_RULES[self.sides.arithmetic])
+
+
+class Evaluations(Generic[P]):
+    def __init__(
+        self,
+        reference: Path,
+        dump: Path,
+        arithmetic: Arithmetic,
+        given: Mapping[str, str],
+        replayer: Callable[[Sides], P],
+    ) -> None:
+        sides = sides_of(reference, dump, arithmetic, given)
+        self.first = Evaluation(sides, replayer(sides))
+        self.cones = Cones(dump, sides.replayed) if (dump / GRAPH).exists() else None
+        self.declared = None
+        if (dump / DECLARED).exists():
+            declared = Sides(reference, dump / DECLARED, arithmetic, given)
+            self.declared = Evaluation(declared, replayer(declared))
+
+    @cached_property
+    def concerns(self) -> dict[str, list[Concern]]:
+        if not self.cones:
+            return {"unknown_ops": [], "read_ops": [], "rounding": []}
+        concerns = self.cones.concerns
+        return {
+            "unknown_ops": concerns(lambda op: op.kind if op.evidence == "unknown" else None),
+            "read_ops": concerns(lambda op: op.kind if op.evidence == "read" else None),
+            "rounding": concerns(lambda op: op.rounding) if self.declared else [],
+        }
+
+    def judge(self) -> list[Judged]:
+        judged = self.first.judge()
+        if self.declared:
+            declared = {j.local.tap: _changed(j, is_declared=True) for j in self.declared.judge()}
+            judged = _merged(judged, declared, self._taps("rounding"))
+        unknown = self._taps("unknown_ops")
+        return [_changed(j, state="unjudged") if j.local.tap in unknown else j for j in judged]
+
+    def compare(self, folder: Path) -> Comparison:
+        judged = self.judge()
+        # Past a rounding that is meant, the exact evaluation inherits more than float32's noise.
+        is_rounded = bool(self.concerns["rounding"])
+        sides = (self.declared if self.declared and is_rounded else self.first).sides
+        comparison = compare_sides(sides, judged, folder)
+        changes: dict[str, Any] = dict(self.concerns)
+        if self.declared and not is_rounded and comparison.logits_within_noise:
+            changes["logits_within_noise"] = _logits_agree(self.declared.sides)
+        return comparison.model_copy(update=changes)
+
+    def _taps(self, concern: str) -> set[str]:
+        return {tap for found in self.concerns[concern] for tap in found.taps}
+
+
+def _merged(exact: list[Judged], declared: Mapping[str, Judged], rounded: set[str]) -> list[Judged]:
+    merged: list[Judged] = []
+    is_excused = False
+    for own in reversed(exact):
+        other = declared.get(own.local.tap, own)
+        # What the next point undoes, only to rounding, is as undecided as that point.
+        is_excused &= other.local.state == "equivalent"
+        is_excused = own.local.state == "fault" and (is_excused or own.local.tap in rounded)
+        adds = other.local.state in _BAD and own.local.state == "ok"
+        merged.append(other if is_excused or adds else own)
+    return merged[::-1]
+
+
+def _logits_agree(sides: Sides) -> bool:
+    point = sides.alignment.points[-1]
+    pairs = sides.pairs(point)
+    return accumulate(point.tap, pairs, sides.reference.limiter(point.tap, pairs))[0].within_noise
+
+
+def _changed(judged: Judged, **changes: Any) -> Judged:
+    return replace(judged, local=judged.local.model_copy(update=changes))

@@ -1,0 +1,127 @@
+"""Gives a finding its line of source: that of the op which its cause concerns."""
+
+import math
+import re
+from collections.abc import Iterator
+from difflib import SequenceMatcher
+from pathlib import Path
+
+from maxparity.compare.cones import Cones
+from maxparity.records.graph import OpRow, SourceRow, Trace
+from maxparity.records.naming import overlap
+from maxparity.records.results import Local
+from maxparity.records.verdict import Finding, Source
+from maxparity.store.layout import SOURCES
+from maxparity.store.tables import read_records, read_result
+
+_ATTENTION = ("mha|mla", "softmax")
+_ROTATION = ("rope", "^(cos|sin)$")
+_FREQUENCIES = ("^pow$", "^exp$", "^(cos|sin)$", "rope")
+_ACTIVATION = ("gelu|silu|relu", "^(sigmoid|tanh|erf)$")
+_NORM = ("norm", "sqrt", "reduce.mean")
+_SCALE = ("^(mul|div)$",)
+# By a pattern for causes: the kinds of op that they concern, the most telling first.
+_KINDS: dict[str, tuple[str, ...]] = {
+    "rope_(theta|scaling|partial)": _FREQUENCIES,
+    "rope_(offset|precision)": ("^range$", *_ROTATION),
+    "rope_": _ROTATION,
+    "attention_softcap|logit_softcap": ("tanh", *_ATTENTION),
+    "attention_|causal_mask|sliding_window|gqa_order": _ATTENTION,
+    "qkv_clip": ("^(min|max)$",),
+    "qk_norm|norm_": _NORM,
+    "activation|gating": _ACTIVATION,
+    "router_renormalisation": ("reduce.add", "top_k"),
+    "rout|correction_bias": ("top_k",),
+    "expert_order": ("grouped", "gather"),
+    "_multiplier|logit_scale": (*_SCALE, "^add$"),
+    "parallel_residual": ("^add$",),
+}
+_CLOSE = 0.02  # between a fitted value and the constant that it stands for
+
+
+class Lines:
+    def __init__(self, dump: Path, cones: Cones) -> None:
+        self._cones, self._sources = cones, read_records(dump / SOURCES, SourceRow)
+        adapted = read_result(dump, Trace).adapter_lines
+        self._adapter = {line.weight: self._sources[line.source] for line in adapted}
+
+    def place(self, finding: Finding, faults: list[Local]) -> Finding:
+        site = finding.sites[0]
+        near = [fault for fault in faults if fault.site == site]
+        near = near or [fault for fault in faults if overlap(fault.site, site)]
+        ops = [op for fault in near for op in self._cones[fault.tap]]
+        weight = _weight_of(finding, ops)
+        concerned = [self._reader(weight, ops)] if weight else _concerned(finding, ops)
+        rows = [self._sources[op.source] for op in concerned]
+        row = next((row for row in rows if row.is_own), rows[0] if rows else None)
+        row = row or self.call(site, [fault.tap for fault in near])
+        evidence = finding.evidence
+        if finding.weights and (adapter := self._adapter_line(weight)):
+            if row is None or not row.is_own:
+                row = adapter
+            else:
+                line = f"The adapter is at {adapter.file}, line {adapter.line}: {adapter.text}"
+                evidence = [*evidence, line]
+        return finding.model_copy(update={"source": as_source(row), "evidence": evidence})
+
+    def call(self, site: str, taps: list[str]) -> SourceRow | None:
+        """Return the line that calls the site's module or, between modules, the last op's."""
+        points = self._cones.points
+        own = [point.tap for point in points.values() if point.tap == f"{site}:out"]
+        for point in (points[tap] for tap in (*taps, *own) if tap in points):
+            ops = [op for op in self._cones[point.tap] if not op.is_fixed]
+            calls = [row.source for row in self._cones.taps.get(point.source, [])]
+            if ops and (point.glue or not calls or calls[0] is None):
+                return self._sources[ops[-1].source]
+            if calls and calls[0] is not None:
+                return self._sources[calls[0]]
+        return None
+
+    def _adapter_line(self, weight: OpRow | None) -> SourceRow | None:
+        names = [name for name in self._adapter if name and weight and weight.weight == name]
+        return self._adapter.get(names[0] if names else "")
+
+    @staticmethod
+    def _reader(weight: OpRow, ops: list[OpRow]) -> OpRow:
+        """Find the first op that brings the weight, or what is made of it, to the tokens."""
+        made = set(weight.results)
+        for op in (op for op in ops if made.intersection(op.operands)):
+            if not op.is_fixed:
+                return op
+            made.update(op.results)
+        return weight
+
+
+def as_source(row: SourceRow | None) -> Source | None:
+    return Source.model_validate(row.model_dump()) if row and row.file else None
+
+
+def _weight_of(finding: Finding, ops: list[OpRow]) -> OpRow | None:
+    def likeness(op: OpRow) -> float:
+        return SequenceMatcher(None, finding.weights[0], op.weight or "").ratio()
+
+    weights = [op for op in ops if op.weight] if finding.weights else []
+    return max(weights, key=likeness, default=None)
+
+
+def _concerned(finding: Finding, ops: list[OpRow]) -> list[OpRow]:
+    """Prefer an op of the cause's kind that holds the fitted value, then any op that holds it."""
+    patterns = next((kinds for name, kinds in _KINDS.items() if re.search(name, finding.cause)), ())
+    of_kind = [[op for op in ops if re.search(pattern, op.kind)] for pattern in patterns]
+    holders = list(_holders(finding, ops))
+    choices = [*([op for op in found if op in holders] for found in of_kind), holders, *of_kind]
+    return next(filter(None, choices), [])
+
+
+def _holders(finding: Finding, ops: list[OpRow]) -> Iterator[OpRow]:
+    """Yield the ops that take a fitted value, or its inverse, as an attribute or a constant."""
+    values = [f.candidate for f in finding.fitted if f.candidate not in (None, 0, 1)]
+    wanted = [number for value in values if value for number in (value, 1 / value)]
+    constants: set[int] = set()
+    for op in ops:
+        holds = any(math.isclose(a, b, rel_tol=_CLOSE) for a in op.numbers for b in wanted)
+        holds = holds or bool(constants.intersection(op.operands))
+        if holds and op.kind in ("constant", "cast", "transfer", "broadcast_to", "reshape"):
+            constants.update(op.results)
+        elif holds:
+            yield op

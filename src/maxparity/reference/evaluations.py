@@ -1,0 +1,24 @@
+"""Opens a dump for replay against the reference."""
+
+from collections.abc import Mapping
+from pathlib import Path
+
+from maxparity.compare.evaluations import Evaluations
+from maxparity.compare.sides import Sides
+from maxparity.records.base import Arithmetic
+from maxparity.records.probes import Probe
+from maxparity.reference.replay import Replay
+from maxparity.reference.runner import ReferenceModel
+
+
+def open_evaluations(
+    model: ReferenceModel,
+    entries: Mapping[str, Path],
+    probes: list[Probe],
+    arithmetic: Arithmetic,
+    given: Mapping[str, str],
+) -> Evaluations[Replay]:
+    def replayer(sides: Sides) -> Replay:
+        return Replay(model, sides.candidate, probes, sides.arithmetic)
+
+    return Evaluations(entries["dump_reference"], entries["dump_max"], arithmetic, given, replayer)

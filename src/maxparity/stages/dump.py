@@ -1,0 +1,36 @@
+"""Dumps a candidate, whichever runner holds it."""
+
+from functools import partial
+from pathlib import Path
+
+from maxparity.compare.sketch import write_sketches
+from maxparity.records.probes import Probe
+from maxparity.records.settings import plain_settings
+from maxparity.records.taps import Tap
+from maxparity.runners.interface import Runner
+from maxparity.stages.generation import write_generations
+from maxparity.stages.job import with_repeat
+from maxparity.store.layout import SETTINGS, TENSORS, WEIGHTS
+from maxparity.store.sampling import add_sampled
+from maxparity.store.tables import write_records
+from maxparity.store.tensors import LOGITS, Array, DumpWriter
+
+
+def dump(runner: Runner, probes: list[Probe], folder: Path) -> None:
+    dump_values(runner, probes, folder)
+    write_generations(runner, probes, folder)
+    write_records(folder / SETTINGS, plain_settings(runner.settings()))
+
+
+def dump_values(runner: Runner, probes: list[Probe], folder: Path) -> None:
+    """Write every tap, and a sketch of every weight."""
+
+    def write(name: str, probe: Probe, tap: Tap, rows: Array) -> None:
+        add_sampled(writer, name, probe, tap.name, rows, runner.mixers)
+
+    with DumpWriter(folder / TENSORS) as writer:
+        for name, probe in with_repeat(probes):
+            runner.visit = partial(write, name, probe)
+            add_sampled(writer, name, probe, LOGITS, runner.prefill(probe.ids), set())
+    runner.visit = None
+    write_sketches(folder / WEIGHTS, runner.weights())

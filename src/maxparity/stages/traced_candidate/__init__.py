@@ -1,0 +1,1 @@
+"""The steps that evaluate a MAX candidate's traced graph."""

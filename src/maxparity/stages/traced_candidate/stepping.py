@@ -1,0 +1,108 @@
+"""check_decoding: the port's own batch code and paged cache, around its evaluated graph."""
+
+from contextlib import suppress
+
+from maxparity.compare.cones import Cones
+from maxparity.compare.sides import ReferenceDump, sides_of
+from maxparity.diagnose.lines import Lines, as_source
+from maxparity.diagnose.serving.findings import ladder_of
+from maxparity.diagnose.serving.stepping import Stepper
+from maxparity.errors import InputError
+from maxparity.records.base import Arithmetic
+from maxparity.records.results import Comparison
+from maxparity.records.serving import Failure, Ladder, Rung, Served, Stepping
+from maxparity.records.verdict import Finding
+from maxparity.runners.options import ONE_DEVICE, STEPPED
+from maxparity.runners.traced.model import TracedModel, load_traced
+from maxparity.runners.traced.storing import has_narrow_values
+from maxparity.stages.job import Job
+from maxparity.stages.serve_check import state, stepping
+from maxparity.store.layout import TOKENIZER
+from maxparity.store.tables import read_records, read_result, write_result
+
+_SHARED = "The stock control fails in the same way, so the fault is MAX's or the evaluator's."
+
+
+def run(job: Job) -> None:
+    (served,) = read_records(job.entries["dump_max"] / TOKENIZER, Served)
+    comparison = read_result(job.entries["compare"], Comparison)
+    unknown = [concern.what for concern in comparison.unknown_ops] or _step(job, comparison)
+    if unknown:
+        reason = f"The evaluator does not know {', '.join(unknown)}."
+        ladder = ladder_of([Rung(name="decoding", state="not run", detail=reason)], [], served)
+    else:
+        stepped = state.load_stepping(job)
+        ladder = _with_lines(job, ladder_of(stepped.rungs, stepped.failures, served))
+    write_result(job.folder, ladder)
+
+
+def _step(job: Job, comparison: Comparison) -> list[str]:
+    """Leave the outcome in the stage's state, or name the ops that keep it from being known."""
+    candidate = job.plan.candidate
+    with load_traced(candidate, STEPPED, job.widened) as model:
+        stepped, arithmetic = _both_ways(job, model, is_sharp=not comparison.rounding)
+        if unknown := model.unknown_kinds:  # such as in a graph that only decoding runs
+            return unknown
+        if stepped.failures:
+            stepping.locate(job, model, arithmetic)
+    if any(failure.repeats for failure in stepped.failures):
+        _attribute(job, stepped, arithmetic, model.state.exact)
+    return []
+
+
+def _both_ways(job: Job, model: TracedModel, is_sharp: bool) -> tuple[Stepping, Arithmetic]:
+    """Also return the arithmetic whose limits the last run was held to."""
+    own, reference = job.plan.candidate.arithmetic, job.entries["dump_reference"]
+    arithmetic: Arithmetic = "float32" if is_sharp else own
+    stepper = Stepper(model, job.probes, ReferenceDump(reference, arithmetic))
+    stepped = stepper.run()
+    if stepped.failures and model.state.losses.seen and arithmetic != own:
+        # The port keeps 16-bit state outside its graph, which no evaluation can widen.
+        arithmetic, stepper = own, Stepper(model, job.probes, ReferenceDump(reference, own))
+        stepped = stepper.run()
+    if not stepped.failures and has_narrow_values(model):
+        model.state.exact, arithmetic = False, own
+        stepper = Stepper(model, job.probes, ReferenceDump(reference, own))
+        declared = stepper.run(only=["incremental_decode"])
+        (rung,) = declared.rungs
+        rungs = [*stepped.rungs, rung.model_copy(update={"name": f"{rung.name}, as declared"})]
+        stepped = declared.model_copy(update={"rungs": rungs})
+    return stepping.keep(job, stepper, stepped), arithmetic
+
+
+def _attribute(job: Job, stepped: Stepping, arithmetic: Arithmetic, exact: bool) -> None:
+    is_cured = all(any(option.cures for option in f.options) for f in stepped.failures)
+    # A port or a control that does not load in that way says nothing about the failure.
+    with suppress(InputError, ValueError, RuntimeError):
+        if stepped.runtime.devices > 1 and not is_cured:
+            with load_traced(job.plan.candidate, STEPPED | ONE_DEVICE, job.widened) as model:
+                model.state.exact = exact
+                stepping.try_flag(job, model, "--devices=gpu:0", arithmetic)
+    with (
+        suppress(InputError, ValueError, RuntimeError),
+        load_traced(job.control_with_flags, STEPPED, job.widened_control) as control,
+    ):
+        control.state.exact = exact
+        stepping.try_control(job, control, arithmetic)
+
+    def unblamed(failure: Failure) -> dict[str, object]:
+        if failure.control_fails or state.is_stock(job):
+            detail = _SHARED if failure.control_fails else state.STOCK
+            return {"control_fails": None, "control_detail": detail}
+        return {}
+
+    stepping.amend(job, unblamed)
+
+
+def _with_lines(job: Job, ladder: Ladder) -> Ladder:
+    dump = job.entries["dump_max"]
+    if not any(finding.sites for finding in ladder.findings):
+        return ladder
+    sides = sides_of(job.entries["dump_reference"], dump, "float32", job.plan.alignment)
+    lines = Lines(dump, Cones(dump, sides.replayed))
+
+    def placed(finding: Finding) -> Finding:
+        row = lines.call(finding.sites[0], []) if finding.sites else None
+        return finding.model_copy(update={"source": as_source(row)})
+
+    return ladder.model_copy(update={"findings": list(map(placed, ladder.findings))})
