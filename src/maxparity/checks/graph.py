@@ -33,12 +33,12 @@ def traced_graph(evidence: Evidence) -> Result:
         ]
         if findings or is_needed:
             return _differs(of_traced(evidence, layers, findings or layers.diagnosis.findings))
-        sites = name_sites(fault.site for fault in layers.comparison.faults)
-        return skipped(f"At {sites} the compiled model decides, and not the evaluator.", False)
+        where = name_sites(fault.site for fault in layers.comparison.faults)
+        return skipped(f"At {where} the compiled model decides, and not the evaluator.", False)
     if (unknown := layers.comparison.unknown_ops) and not plan.candidate.unemulated:
         kinds = ", ".join(concern.what for concern in unknown)
-        sites = name_sites(site for concern in unknown for site in concern.sites)
-        reason = f"The evaluator does not know {kinds}, so it cannot judge {sites}."
+        where = name_sites(site for concern in unknown for site in concern.sites)
+        reason = f"The evaluator does not know {kinds}, so it cannot judge {where}."
         return replace(unsure(reason), is_needed=is_needed)
     return _doubt(evidence, layers) or _on_prompts(evidence.stepped, "traced graph") or PASSED
 

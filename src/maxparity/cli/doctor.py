@@ -31,7 +31,7 @@ def doctor(
     model: Text = None,
     custom_architectures: Text = None,
 ) -> None:
-    """Check imports, versions, devices, and disk, and build the port's graph. Nothing is compiled."""
+    """Check imports, versions, devices and disk, and build the port's graph with no compile."""
     flags = {"model": model, "custom_architectures": custom_architectures}
     parsed = parse_config(*gather_settings(configfile, [*(config or []), *(settings or [])], flags))
     with tempfile.TemporaryDirectory() as scratch:

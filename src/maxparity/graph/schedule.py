@@ -34,7 +34,7 @@ def needed_ops(graph: TracedGraph, ops: Iterable[Op], results: Iterable[int]) ->
 def steps_of(
     graph: TracedGraph, block: Block, fixed: Collection[int]
 ) -> list[tuple[Op, list[int]]]:
-    """Return the block's ops that are not fixed, each with the values that it is the last to use."""
+    """Return the ops that are not fixed, each with the values that it is the last to use."""
     needed = needed_ops(graph, block.ops, block.results)
     ops = [op for op in needed if not op.results or op.results[0] not in fixed]
     droppable = {value for op in ops for value in op.results} - set(block.results)

@@ -85,10 +85,9 @@ class Route:
         plan = self.plan
         if plan.runner == "compiled" and not plan.can_compile:
             return
-        yield "validate_comparator"
+        yield from ("validate_comparator", "gate")
         if not all(map(is_done, _NEEDS["gate"])):
             return
-        yield "gate"
         if not self.gate_is_open() or not (self._loads() or plan.baseline):
             return
         yield from self._from_trace(is_done) if plan.traces else self._from_dump(is_done)

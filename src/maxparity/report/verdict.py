@@ -82,7 +82,7 @@ def _summary(
     remaining = " and ".join(text for c, text in _LEFT.items() if results[c].state != "passed")
     if results["traced_graph"].state != "passed":
         return f"The candidate is {extent}. Not checked: {remaining}. {decisive.reason}"
-    return f"The graph is right: it is {extent}. What remains to check is {remaining}. {decisive.reason}"
+    return f"The graph is right: it is {extent}. Still to check: {remaining}. {decisive.reason}"
 
 
 def _nothing_concluded(evidence: Evidence) -> Verdict:

@@ -28,7 +28,7 @@ def attend(
     q: Tensor, k: Tensor, v: Tensor, seen: Tensor, scale: Tensor, sinks: Tensor | None = None
 ) -> Tensor:
     """Take [tokens, heads, width]. A sink is one more score for its head, with no value."""
-    grouped = q.unflatten(1, (k.shape[1], -1)).permute(1, 2, 0, 3)
+    grouped = torch.unflatten(q, 1, (k.shape[1], -1)).permute(1, 2, 0, 3)
     scores = (grouped.flatten(1, 2) @ k.permute(1, 2, 0)).view(-1, len(q), len(k)) * scale
     scores = scores.masked_fill(~seen, -torch.inf)
     if sinks is not None:

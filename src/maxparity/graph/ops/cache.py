@@ -75,7 +75,7 @@ def qkv_matmul(x: Tensor, offsets: Tensor, weight: Tensor, *operands: Any) -> Te
     layer, *bias = operands[6:]
     cache = Cache(operands[:6], layer)
     width = cache.heads * cache.width
-    q, k, v = (x @ weight.T + sum(bias)).split([len(weight) - 2 * width, width, width], -1)
+    q, k, v = torch.split(x @ weight.T + sum(bias), [len(weight) - 2 * width, width, width], -1)
     cache.append(offsets, k, v)
     queries: Tensor = q
     return queries

@@ -67,7 +67,7 @@ def slice_(
     steps: Sequence[int] = (),
 ) -> Tensor:
     """The bounds are attributes where they are known while tracing, and else operands."""
-    given = [bound.tolist() for bound in bounds] or [starts, stops, steps]
+    given = [bound.tolist() for bound in bounds] or [[*starts], [*stops], [*steps]]
     for axis, (start, stop, step) in enumerate(zip(*given, strict=True)):
         if step > 0:
             x = x[(slice(None),) * axis + (slice(start, stop, step),)]

@@ -62,7 +62,8 @@ def rope_split_store(
     cache = Cache(operands[:-1], operands[-1])
     if table.shape[-1] != cache.width:
         raise NotImplementedError("a table that is not as wide as a head")
-    q, k, v = qkv.unflatten(1, (-1, cache.width)).tensor_split([-2 * cache.heads, -cache.heads], 1)
+    heads = torch.unflatten(qkv, 1, (-1, cache.width))
+    q, k, v = heads.tensor_split([-2 * cache.heads, -cache.heads], 1)
     angles = _rows(table, places(offsets, cache.lengths, len(qkv))[1])
     cache.append(offsets, rotate(k, angles, interleaved, first=False), v)
     return rotate(q, angles, interleaved, first=False).flatten(1)

@@ -112,6 +112,6 @@ def _counts(tensors: list[Tensor]) -> Tensor:
     """Count each 16-bit value but zero, which may be padding."""
     counts = torch.zeros(1 << 16, dtype=torch.long)
     for tensor in tensors:
-        for part in tensor.flatten().view(torch.uint16).split(1 << 24):
+        for part in torch.split(tensor.flatten().view(torch.uint16), 1 << 24):
             counts += part.int().bincount(minlength=1 << 16)
     return counts[1:]

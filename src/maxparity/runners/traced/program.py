@@ -11,6 +11,7 @@ from max.driver import Buffer
 from max.dtype import DType
 from max.engine import Model
 from torch import Tensor
+from torch.utils.dlpack import from_dlpack
 
 from maxparity.graph.data import NARROW, TracedGraph, ValueType
 from maxparity.graph.evaluator import Evaluator, Pass, Value
@@ -52,9 +53,9 @@ def to_torch(value: Any) -> Tensor:
     """Share the memory. DLPack has no 8-bit floats in common, so those go as bytes."""
     buffer = as_buffer(value)
     if buffer.dtype.is_float() and buffer.dtype.size_in_bits <= 8:
-        flat = torch.from_dlpack(buffer.view(buffer.dtype, [buffer.num_elements]).view(DType.uint8))
+        flat = from_dlpack(buffer.view(buffer.dtype, [buffer.num_elements]).view(DType.uint8))
         return flat.view(getattr(torch, buffer.dtype.name, torch.uint8)).reshape(buffer.shape)
-    return torch.from_dlpack(buffer)
+    return from_dlpack(buffer)
 
 
 def _is_paged(buffer: Tensor) -> bool:

@@ -113,8 +113,9 @@ class Reader:
         else:
             spelt = {name: str(value) for name, value in _named(found.attributes).items()}
             spelling = Spelling(found.name, spelt, len(operands) < len(found.operands))
-            layouts = [self._types[value].layout for value in operands[1:2] if kind == "conv"]
-            attributes = _attributes(found, scope) | {"filter_layout": x for x in layouts}
+            attributes = _attributes(found, scope)
+            if kind == "conv":
+                attributes["filter_layout"] = self._types[operands[1]].layout
             ops.append(replace(op, attributes=attributes, spelling=spelling))
 
     def _call(self, found: Any, operands: tuple[int, ...], scope: _Scope, ops: list[Op]) -> None:

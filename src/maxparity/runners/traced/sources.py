@@ -102,7 +102,7 @@ class Sources:
         return f"  {path}, line {line}\n    {linecache.getline(file, line).strip()}"
 
     def _pick(self, stack: Stack, built: Stack) -> tuple[str, int]:
-        """A port that only assembles MAX's layers runs no line of its own: take where it built one."""
+        """A port that only assembles MAX's layers runs no line of its own, but built them."""
         both = (*stack, *built)
         choices: list[Iterable[tuple[str, int]]] = [
             (frame for frame in both if self.is_own(frame[0])),

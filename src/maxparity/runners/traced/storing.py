@@ -115,7 +115,8 @@ def _rounding_notes(model: TracedModel) -> Iterator[str]:
                 if abs(cut - written) > 1e-6 * abs(written):
                     cuts[written] = f"{written:.7g} to {cut:.7g}"
     if cuts:
+        listed = ", ".join(list(cuts.values())[:MOST_NAMED])
         yield (
-            f"Tracing cuts a Python number to its tensor's type: {', '.join(list(cuts.values())[:MOST_NAMED])}. "
+            f"Tracing cuts a Python number to its tensor's type: {listed}. "
             "That is no fault, and the exact evaluation used each as it was written."
         )
