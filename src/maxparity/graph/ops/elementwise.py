@@ -8,7 +8,7 @@ from torch.nn import functional
 
 from maxparity.graph.ops.table import op
 
-_UNARY: dict[str, Callable[[Tensor], Tensor]] = {
+_UNARY: dict[str, Callable[..., Tensor]] = {
     "abs": torch.abs,
     "atanh": torch.atanh,
     "cast": lambda x: x,  # every result is rounded to its type
@@ -37,7 +37,7 @@ _UNARY: dict[str, Callable[[Tensor], Tensor]] = {
     "tanh": torch.tanh,
     "trunc": torch.trunc,
 }
-_BINARY: dict[str, Callable[[Tensor, Tensor], Tensor]] = {
+_BINARY: dict[str, Callable[..., Tensor]] = {
     "add": torch.add,
     "and": torch.logical_and,
     "equal": torch.eq,
