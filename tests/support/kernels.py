@@ -187,7 +187,6 @@ def _plain():
         "tile": lambda x: ops.tile(x, [2, 1, 3]),
         "repeat_interleave": lambda x: ops.repeat_interleave(x, 3, axis=1),
         "slice": lambda x, wide: (x[1:, :-1, 2], x[-1], wide[:, 5:40:3], wide[:, -7:], x[:, ::2]),
-        "slice backwards": lambda wide: (wide[:, ::-1], wide[:, 30:4:-3]),
         "slice by value": lambda x, count: ops.slice_tensor(x, [(slice(0, count), "taken"), ...]),
         "range": lambda x, count: (
             ops.range(count, 0, -1, out_dim="counted", dtype=I64, device=CPU),

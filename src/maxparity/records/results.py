@@ -171,8 +171,6 @@ class Isolated(Record):
 
     tap: str
     op: str | None = None  # None if each op is right when it is compiled apart
-    error: float = 0
-    limit: float = 0
     source: Source | None = None
     detail: str
 

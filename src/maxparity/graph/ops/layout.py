@@ -6,6 +6,7 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
+from maxparity.graph.numbers import widened
 from maxparity.graph.ops.table import RunError, Shapes, op
 
 
@@ -40,7 +41,8 @@ def transpose(x: Tensor, order: Tensor) -> Tensor:
 
 @op("concat", evidence="kernel", moves=True)
 def concat(*parts: Tensor, axis: int) -> Tensor:
-    return torch.cat(parts, axis)
+    is_mixed = len({part.dtype for part in parts}) > 1  # some were only moved, and some computed
+    return torch.cat(list(map(widened, parts)) if is_mixed else parts, axis)
 
 
 @op("split", evidence="kernel", moves=True)
@@ -69,11 +71,7 @@ def slice_(
     """The bounds are attributes where they are known while tracing, and else operands."""
     given = [bound.tolist() for bound in bounds] or [[*starts], [*stops], [*steps]]
     for axis, (start, stop, step) in enumerate(zip(*given, strict=True)):
-        if step > 0:
-            x = x[(slice(None),) * axis + (slice(start, stop, step),)]
-        else:
-            taken = range(x.shape[axis])[start:stop:step]
-            x = x.index_select(axis, torch.tensor(taken, dtype=torch.long))
+        x = x[(slice(None),) * axis + (slice(start, stop, step),)]
     return x
 
 

@@ -93,7 +93,7 @@ def _rounding(op: Op, graph: TracedGraph, registry: Registry, is_fixed: bool) ->
     if op.kind == CONSTANT and (constant := op.attributes["value"]).written is None:
         is_rounded = results[0].dtype in NARROW and may_be_rounded(held(constant, results[0]))
         return "a 16-bit table" if is_rounded else None
-    if any(kind.dtype.startswith(("float8", "float6", "float4")) for kind in operands + results):
+    if any(kind.dtype.startswith(("float8_", "float6_", "float4_")) for kind in operands + results):
         return "values of 8 bits or fewer"
     is_cut = op.kind == "cast" and operands[0].is_float and "int" in results[0].dtype
     return "a cast to integers" if is_cut and not is_fixed else None
