@@ -1,6 +1,7 @@
 """Runs the planted faults and prints the table of docs/benchmarks.md.
 
-    python -m benchmarks.faults max      real MAX ports, in float32
+    python -m benchmarks.faults traced   real MAX ports, traced for a GPU in bfloat16
+    python -m benchmarks.faults max      the same ports, compiled with taps in float32
     python -m benchmarks.faults torch    the same faults in PyTorch, in bfloat16
 
 Every stage is stored, so an interrupted run resumes. Case names after the back end select cases.
@@ -13,7 +14,7 @@ from pathlib import Path
 import numpy as np
 
 from benchmarks.cases import CASES, Case
-from benchmarks.ports import case_settings
+from benchmarks.ports import RUNS, case_settings
 from maxparity.api import open_run
 from maxparity.report.write import write_reports
 from maxparity.workflow.direct import run_stages
@@ -38,6 +39,12 @@ def planted_site(site, planted):
     """A projection inside a faulty sublayer counts as that sublayer. Nothing coarser counts."""
     parent = site.rpartition(".")[0]
     return parent if site.endswith("_proj") and parent in planted else site
+
+
+def is_clean(verdict):
+    """A traced graph alone is never parity."""
+    checks = [verdict.checked[name] for name in ("traced_graph", "decoding", "tokenizer")]
+    return verdict.verdict == "parity" or (checks == ["passed"] * 3 and not verdict.findings)
 
 
 def score(case, verdict, run, encoding):
@@ -66,15 +73,19 @@ def score(case, verdict, run, encoding):
         cosines = [np.vdot(a, b) / np.linalg.norm(a) / np.linalg.norm(b) for a, b in pairs.values()]
     return Score(
         case=case,
-        flagged=verdict.verdict != "parity",
+        flagged=not is_clean(verdict),
         right_sites=found == planted,
         confirmed=wanted <= confirmed,
         wrongly_confirmed=bool(confirmed - wanted),
         cosine_flags=not all(cosine >= 0.99 for cosine in cosines),
         allclose_flags=not np.allclose(*pairs["logits"], **ALLCLOSE[encoding]),
-        reported="; ".join(f"{f.cause} {f.status} {','.join(f.sites)}" for f in verdict.findings)
-        or verdict.verdict,
+        reported="; ".join(map(_describe, verdict.findings)) or verdict.verdict,
     )
+
+
+def _describe(finding):
+    line = f" [{finding.source.text}]" if finding.source else ""
+    return f"{finding.cause} {finding.status} {','.join(finding.sites)}{line}"
 
 
 def print_table(scores):
@@ -97,17 +108,24 @@ def is_miss(row):
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("backend", choices=["max", "torch"])
+    parser.add_argument("backend", choices=RUNS)
     parser.add_argument("names", nargs="*")
     parser.add_argument("--folder", type=Path, default=Path("results/benchmark"))
     arguments = parser.parse_args()
     scores = []
-    for case in CASES:
+    # Weights that are rounded to bfloat16 are no fault where that is the encoding.
+    for case in (c for c in CASES if (c.name, arguments.backend) != ("rounded", "traced")):
         if case.name in arguments.names or not arguments.names:
             settings = case_settings(case, arguments.backend, arguments.folder.absolute())
             verdict, _ = write_reports(run_stages(settings))
             scores.append(score(case, verdict, open_run(settings["out"]), settings["encoding"]))
-            print("MISS" if is_miss(scores[-1]) else "ok  ", case.name, "->", scores[-1].reported)
+            print(
+                "MISS" if is_miss(scores[-1]) else "ok  ",
+                case.name,
+                "->",
+                scores[-1].reported,
+                flush=True,
+            )
     print_table(scores)
 
 

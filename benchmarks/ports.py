@@ -22,15 +22,19 @@ def write_port(case, backend, folder):
     return folder
 
 
-def case_settings(case, backend, folder):
-    out = folder / backend / case.name
+RUNS = {
+    "traced": {"devices": "gpu", "encoding": "bfloat16", "compile": "never"},
+    "max": {"devices": "cpu", "encoding": "float32", "compile": "always"},
+    "torch": {"devices": "cpu", "encoding": "bfloat16", "candidate_backend": "torch"},
+}
+
+
+def case_settings(case, run, folder):
+    out, backend = folder / run / case.name, "torch" if run == "torch" else "max"
     port = write_port(case, backend, out / "planted")
-    return {
+    return RUNS[run] | {
         "model": str(checkpoint(case.model, folder)),
-        "candidate_backend": backend,
         "custom_architectures" if backend == "max" else "candidate_patch": str(port),
-        "devices": "cpu",
-        "encoding": "float32" if backend == "max" else "bfloat16",
         "check_text": False,  # four layers of a model do not write English
         "out": str(out),
         "store": str(folder / "store"),

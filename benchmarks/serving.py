@@ -1,20 +1,25 @@
 """Runs the ports of serving_cases.py on real MAX, and prints the table of docs/benchmarks.md.
 
-    python -m benchmarks.serving [NAME ...]
+    python -m benchmarks.serving [--traced] [NAME ...]
 
-They share one graph. Every stage is stored, so an interrupted run resumes.
+They share one graph, in float32 on the CPU. With --traced they are traced for a GPU in bfloat16,
+and nothing is compiled. Every stage is stored, so an interrupted run resumes.
 """
 
 import argparse
 from pathlib import Path
 
 from benchmarks.checkpoints import checkpoint
+from benchmarks.faults import is_clean
+from benchmarks.ports import RUNS
 from benchmarks.serving_cases import SERVING_CASES
 from maxparity.report.write import write_reports
 from maxparity.workflow.direct import run_stages
 
+SERVED_ONLY = ["sampler-default"]  # only a live server samples
 
-def run(case, folder):
+
+def run(case, folder, traced):
     out, model = folder / "serving" / case.name, str(checkpoint("smol", folder))
     settings = {
         "custom_architectures": str(case.write(out / "planted")),
@@ -22,6 +27,7 @@ def run(case, folder):
         "out": str(out),
         "store": str(folder / "store"),
     }
+    settings |= RUNS["traced"] if traced else {}
     # Four layers are quicker, but only the whole model writes a full stop.
     if case.name != "stop-added":
         settings |= {"model": model, "check_text": False}
@@ -31,14 +37,16 @@ def run(case, folder):
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("names", nargs="*")
+    parser.add_argument("--traced", action="store_true")
     parser.add_argument("--folder", type=Path, default=Path("results/benchmark"))
     arguments = parser.parse_args()
     print("| Port | Right | Verdict | Findings | Site | Shortest prompt | Cured by | Owner |")
-    for case in SERVING_CASES:
+    for case in (c for c in SERVING_CASES if not (arguments.traced and c.name in SERVED_ONLY)):
         if case.name in arguments.names or not arguments.names:
-            verdict = run(case, arguments.folder.absolute())
+            verdict = run(case, arguments.folder.absolute(), arguments.traced)
             causes = [finding.cause for finding in verdict.findings]
-            is_right = (verdict.verdict, next(iter(causes), None)) == (case.verdict, case.cause)
+            name = "parity" if arguments.traced and is_clean(verdict) else verdict.verdict
+            is_right = (name, next(iter(causes), None)) == (case.verdict, case.cause)
             cells = [case.name, "yes" if is_right else "NO", verdict.verdict, ", ".join(causes)]
             for f in verdict.findings[:1]:
                 cells += [", ".join(f.sites), f.shortest_prompt, f.option or "", f.owner or ""]

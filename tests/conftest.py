@@ -1,5 +1,7 @@
 import os
+import shutil
 import textwrap
+from pathlib import Path
 
 import pytest
 import torch
@@ -29,6 +31,15 @@ def shared_store(tmp_path_factory):
 @pytest.fixture(scope="module")
 def checkout(tmp_path_factory):
     return copy_checkout(tmp_path_factory.mktemp("checkout"))
+
+
+@pytest.fixture
+def own_compile_cache(monkeypatch):
+    """Tests on the other worker assert that nothing enters the usual compile cache."""
+    usual, own = Path.home() / ".cache/modular", Path.home() / ".cache/maxparity-tests"
+    if (usual / ".max_cache").exists():
+        shutil.copytree(usual / ".max_cache", own / ".max_cache", dirs_exist_ok=True)
+    monkeypatch.setenv("MODULAR_CACHE_DIR", str(own))
 
 
 @pytest.fixture

@@ -2,7 +2,10 @@
 
 from dataclasses import replace
 
+import ml_dtypes
 import numpy as np
+from max.driver import Buffer
+from max.dtype import DType
 from max.graph.weights import WeightData, WeightsFormat
 from max.pipelines.architectures.llama3.arch import llama_arch
 from max.pipelines.architectures.llama3.llama3 import Llama3
@@ -17,9 +20,25 @@ _SPEC = {}
 
 def adapt(checkpoint, **context):
     state = convert_safetensor_state_dict(checkpoint, **context)
-    w = {name: np.from_dlpack(data.data) for name, data in state.items()}
-    apply_edits(w, _SPEC.get("edits", []))
-    return {k: WeightData.from_numpy(np.array(v, order="C"), k) for k, v in w.items()}
+    if not _SPEC.get("edits"):
+        return state
+    w = {name: _float32(data) for name, data in state.items()}
+    apply_edits(w, _SPEC["edits"])
+    return {name: _like(state[name], np.array(values, order="C")) for name, values in w.items()}
+
+
+def _float32(data):
+    buffer = Buffer.from_dlpack(data.data)
+    if data.dtype != DType.bfloat16:
+        return buffer.to_numpy()
+    return buffer.view(DType.uint16).to_numpy().view(ml_dtypes.bfloat16).astype(np.float32)
+
+
+def _like(data, values):
+    if data.dtype != DType.bfloat16:
+        return WeightData.from_numpy(values, data.name)
+    bits = Buffer.from_numpy(values.astype(ml_dtypes.bfloat16).view(np.uint16))
+    return replace(data, data=bits.view(DType.bfloat16))
 
 
 class Model(llama_arch.pipeline_model):

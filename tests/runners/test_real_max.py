@@ -1,6 +1,6 @@
 """End to end on real MAX and the default model.
 
-These share one store and two model graphs, tapped and untapped.
+These share one store and one compile, of the untapped model.
 """
 
 import re
@@ -45,7 +45,10 @@ def test_the_default_run_is_parity_through_a_real_server(default_run):
     exchanges = pq.read_table(entry / "exchanges.parquet").to_pylist()
     answers = {row["probe"]: row for row in exchanges if row["mode"] == "streamed"}
     assert all(row["logprobs"] for row in exchanges if row["mode"] == "logprobs")
-    assert len(default_run.verdict["not_checked"]) == 1, "a rung did not run"
+    assert set(default_run.verdict["checked"].values()) == {"passed"}
+    gaps = [gap["check"] for gap in default_run.verdict["not_checked"]]
+    assert gaps[:-1] == ["the compiled model's sublayers"], "a rung did not run"
+    assert not {"validate_compiled", "dump_compiled"} & default_run.started
     assert (default_run.out / "report.html").stat().st_size < 5e6
     assert sum(file.stat().st_size for file in (default_run.out / "store").rglob("*")) < 2e9
     assert "Tokyo" in answers["chat"]["text"]
@@ -67,6 +70,7 @@ def test_the_example_names_its_site_and_no_other_without_a_compile(run):
     outcome = run(custom_architectures="examples/swapped_mlp")
     assert (outcome.verdict["verdict"], outcome.sites) == ("graph", ["layers.7.mlp"])
     assert outcome.causes == [("weight_exchanged", "confirmed")]
+    assert "the fault" in outcome.verdict["findings"][0]["source"]["text"]
     assert outcome.started == {"preflight", "dump_max", "compare", "bisect", "report"}
     assert compiled_models() == before
 
@@ -131,7 +135,7 @@ def test_a_wrong_page_table_in_a_batch_is_decode_state(run, tmp_path):
     )
     assert (finding["sites"], finding["owner"]) == (["layers.0.self_attn"], "port")
     assert (finding["option"], finding["shortest_prompt"]) == ("--max-batch-size=1", 2)
-    assert "max serve" in [gap["check"] for gap in verdict["not_checked"]]
+    assert "server" in [gap["check"] for gap in verdict["not_checked"]]
     assert compiled_models() == before
 
 

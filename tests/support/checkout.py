@@ -21,10 +21,7 @@ class Outcome:
     @property
     def started(self):
         """The jobs that Snakemake ran, by its own account."""
-        return set(re.findall(r"Finished jobid: \d+ \(Rule: (\w+)\)", self.output)) - {
-            "gate",
-            "fork",
-        }
+        return set(re.findall(r"Finished jobid: \d+ \(Rule: (\w+)\)", self.output)) - {"gate"}
 
     @property
     def verdict(self):

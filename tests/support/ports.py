@@ -30,3 +30,35 @@ def write_port(folder, source):
 def write_adapter_port(folder, body):
     """`body` edits `w`, the weights as NumPy arrays."""
     return write_port(folder, _ADAPTER.format(body=textwrap.indent(textwrap.dedent(body), "    ")))
+
+
+_MLP = """
+from max.dtype import DType
+from max.graph import ops
+from max.nn.linear import MLP
+
+class Changed(MLP):
+    def __call__(self, x):
+        gate, up = self.gate_proj(x), self.up_proj(x)
+{body}
+
+class Model(llama_arch.pipeline_model):
+    def _single_device_spec(self, config):
+        spec = super()._single_device_spec(config)
+        spec.module.layers[1].mlp.__class__ = Changed
+        return spec
+
+ARCHITECTURES = [replace(llama_arch, pipeline_model=Model)]
+"""
+
+
+def write_mlp_port(folder, body, rest=""):
+    """`body` finishes the MLP of layer 1 from `gate` and `up`."""
+    source = _MLP.format(body=textwrap.indent(textwrap.dedent(body), " " * 8))
+    return write_port(folder, source + textwrap.dedent(rest))
+
+
+def line_of(port, text):
+    lines = (port / "__init__.py").read_text().splitlines()
+    (number,) = (at for at, line in enumerate(lines, start=1) if text in line)
+    return number

@@ -1,7 +1,4 @@
-"""A mixture of experts on real MAX. It sorts late, so its control is compiled by then."""
-
-import shutil
-from pathlib import Path
+"""A mixture of experts on real MAX."""
 
 import numpy as np
 import pytest
@@ -16,11 +13,6 @@ pytestmark = pytest.mark.slow
 
 
 def test_experts_in_a_subgraph_with_shards_and_a_marked_value(tmp_path, monkeypatch):
-    # Tests on the other worker assert that nothing enters the usual compile cache.
-    usual, own = Path.home() / ".cache/modular", Path.home() / ".cache/maxparity-tests"
-    if (usual / ".max_cache").exists():
-        shutil.copytree(usual / ".max_cache", own / ".max_cache", dirs_exist_ok=True)
-    monkeypatch.setenv("MODULAR_CACHE_DIR", str(own))
     monkeypatch.setenv("MOE_FAULTS", "order1 renormalise2")
     sizes = {"hidden_size": 128, "head_dim": 32}
     model = save_model(tmp_path / "model", "qwen2_moe", **MIXTURES["qwen2_moe"], **sizes)

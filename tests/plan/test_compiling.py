@@ -1,0 +1,120 @@
+"""When a run compiles, and for which GPUs it traces."""
+
+import pytest
+
+from maxparity.errors import InputError
+from maxparity.plan import environment, hardware, resources
+from maxparity.plan.config import parse_config
+from maxparity.plan.resolve import resolve
+
+
+@pytest.fixture
+def plan(settings, monkeypatch):
+    def make(*targets, gpus=0, on_cluster=False, **changes):
+        monkeypatch.delenv("CUDA_VISIBLE_DEVICES", raising=False)
+        monkeypatch.setattr(hardware, "_installed_gpus", lambda: ["nvidia: NVIDIA A100, 1"] * gpus)
+        config = parse_config(settings | {"candidate_backend": "max"} | changes)
+        return resolve(config, targets, on_cluster)
+
+    return make
+
+
+@pytest.mark.parametrize(
+    ("devices", "gpus", "is_pretend"),
+    [
+        ("cpu", 0, False),
+        ("gpu", 0, True),
+        ("gpu", 1, False),
+        ("gpu:0,1", 1, True),
+        ("gpu:1", 2, False),
+    ],
+)
+def test_gpus_that_the_host_lacks_are_pretended(plan, devices, gpus, is_pretend):
+    found = plan(devices=devices, gpus=gpus)
+    assert (found.candidate.is_pretend, found.can_compile) == (is_pretend, not is_pretend)
+    assert found.reference.devices == ("cpu" if is_pretend else devices)
+
+
+def test_an_encoding_that_needs_a_gpu_gets_one_unless_the_cpu_was_named(plan):
+    candidate = plan(devices=None, encoding="bf16").candidate
+    assert (candidate.devices, candidate.is_pretend) == ("gpu", True)
+    with pytest.raises(InputError, match="GPU only"):
+        plan(devices="cpu", encoding="bf16")
+
+
+@pytest.mark.parametrize(
+    ("gpu_type", "gpus", "name", "is_guess"),
+    [
+        (None, 0, "H100", True),
+        ("z9000", 0, "H100", True),
+        ("MI300X", 0, "MI300X", False),
+        ("nvidia_b200", 1, "B200", False),
+        (None, 1, "A100", False),
+    ],
+)
+def test_the_target_is_the_named_gpu_or_the_hosts(plan, gpu_type, gpus, name, is_guess):
+    target = plan(devices="gpu", gpu_type=gpu_type, gpus=gpus).candidate.target
+    assert (target.name, target.is_guess) == (name, is_guess)
+
+
+@pytest.mark.parametrize(
+    ("targets", "changes"),
+    [((), {"debug": "nan_check"}), (("nan_check",), {}), ((), {"reference_backend": "max"})],
+)
+def test_what_examines_compiled_code_implies_a_compile_or_is_refused(plan, targets, changes):
+    assert plan(*targets, **changes).compile == "always"
+    for more, bar, words in [
+        ((), {"compile": "never"}, "compile=never"),
+        (("check_graph",), {}, "check_graph"),
+        ((), {"devices": "gpu"}, "lacks the GPUs"),
+    ]:
+        with pytest.raises(InputError, match=words):
+            plan(*targets, *more, **changes, **bar)
+
+
+def test_inherited_debug_options_are_set_aside_when_nothing_compiles(plan, monkeypatch):
+    monkeypatch.setenv("MODULAR_DEBUG", "nan-check")
+    assert (plan().compile, plan().checks) == ("always", ["nan_check"])
+    for found in (plan("check_graph"), plan(devices="gpu")):
+        assert (found.unused_debug, found.checks) == ({"nan-check": ""}, [])
+        assert found.candidate.debug == {}
+
+
+def test_all_gpus_of_a_host_with_none_is_refused(plan):
+    with pytest.raises(InputError, match="how many to pretend"):
+        plan(devices="gpu:all")
+    assert plan(devices="gpu:all", gpus=2).candidate.devices == "gpu:0,1"
+
+
+def test_a_torch_candidate_has_no_graph_to_check(plan):
+    with pytest.raises(InputError, match="no traced graph"):
+        plan("check_graph", candidate_backend="torch")
+
+
+def test_a_control_whose_heads_do_not_suit_the_devices_gives_way(plan):
+    assert plan(devices="gpu:0,1", gpus=4).control is not None
+    found = plan(devices="gpu:0,1,2,3", gpus=4)
+    assert found.control is None
+    assert "2 KV heads" in found.warnings[0]
+
+
+def test_without_pytorch_the_model_is_compiled_and_the_remedy_is_named(plan, monkeypatch):
+    ask = environment._ask
+
+    def without_torch(key, python, packages):
+        kept = [name for name in packages if name != "torch" or key != "candidate_python"]
+        return ask(key, python, kept)
+
+    monkeypatch.setattr(environment, "_ask", without_torch)
+    assert plan().runner == "compiled"
+    assert "pip install torch" in plan().untraced
+    with pytest.raises(InputError, match="pip install torch"):
+        plan("check_graph")
+
+
+def test_on_a_cluster_only_compiled_stages_ask_for_gpus(plan):
+    found = plan(devices="gpu:0,1", on_cluster=True)
+    assert found.can_compile
+    traced = ["preflight", "validate_comparator", "dump_max", "compare", "check_decoding"]
+    assert {resources.gres(found, stage) for stage in traced} == {None}
+    assert {resources.gres(found, stage) for stage in ("serve_check", "dump_compiled")} == {"gpu:2"}

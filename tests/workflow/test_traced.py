@@ -1,0 +1,159 @@
+"""Real MAX ports, judged from their traced graphs. Nothing here compiles."""
+
+import pyarrow.parquet as pq
+import pytest
+
+from benchmarks.serving_cases import SERVING_CASES
+from maxparity.api import open_run
+from maxparity.report.write import write_reports
+from maxparity.workflow.direct import run_stages
+from support.checkout import snakemake
+from support.models import save_model
+from support.ports import line_of, write_mlp_port, write_port
+
+pytestmark = pytest.mark.slow
+RIGHT = "return self.down_proj(ops.silu(gate) * up)"
+
+
+@pytest.fixture(scope="module")
+def model(tmp_path_factory):
+    return save_model(tmp_path_factory.mktemp("llama"), hidden_size=128, head_dim=32)
+
+
+@pytest.fixture
+def config(model, shared_store, tmp_path):
+    """A float32 checkpoint, served in bfloat16."""
+    return {"model": model, "encoding": "bfloat16", "out": tmp_path / "out", "store": shared_store}
+
+
+@pytest.fixture
+def judge(config):
+    def run(port, **changes):
+        settings = config | {"custom_architectures": port} | changes
+        return write_reports(run_stages({k: str(v) for k, v in settings.items()}))[0]
+
+    return run
+
+
+def test_a_right_graph_on_two_pretend_gpus_passes_the_gate_and_is_not_parity(checkout, config):
+    outcome = snakemake(checkout, "check_graph", devices="gpu:0,1", **config)
+    verdict = outcome.verdict
+    assert (outcome.status, verdict["verdict"], outcome.causes) == (0, "inconclusive", [])
+    assert verdict["summary"].startswith("The graph is right")
+    assert list(verdict["checked"].values()) == ["passed", "skipped", "passed", "passed", "skipped"]
+    assert {"compiled_graph", "server"} < {gap["check"] for gap in verdict["not_checked"]}
+    assert any("2 pretend H100s" in note for note in verdict["notes"])
+    assert snakemake(checkout, "check", devices="gpu:0,1", **config).status == 1
+    run = open_run(outcome.out)
+    assert run.runner == "traced"
+    assert run.tensor("candidate", "layers.1.mlp:out").shape[1] == 128
+    ops = pq.read_table(run.entry("dump_max") / "graph.parquet").to_pylist()
+    assert any(op["kind"] == "distributed.allreduce.sum" for op in ops)
+    assert any(op["module"].startswith("layers.2.mlp") for op in ops)
+
+
+def test_a_fault_of_1e_4_in_bfloat16_fails_the_gate(checkout, config, tmp_path):
+    port = write_mlp_port(tmp_path / "my_port", f"{RIGHT} * 1.0001")
+    outcome = snakemake(checkout, "check_graph", custom_architectures=port, **config)
+    assert (outcome.status, outcome.verdict["verdict"]) == (1, "graph")
+    assert [site[:12] for site in outcome.sites] == ["layers.1.mlp"]
+    assert outcome.verdict["findings"][0]["source"]["file"] == "my_port/__init__.py"
+    assert "check_decoding" not in outcome.started
+
+
+def test_a_cause_is_shown_with_the_line_of_its_op(config, tmp_path):
+    body = """
+        active = ops.gelu(gate)
+        return self.down_proj(active * up)
+    """
+    port = write_mlp_port(tmp_path / "my_port", body)
+    settings = config | {"custom_architectures": port}
+    verdict, terminal = write_reports(run_stages({k: str(v) for k, v in settings.items()}))
+    (finding,), line = verdict.findings, line_of(port, "ops.gelu")
+    assert (finding.cause, finding.status) == ("activation", "confirmed")
+    assert (finding.source.file, finding.source.line) == ("my_port/__init__.py", line)
+    assert finding.source.stack[0].file.startswith("max/")
+    assert verdict.checked["tokenizer"] == "passed"
+    pages = [(config["out"] / name).read_text() for name in ("report.html", "report.md")]
+    for text in (terminal, *pages):
+        assert f"line {line}" in text
+        assert "active = ops.gelu(gate)" in text
+
+
+def test_a_fault_of_rounding_alone_shows_as_declared(judge, tmp_path):
+    port = write_mlp_port(tmp_path / "my_port", f"up = (up + 256.0) - 256.0\n{RIGHT}")
+    (finding,) = judge(port).findings
+    assert finding.sites[0].startswith("layers.1.mlp")
+    assert any("only in the graph's declared types" in line for line in finding.evidence)
+
+
+def test_an_unknown_op_is_never_guessed_and_hides_no_fault_elsewhere(judge, tmp_path):
+    body = f"""
+        image = up.reshape([1, -1, 96, 1])
+        up = ops.max_pool2d(image, (1, 1)).reshape([-1, 96]).rebind(up.shape)
+        {RIGHT}
+    """
+    verdict = judge(write_mlp_port(tmp_path / "my_port", body))
+    assert (verdict.verdict, verdict.findings) == ("inconclusive", [])
+    assert (verdict.checked["traced_graph"], verdict.checked["decoding"]) == ("skipped", "skipped")
+    assert "max_pool" in verdict.summary
+    scaled = """
+        class Model(Model):
+            def _single_device_spec(self, config):
+                spec = super()._single_device_spec(config)
+                spec.module.layers[2].self_attn.scale = 0.3
+                return spec
+        ARCHITECTURES = [replace(llama_arch, pipeline_model=Model)]
+    """
+    port = write_mlp_port(tmp_path / "my_port", body, scaled)
+    (finding,) = judge(port).findings
+    assert (finding.sites, finding.cause) == (["layers.2.self_attn"], "attention_scale")
+
+
+def test_a_finding_beside_an_op_that_was_only_read_is_at_most_suspected(judge, tmp_path):
+    body = """
+        one = ops.constant(np.ones(96), DType.float32, up.device).cast(up.dtype)
+        normed = ops.group_norm(up.reshape([-1, 96, 1]), one * 0, one, 4, 1e-5)
+        return self.down_proj(ops.gelu(gate) * up * normed.reshape([-1, 96]).rebind(up.shape))
+    """
+    (finding,) = judge(write_mlp_port(tmp_path / "my_port", body)).findings
+    assert (finding.cause, finding.status) == ("activation", "suspected")
+    assert "group_norm" in finding.detail
+
+
+def test_a_read_of_a_page_that_nothing_wrote_is_decode_state(judge, tmp_path):
+    source = """
+        class Batching(llama_arch.batching):
+            def prepare_initial_token_inputs(self, replica_batches, kv_cache_inputs=None, **rest):
+                if replica_batches[0][0].tokens.generated_length:
+                    kv_cache_inputs[0].cache_lengths.to_numpy()[:] += 1
+                prepare = super().prepare_initial_token_inputs
+                return prepare(replica_batches, kv_cache_inputs, **rest)
+
+        ARCHITECTURES = [replace(llama_arch, batching=Batching)]
+    """
+    verdict = judge(write_port(tmp_path / "my_port", source))
+    (finding,) = verdict.findings
+    assert (verdict.verdict, finding.condition) == ("decode_state", "incremental_decode")
+    assert (finding.sites, finding.owner) == (["layers.0.self_attn"], "port")
+    assert "off by inf" in finding.detail
+    assert finding.source is not None
+    assert (verdict.checked["traced_graph"], verdict.checked["decoding"]) == ("passed", "failed")
+
+
+def test_a_wrong_template_is_found_with_no_server_and_no_compile(judge, tmp_path):
+    case = next(case for case in SERVING_CASES if case.name == "no-generation-prompt")
+    verdict = judge(case.write(tmp_path / "my_port"), devices="cpu", encoding="float32")
+    (finding,) = verdict.findings
+    assert (verdict.verdict, finding.cause, finding.owner) == ("harness", "prompt_tokens", "port")
+    assert (verdict.checked["tokenizer"], verdict.checked["compiled_graph"]) == (
+        "failed",
+        "skipped",
+    )
+
+
+def test_an_architecture_that_needs_a_gpu_gets_a_pretend_one(config, tmp_path):
+    model = save_model(tmp_path / "qwen3", "qwen3", hidden_size=128, head_dim=32)
+    settings = {"model": str(model), "out": str(config["out"]), "store": str(config["store"])}
+    candidate = run_stages(settings, until="preflight").candidate
+    assert (candidate.devices, candidate.is_pretend) == ("gpu", True)
