@@ -33,14 +33,11 @@ MODELS = {
     "qwen3": ("qwen3", {}),
     "qwen3_moe": ("qwen3_moe", EXPERTS | {"norm_topk_prob": True}),
     "qwen3_moe_unnormalised": ("qwen3_moe", EXPERTS | {"norm_topk_prob": False}),
-    "gemma3": ("gemma3_text", WINDOWS | {"query_pre_attn_scalar": 64}),
+    "gemma3": ("gemma3_text", WINDOWS | {"query_pre_attn_scalar": 64, "sliding_window_pattern": 2}),
     "mistral": ("mistral", {"sliding_window": None}),
     "mistral_window": ("mistral", {"sliding_window": 48}),
     "olmo3": ("olmo3", WINDOWS | {"rope_parameters": YARN}),
-    "olmo3_full_attention": (
-        "olmo3",
-        {"layer_types": ["full_attention"] * 2, "rope_parameters": YARN},
-    ),
+    "olmo3_unscaled": ("olmo3", WINDOWS | {"rope_parameters": YARN | {"factor": 1.0}}),
     "gpt_oss": ("gpt_oss", GPT_OSS | {"rope_parameters": YARN | {"truncate": False}}),
     "gpt_oss_truncated": ("gpt_oss", GPT_OSS | {"rope_parameters": YARN | {"truncate": True}}),
 }

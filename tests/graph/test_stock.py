@@ -21,7 +21,7 @@ RUNS = [
     ("qwen3_moe", "gpu"),
     ("qwen3_moe", "gpu:0,1"),
     ("gpt_oss_truncated", "gpu"),
-    ("olmo3_full_attention", "gpu"),
+    ("olmo3_unscaled", "gpu"),
 ]
 IDS = np.random.default_rng(0).integers(3, 300, 150).tolist()  # past a page and a window
 

@@ -26,7 +26,9 @@ def stage_steps(runner: RunnerName) -> dict[str, list[Step]]:
     stages = "maxparity.stages"
     candidate = f"{stages}.{_PACKAGES[runner]}"
     serve = f"{stages}.serve_check"
+    control = [] if runner == "torch" else [Step("workflow", f"{stages}.control")]
     stepping = [
+        *control,
         Step("candidate", f"{candidate}.stepping"),
         Step("candidate", f"{candidate}.stepping", "locate", when="locate"),
         Step("candidate", f"{candidate}.stepping", "on_one_device", when="on_one_device"),
@@ -36,6 +38,7 @@ def stage_steps(runner: RunnerName) -> dict[str, list[Step]]:
         "preflight": [Step("candidate", f"{candidate}.preflight".replace("traced_", "max_"))],
         "check_reference": [Step("reference", f"{stages}.check_reference")],
         "validate_comparator": [
+            *control,
             Step("reference", f"{stages}.validate_comparator", "dump_control"),
             Step("candidate", f"{candidate}.dump", "dump_control"),
             Step("reference", f"{stages}.validate_comparator", "judge_control"),
@@ -49,7 +52,7 @@ def stage_steps(runner: RunnerName) -> dict[str, list[Step]]:
         "compare_baseline": [Step("workflow", f"{stages}.baseline", "compare")],
         "compare": [Step("reference", f"{stages}.compare")],
         "bisect": [Step("reference", f"{stages}.bisect")],
-        "check_decoding": [Step("candidate", f"{stages}.traced_candidate.stepping")],
+        "check_decoding": [*control, Step("candidate", f"{stages}.traced_candidate.stepping")],
         "serve_check": [
             *([Step("workflow", f"{serve}.remote")] if runner == "traced" else stepping),
             Step("workflow", f"{serve}.server", when="serve"),

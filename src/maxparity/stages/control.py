@@ -10,7 +10,7 @@ from safetensors.numpy import save_file
 from tokenizers import Tokenizer, decoders, models, pre_tokenizers
 
 from maxparity.plan.models import resolve_model
-from maxparity.records.plan import ModelFiles
+from maxparity.stages.job import Job
 from maxparity.store.tensors import Array
 
 NAME = "the seeded Llama"
@@ -19,17 +19,18 @@ _STOP = "<|end|>"
 _TEMPLATE = "{% for m in messages %}{{ m.role }}: {{ m.content }}\n{% endfor %}assistant:"
 
 
-def seeded_control(folder: Path, encoding: str, devices: int) -> ModelFiles:
-    """Write it into `folder`, unless an earlier step has."""
-    if not (folder / "config.json").exists():
-        folder.mkdir(parents=True, exist_ok=True)
-        heads = HEADS if HEADS % devices == 0 else devices
-        config = _config(_write_tokenizer(folder), heads, encoding)
-        dtype = np.float32 if encoding == "float32" else ml_dtypes.bfloat16
-        weights = {name: values.astype(dtype) for name, values in _weights(config).items()}
-        save_file(weights, folder / "model.safetensors", metadata={"format": "pt"})
-        (folder / "config.json").write_text(json.dumps(config), encoding="utf-8")
-    return resolve_model("control_model", str(folder)).model_copy(update={"name": NAME})
+def run(job: Job) -> None:
+    if job.plan.control_for(job.runner):
+        return
+    (folder := job.scratch / "control").mkdir()
+    devices, encoding = job.plan.candidate.devices.count(",") + 1, job.plan.candidate.plain_encoding
+    config = _config(_write_tokenizer(folder), HEADS if HEADS % devices == 0 else devices, encoding)
+    dtype = np.float32 if encoding == "float32" else ml_dtypes.bfloat16
+    weights = {name: values.astype(dtype) for name, values in _weights(config).items()}
+    save_file(weights, folder / "model.safetensors", metadata={"format": "pt"})
+    (folder / "config.json").write_text(json.dumps(config), encoding="utf-8")
+    model = resolve_model("control_model", str(folder)).model_copy(update={"name": NAME})
+    job.seeded_control.write_text(model.model_dump_json(), encoding="utf-8")
 
 
 def _write_tokenizer(folder: Path) -> int:

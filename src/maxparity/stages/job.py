@@ -4,7 +4,7 @@ from pathlib import Path
 
 from maxparity.plan.candidate import default_max_length
 from maxparity.records.base import Record, RunnerName
-from maxparity.records.plan import Candidate, Plan
+from maxparity.records.plan import Candidate, ModelFiles, Plan
 from maxparity.records.probes import Probe
 from maxparity.records.results import Preflight
 from maxparity.store.layout import PROBES, REPEAT, SERVER_PROBES
@@ -36,11 +36,7 @@ class Job(Record):
         """The control model on the candidate's runtime, with nothing of the user's."""
         candidate, model = self.plan.candidate, self.plan.control_for(self.runner)
         encoding = candidate.plain_encoding
-        if model is None:
-            from maxparity.stages.control import seeded_control  # noqa: PLC0415  # few steps need it
-
-            devices = candidate.devices.count(",") + 1
-            model = seeded_control(self.scratch / "control", encoding, devices)
+        model = model or ModelFiles.model_validate_json(self.seeded_control.read_bytes())
         stock: dict[str, object] = {"port": None, "max_args": {}, "attention": None}
         stock |= {"encoding": encoding, "quantisation": None}
         return candidate.model_copy(
@@ -66,6 +62,11 @@ class Job(Record):
         # Its usual length will do for a shorter one, and saves a compile.
         flags["max_length"] = min(max(candidate.max_length, control.max_length), longest)
         return control.model_copy(update={"max_args": flags, "max_length": flags["max_length"]})
+
+    @property
+    def seeded_control(self) -> Path:
+        """The record of the seeded control, which the first step of a stage writes beside it."""
+        return self.scratch / "control.json"
 
     @property
     def widened(self) -> Path:
