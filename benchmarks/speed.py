@@ -2,16 +2,17 @@
 
     python -m benchmarks.speed [warm] [cold]
 
-Run it on an idle machine. `cold` compiles twice, into an empty cache of its own.
+Run it on an idle machine. `cold` compiles twice, into empty caches of its own.
 """
 
+import json
 import os
+import random
 import shutil
 import subprocess
 import sys
 import tempfile
 import time
-import uuid
 from pathlib import Path
 
 from maxparity.plan.config import DEFAULT_MODEL
@@ -19,6 +20,7 @@ from maxparity.plan.models import resolve_model
 from maxparity.runners.server import LAUNCH
 
 FOLDER = Path("results/benchmark/speed").absolute()
+EXAMPLE, FAULT = Path("examples/wrong_activation"), "ops.gelu(gate) * up"
 QUIET = {
     "MAX_SERVE_DISABLE_TELEMETRY": "1",
     "MODULAR_TELEMETRY_ENABLED": "0",
@@ -46,13 +48,21 @@ def generate(cache=None):
     return timed(sys.executable, "-c", LAUNCH, "generate", *words, cache=cache)
 
 
-def report(edit, cache=None):
-    if edit:
-        shutil.copytree("examples/swapped_mlp", FOLDER / "port", dirs_exist_ok=True)
-        with (FOLDER / "port/__init__.py").open("a") as source:
-            source.write(f"# {uuid.uuid4()}\n")
-    config = [f"custom_architectures={FOLDER / 'port'}", "devices=cpu", f"out={FOLDER}"]
-    return timed(*SNAKEMAKE, "report", "--config", *config, cache=cache)
+def report(folder, port=None, cache=None, expected="graph"):
+    config = ["devices=cpu", f"out={folder}", *([f"custom_architectures={port}"] if port else [])]
+    seconds = timed(*SNAKEMAKE, "report", "--config", *config, cache=cache)
+    assert json.loads(Path(folder, "verdict.json").read_text())["verdict"] == expected
+    return seconds
+
+
+def edited_port():
+    """Return a faulty port whose graph no earlier run has seen."""
+    port = shutil.copytree(EXAMPLE, FOLDER / "port", dirs_exist_ok=True)
+    source = (port / "__init__.py").read_text()
+    assert source.count(FAULT) == 1
+    edit = f"ops.silu(gate) * up * {random.uniform(1.1, 1.5)}"
+    (port / "__init__.py").write_text(source.replace(FAULT, edit))
+    return port
 
 
 def show(what, ours, against, theirs):
@@ -62,23 +72,22 @@ def show(what, ours, against, theirs):
 
 
 def warm():
-    generate(), report(edit=True)
-    show("Edit to verdict", report(edit=True), "warm `max generate`", generate())
+    generate(), report(FOLDER, edited_port())
+    show("Edit of the graph", report(FOLDER, edited_port()), "warm `max generate`", generate())
     with tempfile.TemporaryDirectory() as folder:
         Path(folder, "Snakefile").write_text("rule only:\n    shell: 'true'\n")
         bare = min(timed(*SNAKEMAKE, cwd=folder) for _ in range(3))
-    show("Nothing stale", min(report(edit=False) for _ in range(3)), "one-rule workflow", bare)
+    idle = min(report(FOLDER, FOLDER / "port") for _ in range(3))
+    show("Nothing stale", idle, "one-rule workflow", bare)
 
 
 def cold():
-    if not (FOLDER / "verdict.json").exists():
-        report(edit=True)
-    with tempfile.TemporaryDirectory() as ours, tempfile.TemporaryDirectory() as theirs:
-        first, compiling = report(edit=True, cache=ours), generate(cache=theirs)
-        show("First verdict", first, "cold `max generate`", compiling)
-        command = [sys.executable, "-c", "from maxparity.cli import main; main()", "try"]
-        guess = timed(*command, "rope_theta=10000", "--out", FOLDER, ok=(1,))
-        show("One guess", guess, "the same guess by edit and recompile", first)
+    with tempfile.TemporaryDirectory() as folder:
+        faulty = report(f"{folder}/faulty", EXAMPLE.absolute(), cache=f"{folder}/unused")
+        compiling = generate(cache=f"{folder}/theirs")
+        show("First verdict on a faulty port", faulty, "cold `max generate`", compiling)
+        right = report(f"{folder}/right", cache=f"{folder}/ours", expected="parity")
+        show("First `parity`", right, "cold `max generate`", compiling)
 
 
 if __name__ == "__main__":

@@ -8,6 +8,7 @@ import pytest
 from maxparity.api import open_run
 from maxparity.errors import InputError
 from maxparity.records.sites import Match
+from maxparity.records.taps import Tap
 from maxparity.runners.rows import gather_shards
 from maxparity.store.tables import read_records
 from support.models import edit_weights, save_model
@@ -210,6 +211,7 @@ def test_shards_are_summed_joined_or_taken_once():
         "mlp.up:out": (y[:, :3], y[:, 3:]),
         "norm:out": (x, x),
     }
-    found = dict(gather_shards([(t, n, v[n]) for n in (0, 1) for t, v in shards.items()]))
+    values = [(Tap.parse(t)._replace(shard=n), v[n]) for n in (0, 1) for t, v in shards.items()]
+    found = {tap.name: value for tap, value in gather_shards(values)}
     for tap, wanted in {"mlp:in": x, "mlp:out": 3 * x, "mlp.up:out": y, "norm:out": x}.items():
         np.testing.assert_array_equal(found[tap], wanted)

@@ -124,7 +124,8 @@ OPTIONS = st.dictionaries(st.text("abc", min_size=1), st.integers(1, 3) | st.boo
 def test_keys_are_equal_exactly_when_the_options_are(plan, first, second, place):
     def key(options, **changes):
         candidate = plan.candidate.model_copy(update={"max_args": options})
-        return Route(plan.model_copy(update={"candidate": candidate, **changes})).key("preflight")
+        changes |= {"candidate": candidate, "choices": [candidate]}
+        return Route(plan.model_copy(update=changes)).key("preflight")
 
     elsewhere = {"out": plan.out / place, "store": plan.store / place, "run_id": place}
     assert key(first) == key(dict(reversed(first.items())), **elsewhere)

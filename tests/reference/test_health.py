@@ -4,9 +4,10 @@ import pytest
 import torch
 
 from maxparity.errors import InputError
-from maxparity.reference import candidate
 from maxparity.reference.arithmetic import operations
+from maxparity.runners import pytorch
 from maxparity.stages import validate_comparator
+from maxparity.store.tensors import DumpWriter
 from support.models import edit_weights
 
 DOWN = "model.layers.1.mlp.down_proj.weight"
@@ -54,7 +55,7 @@ def test_an_over_long_prompt_is_refused(verdict_of, tmp_path):
 
 
 def sabotage_dumper(monkeypatch, alter):
-    real = candidate.DumpWriter.add
+    real = DumpWriter.add
 
     def add(writer, probe, tap, rows, start=0):
         is_candidate = "candidate" in writer.folder.parts or "dump_max" in writer.folder.parts
@@ -62,7 +63,7 @@ def sabotage_dumper(monkeypatch, alter):
         if rows is not None:
             real(writer, probe, tap, rows, start)
 
-    monkeypatch.setattr(candidate.DumpWriter, "add", add)
+    monkeypatch.setattr(DumpWriter, "add", add)
 
 
 @pytest.mark.parametrize(
@@ -90,14 +91,14 @@ def test_a_comparison_that_cannot_fail(verdict_of, monkeypatch, tmp_path):
 
 
 def test_one_diverging_site_blames_the_runtime_and_goes_on(verdict_of, monkeypatch, tmp_path):
-    real = candidate.load
+    real = pytorch.load
 
     def load_with_a_bad_kernel(*args):
         model = real(*args)
         model.model.layers[1].mlp.act_fn = torch.nn.Tanh()
         return model
 
-    monkeypatch.setattr(candidate, "load", load_with_a_bad_kernel)
+    monkeypatch.setattr(pytorch, "load", load_with_a_bad_kernel)
     verdict = verdict_of(store=tmp_path / "store")
     assert verdict.verdict == "graph"
     assert any("MAX itself is suspect" in note for note in verdict.notes)

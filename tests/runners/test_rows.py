@@ -3,6 +3,7 @@ import torch
 from safetensors.torch import load_file
 
 from maxparity.plan.models import resolve_model
+from maxparity.records.taps import Tap
 from maxparity.runners.rows import token_rows
 from maxparity.runners.widen import widen
 from support.models import edit_weights
@@ -19,13 +20,14 @@ def test_values_become_one_row_a_token():
         ("twice:out", np.ones((5, 3))),
         ("offsets:in", np.ones(2)),
     ]
-    assert [(tap, rows.shape, start) for tap, rows, start in token_rows(values, 5)] == [
-        ("batched:out", (5, 8), 0),
-        ("heads:out", (5, 12), 0),
-        ("norm:out", (5, 8), 0),
-        ("head:out", (1, 9), 4),
-        ("twice:out", (5, 2), 0),
-        ("twice#2:out", (5, 3), 0),
+    found = token_rows([(Tap.parse(name), value) for name, value in values], 5)
+    assert [(tap.name, rows.shape) for tap, rows in found] == [
+        ("batched:out", (5, 8)),
+        ("heads:out", (5, 12)),
+        ("norm:out", (5, 8)),
+        ("head:out", (1, 9)),
+        ("twice:out", (5, 2)),
+        ("twice#2:out", (5, 3)),
     ]
 
 
