@@ -1,4 +1,4 @@
-"""The evaluator against MAX's compiled kernels. All cases share one compile."""
+"""The evaluator against MAX's compiled kernels. Many cases share each compile."""
 
 import pytest
 import torch
@@ -9,18 +9,16 @@ from support.evaluated import compile_graph, evaluate, evaluator_of, execute
 
 pytestmark = pytest.mark.slow
 SEEDS = range(12)
+CASES = [(graph, case) for graph, cases in kernels.GRAPHS.items() for case in cases]
 
 
 @pytest.fixture(scope="module")
-def evaluator():
-    return evaluator_of(lambda: kernels.build(kernels.CASES)[0])
-
-
-@pytest.fixture(scope="module")
-def pairs(evaluator):
+def pairs(request):
     """For each case, the compiled and the evaluated value of every result and buffer."""
-    graph, inputs, labels = kernels.build(kernels.CASES)
-    model, found = compile_graph(graph), {label: [] for label in kernels.CASES}
+    cases = kernels.GRAPHS[request.param]
+    evaluator = evaluator_of(lambda: kernels.build(cases)[0])
+    graph, inputs, labels = kernels.build(cases)
+    model, found = compile_graph(graph), {label: [] for label in cases}
     for seed in SEEDS:
         drawn = kernels.draw(seed)
         arrays = [drawn[name] for _, name in inputs]
@@ -33,10 +31,11 @@ def pairs(evaluator):
                 found[label].append([values[differs] for values in pair])
             elif label:
                 found[label].append([values.flatten()[:1] for values in pair])
+    assert {op.kind for op in evaluator.unknown} == set()
     return found
 
 
-@pytest.mark.parametrize("case", kernels.CASES)
+@pytest.mark.parametrize(("pairs", "case"), CASES, indirect=["pairs"], scope="module")
 def test_the_evaluator_computes_what_the_kernel_does(pairs, case):
     assert len(pairs[case]) >= len(SEEDS)
     for compiled, evaluated in pairs[case]:
@@ -45,12 +44,8 @@ def test_the_evaluator_computes_what_the_kernel_does(pairs, case):
         )
 
 
-def test_no_op_of_the_cases_fell_back_on_a_stand_in(pairs, evaluator):
-    assert {op.kind for op in evaluator.unknown} == set()
-
-
-def test_every_op_that_claims_a_kernel_as_evidence_has_a_case(evaluator):
-    graph = evaluator.graph
+def test_every_op_that_claims_a_kernel_as_evidence_has_a_case():
+    graph = evaluator_of(lambda: kernels.build(kernels.CASES)[0]).graph
     tested = {op.kind for op in graph.body.walk() if evidence_of(op, graph) == "kernel"}
     claimed = {kind for kind, definition in TABLE.items() if definition.evidence == "kernel"}
     assert claimed - tested == set()

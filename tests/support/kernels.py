@@ -1,4 +1,4 @@
-"""Every op that MAX compiles for a CPU, as cases that go into one graph.
+"""Every op that MAX compiles for a CPU, as cases that go into a few graphs.
 
 A case's parameters name its inputs. Sizes are symbols, so one compile serves every draw.
 """
@@ -107,7 +107,7 @@ def _stored(state, x):
     return ops.buffer_load(state)
 
 
-def _plain():
+def _families():
     cases = {}
     for name in [
         "abs",
@@ -165,7 +165,11 @@ def _plain():
     for stride, padding in [((1, 1), (0, 0, 0, 0)), ((2, 1), (1, 0, 2, 1))]:
         how = {"stride": stride, "padding": padding}
         cases[f"conv {how}"] = lambda image, filter, how=how: ops.conv2d(image, filter, **how)
-    return cases | {
+    return cases
+
+
+def _single():
+    return {
         "acos": lambda x: ops.acos(x),
         "atanh": lambda x: ops.atanh(ops.tanh(x) * 0.9),
         "pow": lambda x, y: (ops.pow(ops.abs(x) + 0.1, y), ops.pow(x, 2.0)),
@@ -219,8 +223,9 @@ def _plain():
 def _cached():
     """`kv` stands for the cache with all that addresses it."""
     cases = {}
-    windows = {Mask.CAUSAL_MASK: -1, Mask.NULL_MASK: -1, Mask.CHUNKED_CAUSAL_MASK: 48}
-    windows |= {Mask.SLIDING_WINDOW_CAUSAL_MASK: 37, Mask.SLIDING_WINDOW_NONCAUSAL_MASK: 21}
+    # The CPU's kernel refuses a window that is narrower than its vectors, which hold up to 64.
+    windows = {Mask.CAUSAL_MASK: -1, Mask.NULL_MASK: -1, Mask.CHUNKED_CAUSAL_MASK: 80}
+    windows |= {Mask.SLIDING_WINDOW_CAUSAL_MASK: 71, Mask.SLIDING_WINDOW_NONCAUSAL_MASK: 67}
     for (mask, window), has_sinks in product(windows.items(), (False, True)):
 
         def attention(q, offsets, kv, layer, gamma, how=(mask, 0.2, window), sunk=has_sinks):
@@ -243,7 +248,7 @@ def _cached():
         (False, 32, False),
         (True, 32, False),
         (True, 16, False),
-        (False, 16, True),
+        (True, 16, True),
     ]:
         how = {"interleaved": paired, "rope_first": first}
         cases[f"rope {n} {how}"] = lambda q, offsets, lengths, table, how=how, n=n: (
@@ -282,7 +287,9 @@ def _cached():
     }
 
 
-CASES = _plain() | _cached()
+# One graph of them all needs over 8 GB to compile.
+GRAPHS = {"families": _families(), "single": _single(), "cached": _cached()}
+CASES = {label: case for cases in GRAPHS.values() for label, case in cases.items()}
 
 
 def _parameters(case):

@@ -112,7 +112,7 @@ def test_an_unknown_op_is_never_guessed_and_hides_no_fault_elsewhere(judge, tmp_
 
 def test_a_finding_beside_an_op_that_was_only_read_is_at_most_suspected(judge, tmp_path):
     body = """
-        one = ops.constant(np.ones(96), DType.float32, up.device).cast(up.dtype)
+        one = ops.constant(np.ones(96, np.float32), DType.float32, up.device).cast(up.dtype)
         normed = ops.group_norm(up.reshape([-1, 96, 1]), one * 0, one, 4, 1e-5)
         return self.down_proj(ops.gelu(gate) * up * normed.reshape([-1, 96]).rebind(up.shape))
     """

@@ -52,7 +52,11 @@ def stage_steps(runner: RunnerName) -> dict[str, list[Step]]:
         "compare_baseline": [Step("workflow", f"{stages}.baseline", "compare")],
         "compare": [Step("reference", f"{stages}.compare")],
         "bisect": [Step("reference", f"{stages}.bisect")],
-        "check_decoding": [*control, Step("candidate", f"{stages}.traced_candidate.stepping")],
+        "check_decoding": [
+            Step("candidate", f"{stages}.traced_candidate.stepping"),
+            *(step._replace(when="on_control") for step in control),
+            Step("candidate", f"{stages}.traced_candidate.stepping", "on_control", "on_control"),
+        ],
         "serve_check": [
             *([Step("workflow", f"{serve}.remote")] if runner == "traced" else stepping),
             Step("workflow", f"{serve}.server", when="serve"),

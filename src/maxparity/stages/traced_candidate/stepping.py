@@ -8,7 +8,7 @@ from maxparity.diagnose.lines import Lines, as_source
 from maxparity.diagnose.serving.findings import ladder_of
 from maxparity.diagnose.serving.stepping import Stepper
 from maxparity.errors import InputError
-from maxparity.records.base import Arithmetic
+from maxparity.records.base import Arithmetic, Record
 from maxparity.records.results import Comparison
 from maxparity.records.serving import Failure, Ladder, Rung, Served, Stepping
 from maxparity.records.verdict import Finding
@@ -20,20 +20,47 @@ from maxparity.stages.serve_check import state, stepping
 from maxparity.store.layout import TOKENIZER
 from maxparity.store.tables import read_records, read_result, write_result
 
+_ON_CONTROL = "on_control"
+# A port or a control that does not load in another way says nothing about the failure.
+_DOES_NOT_LOAD = (InputError, ValueError, RuntimeError)
 _SHARED = "The stock control fails in the same way, so the fault is MAX's or the evaluator's."
 
 
+class _Arithmetic(Record):
+    """How the port was last stepped, so that the control is stepped in the same way."""
+
+    limits: Arithmetic
+    exact: bool
+
+
 def run(job: Job) -> None:
-    (served,) = read_records(job.entries["dump_max"] / TOKENIZER, Served)
     comparison = read_result(job.entries["compare"], Comparison)
-    unknown = [concern.what for concern in comparison.unknown_ops] or _step(job, comparison)
-    if unknown:
+    if unknown := [concern.what for concern in comparison.unknown_ops] or _step(job, comparison):
         reason = f"The evaluator does not know {', '.join(unknown)}."
-        ladder = ladder_of([Rung(name="decoding", state="not run", detail=reason)], [], served)
-    else:
+        _conclude(job, [Rung(name="decoding", state="not run", detail=reason)], [])
+    elif not (job.scratch / _ON_CONTROL).exists():
         stepped = state.load_stepping(job)
-        ladder = _with_lines(job, ladder_of(stepped.rungs, stepped.failures, served))
-    write_result(job.folder, ladder)
+        _conclude(job, stepped.rungs, stepped.failures)
+
+
+def on_control(job: Job) -> None:
+    """A process of its own, as importing a port changes MAX's registry, and may patch MAX."""
+    how = _Arithmetic.model_validate_json((job.scratch / _ON_CONTROL).read_bytes())
+    with (
+        suppress(*_DOES_NOT_LOAD),
+        load_traced(job.control_with_flags, STEPPED, job.widened_control) as control,
+    ):
+        control.state.exact = how.exact
+        stepping.try_control(job, control, how.limits)
+    shared = {"control_fails": None, "control_detail": _SHARED}
+    stepping.amend(job, lambda failure: dict(shared) if failure.control_fails else {})
+    stepped = state.load_stepping(job)
+    _conclude(job, stepped.rungs, stepped.failures)
+
+
+def _conclude(job: Job, rungs: list[Rung], failures: list[Failure]) -> None:
+    (served,) = read_records(job.entries["dump_max"] / TOKENIZER, Served)
+    write_result(job.folder, _with_lines(job, ladder_of(rungs, failures, served)))
 
 
 def _step(job: Job, comparison: Comparison) -> list[str]:
@@ -46,7 +73,7 @@ def _step(job: Job, comparison: Comparison) -> list[str]:
         if stepped.failures:
             stepping.locate(job, model, arithmetic)
     if any(failure.repeats for failure in stepped.failures):
-        _attribute(job, stepped, arithmetic, model.state.exact)
+        _attribute(job, stepped, _Arithmetic(limits=arithmetic, exact=model.state.exact))
     return []
 
 
@@ -70,28 +97,19 @@ def _both_ways(job: Job, model: TracedModel, is_sharp: bool) -> tuple[Stepping, 
     return stepping.keep(job, stepper, stepped), arithmetic
 
 
-def _attribute(job: Job, stepped: Stepping, arithmetic: Arithmetic, exact: bool) -> None:
+def _attribute(job: Job, stepped: Stepping, how: _Arithmetic) -> None:
     is_cured = all(any(option.cures for option in f.options) for f in stepped.failures)
-    # A port or a control that does not load in that way says nothing about the failure.
-    with suppress(InputError, ValueError, RuntimeError):
-        if stepped.runtime.devices > 1 and not is_cured:
-            with load_traced(job.plan.candidate, STEPPED | ONE_DEVICE, job.widened) as model:
-                model.state.exact = exact
-                stepping.try_flag(job, model, "--devices=gpu:0", arithmetic)
-    with (
-        suppress(InputError, ValueError, RuntimeError),
-        load_traced(job.control_with_flags, STEPPED, job.widened_control) as control,
-    ):
-        control.state.exact = exact
-        stepping.try_control(job, control, arithmetic)
-
-    def unblamed(failure: Failure) -> dict[str, object]:
-        if failure.control_fails or state.is_stock(job):
-            detail = _SHARED if failure.control_fails else state.STOCK
-            return {"control_fails": None, "control_detail": detail}
-        return {}
-
-    stepping.amend(job, unblamed)
+    if stepped.runtime.devices > 1 and not is_cured:
+        with (
+            suppress(*_DOES_NOT_LOAD),
+            load_traced(job.plan.candidate, STEPPED | ONE_DEVICE, job.widened) as model,
+        ):
+            model.state.exact = how.exact
+            stepping.try_flag(job, model, "--devices=gpu:0", how.limits)
+    if state.is_stock(job):
+        stepping.amend(job, lambda _: {"control_detail": state.STOCK})
+    else:
+        (job.scratch / _ON_CONTROL).write_text(how.model_dump_json(), encoding="utf-8")
 
 
 def _with_lines(job: Job, ladder: Ladder) -> Ladder:
