@@ -53,11 +53,12 @@ class Evaluations(Generic[P]):
     @cached_property
     def concerns(self) -> dict[str, list[Concern]]:
         if not self.cones:
-            return {"unknown_ops": [], "read_ops": [], "rounding": []}
+            return {"unknown_ops": [], "read_ops": [], "faulty_kernels": [], "rounding": []}
         concerns = self.cones.concerns
         return {
             "unknown_ops": concerns(lambda op: op.kind if op.evidence == "unknown" else None),
             "read_ops": concerns(lambda op: op.kind if op.evidence == "read" else None),
+            "faulty_kernels": concerns(lambda op: op.kernel_fault),
             "rounding": concerns(lambda op: op.rounding) if self.declared else [],
         }
 

@@ -8,6 +8,8 @@ from maxparity.records.verdict import Finding
 
 def with_doubts(finding: Finding, comparison: Comparison) -> Finding:
     """A replay would confirm the evaluator's own mistake as readily as the port's."""
+    known = _concerning(finding, comparison, comparison.faulty_kernels)
+    finding = finding.model_copy(update={"evidence": [*finding.evidence, *known]})
     if not (kinds := _concerning(finding, comparison, comparison.read_ops)):
         return finding
     doubt = (

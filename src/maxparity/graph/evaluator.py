@@ -182,6 +182,8 @@ class Pass:
         if "declared" in wanted:
             dtype = self.types[op.operands[0]].dtype
             keywords["declared"] = partial(rounded, dtype=dtype, exact=self.exact)
+        if "on_cpu" in wanted:
+            keywords["on_cpu"] = self.types[op.operands[0]].device.startswith("cpu")
         if "blocks" in wanted:
             keywords["blocks"] = [partial(self._run_block, block) for block in op.blocks]
         return keywords

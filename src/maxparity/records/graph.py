@@ -26,6 +26,15 @@ class OpRow(Record):
     numbers: list[float] = []  # its scalar constant, or its attributes' values
     rounding: str | None = None  # why even the exact evaluation is rounded here
 
+    @property
+    def kernel_fault(self) -> str | None:
+        if self.kind == "mo.mha.ragged.paged.sink_weights" and " on cpu" in self.types[0]:
+            return (
+                "MAX's attention kernel for a CPU counts each sink once for every 128 keys, which "
+                "alone makes a longer prompt differ here. With devices=gpu it is counted once."
+            )
+        return None
+
 
 class SourceRow(Source):
     is_own: bool = False  # the line is the user's

@@ -147,6 +147,7 @@ class Comparison(Record):
     padding_wins: bool = False  # one of them is the highest, where the reference takes a token
     unknown_ops: list[Concern] = []  # the evaluator cannot compute them
     read_ops: list[Concern] = []  # it computes them from a reading of their source alone
+    faulty_kernels: list[Concern] = []  # it reproduces a known fault of MAX's kernel
     rounding: list[Concern] = []  # so these points were judged as declared only
     overruled: list[str] = []  # traced faults that this compiled dump would show, and does not
     parted: list[str] = []  # taps at fault in this compiled dump, and right in the traced graph

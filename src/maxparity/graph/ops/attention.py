@@ -1,5 +1,6 @@
 """Attention, with a paged cache and without. Query head `h` uses KV head `h // group`."""
 
+import math
 from collections.abc import Callable, Mapping
 from itertools import pairwise
 from typing import Any
@@ -13,6 +14,7 @@ from maxparity.graph.ops.table import op
 from maxparity.records.graph import Evidence
 
 QUERIES_AT_ONCE = 256
+CPU_KEY_BLOCK = 128  # the CPU's kernel adds a sink to the sum once for each such block of keys
 
 # Whether the query at position q sees the key at position k, given the window's size.
 _MASKS: dict[str, Callable[[Tensor, Tensor, int], Tensor]] = {
@@ -45,11 +47,13 @@ def _paged(
     sinks: Tensor | None,
     mask: str,
     size: int,
+    on_cpu: bool = False,
 ) -> Tensor:
     out = torch.full_like(q, torch.nan)
     for request, (start, end) in enumerate(pairwise(offsets.tolist())):
         done = int(cache.lengths[request])
         keys = torch.arange(done + end - start)
+        repeats = math.ceil(len(keys) / CPU_KEY_BLOCK) if on_cpu else 1
         for first in range(start, end, QUERIES_AT_ONCE):
             rows = slice(first, min(first + QUERIES_AT_ONCE, end))
             seen = _MASKS[mask](
@@ -57,7 +61,8 @@ def _paged(
             )
             used = seen.any(0)  # pages behind a window may have been freed
             k, v = (cache.read(side, request, keys[used]) for side in (KEYS, VALUES))
-            out[rows] = attend(q[rows], k, v, seen[:, used], scale, sinks)
+            sunk = None if sinks is None else sinks + math.log(repeats)
+            out[rows] = attend(q[rows], k, v, seen[:, used], scale, sunk)
     return out
 
 
@@ -75,10 +80,12 @@ def paged(
 
 @op("mo.mha.ragged.paged.sink_weights", evidence=_paged_evidence)
 def paged_with_sinks(
-    q: Tensor, offsets: Tensor, *operands: Any, mask_str: str, local_window_size: int
+    q: Tensor, offsets: Tensor, *operands: Any, mask_str: str, local_window_size: int, on_cpu: bool
 ) -> Tensor:
     *cache, layer, scale, sinks, _launch_sizes = operands
-    return _paged(q, offsets, Cache(cache, layer), scale, sinks, mask_str, local_window_size)
+    return _paged(
+        q, offsets, Cache(cache, layer), scale, sinks, mask_str, local_window_size, on_cpu
+    )
 
 
 def _whole(q: Tensor, k: Tensor, v: Tensor, scale: Tensor, mask: str, size: int) -> Tensor:

@@ -3,7 +3,7 @@
 An op is a function of its operands. Its keyword-only parameters are the attributes that it
 understands, so one with any other attribute is unknown, and is never guessed. It may also ask for
 `shapes`, those of its results with -1 for a size that the data decide; for `declared`, which rounds
-as the type of its first operand does; and for `blocks`.
+as the type of its first operand does; for `on_cpu`, where the kernels differ; and for `blocks`.
 """
 
 import inspect
