@@ -49,7 +49,8 @@ def generate(cache=None):
 
 
 def report(folder, port=None, cache=None, expected="graph"):
-    config = ["devices=cpu", f"out={folder}", *([f"custom_architectures={port}"] if port else [])]
+    config = ["devices=cpu", f"out={folder}", f"store={folder}/store"]
+    config += [f"custom_architectures={port}"] if port else []
     seconds = timed(*SNAKEMAKE, "report", "--config", *config, cache=cache)
     assert json.loads(Path(folder, "verdict.json").read_text())["verdict"] == expected
     return seconds

@@ -141,6 +141,37 @@ def test_a_read_of_a_page_that_nothing_wrote_is_decode_state(judge, tmp_path):
     assert (verdict.checked["traced_graph"], verdict.checked["decoding"]) == ("passed", "failed")
 
 
+def test_a_buffer_that_nothing_wrote_is_not_read_as_zeros(judge, tmp_path):
+    body = f"""
+        fresh = Buffer(DType.float32, [96])
+        assert isinstance(fresh, Buffer) and not Buffer.zeros([2], DType.float32).to_numpy().any()
+        up = up + ops.constant(fresh.to_numpy(), DType.float32, up.device).cast(up.dtype)
+        {RIGHT}
+    """
+    port = write_mlp_port(tmp_path / "my_port", body, "from max.driver import Buffer")
+    (finding,) = judge(port).findings
+    assert finding.sites[0].startswith("layers.1.mlp")
+    assert finding.cause == "non_finite"
+
+
+def test_the_cpu_kernels_fault_with_sinks_is_named(judge, tmp_path):
+    source = """
+        from max.dtype import DType
+        from max.graph import ops
+        from max.nn.attention import attention_with_rope as layer
+
+        def attend(*given, input, kernel=layer.flash_attention_ragged, **rest):
+            sinks = ops.constant(np.ones(int(input.shape[1]), "f4"), DType.float32, input.device)
+            return kernel(*given, input=input, sink_weights=sinks, **rest)
+
+        layer.flash_attention_ragged = attend
+        ARCHITECTURES = [replace(llama_arch)]
+    """
+    verdict = judge(write_port(tmp_path / "my_port", source), devices="cpu", encoding="float32")
+    assert verdict.findings[0].sites[0] == "layers.0.self_attn"
+    assert any("once for every 128 keys" in line for line in verdict.findings[0].evidence)
+
+
 def test_a_wrong_template_is_found_with_no_server_and_no_compile(judge, tmp_path):
     case = next(case for case in SERVING_CASES if case.name == "no-generation-prompt")
     verdict = judge(case.write(tmp_path / "my_port"), devices="cpu", encoding="float32")

@@ -24,7 +24,7 @@ def of_running(evidence: Evidence, layers: Layers, findings: list[Finding]) -> l
     def attributed(finding: Finding) -> Finding:
         taps = [tap for site, tap in parted.items() if any(overlap(site, s) for s in finding.sites)]
         if not taps:
-            return finding.model_copy(update={"owner": "max"}) if _is_stock(evidence) else finding
+            return _noted(finding, _STOCK) if _is_stock(evidence) else finding
         if isolated is None or not any(family(tap) == family(isolated.tap) for tap in taps):
             return _noted(finding, _PARTED)
         finding = _noted(finding, _PARTED, isolated.detail)

@@ -16,6 +16,7 @@ from maxparity.runners.bound import bound_weights
 from maxparity.runners.pipeline import MaxModel, pipeline_config
 from maxparity.runners.traced.adapter_lines import AdapterLines
 from maxparity.runners.traced.errors import refusing
+from maxparity.runners.traced.fresh import poisoning
 from maxparity.runners.traced.program import to_torch
 from maxparity.runners.traced.tracer import Tracer
 from maxparity.runners.widen import widening
@@ -95,7 +96,9 @@ def load_traced(
     def load(source: Candidate) -> TracedModel:
         stack.close()  # the hooks of a first try
         tracer = stack.enter_context(Tracer(source).installed())
-        return TracedModel(pipeline_config(source, overrides), tracer)
+        config = pipeline_config(source, overrides)
+        stack.enter_context(poisoning(source.port))
+        return TracedModel(config, tracer)
 
     with ExitStack() as stack:
         with refusing(candidate.port, "The model cannot be built"):

@@ -3,7 +3,6 @@
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
-import numpy as np
 from torch import Tensor
 
 from maxparity.graph.data import Op
@@ -76,5 +75,5 @@ def _complete(recorded: Recorded, run: Pass, op: Op) -> None:
 def _array(value: Tensor | Memory) -> Array:
     """A kernel may rightly read past the end of a request, and mask it, so fresh pages are 0."""
     if isinstance(value, Memory):
-        return np.nan_to_num(widened(value.real).numpy())
+        return widened(value.real).nan_to_num().numpy()
     return value.numpy().copy()
