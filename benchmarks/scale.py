@@ -83,10 +83,10 @@ def compare():
     write_sides(large, LAYERS)
     write_sides(small, LAYERS // 10)
     os.sync()
-    ours, tenth = (timed(lambda f=f: compare_folders(f / "a", f / "b")) for f in (large, small))
+    whole, tenth = (timed(lambda f=f: compare_folders(f / "a", f / "b")) for f in (large, small))
     plain = timed(lambda: list(plain_numpy(large)))
-    print(f"compare {ours:.2f} s, plain NumPy {plain:.2f} s: {plain / ours:.1f} times faster")
-    print(f"a tenth of the data {tenth:.2f} s: ten times the data costs {ours / tenth:.1f} times")
+    print(f"compare {whole:.2f} s, plain NumPy {plain:.2f} s: {plain / whole:.1f} times faster")
+    print(f"a tenth of the data {tenth:.2f} s: ten times the data costs {whole / tenth:.1f} times")
     for suffix in ("", "-npy"):
         seconds, rss = peak(
             [*COMMAND, "compare", large / f"a{suffix}", large / f"b{suffix}"], lambda m: m.rss

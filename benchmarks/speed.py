@@ -66,9 +66,10 @@ def edited_port():
     return port
 
 
-def show(what, ours, against, theirs):
+def show(what, seconds, against, usual):
     print(
-        f"| {what} | {ours:.1f} s | {against} | {theirs:.1f} s | {ours / theirs:.2f} |", flush=True
+        f"| {what} | {seconds:.1f} s | {against} | {usual:.1f} s | {seconds / usual:.2f} |",
+        flush=True,
     )
 
 
@@ -85,9 +86,9 @@ def warm():
 def cold():
     with tempfile.TemporaryDirectory() as folder:
         faulty = report(f"{folder}/faulty", EXAMPLE.absolute(), cache=f"{folder}/unused")
-        compiling = generate(cache=f"{folder}/theirs")
+        compiling = generate(cache=f"{folder}/usual")
         show("First verdict on a faulty port", faulty, "cold `max generate`", compiling)
-        right = report(f"{folder}/right", cache=f"{folder}/ours", expected="parity")
+        right = report(f"{folder}/right", cache=f"{folder}/seconds", expected="parity")
         show("First `parity`", right, "cold `max generate`", compiling)
 
 

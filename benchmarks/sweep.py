@@ -17,7 +17,7 @@ from maxparity.errors import MaxparityError
 from maxparity.plan.config import DEFAULT_MODEL
 from maxparity.records.naming import name_sites
 from maxparity.records.results import Comparison
-from maxparity.reference.probes import PLAIN_ENGLISH
+from maxparity.reference.probing import PLAIN_ENGLISH
 from maxparity.report.write import write_reports
 from maxparity.store.tables import read_result
 from maxparity.workflow.direct import run_stages

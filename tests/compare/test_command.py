@@ -62,21 +62,21 @@ def test_one_bad_token_is_found_in_the_first_layer_that_has_it(compare, folder, 
 
 
 @pytest.mark.parametrize(
-    "theirs", [{}, {"prompt_tokens": np.array([1, 3])}, {"prompt_tokens": np.array([1, 2, 3])}]
+    "second", [{}, {"prompt_tokens": np.array([1, 3])}, {"prompt_tokens": np.array([1, 2, 3])}]
 )
-def test_missing_tensors_and_other_ids_never_agree(compare, folder, theirs):
+def test_missing_tensors_and_other_ids_never_agree(compare, folder, second):
     a = folder("a", layer_0=LAYER, prompt_tokens=np.array([1, 2]))
-    status, result = compare(a, folder("b", layer_0=LAYER, **theirs))
+    status, result = compare(a, folder("b", layer_0=LAYER, **second))
     assert status == 1
     assert "prompt_tokens" in result["problems"][0]
 
 
 @pytest.mark.parametrize(
-    ("theirs", "message"),
+    ("second", "message"),
     [({}, "neither"), ({"other": LAYER}, "share no"), ({"layer_0": np.array([{}])}, "pickles")],
 )
-def test_bad_input_exits_2(compare, folder, theirs, message):
-    status, result = compare(folder("a", layer_0=LAYER), folder("b", **theirs))
+def test_bad_input_exits_2(compare, folder, second, message):
+    status, result = compare(folder("a", layer_0=LAYER), folder("b", **second))
     assert status == 2
     assert message in result["error"]
 

@@ -8,8 +8,8 @@ import pytest
 
 from maxparity import cli
 from maxparity.api import open_run
+from maxparity.diagnose import replay_guess
 from maxparity.errors import InputError
-from maxparity.stages import guess
 
 pytestmark = pytest.mark.slow
 
@@ -19,7 +19,7 @@ THETA = "net.rotary_emb.inv_freq.copy_(500.0 ** -(torch.arange(8) / 8))"
 @pytest.fixture
 def try_guess(verdict_of, tmp_path, monkeypatch, capsys):
     verdict_of(THETA)
-    monkeypatch.setattr(subprocess, "call", lambda command, env: guess.main(command[-1]))
+    monkeypatch.setattr(subprocess, "call", lambda command, env: replay_guess.main(command[-1]))
 
     def run(*words):
         monkeypatch.setattr(sys, "argv", ["maxparity", "try", "--out", f"{tmp_path}/out", *words])
@@ -73,9 +73,9 @@ def test_stored_tensors_open_as_numpy(verdict_of, tmp_path):
     verdict_of("net.layers[0].input_layernorm.weight *= 2")
     run = open_run(tmp_path / "out")
     tap = "layers.0.input_layernorm:out"
-    theirs, ours = (run.tensor(side, tap, "code") for side in ("candidate", "reference"))
-    assert theirs.shape == (len(run.probes[2].ids), 64)
-    np.testing.assert_allclose(theirs, 2 * ours, rtol=1e-5)
+    candidate, reference = (run.tensor(side, tap, "code") for side in ("candidate", "reference"))
+    assert candidate.shape == (len(run.probes[2].ids), 64)
+    np.testing.assert_allclose(candidate, 2 * reference, rtol=1e-5)
     assert "layers.0.mlp.down_proj:in" in run.taps("candidate")
     assert run.verdict.verdict == "graph"
     with pytest.raises(InputError, match="no finished run"):

@@ -13,7 +13,7 @@ from maxparity.records.diagnosis import Diagnosis
 from maxparity.records.plan import Finished, Plan
 from maxparity.records.probes import Probe
 from maxparity.records.results import Comparison, Health, Local, Preflight, Validation
-from maxparity.records.serving import Ladder
+from maxparity.records.serving import ServingResult
 from maxparity.records.verdict import Verdict
 from maxparity.store import bundle, entries
 from maxparity.store.folders import open_folder
@@ -30,7 +30,7 @@ RESULTS = {
     "validate_comparator": Validation,
     "compare": Comparison,
     "bisect": Diagnosis,
-    "serve_check": Ladder,
+    "serve_check": ServingResult,
 }
 
 
@@ -82,9 +82,11 @@ def test_a_released_run_opens_through_the_api(release, tmp_path):
     run = open_run(out)
     assert run.verdict.findings[0].sites == ["layers.0.mlp"]
     assert "layers.0.mlp:out" in run.taps("candidate")
-    ours, theirs = (run.tensor(side, "layers.0.mlp:in") for side in ("reference", "candidate"))
-    assert ours.shape == (len(run.probes[0].ids), 16)
-    assert abs(ours - theirs).max() < 1e-4
+    reference, candidate = (
+        run.tensor(side, "layers.0.mlp:in") for side in ("reference", "candidate")
+    )
+    assert reference.shape == (len(run.probes[0].ids), 16)
+    assert abs(reference - candidate).max() < 1e-4
     assert (run.entry("dump_max") / "manifest.json").exists()
 
 

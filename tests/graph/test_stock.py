@@ -11,7 +11,7 @@ from maxparity.graph.ops.table import TABLE, evidence_of
 from maxparity.plan.config import parse_config
 from maxparity.plan.resolve import resolve
 from maxparity.runners.options import DUMPED
-from maxparity.runners.traced.model import load_traced
+from maxparity.runners.traced.evaluated import load_traced
 
 pytestmark = pytest.mark.slow
 RUNS = [

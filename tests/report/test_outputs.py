@@ -5,7 +5,7 @@ import shlex
 
 import pyarrow.parquet as pq
 
-from maxparity.cli.settings import gather_settings
+from maxparity.cli.arguments import gather_settings
 from maxparity.records.naming import name_sites
 from maxparity.report.render import code_block, escape_markdown
 

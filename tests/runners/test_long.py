@@ -152,5 +152,5 @@ def test_gguf_is_dumped_and_not_judged(run, tmp_path):
     assert "not judged" in outcome.output
     assert "error above them shows no fault" in (outcome.out / "report.html").read_text()
     sides = open_run(outcome.out)
-    ours, theirs = (sides.tensor(side, "norm:out") for side in ("reference", "candidate"))
-    assert np.corrcoef(ours[-1], theirs[-1])[0, 1] > 0.999
+    reference, candidate = (sides.tensor(side, "norm:out") for side in ("reference", "candidate"))
+    assert np.corrcoef(reference[-1], candidate[-1])[0, 1] > 0.999

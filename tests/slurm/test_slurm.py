@@ -18,11 +18,11 @@ def jobs(checkout):
     """Return the fields of the checkout's jobs, by rule and in the order of submission."""
     lines = subprocess.check_output(["scontrol", "show", "jobs", "--oneliner"], text=True)
     found = [dict(re.findall(r"(\S+?)=(\S*)", line)) for line in lines.splitlines()]
-    ours = sorted(
+    own = sorted(
         (job for job in found if job.get("WorkDir") == str(checkout)),
         key=lambda job: int(job["JobId"]),
     )
-    return [(re.match(r"rule_(\w+?)(_wildcards|$)", job["Comment"])[1], job) for job in ours]
+    return [(re.match(r"rule_(\w+?)(_wildcards|$)", job["Comment"])[1], job) for job in own]
 
 
 def test_real_max_shares_an_allocation_and_resumes_after_a_cancelled_job(tmp_path, monkeypatch):

@@ -9,7 +9,7 @@ import sysconfig
 
 import pytest
 
-from maxparity.cli.settings import gather_settings
+from maxparity.cli.arguments import gather_settings
 from maxparity.errors import InputError
 from maxparity.plan.cases import read_cases
 from maxparity.plan.config import parse_config

@@ -59,9 +59,9 @@ def test_telemetry_is_off_in_every_step(run_step, monkeypatch, tmp_path):
 @pytest.mark.parametrize("old_side", ["baseline", "candidate"])
 def test_another_version_of_max_keeps_out_of_the_usual_compile_cache(settings, old_side):
     plan = resolve(parse_config(settings | {"candidate_backend": "max"}))
-    ours = plan.candidate
-    old = ours.environment.model_copy(update={"versions": {"max": "1.0"}})
-    runs = {"baseline": ours, "candidate": ours}
+    candidate = plan.candidate
+    old = candidate.environment.model_copy(update={"versions": {"max": "1.0"}})
+    runs = {"baseline": candidate, "candidate": candidate}
 
     def caches():
         sides = {
@@ -72,7 +72,7 @@ def test_another_version_of_max_keeps_out_of_the_usual_compile_cache(settings, o
         return {side: cache_apart(plan.model_copy(update=sides), side, usual) for side in runs}
 
     assert caches() == {"baseline": {}, "candidate": {}}
-    runs[old_side] = ours.model_copy(update={"environment": old})
+    runs[old_side] = candidate.model_copy(update={"environment": old})
     apart = {old_side: {"MODULAR_CACHE_DIR": "usual/max-1.0"}}
     assert caches() == {"baseline": {}, "candidate": {}} | apart
 

@@ -17,7 +17,7 @@ from maxparity.records.results import (
     Preflight,
     Validation,
 )
-from maxparity.records.serving import Ladder, Rung, Served
+from maxparity.records.serving import Served, ServingResult, Subcheck
 from maxparity.records.sites import Match
 from maxparity.store.entries import Entry, Manifest
 
@@ -45,8 +45,8 @@ class Evidence:
     probes: list[Probe]
     traced: Layers | None
     running: Layers | None  # of a PyTorch candidate, or of a model compiled with taps
-    stepped: Ladder | None  # the traced graph's decoding
-    served: Ladder | None  # the running model's decoding, and the server
+    stepped: ServingResult | None  # the traced graph's decoding
+    served: ServingResult | None  # the running model's decoding, and the server
     tokenizer: Served | None
     checks: list[MaxCheck]
     baseline: AgainstBaseline | None
@@ -92,16 +92,16 @@ class Evidence:
         return self.shown.diagnosis if self.shown else None
 
     @property
-    def ladders(self) -> list[Ladder]:
-        return [ladder for ladder in (self.stepped, self.served) if ladder]
+    def servings(self) -> list[ServingResult]:
+        return [serving for serving in (self.stepped, self.served) if serving]
 
     @property
-    def rungs(self) -> list[Rung]:
+    def subchecks(self) -> list[Subcheck]:
         """Every condition of decoding and serving, those of the traced graph first."""
-        own = self.tokenizer.rungs if self.tokenizer else []
+        own = self.tokenizer.subchecks if self.tokenizer else []
         traced = [
-            rung.model_copy(update={"name": f"{rung.name} (traced)"})
-            for rung in (self.stepped.rungs if self.stepped else [])
-            if rung not in own
+            subcheck.model_copy(update={"name": f"{subcheck.name} (traced)"})
+            for subcheck in (self.stepped.subchecks if self.stepped else [])
+            if subcheck not in own
         ]
-        return [*traced, *own, *(self.served.rungs if self.served else [])]
+        return [*traced, *own, *(self.served.subchecks if self.served else [])]

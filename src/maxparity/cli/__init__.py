@@ -4,7 +4,7 @@ import sys
 
 import typer
 
-from maxparity.cli import audit, compare, doctor, gc, guess, run
+from maxparity.cli import bundles, compare_folders, doctor, gc, run, try_guess
 from maxparity.errors import MaxparityError
 from maxparity.report.terminal import printable
 
@@ -17,10 +17,10 @@ app = typer.Typer(
 app.command()(run.run)
 app.command()(run.init)
 app.command()(doctor.doctor)
-app.command("try")(guess.try_guess)
-app.command()(compare.compare)
-app.command()(audit.verify)
-app.command()(audit.reproduce)
+app.command("try")(try_guess.try_guess)
+app.command()(compare_folders.compare)
+app.command()(bundles.verify)
+app.command()(bundles.reproduce)
 app.command()(gc.gc)
 
 

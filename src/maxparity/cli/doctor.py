@@ -8,7 +8,7 @@ from pathlib import Path
 
 import typer
 
-from maxparity.cli.settings import ConfigFile, MorePairs, Pairs, Text, gather_settings
+from maxparity.cli.arguments import ConfigFile, MorePairs, Pairs, Text, gather_settings
 from maxparity.errors import InputError, MaxparityError
 from maxparity.plan import hardware
 from maxparity.plan.config import parse_config, user_path

@@ -5,7 +5,7 @@ from typing import Annotated
 
 import typer
 
-from maxparity.cli.settings import gather_settings
+from maxparity.cli.arguments import gather_settings
 from maxparity.errors import InputError
 from maxparity.plan.config import Config, user_path
 from maxparity.store.usage import garbage, in_use, remove

@@ -9,7 +9,14 @@ from typing import Annotated, Any
 
 import typer
 
-from maxparity.cli.settings import DEFAULT_FILE, ConfigFile, MorePairs, Pairs, Text, gather_settings
+from maxparity.cli.arguments import (
+    DEFAULT_FILE,
+    ConfigFile,
+    MorePairs,
+    Pairs,
+    Text,
+    gather_settings,
+)
 from maxparity.errors import InputError
 from maxparity.plan.config import Config, parse_config, user_path
 from maxparity.plan.steps import PACKAGE
@@ -66,10 +73,10 @@ def workflow_command(
 ) -> list[str]:
     command = [sys.executable, "-m", "snakemake", target, "--snakefile", str(_home() / "Snakefile")]
     if profile:
-        ours = _home() / "profiles" / Path(profile).name
+        own = _home() / "profiles" / Path(profile).name
         command += [
             "--profile",
-            str(ours) if ours.is_dir() and not Path(profile).exists() else profile,
+            str(own) if own.is_dir() and not Path(profile).exists() else profile,
         ]
     # On a cluster --cores would cap the CPUs of each job.
     command += ["--local-cores" if profile and "slurm" in profile else "--cores", str(cores)]

@@ -6,7 +6,8 @@ from itertools import groupby, takewhile
 
 from maxparity.compare.matching import Identify, Matcher, is_within
 from maxparity.records.sites import Match, Point, Site, module_of
-from maxparity.store.tensors import LOGITS, Array, Dump
+from maxparity.records.taps import LOGITS, Tap
+from maxparity.store.tensors import Array, Dump
 
 # Parity needs the logits and this share of the reference's sublayers.
 LEAST_COVERAGE = 0.9
@@ -70,9 +71,9 @@ def align(
     def source_of(tap: str) -> str | None:
         if tap not in names:
             return None
-        ours, theirs = reference.slot(probe, tap), candidate.slot(probe, names[tap])
-        padded = ours.width == vocabulary and theirs.width > vocabulary
-        fits = ours.dtype == theirs.dtype and (ours.width == theirs.width or padded)
+        expected, actual = reference.slot(probe, tap), candidate.slot(probe, names[tap])
+        padded = expected.width == vocabulary and actual.width > vocabulary
+        fits = expected.dtype == actual.dtype and (expected.width == actual.width or padded)
         return names[tap] if fits else None
 
     # Consecutive taps with equal content are one tensor under several names. Any of those
@@ -91,10 +92,10 @@ def align(
         for tap, source in zip(taps, sources, strict=True):
             if latest := source or latest:
                 held[tap] = latest
-            if sources[0] and tap.endswith(":out"):
+            if sources[0] and Tap.parse(tap).role == "out":
                 matched.add(module_of(tap))
             if source is None:
-                if tap.endswith(":out") and not sources[0]:
+                if Tap.parse(tap).role == "out" and not sources[0]:
                     unchecked.append(module_of(tap))
             elif content != (content := candidate.slot(probe, source).sha256):
                 site, glue = _owner(tap, unchecked, points, sites)
@@ -138,7 +139,7 @@ def _owner(
     """Name the smallest site that holds everything computed since the previous point."""
     site = sites.get(module_of(tap))
     owners, glue = list(unchecked), True
-    if site and tap.endswith(":out"):
+    if site and Tap.parse(tap).role == "out":
         owners.append(site.name)
         glue = site.level == "block"
     elif site and site.parent:

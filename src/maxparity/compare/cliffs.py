@@ -12,7 +12,7 @@ SAMPLED_ROWS = 16
 
 
 def false_cliffs(
-    ours: Tensors, theirs: Tensors, differing: list[str], tolerance: float
+    first: Tensors, second: Tensors, differing: list[str], tolerance: float
 ) -> list[str]:
     def same(a: Tensors, tap: str, b: Tensors, other: str) -> bool:
         if tap not in a or other not in b:
@@ -23,20 +23,20 @@ def false_cliffs(
             return False
         return bool(np.median(relative_error(y[-count:], x[-count:])) <= tolerance)
 
-    ids = token_ids(ours), token_ids(theirs)
+    ids = token_ids(first), token_ids(second)
     if all(ids) and ids[0] != ids[1]:
         return ["The sides ran on different token ids. Dump both from one list of ids."]
-    layers = [tap for tap in ours if re.fullmatch(r"layer_\d+", tap)]
+    layers = [tap for tap in first if re.fullmatch(r"layer_\d+", tap)]
     found = []
-    for name, a, b in (("first", ours, theirs), ("second", theirs, ours)):
+    for name, a, b in (("first", first, second), ("second", second, first)):
         if _is_shifted(layers, differing, lambda tap, other, a=a, b=b: same(a, tap, b, other)):  # type: ignore[misc]
             found.append(
                 f"The layers are shifted by one: layer N of the {name} folder is layer N - 1 of "
                 "the other. hidden_states[0] is the embedding, so layer N is at index N + 1."
             )
     last = layers[-1] if layers else ""
-    is_normed = any(same(a, last, b, NORMED) for a in (ours, theirs) for b in (ours, theirs))
-    after_it_agrees = differing == [last] and LAST_LOGITS in ours.keys() & theirs.keys()
+    is_normed = any(same(a, last, b, NORMED) for a in (first, second) for b in (first, second))
+    after_it_agrees = differing == [last] and LAST_LOGITS in first.keys() & second.keys()
     if not found and last in differing and (is_normed or after_it_agrees):
         found.append(
             f"On one side {last} holds the final norm's output, as hidden_states[-1] does. "

@@ -12,10 +12,10 @@ from maxparity.compare.sides import Sides
 from maxparity.records.naming import family
 from maxparity.records.results import Comparison, Local, Routing
 from maxparity.records.sites import Point, module_of
+from maxparity.records.taps import LOGITS
 from maxparity.store import layout
 from maxparity.store.slices import write_slices
 from maxparity.store.tables import write_columns, write_records
-from maxparity.store.tensors import LOGITS
 
 
 def compare_sides(sides: Sides, judged: list[Judged], folder: Path) -> Comparison:
@@ -70,7 +70,7 @@ def compare_sides(sides: Sides, judged: list[Judged], folder: Path) -> Compariso
         logits=logits,
         logits_within_noise=logits_within_noise,
         longest_position=max(slot.start + slot.rows for slot in ends) - 1,
-        routing=[_routing(sides, j) for j in judged if j.local.tap.endswith(":ids") and j.tokens],
+        routing=[_routing(sides, j) for j in judged if j.local.role == "ids" and j.tokens],
         unrouted=[name for name in mixtures if name not in alignment.routing],
     )
 

@@ -8,11 +8,9 @@ SCALE_SUFFIXES = ("_scale", "_scale_inv")  # both multiply
 
 
 def decode(codes: Array) -> Array:
-    every = np.arange(256)
-    exponent, mantissa = (every >> 3) & 15, every & 7
-    size = np.where(exponent, (8 + mantissa) * 2.0 ** (exponent - 10), mantissa * 2.0**-9)
-    table = np.where(every & 127 == 127, np.nan, np.where(every & 128, -size, size))
-    values: Array = table.astype(np.float32)[codes]
+    import ml_dtypes  # noqa: PLC0415  # a separate candidate_python needs it for fp8 alone
+
+    values: Array = codes.view(ml_dtypes.float8_e4m3fn).astype(np.float32)
     return values
 
 

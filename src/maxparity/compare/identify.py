@@ -15,24 +15,26 @@ VECTOR_TOLERANCE = 0.01  # all norms' weights are near 1
 MOST_PADDING = 0.25  # of the rows of an embedding or a head
 
 
-def identify(ours: Mapping[str, Sketch], theirs: Mapping[str, Sketch]) -> dict[str, list[str]]:
+def identify(
+    reference: Mapping[str, Sketch], candidate: Mapping[str, Sketch]
+) -> dict[str, list[str]]:
     """Map each candidate weight to the reference's that it holds: several if it is fused.
 
     The layers vote, so a weight that is wrong in one of them keeps the place that it should have.
     """
     by_layer: dict[str, list[str]] = defaultdict(list)
-    for name in ours:
+    for name in reference:
         by_layer[layer_of(name)].append(name)
     votes: dict[str, Counter[tuple[str, ...]]] = defaultdict(Counter)
-    for name, sketch in theirs.items():
-        near = {other: ours[other] for other in by_layer[layer_of(name)]}
+    for name, sketch in candidate.items():
+        near = {other: reference[other] for other in by_layer[layer_of(name)]}
         if held := _held(sketch, near, may_be_padded=not layer_of(name)):
             votes[family(name)][tuple(map(family, held))] += 1
     found = {}
-    for name in theirs:
+    for name in candidate:
         for families, _ in votes[family(name)].most_common(1):
             held = [pattern.replace("*", layer_of(name), 1) for pattern in families]
-            if all(other in ours for other in held):
+            if all(other in reference for other in held):
                 found[name] = held
     return found
 
@@ -41,7 +43,7 @@ def layer_of(name: str) -> str:
     return next(iter(re.findall(r"(?<=\.)\d+(?=\.|$)", name)), "")
 
 
-def _held(sketch: Sketch, ours: Mapping[str, Sketch], may_be_padded: bool) -> list[str]:
+def _held(sketch: Sketch, reference: Mapping[str, Sketch], may_be_padded: bool) -> list[str]:
     """Lay the reference's weights end to end until they fill this one, either way up."""
     tolerance = VECTOR_TOLERANCE if sketch.is_vector else TOLERANCE
     for rows in _views(sketch):
@@ -50,7 +52,7 @@ def _held(sketch: Sketch, ours: Mapping[str, Sketch], may_be_padded: bool) -> li
         while len(rows) > padding:
             fits = {
                 name: len(part)
-                for name, other in ours.items()
+                for name, other in reference.items()
                 if other.is_vector == sketch.is_vector
                 for part in _views(other)
                 if _starts_with(rows, part, tolerance)

@@ -47,7 +47,7 @@ def judge_replay(points: Sequence[Point], replay: Replayer, rule: Rule) -> list[
     judged = judge(points, replay(points), rule)
     pairs = [
         (first.local.tap, second.local.tap)
-        for first, second in pairwise(j for j in judged if not j.local.tap.endswith(":ids"))
+        for first, second in pairwise(j for j in judged if j.local.role != "ids")
         if first.local.state == second.local.state == "fault"
     ]
     if not pairs:

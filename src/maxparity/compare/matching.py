@@ -11,7 +11,8 @@ from maxparity.compare.resemblance import resembles
 from maxparity.errors import InputError, did_you_mean
 from maxparity.records.naming import family
 from maxparity.records.sites import Match, Site, module_of
-from maxparity.store.tensors import LOGITS, Dump
+from maxparity.records.taps import LOGITS, Tap
+from maxparity.store.tensors import Dump
 
 Identify = Callable[[], Mapping[str, list[str]]]
 
@@ -51,8 +52,11 @@ class Matcher:
         self._reference, self._sites, self._candidate = reference, sites, candidate
         self._probe, self._identify = probe, identify
         self._taps = candidate.taps(probe)
-        self._ours, self._theirs = _in_call_order(reference.taps(probe)), _in_call_order(self._taps)
-        self._rank = {module: at for at, module in enumerate(self._theirs)}
+        self._reference_modules, self._candidate_modules = (
+            _in_call_order(reference.taps(probe)),
+            _in_call_order(self._taps),
+        )
+        self._rank = {module: at for at, module in enumerate(self._candidate_modules)}
         self._spans: dict[str, list[str]] = {}  # a module -> the candidate's that stand for it
         self._no_input: set[str] = set()  # their span begins after their input
         self.matches: dict[str, Match] = {}
@@ -63,9 +67,9 @@ class Matcher:
         by_name = match_names(self._taps, self._sites)
         claimed = {module for span in self._spans.values() for module in span}
         for tap, source in by_name.items():
-            ours, theirs = module_of(tap), module_of(source)
-            if ours in self._sites and ours not in self._spans and theirs not in claimed:
-                self._add(ours, [theirs], "name")
+            site, tapped = module_of(tap), module_of(source)
+            if site in self._sites and site not in self._spans and tapped not in claimed:
+                self._add(site, [tapped], "name")
         if self._missing():
             self._by_weights()
             self._blocks_by_order()
@@ -78,54 +82,58 @@ class Matcher:
         first_of: dict[str, list[str]] = {}
         for tap in self._taps:
             first_of.setdefault(module_of(tap), []).append(tap)
-        for ours, span in self._spans.items():
-            for theirs, is_input in ((span[0], True), (span[-1], False)):
-                for tap in [] if is_input and ours in self._no_input else first_of[theirs]:
-                    if tap.endswith(":in") == is_input:
-                        names[ours + tap.removeprefix(theirs)] = tap
+        for site, span in self._spans.items():
+            for tapped, is_input in ((span[0], True), (span[-1], False)):
+                for tap in [] if is_input and site in self._no_input else first_of[tapped]:
+                    if (Tap.parse(tap).role == "in") == is_input:
+                        names[site + tap.removeprefix(tapped)] = tap
         return names
 
     def routing(self) -> dict[str, str]:
         """Return the tap of the chosen experts for each module that routes."""
-        choices = [tap for tap in self._taps if tap.endswith(":ids")]
+        choices = [tap for tap in self._taps if Tap.parse(tap).role == "ids"]
         found: dict[str, str] = {}
-        for name in (name for name in self._ours if self._sites[name].experts):
+        for name in (name for name in self._reference_modules if self._sites[name].experts):
             homes = self._spans.get(name, []) + self._spans.get(self._sites[name].parent or "", [])
             inside = [tap for home in homes for tap in choices if is_within(module_of(tap), home)]
             found |= {name: inside[0]} if inside else {}
         return found
 
-    def _add(self, ours: str, span: list[str], how: str) -> None:
-        if span and (how == "map" or self._fits(ours, span[-1], "out")):
-            self._spans[ours] = span
+    def _add(self, site: str, span: list[str], how: str) -> None:
+        if span and (how == "map" or self._fits(site, span[-1], "out")):
+            self._spans[site] = span
             candidate = " to ".join(dict.fromkeys([span[0], span[-1]]))
-            self.matches[ours] = Match.model_validate(
-                {"reference": ours, "candidate": candidate, "how": how}
+            self.matches[site] = Match.model_validate(
+                {"reference": site, "candidate": candidate, "how": how}
             )
 
-    def _fits(self, ours: str, theirs: str, end: str) -> bool:
+    def _fits(self, site: str, tapped: str, end: str) -> bool:
         """A tap that either side lacks contradicts nothing."""
-        probe, mine, other = self._probe, f"{ours}:{end}", f"{theirs}:{end}"
-        if not (self._reference.has(probe, mine) and self._candidate.has(probe, other)):
+        probe, wanted, other = self._probe, f"{site}:{end}", f"{tapped}:{end}"
+        if not (self._reference.has(probe, wanted) and self._candidate.has(probe, other)):
             return True
-        a, b = self._reference.slot(probe, mine), self._candidate.slot(probe, other)
+        a, b = self._reference.slot(probe, wanted), self._candidate.slot(probe, other)
         padded = a.width == self._reference.slot(probe, LOGITS).width < b.width
         return a.dtype == b.dtype and (a.width == b.width or padded)
 
     def _missing(self) -> list[str]:
-        return [n for n in self._ours if n not in self._spans and self._sites[n].has_weights]
+        return [
+            n
+            for n in self._reference_modules
+            if n not in self._spans and self._sites[n].has_weights
+        ]
 
     def _by_map(self, given: Mapping[str, str]) -> None:
         for pattern, target in given.items():
-            modules = [name for name in self._theirs if pattern in (name, family(name))]
+            modules = [name for name in self._candidate_modules if pattern in (name, family(name))]
             if not modules:
-                hint = did_you_mean(pattern, map(family, self._theirs))
+                hint = did_you_mean(pattern, map(family, self._candidate_modules))
                 raise InputError(f"alignment: the candidate has no module '{pattern}'.{hint}")
-            for theirs in modules:
-                if (ours := target.replace("*", layer_of(theirs))) not in self._sites:
+            for tapped in modules:
+                if (site := target.replace("*", layer_of(tapped))) not in self._sites:
                     hint = did_you_mean(target, map(family, self._sites))
-                    raise InputError(f"alignment: the reference has no module '{ours}'.{hint}")
-                self._add(ours, [theirs], "map")
+                    raise InputError(f"alignment: the reference has no module '{site}'.{hint}")
+                self._add(site, [tapped], "map")
 
     @cached_property
     def _holdings(self) -> dict[str, set[str]]:
@@ -144,9 +152,11 @@ class Matcher:
         self._by_parts(free)
         # Weights that were exchanged in every layer would cross the order of the calls.
         crossed = set()
-        for parent in {self._sites[name].parent for name in self._ours}:
+        for parent in {self._sites[name].parent for name in self._reference_modules}:
             siblings = [
-                n for n in self._ours if self._sites[n].parent == parent and n in self._spans
+                n
+                for n in self._reference_modules
+                if self._sites[n].parent == parent and n in self._spans
             ]
             for first, second in combinations(siblings, 2):
                 a, b = self._spans[first][-1], self._spans[second][-1]
@@ -155,9 +165,9 @@ class Matcher:
         for name in (name for name in crossed if self.matches[name].how == "weights"):
             del self._spans[name], self.matches[name]
             self._no_input.discard(name)
-        for theirs, held in free.items():
+        for tapped, held in free.items():
             if inner := self._inner_name(held):
-                self._spans.setdefault(inner, [theirs])
+                self._spans.setdefault(inner, [tapped])
 
     def _by_parts(self, free: Mapping[str, set[str]]) -> None:
         """Match a module to the candidate's that hold its weights, from the first to the last.
@@ -168,33 +178,33 @@ class Matcher:
         named = {s[0]: {n} for n, s in self._spans.items() if self._sites[n].level == "inner"}
         holdings = sorted({**free, **named}.items(), key=lambda item: self._rank[item[0]])
         spans, ends = {}, set()
-        for ours in (name for name in self._missing() if self._sites[name].level != "block"):
+        for site in (name for name in self._missing() if self._sites[name].level != "block"):
             inside = {
                 name: held
                 for name, held in holdings
-                if all(is_within(h, ours) for h in held) and not name.rpartition(".")[2].isdigit()
+                if all(is_within(h, site) for h in held) and not name.rpartition(".")[2].isdigit()
             }
             if not (span := outermost(list(inside))):
                 continue
-            spans[ours] = span
-            parts = {n for n, s in self._sites.items() if s.parent == ours and s.has_weights}
+            spans[site] = span
+            parts = {n for n, s in self._sites.items() if s.parent == site and s.has_weights}
             held = set().union(*inside.values())
             is_whole = len(span) == 1 < len(inside) or all(
                 any(is_within(name, part) for name in held) for part in parts
             )
-            for theirs, end in ((span[0], "in"), (span[-1], "out")):
-                if is_whole or self._resembles(f"{ours}:{end}", f"{theirs}:{end}"):
-                    ends.add((family(ours), end))
-        for ours, span in spans.items():
-            if (family(ours), "out") in ends:
-                self._add(ours, span, "weights")
-            if ours in self._spans and (family(ours), "in") not in ends:
-                self._no_input.add(ours)
+            for tapped, end in ((span[0], "in"), (span[-1], "out")):
+                if is_whole or self._resembles(f"{site}:{end}", f"{tapped}:{end}"):
+                    ends.add((family(site), end))
+        for site, span in spans.items():
+            if (family(site), "out") in ends:
+                self._add(site, span, "weights")
+            if site in self._spans and (family(site), "in") not in ends:
+                self._no_input.add(site)
 
-    def _resembles(self, ours: str, theirs: str) -> bool:
+    def _resembles(self, site: str, tapped: str) -> bool:
         """One probe is enough, as a fault may wreck another from the first layer on."""
         reference, candidate = self._reference, self._candidate
-        return any(resembles(reference, ours, candidate, theirs, p) for p in reference.probes)
+        return any(resembles(reference, site, candidate, tapped, p) for p in reference.probes)
 
     def _inner_name(self, held: set[str]) -> str | None:
         first = self._sites.get(min(held))
@@ -204,15 +214,15 @@ class Matcher:
         return first.name if len(held) == 1 else next((f"{first.parent}.{f}" for f in fused), None)
 
     def _blocks_by_order(self) -> None:
-        ours = [name for name in self._ours if self._sites[name].level == "block"]
-        numbered = outermost([n for n in self._theirs if n.rpartition(".")[2].isdigit()])
-        for name, theirs in zip(ours, numbered, strict=True) if len(ours) == len(numbered) else ():
+        site = [name for name in self._reference_modules if self._sites[name].level == "block"]
+        numbered = outermost([n for n in self._candidate_modules if n.rpartition(".")[2].isdigit()])
+        for name, tapped in zip(site, numbered, strict=True) if len(site) == len(numbered) else ():
             if name not in self._spans:
-                self._add(name, [theirs], "order")
+                self._add(name, [tapped], "order")
 
     def _by_order(self, parent: str | None) -> None:
         """Between two matched siblings, pair what is left if the counts and the widths agree."""
-        siblings = [name for name in self._ours if self._sites[name].parent == parent]
+        siblings = [name for name in self._reference_modules if self._sites[name].parent == parent]
         home = self._spans.get(parent or "", [""])[0]
         taken = [module for name in siblings for module in self._spans.get(name, [])]
         if parent and not home:  # the candidate calls no module for the block itself
@@ -221,7 +231,7 @@ class Matcher:
         free = outermost(
             [
                 name
-                for name in self._theirs
+                for name in self._candidate_modules
                 if name not in claimed
                 and (name != home and is_within(name, home) if parent else not layer_of(name))
                 and not any(is_within(name, other) or is_within(other, name) for other in taken)
@@ -232,23 +242,23 @@ class Matcher:
             if name is not None and name not in self._spans:
                 waiting += [name] if self._sites[name].has_weights else []
                 continue
-            high = self._rank[self._spans[name][-1]] if name else len(self._theirs)
+            high = self._rank[self._spans[name][-1]] if name else len(self._candidate_modules)
             gap = [
-                theirs
-                for theirs in free
-                if low < self._rank[theirs] < high
+                tapped
+                for tapped in free
+                if low < self._rank[tapped] < high
                 and any(
-                    self._fits(o, theirs, "in") and self._fits(o, theirs, "out") for o in waiting
+                    self._fits(o, tapped, "in") and self._fits(o, tapped, "out") for o in waiting
                 )
             ]
-            for ours, theirs in zip(waiting, gap, strict=True) if len(waiting) == len(gap) else ():
-                self._add(ours, [theirs], "order")
+            for site, tapped in zip(waiting, gap, strict=True) if len(waiting) == len(gap) else ():
+                self._add(site, [tapped], "order")
             waiting, low = [], high
 
 
 def _in_call_order(taps: list[str]) -> list[str]:
     """Order modules by when they return, which both sides record alike."""
-    modules = [module_of(tap) for tap in taps if tap.endswith(":out")]
+    modules = [module_of(tap) for tap in taps if Tap.parse(tap).role == "out"]
     return list(dict.fromkeys([*modules, *(module_of(tap) for tap in taps if tap != LOGITS)]))
 
 

@@ -119,14 +119,16 @@ class LogitDifferences:
 
 def logit_differences(actual: Array, expected: Array) -> LogitDifferences:
     k = min(TOP_K, expected.shape[1])
-    theirs, ours = (np.argpartition(-x, k - 1, axis=1)[:, :k] for x in (actual, expected))
-    best = np.sort(np.take_along_axis(expected, ours, axis=1), axis=1)
+    actual_top, expected_top = (
+        np.argpartition(-x, k - 1, axis=1)[:, :k] for x in (actual, expected)
+    )
+    best = np.sort(np.take_along_axis(expected, expected_top, axis=1), axis=1)
     with np.errstate(invalid="ignore", over="ignore"):
         log_p, log_q = _log_softmax(expected), _log_softmax(actual)
         kl = np.einsum("ij,ij->i", np.exp(log_p), log_p - log_q)
     return LogitDifferences(
         kl=kl,
-        top_k_overlap=(theirs[:, :, None] == ours[:, None, :]).sum(axis=(1, 2)) / k,
+        top_k_overlap=(actual_top[:, :, None] == expected_top[:, None, :]).sum(axis=(1, 2)) / k,
         same_argmax=actual.argmax(axis=1) == expected.argmax(axis=1),
         margin=best[:, -1] - best[:, -min(2, k)],
     )

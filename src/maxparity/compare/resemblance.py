@@ -7,10 +7,10 @@ from maxparity.store.tensors import Dump
 LEAST_COSINE = 0.5  # a faulty value mostly stays above it, and one of another place is near 0
 
 
-def resembles(reference: Dump, ours: str, candidate: Dump, theirs: str, probe: str) -> bool:
-    if not (reference.has(probe, ours) and candidate.has(probe, theirs)):
+def resembles(reference: Dump, tap: str, candidate: Dump, source: str, probe: str) -> bool:
+    if not (reference.has(probe, tap) and candidate.has(probe, source)):
         return False
-    expected, actual = reference.read(probe, ours), candidate.read(probe, theirs)
+    expected, actual = reference.read(probe, tap), candidate.read(probe, source)
     if expected.shape[1] != actual.shape[1]:
         return False
     count = min(len(expected), len(actual))

@@ -14,9 +14,10 @@ from maxparity.compare.identify import identify
 from maxparity.compare.sketch import Sketch, read_sketches
 from maxparity.records.base import Arithmetic
 from maxparity.records.sites import Point, Site
+from maxparity.records.taps import LOGITS, Tap, output_of
 from maxparity.store.layout import EXACT_NOISE, GRAPH, NOISE, SITES, TENSORS, WEIGHTS
 from maxparity.store.tables import read_records
-from maxparity.store.tensors import LOGITS, Array, Dump
+from maxparity.store.tensors import Array, Dump
 
 _DEVIATIONS = 5  # the farthest of a vocabulary's logits strays about this many
 
@@ -78,18 +79,20 @@ class Sides:
         self._folders = reference, candidate
         self.reference = ReferenceDump(reference, arithmetic)
         self.candidate = CandidateRows(Dump(candidate / TENSORS))
-        ours, theirs = self.reference.tensors, self.candidate.dump
-        self.alignment = align(ours, self.reference.sites, theirs, lambda: self.identified, given)
+        expected, actual = self.reference.tensors, self.candidate.dump
+        self.alignment = align(
+            expected, self.reference.sites, actual, lambda: self.identified, given
+        )
         self.candidate.routing = self.alignment.routing
 
     @cached_property
     def sketches(self) -> tuple[dict[str, Sketch], dict[str, Sketch]]:
         """The reference's weights, and those that the candidate bound."""
-        ours, theirs = (
+        expected, actual = (
             read_sketches(folder / WEIGHTS) if (folder / WEIGHTS).exists() else {}
             for folder in self._folders
         )
-        return ours, theirs
+        return expected, actual
 
     @cached_property
     def identified(self) -> dict[str, list[str]]:
@@ -102,8 +105,8 @@ class Sides:
         for site, source in self.alignment.routing.items():
             routers = (f"{site}.{name}" for name in ("gate", "router"))
             owner = next((name for name in routers if name in self.reference.sites), site)
-            at = next((at for at, p in enumerate(points) if p.tap == f"{site}:out"), len(points))
-            points.insert(at, Point(tap=f"{site}:ids", source=source, width=0, site=owner))
+            at = next((at for at, p in enumerate(points) if p.tap == output_of(site)), len(points))
+            points.insert(at, Point(tap=Tap(site, "ids").name, source=source, width=0, site=owner))
         return points
 
     def pairs(self, point: Point) -> dict[str, tuple[int, Array, Array]]:

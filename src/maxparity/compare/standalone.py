@@ -6,6 +6,7 @@ from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import NamedTuple
 
+import ml_dtypes
 import numpy as np
 
 from maxparity.compare.accumulated import Pairs, accumulate
@@ -13,8 +14,9 @@ from maxparity.compare.cliffs import false_cliffs
 from maxparity.errors import InputError
 from maxparity.records.base import Record
 from maxparity.records.results import Accumulated
+from maxparity.records.taps import LOGITS
 from maxparity.store.folders import LAST_LOGITS, NORMED, Tensors, open_folder
-from maxparity.store.tensors import LOGITS, Array, Sliced
+from maxparity.store.tensors import Array, Sliced
 
 
 class Tolerance(NamedTuple):
@@ -52,39 +54,38 @@ def compare_folders(a: Path, b: Path, precision: str | None = None) -> FolderCom
     """Compare `b` with `a`, which is taken as the reference."""
     if precision is not None and precision not in TOLERANCES:
         raise InputError(f"Unknown precision '{precision}'. Use {', '.join(TOLERANCES)}.")
-    ours, theirs = open_folder(a), open_folder(b)
-    shared = [tap for tap in ours if tap in theirs]
-    if not any(_first(ours, tap).dtype.kind == "f" for tap in shared):
+    first, second = open_folder(a), open_folder(b)
+    shared = [tap for tap in first if tap in second]
+    if not any(_first(first, tap).dtype.kind == "f" for tap in shared):
         raise InputError(
-            f"The folders share no tensor of floats. {a} has {', '.join(list(ours)[:8])}; "
-            f"{b} has {', '.join(list(theirs)[:8])}. Give both sides the same names."
+            f"The folders share no tensor of floats. {a} has {', '.join(list(first)[:8])}; "
+            f"{b} has {', '.join(list(second)[:8])}. Give both sides the same names."
         )
     shown = precision or max(
-        (precision_shown(side, shared) for side in (ours, theirs)), key=TOLERANCES.__getitem__
+        (precision_shown(side, shared) for side in (first, second)), key=TOLERANCES.__getitem__
     )
-    problems = [f"{tap} is missing from {b}." for tap in ours if tap not in theirs]
+    problems = [f"{tap} is missing from {b}." for tap in first if tap not in second]
     # Our candidate dumps are finer than our reference dumps; a lone .npy file is an oversight.
     problems += [
-        f"{tap} is missing from {a}." for tap in theirs if tap not in ours and ":" not in tap
+        f"{tap} is missing from {a}." for tap in second if tap not in first and ":" not in tap
     ]
-    paired = deque((tap, _pairs(tap, ours, theirs, problems)) for tap in shared)
+    paired = deque((tap, _pairs(tap, first, second, problems)) for tap in shared)
     with ThreadPoolExecutor(min(len(os.sched_getaffinity(0)), MOST_THREADS)) as pool:
         # Each job takes its own pairs, so that they and their last rows go when it ends.
         jobs = [pool.submit(_measure, paired, TOLERANCES[shown]) for _ in shared]
     measured = {row.tap: row for job in jobs if (row := job.result())}
     taps = [measured[tap] for tap in shared if tap in measured]
     differing = [row.tap for row in taps if not row.within_noise]
-    first = next(iter(differing), None)
     return FolderComparison(
-        agree=not problems and first is None,
+        agree=not problems and not differing,
         precision=shown,
         precision_from="named" if precision else "values",
         tolerance=TOLERANCES[shown].any_token,
         median_tolerance=TOLERANCES[shown].median_token,
-        first_difference=first,
+        first_difference=next(iter(differing), None),
         problems=problems,
         taps=taps,
-        false_cliffs=false_cliffs(ours, theirs, differing, TOLERANCES[shown].median_token),
+        false_cliffs=false_cliffs(first, second, differing, TOLERANCES[shown].median_token),
     )
 
 
@@ -97,13 +98,13 @@ def _first(tensors: Tensors, tap: str) -> Sliced:
     return next(iter(tensors[tap].values()))()
 
 
-def _pairs(tap: str, ours: Tensors, theirs: Tensors, problems: list[str]) -> Pairs:
-    if ours[tap].keys() != theirs[tap].keys():
-        problems.append(f"{tap} has probes {list(ours[tap])} and {list(theirs[tap])}.")
+def _pairs(tap: str, first: Tensors, second: Tensors, problems: list[str]) -> Pairs:
+    if first[tap].keys() != second[tap].keys():
+        problems.append(f"{tap} has probes {list(first[tap])} and {list(second[tap])}.")
         return {}
     pairs = {}
-    for probe in ours[tap]:
-        expected, actual = ours[tap][probe](), theirs[tap][probe]()
+    for probe in first[tap]:
+        expected, actual = first[tap][probe](), second[tap][probe]()
         if 1 in (len(expected), len(actual)) and tap in (NORMED, LAST_LOGITS, LOGITS):
             expected, actual = expected[-1:], actual[-1:]  # MAX computes the last token alone
         if expected.shape != actual.shape:
@@ -136,6 +137,6 @@ def _narrowest(rows: Array) -> str:
         values = np.unique(rows[np.isfinite(rows)].astype(np.float32))
         if len(values) < 16 or np.array_equal(values, values.round()):
             return "float32"  # constants and small integers fit any format, and show nothing
-        if not (values.view(np.uint32) & 0xFFFF).any():
+        if np.array_equal(values.astype(ml_dtypes.bfloat16), values):
             return "bfloat16"
         return "float16" if np.array_equal(values.astype(np.float16), values) else "float32"

@@ -4,21 +4,21 @@ from itertools import pairwise
 
 import numpy as np
 
-from maxparity.diagnose.bench import Bench
+from maxparity.diagnose.module_replay import ModuleReplay
 from maxparity.store.tensors import Array
 
 SPIKE = 20  # times a row's typical value
 
 
-def clues(bench: Bench) -> tuple[list[str], str | None]:
+def clues(replay: ModuleReplay) -> tuple[list[str], str | None]:
     """Return the evidence, and what it says to check next."""
-    outcome = bench.judge([])
-    position = np.concatenate([s.start + np.arange(len(s.target)) for s in bench.samples])
-    actual = np.concatenate([sample.target for sample in bench.samples]).astype(np.float64)
-    expected = np.concatenate([bench.run([], sample) for sample in bench.samples])
+    outcome = replay.judge([])
+    position = np.concatenate([s.start + np.arange(len(s.target)) for s in replay.samples])
+    actual = np.concatenate([sample.target for sample in replay.samples]).astype(np.float64)
+    expected = np.concatenate([replay.run([], sample) for sample in replay.samples])
     lines, advice = [_by_position(outcome.error, position)], None
     onset = int(position[outcome.failing].min()) if outcome.failing.any() else 0
-    if hasattr(bench.subject.module, "is_causal") and position.min() == 0:
+    if hasattr(replay.subject.module, "is_causal") and position.min() == 0:
         if onset == 0:
             lines.append("Token 0 is wrong, and there Q, K and RoPE play no part.")
             advice = "the value and output projections, the mask, and any sinks"
@@ -68,14 +68,14 @@ def _spike(actual: Array, expected: Array) -> list[str]:
     """Find a value that towers over its row on one side and is ordinary on the other."""
     typical = np.median(np.abs(expected), axis=1, keepdims=True) + 1e-30
     row, column = np.unravel_index(np.argmax(np.abs(actual - expected) / typical), actual.shape)
-    theirs, ours = actual[row, column], expected[row, column]
-    high, low = max(abs(theirs), abs(ours)), min(abs(theirs), abs(ours))
+    candidate, reference = actual[row, column], expected[row, column]
+    high, low = max(abs(candidate), abs(reference)), min(abs(candidate), abs(reference))
     if high < SPIKE * max(typical[row, 0], low / 4):
         return []
-    side = "candidate" if abs(theirs) > abs(ours) else "reference"
+    side = "candidate" if abs(candidate) > abs(reference) else "reference"
     return [
-        f"Dimension {column} spikes in the {side} alone: the candidate has {theirs:.4g}, "
-        f"the reference {ours:.4g}."
+        f"Dimension {column} spikes in the {side} alone: the candidate has {candidate:.4g}, "
+        f"the reference {reference:.4g}."
     ]
 
 

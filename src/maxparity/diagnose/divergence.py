@@ -27,8 +27,8 @@ def divergences(sides: Sides, probes: list[Probe], piece: Callable[[int], str]) 
         actual, expected = actual[steps], expected[steps]
         differing = np.flatnonzero(actual.argmax(axis=1) != expected.argmax(axis=1))
         step = int(differing[0]) if len(differing) else 0
-        theirs, ours = actual[step], expected[step]
-        if not np.isfinite(theirs).all():
+        candidate, reference = actual[step], expected[step]
+        if not np.isfinite(candidate).all():
             continue
         first = len(probe.prompt_ids)
         found.append(
@@ -36,17 +36,21 @@ def divergences(sides: Sides, probes: list[Probe], piece: Callable[[int], str]) 
                 probe=probe.name,
                 step=step if len(differing) else None,
                 context="".join(probe.pieces[max(first + step - 12, 0) : first + step]),
-                candidate_token=piece(int(theirs.argmax())),
-                reference_token=piece(int(ours.argmax())),
-                top=_highest(ours, theirs, ours, piece),
-                candidate_top=_highest(theirs, theirs, ours, piece),
-                most_different=_highest(np.abs(theirs - ours), theirs, ours, piece),
+                candidate_token=piece(int(candidate.argmax())),
+                reference_token=piece(int(reference.argmax())),
+                top=_highest(reference, candidate, reference, piece),
+                candidate_top=_highest(candidate, candidate, reference, piece),
+                most_different=_highest(np.abs(candidate - reference), candidate, reference, piece),
             )
         )
     return found
 
 
-def _highest(by: Array, theirs: Array, ours: Array, piece: Callable[[int], str]) -> list[LogitPair]:
+def _highest(
+    by: Array, candidate: Array, reference: Array, piece: Callable[[int], str]
+) -> list[LogitPair]:
     best = np.argpartition(-by, min(TOP_K, len(by)) - 1)[:TOP_K]
     tokens = best[np.argsort(-by[best])].tolist()
-    return [LogitPair(token=piece(t), candidate=theirs[t], reference=ours[t]) for t in tokens]
+    return [
+        LogitPair(token=piece(t), candidate=candidate[t], reference=reference[t]) for t in tokens
+    ]

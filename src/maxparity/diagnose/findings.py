@@ -82,7 +82,7 @@ def unexplained_finding(
         first = "first compared value" if untapped else "first value"
         detail = f"The {first} that is not finite appears at {worst.tap}, at {where}."
         fix = "Look there for an overflow, a division by zero or a read of uninitialised memory."
-    elif worst.tap.endswith(":ids"):
+    elif worst.role == "ids":
         cause, fix = "routing", "Compare the router's scores, its bias and its top-k."
         detail = (
             f"On {worst.bad_tokens} of {worst.tokens} tokens the candidate chooses experts that "

@@ -10,6 +10,7 @@ from maxparity.compare.cones import Cones
 from maxparity.records.graph import OpRow, SourceRow, Trace
 from maxparity.records.naming import overlap
 from maxparity.records.results import Local
+from maxparity.records.taps import output_of
 from maxparity.records.verdict import Finding, Source
 from maxparity.store.layout import SOURCES
 from maxparity.store.tables import read_records, read_result
@@ -67,7 +68,7 @@ class Lines:
     def call(self, site: str, taps: list[str]) -> SourceRow | None:
         """Return the line that calls the site's module or, between modules, the last op's."""
         points = self._cones.points
-        own = [point.tap for point in points.values() if point.tap == f"{site}:out"]
+        own = [point.tap for point in points.values() if point.tap == output_of(site)]
         for point in (points[tap] for tap in (*taps, *own) if tap in points):
             ops = [op for op in self._cones[point.tap] if not op.is_fixed]
             calls = [row.source for row in self._cones.taps.get(point.source, [])]

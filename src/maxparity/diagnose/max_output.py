@@ -53,6 +53,6 @@ def _python_line(frames: list[tuple[str, str, str]], port: Path | None) -> str |
         return f"{name}, line {line}" + (f", in {function}" if function else "")
 
     frames = [frame for frame in frames if not _PLUMBING.search(frame[0])]
-    ours = [frame for frame in frames if port and Path(frame[0]).is_relative_to(port)]
-    shown = dict.fromkeys(frames[-1:] + ours[-1:])
+    in_port = [frame for frame in frames if port and Path(frame[0]).is_relative_to(port)]
+    shown = dict.fromkeys(frames[-1:] + in_port[-1:])
     return ", called from ".join(describe(*frame) for frame in shown) or None

@@ -10,7 +10,7 @@ from typing import Any, Literal
 import torch
 from torch import Tensor, nn
 
-from maxparity.diagnose.attention import Style
+from maxparity.diagnose.attention_style import Style
 from maxparity.reference.routing import Choosing, Intercept
 from maxparity.store.tensors import Array
 

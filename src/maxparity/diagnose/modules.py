@@ -6,12 +6,12 @@ from functools import partial
 
 from torch import Tensor
 
-from maxparity.diagnose.bench import Bench
 from maxparity.diagnose.causes import catalogue
 from maxparity.diagnose.causes.non_finite import explain_non_finite
 from maxparity.diagnose.causes.router import explain_routing
 from maxparity.diagnose.causes.weights import Difference
 from maxparity.diagnose.mistake import Guess, Mistake, Trial
+from maxparity.diagnose.module_replay import ModuleReplay
 from maxparity.diagnose.proof import Claim, prove
 from maxparity.diagnose.search import Explanation, Guesses, first_passing, search
 from maxparity.records.naming import family
@@ -31,34 +31,34 @@ class Explainer:
     def learnt(self) -> int:
         return len(self._known)
 
-    def explain(self, fault: Local, bench: Bench) -> list[Claim]:
-        audited = self._audited(bench)
+    def explain(self, fault: Local, replay: ModuleReplay) -> list[Claim]:
+        audited = self._audited(replay)
         if fault.state == "non_finite":
-            claim = explain_non_finite(bench, audited)
+            claim = explain_non_finite(replay, audited)
             return [replace(claim, site=_owner(fault.site, claim.weights))] if claim else []
-        if fault.tap.endswith(":ids"):
-            return explain_routing(fault.site, bench, audited)
-        if bench.judge([]).passes:
+        if fault.role == "ids":
+            return explain_routing(fault.site, replay, audited)
+        if replay.judge([]).passes:
             return []  # the fault is not in this call alone
-        mistakes = {m.identity: m for m in (*audited, *catalogue(bench.subject))}
+        mistakes = {m.identity: m for m in (*audited, *catalogue(replay.subject))}
         bound = [Guess(mistake) for mistake in audited]
         starts = [bound]
         for known in self._known:
             here = _translate(known.guesses, mistakes)
             # A known cause must not stand in for a difference that this site's weights show.
-            if set(bound) <= set(here) and (guesses := first_passing(bench, [here])):
-                return _claims(bench, Explanation(guesses, known.rivals))
+            if set(bound) <= set(here) and (guesses := first_passing(replay, [here])):
+                return _claims(replay, Explanation(guesses, known.rivals))
             starts += [here, bound + [guess for guess in here if guess not in bound]]
         if self._vain[family(fault.site)] < MOST_VAIN_SEARCHES:
-            found = search(bench, list(mistakes.values()), starts)
+            found = search(replay, list(mistakes.values()), starts)
         else:
-            passing = first_passing(bench, starts)
+            passing = first_passing(replay, starts)
             found = Explanation(passing, []) if passing else None
         if found is None:
             self._vain[family(fault.site)] += 1
             return []
         self._known.append(found)
-        return _claims(bench, found)
+        return _claims(replay, found)
 
     def suspicion(self, site: str) -> Claim | None:
         """Blame a weight that no layout accounts for, though no replay has proved it."""
@@ -76,10 +76,10 @@ class Explainer:
             _owner(site, weights), found[0].cause, does, "", found[0].fix, None, weights=weights
         )
 
-    def _audited(self, bench: Bench) -> list[Mistake]:
+    def _audited(self, replay: ModuleReplay) -> list[Mistake]:
         """Make one mistake of the differences in this module that have one description."""
-        site = bench.subject.site
-        own = {f"{site}.{name}" for name, _ in bench.subject.module.named_parameters()}
+        site = replay.subject.site
+        own = {f"{site}.{name}" for name, _ in replay.subject.module.named_parameters()}
         groups: dict[tuple[str, str], list[Difference]] = defaultdict(list)
         for difference in self._differences:
             if difference.weight in own and difference.rebuild:
@@ -118,7 +118,7 @@ def _translate(guesses: Guesses, mistakes: dict[tuple[str, str], Mistake]) -> Gu
     ]
 
 
-def _claims(bench: Bench, explanation: Explanation) -> list[Claim]:
+def _claims(replay: ModuleReplay, explanation: Explanation) -> list[Claim]:
     guesses = explanation.guesses
     identities = {guess.mistake.identity for guess in guesses}
     is_fitted = any(guess.mistake.parameter for guess in guesses)
@@ -126,8 +126,8 @@ def _claims(bench: Bench, explanation: Explanation) -> list[Claim]:
     for guess in guesses:
         mistake, parameter = guess.mistake, guess.mistake.parameter
         others = [other for other in guesses if other is not guess]
-        without = bench.judge(others)
-        proof = prove(without, bench.judge(guesses), is_fitted)
+        without = replay.judge(others)
+        proof = prove(without, replay.judge(guesses), is_fitted)
         # The explanations that manage without this guess, less what they share with ours.
         rivals = [
             [other for other in rival if other.mistake.identity not in identities]
@@ -139,7 +139,7 @@ def _claims(bench: Bench, explanation: Explanation) -> list[Claim]:
             proof = replace(proof, doubt="another cause fits as well")
         claims.append(
             Claim(
-                site=_owner(bench.subject.site, mistake.weights),
+                site=_owner(replay.subject.site, mistake.weights),
                 cause=mistake.cause,
                 does=guess.does,
                 instead=mistake.instead,
@@ -154,7 +154,7 @@ def _claims(bench: Bench, explanation: Explanation) -> list[Claim]:
                 else [],
                 rivals=[" and ".join(other.does for other in rival) for rival in rivals if rival],
                 weights=mistake.weights,
-                rows=bench.telling_rows(guesses, others),
+                rows=replay.telling_rows(guesses, others),
             )
         )
     return claims

@@ -6,10 +6,11 @@ from maxparity.compare.floor import LOCAL_RULES
 from maxparity.compare.inner import inner_points
 from maxparity.compare.local import judge
 from maxparity.compare.sides import Sides
-from maxparity.diagnose.bench import Bench
 from maxparity.diagnose.clues import by_head
 from maxparity.diagnose.mistake import Guess, Mistake
+from maxparity.diagnose.module_replay import ModuleReplay
 from maxparity.records.results import Local
+from maxparity.records.taps import input_of
 from maxparity.reference.replay import Replay
 
 
@@ -44,24 +45,24 @@ def narrow(faults: list[Local], sides: Sides, replay: Replay) -> list[Local]:
 
 def _is_sublayer(fault: Local, sides: Sides) -> bool:
     return (
-        not (fault.glue or fault.tap.endswith(":ids"))
+        not (fault.glue or fault.role == "ids")
         and sides.reference.sites[fault.site].level != "block"
     )
 
 
-def head_errors(bench: Bench, sides: Sides) -> list[str]:
+def head_errors(replay: ModuleReplay, sides: Sides) -> list[str]:
     """Give an attention's error head by head, from the input of its output projection."""
-    style, sample = bench.subject.attention, max(bench.samples, key=lambda s: len(s.target))
-    children = dict(bench.subject.module.named_children())
+    style, sample = replay.subject.attention, max(replay.samples, key=lambda s: len(s.target))
+    children = dict(replay.subject.module.named_children())
     last = next(
         (name for name in ("o_proj", "out_proj", "c_proj", "dense") if name in children), ""
     )
-    source = sides.alignment.names.get(f"{bench.subject.site}.{last}:in")
+    source = sides.alignment.names.get(input_of(f"{replay.subject.site}.{last}"))
     if style is None or source is None or not sides.candidate.dump.has(sample.probe, source):
         return []
     bypass = Mistake("", "", "", "", lambda trial, _: setattr(trial.module, last, nn.Identity()))
     actual, expected = (
         sides.candidate.dump.read(sample.probe, source),
-        bench.run([Guess(bypass)], sample),
+        replay.run([Guess(bypass)], sample),
     )
     return [by_head(actual, expected, style.head_dim)] if actual.shape == expected.shape else []

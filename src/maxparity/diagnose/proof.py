@@ -4,7 +4,7 @@ from dataclasses import dataclass, field, replace
 
 import numpy as np
 
-from maxparity.diagnose.bench import Outcome
+from maxparity.diagnose.module_replay import Outcome
 from maxparity.records.verdict import Fitted
 from maxparity.store.tensors import Array
 

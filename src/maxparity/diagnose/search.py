@@ -7,8 +7,8 @@ from itertools import combinations
 import numpy as np
 
 from maxparity.diagnose import fit
-from maxparity.diagnose.bench import Bench, Sample
 from maxparity.diagnose.mistake import Guess, Mistake
+from maxparity.diagnose.module_replay import ModuleReplay, Sample
 
 # How many partial explanations are extended in each round, and so how many rounds there are.
 BEAMS = (4, 3, 1)
@@ -25,90 +25,92 @@ class Explanation:
     rivals: list[Guesses]  # others that also reproduce the candidate
 
 
-def first_passing(bench: Bench, starts: Sequence[Guesses]) -> Guesses | None:
+def first_passing(replay: ModuleReplay, starts: Sequence[Guesses]) -> Guesses | None:
     return next(
-        (prune(bench, start) for start in starts if start and bench.judge(start).passes), None
+        (prune(replay, start) for start in starts if start and replay.judge(start).passes), None
     )
 
 
 def search(
-    bench: Bench, mistakes: Sequence[Mistake], starts: Sequence[Guesses]
+    replay: ModuleReplay, mistakes: Sequence[Mistake], starts: Sequence[Guesses]
 ) -> Explanation | None:
     """Grow each start, and the empty one, by one mistake a round."""
-    passing = [start for start in starts if start and bench.judge(start).passes]
+    passing = [start for start in starts if start and replay.judge(start).passes]
     # When a start already passes, one round from nothing still runs, to find its rivals.
-    frontier: list[Guesses] = [] if passing else _best_first(bench, [s for s in starts if s])
+    frontier: list[Guesses] = [] if passing else _best_first(replay, [s for s in starts if s])
     frontier.insert(0, [])
     for beam in BEAMS:
-        grown = [more for base in frontier[:beam] for more in _extend(bench, base, mistakes)]
-        passing += [guesses for guesses in grown if bench.judge(guesses).passes]
+        grown = [more for base in frontier[:beam] for more in _extend(replay, base, mistakes)]
+        passing += [guesses for guesses in grown if replay.judge(guesses).passes]
         if passing:
-            return _choose(bench, passing)
-        frontier = _best_first(bench, grown)
+            return _choose(replay, passing)
+        frontier = _best_first(replay, grown)
     return None
 
 
-def prune(bench: Bench, guesses: Guesses) -> Guesses:
+def prune(replay: ModuleReplay, guesses: Guesses) -> Guesses:
     """Drop what is not needed. Differences in layout cancel in groups, so groups are tried."""
     audited = [guess for guess in guesses if guess.mistake.weights][:5]
     groups = [g for size in range(len(audited), 1, -1) for g in combinations(audited, size)]
     for dropped in (*groups, *((guess,) for guess in guesses)):
         rest = [guess for guess in guesses if guess not in dropped]
-        if rest and len(rest) < len(guesses) and bench.judge(rest).passes:
+        if rest and len(rest) < len(guesses) and replay.judge(rest).passes:
             guesses = rest
     return guesses
 
 
-def _best_first(bench: Bench, tried: list[Guesses]) -> list[Guesses]:
+def _best_first(replay: ModuleReplay, tried: list[Guesses]) -> list[Guesses]:
     unique = {frozenset(g.mistake.identity for g in guesses): guesses for guesses in tried}
-    return sorted(unique.values(), key=lambda guesses: fit.loss(bench, bench.judge(guesses).error))
+    return sorted(
+        unique.values(), key=lambda guesses: fit.loss(replay, replay.judge(guesses).error)
+    )
 
 
-def _extend(bench: Bench, base: Guesses, mistakes: Sequence[Mistake]) -> list[Guesses]:
-    sample, onset = _telling_sample(bench, base)
-    before = fit.loss_on(bench, base, sample)
+def _extend(replay: ModuleReplay, base: Guesses, mistakes: Sequence[Mistake]) -> list[Guesses]:
+    sample, onset = _telling_sample(replay, base)
+    before = fit.loss_on(replay, base, sample)
     taken = {guess.mistake.identity for guess in base}
     # Where many tokens fail, two mistakes may help only together. Otherwise each must help.
-    allowed = before + TIE if bench.judge(base).failing.mean() > 0.1 else before - LEAST_GAIN
+    allowed = before + TIE if replay.judge(base).failing.mean() > 0.1 else before - LEAST_GAIN
     scored = []
     for mistake in mistakes:
         if mistake.identity not in taken:
-            guesses = fit.add(bench, base, mistake, sample, onset)
-            after = fit.loss_on(bench, guesses, sample)
+            guesses = fit.add(replay, base, mistake, sample, onset)
+            after = fit.loss_on(replay, guesses, sample)
             if abs(after - before) > 1e-3 and after < allowed:
                 scored.append((after, guesses))
     scored.sort(key=lambda pair: pair[0])
     return [
-        fit.refine(bench, guesses, bench.samples) if after < before - LEAST_GAIN else guesses
+        fit.refine(replay, guesses, replay.samples) if after < before - LEAST_GAIN else guesses
         for rank, (after, guesses) in enumerate(scored)
         if rank < EXTENSIONS or after < min(scored[0][0] + TIE, before - TIE)
     ]
 
 
-def _telling_sample(bench: Bench, base: Guesses) -> tuple[Sample, int]:
+def _telling_sample(replay: ModuleReplay, base: Guesses) -> tuple[Sample, int]:
     """Pick the cheapest probe that shows what is left, and the first position that fails in it."""
-    failing = bench.by_sample(bench.judge(base).failing)
+    failing = replay.by_sample(replay.judge(base).failing)
     sample, bad = min(
-        zip(bench.samples, failing, strict=True),
+        zip(replay.samples, failing, strict=True),
         key=lambda pair: (-min(int((pair[1] & pair[0].fit).sum()), 6), len(pair[0].target)),
     )
     return sample, sample.start + int(np.argmax(bad))
 
 
-def _choose(bench: Bench, passing: list[Guesses]) -> Explanation:
+def _choose(replay: ModuleReplay, passing: list[Guesses]) -> Explanation:
     """Prefer what the audit saw in the weights, then fewer guesses, then fewer fitted values."""
 
     def rank(guesses: Guesses) -> tuple[bool, int, float]:
         fitted = sum(guess.mistake.parameter is not None for guess in guesses)
-        misfit = fit.loss(bench, bench.judge(guesses).error) + 0.05 * fitted
+        misfit = fit.loss(replay, replay.judge(guesses).error) + 0.05 * fitted
         return not any(guess.mistake.weights for guess in guesses), len(guesses), misfit
 
     distinct: dict[frozenset[tuple[str, str]], Guesses] = {}
     for guesses in passing:
-        pruned = prune(bench, guesses)
+        pruned = prune(replay, guesses)
         identities = frozenset(guess.mistake.identity for guess in pruned)
         if identities not in distinct:
-            rounded = fit.round_values(bench, pruned)
-            distinct[identities] = rounded if bench.judge(rounded).passes else pruned
+            rounded = fit.round_values(replay, pruned)
+            distinct[identities] = rounded if replay.judge(rounded).passes else pruned
     best, *rivals = sorted(distinct.values(), key=rank)
     return Explanation(best, rivals)

@@ -70,5 +70,7 @@ class EveryToken:
 def _ends_in(rows: Tensor, last: Tensor) -> bool:
     if not last.numel() or rows.numel() % last.numel():
         return False
-    ours, theirs = (x.flatten()[-last.numel() :].double().nan_to_num(0, 0, 0) for x in (rows, last))
-    return bool((ours - theirs).norm() <= _SAME_ROW * theirs.norm())
+    found, expected = (
+        x.flatten()[-last.numel() :].double().nan_to_num(0, 0, 0) for x in (rows, last)
+    )
+    return bool((found - expected).norm() <= _SAME_ROW * expected.norm())

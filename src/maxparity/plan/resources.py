@@ -44,10 +44,10 @@ def cpus(plan: Plan) -> int:
 
 def gres(plan: Plan, stage: str) -> str | None:
     """Return Slurm's --gres, or None for a stage that needs no GPU."""
-    ours, theirs = _gpus(plan.reference.devices), _gpus(plan.candidate.devices)
+    reference, candidate = _gpus(plan.reference.devices), _gpus(plan.candidate.devices)
     is_compiled = stage in RUNS_CANDIDATE and not is_traced(plan, stage)
-    count = max(theirs, min(ours, 1)) if is_compiled else min(ours, 1)
-    count = ours if stage == "dump_baseline" else count
+    count = max(candidate, min(reference, 1)) if is_compiled else min(reference, 1)
+    count = reference if stage == "dump_baseline" else count
     if not count or stage == "compare_baseline":
         return None
     return ":".join(filter(None, ["gpu", plan.config.get("gpu_type"), str(count)]))

@@ -15,7 +15,7 @@ from maxparity.plan.debug import CHECKS
 from maxparity.records.base import RunnerName
 from maxparity.records.plan import Candidate, Environment, Plan
 from maxparity.records.results import Comparison, Health, Preflight, Validation
-from maxparity.records.serving import Ladder
+from maxparity.records.serving import ServingResult
 from maxparity.store.digests import digest_file, digest_value
 from maxparity.store.entries import FORMAT, Entry
 from maxparity.store.layout import STORED_AS, TRACED_AS
@@ -123,7 +123,10 @@ class Route:
             if comparison.is_at_fault or not (self._certifies() or plan.serve_url):
                 return
             yield "serve_check"
-            if not is_done("serve_check") or self.result("serve_check", Ladder).verdict != "graph":
+            if (
+                not is_done("serve_check")
+                or self.result("serve_check", ServingResult).verdict != "graph"
+            ):
                 return
         yield "validate_compiled"
         if is_done("validate_compiled") and self.result("validate_compiled", Validation).passed:
@@ -146,7 +149,7 @@ class Route:
         return self.result("compare", Comparison).agrees and self._steps_rightly()
 
     def _steps_rightly(self) -> bool:
-        return self.result("check_decoding", Ladder).verdict == "parity"
+        return self.result("check_decoding", ServingResult).verdict == "parity"
 
     def _keeps_fault(self, compiled: Comparison) -> bool:
         traced = self.result("compare", Comparison)

@@ -4,6 +4,7 @@ from typing import Literal
 
 from maxparity.records.base import ModuleApi, Record
 from maxparity.records.diagnosis import Divergence
+from maxparity.records.taps import Role, Tap
 from maxparity.records.verdict import Figure, Source
 
 
@@ -62,6 +63,11 @@ class Local(Record):
     visible: float = 0  # the median limit: a fault of this size on most tokens is seen
     figure: Figure | None = None
     is_declared: bool = False  # it was judged on the evaluation as declared, not the exact one
+    too_noisy: bool = False  # some error is within its limit, and too large to call agreement
+
+    @property
+    def role(self) -> Role:
+        return Tap.parse(self.tap).role
 
 
 class Accumulated(Record):

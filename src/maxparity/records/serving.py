@@ -2,6 +2,8 @@
 
 from typing import Literal
 
+from pydantic import AliasChoices, Field
+
 from maxparity.records.base import Record
 from maxparity.records.verdict import Figure, Finding, VerdictName
 
@@ -16,6 +18,11 @@ Condition = Literal[
     "prefix_cache",
 ]
 Mode = Literal["alone", "streamed", "logprobs", "concurrent"]
+# Stores of format 1 may hold these fields under either name.
+_SUBCHECKS, _MISMATCHES = (
+    AliasChoices("subchecks", "rungs"),
+    AliasChoices("mismatches", "complaints"),
+)
 
 
 class Runtime(Record):
@@ -93,7 +100,7 @@ class Failure(Attribution):
     origin: Origin | None = None
 
 
-class Rung(Record):
+class Subcheck(Record):
     name: str
     state: Literal["passed", "failed", "not run"]
     detail: str
@@ -103,7 +110,7 @@ class Stepping(Record):
     """The outcome of driving the untapped model directly."""
 
     runtime: Runtime
-    rungs: list[Rung]
+    subchecks: list[Subcheck]
     failures: list[Failure]
     logit_noise: dict[str, list[float]]  # probe -> how far a logit strayed at each step
     flips: bool = False  # a lone token may go astray by taking another expert
@@ -123,7 +130,7 @@ class Exchange(Record):
     logprobs: list[float] = []
 
 
-class Complaint(Attribution):
+class Mismatch(Attribution):
     """One way in which the server differs from the reference."""
 
     cause: str
@@ -137,15 +144,15 @@ class Complaint(Attribution):
 
 
 class Served(Record):
-    rungs: list[Rung]
-    complaints: list[Complaint]
+    subchecks: list[Subcheck] = Field(validation_alias=_SUBCHECKS)
+    mismatches: list[Mismatch] = Field(validation_alias=_MISMATCHES)
     notes: list[str]
 
 
-class Ladder(Record):
-    rungs: list[Rung]
+class ServingResult(Record):
+    subchecks: list[Subcheck] = Field(validation_alias=_SUBCHECKS)
     verdict: VerdictName
     findings: list[Finding]
     notes: list[str]
     failures: list[Failure] = []
-    complaints: list[Complaint] = []
+    mismatches: list[Mismatch] = Field(default=[], validation_alias=_MISMATCHES)

@@ -4,7 +4,9 @@ from typing import Literal, NamedTuple, cast
 
 from maxparity.records.base import Record
 
-Role = Literal["in", "out", "ids"]  # `ids` are the experts that a router chose
+# `ids` are the experts that a router chose. `output` is the whole model's, and has no module.
+Role = Literal["in", "out", "ids", "output"]
+LOGITS = "logits"  # the name under which a dump stores the model's output
 
 
 class Tap(NamedTuple):
@@ -17,7 +19,9 @@ class Tap(NamedTuple):
     @classmethod
     def parse(cls, name: str) -> "Tap":
         """Read the name under which a dump stores a tap."""
-        call, _, role = name.rpartition(":")
+        call, colon, role = name.rpartition(":")
+        if not colon:
+            return cls("", "output")
         site, _, step = call.partition("#")
         return cls(site, cast(Role, role), int(step) if step.isdigit() else 1)
 
@@ -27,7 +31,15 @@ class Tap(NamedTuple):
 
     @property
     def name(self) -> str:
-        return f"{self.call}:{self.role}"
+        return f"{self.call}:{self.role}" if self.role != "output" else LOGITS
+
+
+def input_of(site: str) -> str:
+    return Tap(site, "in").name
+
+
+def output_of(site: str) -> str:
+    return Tap(site, "out").name
 
 
 class TapRow(Record):

@@ -20,7 +20,7 @@ from maxparity.reference.model import (
     logits_of,
     torch_device,
 )
-from maxparity.reference.probes import (
+from maxparity.reference.probing import (
     PLAIN_ENGLISH,
     declared_stop_ids,
     encode_all,

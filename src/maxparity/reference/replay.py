@@ -16,6 +16,7 @@ from maxparity.compare.measurement import Measurement, measure
 from maxparity.records.base import Arithmetic
 from maxparity.records.probes import Probe
 from maxparity.records.sites import Point
+from maxparity.records.taps import Tap, output_of
 from maxparity.reference.arithmetic import higher
 from maxparity.reference.hooks import to_numpy
 from maxparity.reference.runner import ReferenceModel
@@ -46,18 +47,18 @@ class Replay:
         rounded = Spill(None)
         measurements: list[Measurement] = []
 
-        def theirs(tap: str, rows: Tensor) -> Array | None:
+        def candidate(tap: str, rows: Tensor) -> Array | None:
             found = self.candidate.read(probe.name, points[tap]) if tap in points else None
             return found if found is not None and found.shape[1] == rows.shape[1] else None
 
         def at_their_arithmetic(tap: str, rows: Tensor) -> Tensor | None:
-            if (actual := theirs(tap, rows)) is None:
+            if (actual := candidate(tap, rows)) is None:
                 return None
             rounded.put(tap, to_numpy(rows[-len(actual) :]))
             return forced(rows, actual)
 
         def at_high_precision(tap: str, rows: Tensor) -> Tensor | None:
-            if (actual := theirs(tap, rows)) is None:
+            if (actual := candidate(tap, rows)) is None:
                 return None
             exact = to_numpy(rows[-len(actual) :])
             measurements.append(measure(tap, probe, actual, exact, rounded.pop(tap)))
@@ -71,9 +72,11 @@ class Replay:
         for site in (site for site in high if high[site].scores is not None):
             # Routing is judged just before its module's output, so that NaN hides both alike.
             taps = [measurement.tap for measurement in measurements]
-            at = taps.index(f"{site}:out") if f"{site}:out" in taps else len(taps)
+            at = taps.index(output_of(site)) if output_of(site) in taps else len(taps)
             margin, noise = high[site].margin, high[site].noise(low[site])
-            measurements.insert(at, Measurement(f"{site}:ids", probe.name, 0, margin, noise, True))
+            measurements.insert(
+                at, Measurement(Tap(site, "ids").name, probe.name, 0, margin, noise, True)
+            )
         return measurements
 
 

@@ -6,13 +6,13 @@ import torch
 from torch import Tensor, nn
 
 from maxparity.records.plan import Reference
+from maxparity.records.taps import LOGITS, output_of
 from maxparity.reference.arithmetic import Casts, Precision, computing
 from maxparity.reference.hooks import Visitor, visiting
 from maxparity.reference.model import Model, load, logits_of, torch_device, used_vocabulary
 from maxparity.reference.quantised import emulate
 from maxparity.reference.routing import Choosing, routed
 from maxparity.reference.structure import Structure
-from maxparity.store.tensors import LOGITS
 
 KEPT_UP_TO = 200_000_000  # parameters. A larger model is cast again, block by block, in each pass
 
@@ -49,7 +49,7 @@ class ReferenceModel:
     def _without_padding(self, visit: Visitor) -> Visitor:
         """Hide the logits of ids that the tokenizer lacks: a port may rightly mask them."""
         head = self.model.get_output_embeddings()
-        taps = [LOGITS, *(f"{n}:out" for n, m in self.structure.at("outer").items() if m is head)]
+        taps = [LOGITS, *(output_of(n) for n, m in self.structure.at("outer").items() if m is head)]
 
         def visit_used(tap: str, rows: Tensor) -> Tensor | None:
             if self._vocabulary is None or tap not in taps:

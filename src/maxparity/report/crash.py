@@ -2,12 +2,12 @@
 
 from pathlib import Path
 
+from maxparity.checks.max_checks import check_finding
 from maxparity.plan.route import FORKS, Route
 from maxparity.records.results import MaxCheck
 from maxparity.report.audit import audit_bundle, read_log
 from maxparity.report.brief import Brief
 from maxparity.report.command import reproduce_command
-from maxparity.report.max_checks import check_finding
 from maxparity.report.privacy import Scrubber
 from maxparity.store import layout
 from maxparity.store.digests import write_atomically

@@ -8,7 +8,7 @@ import numpy as np
 import pyarrow.parquet as pq
 
 from maxparity.records.probes import Probe
-from maxparity.report.table import Row
+from maxparity.report.tap_table import Row
 from maxparity.store import layout
 from maxparity.store.tensors import Array
 

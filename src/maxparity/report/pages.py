@@ -16,7 +16,7 @@ from maxparity.report.history import Changes
 from maxparity.report.plot import depth_chart
 from maxparity.report.privacy import Scrubber
 from maxparity.report.render import render
-from maxparity.report.table import HEADINGS, PLAIN_HEADINGS, all_rows, main_rows, plain_cells
+from maxparity.report.tap_table import HEADINGS, PLAIN_HEADINGS, all_rows, main_rows, plain_cells
 from maxparity.report.texts import texts_of
 
 
@@ -55,9 +55,9 @@ def render_pages(
 def _grouped(matches: list[Match]) -> list[tuple[str, str, str]]:
     groups: dict[tuple[str, str, str], list[str]] = defaultdict(list)
     for match in matches:
-        theirs = " to ".join(map(family, match.candidate.split(" to ")))
-        groups[family(match.reference), theirs, match.how].append(match.reference)
-    return [(name_sites(sites), theirs, how) for (_, theirs, how), sites in groups.items()]
+        candidate = " to ".join(map(family, match.candidate.split(" to ")))
+        groups[family(match.reference), candidate, match.how].append(match.reference)
+    return [(name_sites(sites), candidate, how) for (_, candidate, how), sites in groups.items()]
 
 
 def _provenance(evidence: Evidence) -> dict[str, str]:

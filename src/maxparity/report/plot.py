@@ -3,7 +3,7 @@
 import math
 from dataclasses import dataclass
 
-from maxparity.report.table import Row
+from maxparity.report.tap_table import Row
 
 WIDTH, HEIGHT, LEFT, TOP, BOTTOM = 960, 300, 52, 10, 24
 LOWEST, HIGHEST = -8, 1  # powers of ten

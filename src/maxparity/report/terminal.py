@@ -7,7 +7,7 @@ from maxparity.checks.evidence import Evidence
 from maxparity.records.naming import name_sites
 from maxparity.records.verdict import Verdict
 from maxparity.report.history import Changes
-from maxparity.report.table import HEADINGS, main_rows
+from maxparity.report.tap_table import HEADINGS, main_rows
 from maxparity.store.layout import REPORT_HTML
 
 _CONTROL = re.compile(r"[\x00-\x09\x0b-\x1f\x7f-\x9f]")
@@ -26,7 +26,7 @@ def render_terminal(evidence: Evidence, verdict: Verdict, changes: Changes | Non
     lines = []
     if rows := main_rows(evidence):
         lines.append(format_table(HEADINGS, [row.cells for row in rows]))
-    lines += [f"{r.name}: {r.state}" for r in evidence.rungs]
+    lines += [f"{r.name}: {r.state}" for r in evidence.subchecks]
     lines += [f"note: {note}" for note in verdict.notes]
     for label, reused in (("ran", False), ("reused", True)):
         if stages := [stage for stage in evidence.entries if evidence.reused(stage) == reused]:

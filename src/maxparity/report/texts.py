@@ -29,7 +29,9 @@ def texts_of(evidence: Evidence) -> list[Text]:
         if found := generated.get(probe.name):
             sides["candidate"] = found.pieces
             pairs = enumerate(zip(found.ids, probe.continuation, strict=False))
-            step = next((at for at, (theirs, ours) in pairs if theirs != ours), None)
+            step = next(
+                (at for at, (candidate, reference) in pairs if candidate != reference), None
+            )
         prompt = "… " * (first > SHOWN_TOKENS) + "".join(probe.pieces[:first][-SHOWN_TOKENS:])
         texts.append(Text(probe, prompt, sides, step, divergences.get(probe.name)))
     return sorted(texts, key=lambda text: text.step is None)

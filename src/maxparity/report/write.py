@@ -2,16 +2,16 @@
 
 import shutil
 
+from maxparity.checks.decide import decide
 from maxparity.records.plan import Finished, Plan
 from maxparity.records.verdict import Verdict
 from maxparity.report.audit import audit_bundle
 from maxparity.report.command import reproduce_command
-from maxparity.report.evidence import gather
+from maxparity.report.gather import gather
 from maxparity.report.history import changes_since_last_edit
 from maxparity.report.pages import render_pages
 from maxparity.report.privacy import Scrubber
 from maxparity.report.terminal import render_terminal
-from maxparity.report.verdict import decide
 from maxparity.store import layout
 from maxparity.store.digests import write_atomically
 from maxparity.store.usage import register

@@ -7,7 +7,7 @@ import numpy as np
 from max.dtype import DType
 
 from maxparity.compare import float8
-from maxparity.runners.buffers import as_buffer, to_numpy
+from maxparity.runners.host import as_buffer, to_numpy
 from maxparity.store.tensors import Array
 
 

@@ -8,8 +8,8 @@ from max.driver import accelerator_count
 
 from maxparity.errors import InputError
 from maxparity.records.plan import Candidate
+from maxparity.runners.graph_taps import Taps
 from maxparity.runners.pipeline import MaxModel, pipeline_config
-from maxparity.runners.taps import Taps
 from maxparity.runners.widen import widening
 
 

@@ -19,11 +19,11 @@ from maxparity.records.plan import Candidate
 from maxparity.records.serving import Runtime
 from maxparity.records.taps import Tap
 from maxparity.runners.bound import bound_weights, resolved_config
-from maxparity.runners.buffers import to_numpy
+from maxparity.runners.graph_taps import Taps
+from maxparity.runners.host import to_numpy
 from maxparity.runners.interface import Forward, Visit
 from maxparity.runners.options import serve_options
 from maxparity.runners.rows import batch_rows, token_rows
-from maxparity.runners.taps import Taps
 from maxparity.runners.tokenizer import PortTokenizer
 from maxparity.runners.versions import without_sampler
 from maxparity.store.tensors import Array

@@ -20,7 +20,7 @@ from max.nn.layer import Layer, Module, add_layer_hook, clear_hooks
 
 from maxparity import marks
 from maxparity.records.taps import Role
-from maxparity.runners.taps import Call, Taps
+from maxparity.runners.graph_taps import Call, Taps
 from maxparity.runners.values import call_values, is_choice, per_token
 
 

@@ -1,6 +1,6 @@
 """dump_baseline and compare_baseline: a reference that is MAX itself, or stored tensors."""
 
-from maxparity.compare.baseline import against_baseline
+from maxparity.compare.against_baseline import against_baseline
 from maxparity.compare.sides import Sides
 from maxparity.compare.standalone import TOLERANCES, precision_shown
 from maxparity.stages.job import Job

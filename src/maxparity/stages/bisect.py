@@ -7,10 +7,10 @@ import pyarrow.parquet as pq
 
 from maxparity.compare.cones import Cones
 from maxparity.compare.figures import Figures
-from maxparity.diagnose.audit import Audit
-from maxparity.diagnose.diagnosis import Diagnostician
+from maxparity.diagnose.diagnostician import Diagnostician
 from maxparity.diagnose.doubts import as_declared, with_doubts
 from maxparity.diagnose.lines import Lines
+from maxparity.diagnose.weights_audit import Audit
 from maxparity.records.results import Comparison
 from maxparity.records.settings import Setting, SettingPair, plain_settings
 from maxparity.stages.compare import evaluations_of
@@ -40,10 +40,14 @@ def run(job: Job) -> None:
         findings = [lines.place(finding, comparison.faults) for finding in findings]
 
     config = evaluations.first.replay.runner.model.config.get_text_config().to_dict()
-    ours = {setting.name: setting.value for setting in plain_settings(config)}
+    reference = {setting.name: setting.value for setting in plain_settings(config)}
     settings = [
-        SettingPair(name=theirs.name, candidate=theirs.value, reference=ours.get(theirs.name, ""))
-        for theirs in read_records(dumped / SETTINGS, Setting)
+        SettingPair(
+            name=candidate.name,
+            candidate=candidate.value,
+            reference=reference.get(candidate.name, ""),
+        )
+        for candidate in read_records(dumped / SETTINGS, Setting)
     ]
     write_slices(job.folder, figures.slices)
     changes = {"findings": findings, "settings": settings}

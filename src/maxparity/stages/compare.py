@@ -5,14 +5,14 @@ from maxparity.compare.sides import Sides
 from maxparity.diagnose.divergence import divergences
 from maxparity.records.probes import Probe
 from maxparity.records.results import Generation, Local
-from maxparity.reference.evaluations import open_evaluations
+from maxparity.records.taps import LOGITS
 from maxparity.reference.model import load_tokenizer
 from maxparity.reference.replay import Replay
+from maxparity.reference.replays import open_evaluations
 from maxparity.reference.runner import ReferenceModel
 from maxparity.stages.job import Job
 from maxparity.store.layout import GENERATED, LOCAL
 from maxparity.store.tables import read_records, write_result
-from maxparity.store.tensors import LOGITS
 
 CLEARLY = 2  # limits by which an error must exceed the compiled limit, to be sure to show there
 
@@ -62,10 +62,10 @@ def _against_trace(job: Job) -> dict[str, list[str]]:
 
 def _padding(sides: Sides, probes: list[Probe], generations: list[Generation]) -> dict[str, int]:
     dumps = sides.reference.tensors, sides.candidate.dump
-    ours, theirs = (dump.slot(probes[0].name, LOGITS).width for dump in dumps)
+    reference, candidate = (dump.slot(probes[0].name, LOGITS).width for dump in dumps)
     wins = any(
-        token >= ours > wanted
+        token >= reference > wanted
         for probe, found in zip(probes, generations, strict=True)
         for token, wanted in zip(found.ids, probe.continuation, strict=False)
     )
-    return {"padding": max(theirs - ours, 0), "padding_wins": wins}
+    return {"padding": max(candidate - reference, 0), "padding_wins": wins}

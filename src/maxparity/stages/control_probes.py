@@ -1,7 +1,7 @@
 """Makes the control's own probes from the run's prompts."""
 
 from maxparity.reference.model import load, load_tokenizer, torch_device
-from maxparity.reference.probes import optional_probes
+from maxparity.reference.probing import optional_probes
 from maxparity.stages.job import Job
 from maxparity.store.layout import PROBES
 from maxparity.store.tables import write_records

@@ -6,14 +6,14 @@ from pathlib import Path
 from maxparity.compare.sketch import write_sketches
 from maxparity.records.probes import Probe
 from maxparity.records.settings import plain_settings
-from maxparity.records.taps import Tap
+from maxparity.records.taps import LOGITS, Tap
 from maxparity.runners.interface import Runner
 from maxparity.stages.generation import write_generations
 from maxparity.stages.job import with_repeat
 from maxparity.store.layout import SETTINGS, TENSORS, WEIGHTS
 from maxparity.store.sampling import add_sampled
 from maxparity.store.tables import write_records
-from maxparity.store.tensors import LOGITS, Array, DumpWriter
+from maxparity.store.tensors import Array, DumpWriter
 
 
 def dump(runner: Runner, probes: list[Probe], folder: Path) -> None:

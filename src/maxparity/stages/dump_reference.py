@@ -1,6 +1,6 @@
 """dump_reference: the reference's taps, and their accumulated noise."""
 
-from maxparity.reference.dump import dump_reference
+from maxparity.reference.dumping import dump_reference
 from maxparity.reference.runner import ReferenceModel
 from maxparity.stages.job import Job
 

@@ -6,10 +6,11 @@ from pathlib import Path
 
 from maxparity.records.probes import Probe
 from maxparity.records.results import Generation
+from maxparity.records.taps import LOGITS
 from maxparity.runners.interface import Runner
 from maxparity.store.layout import GENERATED, TENSORS
 from maxparity.store.tables import write_records
-from maxparity.store.tensors import LOGITS, Dump
+from maxparity.store.tensors import Dump
 
 LONGEST_PROMPT = 128  # tokens: a longer one costs seconds, for what is only an illustration
 FURTHER = 8  # tokens past the first difference

@@ -8,10 +8,10 @@ from maxparity.plan.prompts import BUILT_IN
 from maxparity.records.naming import name_sites
 from maxparity.records.plan import Reference
 from maxparity.records.results import Accumulated, Check, Comparison, Local, Validation
-from maxparity.reference.dump import dump_reference
-from maxparity.reference.evaluations import open_evaluations
+from maxparity.reference.dumping import dump_reference
 from maxparity.reference.health import examine
 from maxparity.reference.replay import Replay
+from maxparity.reference.replays import open_evaluations
 from maxparity.reference.runner import ReferenceModel
 from maxparity.stages.job import Job
 from maxparity.store.layout import ACCUMULATED, LOCAL, PROBES

@@ -24,7 +24,6 @@ from maxparity.store.tables import read_records, write_records
 Array = NDArray[Any]
 
 INDEX = "index.parquet"
-LOGITS = "logits"
 GROUP_BYTES = 4 << 20
 MAPPED_BYTES = 32 << 20
 

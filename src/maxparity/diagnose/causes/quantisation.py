@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 
 from maxparity.compare.fused import FUSED
-from maxparity.diagnose.audit import Audit
+from maxparity.diagnose.weights_audit import Audit
 from maxparity.records.plan import Granularity, Quantisation
 from maxparity.reference.quantised import rounded, scales, to_float8
 

@@ -4,27 +4,27 @@ from collections.abc import Iterator, Sequence
 
 import torch
 
-from maxparity.diagnose.bench import Bench
 from maxparity.diagnose.mistake import Guess, Mistake, Trial
+from maxparity.diagnose.module_replay import ModuleReplay
 from maxparity.diagnose.proof import Claim, prove
 
 
-def explain_routing(site: str, bench: Bench, audited: Sequence[Mistake]) -> list[Claim]:
-    mistakes = [*audited, *_mistakes(bench)]
-    passing = [m for m in mistakes if bench.judge_routing([Guess(m)]).passes]
+def explain_routing(site: str, replay: ModuleReplay, audited: Sequence[Mistake]) -> list[Claim]:
+    mistakes = [*audited, *_mistakes(replay)]
+    passing = [m for m in mistakes if replay.judge_routing([Guess(m)]).passes]
     if not passing:
         return []
     found, *rivals = passing
-    proof = prove(bench.judge_routing([]), bench.judge_routing([Guess(found)]), fitted=False)
+    proof = prove(replay.judge_routing([]), replay.judge_routing([Guess(found)]), fitted=False)
     if rivals and not found.weights:
         proof = proof.doubted("another cause fits as well")
     texts = (found.cause, found.does, found.instead, found.fix)
     return [Claim(site, *texts, proof, rivals=[m.does for m in rivals], weights=found.weights)]
 
 
-def _mistakes(bench: Bench) -> Iterator[Mistake]:
-    module, chosen = bench.subject.module, bench.samples[0].experts
-    own = getattr(bench.subject.config, "num_experts_per_tok", None)
+def _mistakes(replay: ModuleReplay) -> Iterator[Mistake]:
+    module, chosen = replay.subject.module, replay.samples[0].experts
+    own = getattr(replay.subject.config, "num_experts_per_tok", None)
     if chosen is not None and chosen.shape[1] != own:
         does, fix = f"routes each token to {chosen.shape[1]} experts", f"Take the top {own}."
         yield Mistake(

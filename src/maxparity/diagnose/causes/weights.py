@@ -10,8 +10,8 @@ from scipy.spatial import KDTree
 from torch import Tensor
 
 from maxparity.compare.sketch import Sketch
-from maxparity.diagnose.audit import Audit, Audited
 from maxparity.diagnose.causes import quantisation
+from maxparity.diagnose.weights_audit import Audit, Audited
 from maxparity.records.naming import family
 from maxparity.store.tensors import Array
 
@@ -40,9 +40,9 @@ def recognise(audit: Audit, item: Audited) -> Difference:
         for found in account(audit, item, bound):
             if found.rebuild and audit.same(bound, audit.sketch(found.rebuild())):
                 return found
-    ours = audit.sketches[name]
+    stored = audit.sketches[name]
     does = "binds other values than the checkpoint's in {names}"
-    if bound.rows.shape != ours.rows.shape:
+    if bound.rows.shape != stored.rows.shape:
         return Difference(name, "weight_values", "binds {names} in another shape", None)
     if bound.is_vector:
         return Difference(name, "weight_values", does, lambda: _vector(bound, values))
@@ -88,7 +88,7 @@ def _inside_block(name: str) -> str:
 
 def _other_tensor(audit: Audit, item: Audited, bound: Sketch) -> Iterator[Difference]:
     name = item.name
-    other = next((n for n, ours in audit.sketches.items() if audit.same(bound, ours)), None)
+    other = next((n for n, stored in audit.sketches.items() if audit.same(bound, stored)), None)
     if other is None or audit.weights[other].shape != item.values.shape:
         return
     back = audit.bound.get(other)
@@ -116,8 +116,8 @@ def _quantised(audit: Audit, item: Audited, _: Sketch) -> Iterator[Difference]:
 
 
 def _altered(audit: Audit, item: Audited, bound: Sketch) -> Iterator[Difference]:
-    name, values, ours = item.name, item.values, audit.sketches[item.name].rows.astype(np.float64)
-    if bound.rows.shape != ours.shape:
+    name, values, stored = item.name, item.values, audit.sketches[item.name].rows.astype(np.float64)
+    if bound.rows.shape != stored.shape:
         return
     for label, dtype in _ROUNDINGS.items():
         does = f"binds {{names}} rounded to {label}"
@@ -125,12 +125,12 @@ def _altered(audit: Audit, item: Audited, bound: Sketch) -> Iterator[Difference]
             name, "weight_rounded", does, _later(values, lambda v, d=dtype: v.to(d).float())
         )
     for digits in (1, 2, 3, 7):  # the shortest value that fits
-        if bound.is_vector and (shift := float(f"{np.mean(bound.rows - ours):.{digits}g}")):
+        if bound.is_vector and (shift := float(f"{np.mean(bound.rows - stored):.{digits}g}")):
             cause = "norm_offset" if "norm" in name or ".ln" in name else "weight_shifted"
             does = f"binds {{names}} with {shift:g} added"
             yield Difference(name, cause, does, _later(values, lambda v, s=shift: v + s))
-    if ours.any():
-        exact = np.vdot(bound.rows, ours) / np.vdot(ours, ours)
+    if stored.any():
+        exact = np.vdot(bound.rows, stored) / np.vdot(stored, stored)
         for digits in range(1, 8):
             factor = float(f"{exact:.{digits}g}")
             if abs(factor / exact - 1) < audit.tolerance / 8:
@@ -153,10 +153,10 @@ def _transposed(_: Audit, item: Audited, __: Sketch) -> Iterator[Difference]:
 
 
 def _rearranged(audit: Audit, item: Audited, bound: Sketch) -> Iterator[Difference]:
-    name, values, ours = item.name, item.values, audit.sketches[item.name]
-    if values.ndim < 2 or bound.rows.shape != ours.rows.shape:
+    name, values, stored = item.name, item.values, audit.sketches[item.name]
+    if values.ndim < 2 or bound.rows.shape != stored.rows.shape:
         return
-    rows = _nearest(ours.rows, bound.rows)
+    rows = _nearest(stored.rows, bound.rows)
     if values.ndim > 2:
         does = "binds the experts of {names} in another order"
         yield Difference(name, "expert_order", does, lambda: values[rows])
@@ -164,11 +164,11 @@ def _rearranged(audit: Audit, item: Audited, bound: Sketch) -> Iterator[Differen
     does = f"binds {{names}} with rows {_pattern(rows)}"
     yield Difference(name, "weight_permuted", does, lambda: values[rows])
     if (
-        ours.columns is not None
+        stored.columns is not None
         and bound.columns is not None
-        and len(bound.columns) == len(ours.columns)
+        and len(bound.columns) == len(stored.columns)
     ):
-        columns = _nearest(ours.columns, bound.columns)
+        columns = _nearest(stored.columns, bound.columns)
         does = f"binds {{names}} with columns {_pattern(columns)}"
         yield Difference(name, "weight_permuted", does, lambda: values[:, columns])
     sublayer = name.rsplit(".", 2)[0] + "."
@@ -188,9 +188,9 @@ def _rearranged(audit: Audit, item: Audited, bound: Sketch) -> Iterator[Differen
         )
 
 
-def _nearest(ours: Array, bound: Array) -> Tensor:
+def _nearest(stored: Array, bound: Array) -> Tensor:
     # The search is slow when nothing is near, and then a rough answer is as good.
-    return torch.tensor(KDTree(ours).query(bound, eps=1)[1])
+    return torch.tensor(KDTree(stored).query(bound, eps=1)[1])
 
 
 def _pattern(order: Tensor) -> str:

@@ -8,12 +8,13 @@ import numpy as np
 from maxparity.compare.floor import LOCAL_RULES, Rule
 from maxparity.compare.metrics import relative_error
 from maxparity.compare.sides import Sides
-from maxparity.diagnose.bench import Outcome, fit_rows
+from maxparity.diagnose.module_replay import Outcome, fit_rows
 from maxparity.diagnose.proof import Claim, prove
 from maxparity.records.results import Local
 from maxparity.records.sites import module_of
+from maxparity.records.taps import LOGITS, Tap, input_of, output_of
 from maxparity.records.verdict import Fitted
-from maxparity.store.tensors import LOGITS, Array
+from maxparity.store.tensors import Array
 
 Formula = dict[str, float]  # tap -> coefficient
 
@@ -123,9 +124,9 @@ def _explain(fault: Local, sides: Sides, probes: set[str]) -> Claim | None:
         terms = {tap: values for tap in taps if np.isfinite(values := stacked(tap)).all()}
         return _Sum(stacked(fault.tap), terms, LOCAL_RULES[sides.arithmetic])
 
-    theirs = side(lambda probe, tap: dump.read(probe, sources[tap]))
-    actual, expected = theirs.solve(), side(reference.read).solve()
-    if not actual or not expected or actual == expected or not theirs.has(expected):
+    candidate = side(lambda probe, tap: dump.read(probe, sources[tap]))
+    actual, expected = candidate.solve(), side(reference.read).solve()
+    if not actual or not expected or actual == expected or not candidate.has(expected):
         return None
     cause = _classify(fault, sides, actual, expected)
     changed = [tap for tap in actual if actual[tap] != expected.get(tap)]
@@ -135,8 +136,8 @@ def _explain(fault: Local, sides: Sides, probes: set[str]) -> Claim | None:
         does=f"{_label(fault.tap, fault.site)} as {_write(actual, fault.site)}",
         instead=f"as {_write(expected, fault.site)}",
         fix=_FIXES[cause],
-        proof=prove(theirs.judge(expected), theirs.judge(actual), fitted=True),
-        rows=theirs.telling_rows(expected, actual),
+        proof=prove(candidate.judge(expected), candidate.judge(actual), fitted=True),
+        rows=candidate.telling_rows(expected, actual),
         fitted=[
             Fitted(name=_label(tap, fault.site), candidate=actual[tap], reference=expected.get(tap))
             for tap in changed
@@ -149,11 +150,11 @@ def _terms(fault: Local, sides: Sides) -> list[str]:
     sites, order = sides.reference.sites, sides.reference.tensors.taps()
     module = sites[module_of(fault.tap)]
     if fault.site in (module.parent, module.name):
-        inside = [f"{name}:out" for name, site in sites.items() if site.parent == fault.site]
-        return [f"{fault.site}:in", *inside]
+        inside = [output_of(name) for name, site in sites.items() if site.parent == fault.site]
+        return [input_of(fault.site), *inside]
     if sites[fault.site].level == "block":
-        return [f"{fault.site}:out"]
-    return [tap for tap in order[: order.index(fault.tap)] if tap.endswith(":out")]
+        return [output_of(fault.site)]
+    return [tap for tap in order[: order.index(fault.tap)] if Tap.parse(tap).role == "out"]
 
 
 def _classify(fault: Local, sides: Sides, actual: Formula, expected: Formula) -> str:
@@ -164,14 +165,14 @@ def _classify(fault: Local, sides: Sides, actual: Formula, expected: Formula) ->
     different = [module_of(tap).rpartition(".")[2] for tap in actual.keys() ^ expected.keys()]
     if any("norm" in name or name.startswith("ln") for name in different):
         return "norm_position"
-    stream = {f"{fault.site}:in"}
-    is_parallel = fault.tap.endswith(":in") and stream in (set(actual), set(expected))
+    stream = {input_of(fault.site)}
+    is_parallel = fault.role == "in" and stream in (set(actual), set(expected))
     return "parallel_residual" if is_parallel and len(different) == 1 else "residual_wiring"
 
 
 def _label(tap: str, site: str) -> str:
     """Name a tap without its layer's number, so that all layers read alike."""
-    module, end = module_of(tap), "input" if tap.endswith(":in") else "output"
+    module, end = module_of(tap), "input" if Tap.parse(tap).role == "in" else "output"
     if module == site and module.rpartition(".")[2].isdigit():
         return f"the block's {end}"
     name = module.removeprefix(f"{site}.")

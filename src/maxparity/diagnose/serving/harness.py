@@ -7,7 +7,7 @@ from itertools import zip_longest
 
 from maxparity.records.probes import Probe
 from maxparity.records.results import Health
-from maxparity.records.serving import Complaint, Exchange
+from maxparity.records.serving import Exchange, Mismatch
 
 # Each of two logits may stray as far as the worst of its row did in the stepped model.
 TIE_MULTIPLE = 2
@@ -23,20 +23,18 @@ class NearTie:
 
 def judge_exchange(
     probe: Probe, exchange: Exchange, noise: Sequence[float]
-) -> Complaint | NearTie | None:
+) -> Mismatch | NearTie | None:
     """`noise` says, for each step of the continuation, how far a right logit may stray."""
 
-    def complain(cause: str, detail: str, step: int | None = None) -> Complaint:
+    def mismatch(cause: str, detail: str, step: int | None = None) -> Mismatch:
         detail = f"{exchange.route}, probe {probe.name}: {detail}"
-        return Complaint(
-            cause=cause, detail=detail, probe=probe.name, mode=exchange.mode, step=step
-        )
+        return Mismatch(cause=cause, detail=detail, probe=probe.name, mode=exchange.mode, step=step)
 
     if exchange.error:
-        return complain("request_failed", exchange.error)
+        return mismatch("request_failed", exchange.error)
     if (at := first_difference(exchange.prompt_ids, probe.prompt_ids)) is not None:
         wanted = "".join(probe.pieces[: len(probe.prompt_ids)][at : at + 4])
-        return complain(
+        return mismatch(
             "prompt_tokens",
             f"the prompt's ids first differ at position {at}, after {_context(probe, at)}. The "
             f"server has {exchange.prompt_ids[at : at + 4]}, the reference "
@@ -50,10 +48,10 @@ def judge_exchange(
     if step is not None and step < len(probe.continuation):
         where = f"step {step}, after {_context(probe, len(probe.prompt_ids) + step)}"
         best, *others = probe.choices[step]
-        ours = f"{probe.continuation[step]} ({probe.pieces[len(probe.prompt_ids) + step]!r})"
+        expected = f"{probe.continuation[step]} ({probe.pieces[len(probe.prompt_ids) + step]!r})"
         if step < len(served):
-            theirs = next((c.logprob for c in others if c.token == served[step]), -math.inf)
-            margin = 0 if served[step] == best.token else best.logprob - theirs
+            actual = next((c.logprob for c in others if c.token == served[step]), -math.inf)
+            margin = 0 if served[step] == best.token else best.logprob - actual
             if margin <= slack[step]:
                 return NearTie(
                     f"Probe {probe.name} takes another token at {where}. That is a near-tie, with "
@@ -61,11 +59,13 @@ def judge_exchange(
                     "not compared."
                 )
             lead = f"{margin:.2g}" if margin < math.inf else f"over {len(others)} other tokens"
-            detail = f"at {where}, the server gives token {served[step]} and the reference {ours}"
-            return complain("generated_tokens", f"{detail}, which leads by {lead}.", step)
+            detail = (
+                f"at {where}, the server gives token {served[step]} and the reference {expected}"
+            )
+            return mismatch("generated_tokens", f"{detail}, which leads by {lead}.", step)
     if step is not None or stopped != probe.stopped:
         ending = f"stops at token {probe.continuation[-1]}" if probe.stopped else "is still going"
-        return complain(
+        return mismatch(
             "stop_tokens" if step is not None or stopped else "finish_reason",
             f"the server ends after {len(served)} tokens, at "
             f"{_context(probe, len(probe.prompt_ids) + len(served))}, with reason "
@@ -73,27 +73,27 @@ def judge_exchange(
             step,
         )
     if not stopped and exchange.finish_reason != "length":
-        return complain("finish_reason", f"it is {exchange.finish_reason!r} and not 'length'.")
+        return mismatch("finish_reason", f"it is {exchange.finish_reason!r} and not 'length'.")
     if exchange.text is not None and not _same_text(exchange.text, probe):
         detail = f"the same ids read {exchange.text!r}, and {probe.reply!r} in the reference."
-        return complain("text_recovery", detail)
+        return mismatch("text_recovery", detail)
     for step, (value, choices) in enumerate(zip(exchange.logprobs, probe.choices, strict=False)):
         if not abs(value - choices[0].logprob) <= 2 * slack[step] + 1e-3:
             detail = f"at step {step} the logprob is {value:.4g}, and the reference's"
-            return complain("logprobs", f"{detail} {choices[0].logprob:.4g}.", step)
+            return mismatch("logprobs", f"{detail} {choices[0].logprob:.4g}.", step)
     return None
 
 
-def judge_stop_set(stop_ids: list[int] | None, health: Health) -> Complaint | None:
+def judge_stop_set(stop_ids: list[int] | None, health: Health) -> Mismatch | None:
     """Find a stop token that is missing or made up, though no probe may reach it."""
     if stop_ids is None or set(health.stop_ids) <= set(stop_ids) <= set(health.declared_stop_ids):
         return None
     detail = f"A request ends at the tokens {stop_ids}; the reference's are {health.stop_ids}."
-    return Complaint(cause="stop_tokens", detail=detail)
+    return Mismatch(cause="stop_tokens", detail=detail)
 
 
-def first_difference(ours: list[int], theirs: list[int]) -> int | None:
-    return next((at for at, (a, b) in enumerate(zip_longest(ours, theirs)) if a != b), None)
+def first_difference(expected: list[int], actual: list[int]) -> int | None:
+    return next((at for at, (a, b) in enumerate(zip_longest(expected, actual)) if a != b), None)
 
 
 def _context(probe: Probe, position: int) -> str:

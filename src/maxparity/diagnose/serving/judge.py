@@ -11,8 +11,9 @@ from maxparity.compare.metrics import relative_error
 from maxparity.compare.sides import ReferenceDump
 from maxparity.diagnose.serving.player import Row, play
 from maxparity.records.serving import Miss, Request, Scenario
+from maxparity.records.taps import LOGITS
 from maxparity.runners.interface import Runner
-from maxparity.store.tensors import LOGITS, Array
+from maxparity.store.tensors import Array
 
 _log = logging.getLogger(__name__)
 

@@ -9,8 +9,9 @@ from maxparity.compare.sides import Sides
 from maxparity.diagnose.serving.player import Row, play
 from maxparity.records.serving import Origin, Request, Scenario
 from maxparity.records.sites import Point
+from maxparity.records.taps import LOGITS
 from maxparity.runners.interface import Runner
-from maxparity.store.tensors import LOGITS, Array
+from maxparity.store.tensors import Array
 
 
 class Locator:

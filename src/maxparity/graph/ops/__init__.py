@@ -5,15 +5,15 @@ from maxparity.graph.ops import (
     buffers,
     cache,
     collectives,
-    control,
+    control_flow,
     elementwise,
     experts,
     indexing,
-    layout,
     linear,
     norms,
     reductions,
     rope,
+    shapes,
 )
 
 __all__ = [
@@ -21,13 +21,13 @@ __all__ = [
     "buffers",
     "cache",
     "collectives",
-    "control",
+    "control_flow",
     "elementwise",
     "experts",
     "indexing",
-    "layout",
     "linear",
     "norms",
     "reductions",
     "rope",
+    "shapes",
 ]

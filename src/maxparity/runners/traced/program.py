@@ -18,7 +18,7 @@ from maxparity.graph.evaluator import Evaluator, Pass, Value
 from maxparity.graph.every_token import EveryToken
 from maxparity.graph.numbers import Losses, Memory, may_be_rounded, widened
 from maxparity.records.taps import Tap
-from maxparity.runners.buffers import as_buffer
+from maxparity.runners.host import as_buffer
 from maxparity.runners.rows import Values, gather_shards
 from maxparity.runners.traced.originals import NARROW_DTYPES, Originals
 

@@ -24,7 +24,7 @@ from maxparity.graph.data import (
     ValueType,
 )
 from maxparity.graph.dims import Dims
-from maxparity.runners.taps import Moves
+from maxparity.runners.graph_taps import Moves
 from maxparity.runners.traced.locations import Location, Locations
 
 NameModule = Callable[[Any, Moves], str]

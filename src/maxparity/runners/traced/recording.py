@@ -10,7 +10,7 @@ from maxparity.graph.evaluator import Pass
 from maxparity.graph.numbers import Memory, widened
 from maxparity.graph.ops.table import TABLE
 from maxparity.records.graph import OpRow
-from maxparity.runners.traced.model import TracedModel
+from maxparity.runners.traced.evaluated import TracedModel
 from maxparity.store.tensors import Array
 
 MOST_IN_A_CONSTANT = 8  # values. Some kernels need an axis or a size while they compile

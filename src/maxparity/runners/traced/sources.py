@@ -18,8 +18,8 @@ from maxparity.records.verdict import Frame
 
 Stack = tuple[tuple[str, int], ...]  # files and lines, innermost first
 
-_OURS = f"{PACKAGE}{os.sep}"
-_ENTRY = f"{_OURS}runners{os.sep}pipeline.py"  # the frames around it are never the port's
+_MAXPARITY = f"{PACKAGE}{os.sep}"
+_ENTRY = f"{_MAXPARITY}runners{os.sep}pipeline.py"  # the frames around it are never the port's
 _LIBRARIES = (
     *site.getsitepackages(),
     site.getusersitepackages(),
@@ -32,7 +32,7 @@ _STOCK = "max/pipelines/architectures/"
 def current_stack() -> Stack:
     frames, frame = [], inspect.currentframe()
     while frame and (file := frame.f_code.co_filename) != _ENTRY:
-        if not file.startswith(_OURS):
+        if not file.startswith(_MAXPARITY):
             frames.append((file, frame.f_lineno))
         frame = frame.f_back
     return tuple(frames)
@@ -42,7 +42,7 @@ def is_raised_by_us(error: BaseException) -> bool:
     """Our stand-in for a compiled model raises on purpose what MAX's own would."""
     file = traceback.extract_tb(error.__traceback__)[-1].filename
     is_meant = isinstance(error, ValueError | TypeError | RuntimeError)
-    return file.startswith(_OURS) and (isinstance(error, NotImplementedError) or not is_meant)
+    return file.startswith(_MAXPARITY) and (isinstance(error, NotImplementedError) or not is_meant)
 
 
 class Sources:
@@ -66,7 +66,7 @@ class Sources:
         return [self._row(*stacks) for stacks in self._numbers]
 
     def is_own(self, file: str) -> bool:
-        if self._port is None or file.startswith(_OURS):
+        if self._port is None or file.startswith(_MAXPARITY):
             return False
         return file.startswith(str(self._port.source)) or not file.startswith(_LIBRARIES)
 
@@ -90,8 +90,8 @@ class Sources:
             )
         # MAX's own message for a bad op begins with every operand and ends with the reason.
         message = message if len(message) < 400 else f"{message[:120]} ... {message[-260:]}"
-        theirs = tuple(frame for frame in stack if not frame[0].startswith(_OURS))
-        where = f"\n{self._describe(self._pick(theirs, ()))}" if theirs else ""
+        outside = tuple(frame for frame in stack if not frame[0].startswith(_MAXPARITY))
+        where = f"\n{self._describe(self._pick(outside, ()))}" if outside else ""
         return f"{type(error).__name__}: {message.strip()}{where}"
 
     def _describe(self, frame: tuple[str, int]) -> str:

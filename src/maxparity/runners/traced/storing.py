@@ -12,7 +12,7 @@ from maxparity.graph.ops.table import evidence_of
 from maxparity.records.graph import OpRow, Trace
 from maxparity.records.naming import name_sites
 from maxparity.records.taps import TapRow
-from maxparity.runners.traced.model import TracedModel
+from maxparity.runners.traced.evaluated import TracedModel
 from maxparity.runners.traced.program import Program
 from maxparity.runners.traced.tracer import Registry
 from maxparity.store import layout

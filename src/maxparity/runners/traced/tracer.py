@@ -17,8 +17,8 @@ from maxparity.errors import InputError
 from maxparity.graph.data import CONSTANT, NARROW, WEIGHT, Constant, TracedGraph
 from maxparity.graph.evaluator import held
 from maxparity.records.plan import Candidate
+from maxparity.runners.graph_taps import Moves, Taps, moved
 from maxparity.runners.tapping import tapping
-from maxparity.runners.taps import Moves, Taps, moved
 from maxparity.runners.traced.devices import pretending
 from maxparity.runners.traced.locations import Locations
 from maxparity.runners.traced.originals import ExactWeights

@@ -5,8 +5,8 @@ from maxparity.records.plan import Candidate
 from maxparity.records.results import Preflight
 from maxparity.runners.client import Client
 from maxparity.runners.options import DUMPED
-from maxparity.runners.preflight import UnsuitedError, preflight
-from maxparity.runners.traced.errors import PortError, TracerError
+from maxparity.runners.registration import UnsuitedError, preflight
+from maxparity.runners.traced.port_errors import PortError, TracerError
 from maxparity.stages.job import Job
 from maxparity.stages.sources import outside_sources
 from maxparity.store.tables import write_result
@@ -40,7 +40,7 @@ def _dry_build(job: Job, candidate: Candidate) -> str | None:
     """Return why the graph cannot be traced, if that is no fault of the port."""
     if "torch" not in candidate.environment.versions:
         return None
-    from maxparity.runners.traced.model import load_traced  # noqa: PLC0415  # it needs PyTorch
+    from maxparity.runners.traced.evaluated import load_traced  # noqa: PLC0415  # it needs PyTorch
 
     try:
         with load_traced(candidate, DUMPED, job.widened):

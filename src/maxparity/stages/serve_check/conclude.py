@@ -1,7 +1,7 @@
 """serve_check's result."""
 
-from maxparity.diagnose.serving.findings import ladder_of
-from maxparity.records.serving import Rung, Served
+from maxparity.diagnose.serving.conclusions import serving_result
+from maxparity.records.serving import Served, Subcheck
 from maxparity.stages.job import Job
 from maxparity.stages.serve_check import state
 from maxparity.store.tables import write_result
@@ -22,9 +22,9 @@ def run(job: Job) -> None:
         reason = "It is checked once the model decodes rightly."
         if job.plan.candidate.backend == "torch":
             reason = "A torch candidate has no server: its tokenizer and template go unchecked."
-        rung = Rung(name="max serve", state="not run", detail=reason)
-        served = Served(rungs=[rung], complaints=[], notes=[])
+        subcheck = Subcheck(name="max serve", state="not run", detail=reason)
+        served = Served(subchecks=[subcheck], mismatches=[], notes=[])
     notes = {WIDENED: job.widened.exists(), YOUR_SERVER: bool(job.plan.serve_url)}
-    ladder = ladder_of(stepping.rungs, stepping.failures, served)
+    serving = serving_result(stepping.subchecks, stepping.failures, served)
     more = [note for note, applies in notes.items() if applies]
-    write_result(job.folder, ladder.model_copy(update={"notes": ladder.notes + more}))
+    write_result(job.folder, serving.model_copy(update={"notes": serving.notes + more}))

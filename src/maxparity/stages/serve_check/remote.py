@@ -17,6 +17,8 @@ def run(job: Job) -> None:
     runtime = Runtime(max_length=candidate.max_length)
     state.save(
         job,
-        Stepping(runtime=runtime, rungs=[], failures=[], logit_noise=noise, flips=reference.flips),
+        Stepping(
+            runtime=runtime, subchecks=[], failures=[], logit_noise=noise, flips=reference.flips
+        ),
     )
     state.ask_for(job, "serve")

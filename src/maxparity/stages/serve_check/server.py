@@ -5,13 +5,13 @@ from contextlib import ExitStack, closing, contextmanager
 from pathlib import Path
 from typing import Any
 
-from maxparity.diagnose.serving.exam import Exam, with_stop_set
 from maxparity.diagnose.serving.harness import IN_THE_TOKENIZER, judge_stop_set
+from maxparity.diagnose.serving.server_check import ServerCheck, with_stop_set
 from maxparity.errors import StageError
 from maxparity.records.plan import Candidate
 from maxparity.records.probes import Probe
 from maxparity.records.results import Health
-from maxparity.records.serving import Complaint, OptionTried, Runtime
+from maxparity.records.serving import Mismatch, OptionTried, Runtime
 from maxparity.runners.client import Client
 from maxparity.runners.options import ONE_DEVICE
 from maxparity.runners.server import serving
@@ -23,22 +23,22 @@ from maxparity.store.tables import read_records, read_result, write_records
 
 def run(job: Job) -> None:
     plan, runtime = job.plan, state.load_stepping(job).runtime
-    with _exam(job, {}) as exam:
-        served = exam.run()
-    write_records(job.folder / EXCHANGES, exam.exchanges)
-    complaints = served.complaints
+    with _checking(job, {}) as check:
+        served = check.run()
+    write_records(job.folder / EXCHANGES, check.exchanges)
+    mismatches = served.mismatches
     if not plan.serve_url:
-        complaints = _try_options(job, runtime, complaints)
+        mismatches = _try_options(job, runtime, mismatches)
         health = read_result(job.entries["check_reference"], Health)
-        complaints = with_stop_set(complaints, judge_stop_set(runtime.stop_ids, health))
+        mismatches = with_stop_set(mismatches, judge_stop_set(runtime.stop_ids, health))
     if state.is_stock(job):
         blame = {"control_fails": True, "control_detail": state.STOCK}
-        complaints = [complaint.model_copy(update=blame) for complaint in complaints]
-    elif any(c.probe and c.repeats for c in complaints) and not plan.serve_url:
+        mismatches = [mismatch.model_copy(update=blame) for mismatch in mismatches]
+    elif any(c.probe and c.repeats for c in mismatches) and not plan.serve_url:
         state.ask_for(job, "serve_control")
         if job.control.model.files != plan.reference.model.files:
             state.ask_for(job, "control_probes")
-    state.save(job, served.model_copy(update={"complaints": complaints}))
+    state.save(job, served.model_copy(update={"mismatches": mismatches}))
 
 
 def on_control(job: Job) -> None:
@@ -46,24 +46,24 @@ def on_control(job: Job) -> None:
     assert served is not None
     changes: dict[str, dict[str, object]] = {}
     try:
-        with _exam(job, {}, is_control=True) as exam:
-            for complaint in (
-                complaint
-                for complaint in served.complaints
-                if complaint.probe and complaint.repeats
+        with _checking(job, {}, is_control=True) as check:
+            for mismatch in (
+                mismatch for mismatch in served.mismatches if mismatch.probe and mismatch.repeats
             ):
-                fails = exam.shows(complaint)
+                fails = check.shows(mismatch)
                 detail = state.CONTROL_FAILS if fails else state.CONTROL_PASSES
-                changes[complaint.cause] = {"control_fails": fails, "control_detail": detail}
+                changes[mismatch.cause] = {"control_fails": fails, "control_detail": detail}
     except StageError as error:
         detail = f"The stock control could not be tried: {error}"
-        changes = {complaint.cause: {"control_detail": detail} for complaint in served.complaints}
-    complaints = [c.model_copy(update=changes.get(c.cause)) for c in served.complaints]
-    state.save(job, served.model_copy(update={"complaints": complaints}))
+        changes = {mismatch.cause: {"control_detail": detail} for mismatch in served.mismatches}
+    mismatches = [c.model_copy(update=changes.get(c.cause)) for c in served.mismatches]
+    state.save(job, served.model_copy(update={"mismatches": mismatches}))
 
 
 @contextmanager
-def _exam(job: Job, overrides: Mapping[str, Any], is_control: bool = False) -> Iterator[Exam]:
+def _checking(
+    job: Job, overrides: Mapping[str, Any], is_control: bool = False
+) -> Iterator[ServerCheck]:
     plan, checked = job.plan, job.entries["check_reference"]
     noise = state.load_stepping(job).logit_noise or {"": [0.0]}
     probes = job.server_probes
@@ -81,7 +81,7 @@ def _exam(job: Job, overrides: Mapping[str, Any], is_control: bool = False) -> I
             serving(candidate, overrides, plan.serve_timeout)
         )
         client = stack.enter_context(closing(Client(url, candidate.model.name, penalised)))
-        yield Exam(client, probes, noise, state.load_stepping(job).flips and not is_control)
+        yield ServerCheck(client, probes, noise, state.load_stepping(job).flips and not is_control)
 
 
 def _as_loaded(candidate: Candidate, widened: Path) -> Candidate:
@@ -89,7 +89,7 @@ def _as_loaded(candidate: Candidate, widened: Path) -> Candidate:
     return candidate.model_copy(update={"model": copy}) if widened.exists() else candidate
 
 
-def _try_options(job: Job, runtime: Runtime, complaints: list[Complaint]) -> list[Complaint]:
+def _try_options(job: Job, runtime: Runtime, mismatches: list[Mismatch]) -> list[Mismatch]:
     """Each trial restarts the server, so all flags that need no compile go together first."""
     offered: list[tuple[bool, str, dict[str, Any]]] = [
         (runtime.max_batch_size > 1, "--max-batch-size=1", {"max_batch_size": 1}),
@@ -98,27 +98,27 @@ def _try_options(job: Job, runtime: Runtime, complaints: list[Complaint]) -> lis
         (runtime.graph_capture, "--no-device-graph-capture", {"device_graph_capture": False}),
     ]
     flags = {flag: overrides for is_on, flag, overrides in offered if is_on}
-    tried: dict[str, list[OptionTried]] = {complaint.cause: [] for complaint in complaints}
+    tried: dict[str, list[OptionTried]] = {mismatch.cause: [] for mismatch in mismatches}
 
-    def cured_by(flag: str, overrides: dict[str, Any], among: list[Complaint]) -> list[Complaint]:
+    def cured_by(flag: str, overrides: dict[str, Any], among: list[Mismatch]) -> list[Mismatch]:
         if not among or not overrides:
             return []
         try:
-            with _exam(job, overrides) as exam:
-                cured = [complaint for complaint in among if not exam.shows(complaint)]
+            with _checking(job, overrides) as check:
+                cured = [mismatch for mismatch in among if not check.shows(mismatch)]
         except StageError:
             return []  # the port does not start with that flag
-        for complaint in among:
-            tried[complaint.cause].insert(0, OptionTried(flag=flag, cures=complaint in cured))
+        for mismatch in among:
+            tried[mismatch.cause].insert(0, OptionTried(flag=flag, cures=mismatch in cured))
         return cured
 
-    left = [c for c in complaints if c.cause not in IN_THE_TOKENIZER or c.mode == "concurrent"]
-    left = [complaint for complaint in left if complaint.repeats]
+    left = [c for c in mismatches if c.cause not in IN_THE_TOKENIZER or c.mode == "concurrent"]
+    left = [mismatch for mismatch in left if mismatch.repeats]
     together = {name: value for overrides in flags.values() for name, value in overrides.items()}
     curable = cured_by(" ".join(flags), together, left)
-    left = [complaint for complaint in left if complaint not in curable]
+    left = [mismatch for mismatch in left if mismatch not in curable]
     for flag, overrides in flags.items() if len(flags) > 1 else ():
         cured = cured_by(flag, overrides, curable)
-        curable = [complaint for complaint in curable if complaint not in cured]
+        curable = [mismatch for mismatch in curable if mismatch not in cured]
     cured_by("--devices=gpu:0", ONE_DEVICE if runtime.devices > 1 else {}, left)
-    return [c.model_copy(update={"options": tried[c.cause]}) for c in complaints]
+    return [c.model_copy(update={"options": tried[c.cause]}) for c in mismatches]

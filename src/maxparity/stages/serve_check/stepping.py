@@ -6,7 +6,7 @@ from maxparity.compare.sides import ReferenceDump, Sides
 from maxparity.diagnose.serving.judge import Judge
 from maxparity.diagnose.serving.locate import Locator
 from maxparity.diagnose.serving.scenarios import token_ids
-from maxparity.diagnose.serving.stepping import Stepper, first_miss
+from maxparity.diagnose.serving.stepper import Stepper, first_miss
 from maxparity.records.base import Arithmetic
 from maxparity.records.serving import Failure, OptionTried, Stepping
 from maxparity.runners.interface import Runner

@@ -2,14 +2,14 @@
 
 from pathlib import Path
 
-from maxparity.diagnose.serving.exam import examine_tokenizer
+from maxparity.diagnose.serving.server_check import check_tokenizer
 from maxparity.records.probes import Probe
 from maxparity.records.results import Health
 from maxparity.records.serving import Served
 from maxparity.runners.options import DUMPED
 from maxparity.runners.tokenizer import OfflineClient, PortTokenizer
-from maxparity.runners.traced.errors import refusing
-from maxparity.runners.traced.model import TracedModel, load_traced
+from maxparity.runners.traced.evaluated import TracedModel, load_traced
+from maxparity.runners.traced.port_errors import refusing
 from maxparity.runners.traced.storing import has_narrow_values, write_trace
 from maxparity.stages.dump import dump, dump_values
 from maxparity.stages.job import Job
@@ -42,21 +42,21 @@ def _check_tokenizer(job: Job, tokenizer: PortTokenizer) -> Served:
     probes, health = job.server_probes, read_result(job.entries["check_reference"], Health)
 
     def examine(tried: PortTokenizer) -> Served:
-        return examine_tokenizer(OfflineClient(tried, probes), probes, tried.stop_ids(), health)
+        return check_tokenizer(OfflineClient(tried, probes), probes, tried.stop_ids(), health)
 
     served = examine(tokenizer)
-    if not served.complaints:
+    if not served.mismatches:
         return served
     is_stock = state.is_stock(job)
-    shared = {c.cause for c in (served if is_stock else examine(tokenizer.stock())).complaints}
+    shared = {c.cause for c in (served if is_stock else examine(tokenizer.stock())).mismatches}
     details = {True: state.STOCK if is_stock else state.CONTROL_FAILS, False: state.CONTROL_PASSES}
-    complaints = [
+    mismatches = [
         c.model_copy(
             update={
                 "control_fails": c.cause in shared,
                 "control_detail": details[c.cause in shared],
             }
         )
-        for c in served.complaints
+        for c in served.mismatches
     ]
-    return served.model_copy(update={"complaints": complaints})
+    return served.model_copy(update={"mismatches": mismatches})

@@ -13,7 +13,7 @@ from maxparity.diagnose.lines import as_source
 from maxparity.records.results import Comparison, Isolated
 from maxparity.runners import one_op
 from maxparity.runners.options import DUMPED
-from maxparity.runners.traced.model import load_traced
+from maxparity.runners.traced.evaluated import load_traced
 from maxparity.runners.traced.recording import Recorded, record
 from maxparity.stages.job import Job
 from maxparity.store.layout import SCRIPT

@@ -5,15 +5,15 @@ from contextlib import suppress
 from maxparity.compare.cones import Cones
 from maxparity.compare.sides import ReferenceDump, sides_of
 from maxparity.diagnose.lines import Lines, as_source
-from maxparity.diagnose.serving.findings import ladder_of
-from maxparity.diagnose.serving.stepping import Stepper
+from maxparity.diagnose.serving.conclusions import serving_result
+from maxparity.diagnose.serving.stepper import Stepper
 from maxparity.errors import InputError
 from maxparity.records.base import Arithmetic, Record
 from maxparity.records.results import Comparison
-from maxparity.records.serving import Failure, Ladder, Rung, Served, Stepping
+from maxparity.records.serving import Failure, Served, ServingResult, Stepping, Subcheck
 from maxparity.records.verdict import Finding
 from maxparity.runners.options import ONE_DEVICE, STEPPED
-from maxparity.runners.traced.model import TracedModel, load_traced
+from maxparity.runners.traced.evaluated import TracedModel, load_traced
 from maxparity.runners.traced.storing import has_narrow_values
 from maxparity.stages.job import Job
 from maxparity.stages.serve_check import state, stepping
@@ -37,10 +37,10 @@ def run(job: Job) -> None:
     comparison = read_result(job.entries["compare"], Comparison)
     if unknown := [concern.what for concern in comparison.unknown_ops] or _step(job, comparison):
         reason = f"The evaluator does not know {', '.join(unknown)}."
-        _conclude(job, [Rung(name="decoding", state="not run", detail=reason)], [])
+        _conclude(job, [Subcheck(name="decoding", state="not run", detail=reason)], [])
     elif not (job.scratch / _ON_CONTROL).exists():
         stepped = state.load_stepping(job)
-        _conclude(job, stepped.rungs, stepped.failures)
+        _conclude(job, stepped.subchecks, stepped.failures)
 
 
 def on_control(job: Job) -> None:
@@ -55,12 +55,12 @@ def on_control(job: Job) -> None:
     shared = {"control_fails": None, "control_detail": _SHARED}
     stepping.amend(job, lambda failure: dict(shared) if failure.control_fails else {})
     stepped = state.load_stepping(job)
-    _conclude(job, stepped.rungs, stepped.failures)
+    _conclude(job, stepped.subchecks, stepped.failures)
 
 
-def _conclude(job: Job, rungs: list[Rung], failures: list[Failure]) -> None:
+def _conclude(job: Job, subchecks: list[Subcheck], failures: list[Failure]) -> None:
     (served,) = read_records(job.entries["dump_max"] / TOKENIZER, Served)
-    write_result(job.folder, _with_lines(job, ladder_of(rungs, failures, served)))
+    write_result(job.folder, _with_lines(job, serving_result(subchecks, failures, served)))
 
 
 def _step(job: Job, comparison: Comparison) -> list[str]:
@@ -91,9 +91,12 @@ def _both_ways(job: Job, model: TracedModel, is_sharp: bool) -> tuple[Stepping, 
         model.state.exact, arithmetic = False, own
         stepper = Stepper(model, job.probes, ReferenceDump(reference, own))
         declared = stepper.run(only=["incremental_decode"])
-        (rung,) = declared.rungs
-        rungs = [*stepped.rungs, rung.model_copy(update={"name": f"{rung.name}, as declared"})]
-        stepped = declared.model_copy(update={"rungs": rungs})
+        (subcheck,) = declared.subchecks
+        subchecks = [
+            *stepped.subchecks,
+            subcheck.model_copy(update={"name": f"{subcheck.name}, as declared"}),
+        ]
+        stepped = declared.model_copy(update={"subchecks": subchecks})
     return stepping.keep(job, stepper, stepped), arithmetic
 
 
@@ -112,10 +115,10 @@ def _attribute(job: Job, stepped: Stepping, how: _Arithmetic) -> None:
         (job.scratch / _ON_CONTROL).write_text(how.model_dump_json(), encoding="utf-8")
 
 
-def _with_lines(job: Job, ladder: Ladder) -> Ladder:
+def _with_lines(job: Job, serving: ServingResult) -> ServingResult:
     dump = job.entries["dump_max"]
-    if not any(finding.sites for finding in ladder.findings):
-        return ladder
+    if not any(finding.sites for finding in serving.findings):
+        return serving
     sides = sides_of(job.entries["dump_reference"], dump, "float32", job.plan.alignment)
     lines = Lines(dump, Cones(dump, sides.replayed))
 
@@ -123,4 +126,4 @@ def _with_lines(job: Job, ladder: Ladder) -> Ladder:
         row = lines.call(finding.sites[0], []) if finding.sites else None
         return finding.model_copy(update={"source": as_source(row)})
 
-    return ladder.model_copy(update={"findings": list(map(placed, ladder.findings))})
+    return serving.model_copy(update={"findings": list(map(placed, serving.findings))})

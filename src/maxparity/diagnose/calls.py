@@ -11,14 +11,14 @@ import torch
 from torch import Tensor, nn
 
 from maxparity.compare.sides import Sides
-from maxparity.diagnose.bench import Bench, Call, Sample, fit_rows
 from maxparity.diagnose.mistake import Subject
+from maxparity.diagnose.module_replay import Call, ModuleReplay, Sample, fit_rows
 from maxparity.records.probes import Probe
 from maxparity.records.results import Local
 from maxparity.records.sites import Point, module_of
+from maxparity.records.taps import LOGITS, Tap, output_of
 from maxparity.reference.arithmetic import Precision, higher
 from maxparity.reference.replay import Replay, forced
-from maxparity.store.tensors import LOGITS
 
 
 class _AllSeen(Exception):
@@ -26,7 +26,7 @@ class _AllSeen(Exception):
 
 
 def is_routing(fault: Local) -> bool:
-    return fault.tap.endswith(":ids")
+    return fault.role == "ids"
 
 
 def _module(fault: Local) -> str:
@@ -35,7 +35,7 @@ def _module(fault: Local) -> str:
 
 def _call(fault: Local) -> str:
     """Name the module's call as its taps do: a second one is `<module>#2`."""
-    return fault.site if fault.tap == LOGITS else fault.tap.rpartition(":")[0]
+    return fault.site if fault.tap == LOGITS else Tap.parse(fault.tap).call
 
 
 class Recording:
@@ -43,32 +43,32 @@ class Recording:
         self._sides, self._replay, self._runner = sides, replay, replay.runner
         self._points = {point.tap: point for point in sides.alignment.points}
         self._calls: dict[tuple[str, str], dict[Precision, Call]] = {}
-        self._watched = {_call(fault) for fault in faults if self.can_bench(fault)}
+        self._watched = {_call(fault) for fault in faults if self.can_replay(fault)}
         for probe in replay.probes if self._watched else []:
             for precision in (replay.arithmetic, higher(replay.arithmetic)):
                 self._record(probe, precision)
 
-    def can_bench(self, fault: Local) -> bool:
+    def can_replay(self, fault: Local) -> bool:
         """Say whether one call of one module accounts for the fault's tap."""
         if is_routing(fault):
-            return f"{_module(fault)}:out" in self._points
+            return output_of(_module(fault)) in self._points
         if fault.tap == LOGITS:
             return self._role(fault.site) == "head"
         return (
-            fault.tap.endswith(":out")
+            fault.role == "out"
             and module_of(fault.tap) == fault.site
             and self._sides.reference.sites[fault.site].level != "block"
         )
 
-    def bench(self, fault: Local, probes: set[str]) -> Bench:
-        """Build the fault's bench from the probes in which it could be seen."""
+    def replay(self, fault: Local, probes: set[str]) -> ModuleReplay:
+        """Build the fault's replay from the probes in which it could be seen."""
         if is_routing(fault):
             fault = fault.model_copy(
-                update={"site": _module(fault), "tap": f"{_module(fault)}:out"}
+                update={"site": _module(fault), "tap": output_of(_module(fault))}
             )
         module = self._runner.structure.modules[fault.site]
-        # Where the head itself was checked, the logits' bench holds only what comes after it.
-        head = self._points.get(f"{fault.site}:out") if fault.tap == LOGITS else None
+        # Where the head itself was checked, the logits' replay holds only what comes after it.
+        head = self._points.get(output_of(fault.site)) if fault.tap == LOGITS else None
         samples: list[Sample] = []
         for probe in (probe for probe in self._replay.probes if probe.name in probes):
             target = self._sides.candidate.read(probe.name, self._points[fault.tap])
@@ -92,7 +92,7 @@ class Recording:
             softcap=softcap,
             experts=self._sides.reference.sites[fault.site].experts,
         )
-        return Bench(subject, samples, self._replay.arithmetic, self._runner.device)
+        return ModuleReplay(subject, samples, self._replay.arithmetic, self._runner.device)
 
     def _role(self, site: str) -> Literal["embedding", "head", "other"]:
         module = self._runner.structure.modules.get(site)
@@ -114,7 +114,7 @@ class Recording:
             getattr(config, "final_logit_softcapping", None),
         )
         raw, logits = (
-            dump.read(dump.probes[0], tap)[-1].astype(float) for tap in (f"{head}:out", LOGITS)
+            dump.read(dump.probes[0], tap)[-1].astype(float) for tap in (output_of(head), LOGITS)
         )
         with np.errstate(all="ignore"):
             uncapped = softcap * np.arctanh(logits / softcap) if softcap else logits

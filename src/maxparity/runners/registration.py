@@ -16,11 +16,11 @@ from maxparity.errors import InputError, did_you_mean
 from maxparity.records.base import ModuleApi
 from maxparity.records.plan import Candidate, Port
 from maxparity.records.results import Preflight
-from maxparity.runners.debug import check_options
+from maxparity.runners.debugging import check_options
 from maxparity.runners.options import DUMPED
 from maxparity.runners.pipeline import pipeline_config, serve_flags
 from maxparity.runners.traced.devices import pretending
-from maxparity.runners.traced.errors import PortError
+from maxparity.runners.traced.port_errors import PortError
 from maxparity.runners.traced.sources import Sources
 
 PAGE_MULTIPLE = 128
@@ -73,9 +73,9 @@ def _preflight(candidate: Candidate) -> Preflight:
             f"MAX runs '{architecture.name}' on a GPU only: it allocates signal buffers for "
             "allreduce even on one device. Set devices=gpu."
         )
-    if candidate.port and not any(architecture is ours for ours in exported):
+    if candidate.port and not any(architecture is own for own in exported):
         # MAX would quietly serve its own, and we would certify that in the port's name.
-        names = ", ".join(ours.name for ours in exported)
+        names = ", ".join(own.name for own in exported)
         raise InputError(
             f"MAX would not use the port: it registers {names}, and MAX picks its built-in "
             f"'{architecture.name}' for this model. Give the port's architecture that name; "

@@ -39,7 +39,7 @@ def _recommendations(verdict: Verdict, evidence: Evidence) -> list[str]:
     comparison = evidence.comparison
     if comparison is None or not evidence.plan.can_compile:
         return []
-    failures = [failure for ladder in evidence.ladders for failure in ladder.failures]
+    failures = [failure for serving in evidence.servings for failure in serving.failures]
     non_finite = any(fault.state == "non_finite" for fault in comparison.faults)
     non_finite |= any(f.miss.error == float("inf") and not f.miss.raised for f in failures)
     varies = bool(comparison.unrepeatable_taps) or any(not f.repeats for f in failures)

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 
 import torch
 
-from maxparity.diagnose.attention import Style
+from maxparity.diagnose.attention_style import Style
 from maxparity.diagnose.mistake import Mistake, Parameter, Subject, Trial, fitting, setting
 
 _MASKS = {

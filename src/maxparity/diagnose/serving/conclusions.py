@@ -1,16 +1,16 @@
 """Turns the failures of stepping and of the server into findings and a verdict."""
 
 from maxparity.diagnose.serving.scenarios import TITLES
-from maxparity.diagnose.serving.stepping import describe_miss
+from maxparity.diagnose.serving.stepper import describe_miss
 from maxparity.records.serving import (
     Attribution,
-    Complaint,
     Condition,
     Failure,
-    Ladder,
-    Rung,
+    Mismatch,
     Scenario,
     Served,
+    ServingResult,
+    Subcheck,
 )
 from maxparity.records.verdict import Finding, VerdictName
 
@@ -38,22 +38,24 @@ _HARNESS_FIXES = {
 _REPORT_IT = "Leave the port alone, and report this to Modular with audit.zip."
 
 
-def ladder_of(rungs: list[Rung], failures: list[Failure], served: Served) -> Ladder:
-    return Ladder(
-        rungs=rungs + served.rungs,
-        verdict=verdict_of(failures, served.complaints),
-        findings=[*map(failure_finding, failures), *map(complaint_finding, served.complaints)],
+def serving_result(
+    subchecks: list[Subcheck], failures: list[Failure], served: Served
+) -> ServingResult:
+    return ServingResult(
+        subchecks=subchecks + served.subchecks,
+        verdict=verdict_of(failures, served.mismatches),
+        findings=[*map(failure_finding, failures), *map(mismatch_finding, served.mismatches)],
         notes=served.notes,
         failures=failures,
-        complaints=served.complaints,
+        mismatches=served.mismatches,
     )
 
 
-def verdict_of(failures: list[Failure], complaints: list[Complaint]) -> VerdictName:
+def verdict_of(failures: list[Failure], mismatches: list[Mismatch]) -> VerdictName:
     if failures:
         return "graph" if any(map(_is_in_graph, failures)) else "decode_state"
-    if complaints:
-        return "harness" if any(complaint.repeats for complaint in complaints) else "inconclusive"
+    if mismatches:
+        return "harness" if any(mismatch.repeats for mismatch in mismatches) else "inconclusive"
     return "parity"
 
 
@@ -93,21 +95,21 @@ def failure_finding(failure: Failure) -> Finding:
     return _attributed(finding, failure)
 
 
-def complaint_finding(complaint: Complaint) -> Finding:
-    only = "" if complaint.mode == "alone" else f" It shows only in the mode '{complaint.mode}'."
-    only += "" if complaint.repeats else " It did not happen again: suspect a race in the server."
+def mismatch_finding(mismatch: Mismatch) -> Finding:
+    only = "" if mismatch.mode == "alone" else f" It shows only in the mode '{mismatch.mode}'."
+    only += "" if mismatch.repeats else " It did not happen again: suspect a race in the server."
     finding = Finding(
         sites=[],
-        cause=complaint.cause,
-        status="suspected" if complaint.repeats else "unexplained",
-        detail=complaint.detail + only,
-        fix=f"Leave the graph alone: this lies outside it. {_HARNESS_FIXES[complaint.cause]}",
-        evidence=[f"Shortest request: {complaint.shortest}"] if complaint.shortest else [],
-        condition=complaint.mode,
-        step=complaint.step,
-        shortest_prompt=complaint.prompt_tokens,
+        cause=mismatch.cause,
+        status="suspected" if mismatch.repeats else "unexplained",
+        detail=mismatch.detail + only,
+        fix=f"Leave the graph alone: this lies outside it. {_HARNESS_FIXES[mismatch.cause]}",
+        evidence=[f"Shortest request: {mismatch.shortest}"] if mismatch.shortest else [],
+        condition=mismatch.mode,
+        step=mismatch.step,
+        shortest_prompt=mismatch.prompt_tokens,
     )
-    return _attributed(finding, complaint)
+    return _attributed(finding, mismatch)
 
 
 def _is_in_graph(failure: Failure) -> bool:

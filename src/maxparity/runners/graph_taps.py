@@ -10,8 +10,8 @@ from max.dtype import DType
 from max.graph import Graph, ops
 
 from maxparity.records.taps import Role, Tap
-from maxparity.runners.buffers import to_numpy
-from maxparity.runners.naming import Names
+from maxparity.runners.host import to_numpy
+from maxparity.runners.module_names import Names
 from maxparity.runners.rows import Values, gather_shards
 
 Moves = tuple[tuple[str, str], ...]  # from the layer that a subgraph was traced for, to another

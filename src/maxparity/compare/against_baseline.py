@@ -11,9 +11,10 @@ from maxparity.compare.sides import Sides
 from maxparity.compare.standalone import Tolerance
 from maxparity.records.results import AgainstBaseline
 from maxparity.records.sites import Site, module_of
+from maxparity.records.taps import LOGITS, Tap, input_of, output_of
 from maxparity.store.folders import EMBEDDED, LAST_LOGITS, NORMED
 from maxparity.store.layout import REPEAT
-from maxparity.store.tensors import LOGITS, Array, Dump
+from maxparity.store.tensors import Array, Dump
 
 
 def against_baseline(
@@ -34,14 +35,17 @@ def against_baseline(
         for probe in (p for p in baseline.probes if p != REPEAT and candidate.has(p, source)):
             if not baseline.has(probe, tap):
                 continue
-            ours, theirs = baseline.slot(probe, tap), candidate.slot(probe, source)
-            if ours.dtype == "float32" and (ours.width == theirs.width or source == LOGITS):
-                count, width = min(ours.rows, theirs.rows), min(ours.width, theirs.width)
+            wanted, slot = baseline.slot(probe, tap), candidate.slot(probe, source)
+            if wanted.dtype == "float32" and (wanted.width == slot.width or source == LOGITS):
+                count, width = (
+                    min(wanted.rows, slot.rows),
+                    min(wanted.width, slot.width),
+                )
                 width = min(width, vocabulary) if known.get(source) in ends else width
                 actual = candidate.rows(probe, source)[-count:][:, :width]
                 expected = baseline.rows(probe, tap)[-count:][:, :width]
-                pairs[probe] = theirs.start + theirs.rows - count, actual, expected
-                content += [ours.sha256, theirs.sha256]
+                pairs[probe] = slot.start + slot.rows - count, actual, expected
+                content += [wanted.sha256, slot.sha256]
         if pairs and tuple(content) not in seen:
             seen.add(tuple(content))
             noise = sides.reference.widest_limit(known[source]) if sides and source in known else 0
@@ -59,20 +63,20 @@ def _limit(tolerance: Tolerance, noise: float, error: Array) -> Array:
 
 def _site(tap: str) -> str:
     module = module_of(tap) or tap
-    return (module.rpartition(".")[0] or module) if tap.endswith(":in") else module
+    return (module.rpartition(".")[0] or module) if Tap.parse(tap).role == "in" else module
 
 
 def _sources(baseline: Dump, candidate: Dump, sides: Sides | None) -> dict[str, str]:
     """Pair the taps down to the sublayers. Inside those, layouts may rightly differ."""
-    taps, theirs = baseline.taps(), candidate.taps()
+    taps, sources = baseline.taps(), candidate.taps()
     modules = {module_of(tap) for tap in taps}
     sites = {
         name: Site(name=name, level="outer", parent=None, has_weights=True) for name in modules
     }
-    found = match_names(theirs, sites) | (sides.alignment.sources if sides else {})
+    found = match_names(sources, sites) | (sides.alignment.sources if sides else {})
     by_place, manual = _landmarks(candidate), _landmarks(baseline)
     found = {manual[name]: tap for name, tap in by_place.items() if name in manual} | found
-    found |= by_place | {tap: tap for tap in theirs}
+    found |= by_place | {tap: tap for tap in sources}
     return {tap: found[tap] for tap in taps if tap in found and _depth_in_block(tap) <= 1}
 
 
@@ -84,10 +88,12 @@ def _depth_in_block(tap: str) -> int:
 def _landmarks(dump: Dump) -> dict[str, str]:
     """Find the taps that the manual method saves, by their place alone."""
     taps = dump.taps(dump.probes[0])
-    outputs = [module_of(tap) for tap in taps if tap.endswith(":out")]
+    outputs = [module_of(tap) for tap in taps if Tap.parse(tap).role == "out"]
     blocks = outermost([name for name in outputs if name.rpartition(".")[2].isdigit()])
-    found = {f"layer_{n}": f"{block}:out" for n, block in enumerate(blocks)} | {LAST_LOGITS: LOGITS}
+    found = {f"layer_{n}": output_of(block) for n, block in enumerate(blocks)} | {
+        LAST_LOGITS: LOGITS
+    }
     if blocks:
         after = outputs[outputs.index(blocks[-1]) + 1 :]
-        found |= {EMBEDDED: f"{blocks[0]}:in"} | ({NORMED: f"{after[0]}:out"} if after else {})
+        found |= {EMBEDDED: input_of(blocks[0])} | ({NORMED: output_of(after[0])} if after else {})
     return found

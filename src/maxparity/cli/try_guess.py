@@ -8,7 +8,7 @@ from typing import Annotated
 import typer
 
 from maxparity.api import open_run
-from maxparity.cli.settings import split_pairs
+from maxparity.cli.arguments import split_pairs
 from maxparity.errors import InputError
 from maxparity.records.guess import GuessRequest
 from maxparity.store.layout import TRACED_AS
@@ -46,7 +46,7 @@ def try_guess(
     )
     python = str(finished.plan.reference.environment.python)
     with tempfile.TemporaryDirectory() as scratch:
-        command = [python, "-P", "-m", "maxparity.stages.guess", request.model_dump_json()]
+        command = [python, "-P", "-m", "maxparity.diagnose.replay_guess", request.model_dump_json()]
         status = subprocess.call(
             command, env=child_environment(finished.plan, python, Path(scratch))
         )

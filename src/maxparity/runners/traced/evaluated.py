@@ -15,8 +15,8 @@ from maxparity.records.plan import Candidate
 from maxparity.runners.bound import bound_weights
 from maxparity.runners.pipeline import MaxModel, pipeline_config
 from maxparity.runners.traced.adapter_lines import AdapterLines
-from maxparity.runners.traced.errors import refusing
 from maxparity.runners.traced.fresh import poisoning
+from maxparity.runners.traced.port_errors import refusing
 from maxparity.runners.traced.program import to_torch
 from maxparity.runners.traced.tracer import Tracer
 from maxparity.runners.widen import widening

@@ -16,9 +16,9 @@ from maxparity.records.serving import (
     Failure,
     Miss,
     OptionTried,
-    Rung,
     Scenario,
     Stepping,
+    Subcheck,
 )
 from maxparity.runners.interface import Runner
 
@@ -38,32 +38,32 @@ class Stepper:
     def run(self, only: Collection[Condition] = TITLES) -> Stepping:
         """The conditions that are left out are taken to hold."""
         self._passed.update(TITLES.keys() - set(only))
-        rungs = [self._climb(condition) for condition in only]
+        subchecks = [self._check(condition) for condition in only]
         return Stepping(
             runtime=self._runtime,
-            rungs=rungs,
+            subchecks=subchecks,
             failures=self._failures,
             logit_noise=self._noise,
             flips=self._flips,
         )
 
-    def _climb(self, condition: Condition) -> Rung:
+    def _check(self, condition: Condition) -> Subcheck:
         name = TITLES[condition]
         if not self._passed.issuperset(RESTS_ON[condition]):
-            return Rung(name=name, state="not run", detail="A check that it rests on failed.")
+            return Subcheck(name=name, state="not run", detail="A check that it rests on failed.")
         can_decode = "incremental_decode" in self._passed
         planned = scenarios(condition, self._probes, self._runtime, can_decode)
         if isinstance(planned, str):
-            return Rung(name=name, state="not run", detail=planned)
+            return Subcheck(name=name, state="not run", detail=planned)
         _log.info("Checking %s", name)
         errors: list[float] = []
         for scenario in planned:
             played = self._judge(scenario)
             if miss := _telling_miss(scenario, played):
                 self._failures.append(self._investigate(scenario, played, miss))
-                return Rung(name=name, state="failed", detail=describe_miss(scenario, miss))
+                return Subcheck(name=name, state="failed", detail=describe_miss(scenario, miss))
             if scenario.prefix_cache and not any(r.span.start for r in played.rows if not r.step):
-                return Rung(name=name, state="not run", detail="No request hit the cache.")
+                return Subcheck(name=name, state="not run", detail="No request hit the cache.")
             if condition == "incremental_decode":
                 self._note_noise(played)
             # Here the first request and the second only set the scene.
@@ -75,7 +75,7 @@ class Stepper:
         detail += f"{max(errors, default=0):.1e}."
         if condition == "previous_request":
             detail = "A request fares the same after another as on a fresh model."
-        return Rung(name=name, state="passed", detail=detail)
+        return Subcheck(name=name, state="passed", detail=detail)
 
     def _note_noise(self, played: Played) -> None:
         gaps = (r.logits[: len(e)] - e for r, e in zip(played.rows, played.expected, strict=True))

@@ -43,12 +43,14 @@ class Audit:
             for name, weight in self.weights.items()
             if weight.ndim > 1 and hasattr(modules[name.rpartition(".")[0]], "quantisation")
         }
-        ours, bound = sides.sketches
-        self.sketches = ours | {name: self.sketch(self.expected(name)) for name in self.quantised}
+        stored, bound = sides.sketches
+        self.sketches = stored | {name: self.sketch(self.expected(name)) for name in self.quantised}
         as_taps = {":".join(name.rsplit(".", 1)): name for name in bound}
         named = match_names(list(as_taps), runner.structure.sites)
         self._all_bound = list(bound.values())
-        self.bound = {ours.replace(":", "."): bound[as_taps[tap]] for ours, tap in named.items()}
+        self.bound = {
+            stored.replace(":", "."): bound[as_taps[tap]] for stored, tap in named.items()
+        }
         self._split_fused()
         if self.weights.keys() - self.bound.keys() - {self.head}:
             self._place_by_content(bound, sides.identified)
@@ -72,37 +74,40 @@ class Audit:
 
     def differing(self) -> Iterator[Audited]:
         for name, weight in self.weights.items():
-            bound, ours = self.bound.get(name), self.sketches[name]
+            bound, stored = self.bound.get(name), self.sketches[name]
             if bound is None and (weight.ndim > 2 or self.is_used(name)):
                 continue  # under another name, or experts that the port holds one by one
             if bound is None or not (
-                self.same(bound, ours) or self._is_stored_sideways(bound, ours)
+                self.same(bound, stored) or self._is_stored_sideways(bound, stored)
             ):
                 yield Audited(name, self.expected(name), bound)
 
     def is_used(self, name: str) -> bool:
         """Say whether the checkpoint's tensor was bound, unchanged, under any name."""
-        ours = self.sketches[name]
-        return any(self.same(bound, ours) for bound in (*self._all_bound, *self.bound.values()))
+        stored = self.sketches[name]
+        return any(self.same(bound, stored) for bound in (*self._all_bound, *self.bound.values()))
 
-    def same(self, bound: Sketch, ours: Sketch) -> bool:
-        if bound.rows.shape != ours.rows.shape or self.bad_rows(bound.rows[:1], ours.rows[:1])[0]:
+    def same(self, bound: Sketch, stored: Sketch) -> bool:
+        if (
+            bound.rows.shape != stored.rows.shape
+            or self.bad_rows(bound.rows[:1], stored.rows[:1])[0]
+        ):
             return False
-        return not self.bad_rows(bound.rows, ours.rows).any()
+        return not self.bad_rows(bound.rows, stored.rows).any()
 
-    def bad_rows(self, bound: Array, ours: Array) -> Array:
+    def bad_rows(self, bound: Array, stored: Array) -> Array:
         # A row's projections can all be small by chance, so a typical row's size counts too.
-        sizes = np.linalg.norm(ours.astype(np.float64), axis=1)
+        sizes = np.linalg.norm(stored.astype(np.float64), axis=1)
         with np.errstate(invalid="ignore", over="ignore"):
-            gaps = np.linalg.norm(bound.astype(np.float64) - ours, axis=1)
+            gaps = np.linalg.norm(bound.astype(np.float64) - stored, axis=1)
         bad: Array = ~(gaps <= self.tolerance * np.maximum(sizes, np.median(sizes)))
         return bad
 
-    def _is_stored_sideways(self, bound: Sketch, ours: Sketch) -> bool:
+    def _is_stored_sideways(self, bound: Sketch, stored: Sketch) -> bool:
         """An oblong matrix that is declared with its axes exchanged is a layout, not a fault."""
-        if ours.columns is None or len(bound.rows) == len(ours.rows):
+        if stored.columns is None or len(bound.rows) == len(stored.rows):
             return False
-        return self.same(bound, Sketch(ours.columns, None))
+        return self.same(bound, Sketch(stored.columns, None))
 
     def _split_fused(self) -> None:
         for name, whole in list(self.bound.items()):
@@ -122,11 +127,11 @@ class Audit:
     def _place_by_content(
         self, bound: Mapping[str, Sketch], identified: Mapping[str, list[str]]
     ) -> None:
-        for theirs, parts in identified.items():
+        for bound_name, parts in identified.items():
             if len(parts) == 1:
-                self.bound.setdefault(parts[0], bound[theirs])
+                self.bound.setdefault(parts[0], bound[bound_name])
             elif not self.bound.keys() & set(parts):
-                self._split(bound[theirs], parts)
+                self._split(bound[bound_name], parts)
 
     def _turn(self, names: list[str]) -> None:
         """A port that turns GPT-2's oblong Conv1D weights round must turn the square ones too."""

@@ -1,6 +1,6 @@
 """`maxparity try`: replays a guessed reference against the stored dump. MAX is not imported.
 
-It runs in the reference's interpreter, as `python -m maxparity.stages.guess REQUEST_JSON`.
+It runs in the reference's interpreter, as `python -m maxparity.diagnose.replay_guess REQUEST_JSON`.
 """
 
 import sys
@@ -11,8 +11,8 @@ from maxparity.records.guess import GuessRequest
 from maxparity.records.naming import name_sites
 from maxparity.records.probes import Probe
 from maxparity.records.results import Local
-from maxparity.reference.evaluations import open_evaluations
-from maxparity.reference.guess import load_guessed
+from maxparity.reference.guessed import load_guessed
+from maxparity.reference.replays import open_evaluations
 from maxparity.reference.runner import ReferenceModel
 from maxparity.store.layout import LOCAL, PROBES
 from maxparity.store.tables import read_records

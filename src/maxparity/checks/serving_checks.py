@@ -3,9 +3,9 @@
 from collections.abc import Sequence
 
 from maxparity.checks.evidence import Evidence
-from maxparity.checks.graph import AFTER_A_FAULT, why_uncompiled
+from maxparity.checks.graph_checks import AFTER_A_FAULT, why_uncompiled
 from maxparity.checks.result import PASSED, Result, failed, skipped, unsure
-from maxparity.diagnose.serving.findings import complaint_finding
+from maxparity.diagnose.serving.conclusions import mismatch_finding
 from maxparity.diagnose.serving.harness import IN_THE_TOKENIZER
 from maxparity.records.verdict import Finding, VerdictName
 
@@ -13,15 +13,18 @@ _NO_SERVER = "A PyTorch candidate has no server, tokenizer or template of its ow
 
 
 def decoding(evidence: Evidence) -> Result:
-    for ladder in (ladder for ladder in evidence.ladders if ladder.verdict == "decode_state"):
-        return _differs("decode_state", "decoding", ladder.findings[: len(ladder.failures)])
+    for serving in (serving for serving in evidence.servings if serving.verdict == "decode_state"):
+        return _differs("decode_state", "decoding", serving.findings[: len(serving.failures)])
     for layers in (evidence.running, evidence.traced):
         if layers and not layers.diagnosis and (taps := layers.comparison.unrepeatable_taps):
             return failed("decode_state", "The same request gave two results.", [_varies(taps[0])])
-    rungs = [rung for ladder in evidence.ladders for rung in ladder.rungs]
-    if any(rung.name == "incremental decode" and rung.state == "passed" for rung in rungs):
+    subchecks = [subcheck for serving in evidence.servings for subcheck in serving.subchecks]
+    if any(
+        subcheck.name == "incremental decode" and subcheck.state == "passed"
+        for subcheck in subchecks
+    ):
         return PASSED
-    own = (rung.detail for rung in rungs if rung.name == "decoding")
+    own = (subcheck.detail for subcheck in subchecks if subcheck.name == "decoding")
     return skipped(next(own, AFTER_A_FAULT))
 
 
@@ -29,29 +32,27 @@ def tokenizer(evidence: Evidence) -> Result:
     if evidence.plan.candidate.backend == "torch":
         return skipped(_NO_SERVER, is_needed=False)
     if evidence.tokenizer:
-        complaints = evidence.tokenizer.complaints
+        mismatches = evidence.tokenizer.mismatches
     elif evidence.served and _is_served(evidence):  # only the server has used it
-        complaints = [
-            complaint
-            for complaint in evidence.served.complaints
-            if complaint.cause in IN_THE_TOKENIZER
-            and complaint.mode == "alone"
-            and complaint.repeats
+        mismatches = [
+            mismatch
+            for mismatch in evidence.served.mismatches
+            if mismatch.cause in IN_THE_TOKENIZER and mismatch.mode == "alone" and mismatch.repeats
         ]
     else:
         return skipped("With no traced graph, it is checked through the server.")
-    findings = list(map(complaint_finding, complaints))
+    findings = list(map(mismatch_finding, mismatches))
     return _differs("harness", "the tokenizer", findings) if findings else PASSED
 
 
 def server(evidence: Evidence) -> Result:
     if evidence.plan.candidate.backend == "torch":
         return skipped(_NO_SERVER, is_needed=False)
-    ladder = evidence.served
-    if ladder is None or not _is_served(evidence):
+    serving = evidence.served
+    if serving is None or not _is_served(evidence):
         return skipped(why_uncompiled(evidence.plan) or AFTER_A_FAULT)
-    findings = ladder.findings[len(ladder.failures) :]
-    if any(complaint.repeats for complaint in ladder.complaints):
+    findings = serving.findings[len(serving.failures) :]
+    if any(mismatch.repeats for mismatch in serving.mismatches):
         return _differs("harness", "the server", findings)
     return (
         unsure("The server answered wrongly once, and not again.", findings) if findings else PASSED
@@ -59,7 +60,10 @@ def server(evidence: Evidence) -> Result:
 
 
 def _is_served(evidence: Evidence) -> bool:
-    return any(rung.name == "max serve" and rung.state != "not run" for rung in evidence.rungs)
+    return any(
+        subcheck.name == "max serve" and subcheck.state != "not run"
+        for subcheck in evidence.subchecks
+    )
 
 
 def _differs(verdict: VerdictName, what: str, findings: Sequence[Finding]) -> Result:

@@ -11,7 +11,7 @@ from torch import nn
 
 from maxparity.compare.floor import LOCAL_RULES
 from maxparity.compare.metrics import relative_error
-from maxparity.diagnose.attention import possible_styles
+from maxparity.diagnose.attention_style import possible_styles
 from maxparity.diagnose.mistake import Guess, Subject, Trial
 from maxparity.records.base import Arithmetic
 from maxparity.reference.arithmetic import Precision, dtype_of, higher, operations
@@ -56,7 +56,7 @@ class Outcome:
         return not self.failing.any()
 
 
-class Bench:
+class ModuleReplay:
     def __init__(
         self, subject: Subject, samples: list[Sample], arithmetic: Arithmetic, device: torch.device
     ) -> None:
@@ -148,10 +148,10 @@ class Bench:
             trial = self._trial(self.high)
             trial.attention = style
             try:
-                ours = self._call(trial, longest, self.high)
+                styled = self._call(trial, longest, self.high)
             except (RuntimeError, TypeError, ValueError):
                 continue  # a layout that our attention does not have
-            if style.head_dim and relative_error(ours, native).max() < self.rule.least:
+            if style.head_dim and relative_error(styled, native).max() < self.rule.least:
                 self.subject = replace(self.subject, attention=style)
                 return
 

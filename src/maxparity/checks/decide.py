@@ -2,13 +2,13 @@
 
 from collections.abc import Mapping
 
-from maxparity.checks import graph, serving
+from maxparity.checks import graph_checks, serving_checks
+from maxparity.checks.baseline_check import with_baseline
+from maxparity.checks.caveats import not_checked, notes_of
 from maxparity.checks.evidence import Evidence
+from maxparity.checks.max_checks import with_checks
 from maxparity.checks.result import CHECK_NAMES, Result, fold
 from maxparity.records.verdict import CheckName, Finding, NotChecked, Verdict, VerdictName
-from maxparity.report.baseline import with_baseline
-from maxparity.report.caveats import not_checked, notes_of
-from maxparity.report.max_checks import with_checks
 
 _LEFT: dict[CheckName, str] = {
     "decoding": "decoding",
@@ -19,11 +19,11 @@ _LEFT: dict[CheckName, str] = {
 
 def decide(evidence: Evidence) -> Verdict:
     results: dict[CheckName, Result] = {
-        "traced_graph": graph.traced_graph(evidence),
-        "compiled_graph": graph.compiled_graph(evidence),
-        "decoding": serving.decoding(evidence),
-        "tokenizer": serving.tokenizer(evidence),
-        "server": serving.server(evidence),
+        "traced_graph": graph_checks.traced_graph(evidence),
+        "compiled_graph": graph_checks.compiled_graph(evidence),
+        "decoding": serving_checks.decoding(evidence),
+        "tokenizer": serving_checks.tokenizer(evidence),
+        "server": serving_checks.server(evidence),
     }
     name, decisive = fold(results)
     has_failure = decisive is not None and decisive.state == "failed"
@@ -72,11 +72,9 @@ def _summary(
         return decisive.reason
     assert layers is not None
     tokens = sum(len(probe.ids) for probe in evidence.probes)
-    extent = (
-        f"within noise of the reference at {graph.matched(layers)} sublayers on {tokens} tokens"
-    )
+    extent = f"within noise of the reference at {graph_checks.matched(layers)} sublayers on {tokens} tokens"
     if decisive is None:
-        passed = [rung.name for rung in evidence.rungs if rung.state == "passed"]
+        passed = [subcheck.name for subcheck in evidence.subchecks if subcheck.state == "passed"]
         kinds = "decode and max serve" if "max serve" in passed else "decode"
         return f"The candidate is {extent}, and passes {len(passed)} {kinds} checks."
     remaining = " and ".join(text for c, text in _LEFT.items() if results[c].state != "passed")

@@ -7,7 +7,7 @@ from maxparity.checks.evidence import Evidence, Layers
 from maxparity.checks.result import PASSED, Result, failed, skipped, unsure
 from maxparity.records.naming import name_sites, overlap
 from maxparity.records.plan import Plan
-from maxparity.records.serving import Ladder
+from maxparity.records.serving import ServingResult
 from maxparity.records.verdict import Finding
 
 MOST_IN_SUMMARY = 4
@@ -44,12 +44,14 @@ def traced_graph(evidence: Evidence) -> Result:
 
 
 def compiled_graph(evidence: Evidence) -> Result:
-    layers, ladder = evidence.running, evidence.served
+    layers, serving = evidence.running, evidence.served
     if layers and layers.diagnosis:
         return _differs(of_running(evidence, layers, layers.diagnosis.findings))
-    if result := (layers and _doubt(evidence, layers)) or _on_prompts(ladder, "untapped model"):
+    if result := (layers and _doubt(evidence, layers)) or _on_prompts(serving, "untapped model"):
         return result
-    if ladder and any(r.name == "teacher-forced" and r.state == "passed" for r in ladder.rungs):
+    if serving and any(
+        r.name == "teacher-forced" and r.state == "passed" for r in serving.subchecks
+    ):
         return PASSED
     if not evidence.health.loads:
         return unsure(_unemulated(evidence.plan) or _NO_MODEL)
@@ -102,14 +104,14 @@ def _doubt(evidence: Evidence, layers: Layers) -> Result | None:
         return unsure(f"Too many choices of experts differ at {sites} to call it noise.")
     if not comparison.logits_within_noise:
         return unsure("No single site is at fault, yet the logits differ by more than the noise.")
-    is_served = any(r.name == "max serve" and r.state == "passed" for r in evidence.rungs)
+    is_served = any(r.name == "max serve" and r.state == "passed" for r in evidence.subchecks)
     if comparison.padding_wins and not is_served:
         return unsure("The highest logit can lie in the vocabulary's padding. Mask the padding.")
     return None
 
 
-def _on_prompts(ladder: Ladder | None, model: str) -> Result | None:
-    if ladder is None or ladder.verdict != "graph":
+def _on_prompts(serving: ServingResult | None, model: str) -> Result | None:
+    if serving is None or serving.verdict != "graph":
         return None
     reason = f"The dump matches the reference, and the {model} on a prompt does not."
-    return failed("graph", reason, ladder.findings[: len(ladder.failures)])
+    return failed("graph", reason, serving.findings[: len(serving.failures)])

@@ -65,8 +65,8 @@ def _sites_left_out(comparison: Comparison) -> dict[str, str]:
 
 
 def _limits(evidence: Evidence, comparison: Comparison) -> dict[str, str]:
-    left = [rung for rung in evidence.rungs if rung.state == "not run"]
-    gaps = {rung.name.removesuffix(" (traced)"): rung.detail for rung in left}
+    left = [subcheck for subcheck in evidence.subchecks if subcheck.state == "not run"]
+    gaps = {subcheck.name.removesuffix(" (traced)"): subcheck.detail for subcheck in left}
     gaps.pop("decoding", None)  # it is listed as a check
     is_mixture = comparison.routing or comparison.unrouted
     if is_mixture and evidence.plan.candidate.arithmetic != "float32":
@@ -94,7 +94,9 @@ def notes_of(evidence: Evidence) -> list[str]:
     notes = evidence.plan.warnings + _device_notes(evidence) + evidence.health.notes
     if (comparison := evidence.comparison) is None or evidence.plan.candidate.unemulated:
         return notes
-    notes += evidence.trace_notes + [note for ladder in evidence.ladders for note in ladder.notes]
+    notes += evidence.trace_notes + [
+        note for serving in evidence.servings for note in serving.notes
+    ]
     if not evidence.validation.passed:
         notes.append("The comparison fails on the compiled control, so no tapped model was judged.")
     if suspects := evidence.validation.suspect_sites:

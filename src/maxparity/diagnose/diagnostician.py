@@ -6,7 +6,7 @@ from dataclasses import replace
 
 from maxparity.compare.figures import Figures
 from maxparity.compare.sides import Sides
-from maxparity.diagnose.audit import Audit
+from maxparity.diagnose.calls import Recording, is_routing
 from maxparity.diagnose.causes.weights import Difference, recognise
 from maxparity.diagnose.causes.wiring import explain_glue
 from maxparity.diagnose.clues import clues
@@ -14,10 +14,11 @@ from maxparity.diagnose.findings import explained_findings, unexplained_finding
 from maxparity.diagnose.modules import Explainer
 from maxparity.diagnose.origins import head_errors, narrow
 from maxparity.diagnose.proof import Claim
-from maxparity.diagnose.recording import Recording, is_routing
+from maxparity.diagnose.weights_audit import Audit
 from maxparity.records.diagnosis import AuditRow, Diagnosis
 from maxparity.records.naming import family, name_sites
 from maxparity.records.results import Local
+from maxparity.records.taps import Tap
 from maxparity.records.verdict import Figure, Finding
 from maxparity.reference.replay import Replay
 
@@ -77,7 +78,7 @@ class Diagnostician:
     def _faulty_calls(self, finding: Finding) -> list[str]:
         """Name the calls at fault, if one of them is not its module's first."""
         taps = [fault.tap for fault in self._faults if fault.site in finding.sites]
-        if not any("#" in tap for tap in taps):
+        if not any(Tap.parse(tap).step > 1 for tap in taps):
             return []
         return [f"The calls at fault are {', '.join(taps)}, where #2 marks a module's second call."]
 
@@ -90,13 +91,13 @@ class Diagnostician:
         claims: dict[str, list[Claim]] = {}
         tried_at: dict[str, int] = {}
         faults = sorted(
-            filter(self._recording.can_bench, self._faults), key=_severity, reverse=True
+            filter(self._recording.can_replay, self._faults), key=_severity, reverse=True
         )
         for fault in faults * 2:
             if not claims.get(fault.tap) and tried_at.get(fault.tap) != self._explainer.learnt:
                 tried_at[fault.tap] = self._explainer.learnt
-                bench = self._recording.bench(fault, self._probes[fault.tap])
-                claims[fault.tap] = self._explainer.explain(fault, bench)
+                replay = self._recording.replay(fault, self._probes[fault.tap])
+                claims[fault.tap] = self._explainer.explain(fault, replay)
         for fault in faults:
             if not claims[fault.tap] and (suspicion := self._explainer.suspicion(fault.site)):
                 claims[fault.tap] = [suspicion]
@@ -105,7 +106,7 @@ class Diagnostician:
     def _explain_glue(self) -> dict[str, list[Claim]]:
         by_site: dict[str, list[Local]] = defaultdict(list)
         for fault in self._faults:
-            if fault.glue and fault.state == "fault" and not self._recording.can_bench(fault):
+            if fault.glue and fault.state == "fault" and not self._recording.can_replay(fault):
                 by_site[fault.site].append(fault)
         claims: dict[str, Claim] = {}
         for faults in by_site.values():
@@ -126,12 +127,12 @@ class Diagnostician:
             untapped = [name for fault in group for name in self._untapped.get(fault.tap, [])]
             if (
                 worst.state == "fault"
-                and self._recording.can_bench(worst)
+                and self._recording.can_replay(worst)
                 and not is_routing(worst)
             ):
-                bench = self._recording.bench(worst, self._probes[worst.tap])
-                evidence, advice = clues(bench)
-                evidence += head_errors(bench, self._sides)
+                replay = self._recording.replay(worst, self._probes[worst.tap])
+                evidence, advice = clues(replay)
+                evidence += head_errors(replay, self._sides)
             rows = [
                 self._audit_row(d)
                 for d in self._differences

@@ -10,8 +10,8 @@ import typer
 from pydantic import ValidationError
 
 from maxparity.api import open_run
+from maxparity.cli.arguments import Pairs, Text, gather_settings
 from maxparity.cli.run import workflow_command
-from maxparity.cli.settings import Pairs, Text, gather_settings
 from maxparity.errors import InputError
 from maxparity.plan.config import Config, parse_config
 from maxparity.records.plan import Plan

@@ -19,7 +19,7 @@ from maxparity.records.results import (
     Preflight,
     Validation,
 )
-from maxparity.records.serving import Ladder, Served
+from maxparity.records.serving import Served, ServingResult
 from maxparity.records.sites import Match
 from maxparity.report.privacy import Scrubber
 from maxparity.store import layout
@@ -61,8 +61,8 @@ def gather(plan: Plan, scrub: Scrubber) -> Evidence:
         probes=list(map(scrub.probe, probes)),
         traced=layers("compare", "bisect") if traced else None,
         running=layers(route.running("compare"), route.running("bisect")),
-        stepped=result("check_decoding", Ladder),
-        served=result("serve_check", Ladder),
+        stepped=result("check_decoding", ServingResult),
+        served=result("serve_check", ServingResult),
         tokenizer=scrub.record(read_records(traced / layout.TOKENIZER, Served)[0])
         if traced
         else None,

@@ -2,12 +2,12 @@
 
 from pathlib import Path
 
+from maxparity.checks.baseline_check import first_difference
 from maxparity.compare.standalone import FolderComparison
 from maxparity.records.sites import module_of
 from maxparity.records.verdict import Finding, NotChecked, Verdict, VerdictName
-from maxparity.report.baseline import first_difference
 from maxparity.report.brief import Brief
-from maxparity.report.table import PLAIN_HEADINGS, plain_cells
+from maxparity.report.tap_table import PLAIN_HEADINGS, plain_cells
 from maxparity.store import bundle, layout
 from maxparity.store.digests import write_atomically
 from maxparity.store.folders import EMBEDDED, LAST_LOGITS, NORMED

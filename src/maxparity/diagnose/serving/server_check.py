@@ -7,7 +7,7 @@ from concurrent.futures import ThreadPoolExecutor
 from maxparity.diagnose.serving.harness import NearTie, judge_exchange, judge_stop_set
 from maxparity.records.probes import Probe
 from maxparity.records.results import Health
-from maxparity.records.serving import Complaint, Exchange, Mode, Rung, Served
+from maxparity.records.serving import Exchange, Mismatch, Mode, Served, Subcheck
 from maxparity.runners.client import Answers
 
 TOKENIZER = "tokenizer, with no server"
@@ -21,7 +21,7 @@ TITLES: dict[Mode, str] = {
 }
 
 
-class Exam:
+class ServerCheck:
     def __init__(
         self, client: Answers, probes: list[Probe], noise: Mapping[str, list[float]], flips: bool
     ) -> None:
@@ -32,37 +32,39 @@ class Exam:
         self.exchanges: list[Exchange] = []
 
     def run(self, titles: Mapping[Mode, str] = TITLES) -> Served:
-        rungs = []
-        found: dict[str, Complaint] = {}
+        subchecks = []
+        found: dict[str, Mismatch] = {}
         for mode, name in titles.items():
             exchanges = self._ask_all(mode)
             if mode == "logprobs" and all(map(_offers_no_logprobs, exchanges)):
                 refusal = exchanges[0].error
                 detail = f"The server refuses: {refusal}" if refusal else "The server offers none."
-                rungs.append(Rung(name=name, state="not run", detail=detail))
+                subchecks.append(Subcheck(name=name, state="not run", detail=detail))
                 continue
-            complaints = self._judge(exchanges)
-            for complaint in complaints:
-                found.setdefault(complaint.cause, complaint)
+            mismatches = self._judge(exchanges)
+            for mismatch in mismatches:
+                found.setdefault(mismatch.cause, mismatch)
             agreed = f"{len(exchanges)} answers have the reference's ids, text and finish reason"
             agreed += ", up to the near-ties in the notes." if self._notes else "."
-            detail = complaints[0].detail if complaints else agreed
-            rungs.append(Rung(name=name, state="failed" if complaints else "passed", detail=detail))
+            detail = mismatches[0].detail if mismatches else agreed
+            subchecks.append(
+                Subcheck(name=name, state="failed" if mismatches else "passed", detail=detail)
+            )
         shrunk = [
-            self._shrink(complaint).model_copy(update={"repeats": self._recurs(complaint)})
-            for complaint in found.values()
+            self._shrink(mismatch).model_copy(update={"repeats": self._recurs(mismatch)})
+            for mismatch in found.values()
         ]
-        return Served(rungs=rungs, complaints=shrunk, notes=list(self._notes.values()))
+        return Served(subchecks=subchecks, mismatches=shrunk, notes=list(self._notes.values()))
 
-    def shows(self, complaint: Complaint) -> bool:
+    def shows(self, mismatch: Mismatch) -> bool:
         """Say whether this server has that fault too. Earlier modes fill its caches first."""
-        modes = list(TITLES)[: list(TITLES).index(complaint.mode) + 1]
+        modes = list(TITLES)[: list(TITLES).index(mismatch.mode) + 1]
         exchanges = [self._ask_all(mode) for mode in modes][-1]
-        return any(other.cause == complaint.cause for other in self._judge(exchanges))
+        return any(other.cause == mismatch.cause for other in self._judge(exchanges))
 
-    def _recurs(self, complaint: Complaint) -> bool:
-        rounds = (self._judge(self._ask_all(complaint.mode)) for _ in range(RETRIES))
-        return any(other.cause == complaint.cause for found in rounds for other in found)
+    def _recurs(self, mismatch: Mismatch) -> bool:
+        rounds = (self._judge(self._ask_all(mismatch.mode)) for _ in range(RETRIES))
+        return any(other.cause == mismatch.cause for found in rounds for other in found)
 
     def _ask_all(self, mode: Mode) -> list[Exchange]:
         with ThreadPoolExecutor(len(self._probes) if mode == "concurrent" else 1) as pool:
@@ -72,57 +74,57 @@ class Exam:
         self.exchanges += exchanges
         return exchanges
 
-    def _judge(self, exchanges: list[Exchange]) -> list[Complaint]:
-        complaints = []
+    def _judge(self, exchanges: list[Exchange]) -> list[Mismatch]:
+        mismatches = []
         for probe, exchange in zip(self._probes, exchanges, strict=True):
             noise = self._noise.get(probe.name) or [self._widest] * len(probe.continuation)
             outcome = judge_exchange(probe, exchange, noise)
             if isinstance(outcome, NearTie):
                 self._notes.setdefault(probe.name, outcome.detail)
             elif outcome:
-                complaints.append(outcome)
-        astray = [c for c in complaints if c.cause in ("generated_tokens", "logprobs")]
+                mismatches.append(outcome)
+        astray = [c for c in mismatches if c.cause in ("generated_tokens", "logprobs")]
         if self._flips and len(astray) == 1:
-            complaints.remove(lone := astray[0])
+            mismatches.remove(lone := astray[0])
             self._notes[lone.probe] = f"{lone.detail} Alone, that may be a near-tie of experts."
-        return complaints
+        return mismatches
 
-    def _shrink(self, complaint: Complaint) -> Complaint:
+    def _shrink(self, mismatch: Mismatch) -> Mismatch:
         """Probes go shortest first. Where the prompt itself is at fault, it can be cut too."""
-        probe = next(probe for probe in self._probes if probe.name == complaint.probe)
+        probe = next(probe for probe in self._probes if probe.name == mismatch.probe)
         prompt, ids = probe.prompt, probe.prompt_ids
-        tokens = _budget(probe) if complaint.step is None else complaint.step + 1
-        if complaint.cause == "prompt_tokens":
+        tokens = _budget(probe) if mismatch.step is None else mismatch.step + 1
+        if mismatch.cause == "prompt_tokens":
             tokens = 1
             for prefix in probe.prefixes:
-                answer = self._client.ask(prefix.prompt, 1, complaint.mode)
+                answer = self._client.ask(prefix.prompt, 1, mismatch.mode)
                 if not answer.error and answer.prompt_ids != prefix.ids:
                     prompt, ids = prefix.prompt, prefix.ids
                     break
-        route, body = self._client.request(prompt, tokens, complaint.mode)
+        route, body = self._client.request(prompt, tokens, mismatch.mode)
         shortest = f"POST {route} {json.dumps(body, ensure_ascii=False)}"
-        return complaint.model_copy(update={"shortest": shortest, "prompt_tokens": len(ids)})
+        return mismatch.model_copy(update={"shortest": shortest, "prompt_tokens": len(ids)})
 
 
-def examine_tokenizer(
+def check_tokenizer(
     client: Answers, probes: list[Probe], stop_ids: list[int] | None, health: Health
 ) -> Served:
     """Check all that lies between text and ids, with a client that has no model behind it."""
-    exam = Exam(client, probes, {"": [0.0]}, flips=False)
-    served = exam.run({"alone": TOKENIZER})
-    complaints = with_stop_set(served.complaints, judge_stop_set(stop_ids, health))
-    failed = [Rung(name=TOKENIZER, state="failed", detail=c.detail) for c in complaints[:1]]
-    return Served(rungs=failed or served.rungs, complaints=complaints, notes=served.notes)
+    check = ServerCheck(client, probes, {"": [0.0]}, flips=False)
+    served = check.run({"alone": TOKENIZER})
+    mismatches = with_stop_set(served.mismatches, judge_stop_set(stop_ids, health))
+    failed = [Subcheck(name=TOKENIZER, state="failed", detail=c.detail) for c in mismatches[:1]]
+    return Served(subchecks=failed or served.subchecks, mismatches=mismatches, notes=served.notes)
 
 
-def with_stop_set(complaints: list[Complaint], stop_set: Complaint | None) -> list[Complaint]:
-    if stop_set is None or all(complaint.cause != stop_set.cause for complaint in complaints):
-        return complaints + ([stop_set] if stop_set else [])
+def with_stop_set(mismatches: list[Mismatch], stop_set: Mismatch | None) -> list[Mismatch]:
+    if stop_set is None or all(mismatch.cause != stop_set.cause for mismatch in mismatches):
+        return mismatches + ([stop_set] if stop_set else [])
     return [
         c.model_copy(update={"detail": f"{c.detail} {stop_set.detail}"})
         if c.cause == stop_set.cause
         else c
-        for c in complaints
+        for c in mismatches
     ]
 
 

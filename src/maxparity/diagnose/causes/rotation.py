@@ -10,7 +10,7 @@ import torch
 from torch import Tensor
 from transformers.modeling_rope_utils import ROPE_INIT_FUNCTIONS
 
-from maxparity.diagnose.attention import Style
+from maxparity.diagnose.attention_style import Style
 from maxparity.diagnose.mistake import Mistake, Parameter, Subject, Trial, fitting, setting
 
 _PAIRINGS = {True: "adjacent dimensions", False: "each dimension with the one half a head away"}
