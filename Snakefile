@@ -3,38 +3,22 @@ from snakemake.utils import min_version
 min_version("9.27")
 
 
-configfile: f"{workflow.basedir}/config/config.yaml"
+configfile: f"{workflow.current_basedir}/config/config.yaml"
 
 
 include: "rules/common.smk"
+# Is the port buildable, the reference sound, and the comparison able to fail?
 include: "rules/preflight.smk"
-include: "rules/check_reference.smk"
+include: "rules/reference.smk"
 include: "rules/validate_comparator.smk"
-include: "rules/dump.smk"
-include: "rules/baseline.smk"
+# Does the candidate agree at every site? If not, where and why?
+include: "rules/dump_max.smk"
 include: "rules/compare.smk"
-include: "rules/bisect.smk"
+# If it does, do its decoding, its compiled model and its server?
 include: "rules/serve_check.smk"
+# If the compiled model parts from its graph, or the user asks for it: at which op?
 include: "rules/compiled.smk"
-
-
-rule report:
-    """Write the verdict, the reports and the audit bundle."""
-    default_target: True
-    input:
-        evidence,
-        head_start,
-    output:
-        session.report_files(report),
-    log:
-        session.log("report", suffix=""),
-    localrule: True
-    params:
-        out=str(session.folder.out),
-    script:
-        REPORT_SCRIPT
-
-
-# These derive from the rule above.
-include: "rules/report.smk"
 include: "rules/max_checks.smk"
+include: "rules/baseline.smk"
+# The targets.
+include: "rules/report.smk"

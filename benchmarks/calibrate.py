@@ -9,8 +9,8 @@ import os
 import sys
 from pathlib import Path
 
-from maxparity.plan.route import Route
 from maxparity.records.results import Accumulated, Local
+from maxparity.stages.route import Route
 from maxparity.store.layout import ACCUMULATED, LOCAL
 from maxparity.store.tables import read_records
 from maxparity.workflow.direct import run_stages

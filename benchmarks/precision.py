@@ -13,9 +13,9 @@ from collections import Counter
 from pathlib import Path
 
 from benchmarks.sweep import seeded
-from maxparity.plan.route import Route
 from maxparity.records.results import Comparison, Local
 from maxparity.report.write import write_reports
+from maxparity.stages.route import Route
 from maxparity.store.layout import LOCAL
 from maxparity.store.tables import read_records
 from maxparity.workflow.direct import run_stages

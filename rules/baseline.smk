@@ -1,31 +1,40 @@
+stage = StageRule(session, "dump_baseline")
+
+
 rule dump_baseline:
     """Dump a MAX reference, or take in a stored one."""
     input:
-        ancient(session.needs("dump_baseline")),
+        probes=stage.input("check_reference"),
+        gate=stage.input("gate"),
     output:
-        session.receipt("dump_baseline"),
+        receipt=stage.receipt,
     log:
-        session.log("dump_baseline"),
+        stage.log,
     resources:
-        **session.resources("dump_baseline"),
+        **stage.resources,
     params:
-        out=session.out("dump_baseline"),
+        **stage.params,
     script:
         "../scripts/stage.py"
+
+
+stage = StageRule(session, "compare_baseline")
 
 
 rule compare_baseline:
     """Compare the candidate with that reference."""
     input:
-        ancient(session.needs("compare_baseline")),
+        baseline=stage.input("dump_baseline"),
+        candidate=stage.input("dump_max", "dump_compiled"),
+        noise=stage.input("dump_reference"),
     output:
-        session.receipt("compare_baseline"),
+        receipt=stage.receipt,
     log:
-        session.log("compare_baseline"),
+        stage.log,
     localrule: True
     resources:
-        **session.resources("compare_baseline"),
+        **stage.resources,
     params:
-        out=session.out("compare_baseline"),
+        **stage.params,
     script:
         "../scripts/stage.py"

@@ -1,27 +1,11 @@
+from maxparity.plan.debug import CHECKS
+from maxparity.workflow.rule import StageRule
 from maxparity.workflow.session import Session
 
+# A stage's output is an empty receipt, named by the key of its entry in the store. An input
+# is left out of a run that does not take that stage.
 session = Session(workflow, config)
-
-# Absolute, because the rules that derive from report lie in another folder.
-REPORT_SCRIPT = f"{workflow.basedir}/scripts/report.py"
-
-
-wildcard_constraints:
-    key="[0-9a-f]+",
-    check="nan_check|uninitialized_read_check|pre_jit",
 
 
 onstart:
-    session.start()
-
-
-def evidence(wildcards):
-    return session.evidence(checkpoints, wildcards.get("case", ""))
-
-
-def head_start(wildcards):
-    return session.head_start(wildcards.get("case", ""))
-
-
-def case_folder(wildcards):
-    return str(session.folder.out / wildcards.case)
+    session.take_over()

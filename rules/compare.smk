@@ -1,14 +1,37 @@
+stage = StageRule(session, "compare")
+
+
 checkpoint compare:
-    """Measure accumulated and local error at every site."""
+    """Measure the error at every site, and audit the weights."""
     input:
-        ancient(session.needs("compare")),
+        reference=stage.input("dump_reference"),
+        candidate=stage.input("dump_max"),
     output:
-        session.receipt("compare"),
+        receipt=stage.receipt,
     log:
-        session.log("compare"),
+        stage.log,
     resources:
-        **session.resources("compare"),
+        **stage.resources,
     params:
-        out=session.out("compare"),
+        **stage.params,
+    script:
+        "../scripts/stage.py"
+
+
+stage = StageRule(session, "bisect")
+
+
+rule bisect:
+    """Name the sites where error originates, their causes and their lines."""
+    input:
+        faults=stage.input("compare"),
+    output:
+        receipt=stage.receipt,
+    log:
+        stage.log,
+    resources:
+        **stage.resources,
+    params:
+        **stage.params,
     script:
         "../scripts/stage.py"

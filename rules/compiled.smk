@@ -1,81 +1,99 @@
 # These examine a model that is compiled with taps, after its traced graph has been judged.
 
+stage = StageRule(session, "validate_compiled")
+
 
 checkpoint validate_compiled:
     """Show on the compiled control that the comparison passes, and that it can fail."""
     input:
-        ancient(session.needs("validate_compiled")),
+        gate=stage.input("gate"),
     output:
-        session.receipt("validate_compiled"),
+        receipt=stage.receipt,
     log:
-        session.log("validate_compiled"),
+        stage.log,
     resources:
-        **session.resources("validate_compiled"),
+        **stage.resources,
     params:
-        out=session.out("validate_compiled"),
+        **stage.params,
     script:
         "../scripts/stage.py"
+
+
+stage = StageRule(session, "dump_compiled")
 
 
 rule dump_compiled:
     """Dump the compiled model's taps."""
     input:
-        ancient(session.needs("dump_compiled")),
+        probes=stage.input("check_reference"),
+        model=stage.input("preflight"),
+        validation=stage.input("validate_compiled"),
+        checks=stage.input(*CHECKS),
     output:
-        session.receipt("dump_compiled"),
+        receipt=stage.receipt,
     log:
-        session.log("dump_compiled"),
+        stage.log,
     resources:
-        **session.resources("dump_compiled"),
+        **stage.resources,
     params:
-        out=session.out("dump_compiled"),
+        **stage.params,
     script:
         "../scripts/stage.py"
+
+
+stage = StageRule(session, "compare_compiled")
 
 
 checkpoint compare_compiled:
     """Measure the error of the compiled model at every site."""
     input:
-        ancient(session.needs("compare_compiled")),
+        traced=stage.input("compare"),
+        compiled=stage.input("dump_compiled"),
     output:
-        session.receipt("compare_compiled"),
+        receipt=stage.receipt,
     log:
-        session.log("compare_compiled"),
+        stage.log,
     resources:
-        **session.resources("compare_compiled"),
+        **stage.resources,
     params:
-        out=session.out("compare_compiled"),
+        **stage.params,
     script:
         "../scripts/stage.py"
+
+
+stage = StageRule(session, "bisect_compiled")
 
 
 rule bisect_compiled:
     """Name the sites where the compiled model goes wrong, and their causes."""
     input:
-        ancient(session.needs("bisect_compiled")),
+        faults=stage.input("compare_compiled"),
     output:
-        session.receipt("bisect_compiled"),
+        receipt=stage.receipt,
     log:
-        session.log("bisect_compiled"),
+        stage.log,
     resources:
-        **session.resources("bisect_compiled"),
+        **stage.resources,
     params:
-        out=session.out("bisect_compiled"),
+        **stage.params,
     script:
         "../scripts/stage.py"
+
+
+stage = StageRule(session, "isolate_op")
 
 
 rule isolate_op:
     """Find the op that compiles wrongly, and write a script that shows it."""
     input:
-        ancient(session.needs("isolate_op")),
+        faults=stage.input("compare_compiled"),
     output:
-        session.receipt("isolate_op"),
+        receipt=stage.receipt,
     log:
-        session.log("isolate_op"),
+        stage.log,
     resources:
-        **session.resources("isolate_op"),
+        **stage.resources,
     params:
-        out=session.out("isolate_op"),
+        **stage.params,
     script:
         "../scripts/stage.py"

@@ -1,27 +1,21 @@
-rule max_check:
-    """Run the port under one of MAX's own checks."""
-    input:
-        ancient(session.needs("{check}")),
-    output:
-        session.receipt("{check}"),
-    log:
-        session.log("{check}"),
-    priority: 1  # a crash in the dump must not keep it from running
-    resources:
-        **session.resources("{check}"),
-    params:
-        out=session.out("{check}"),
-    script:
-        "../scripts/stage.py"
+# Each runs the port under one of MAX's own checks.
+for check in CHECKS:
+    stage = StageRule(session, check)
 
-
-use rule report as nan_check with:
-    default_target: False
-    output:
-        [],
-
-
-use rule report as uninitialized_read_check with:
-    default_target: False
-    output:
-        [],
+    rule:
+        name:
+            f"under_{check}"
+        input:
+            probes=stage.input("check_reference"),
+            model=stage.input("preflight"),
+            validation=stage.input("gate", "validate_compiled"),
+        output:
+            receipt=stage.receipt,
+        log:
+            stage.log,
+        resources:
+            **stage.resources,
+        params:
+            **stage.params,
+        script:
+            "../scripts/stage.py"

@@ -1,14 +1,17 @@
+stage = StageRule(session, "preflight")
+
+
 checkpoint preflight:
-    """Refuse what cannot work, before any compile. It finds the port's module API."""
+    """Build the model with no compile, and refuse what cannot work."""
     input:
-        ancient(session.needs("preflight")),
+        on_a_cluster=stage.input("check_reference"),
     output:
-        session.receipt("preflight"),
+        receipt=stage.receipt,
     log:
-        session.log("preflight"),
+        stage.log,
     resources:
-        **session.resources("preflight"),
+        **stage.resources,
     params:
-        out=session.out("preflight"),
+        **stage.params,
     script:
         "../scripts/stage.py"

@@ -1,28 +1,53 @@
-# It does what report does, and fails unless the verdict is parity.
-use rule report as check with:
-    default_target: False
+rule report:
+    """Write the verdict, the reports and the audit bundle."""
+    default_target: not session.is_module
+    input:
+        evidence=session.evidence(checkpoints),
+        early=session.early_stages,
     output:
-        [],
+        session.report_files(report),
+    log:
+        session.base / "report.log",
+    localrule: True
+    params:
+        out=session.out,
+        target="report",
+    script:
+        "../scripts/report.py"
 
 
-# It never compiles, and fails unless the traced graph passes and no other check fails.
-use rule report as check_graph with:
-    default_target: False
-    output:
-        [],
+# Each does what report does. check then fails unless the verdict is parity. check_graph never
+# compiles, and fails unless the graph is right. The other two add one of MAX's own checks.
+for target in ("check", "check_graph", "nan_check", "uninitialized_read_check"):
+
+    rule:
+        name:
+            target
+        input:
+            evidence=session.evidence(checkpoints, target),
+            early=session.early_stages,
+        log:
+            session.base / f"{target}.log",
+        localrule: True
+        params:
+            out=session.out,
+            target=target,
+        script:
+            "../scripts/report.py"
 
 
 rule case_report:
     """Write the report of one case of a sheet."""
     input:
-        evidence,
-        head_start,
+        evidence=session.evidence(checkpoints),
+        early=session.early_stages,
     output:
-        touch(session.case_receipt()),
+        receipt=touch(session.base / "{run}" / "report_of-{case}"),
     log:
-        session.log("report", suffix="-{case}"),
+        session.base / "{run}" / "logs" / "report-{case}.log",
     localrule: True
     params:
-        out=case_folder,
+        out=session.out,
+        target="report",
     script:
         "../scripts/report.py"

@@ -1,30 +1,39 @@
+stage = StageRule(session, "check_decoding")
+
+
 checkpoint check_decoding:
     """Step the traced graph through decoding, batching and the cache."""
     input:
-        ancient(session.needs("check_decoding")),
+        layers=stage.input("compare"),
+        expected=stage.input("step_reference"),
     output:
-        session.receipt("check_decoding"),
+        receipt=stage.receipt,
     log:
-        session.log("check_decoding"),
+        stage.log,
     resources:
-        **session.resources("check_decoding"),
+        **stage.resources,
     params:
-        out=session.out("check_decoding"),
+        **stage.params,
     script:
         "../scripts/stage.py"
+
+
+stage = StageRule(session, "serve_check")
 
 
 checkpoint serve_check:
     """Check the untapped, compiled model: its logits, its decoding and a real server."""
     input:
-        ancient(session.needs("serve_check")),
+        layers=stage.input("compare", "compare_compiled"),
+        decoding=stage.input("check_decoding"),
+        expected=stage.input("step_reference"),
     output:
-        session.receipt("serve_check"),
+        receipt=stage.receipt,
     log:
-        session.log("serve_check"),
+        stage.log,
     resources:
-        **session.resources("serve_check"),
+        **stage.resources,
     params:
-        out=session.out("serve_check"),
+        **stage.params,
     script:
         "../scripts/stage.py"

@@ -1,23 +1,30 @@
+stage = StageRule(session, "validate_comparator")
+
+
 rule validate_comparator:
     """Show on the control model that the comparison passes, and that it can fail."""
     input:
-        ancient(session.needs("validate_comparator")),
+        module_api=stage.input("preflight"),
     output:
-        session.receipt("validate_comparator"),
+        receipt=stage.receipt,
     log:
-        session.log("validate_comparator"),
+        stage.log,
     resources:
-        **session.resources("validate_comparator"),
+        **stage.resources,
     params:
-        out=session.out("validate_comparator"),
+        **stage.params,
     script:
         "../scripts/stage.py"
+
+
+stage = StageRule(session, "gate")
 
 
 checkpoint gate:
     """Go on only if the reference and the comparator are sound."""
     input:
-        ancient(session.needs("gate")),
+        health=stage.input("check_reference"),
+        validation=stage.input("validate_comparator"),
     output:
-        touch(session.receipt("gate")),
+        receipt=touch(stage.receipt),
     localrule: True

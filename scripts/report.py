@@ -2,4 +2,4 @@
 
 from maxparity.workflow.jobs import run_report
 
-run_report(snakemake.params.out, snakemake.log[0], snakemake.rule)
+run_report(snakemake.params.out, snakemake.log[0], snakemake.params.target)

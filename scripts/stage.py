@@ -2,5 +2,5 @@
 
 from maxparity.workflow.jobs import run_stage
 
-stage = snakemake.wildcards.get("check") or snakemake.rule
-run_stage(snakemake.params.out, stage, snakemake.output[0], snakemake.log[0])
+params = snakemake.params
+run_stage(params.out, params.stage, snakemake.output.receipt, snakemake.log[0])

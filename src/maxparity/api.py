@@ -12,11 +12,11 @@ from typing import Literal
 from maxparity.compare.sides import Sides, sides_of
 from maxparity.errors import InputError
 from maxparity.plan.config import user_path
-from maxparity.plan.route import as_seen
 from maxparity.records.base import RunnerName
 from maxparity.records.plan import Finished
 from maxparity.records.probes import Probe
 from maxparity.records.verdict import Verdict
+from maxparity.stages.route import as_seen
 from maxparity.store import layout
 from maxparity.store.entries import MANIFEST, Entry, Manifest
 from maxparity.store.tables import read_records

@@ -8,7 +8,7 @@ import pytest
 import torch
 
 from maxparity.cli import main
-from maxparity.plan.route import Route
+from maxparity.stages.route import Route
 from maxparity.workflow.direct import run_stages
 
 LAYER = np.random.default_rng(0).normal(size=(12, 64)).astype(np.float32)

@@ -3,9 +3,10 @@
 import pytest
 
 from maxparity.errors import InputError
-from maxparity.plan import environment, hardware, resources
+from maxparity.plan import environment, hardware
 from maxparity.plan.config import parse_config
 from maxparity.plan.resolve import resolve
+from maxparity.stages import resources
 
 
 @pytest.fixture

@@ -10,8 +10,8 @@ from maxparity.errors import InputError
 from maxparity.plan.config import parse_config
 from maxparity.plan.port import snapshot_port
 from maxparity.plan.resolve import resolve
-from maxparity.plan.route import Route
 from maxparity.report.write import write_reports
+from maxparity.stages.route import Route
 from maxparity.store import digests
 from maxparity.workflow.build import build
 from maxparity.workflow.direct import run_plan, run_stages

@@ -8,8 +8,8 @@ import pytest
 
 from maxparity.errors import InputError
 from maxparity.plan import disk
-from maxparity.plan.route import Route
 from maxparity.report.write import write_reports
+from maxparity.stages.route import Route
 from maxparity.workflow.build import DUMPS
 from maxparity.workflow.direct import run_stages
 

@@ -6,9 +6,9 @@ import psutil
 import pytest
 
 from maxparity.errors import StageError
+from maxparity.plan.code import Step
 from maxparity.plan.config import parse_config
 from maxparity.plan.resolve import resolve
-from maxparity.plan.steps import Step
 from maxparity.records.plan import Baseline
 from maxparity.stages.job import Job
 from maxparity.workflow import guard, processes

@@ -4,7 +4,7 @@ from collections import Counter
 
 from maxparity.checks.evidence import Evidence
 from maxparity.compare.floor import SPARED
-from maxparity.records.diagnosis import Diagnosis
+from maxparity.diagnose.serving.scenarios import LONGEST_FULL
 from maxparity.records.naming import name_sites
 from maxparity.records.results import Comparison
 from maxparity.records.verdict import NotChecked
@@ -49,7 +49,14 @@ def _sites_left_out(comparison: Comparison) -> dict[str, str]:
         ),
     }
     for routing in (routing for routing in comparison.routing if routing.unused_experts):
-        gaps[f"experts {routing.unused_experts} of {routing.site}"] = "No token was routed to them."
+        audited = " Only their weights were audited." * (routing.site not in comparison.unaudited)
+        gaps[f"experts {routing.unused_experts} of {routing.site}"] = (
+            f"No token was routed to them.{audited}"
+        )
+    if comparison.unaudited:
+        gaps[f"the weights of {name_sites(comparison.unaudited)} that no probe uses"] = (
+            "The candidate holds them in a layout that the weights audit cannot read."
+        )
     if comparison.faults and comparison.inputs_at_fault:
         gaps[name_sites(fault.site for fault in comparison.faults)] = (
             "They differ in the dump, which the fault in the model's inputs or state spoils."
@@ -83,11 +90,31 @@ def _limits(evidence: Evidence, comparison: Comparison) -> dict[str, str]:
         gaps[f"most tokens of probes longer than {WHOLE_UP_TO}"] = (
             f"Outside attention and other token mixers, only their last {SAMPLE} are compared."
         )
-    window, longest = evidence.plan.reference.model.sliding_window, comparison.longest_position
-    gaps[f"positions above {longest}"] = "No probe is longer. Add one with 'prompts'."
-    if window and window > longest:
-        gaps["the sliding window"] = f"It is {window} tokens. Raise max_length in max_args past it."
+    reason = "No probe is longer. Add one with 'prompts'."
+    if _reaches_the_end(evidence):
+        reason = f"Only the logits at the end of max_length were compared there. {reason}"
+    gaps[f"positions above {comparison.longest_position}"] = reason
+    for key, length in lengths_beyond(evidence).items():
+        name = "the sliding window" if key == "sliding_window" else f"what happens at {key}"
+        gaps[name] = f"It is {length} tokens. " + (
+            f"Add a prompt of nearly that length, or set it to {LONGEST_FULL} or less."
+            if key == "max_length"
+            else "Raise max_length in max_args past it."
+        )
     return gaps
+
+
+def lengths_beyond(evidence: Evidence) -> dict[str, int]:
+    """Return the lengths at which the model changes its ways, and that nothing ran past."""
+    limit = evidence.plan.candidate.max_length
+    longest = max(len(probe.ids) for probe in evidence.probes)
+    reached = max(longest, limit - 1 if _reaches_the_end(evidence) else 0)
+    beyond = {key: length for key, length in evidence.health.lengths.items() if length >= reached}
+    return beyond | ({"max_length": limit} if limit > max(LONGEST_FULL, longest + 32) else {})
+
+
+def _reaches_the_end(evidence: Evidence) -> bool:
+    return bool(evidence.servings) and evidence.plan.candidate.max_length <= LONGEST_FULL
 
 
 def notes_of(evidence: Evidence) -> list[str]:
@@ -105,8 +132,9 @@ def notes_of(evidence: Evidence) -> list[str]:
             "reference. MAX itself is suspect."
         )
     notes += _text_notes(comparison) + _matching_notes(evidence, comparison)
-    if evidence.diagnosis:
-        notes += _config_notes(evidence.diagnosis)
+    notes += _config_notes(comparison)
+    if evidence.own_decoding and evidence.own_decoding.note:
+        notes.append(evidence.own_decoding.note)
     if comparison.same_token_ids is False:
         notes.append("Other token ids reached the candidate's embedding than were sent to it.")
     if comparison.equivalent_sites:
@@ -156,11 +184,11 @@ def _text_notes(comparison: Comparison) -> list[str]:
     ]
 
 
-def _config_notes(diagnosis: Diagnosis) -> list[str]:
+def _config_notes(comparison: Comparison) -> list[str]:
     return [
         f"The candidate's config has {pair.name} = {pair.candidate}, the "
         f"reference's {pair.reference}."
-        for pair in diagnosis.settings
+        for pair in comparison.settings
         if pair.reference not in ("", pair.candidate)
     ]
 

@@ -1,15 +1,24 @@
 """From the evidence to the verdict. `parity` needs every check to have passed."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 
 from maxparity.checks import graph_checks, serving_checks
 from maxparity.checks.baseline_check import with_baseline
-from maxparity.checks.caveats import not_checked, notes_of
+from maxparity.checks.caveats import lengths_beyond, not_checked, notes_of
 from maxparity.checks.evidence import Evidence
 from maxparity.checks.max_checks import with_checks
-from maxparity.checks.result import CHECK_NAMES, Result, fold
+from maxparity.checks.result import CHECK_NAMES, Result, fold, skipped
 from maxparity.records.verdict import CheckName, Finding, NotChecked, Verdict, VerdictName
+from maxparity.tasks import TASKS
 
+CHECKS: dict[CheckName, Callable[[Evidence], Result]] = {
+    "traced_graph": graph_checks.traced_graph,
+    "compiled_graph": graph_checks.compiled_graph,
+    "decoding": serving_checks.decoding,
+    "tokenizer": serving_checks.tokenizer,
+    "server": serving_checks.server,
+}
+_NEEDLESS = "It does not apply to this kind of model."
 _LEFT: dict[CheckName, str] = {
     "decoding": "decoding",
     "compiled_graph": "the compiled model",
@@ -18,14 +27,12 @@ _LEFT: dict[CheckName, str] = {
 
 
 def decide(evidence: Evidence) -> Verdict:
-    results: dict[CheckName, Result] = {
-        "traced_graph": graph_checks.traced_graph(evidence),
-        "compiled_graph": graph_checks.compiled_graph(evidence),
-        "decoding": serving_checks.decoding(evidence),
-        "tokenizer": serving_checks.tokenizer(evidence),
-        "server": serving_checks.server(evidence),
+    needed = TASKS[evidence.plan.reference.model.task].checks
+    results = {
+        name: check(evidence) if name in needed else skipped(_NEEDLESS, is_needed=False)
+        for name, check in CHECKS.items()
     }
-    name, decisive = fold(results)
+    name, decisive = fold({check: results[check] for check in needed})
     has_failure = decisive is not None and decisive.state == "failed"
     if evidence.health.problems or not (evidence.validation.passed or has_failure):
         return _nothing_concluded(evidence)
@@ -72,7 +79,11 @@ def _summary(
         return decisive.reason
     assert layers is not None
     tokens = sum(len(probe.ids) for probe in evidence.probes)
-    extent = f"within noise of the reference at {graph_checks.matched(layers)} sublayers on {tokens} tokens"
+    matched, beyond = graph_checks.matched(layers), lengths_beyond(evidence)
+    extent = f"within noise of the reference at {matched} sublayers on {tokens} tokens"
+    if beyond:
+        named = " and ".join(f"{key} ({length})" for key, length in beyond.items())
+        extent += f", though no probe passes {named}"
     if decisive is None:
         passed = [subcheck.name for subcheck in evidence.subchecks if subcheck.state == "passed"]
         kinds = "decode and max serve" if "max serve" in passed else "decode"

@@ -17,7 +17,7 @@ from maxparity.records.results import (
     Preflight,
     Validation,
 )
-from maxparity.records.serving import Served, ServingResult, Subcheck
+from maxparity.records.serving import OwnDecoding, Served, ServingResult, Subcheck
 from maxparity.records.sites import Match
 from maxparity.store.entries import Entry, Manifest
 
@@ -51,6 +51,7 @@ class Evidence:
     checks: list[MaxCheck]
     baseline: AgainstBaseline | None
     isolated: Isolated | None
+    own_decoding: OwnDecoding | None
     trace_notes: list[str]
 
     def reused(self, stage: str) -> bool:

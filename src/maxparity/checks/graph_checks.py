@@ -23,7 +23,7 @@ def traced_graph(evidence: Evidence) -> Result:
     if layers is None:
         return skipped(plan.untraced or _NO_MODEL, is_needed=False)
     # Where the evaluator cannot speak, the sublayers of the compiled model do.
-    is_needed = evidence.running is None
+    is_needed, unreached = evidence.running is None, _unreached(evidence, layers)
     if layers.diagnosis:
         faults = [f for f in layers.comparison.faults if f.tap not in evidence.settled_taps]
         findings = [
@@ -31,10 +31,13 @@ def traced_graph(evidence: Evidence) -> Result:
             for finding in layers.diagnosis.findings
             if (sites := [s for s in finding.sites if any(overlap(s, f.site) for f in faults)])
         ]
-        if findings or is_needed:
-            return _differs(of_traced(evidence, layers, findings or layers.diagnosis.findings))
+        if findings or is_needed or unreached:
+            findings = (findings or layers.diagnosis.findings * is_needed) + unreached
+            return _differs(of_traced(evidence, layers, findings))
         where = name_sites(fault.site for fault in layers.comparison.faults)
         return skipped(f"At {where} the compiled model decides, and not the evaluator.", False)
+    if unreached:
+        return _differs(of_traced(evidence, layers, unreached))
     if (unknown := layers.comparison.unknown_ops) and not plan.candidate.unemulated:
         kinds = ", ".join(concern.what for concern in unknown)
         where = name_sites(site for concern in unknown for site in concern.sites)
@@ -45,14 +48,17 @@ def traced_graph(evidence: Evidence) -> Result:
 
 def compiled_graph(evidence: Evidence) -> Result:
     layers, serving = evidence.running, evidence.served
-    if layers and layers.diagnosis:
-        return _differs(of_running(evidence, layers, layers.diagnosis.findings))
+    if layers and (layers.diagnosis or _unreached(evidence, layers)):
+        findings = layers.diagnosis.findings if layers.diagnosis else []
+        return _differs(of_running(evidence, layers, findings + _unreached(evidence, layers)))
     if result := (layers and _doubt(evidence, layers)) or _on_prompts(serving, "untapped model"):
         return result
     if serving and any(
         r.name == "teacher-forced" and r.state == "passed" for r in serving.subchecks
     ):
         return PASSED
+    if reason := undecided(serving):
+        return unsure(reason)
     if not evidence.health.loads:
         return unsure(_unemulated(evidence.plan) or _NO_MODEL)
     return skipped(why_uncompiled(evidence.plan) or AFTER_A_FAULT)
@@ -65,6 +71,11 @@ def why_uncompiled(plan: Plan) -> str | None:
     if candidate.backend == "max" and plan.compile == "never":
         return "This run was told not to compile. Run the target report with compile=auto."
     return None
+
+
+def undecided(*servings: ServingResult | None) -> str | None:
+    subchecks = (subcheck for serving in filter(None, servings) for subcheck in serving.subchecks)
+    return next((subcheck.detail for subcheck in subchecks if subcheck.state == "undecided"), None)
 
 
 def matched(layers: Layers) -> str:
@@ -80,6 +91,10 @@ def _differs(findings: list[Finding]) -> Result:
     rest = len(findings) - len(named)
     sites = "; ".join(named) + (f"; and {rest} more" if rest else "")
     return failed("graph", f"The candidate differs from the reference at {sites}.", findings)
+
+
+def _unreached(evidence: Evidence, layers: Layers) -> list[Finding]:
+    return [] if evidence.plan.candidate.unemulated else layers.comparison.unreached
 
 
 def _unemulated(plan: Plan) -> str | None:
@@ -98,6 +113,11 @@ def _doubt(evidence: Evidence, layers: Layers) -> Result | None:
         logits = "" if comparison.logits else ", and the logits could not"
         return unsure(
             f"Only {matched(layers)} sublayers could be matched to the reference's{logits}."
+        )
+    if comparison.noisy_sites:
+        return unsure(
+            f"At {name_sites(comparison.noisy_sites)} the error is large, and the reference's own "
+            "noise is too, so agreement cannot be told from a fault. Try a wider encoding."
         )
     if flipped := [r.site for r in comparison.routing if r.flips > MOST_FLIPS * r.tokens]:
         sites = name_sites(flipped)

@@ -36,12 +36,15 @@ def unsure(reason: str, findings: Sequence[Finding] = ()) -> Result:
 
 
 def fold(results: Mapping[CheckName, Result]) -> tuple[VerdictName, Result | None]:
-    """Return the verdict, and the result that decides it. Only `parity` has none."""
-    everything = [results[name] for name in CHECK_NAMES]
+    """Return the verdict, and the result that decides it. Only `parity` has none.
+
+    `results` holds the checks of the model's task.
+    """
+    everything = [results[name] for name in CHECK_NAMES if name in results]
     if failures := [result for result in everything if result.state == "failed"]:
         gravest = min(failures, key=lambda result: _GRAVEST_FIRST.index(result.verdict))
         return gravest.verdict, gravest
-    if results["compiled_graph"].state == "passed" == results["decoding"].state:
+    if results["compiled_graph"].state == "passed" == results.get("decoding", PASSED).state:
         everything = [result for result in everything if result.is_needed]
     if skips := [result for result in everything if result.state == "skipped"]:
         return "inconclusive", max(skips, key=lambda skip: (skip.is_needed, skip.is_unsure))

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 
 from maxparity.checks.evidence import Evidence
-from maxparity.checks.graph_checks import AFTER_A_FAULT, why_uncompiled
+from maxparity.checks.graph_checks import AFTER_A_FAULT, undecided, why_uncompiled
 from maxparity.checks.result import PASSED, Result, failed, skipped, unsure
 from maxparity.diagnose.serving.conclusions import mismatch_finding
 from maxparity.diagnose.serving.harness import IN_THE_TOKENIZER
@@ -18,6 +18,8 @@ def decoding(evidence: Evidence) -> Result:
     for layers in (evidence.running, evidence.traced):
         if layers and not layers.diagnosis and (taps := layers.comparison.unrepeatable_taps):
             return failed("decode_state", "The same request gave two results.", [_varies(taps[0])])
+    if reason := undecided(*evidence.servings):
+        return unsure(reason)
     subchecks = [subcheck for serving in evidence.servings for subcheck in serving.subchecks]
     if any(
         subcheck.name == "incremental decode" and subcheck.state == "passed"

@@ -6,10 +6,9 @@ from pathlib import Path
 from typing import Annotated, Any
 
 import typer
-import yaml
 
 from maxparity.errors import InputError
-from maxparity.plan.cases import read_yaml
+from maxparity.plan.typed import read_yaml, split_pairs, value_of
 
 DEFAULT_FILE = Path("maxparity.yaml")
 
@@ -21,13 +20,6 @@ MorePairs = Annotated[list[str] | None, typer.Option("--config", metavar="KEY=VA
 ConfigFile = Annotated[Path | None, typer.Option(help=f"A YAML file. Default: {DEFAULT_FILE}.")]
 
 
-def split_pairs(words: list[str]) -> dict[str, str]:
-    for word in words:
-        if "=" not in word:
-            raise InputError(f"Expected KEY=VALUE, and got '{word}'.")
-    return dict(word.split("=", 1) for word in words)
-
-
 def gather_settings(
     configfile: Path | None, words: list[str], flags: Mapping[str, Any]
 ) -> tuple[dict[str, Any], dict[str, str]]:
@@ -36,15 +28,7 @@ def gather_settings(
     saved = (read_yaml(configfile.expanduser()) if configfile else None) or {}
     if not isinstance(saved, dict):
         raise InputError(f"{configfile} must hold lines such as 'model: my/model'.")
-    typed = {key: _value(text) for key, text in split_pairs(words).items()}
+    typed = {key: value_of(key, text) for key, text in split_pairs(words).items()}
     typed |= {key: value for key, value in flags.items() if value is not None}
     origins = dict.fromkeys(saved, str(configfile)) | dict.fromkeys(typed, "--config")
     return json.loads(json.dumps(saved | typed, default=str)), origins
-
-
-def _value(text: str) -> Any:
-    """Only brackets and quotes make it YAML, so a revision such as 1234e56 stays text."""
-    try:
-        return yaml.safe_load(text) if text[:1] in ("{", "[", '"', "'") else text
-    except yaml.YAMLError:
-        return text

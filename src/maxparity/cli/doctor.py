@@ -14,10 +14,10 @@ from maxparity.plan import hardware
 from maxparity.plan.config import parse_config, user_path
 from maxparity.plan.disk import dump_bytes, require_room
 from maxparity.plan.resolve import resolve
-from maxparity.plan.route import Route
 from maxparity.records.plan import Environment, Plan
 from maxparity.records.results import Preflight
 from maxparity.report.terminal import printable
+from maxparity.stages.route import Route
 from maxparity.workflow.build import build
 from maxparity.workflow.processes import child_environment
 

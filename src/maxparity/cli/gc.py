@@ -18,7 +18,7 @@ def gc(
     ] = False,
     everything: Annotated[bool, typer.Option("--all", help="Remove every entry.")] = False,
 ) -> None:
-    """Remove the entries that no run's latest report rests on. Validations are kept."""
+    """Remove the entries that no run needs, finished or not. Validations are kept."""
     store = store or user_path(gather_settings(None, [], {})[0].get("store") or Config().store)
     if not store.is_dir():
         raise InputError(f"There is no store at {store}. Name it with --store.")

@@ -1,9 +1,9 @@
 """`maxparity run` and `maxparity init`."""
 
-import json
 import os
 import sys
 from collections.abc import Mapping
+from contextlib import suppress
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -18,8 +18,9 @@ from maxparity.cli.arguments import (
     gather_settings,
 )
 from maxparity.errors import InputError
-from maxparity.plan.config import Config, parse_config, user_path
-from maxparity.plan.steps import PACKAGE
+from maxparity.plan.config import parse_config, user_path
+from maxparity.plan.typed import pack, split_pairs, value_of
+from maxparity.store.layout import PACKAGE
 from maxparity.workflow.folder import RunFolder
 
 
@@ -55,17 +56,32 @@ def run(
         "store": store,
         "fresh": fresh or None,
     }
-    values: dict[str, Any] = {"out": out}
+    words = [*(config or []), *(settings or [])]
     try:
-        values, origins = gather_settings(configfile, [*(config or []), *(settings or [])], flags)
+        values, origins = gather_settings(configfile, words, flags)
         parse_config(values, origins)
         if check and check_graph:
             raise InputError("--check needs a compile, and --check-graph forbids one. Give one.")
     except InputError:
-        RunFolder(user_path(str(values.get("out") or Config().out))).withdraw_verdict()
+        _withdraw_verdict(configfile, words, out)
         raise
     target = "check" if check else "check_graph" if check_graph else "report"
     os.execv(sys.executable, workflow_command(values, target, cores, profile))
+
+
+def _withdraw_verdict(configfile: Path | None, words: list[str], out: str | None) -> None:
+    """Leave no stale verdict in the folder that was meant. If that is unknown, touch none."""
+    named = [word for word in words if word.startswith("out=")]
+    with suppress(InputError):
+        if named or out:
+            out = out or value_of("out", split_pairs(named)["out"])
+        else:
+            saved = gather_settings(configfile, [], {})[0]
+            parse_config(
+                dict.fromkeys([*saved, *split_pairs(words)])
+            )  # a misspelt key may be `out`
+            out = saved.get("out")
+        RunFolder(user_path(parse_config({"out": out}).out)).withdraw_verdict()
 
 
 def workflow_command(
@@ -80,11 +96,8 @@ def workflow_command(
         ]
     # On a cluster --cores would cap the CPUs of each job.
     command += ["--local-cores" if profile and "slurm" in profile else "--cores", str(cores)]
-    # Snakemake reads each value as YAML, of which JSON is a part.
-    pairs = [
-        f"{k}={json.dumps(v, ensure_ascii=False)}" for k, v in settings.items() if v is not None
-    ]
-    return command + (["--config", *pairs] if pairs else [])
+    # Snakemake would read each value as YAML.
+    return [*command, "--config", pack({k: v for k, v in settings.items() if v is not None})]
 
 
 def init(path: Annotated[Path, typer.Argument(help="The file to write.")] = DEFAULT_FILE) -> None:

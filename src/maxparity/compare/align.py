@@ -69,12 +69,14 @@ def align(
     vocabulary = reference.slot(probe, LOGITS).width
 
     def source_of(tap: str) -> str | None:
+        """A tap counts only if the candidate gave it on every probe."""
         if tap not in names:
             return None
         expected, actual = reference.slot(probe, tap), candidate.slot(probe, names[tap])
         padded = expected.width == vocabulary and actual.width > vocabulary
         fits = expected.dtype == actual.dtype and (expected.width == actual.width or padded)
-        return names[tap] if fits else None
+        owners = (p for p in reference.probes if reference.has(p, tap))
+        return names[tap] if fits and all(candidate.has(p, names[tap]) for p in owners) else None
 
     # Consecutive taps with equal content are one tensor under several names. Any of those
     # names on the candidate's side will do, so a module that it lacks is still checked.
@@ -113,7 +115,10 @@ def align(
                 points.append(point)
                 unchecked = []
 
-    called = dict.fromkeys(module_of(tap) for tap in reference.taps(probe) if tap != LOGITS)
+    # A module that only another probe calls has no point, so it is unmatched.
+    called = dict.fromkeys(
+        module_of(t) for t in (*reference.taps(probe), *reference.taps()) if t != LOGITS
+    )
     wanted = [name for name in called if _is_sublayer(sites[name])]
     unmatched = [name for name in wanted if name not in matched]
     return Alignment(

@@ -62,6 +62,7 @@ def compare_sides(sides: Sides, judged: list[Judged], folder: Path) -> Compariso
         or (same_ids is False and only_embedding),
         hidden_sites=[s for s in _sites(local, "hidden") if s not in {f.site for f in faults}],
         equivalent_sites=_sites(local, "equivalent"),
+        noisy_sites=_sites([row for row in local if row.too_noisy], "ok"),
         sublayers=alignment.sublayers,
         unmatched=alignment.unmatched,
         covered=alignment.covered,

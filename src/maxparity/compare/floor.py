@@ -4,7 +4,7 @@ docs/pass-rule.md gives the measurements behind these constants.
 """
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -19,6 +19,7 @@ SPARED, FLIPPED = 0.05, 1.5
 class Rule:
     least: float  # no noise floor is lower
     multiple: float  # an error above this many floors is a fault
+    ceiling: float  # an error above this is no agreement, however noisy the site is
     spared: float = 0  # the share of tokens that may have taken another expert on the way
 
     def floor(self, error: Array, noise: Array, population: Array | None = None) -> Array:
@@ -48,12 +49,12 @@ def _usable(noise: Array) -> Array:
 
 
 LOCAL_RULES: dict[Arithmetic, Rule] = {
-    "float32": Rule(least=2.0**-20, multiple=16),
-    "tf32": Rule(least=2.0**-11, multiple=6),
-    "float16": Rule(least=2.0**-11, multiple=3),
-    "bfloat16": Rule(least=2.0**-8, multiple=3),
+    "float32": Rule(least=2.0**-20, multiple=16, ceiling=0.01),
+    "tf32": Rule(least=2.0**-11, multiple=6, ceiling=0.1),
+    "float16": Rule(least=2.0**-11, multiple=3, ceiling=0.1),
+    "bfloat16": Rule(least=2.0**-8, multiple=3, ceiling=0.25),
 }
 # Accumulated noise is amplified chaotically, so it varies more from one rounding to the next.
 ACCUMULATED_RULES: dict[Arithmetic, Rule] = {
-    name: Rule(least=rule.least, multiple=2 * rule.multiple) for name, rule in LOCAL_RULES.items()
+    name: replace(rule, multiple=2 * rule.multiple) for name, rule in LOCAL_RULES.items()
 }

@@ -12,6 +12,7 @@ from maxparity.compare.floor import Rule
 from maxparity.compare.measurement import Measurement
 from maxparity.records.results import Local
 from maxparity.records.sites import Point
+from maxparity.records.taps import Tap
 from maxparity.store.tensors import Array
 
 Replayer = Callable[[Sequence[Point]], list[Measurement]]
@@ -93,6 +94,9 @@ def _judge(point: Point, measurements: list[Measurement], rule: Rule) -> Judged:
         tokens=len(error),
         widest=limit.max(),
         visible=float(np.median(limit)),
+        too_noisy=not bad
+        and Tap.parse(point.tap).role != "ids"
+        and bool((error > rule.ceiling).any()),
     )
     columns = {"probe": probe, "position": position, "error": error, "noise": noise, "limit": limit}
     return Judged(local, columns, max(measurements, key=lambda m: m.error.max()).worst)

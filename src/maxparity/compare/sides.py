@@ -45,17 +45,18 @@ class ReferenceDump:
         population = np.concatenate(list(noise.values()))
         own = [
             noise[probe][position - self._noise.slot(probe, tap).start]
-            if probe in noise
+            if probe in noise and position >= self._noise.slot(probe, tap).start
             else population.max()
             for probe, position in places
         ]
         return self._rule.limit(error, np.array(own), population)
 
-    def logit_noise(self, probe: str) -> Array:
-        """Return how far a single logit may stray at each stored row of a probe."""
-        logits, noise = self.tensors.read(probe, LOGITS), self._noise_of(LOGITS)[probe]
-        strays: Array = _DEVIATIONS * noise[-len(logits) :] * np.sqrt(np.mean(logits**2, axis=1))
-        return strays
+    def logit_noise(self, probe: str, steps: int) -> list[float]:
+        """Return how far a single logit may stray at each step of a probe's continuation."""
+        logits = self.tensors.rows(probe, LOGITS)[-steps - 1 : -1]
+        noise = self._noise_of(LOGITS)[probe][-steps - 1 :]
+        worst = np.max(noise, where=np.isfinite(noise), initial=self._rule.least)
+        return list(map(float, _DEVIATIONS * worst * np.sqrt(np.mean(logits**2, axis=1))))
 
     def widest_limit(self, tap: str) -> float:
         if tap not in self._widest:
@@ -76,7 +77,7 @@ class Sides:
     ) -> None:
         """`given` is the user's own map of modules."""
         self.arithmetic: Arithmetic = arithmetic
-        self._folders = reference, candidate
+        self.weight_folders = reference / WEIGHTS, candidate / WEIGHTS
         self.reference = ReferenceDump(reference, arithmetic)
         self.candidate = CandidateRows(Dump(candidate / TENSORS))
         expected, actual = self.reference.tensors, self.candidate.dump
@@ -89,8 +90,7 @@ class Sides:
     def sketches(self) -> tuple[dict[str, Sketch], dict[str, Sketch]]:
         """The reference's weights, and those that the candidate bound."""
         expected, actual = (
-            read_sketches(folder / WEIGHTS) if (folder / WEIGHTS).exists() else {}
-            for folder in self._folders
+            read_sketches(folder) if folder.exists() else {} for folder in self.weight_folders
         )
         return expected, actual
 

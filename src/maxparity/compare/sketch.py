@@ -11,6 +11,7 @@ from pathlib import Path
 
 import numpy as np
 
+from maxparity.compare.expert_sums import add_sums
 from maxparity.store.tensors import Array, Dump, DumpWriter
 
 PROJECTIONS = 8
@@ -43,6 +44,7 @@ def write_sketches(folder: Path, weights: Iterable[tuple[str, Array]]) -> None:
         for name, weight in weights:
             if weight.size:
                 found = sketch(weight)
+                add_sums(writer, name, np.atleast_1d(weight))
                 writer.add(_VALUES if found.is_vector else _ROWS, name, found.rows)
                 if found.columns is not None:
                     writer.add(_COLUMNS, name, found.columns)

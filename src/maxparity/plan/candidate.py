@@ -16,6 +16,7 @@ from maxparity.plan.precision import (
     precision_of,
     refuse_encoding,
 )
+from maxparity.plan.reads import with_changes
 from maxparity.records.plan import Candidate, ModelFiles
 from maxparity.store.digests import digest_files
 from maxparity.store.layout import WORK
@@ -56,6 +57,7 @@ def resolve_candidate(
         attention=config.candidate_attention,
         debug=effective_options(config.debug) if backend == "max" else {},
     )
+    candidate = with_changes(candidate, user_path(config.store))
     return _placed(candidate, config, devices, encoding, is_amd)
 
 

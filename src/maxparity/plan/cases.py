@@ -6,10 +6,9 @@ import re
 from pathlib import Path
 from typing import Any
 
-import yaml
-
 from maxparity.errors import InputError
 from maxparity.plan.prompts import read_text
+from maxparity.plan.typed import read_yaml, value_of
 
 MOST_CASES = 200
 _SHARED = ("out", "store", "cases", "fresh")
@@ -22,7 +21,8 @@ def read_cases(path: Path) -> dict[str, dict[str, Any]]:
     for number, row in enumerate(_rows(path), 1):
         if not isinstance(row, dict) or None in row:
             raise InputError(f"{path}, case {number}: expected a value for each column. Check it.")
-        cells = {str(key).strip().lower(): _cell(value) for key, value in row.items()}
+        named = {str(key).strip().lower(): value for key, value in row.items()}
+        cells = {key: _cell(key, value) for key, value in named.items()}
         settings = {key: value for key, value in cells.items() if value not in (None, "")}
         if not settings:
             continue
@@ -40,13 +40,6 @@ def read_cases(path: Path) -> dict[str, dict[str, Any]]:
     return cases
 
 
-def read_yaml(path: Path) -> Any:
-    try:
-        return yaml.safe_load(read_text(path))
-    except yaml.YAMLError as error:
-        raise InputError(f"{path} is not valid YAML: {' '.join(str(error).split())}") from None
-
-
 def _rows(path: Path) -> list[Any]:
     if path.suffix.lower() in (".yaml", ".yml", ".json"):
         rows = read_yaml(path)
@@ -56,10 +49,5 @@ def _rows(path: Path) -> list[Any]:
     return list(csv.DictReader(io.StringIO(text), delimiter=delimiter))
 
 
-def _cell(value: Any) -> Any:
-    if not isinstance(value, str):
-        return value
-    try:
-        return yaml.safe_load(value) if value.strip()[:1] in ("{", "[") else value.strip()
-    except yaml.YAMLError:
-        return value  # the key's own check says what it takes
+def _cell(key: str, value: Any) -> Any:
+    return value_of(key, value.strip()) if isinstance(value, str) else value

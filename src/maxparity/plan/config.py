@@ -1,5 +1,6 @@
 """The user's settings."""
 
+import os
 import re
 from collections.abc import Mapping
 from pathlib import Path
@@ -100,8 +101,10 @@ class Config(BaseModel):
     @model_validator(mode="before")
     @classmethod
     def _blank_means_default(cls, values: dict[str, Any]) -> dict[str, Any]:
-        stripped = {k: v.strip() if isinstance(v, str) else v for k, v in values.items()}
-        return {k: v for k, v in stripped.items() if v not in (None, "", "null")}
+        given = {
+            k: v for k, v in values.items() if v is not None and str(v).strip() not in ("", "null")
+        }
+        return {k: v.strip() if _is_padded(k, v) else v for k, v in given.items()}
 
     @field_validator("reference_backend", "candidate_backend", mode="before")
     @classmethod
@@ -165,6 +168,13 @@ class Config(BaseModel):
         return options
 
 
+def _is_padded(key: str, value: Any) -> bool:
+    """Spaces around a value mean nothing, unless they are part of a path."""
+    if not isinstance(value, str) or key in ("out", "store"):
+        return False
+    return not os.path.lexists(user_path(value))
+
+
 def _max_arg(name: Any, value: Any) -> tuple[str, Any]:
     """Give an option one spelling. Snakemake's `--config` passes nested values as text."""
     name = str(name).lstrip("-").replace("-", "_")
@@ -197,4 +207,4 @@ def parse_config(values: Mapping[Any, Any], origins: Mapping[str, str] | None = 
 
 def user_path(text: str) -> Path:
     """Make a path absolute without following links, which would undo a virtual environment."""
-    return Path(text).expanduser().absolute()
+    return Path(os.path.expanduser(text)).absolute()

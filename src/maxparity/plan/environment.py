@@ -22,7 +22,7 @@ _KEYED = {
     "max": ["max", "transformers", "tokenizers", "numpy"],
 }
 _ALSO_NEEDED = ["pyarrow", "pydantic"]
-_PATCHED_IN_PLACE = {"torch": "transformers", "max": "max"}
+_PATCHED_IN_PLACE = {"torch": ["transformers"], "max": ["max", "transformers"]}
 
 
 def resolve_environment(key: str, python: str | None, backend: Backend) -> Environment:
@@ -41,12 +41,15 @@ def resolve_environment(key: str, python: str | None, backend: Backend) -> Envir
             f"{path} lacks {', '.join(missing)}. Install the '{backend}' extra there "
             f"(in the checkout: pip install '.[{backend}]'), or set '{key}' to another interpreter."
         )
-    package = _PATCHED_IN_PLACE[backend]
     return Environment(
         python=path,
         versions={k: v for k, v in facts["versions"].items() if k not in _ALSO_NEEDED},
         packages=facts["packages"],
-        sources={package: digest_value([_sources(Path(f)) for f in facts["folders"][package]])},
+        sources={
+            package: digest_value([_sources(Path(f)) for f in facts["folders"][package]])
+            for package in _PATCHED_IN_PLACE[backend]
+        },
+        paths=facts["paths"],
     )
 
 
@@ -76,6 +79,6 @@ def _sources(folder: Path) -> str:
         os.path.join(parent, name).removeprefix(f"{folder}{os.sep}")
         for parent, _, files in os.walk(folder)
         for name in files
-        if name.endswith(".py")
+        if name.endswith((".py", ".mojo"))
     ]
     return digest_value(digest_files(folder, names))

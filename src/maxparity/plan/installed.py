@@ -21,7 +21,8 @@ def installed(packages: list[str]) -> dict[str, Any]:
             continue
         spec = util.find_spec(name)
         folders[name] = list(spec.submodule_search_locations or []) if spec else []
-    return {"versions": versions, "folders": folders, "packages": everything()}
+    paths = [os.path.abspath(path) for path in sys.path if os.path.isdir(path)]
+    return {"versions": versions, "folders": folders, "packages": everything(), "paths": paths}
 
 
 def everything() -> dict[str, str]:

@@ -3,6 +3,9 @@
 import json
 import math
 import re
+from collections.abc import Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
 from fnmatch import fnmatch
 from pathlib import Path
 from typing import Any
@@ -17,11 +20,27 @@ from maxparity.errors import InputError
 from maxparity.plan.config import user_path
 from maxparity.records.plan import ModelFiles, Sizes
 from maxparity.store.digests import digest_files
+from maxparity.tasks import task_for
 
 _WANTED = ["*.safetensors", "*.json", "*.txt", "*.model", "*.tiktoken", "*.jinja", "*.py"]
 # Subfolders hold other formats. The rest are a second copy of the weights and training records.
 _UNWANTED = ["*/*", "consolidated*", "trainer_state.json", "*_results.json"]
 _DTYPES = {"F32": "float32", "BF16": "bfloat16", "F16": "float16"}
+
+_may_download = ContextVar("may_download", default=True)
+
+
+class NotCachedError(InputError):
+    """A model would have to be downloaded, and this is no time for that."""
+
+
+@contextmanager
+def no_downloads() -> Iterator[None]:
+    token = _may_download.set(False)
+    try:
+        yield
+    finally:
+        _may_download.reset(token)
 
 
 class _Progress(tqdm):
@@ -64,6 +83,7 @@ def resolve_model(key: str, name: str, revision: str = "main", trust: bool = Fal
         sliding_window=config.get("sliding_window") if windowed else None,
         trust_remote_code=trust,
         quantization_config=quantised,
+        task=task_for(config),
         sizes=_sizes(config, sum(file.stat().st_size for file in weights), parameters),
     )
 
@@ -96,6 +116,7 @@ def _download(key: str, name: str, revision: str) -> Path:
             allow_patterns=_WANTED,
             ignore_patterns=_UNWANTED,
             tqdm_class=_Progress,
+            local_files_only=not _may_download.get(),
         )
     except hub_errors.GatedRepoError:
         problem = f"is gated. Accept its terms on huggingface.co/{name}, then run `hf auth login`"
@@ -107,6 +128,8 @@ def _download(key: str, name: str, revision: str) -> Path:
             "Check the spelling; for a private model, run `hf auth login`"
         )
     except (hub_errors.LocalEntryNotFoundError, httpx.TransportError):
+        if not _may_download.get():
+            raise NotCachedError(f"A real run first downloads {name}.") from None
         problem = (
             "is not a local folder, is not cached, and could not be fetched from the Hub. "
             f"Check the spelling and the network, or run `hf download {name}` where there is one"

@@ -2,7 +2,6 @@
 
 import ast
 import os
-import re
 import shutil
 import uuid
 from collections.abc import Iterator
@@ -12,9 +11,9 @@ from maxparity.errors import InputError
 from maxparity.plan.config import user_path
 from maxparity.records.plan import Port
 from maxparity.store.digests import digest_file, digest_value
+from maxparity.store.layout import WORK
 
 MAX_BYTES = 256 << 20
-_VARIABLE = re.compile(r"""(?:environ(?:\.get)?|getenv)\s*[\[(]\s*["'](\w+)["']""")
 
 
 def find_port(key: str, text: str) -> Path:
@@ -38,14 +37,12 @@ def snapshot_port(source: Path, snapshots: Path, skip: list[Path]) -> Port:
             f"{source} is empty or holds more than {MAX_BYTES >> 20} MiB. "
             "Name the port's own package, and keep checkpoints outside it."
         )
-    digests, variables = {}, set()
+    digests = {}
     for file in files:
         copy = draft / file.relative_to(source.parent)
         copy.parent.mkdir(parents=True, exist_ok=True)
         shutil.copyfile(file, copy)
         digests[os.path.relpath(file, source)] = digest_file(copy)
-        if copy.suffix == ".py":
-            variables.update(_VARIABLE.findall(copy.read_text("utf-8", errors="replace")))
     digest = digest_value(digests)
     folder = snapshots / digest[:16]
     shutil.rmtree(folder, ignore_errors=True)
@@ -54,7 +51,6 @@ def snapshot_port(source: Path, snapshots: Path, skip: list[Path]) -> Port:
         source=source,
         snapshot=folder / source.name.removesuffix(".py"),
         digest=digest,
-        variables={name: digest_value(os.environ.get(name)) for name in sorted(variables)},
     )
 
 
@@ -78,7 +74,8 @@ def _files(path: Path, skip: list[Path]) -> Iterator[Path]:
         yield path
     elif path.is_dir() and path not in skip:
         for child in sorted(path.iterdir()):
-            if not (child.name.startswith(".") or child.name.endswith(("__pycache__", "~"))):
+            is_hidden = child.name.startswith(".") or child.name.endswith(("__pycache__", "~"))
+            if not is_hidden and not (child / WORK).is_dir():  # or it is some run's folder
                 yield from _files(child, skip)
 
 

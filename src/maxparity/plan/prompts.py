@@ -8,37 +8,10 @@ from typing import Any
 from pydantic import ValidationError
 
 from maxparity.errors import InputError
-from maxparity.records.probes import Message, Prompt
+from maxparity.records.probes import Prompt
 
 MAX_FILE_BYTES = 1 << 20
 MAX_PROMPTS = 64
-
-BUILT_IN = [
-    Prompt(name="short", text="The capital of France is Paris, and the capital of Italy is"),
-    # The answer is short, so that the reference reaches its stop token.
-    Prompt(
-        name="chat",
-        messages=[Message(role="user", content="What is the capital of Japan?")],
-        new_tokens=24,
-    ),
-    Prompt(name="code", text='def mean(xs):\n    """Average."""\n    return sum(xs) /'),
-    Prompt(name="multilingual", text="Über die Brücke fährt ein Zug. 今日は晴れ。 ¿Qué hora es?"),
-]
-
-# These test the tokenizer and the template, so they go to the server alone.
-FOR_THE_SERVER = [
-    Prompt(name="bytes", text=" 猫 é 🙂\n 猫 é 🙂\n 猫 é 🙂\n", new_tokens=12),
-    Prompt(name="punctuation", text="A , b . it 's  OK !\tA , b . it 's  OK !\tA , b . it 's "),
-    Prompt(
-        name="dialogue",
-        messages=[
-            Message(role="system", content="Answer in one word."),
-            Message(role="user", content="What colour is grass?"),
-            Message(role="assistant", content="Green."),
-            Message(role="user", content="And snow? "),
-        ],
-    ),
-]
 
 _BYTE_ORDER_MARKS = [
     (codecs.BOM_UTF32_LE, "utf-32"),

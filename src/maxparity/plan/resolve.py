@@ -15,17 +15,19 @@ from maxparity.plan.candidate import (
     resolve_candidate,
     whole_number,
 )
+from maxparity.plan.code import code_digests
 from maxparity.plan.compiling import compile_mode, demands, why_untraced, with_candidate
 from maxparity.plan.config import DEFAULT_MODEL, Config, user_path
 from maxparity.plan.debug import CHECKS
 from maxparity.plan.environment import resolve_environment, version_warnings
 from maxparity.plan.models import resolve_model
-from maxparity.plan.prompts import BUILT_IN, read_prompts
-from maxparity.plan.steps import code_digests
+from maxparity.plan.prompts import read_prompts
+from maxparity.plan.reads import with_changes
 from maxparity.plan.targets import DEFAULT_TARGET, find_target, gpus_needed
 from maxparity.records.base import Compile
 from maxparity.records.plan import Candidate, ModelFiles, Plan, Reference, Target
 from maxparity.records.probes import Prompt
+from maxparity.tasks import TASKS
 
 DEFAULT_PAGE_SIZE = 128
 
@@ -36,7 +38,7 @@ def resolve(config: Config, targets: Collection[str] = (), on_cluster: bool = Fa
         raise InputError(
             "On a cluster, devices are never guessed. Set devices=gpu, gpu:0,1 or cpu."
         )
-    prompts = BUILT_IN + _user_prompts(config)
+    prompts = _user_prompts(config)
     gpu = config.gpu_type if on_cluster else hardware.describe_gpu()
     target = find_target(config.gpu_type or gpu)
     is_amd = target.api == "hip" if target else (gpu or "").lower().startswith(("amd", "mi"))
@@ -63,28 +65,32 @@ def resolve(config: Config, targets: Collection[str] = (), on_cluster: bool = Fa
     control, doubts = _control(config, candidate, mode)
     runs = [candidate, *([baseline.run] if baseline and baseline.run else [])]
     uses_gpu = reference_devices != "cpu" or (devices != "cpu" and not candidate.is_pretend)
+    page_size = whole_number(config, "kv_cache_page_size", DEFAULT_PAGE_SIZE)
     plan = Plan(
         config=config.model_dump(),
-        reference=Reference(
-            model=reference,
-            environment=resolve_environment("reference_python", python, "torch"),
-            attention=config.reference_attention,
-            devices=reference_devices,
-            quantisation=candidate.quantisation,
+        reference=with_changes(
+            Reference(
+                model=reference,
+                environment=resolve_environment("reference_python", python, "torch"),
+                attention=config.reference_attention,
+                devices=reference_devices,
+                quantisation=candidate.quantisation,
+            ),
+            user_path(config.store),
         ),
         candidate=candidate,
         baseline=baseline,
         control=control,
         control_max_length=default_max_length(control) if control else DEFAULT_MAX_LENGTH,
         has_named_control=config.control_model != DEFAULT_MODEL,
-        prompts=prompts + stored_prompts,
-        filler_probes=_filler_probes(config, reference, candidate.max_length),
+        prompts=TASKS[reference.task].prompts + prompts + stored_prompts,
+        filler_probes=_filler_probes(page_size, reference, candidate.max_length),
         check_text=config.check_text,
         hardware={"cpu": platform.machine() if on_cluster else hardware.describe_cpu()}
         | ({"gpu": gpu or hardware.UNSEEN} if uses_gpu else {}),
         settings=hardware.result_settings() if any(r.backend == "max" for r in runs) else {},
         threads={k: v for k, v in os.environ.items() if k.endswith("_NUM_THREADS")},
-        code=code_digests(candidate.backend),
+        code=code_digests(),
         out=user_path(config.out),
         store=user_path(config.store),
         fresh=config.fresh,
@@ -100,6 +106,7 @@ def resolve(config: Config, targets: Collection[str] = (), on_cluster: bool = Fa
         compile=mode,
         choices=[candidate, *others],
         untraced=untraced,
+        page_size=page_size,
     )
     return with_candidate(plan, candidate)
 
@@ -158,9 +165,8 @@ def _user_prompts(config: Config) -> list[Prompt]:
     return [prompt.model_copy(update={"new_tokens": config.new_tokens}) for prompt in prompts]
 
 
-def _filler_probes(config: Config, model: ModelFiles, max_length: int) -> dict[str, int]:
+def _filler_probes(page: int, model: ModelFiles, max_length: int) -> dict[str, int]:
     """End prompts just short of a boundary, so that their continuations cross it."""
-    page = whole_number(config, "kv_cache_page_size", DEFAULT_PAGE_SIZE)
     lengths = {"long": -(-256 // page) * page - 4}
     room = max_length - 24
     if (window := model.sliding_window or room) < room:

@@ -46,6 +46,7 @@ class ModelFiles(Record):
     trust_remote_code: bool = False
     quantization_config: dict[str, Any] | None = None
     sizes: Sizes = Sizes()
+    task: str = "decoder"
 
 
 class Environment(Record):
@@ -55,15 +56,15 @@ class Environment(Record):
     versions: dict[str, str]
     sources: dict[str, str]  # package -> digest of its Python files, which people patch in place
     packages: dict[str, str] = {}  # all that are installed, for the record
+    paths: list[Path] = []  # where it looks for modules
 
 
 class Port(Record):
-    """A snapshot of the user's code, and the environment variables that it reads."""
+    """A snapshot of the user's code."""
 
     source: Path
     snapshot: Path
     digest: str
-    variables: dict[str, str]  # name -> digest of the value
 
 
 class Reference(Record):
@@ -72,6 +73,7 @@ class Reference(Record):
     attention: str
     devices: str
     quantisation: Quantisation | None = None  # the candidate's, for the run at its arithmetic
+    changed: dict[str, str] = {}  # as a candidate's, for the model's own Python code
 
 
 class Target(Record):
@@ -100,6 +102,7 @@ class Candidate(Record):
     unemulated: str | None = None  # a scheme for which no noise floor can be measured
     target: Target | None = None  # of a MAX candidate on GPUs
     is_pretend: bool = False  # this host lacks those GPUs, so nothing can be compiled for them
+    changed: dict[str, str] = {}  # what its code reads, where that differs from when it first did
 
     @property
     def plain_encoding(self) -> str:
@@ -133,7 +136,7 @@ class Plan(Record):
     hardware: dict[str, str]
     settings: dict[str, str]  # environment variables that change MAX's results
     threads: dict[str, str]  # the user's own *_NUM_THREADS
-    code: dict[str, str]  # stage -> digest of the source that it runs
+    code: dict[str, str]  # a stage's module -> digest of the source that it runs
     out: Path
     store: Path
     fresh: bool
@@ -150,6 +153,7 @@ class Plan(Record):
     has_named_control: bool = True
     untraced: str | None = None  # why a MAX candidate's graph cannot be traced
     unused_debug: dict[str, str] = {}  # inherited options that nothing compiled will meet
+    page_size: int = 128  # of the KV cache, as far as the options tell
 
     @property
     def traces(self) -> bool:
@@ -171,14 +175,16 @@ class Plan(Record):
         """Return None for the seeded control, which is small and suits any number of devices."""
         return self.control if runner != "traced" or self.has_named_control else None
 
-    def environment(self, side: str) -> Environment | None:
-        """Return the interpreter that runs the steps of that side, or None for the workflow's."""
+    def model_of(self, side: str) -> Reference | Candidate | None:
+        """Return what the steps of that side run, or None for the workflow's own steps."""
         sides: dict[str, Reference | Candidate] = {
             "reference": self.reference,
             "candidate": self.candidate,
         }
-        found = self.baseline.run if self.baseline and side == "baseline" else sides.get(side)
-        return found.environment if found else None
+        return self.baseline.run if self.baseline and side == "baseline" else sides.get(side)
+
+    def environment(self, side: str) -> Environment | None:
+        return found.environment if (found := self.model_of(side)) else None
 
 
 class Finished(Record):

@@ -16,6 +16,7 @@ class Prompt(Record):
     messages: list[Message] | None = None
     new_tokens: int = 8
     ids: list[int] | None = None  # a stored dump's, in place of text
+    crosses: int | None = None  # the length, named by the config, that it was made to pass
 
 
 class Choice(Record):

@@ -4,14 +4,14 @@ from typing import Literal
 
 from maxparity.records.base import ModuleApi, Record
 from maxparity.records.diagnosis import Divergence
+from maxparity.records.settings import SettingPair
 from maxparity.records.taps import Role, Tap
-from maxparity.records.verdict import Figure, Source
+from maxparity.records.verdict import Figure, Finding, Source
 
 
 class Preflight(Record):
     module_api: ModuleApi
     architecture: str
-    outside_sources: list[str] = []  # files that the port imports from outside its snapshot
     choice: int = 0  # which of the plan's choices the architecture accepts
     refusal: str = ""  # why it does not accept the first
     untraced: str | None = None  # why the graph cannot be traced, through no fault of the port
@@ -27,6 +27,7 @@ class Health(Record):
     declared_stop_ids: list[int] = []  # also those that only the tokenizer or config.json names
     declares_penalty: bool = False  # its generation config has a repetition penalty
     loads: bool = True  # transformers has the model, so there is something to replay
+    lengths: dict[str, int] = {}  # config key -> a length at which the model changes its ways
 
 
 class Check(Record):
@@ -157,6 +158,10 @@ class Comparison(Record):
     rounding: list[Concern] = []  # so these points were judged as declared only
     overruled: list[str] = []  # traced faults that this compiled dump would show, and does not
     parted: list[str] = []  # taps at fault in this compiled dump, and right in the traced graph
+    noisy_sites: list[str] = []  # their noise is too large to tell agreement from a fault
+    unreached: list[Finding] = []  # faults in weights that no probe uses
+    unaudited: list[str] = []  # sites with such weights, in a layout that the audit cannot read
+    settings: list[SettingPair] = []
 
     @property
     def is_at_fault(self) -> bool:
@@ -164,7 +169,8 @@ class Comparison(Record):
 
     @property
     def agrees(self) -> bool:
-        return not self.faults and self.covered and self.logits_within_noise
+        doubts = self.faults or self.noisy_sites or self.unreached
+        return not doubts and self.covered and self.logits_within_noise
 
     @property
     def doubted(self) -> list[str]:

@@ -102,7 +102,7 @@ class Failure(Attribution):
 
 class Subcheck(Record):
     name: str
-    state: Literal["passed", "failed", "not run"]
+    state: Literal["passed", "failed", "not run", "undecided"]
     detail: str
 
 
@@ -112,8 +112,12 @@ class Stepping(Record):
     runtime: Runtime
     subchecks: list[Subcheck]
     failures: list[Failure]
-    logit_noise: dict[str, list[float]]  # probe -> how far a logit strayed at each step
-    flips: bool = False  # a lone token may go astray by taking another expert
+
+
+class OwnDecoding(Record):
+    """How the reference fares against itself when it is stepped."""
+
+    note: str | None = None  # None if its cached decoding gives what its whole prefill does
 
 
 class Exchange(Record):

@@ -25,3 +25,12 @@ def plain_settings(config: Mapping[str, Any]) -> list[Setting]:
         for name, value in values.items()
         if not name.startswith("_") and (isinstance(value, int | float) or name == "hidden_act")
     ]
+
+
+def paired_settings(candidate: list[Setting], config: Mapping[str, Any]) -> list[SettingPair]:
+    """`config` is the reference's."""
+    reference = {setting.name: setting.value for setting in plain_settings(config)}
+    return [
+        SettingPair(name=s.name, candidate=s.value, reference=reference.get(s.name, ""))
+        for s in candidate
+    ]

@@ -29,6 +29,21 @@ def dump_reference(
     also_exact: bool = False,
 ) -> None:
     """`also_exact` adds float32's noise, for the exact evaluation of a traced graph."""
+    dump_taps(model, probes, arithmetic, folder, also_exact)
+    write_sample(Dump(folder / TENSORS), list(model.structure.at("block")), folder / SAMPLE)
+    weights = model.structure.weights()
+    write_sketches(folder / WEIGHTS, ((name, to_numpy(w.float())) for name, w in weights))
+
+
+def dump_taps(
+    model: ReferenceModel,
+    probes: list[Probe],
+    arithmetic: Arithmetic,
+    folder: Path,
+    also_exact: bool,
+    last: int = 0,
+) -> None:
+    """`last` keeps only so many rows at the end of each tap."""
     names: dict[Arithmetic, str] = {"float32": EXACT_NOISE} if also_exact else {}
     with ExitStack() as stack:
         tensors = stack.enter_context(DumpWriter(folder / TENSORS))
@@ -37,26 +52,28 @@ def dump_reference(
             for rounding, name in (names | {arithmetic: NOISE}).items()
         }
         for probe in probes:
-            _dump_probe(model, probe, tensors, noises)
+            _dump_probe(model, probe, tensors, noises, last)
     write_records(folder / SITES, list(model.structure.sites.values()))
-    write_sample(Dump(folder / TENSORS), list(model.structure.at("block")), folder / SAMPLE)
-    weights = model.structure.weights()
-    write_sketches(folder / WEIGHTS, ((name, to_numpy(w.float())) for name, w in weights))
 
 
 def _dump_probe(
-    model: ReferenceModel, probe: Probe, tensors: DumpWriter, noises: dict[Arithmetic, DumpWriter]
+    model: ReferenceModel,
+    probe: Probe,
+    tensors: DumpWriter,
+    noises: dict[Arithmetic, DumpWriter],
+    last: int,
 ) -> None:
     mixers, modules = model.structure.mixers, model.structure.coarse
 
     def keep(rounded: Spill, tap: str, rows: Tensor) -> None:
-        rounded.put(tap, to_numpy(rows))
+        rounded.put(tap, to_numpy(rows[-last:]))
 
     def write(tap: str, rows: Tensor) -> None:
-        exact = to_numpy(rows)
+        exact = to_numpy(rows[-last:])
         add_sampled(tensors, probe.name, probe, tap, exact, mixers)
         for rounding, noise in noises.items():
-            noise.add(probe.name, tap, relative_error(spills[rounding].pop(tap), exact)[:, None])
+            error = relative_error(spills[rounding].pop(tap), exact)
+            noise.add(probe.name, tap, error[:, None], len(rows) - len(exact))
 
     with ExitStack() as stack:
         spills = {name: stack.enter_context(closing(Spill(tensors.folder))) for name in noises}

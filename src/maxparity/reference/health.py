@@ -22,6 +22,7 @@ from maxparity.reference.model import (
 )
 from maxparity.reference.probing import (
     PLAIN_ENGLISH,
+    crossing_prompts,
     declared_stop_ids,
     encode_all,
     filler_prompt,
@@ -31,6 +32,7 @@ from maxparity.reference.probing import (
     unaided_probes,
 )
 from maxparity.reference.structure import Structure
+from maxparity.tasks import TASKS
 
 # A trained model's loss on plain English is far below that of guessing, ln(vocabulary).
 SANE_SHARE_OF_GUESSING = 0.7
@@ -48,7 +50,7 @@ def examine(
     optional: Sequence[Prompt] = (),
     may_not_load: bool = False,
 ) -> tuple[Health, list[Probe]]:
-    """Return the probes of `prompts`, then of the fillers, then of those `optional` that work."""
+    """Return the probes of `prompts`, of the fillers and lengths, then of those `optional` that work."""
     tokenizer = load_tokenizer(reference.model)
     notes = []
     if not tokenizer.chat_template:
@@ -79,6 +81,12 @@ def examine(
             f"has {known} embeddings. Save the tokenizer that belongs to it."
         )
 
+    task = TASKS[reference.model.task]
+    lengths = task.lengths(model.config.get_text_config().to_dict())
+    crossing = crossing_prompts(
+        tokenizer, lengths.values(), max(fillers.values(), default=0), max_length
+    )
+    prompts, encoded = prompts + crossing, encoded + encode_all(tokenizer, crossing, max_length)
     is_random = _looks_random(model)
     device = torch_device(reference.devices)
     blocks = [] if is_small else Structure(model).at("block").values()
@@ -91,7 +99,7 @@ def examine(
         probes = [probe for probe in probes if probe.prompt.ids not in written]
         extra = optional_probes(model, tokenizer, list(optional), max_length, device)
         english = tokenizer(PLAIN_ENGLISH)["input_ids"][:max_length]
-        logits = logits_of(model, english, device)
+        logits = logits_of(model, english, device, task)
     problems = [
         f"The logits of probe {probe.name} are not finite."
         for probe in probes
@@ -108,6 +116,7 @@ def examine(
         problems=problems,
         notes=notes,
         loss=loss,
+        lengths=lengths,
         stop_ids=sorted(stop_ids(model, tokenizer)),
         declared_stop_ids=sorted(declared_stop_ids(model, tokenizer)),
         declares_penalty=model.generation_config.repetition_penalty not in (None, 1),

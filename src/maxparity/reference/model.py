@@ -3,11 +3,11 @@
 from typing import Any
 
 import torch
+import transformers
 from safetensors.torch import load_file
 from transformers import (
     MODEL_FOR_IMAGE_TEXT_TO_TEXT_MAPPING,
     AutoConfig,
-    AutoModelForCausalLM,
     AutoModelForImageTextToText,
     AutoTokenizer,
     GenerationConfig,
@@ -17,8 +17,9 @@ from transformers.utils import logging
 from maxparity.compare import float8
 from maxparity.errors import InputError
 from maxparity.records.plan import ModelFiles
+from maxparity.tasks import TASKS, Task
 
-Model = Any  # a transformers causal language model
+Model = Any  # of transformers
 MOST_PADDING = 0.1  # of the vocabulary. More ids than that are likely to mean something
 
 
@@ -42,7 +43,11 @@ def load_with_info(
     try:
         config = config or load_config(files)
         is_wrapper = type(config) in MODEL_FOR_IMAGE_TEXT_TO_TEXT_MAPPING
-        loader = AutoModelForImageTextToText if is_wrapper else AutoModelForCausalLM
+        loader = (
+            AutoModelForImageTextToText
+            if is_wrapper
+            else getattr(transformers, TASKS[files.task].loader)
+        )
         source: dict[str, Any] = {"trust_remote_code": files.trust_remote_code}
         if files.quantization_config:
             vars(config).pop("quantization_config", None)
@@ -116,10 +121,12 @@ def used_vocabulary(files: ModelFiles, model: Model) -> int | None:
     return int(used) if (1 - MOST_PADDING) * size <= used < size else None
 
 
-def logits_of(model: Model, ids: list[int], device: torch.device) -> torch.Tensor:
-    """Run one sequence without a cache, and return [tokens, vocab]."""
+def logits_of(model: Model, ids: list[int], device: torch.device, task: Task) -> torch.Tensor:
+    """Run one sequence without a cache, and return the task's output for each token."""
     with torch.no_grad():
-        logits: torch.Tensor = model(torch.tensor([ids], device=device), use_cache=False).logits
+        logits: torch.Tensor = model(torch.tensor([ids], device=device), use_cache=False)[
+            task.output
+        ]
     return logits[0]
 
 

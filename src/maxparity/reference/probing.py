@@ -1,5 +1,6 @@
 """Turns prompts into probes: token ids, and the reference's greedy continuation."""
 
+from collections.abc import Iterable
 from contextlib import suppress
 from typing import Any
 
@@ -11,6 +12,7 @@ from maxparity.records.probes import Choice, Message, Prefix, Probe, Prompt
 from maxparity.reference.model import Decoder, Model
 
 CHOICES = 8
+PAST = 16  # tokens by which a probe passes a length that the config names
 PLAIN_ENGLISH = (
     "The village stands on a hill above the river. Every morning the baker opens his shop at six, "
     "and the children walk past it on their way to school. In the summer the days are long and "
@@ -29,6 +31,20 @@ def filler_prompt(tokenizer: Any, name: str, tokens: int) -> Prompt:
     room = max(tokens - len(tokenizer("")["input_ids"]), 1)
     ids = tokenizer(PLAIN_ENGLISH + ledger, add_special_tokens=False)["input_ids"][:room]
     return Prompt(name=name, text=tokenizer.decode(ids).strip(), new_tokens=12)
+
+
+def crossing_prompts(
+    tokenizer: Any, lengths: Iterable[int], covered: int, max_length: int
+) -> list[Prompt]:
+    """Write a prompt that runs past each length above `covered`, as far as there is room."""
+    room = max_length - 24
+    return [
+        filler_prompt(tokenizer, f"past-{length}", min(length + PAST, room)).model_copy(
+            update={"crosses": length, "new_tokens": 4}
+        )
+        for length in sorted(set(lengths))
+        if covered - PAST < length < room
+    ]
 
 
 def encode(tokenizer: Any, prompt: Prompt) -> list[int]:

@@ -1,6 +1,7 @@
 """The reference, run at any precision with a visitor at its taps."""
 
 from collections.abc import Mapping
+from contextlib import AbstractContextManager
 
 import torch
 from torch import Tensor, nn
@@ -13,6 +14,7 @@ from maxparity.reference.model import Model, load, logits_of, torch_device, used
 from maxparity.reference.quantised import emulate
 from maxparity.reference.routing import Choosing, routed
 from maxparity.reference.structure import Structure
+from maxparity.tasks import TASKS
 
 KEPT_UP_TO = 200_000_000  # parameters. A larger model is cast again, block by block, in each pass
 
@@ -21,13 +23,18 @@ class ReferenceModel:
     def __init__(self, reference: Reference, model: Model = None) -> None:
         """`model` replaces the reference's own, to test a guess."""
         self.model: Model = model or load(reference.model, reference.attention)
+        self.task = TASKS[reference.model.task]
         self.quantisation = reference.quantisation
         if self.quantisation:
             emulate(self.model, self.quantisation)
         self.structure = Structure(self.model)
-        self._vocabulary = used_vocabulary(reference.model, self.model)
+        self.vocabulary = used_vocabulary(reference.model, self.model)
         self.device = torch_device(reference.devices)
         self._casts: Casts | None = {} if reference.model.sizes.parameters < KEPT_UP_TO else None
+
+    def computing(self, precision: Precision) -> AbstractContextManager[None]:
+        blocks = self.structure.at("block").values()
+        return computing(self.model, blocks, precision, self.device, self._casts)
 
     def run(
         self,
@@ -37,13 +44,13 @@ class ReferenceModel:
         visit: Visitor,
         choosings: Mapping[str, Choosing] | None = None,
     ) -> None:
-        blocks, visit = self.structure.at("block").values(), self._without_padding(visit)
-        with computing(self.model, blocks, precision, self.device, self._casts):
+        visit = self._without_padding(visit)
+        with self.computing(precision):
             with (
                 routed(self.structure.modules, choosings or {}),
                 visiting(modules, len(ids), visit),
             ):
-                logits = logits_of(self.model, ids, self.device)
+                logits = logits_of(self.model, ids, self.device, self.task)
             visit(LOGITS, logits)
 
     def _without_padding(self, visit: Visitor) -> Visitor:
@@ -52,9 +59,9 @@ class ReferenceModel:
         taps = [LOGITS, *(output_of(n) for n, m in self.structure.at("outer").items() if m is head)]
 
         def visit_used(tap: str, rows: Tensor) -> Tensor | None:
-            if self._vocabulary is None or tap not in taps:
+            if self.vocabulary is None or tap not in taps:
                 return visit(tap, rows)
-            used = visit(tap, rows[:, : self._vocabulary])
-            return None if used is None else torch.cat([used, rows[:, self._vocabulary :]], dim=1)
+            used = visit(tap, rows[:, : self.vocabulary])
+            return None if used is None else torch.cat([used, rows[:, self.vocabulary :]], dim=1)
 
         return visit_used

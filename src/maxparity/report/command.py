@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from maxparity.plan.config import Config
+from maxparity.plan.typed import value_of
 from maxparity.records.plan import Plan
 
 _OF_THIS_MACHINE = ("out", "store", "fresh", "devices", "encoding", "debug")
@@ -23,16 +24,16 @@ def reproduce_command(plan: Plan) -> str:
         settings["revision"] = candidate.model.commit
     if debug := candidate.debug | dict.fromkeys(plan.checks, ""):
         settings["debug"] = ",".join(f"{k}={v}" if v else k for k, v in debug.items())
-    words = [f"{key}={_as_yaml(value)}" for key, value in settings.items()]
+    words = [f"{key}={_as_word(key, value)}" for key, value in settings.items()]
     variables = [f"{name}={shlex.quote(value)}" for name, value in plan.settings.items()]
     return " ".join([*variables, shlex.join(["maxparity", "run", "--config", *words])])
 
 
-def _as_yaml(value: Any) -> str:
-    """Snakemake reads each value as YAML, so anything but a plain word is quoted."""
+def _as_word(key: str, value: Any) -> str:
+    """Quote only what would be read back as something else."""
     if isinstance(value, str):
         if Path(value).is_absolute() and Path(value).is_relative_to(Path.cwd()):
             value = str(Path(value).relative_to(Path.cwd()))
-        if (value[:1].isalpha() or value[:1] == "/") and not set(value) & set(" #{}[]'\"\n"):
+        if value_of(key, value) == value and value.isprintable():
             return str(value)
     return json.dumps(value, ensure_ascii=False)

@@ -3,25 +3,24 @@
 from pathlib import Path
 
 from maxparity.checks.max_checks import check_finding
-from maxparity.plan.route import FORKS, Route
+from maxparity.records.plan import Plan
 from maxparity.records.results import MaxCheck
 from maxparity.report.audit import audit_bundle, read_log
 from maxparity.report.brief import Brief
 from maxparity.report.command import reproduce_command
 from maxparity.report.privacy import Scrubber
+from maxparity.stages.route import Route
 from maxparity.store import layout
 from maxparity.store.digests import write_atomically
 
 SHOWN_CHARACTERS = 20_000
 
 
-def write_crash_report(route: Route, message: str, log: Path) -> str:
+def write_crash_report(submitted: Plan, message: str, log: Path) -> str:
     """Return a sentence that says where it is."""
+    route = Route(submitted)
     plan, scrub = route.plan, Scrubber(route.plan)
-    stages = [
-        s for s in route.known_stages(lambda s: route.entry(s).path.exists()) if s not in FORKS
-    ]
-    entries = {stage: route.entry(stage) for stage in stages if route.entry(stage).path.exists()}
+    entries = {stage: route.entry(stage) for stage in route.stages() if route.is_done(stage)}
     checks = [route.result(name, MaxCheck) for name in plan.checks if name in entries]
     text = scrub(read_log(log))
     html, markdown = Brief(

@@ -3,7 +3,6 @@
 from pathlib import Path
 
 from maxparity.checks.evidence import Evidence, Layers
-from maxparity.plan.route import Route
 from maxparity.records.diagnosis import Diagnosis
 from maxparity.records.graph import Trace
 from maxparity.records.plan import Plan
@@ -19,9 +18,10 @@ from maxparity.records.results import (
     Preflight,
     Validation,
 )
-from maxparity.records.serving import Served, ServingResult
+from maxparity.records.serving import OwnDecoding, Served, ServingResult
 from maxparity.records.sites import Match
 from maxparity.report.privacy import Scrubber
+from maxparity.stages.route import Route
 from maxparity.store import layout
 from maxparity.store.tables import R, read_records, read_result
 
@@ -29,7 +29,7 @@ from maxparity.store.tables import R, read_records, read_result
 def gather(plan: Plan, scrub: Scrubber) -> Evidence:
     """Text that may be shared is scrubbed here, before a page escapes it."""
     route = Route(plan)
-    entries = {stage: route.entry(stage) for stage in route.stages()}
+    entries = {stage: route.entry(stage) for stage in route.whole()}
     paths: dict[str, Path] = {stage: entry.path for stage, entry in entries.items()}
 
     def result(stage: str, kind: type[R]) -> R | None:
@@ -69,5 +69,6 @@ def gather(plan: Plan, scrub: Scrubber) -> Evidence:
         checks=[read_result(paths[name], MaxCheck) for name in plan.checks if name in paths],
         baseline=result("compare_baseline", AgainstBaseline),
         isolated=result("isolate_op", Isolated),
+        own_decoding=result("step_reference", OwnDecoding),
         trace_notes=read_result(traced, Trace).notes if traced else [],
     )

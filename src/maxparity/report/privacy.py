@@ -9,9 +9,9 @@ from pathlib import Path
 from typing import Any
 
 from maxparity.plan.config import user_path
-from maxparity.plan.steps import PACKAGE
 from maxparity.records.plan import Plan
 from maxparity.records.probes import Probe
+from maxparity.store.layout import PACKAGE
 from maxparity.store.tables import R
 
 _NOBODY_IN_PARTICULAR = ("root", "max", "user")
@@ -46,6 +46,9 @@ class Scrubber:
         for key, text in given.items():
             if text and user_path(text).exists():
                 places.setdefault(user_path(text), f"${key.upper()}")
+        for folder in (*plan.reference.environment.paths, *plan.candidate.environment.paths):
+            if not any(map(folder.is_relative_to, places)):
+                places[folder] = "$PYTHONPATH"
         if plan.candidate.port:
             places[plan.candidate.port.source] = "$PORT"
         self._values = [v for k, v in plan.candidate.max_args.items() if _is_secret(k, v)]

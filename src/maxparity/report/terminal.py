@@ -27,6 +27,7 @@ def render_terminal(evidence: Evidence, verdict: Verdict, changes: Changes | Non
     if rows := main_rows(evidence):
         lines.append(format_table(HEADINGS, [row.cells for row in rows]))
     lines += [f"{r.name}: {r.state}" for r in evidence.subchecks]
+    lines += [f"not checked: {gap.check}. {gap.reason}" for gap in verdict.not_checked]
     lines += [f"note: {note}" for note in verdict.notes]
     for label, reused in (("ran", False), ("reused", True)):
         if stages := [stage for stage in evidence.entries if evidence.reused(stage) == reused]:

@@ -12,7 +12,7 @@ from maxparity.report.history import changes_since_last_edit
 from maxparity.report.pages import render_pages
 from maxparity.report.privacy import Scrubber
 from maxparity.report.terminal import render_terminal
-from maxparity.store import layout
+from maxparity.store import layout, outputs
 from maxparity.store.digests import write_atomically
 from maxparity.store.usage import register
 
@@ -31,10 +31,13 @@ def write_reports(plan: Plan) -> tuple[Verdict, str]:
     bundled = pages | {layout.VERDICT: _as_json(shared)}
     audit = audit_bundle(plan, evidence.entries, bundled, verdict.findings, scrub)
     register(Finished(plan=plan, keys={stage: e.key for stage, e in evidence.entries.items()}))
-    shutil.rmtree(plan.out / layout.SCRIPT, ignore_errors=True)
+    outputs.require_free(plan.out, layout.OUTPUTS)
+    outputs.withdraw(plan.out)
     if evidence.isolated and evidence.isolated.op:
         shutil.copytree(
-            evidence.entries["isolate_op"].path / layout.SCRIPT, plan.out / layout.SCRIPT
+            evidence.entries["isolate_op"].path / layout.SCRIPT,
+            plan.out / layout.SCRIPT,
+            dirs_exist_ok=True,
         )
     # The verdict goes last, so that its presence means that the rest is there.
     for name, data in {layout.AUDIT: audit, **pages, layout.VERDICT: _as_json(verdict)}.items():

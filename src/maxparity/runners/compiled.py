@@ -1,6 +1,7 @@
 """Loads a candidate that MAX compiles."""
 
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager, nullcontext
 from pathlib import Path
 from typing import Any
 
@@ -8,14 +9,15 @@ from max.driver import accelerator_count
 
 from maxparity.errors import InputError
 from maxparity.records.plan import Candidate
-from maxparity.runners.graph_taps import Taps
-from maxparity.runners.pipeline import MaxModel, pipeline_config
+from maxparity.runners.pipeline import MaxModel, pipeline_config, uses_graph_capture
+from maxparity.runners.tapping import tapping
 from maxparity.runners.widen import widening
 
 
+@contextmanager
 def load_compiled(
-    candidate: Candidate, overrides: Mapping[str, Any], widened: Path, taps: Taps | None = None
-) -> MaxModel:
+    candidate: Candidate, overrides: Mapping[str, Any], widened: Path, is_tapped: bool = False
+) -> Iterator[MaxModel]:
     if candidate.devices != "cpu" and accelerator_count() == 0:
         raise InputError(
             f"devices is '{candidate.devices}', and MAX finds no GPU to compile for. Check the "
@@ -31,4 +33,12 @@ def load_compiled(
                 raise
         return MaxModel(pipeline_config(source, overrides), taps)
 
-    return widening(load, candidate, widened)
+    with tapping() if is_tapped else nullcontext() as taps:
+        model = widening(load, candidate, widened)
+        if not is_tapped:  # the server is judged by these
+            served = {
+                "stop_ids": model.tokenizer.stop_ids(),
+                "graph_capture": uses_graph_capture(candidate),
+            }
+            model.runtime = model.runtime.model_copy(update=served)
+        yield model

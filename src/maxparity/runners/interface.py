@@ -1,6 +1,7 @@
 """What the stages need from a candidate, whichever side runs it."""
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
+from pathlib import Path
 from typing import Any, NamedTuple, Protocol
 
 from maxparity.records.serving import Runtime
@@ -28,6 +29,9 @@ class Runner(Protocol):
 
     def settings(self) -> Mapping[str, Any]:
         """Return the config as the candidate resolved it."""
+
+    def finish_dump(self, folder: Path, dump_again: Callable[[Path], None]) -> None:
+        """Add to a dump what only this side has."""
 
     def prefill(self, ids: Sequence[int]) -> Array:
         """Run a new request whole. Return the logits of every token, or else of the last."""

@@ -1,7 +1,8 @@
 """Builds MAX's own pipeline and steps its model without the sampler."""
 
 import inspect
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from pathlib import Path
 from typing import Any
 
 import click
@@ -70,6 +71,9 @@ class MaxModel:
 
     def settings(self) -> dict[str, Any]:
         return resolved_config(self._model.arch_config, *self._taps.configs)
+
+    def finish_dump(self, folder: Path, dump_again: Callable[[Path], None]) -> None:
+        """A compiled model has only its taps."""
 
     def prefill(self, ids: Sequence[int]) -> Array:
         context = self.open(ids)

@@ -4,9 +4,12 @@ import importlib
 import sys
 import traceback
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import AbstractContextManager, nullcontext
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Any
+
+import torch
 
 from maxparity.errors import InputError
 from maxparity.records.plan import Candidate, Port
@@ -19,6 +22,7 @@ from maxparity.reference.routing import routed
 from maxparity.reference.structure import Structure
 from maxparity.runners.interface import Forward, Visit
 from maxparity.store.tensors import Array
+from maxparity.tasks import TASKS, Task
 
 
 def import_patch(port: Port) -> Callable[[Model], object]:
@@ -45,26 +49,41 @@ class _Request:
     done: int = 0
 
 
+def refuse_unworkable(candidate: Candidate) -> None:
+    if candidate.devices != "cpu" and not torch.cuda.is_available():
+        raise InputError(
+            f"devices is '{candidate.devices}', and PyTorch finds no GPU. "
+            "Set devices=cpu, or use a CUDA build (pixi run -e cuda ...)."
+        )
+    if candidate.port:
+        import_patch(candidate.port)
+
+
+@contextmanager
+def load_torch(candidate: Candidate) -> Iterator["TorchModel"]:
+    model = load(candidate.model, candidate.attention, candidate.arithmetic)
+    if scheme := candidate.quantisation:
+        # As in a checkpoint, the weights are rounded once, and a patch sees them so.
+        for module in quantised_modules(model, scheme).values():
+            for weight in (w for w in module.parameters(recurse=False) if w.ndim > 1):
+                weight.data = rounded(weight, scheme.weights, scheme.block, square=True)
+        emulate(model, scheme.model_copy(update={"weights": "none"}))
+    if candidate.port:
+        import_patch(candidate.port)(model)
+    device = torch_device(candidate.devices)
+    yield TorchModel(model.to(device), device, candidate.max_length, TASKS[candidate.model.task])
+
+
 class TorchModel:
-    def __init__(self, candidate: Candidate) -> None:
-        self.device = torch_device(candidate.devices)
-        self.model = load(candidate.model, candidate.attention, candidate.arithmetic)
-        if scheme := candidate.quantisation:
-            # As in a checkpoint, the weights are rounded once, and a patch sees them so.
-            for module in quantised_modules(self.model, scheme).values():
-                for weight in (w for w in module.parameters(recurse=False) if w.ndim > 1):
-                    weight.data = rounded(weight, scheme.weights, scheme.block, square=True)
-            emulate(self.model, scheme.model_copy(update={"weights": "none"}))
-        if candidate.port:
-            import_patch(candidate.port)(self.model)
-        self.model.to(self.device)
+    def __init__(self, model: Model, device: torch.device, max_length: int, task: Task) -> None:
+        self.model, self.device, self._task = model, device, task
         self._structure = Structure(self.model)
         self.visit: Visit | None = None
         # transformers resumes a recurrent state one token at a time only.
         is_stateful = getattr(self.model, "_is_stateful", False) or "conv" in (
             getattr(self.model.config, "layer_types", None) or []
         )
-        self.runtime = Runtime(max_length=candidate.max_length, chunked_prefill=not is_stateful)
+        self.runtime = Runtime(max_length=max_length, chunked_prefill=not is_stateful)
 
     @property
     def mixers(self) -> set[str]:
@@ -77,10 +96,13 @@ class TorchModel:
         for name, parameter in self.model.named_parameters():
             yield name.removeprefix(self._structure.prefix), to_numpy(parameter)
 
+    def finish_dump(self, folder: Path, dump_again: Callable[[Path], None]) -> None:
+        """A PyTorch model has only its taps."""
+
     def prefill(self, ids: Sequence[int]) -> Array:
         choosings = self._structure.choosings()
         with routed(self._structure.modules, choosings), self._showing(len(ids)):
-            logits = logits_of(self.model, list(ids), self.device)
+            logits = logits_of(self.model, list(ids), self.device, self._task)
         for site, choosing in choosings.items():
             if self.visit and choosing.chosen is not None:
                 self.visit(Tap(site, "ids"), choosing.chosen)

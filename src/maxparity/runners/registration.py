@@ -98,7 +98,7 @@ def _import_port(port: Port) -> list[Any]:
             "Fix that. The port runs from a copy that holds its own folder and the modules "
             "beside it that it imports; put any other code on PYTHONPATH."
         ) from error
-    # A port that is installed loads from its source, and `outside_sources` puts that in the key.
+    # A port that is installed loads from its source, and the keys follow what it loads.
     homes = (port.snapshot.parent.resolve(), port.source.resolve())
     if module.__file__ and not any(map(Path(module.__file__).resolve().is_relative_to, homes)):
         raise InputError(

@@ -1,26 +1,29 @@
 """bisect: where each fault originates, and its cause."""
 
 from collections import defaultdict
+from dataclasses import replace
 from pathlib import Path
 
 import pyarrow.parquet as pq
 
 from maxparity.compare.cones import Cones
 from maxparity.compare.figures import Figures
-from maxparity.diagnose.diagnostician import Diagnostician
 from maxparity.diagnose.doubts import as_declared, with_doubts
 from maxparity.diagnose.lines import Lines
-from maxparity.diagnose.weights_audit import Audit
 from maxparity.records.results import Comparison
-from maxparity.records.settings import Setting, SettingPair, plain_settings
+from maxparity.stages import conditions
 from maxparity.stages.compare import evaluations_of
 from maxparity.stages.job import Job
-from maxparity.store.layout import LOCAL_TOKENS, SETTINGS
+from maxparity.stages.stage import Stage, Step
+from maxparity.store.layout import LOCAL_TOKENS
 from maxparity.store.slices import write_slices
-from maxparity.store.tables import read_records, read_result, write_result
+from maxparity.store.tables import read_result, write_result
 
 
 def run(job: Job) -> None:
+    from maxparity.diagnose.diagnostician import Diagnostician
+    from maxparity.diagnose.weights_audit import Audit
+
     compared, dumped = job.entries["compare"], job.entries["dump_max"]
     comparison, evaluations = read_result(compared, Comparison), evaluations_of(job)
     subject = "MAX" if job.plan.candidate.backend == "max" else "The candidate"
@@ -39,18 +42,8 @@ def run(job: Job) -> None:
         lines = Lines(traced, evaluations.cones or Cones(traced, evaluations.first.sides.replayed))
         findings = [lines.place(finding, comparison.faults) for finding in findings]
 
-    config = evaluations.first.replay.runner.model.config.get_text_config().to_dict()
-    reference = {setting.name: setting.value for setting in plain_settings(config)}
-    settings = [
-        SettingPair(
-            name=candidate.name,
-            candidate=candidate.value,
-            reference=reference.get(candidate.name, ""),
-        )
-        for candidate in read_records(dumped / SETTINGS, Setting)
-    ]
     write_slices(job.folder, figures.slices)
-    changes = {"findings": findings, "settings": settings}
+    changes = {"findings": findings, "settings": comparison.settings}
     write_result(job.folder, diagnoses[0].model_copy(update=changes))
 
 
@@ -60,3 +53,19 @@ def _probes_by_tap(compared: Path) -> dict[str, set[str]]:
     for row in table.group_by(["tap", "probe"]).aggregate([]).to_pylist():
         probes[row["tap"]].add(row["probe"])
     return probes
+
+
+STAGE = Stage(
+    name="bisect",
+    module=__name__,
+    steps=[Step("reference", run)],
+    when=lambda route: conditions.has_faulty_layers(route, "compare"),
+    reads=lambda _: ["compare"],
+)
+COMPILED = replace(
+    STAGE,
+    name="bisect_compiled",
+    when=lambda route: conditions.has_faulty_layers(route, "compare_compiled"),
+    reads=lambda _: ["compare_compiled"],
+    runner=lambda _: "compiled",
+)

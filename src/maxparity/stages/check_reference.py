@@ -1,23 +1,50 @@
 """check_reference: is the reference whole and sane? It also makes the probes."""
 
-from maxparity.plan.prompts import FOR_THE_SERVER
-from maxparity.reference.health import examine
+from typing import TYPE_CHECKING, Any
+
+from maxparity.stages import keys
 from maxparity.stages.job import Job
+from maxparity.stages.stage import Stage, Step
+from maxparity.store.digests import digest_value
 from maxparity.store.layout import PROBES, SERVER_PROBES
 from maxparity.store.tables import write_records, write_result
+from maxparity.tasks import TASKS
+
+if TYPE_CHECKING:
+    from maxparity.stages.route import Route
 
 
 def run(job: Job) -> None:
+    from maxparity.reference.health import examine
+
     plan = job.plan
+    served = TASKS[plan.reference.model.task].server_prompts
     health, probes = examine(
         plan.reference,
         plan.prompts,
         plan.filler_probes,
         plan.candidate.max_length,
         plan.check_text,
-        FOR_THE_SERVER,
+        served,
         may_not_load=bool(plan.baseline or plan.candidate.unemulated),
     )
     write_result(job.folder, health)
-    write_records(job.folder / PROBES, [p for p in probes if p.prompt not in FOR_THE_SERVER])
-    write_records(job.folder / SERVER_PROBES, [p for p in probes if p.prompt in FOR_THE_SERVER])
+    write_records(job.folder / PROBES, [p for p in probes if p.prompt not in served])
+    write_records(job.folder / SERVER_PROBES, [p for p in probes if p.prompt in served])
+
+
+def _key(route: "Route") -> dict[str, Any]:
+    plan, first = route.submitted, route.submitted.choices[0]
+    return {
+        "model": plan.reference.model.files,
+        "trust_remote_code": plan.reference.model.trust_remote_code,
+        "changed": digest_value(plan.reference.changed),
+        "reference": keys.of_reference(plan),
+        "prompts": digest_value([prompt.model_dump() for prompt in plan.prompts]),
+        "lengths": [plan.filler_probes, first.max_length],
+        "check_text": plan.check_text,
+        "may_not_load": bool(plan.baseline or first.unemulated),
+    }
+
+
+STAGE = Stage(name="check_reference", module=__name__, steps=[Step("reference", run)], key=_key)

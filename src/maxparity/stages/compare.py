@@ -1,23 +1,32 @@
-"""compare: accumulated and local error at every point."""
+"""compare: the error at every point, and the weights that no probe reaches."""
+
+from dataclasses import replace
+from typing import TYPE_CHECKING
 
 from maxparity.compare.evaluations import Evaluations
 from maxparity.compare.sides import Sides
 from maxparity.diagnose.divergence import divergences
+from maxparity.diagnose.lines import Lines
 from maxparity.records.probes import Probe
 from maxparity.records.results import Generation, Local
+from maxparity.records.settings import Setting, paired_settings
 from maxparity.records.taps import LOGITS
-from maxparity.reference.model import load_tokenizer
-from maxparity.reference.replay import Replay
-from maxparity.reference.replays import open_evaluations
-from maxparity.reference.runner import ReferenceModel
+from maxparity.stages import conditions
 from maxparity.stages.job import Job
-from maxparity.store.layout import GENERATED, LOCAL
+from maxparity.stages.stage import Stage, Step
+from maxparity.store.layout import GENERATED, LOCAL, SETTINGS
 from maxparity.store.tables import read_records, write_result
+
+if TYPE_CHECKING:
+    from maxparity.reference.replay import Replay
 
 CLEARLY = 2  # limits by which an error must exceed the compiled limit, to be sure to show there
 
 
-def evaluations_of(job: Job) -> Evaluations[Replay]:
+def evaluations_of(job: Job) -> Evaluations["Replay"]:
+    from maxparity.reference.replays import open_evaluations
+    from maxparity.reference.runner import ReferenceModel
+
     plan, model = job.plan, ReferenceModel(job.plan.reference)
     return open_evaluations(
         model, job.entries, job.probes, plan.candidate.arithmetic, plan.alignment
@@ -25,6 +34,9 @@ def evaluations_of(job: Job) -> Evaluations[Replay]:
 
 
 def run(job: Job) -> None:
+    from maxparity.diagnose.unreached import audit_unreached
+    from maxparity.reference.model import load_tokenizer
+
     evaluations = evaluations_of(job)
     comparison = evaluations.compare(job.folder)
     if "dump_traced" in job.entries:
@@ -44,7 +56,16 @@ def run(job: Job) -> None:
         ],
     }
     padding = _padding(sides, replay.probes, generations)
-    write_result(job.folder, comparison.model_copy(update=texts | padding))
+    config = replay.runner.model.config.get_text_config().to_dict()
+    resolved = read_records(job.entries["dump_max"] / SETTINGS, Setting)
+    # Weights are held to their declared types, whatever the evaluation.
+    bound = (evaluations.declared or evaluations.first).sides
+    audited = audit_unreached(replay.runner, bound, comparison, replay.probes)
+    if evaluations.cones and audited["unreached"]:
+        lines = Lines(job.entries["dump_max"], evaluations.cones)
+        audited["unreached"] = [lines.place(finding, []) for finding in audited["unreached"]]
+    changes = texts | padding | audited | {"settings": paired_settings(resolved, config)}
+    write_result(job.folder, comparison.model_copy(update=changes))
 
 
 def _against_trace(job: Job) -> dict[str, list[str]]:
@@ -69,3 +90,21 @@ def _padding(sides: Sides, probes: list[Probe], generations: list[Generation]) -
         for token, wanted in zip(found.ids, probe.continuation, strict=False)
     )
     return {"padding": max(candidate - reference, 0), "padding_wins": wins}
+
+
+STAGE = Stage(
+    name="compare",
+    module=__name__,
+    steps=[Step("reference", run)],
+    when=lambda route: route.runs("dump_reference"),
+    reads=lambda _: ["dump_reference", "dump_max"],
+    key=lambda route: {"alignment": route.plan.alignment},
+    is_checkpoint=True,
+)
+COMPILED = replace(
+    STAGE,
+    name="compare_compiled",
+    when=lambda route: route.runs("dump_compiled") and conditions.loads(route),
+    reads=lambda _: ["compare", "dump_compiled"],
+    runner=lambda _: "compiled",
+)

@@ -2,8 +2,9 @@
 
 from pathlib import Path
 
+from maxparity.diagnose.serving.expected import Expected
 from maxparity.plan.candidate import default_max_length
-from maxparity.records.base import Record, RunnerName
+from maxparity.records.base import Arithmetic, Record, RunnerName
 from maxparity.records.plan import Candidate, ModelFiles, Plan
 from maxparity.records.probes import Probe
 from maxparity.records.results import Preflight
@@ -17,6 +18,7 @@ class Job(Record):
     scratch: Path  # shared by the stage's steps, then removed
     entries: dict[str, Path]  # earlier stages
     runner: RunnerName = "compiled"
+    stage: str = ""
 
     @property
     def probes(self) -> list[Probe]:
@@ -30,6 +32,13 @@ class Job(Record):
     @property
     def control_probes(self) -> list[Probe]:
         return read_records(self.folder / PROBES, Probe)
+
+    def expected(
+        self, arithmetic: Arithmetic | None = None, stepped: Path | None = None
+    ) -> Expected:
+        """Open what a stepped model should give, with the limits of that arithmetic."""
+        folders = self.entries["dump_reference"], stepped or self.entries["step_reference"]
+        return Expected(*folders, arithmetic or self.plan.candidate.arithmetic)
 
     @property
     def control(self) -> Candidate:
@@ -46,6 +55,8 @@ class Job(Record):
     @property
     def control_with_api(self) -> Candidate:
         """The control, built with the module API that the candidate uses."""
+        if self.runner == "torch":
+            return self.control
         is_v3 = read_result(self.entries["preflight"], Preflight).module_api == "ModuleV3"
         return self.control.model_copy(update={"max_args": {"prefer_module_v3": is_v3}})
 

@@ -3,18 +3,24 @@
 import faulthandler
 import gc
 import importlib
+import json
 import logging
 import os
 import sys
 import traceback
+from collections.abc import Callable
 from pathlib import Path
 
 from maxparity.errors import NO_ROOM, InputError, StageError
 from maxparity.plan.installed import installed
+from maxparity.plan.reads import has_own_code
 from maxparity.records.plan import Plan
+from maxparity.runners.opening import opener
 from maxparity.stages.job import Job
+from maxparity.stages.watching import watching
+from maxparity.store.layout import WORK
 
-REFUSAL = "refusal.txt"
+REFUSAL, READ = "refusal.txt", "read.json"
 NO_SPACE = 4  # an exit status, since no message can be written
 
 
@@ -48,6 +54,17 @@ def _import_transformers_alone() -> None:
         del sys.modules["torch"]
 
 
+def run_watched(job: Job, side: str, work: Callable[[Job], None]) -> None:
+    """Leave in the scratch folder a list of what the user's code read."""
+    model = job.plan.model_of(side)
+    if model is None or not has_own_code(model):
+        return work(job)
+    with watching([job.plan.out / WORK, job.plan.store, model.model.path]) as read:
+        work(job)
+    (job.scratch / READ).write_text(json.dumps(sorted(read)), encoding="utf-8")
+    return None
+
+
 def main(job_file: str, side: str, module: str, function: str) -> int:
     faulthandler.enable()
     logging.basicConfig(level=logging.INFO, format="%(asctime)s %(message)s", datefmt="%X")
@@ -58,14 +75,16 @@ def main(job_file: str, side: str, module: str, function: str) -> int:
             check_versions(environment.versions)
         # The frameworks make millions of lasting objects, which each collection would visit.
         gc.disable()
-        if (".max_candidate." in module or ".traced_candidate." in module) and not _mentions_torch(
-            job.plan
-        ):
-            _import_transformers_alone()
-        step = getattr(importlib.import_module(module), function)
+        if side in ("candidate", "baseline"):
+            if job.runner != "torch" and not _mentions_torch(job.plan):
+                _import_transformers_alone()
+            opener(job.runner)
+        elif side == "reference":
+            importlib.import_module("maxparity.reference.runner")
+        work = getattr(importlib.import_module(module), function)
         gc.freeze()
         gc.enable()
-        step(job)
+        run_watched(job, side, work)
     except InputError as error:
         traceback.print_exc()
         (job.scratch / REFUSAL).write_text(str(error), encoding="utf-8")

@@ -1,11 +1,16 @@
 """The names of the files inside entries and run folders."""
 
+from pathlib import Path
+
+PACKAGE = Path(__file__).parents[1]
+
 TENSORS = "tensors"  # a dump
 NOISE = "noise"  # a dump of width 1: each token's accumulated noise in the reference
 WEIGHTS = "weights"  # a dump of sketches of the weights that the candidate bound
 SAMPLE = "sample"  # a small dump of the reference, for the audit bundle
 EXACT_NOISE = "noise-float32"  # the same at float32, for the exact evaluation of a 16-bit graph
 DECLARED = "declared"  # a folder like the entry's own, for the evaluation as declared
+STEPPED_LOGITS = "stepped"  # a dump of the logits that the reference gives, request by request
 GRAPH = "graph.parquet"
 TAPS = "taps.parquet"
 SOURCES = "sources.parquet"
@@ -37,6 +42,7 @@ STORED_AS = {
 }
 TRACED_AS = {base: name.replace("compiled", "traced") for name, base in STORED_AS.items()}
 COMPILE_CACHE = "max-cache"
+READS = "reads"  # what each port was seen to load and read
 RUNS = "runs"  # what each run's folder last used
 
 # In a run's own folder.

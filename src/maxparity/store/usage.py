@@ -11,7 +11,7 @@ from pathlib import Path
 from pydantic import ValidationError
 
 from maxparity.errors import InputError
-from maxparity.records.plan import Finished
+from maxparity.records.plan import Finished, Plan
 from maxparity.store import layout
 from maxparity.store.digests import digest_value, write_atomically
 from maxparity.store.entries import MANIFEST
@@ -36,15 +36,24 @@ def in_use(store: Path, alone: bool = False) -> Iterator[None]:
         os.close(descriptor)
 
 
+def reserve(started: Finished) -> None:
+    """Keep an unfinished run's entries from a collection, so that it can resume."""
+    (started.plan.store / layout.RUNS).mkdir(exist_ok=True)
+    write_atomically(_record("unfinished", started.plan), started.model_dump_json().encode())
+
+
 def register(finished: Finished) -> None:
     """Note which entries the run in this folder rests on, in place of its earlier ones."""
     plan, text = finished.plan, finished.model_dump_json().encode()
     write_atomically(plan.out / layout.WORK / layout.FINISHED, text)
     with suppress(PermissionError):  # another's store may be for reading only
         (plan.store / layout.RUNS).mkdir(exist_ok=True)
-        write_atomically(
-            plan.store / layout.RUNS / f"run-{digest_value(str(plan.out))[:32]}.json", text
-        )
+        write_atomically(_record("run", plan), text)
+        _record("unfinished", plan).unlink(missing_ok=True)
+
+
+def _record(kind: str, plan: Plan) -> Path:
+    return plan.store / layout.RUNS / f"{kind}-{digest_value(str(plan.out))[:32]}.json"
 
 
 def garbage(store: Path, everything: bool) -> dict[Path, int]:
@@ -71,14 +80,19 @@ def remove(folder: Path) -> None:
 def _used(store: Path) -> set[tuple[str, str]]:
     used: set[tuple[str, str]] = set()
     for path in (store / layout.RUNS).glob("*.json"):
-        with suppress(ValidationError):
+        try:
             run = Finished.model_validate_json(path.read_bytes())
-            try:
-                run.plan.out.stat()
-            except FileNotFoundError:
-                if run.plan.store.absolute() == store.absolute():  # else both were moved
-                    continue
-            except PermissionError:
-                pass  # someone else's run, so it may well be there
-            used.update((layout.STORED_AS.get(s, s), key) for s, key in run.keys.items())
+        except ValidationError:
+            raise InputError(
+                f"{path} is damaged, so the entries that its run needs are unknown, and nothing "
+                "was removed. Repeat that run, or delete the file to give its entries up."
+            ) from None
+        try:
+            run.plan.out.stat()
+        except FileNotFoundError:
+            if run.plan.store.absolute() == store.absolute():  # else both were moved
+                continue
+        except PermissionError:
+            pass  # someone else's run, so it may well be there
+        used.update((layout.STORED_AS.get(s, s), key) for s, key in run.keys.items())
     return used

@@ -1,5 +1,6 @@
 """Makes sure that a stage's entry is in the store."""
 
+import json
 import shutil
 import time
 from collections.abc import Callable
@@ -8,19 +9,25 @@ from pathlib import Path
 
 from maxparity.errors import DamagedEntryError, InputError
 from maxparity.plan import hardware
+from maxparity.plan.code import whole_digest
 from maxparity.plan.disk import dump_bytes, require_room
-from maxparity.plan.route import Route
-from maxparity.plan.steps import Step, code_digests, stage_steps
-from maxparity.records.plan import Plan
+from maxparity.plan.reads import edited_since_planned, note_reads
+from maxparity.records.plan import Finished, Plan
 from maxparity.records.probes import Probe
 from maxparity.stages.job import Job
+from maxparity.stages.protocol import STAGES
+from maxparity.stages.route import Pending, Route
+from maxparity.stages.stage import Step
+from maxparity.stages.worker import READ
 from maxparity.store.digests import digest_files
 from maxparity.store.entries import LOG, Entry, Manifest
-from maxparity.store.layout import PROBES
+from maxparity.store.layout import PACKAGE, PROBES
 from maxparity.store.tables import RESULT, read_records
+from maxparity.store.usage import reserve
 from maxparity.workflow.processes import ChildProcesses, clock, say
 
 DUMPS = ("dump_reference", "dump_max", "dump_baseline", "dump_compiled")
+RunStep = Callable[[Job, Step], None]
 
 
 def is_current(entry: Entry, plan: Plan) -> bool:
@@ -28,37 +35,32 @@ def is_current(entry: Entry, plan: Plan) -> bool:
     return entry.verify() and (not plan.fresh or entry.manifest().run_id == plan.run_id)
 
 
-def build(
-    plan: Plan, stage: str, log: Path, run_step: Callable[[Job, Step], None] | None = None
-) -> None:
+def build(plan: Plan, stage: str, log: Path, run_step: RunStep | None = None) -> None:
     route = Route(plan)
-    plan, entry, runner = route.plan, route.entry(stage), route.runner(stage)
+    entry, runner = route.entry(stage), route.runner(stage)
     with entry.locked(lambda: say(stage, "waiting for another run that is building the same")):
         with suppress(DamagedEntryError):
             if is_current(entry, plan):
                 say(stage, "reused")
                 return
+        reserve(Finished(plan=plan, keys={name: route.key(name) for name in route.stages()}))
         if stage in DUMPS:
             _require_room(route, stage)
         say(stage, "started")
         started = time.monotonic()
         log.parent.mkdir(parents=True, exist_ok=True)
         log.write_bytes(b"")
-        run_step = run_step or ChildProcesses(stage, log)
         with entry.draft() as draft:
             job = Job(
-                plan=plan,
+                plan=plan if stage == "preflight" else route.plan,
                 folder=draft / "entry",
                 scratch=draft,
                 entries=route.folders(stage),
                 runner=runner,
+                stage=stage,
             )
-            job.folder.mkdir()
-            for step in stage_steps(runner)[stage]:
-                is_settled = (job.folder / RESULT).exists()  # by an earlier step
-                if not is_settled and (job.scratch / step.when).exists():
-                    run_step(job, step)
-            _refuse_drift(plan, stage, entry.key)
+            _run_steps(job, run_step or ChildProcesses(stage, log))
+            _refuse_drift(job.plan, stage)
             shutil.copyfile(log, job.folder / LOG)
             seconds = time.monotonic() - started
             manifest = Manifest(
@@ -74,6 +76,18 @@ def build(
         say(stage, f"done in {clock(seconds)}")
 
 
+def _run_steps(job: Job, run_step: RunStep) -> None:
+    job.folder.mkdir()
+    began = job.folder.stat().st_ctime_ns  # by the file system's clock
+    for step in STAGES[job.stage].steps:
+        is_settled = (job.folder / RESULT).exists()  # by an earlier step
+        if not is_settled and (job.scratch / step.when).exists():
+            run_step(job, step)
+        if (read := job.scratch / READ).exists() and (model := job.plan.model_of(step.side)):
+            note_reads(model, job.plan.store, json.loads(read.read_bytes()), began)
+            read.unlink()
+
+
 def _require_room(route: Route, stage: str) -> None:
     """Ask for the room of both dumps before the first is made."""
     probes = read_records(route.entry("check_reference").path / PROBES, Probe)
@@ -86,25 +100,23 @@ def _require_room(route: Route, stage: str) -> None:
 
 
 def _is_missing(route: Route, stage: str) -> bool:
-    with suppress(FileNotFoundError):  # on a cluster, dump_max may not have a key yet
+    with suppress(Pending):  # on a cluster, dump_max may not have a key yet
         return not route.entry(stage).path.exists()
     return True
 
 
-def _refuse_drift(plan: Plan, stage: str, key: str) -> None:
+def _refuse_drift(plan: Plan, stage: str) -> None:
     """Nothing may be stored under a key that no longer describes how it was made."""
     models = [plan.candidate.model, plan.reference.model, plan.control]
     changed = [str(m.path) for m in models if m and digest_files(m.path, m.files) != m.files]
-    if code_digests(plan.candidate.backend)[stage] != plan.code[stage]:
+    if whole_digest() != plan.code[PACKAGE.name]:
         changed.append("maxparity's own code")
-    if Route(plan).key(stage) != key:
-        changed.append("Code that the port imports")
+    for side in {step.side for step in STAGES[stage].steps}:
+        if model := plan.model_of(side):
+            changed += edited_since_planned(model, plan.store)
     gpu = plan.hardware.get("gpu", hardware.UNSEEN)
-    if (
-        not plan.on_cluster
-        and gpu != hardware.UNSEEN
-        and hardware.describe_gpu() not in (gpu, None)
-    ):
+    is_seen = not plan.on_cluster and gpu != hardware.UNSEEN
+    if is_seen and hardware.describe_gpu() not in (gpu, None):
         changed.append("The GPU")
     if changed:
         raise InputError(

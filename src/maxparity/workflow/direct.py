@@ -3,16 +3,16 @@
 PyTorch steps share this process, and so its imports. MAX still gets a process of its own.
 """
 
-import importlib
 from functools import partial
 from typing import Any
 
 from maxparity.plan.config import parse_config
 from maxparity.plan.resolve import resolve
-from maxparity.plan.route import Route
-from maxparity.plan.steps import Step
 from maxparity.records.plan import Plan
 from maxparity.stages.job import Job
+from maxparity.stages.route import Route
+from maxparity.stages.stage import Step
+from maxparity.stages.worker import run_watched
 from maxparity.workflow.build import build
 from maxparity.workflow.folder import RunFolder
 from maxparity.workflow.processes import ChildProcesses
@@ -23,19 +23,18 @@ def run_stages(settings: dict[str, Any], until: str | None = None) -> Plan:
 
 
 def run_plan(plan: Plan, until: str | None = None) -> Plan:
-    route = Route(plan)
-    for stage in route.stages():
-        log = RunFolder(plan.out).logs / f"{stage}.log"
-        build(plan, stage, log, partial(_run_step, ChildProcesses(stage, log)))
-        if stage == until:
-            break
+    done: set[str] = set()
+    route = Route(plan, done.__contains__)
+    while until not in done and (ready := route.ready()):
+        log = RunFolder(plan.out).logs / f"{ready[0]}.log"
+        build(plan, ready[0], log, partial(_run_step, ChildProcesses(ready[0], log)))
+        done.add(ready[0])
     return route.plan
 
 
 def _run_step(in_child: ChildProcesses, job: Job, step: Step) -> None:
-    if step.side == "baseline" or (
-        job.plan.candidate.backend == "max" and step.side != "reference"
-    ):
+    is_max = job.plan.candidate.backend == "max"
+    if step.side == "baseline" or (is_max and step.side == "candidate"):
         in_child(job, step)
     else:
-        getattr(importlib.import_module(step.module), step.function)(job)
+        run_watched(job, step.side, step.work)

@@ -1,7 +1,12 @@
-"""What is written and printed when Snakemake exits."""
+"""How a run is stopped, and what is written and printed when Snakemake exits."""
 
+import os
+import signal
 import sys
 from collections.abc import Mapping
+from contextlib import suppress
+
+import psutil
 
 from maxparity.records.verdict import Verdict
 from maxparity.store.layout import VERDICT
@@ -11,13 +16,28 @@ from maxparity.workflow.folder import RunFolder
 # ruff: noqa: PLC0415  # the report's imports would slow down reading the Snakefile
 
 
+def stop_on_sigterm() -> None:
+    """Left to itself, Snakemake would wait for the running jobs. This acts as Ctrl-C does."""
+
+    def stop(*_: object) -> None:
+        for child in psutil.Process().children(recursive=True):
+            with suppress(psutil.NoSuchProcess, ProcessLookupError):
+                if os.getsid(child.pid) == os.getsid(0):  # a job ends its own steps
+                    child.terminate()
+        raise KeyboardInterrupt
+
+    signal.signal(signal.SIGTERM, stop)
+
+
 def end_case(case: Case) -> str | None:
     """Return why the case has no verdict. A crash gets a report with its error and its log."""
     error = None if (case.folder.out / VERDICT).exists() else case.error()
     if error and error.is_crash:
         from maxparity.report.crash import write_crash_report
 
-        return f"{error.message}\n{write_crash_report(case.route, error.message, error.log)}"
+        return (
+            f"{error.message}\n{write_crash_report(case.route.submitted, error.message, error.log)}"
+        )
     return error.message if error else None
 
 

@@ -4,7 +4,7 @@ from pathlib import Path
 
 from maxparity.records.base import Record
 from maxparity.records.plan import Plan
-from maxparity.store import layout
+from maxparity.store import layout, outputs
 
 
 class JobError(Record):
@@ -25,7 +25,6 @@ class RunFolder:
         self.work = out / layout.WORK
         self.plan = self.work / "plan.json"
         self.cases = self.work / "cases.txt"
-        self.receipts = self.work / "receipts"
         self.last_words = self.work / "last_words.txt"  # the verdict, printed last
         self.logs = out / "logs"
 
@@ -33,8 +32,8 @@ class RunFolder:
         return Plan.model_validate_json(self.plan.read_bytes())
 
     def withdraw_verdict(self) -> None:
-        for name in (*layout.OUTPUTS, *layout.SUMMARIES):
-            (self.out / name).unlink(missing_ok=True)
+        for folder in (self, *self.case_folders().values()):
+            outputs.withdraw(folder.out)
 
     def case_folders(self) -> dict[str, "RunFolder"]:
         names = self.cases.read_text("utf-8").split() if self.cases.exists() else []

@@ -1,15 +1,17 @@
 """The bodies of Snakemake's jobs. A failure that we can explain ends without a traceback."""
 
+import signal
 import sys
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
 from maxparity.errors import MaxparityError, StageError
-from maxparity.plan.resources import CONSECUTIVE, CONSECUTIVE_COMPILED
-from maxparity.plan.route import Route
-from maxparity.records.results import Health, Preflight
+from maxparity.records.plan import Plan
+from maxparity.records.results import Health
 from maxparity.records.verdict import Verdict
+from maxparity.stages.protocol import STAGES
+from maxparity.stages.route import Route
 from maxparity.store.layout import VERDICT
 from maxparity.workflow.build import build
 from maxparity.workflow.folder import JobError, RunFolder
@@ -32,36 +34,33 @@ def _explained(receipt: str | Path, log: Path) -> Iterator[None]:
 
 
 def run_stage(out: str, stage: str, receipt: str, log: str) -> None:
-    plan = RunFolder(Path(out)).read_plan()
-    route = Route(plan)
-    with _explained(receipt, Path(log)):
+    signal.signal(signal.SIGTERM, signal.default_int_handler)  # so that its draft is removed
+    plan, own_log = RunFolder(Path(out)).read_plan(), Path(log).resolve()
+    built = {stage}
+    with _explained(receipt, own_log):
+        runner = Route(plan).runner(stage)
         # On a cluster dump_reference starts before the gate, which a broken reference will close.
-        if stage != "dump_reference" or _can_replay(route):
-            build(plan, stage, Path(log))
-    for later in _stages_after(route, stage) if plan.on_cluster else ():
-        later_log = Path(log).with_name(f"{later}-{route.key(later)}.log")
+        if stage != "dump_reference" or _can_replay(plan):
+            build(plan, stage, own_log)
+    while plan.on_cluster and STAGES[stage].leads and (later := _next_in_job(plan, runner, built)):
+        later_log = own_log.with_name(f"{later}-{Route(plan).key(later)}.log")
         with _explained(receipt, later_log):
             build(plan, later, later_log)
-    with _explained(receipt, Path(log)):
+        built.add(later)
+    with _explained(receipt, own_log):
         Path(receipt).touch()
 
 
-def _can_replay(route: Route) -> bool:
-    health = route.result("check_reference", Health)
+def _can_replay(plan: Plan) -> bool:
+    health = Route(plan).result("check_reference", Health)
     return health.loads and not health.problems
 
 
-def _stages_after(route: Route, stage: str) -> Iterator[str]:
-    """Yield the MAX stages that can run in this stage's allocation."""
-    plan = route.plan
-    is_compiled = plan.traces and stage in CONSECUTIVE_COMPILED
-    group = CONSECUTIVE_COMPILED if is_compiled else CONSECUTIVE
-    later = group[group.index(stage) + 1 :] if stage in group else ()
-    if stage == "preflight" and route.result("preflight", Preflight).untraced:
-        later = ()  # this job has no GPU, and the others now need one
-    stop = route.running("compare") if is_compiled else "compare"
-    known = route.known_stages(lambda name: name != stop and route.entry(name).path.exists())
-    return (name for name in known if name in later)
+def _next_in_job(plan: Plan, runner: str, built: set[str]) -> str | None:
+    """Name a stage that can use this job's allocation, so that it need not queue for its own."""
+    route = Route(plan)
+    suits = (s for s in route.ready() if STAGES[s].follows and s not in built)
+    return next((s for s in suits if route.runner(s) == runner), None)
 
 
 def run_report(out: str, log: str, target: str) -> None:

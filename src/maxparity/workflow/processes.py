@@ -13,12 +13,12 @@ import psutil
 
 from maxparity.errors import InputError, StageError
 from maxparity.plan.debug import debug_environment
-from maxparity.plan.steps import PACKAGE, Step
 from maxparity.records.plan import Plan
 from maxparity.stages.job import Job
+from maxparity.stages.stage import Step
 from maxparity.stages.worker import NO_SPACE, REFUSAL
 from maxparity.store.digests import cache_folder
-from maxparity.store.layout import COMPILE_CACHE
+from maxparity.store.layout import COMPILE_CACHE, PACKAGE
 from maxparity.workflow import guard
 from maxparity.workflow.compile_cache import cache_apart
 
@@ -55,7 +55,8 @@ class ChildProcesses:
         job_file.write_text(job.model_dump_json(), encoding="utf-8")
         side = job.plan.environment(step.side)
         python = str(side.python) if side else sys.executable
-        worker = [python, "-P", "-m", "maxparity.stages.worker", str(job_file), *step[:3]]
+        worker = [python, "-P", "-m", "maxparity.stages.worker", str(job_file), step.side]
+        worker += [step.work.__module__, step.work.__name__]
         environment = child_environment(job.plan, python, job.scratch)
         environment |= cache_apart(job.plan, step.side, environment)
         # The control is compiled once, whatever the options are.

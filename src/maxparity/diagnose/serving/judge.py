@@ -8,10 +8,9 @@ from dataclasses import dataclass, field
 import numpy as np
 
 from maxparity.compare.metrics import relative_error
-from maxparity.compare.sides import ReferenceDump
+from maxparity.diagnose.serving.expected import Expected
 from maxparity.diagnose.serving.player import Row, play
 from maxparity.records.serving import Miss, Request, Scenario
-from maxparity.records.taps import LOGITS
 from maxparity.runners.interface import Runner
 from maxparity.store.tensors import Array
 
@@ -38,24 +37,23 @@ class Judge:
         self,
         runner: Runner,
         ids: Mapping[str, list[int]],
-        reference: ReferenceDump,
+        expected: Expected,
         is_control: bool = False,
     ) -> None:
-        self._runner, self._ids, self._reference = runner, ids, reference
-        self._known = [] if is_control else reference.tensors.probes
-        first = reference.tensors.slot(reference.tensors.probes[0], LOGITS)
-        self._vocabulary = None if is_control else first.width  # padding may be masked
+        self._runner, self._ids, self._expected = runner, ids, expected
+        self._is_control = is_control
+        self._vocabulary = None if is_control else expected.vocabulary  # padding may be masked
         self._own: dict[tuple[str, int], Array] = {}
 
     def __call__(self, scenario: Scenario) -> Played:
         played, crash = Played(), None
         last = Row(0, "", 0, range(1), np.empty(0))
         try:
-            for request in scenario.requests:
+            for request in scenario.requests if scenario.condition != "teacher_forced" else ():
                 self._prefill_whole(request)
             for rows in play(self._runner, scenario, self._ids):
                 for last in rows:
-                    self._note(last, played)
+                    self._note(scenario.requests[last.request], last, played)
         except MemoryError:
             raise
         except Exception as error:  # the port's own failure under this condition is a result
@@ -65,10 +63,8 @@ class Judge:
             raised = traceback.format_exception_only(error)[-1].strip()[:400]
             crash = _miss(last, np.inf, 0).model_copy(update={"raised": raised})
         errors = np.array(played.errors)
-        places = [
-            (row.probe if row.probe in self._known else "", row.position) for row in played.rows
-        ]
-        limits = self._reference.limits(LOGITS, places, errors) if places else errors
+        places = [("" if self._is_control else row.probe, row.position) for row in played.rows]
+        limits = self._expected.limits(places, errors) if places else errors
         played.misses = [
             _miss(played.rows[at], errors[at], limits[at]) for at in np.flatnonzero(errors > limits)
         ] + ([crash] if crash else [])
@@ -76,21 +72,24 @@ class Judge:
 
     def _prefill_whole(self, request: Request) -> None:
         length = request.prompt + request.steps
-        if request.probe not in self._known and (request.probe, length - 1) not in self._own:
+        is_unknown = not (
+            self._expected.depends_on_path or self._expected.rows(request, length - 1)
+        )
+        if (self._is_control or is_unknown) and (request.probe, length - 1) not in self._own:
             whole = Request(probe=request.probe, prompt=length)
             scenario = Scenario(condition="teacher_forced", requests=[whole])
             ((row,),) = play(self._runner, scenario, self._ids)
             self._own[request.probe, length - 1] = row.logits[: self._vocabulary]
 
-    def _note(self, row: Row, played: Played) -> None:
-        expected = self._own.get((row.probe, row.position))
-        if row.probe in self._known:
-            expected = self._reference.tensors.row(row.probe, LOGITS, row.position)
-        if expected is not None:
+    def _note(self, request: Request, row: Row, played: Played) -> None:
+        right = [] if self._is_control else self._expected.rows(request, row.position)
+        if not right and (own := self._own.get((row.probe, row.position))) is not None:
+            right = [own]
+        errors = [float(relative_error(row.logits[None, : len(r)], r[None])[0]) for r in right]
+        if errors:
             played.rows.append(row)
-            played.expected.append(expected)
-            actual = row.logits[None, : len(expected)]
-            played.errors.append(float(relative_error(actual, expected[None])[0]))
+            played.expected.append(right[int(np.argmin(errors))])
+            played.errors.append(min(errors))
 
 
 def _miss(row: Row, error: float, limit: float) -> Miss:

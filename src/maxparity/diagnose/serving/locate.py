@@ -6,6 +6,7 @@ import numpy as np
 
 from maxparity.compare.metrics import relative_error
 from maxparity.compare.sides import Sides
+from maxparity.diagnose.serving.expected import Expected
 from maxparity.diagnose.serving.player import Row, play
 from maxparity.records.serving import Origin, Request, Scenario
 from maxparity.records.sites import Point
@@ -15,13 +16,20 @@ from maxparity.store.tensors import Array
 
 
 class Locator:
-    def __init__(self, runner: Runner, ids: Mapping[str, list[int]], sides: Sides) -> None:
+    def __init__(
+        self, runner: Runner, ids: Mapping[str, list[int]], sides: Sides, expected: Expected
+    ) -> None:
         self._runner, self._ids, self._sides = runner, ids, sides
+        self._reference = expected
         self._own: dict[str, Mapping[str, Array]] = {}
 
     def __call__(self, scenario: Scenario) -> Origin | None:
         for request in scenario.requests:
-            if request.probe not in self._sides.reference.tensors.probes:
+            # The reference has only the last rows of such a probe.
+            if (
+                request.probe not in self._reference.probes
+                and scenario.condition != "teacher_forced"
+            ):
                 length = request.prompt + request.steps
                 whole = [Request(probe=request.probe, prompt=length)]
                 for _, taps in self._passes(Scenario(condition="teacher_forced", requests=whole)):
@@ -69,7 +77,7 @@ class Locator:
                 if expected is None:
                     continue
                 error = relative_error(values[None, : point.width], expected[None])[0]
-                if error > self._sides.reference.widest_limit(point.tap):
+                if error > self._reference.widest_limit(row.probe, point.tap):
                     return Origin(
                         site=point.site,
                         tap=point.tap,
@@ -81,7 +89,7 @@ class Locator:
 
     def _expected(self, point: Point, probe: str, position: int) -> Array | None:
         if probe not in self._own:
-            return self._sides.reference.tensors.row(probe, point.tap, position)
+            return self._reference.tap(probe, point.tap, position)
         rows = self._own[probe].get(point.source)
         whole = rows is not None and position < len(rows) and len(rows) > 1
         return rows[position, : point.width] if rows is not None and whole else None

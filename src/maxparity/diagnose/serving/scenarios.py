@@ -6,7 +6,7 @@ from itertools import cycle, islice
 from maxparity.records.probes import Probe
 from maxparity.records.serving import Condition, Request, Runtime, Scenario
 
-FULL = "full"  # a probe that fills max_length. The reference never runs it
+FULL = "full"  # a probe that fills max_length. Only its last rows are stored
 LONGEST_FULL = 4096
 TITLES: dict[Condition, str] = {
     "previous_request": "requests A, B, A",
@@ -60,12 +60,19 @@ def scenarios(
         case "previous_request":
             return [one(first, long, first)]
         case "teacher_forced":
+            full = one(Request(probe=FULL, prompt=runtime.max_length - 1))
             return [
                 one(*(Request(probe=r.probe, prompt=r.prompt + n) for n in range(r.steps + 1)))
                 for r in whole
-            ]
+            ] + [full] * (runtime.max_length <= LONGEST_FULL)
         case "incremental_decode":  # the last one crosses every boundary below its length
-            return [*map(one, whole), one(Request(probe=long.probe, prompt=1, steps=end - 1))]
+            across = [
+                Request(probe=p.name, prompt=length - 1, steps=min(4, len(p.ids) - length))
+                for p in probes
+                if (length := p.prompt.crosses)
+            ]
+            from_one = Request(probe=long.probe, prompt=1, steps=end - 1)
+            return list(map(one, [*whole, *across, from_one]))
         case "context_limit" if runtime.max_length > LONGEST_FULL:
             return f"max_length is above {LONGEST_FULL}."
         case "context_limit":

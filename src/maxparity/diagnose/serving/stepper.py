@@ -6,9 +6,9 @@ from collections.abc import Collection
 import numpy as np
 
 from maxparity.compare.figures import Figures
-from maxparity.compare.sides import ReferenceDump
+from maxparity.diagnose.serving.expected import Expected
 from maxparity.diagnose.serving.judge import Judge, Played
-from maxparity.diagnose.serving.scenarios import RESTS_ON, TITLES, scenarios, token_ids
+from maxparity.diagnose.serving.scenarios import FULL, RESTS_ON, TITLES, scenarios, token_ids
 from maxparity.diagnose.serving.shrink import Shrinker, under_options
 from maxparity.records.probes import Probe
 from maxparity.records.serving import (
@@ -26,33 +26,27 @@ _log = logging.getLogger(__name__)
 
 
 class Stepper:
-    def __init__(self, runner: Runner, probes: list[Probe], reference: ReferenceDump) -> None:
-        self._probes, self._runtime = probes, runner.runtime
-        self._judge = Judge(runner, token_ids(probes, runner.runtime.max_length), reference)
-        self._flips = reference.flips
+    def __init__(self, runner: Runner, probes: list[Probe], expected: Expected) -> None:
+        self._probes, self._runtime, self._expected = probes, runner.runtime, expected
+        self._judge = Judge(runner, token_ids(probes, runner.runtime.max_length), expected)
         self._passed: set[Condition] = set()
         self._failures: list[Failure] = []
-        self._noise: dict[str, list[float]] = {}
+        self._cold: tuple[Scenario, Played] | None = None  # the first requests, if they failed
         self.figures = Figures()
 
     def run(self, only: Collection[Condition] = TITLES) -> Stepping:
         """The conditions that are left out are taken to hold."""
         self._passed.update(TITLES.keys() - set(only))
-        subchecks = [self._check(condition) for condition in only]
+        subchecks = {condition: self._check(condition) for condition in only}
+        if self._cold and not self._failures:  # no later condition accounts for that
+            scenario, played = self._cold
+            subchecks[scenario.condition] = self._fail(scenario, played, played.misses[0])
         return Stepping(
-            runtime=self._runtime,
-            subchecks=subchecks,
-            failures=self._failures,
-            logit_noise=self._noise,
-            flips=self._flips,
+            runtime=self._runtime, subchecks=list(subchecks.values()), failures=self._failures
         )
 
     def _check(self, condition: Condition) -> Subcheck:
-        name = TITLES[condition]
-        if not self._passed.issuperset(RESTS_ON[condition]):
-            return Subcheck(name=name, state="not run", detail="A check that it rests on failed.")
-        can_decode = "incremental_decode" in self._passed
-        planned = scenarios(condition, self._probes, self._runtime, can_decode)
+        name, planned = TITLES[condition], self._plan(condition)
         if isinstance(planned, str):
             return Subcheck(name=name, state="not run", detail=planned)
         _log.info("Checking %s", name)
@@ -60,27 +54,38 @@ class Stepper:
         for scenario in planned:
             played = self._judge(scenario)
             if miss := _telling_miss(scenario, played):
-                self._failures.append(self._investigate(scenario, played, miss))
-                return Subcheck(name=name, state="failed", detail=describe_miss(scenario, miss))
+                return self._fail(scenario, played, miss)
+            if played.misses:
+                self._cold = scenario, played
             if scenario.prefix_cache and not any(r.span.start for r in played.rows if not r.step):
                 return Subcheck(name=name, state="not run", detail="No request hit the cache.")
-            if condition == "incremental_decode":
-                self._note_noise(played)
-            # Here the first request and the second only set the scene.
-            scene = 2 if condition == "previous_request" else 0
-            pairs = zip(played.errors, played.rows, strict=True)
-            errors += [error for error, row in pairs if row.request >= scene]
+            errors += played.errors
         self._passed.add(condition)
+        if self._cold and condition == "previous_request":
+            detail = "A request already fails on a fresh model."
+            return Subcheck(name=name, state="not run", detail=detail)
+        if not errors or np.median(errors) > self._expected.ceiling:
+            detail = f"Under {name}, the reference is too noisy, or unknown, to judge the logits."
+            return Subcheck(name=name, state="undecided", detail=detail)
         detail = f"The logits of {len(errors)} passes are within noise; the worst differ by "
-        detail += f"{max(errors, default=0):.1e}."
-        if condition == "previous_request":
-            detail = "A request fares the same after another as on a fresh model."
-        return Subcheck(name=name, state="passed", detail=detail)
+        return Subcheck(name=name, state="passed", detail=f"{detail}{max(errors):.1e}.")
 
-    def _note_noise(self, played: Played) -> None:
-        gaps = (r.logits[: len(e)] - e for r, e in zip(played.rows, played.expected, strict=True))
-        noise = [float(np.abs(gap - gap.mean()).max()) for gap in gaps]
-        self._noise.setdefault(played.rows[0].probe, noise)
+    def _plan(self, condition: Condition) -> list[Scenario] | str:
+        if not self._passed.issuperset(RESTS_ON[condition]):
+            return "A check that it rests on failed."
+        can_decode = "incremental_decode" in self._passed
+        planned = scenarios(condition, self._probes, self._runtime, can_decode)
+        is_unknown = condition == "prefix_cache" and self._expected.depends_on_path
+        if is_unknown and not isinstance(planned, str):
+            return (
+                "The reference keeps no prefix cache, and its logits depend on how it is stepped."
+            )
+        return planned
+
+    def _fail(self, scenario: Scenario, played: Played, miss: Miss) -> Subcheck:
+        self._failures.append(self._investigate(scenario, played, miss))
+        name = TITLES[scenario.condition]
+        return Subcheck(name=name, state="failed", detail=describe_miss(scenario, miss))
 
     def _investigate(self, scenario: Scenario, played: Played, miss: Miss) -> Failure:
         def fails(tried: Scenario) -> Miss | None:
@@ -88,8 +93,10 @@ class Stepper:
 
         _log.info("Shrinking the failure")
         repeats = fails(scenario) is not None
+        # The reference has no logits for a shorter part of the probe that fills max_length.
+        is_fixed = (scenario.condition, scenario.requests[0].probe) == ("teacher_forced", FULL)
         shortest, shortest_miss = (
-            Shrinker(fails, scenario, miss).run() if repeats else (scenario, miss)
+            Shrinker(fails, scenario, miss).run() if repeats and not is_fixed else (scenario, miss)
         )
         options = under_options(shortest) if repeats else {}
         return Failure(

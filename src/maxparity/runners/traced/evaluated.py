@@ -1,6 +1,6 @@
 """A candidate whose graph is traced and evaluated. Nothing is compiled."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
 from typing import Any
@@ -18,8 +18,10 @@ from maxparity.runners.traced.adapter_lines import AdapterLines
 from maxparity.runners.traced.fresh import poisoning
 from maxparity.runners.traced.port_errors import refusing
 from maxparity.runners.traced.program import to_torch
+from maxparity.runners.traced.storing import has_narrow_values, write_trace
 from maxparity.runners.traced.tracer import Tracer
 from maxparity.runners.widen import widening
+from maxparity.store.layout import DECLARED
 from maxparity.store.tensors import Array
 
 
@@ -45,6 +47,12 @@ class TracedModel(MaxModel):
         for name, values in bound_weights(self._taps.weights):
             is_restored = self.state.exact and name in restored
             yield name, restored[name].float().numpy() if is_restored else values
+
+    def finish_dump(self, folder: Path, dump_again: Callable[[Path], None]) -> None:
+        if has_narrow_values(self):
+            self.state.exact = False
+            dump_again(folder / DECLARED)
+        write_trace(self, folder)
 
     def prefill(self, ids: Sequence[int]) -> Array:
         with patch.object(self.state, "tokens", len(ids)):

@@ -11,10 +11,10 @@ from functools import cache
 from pathlib import Path
 from typing import Any
 
-from maxparity.plan.steps import PACKAGE
 from maxparity.records.graph import SourceRow
 from maxparity.records.plan import Port
 from maxparity.records.verdict import Frame
+from maxparity.store.layout import PACKAGE
 
 Stack = tuple[tuple[str, int], ...]  # files and lines, innermost first
 

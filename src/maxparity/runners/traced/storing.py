@@ -4,6 +4,7 @@ import json
 from collections import Counter
 from collections.abc import Iterator
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from maxparity.graph.data import CONSTANT, NARROW, WEIGHT, Op, TracedGraph
 from maxparity.graph.evaluator import held
@@ -12,21 +13,23 @@ from maxparity.graph.ops.table import evidence_of
 from maxparity.records.graph import OpRow, Trace
 from maxparity.records.naming import name_sites
 from maxparity.records.taps import TapRow
-from maxparity.runners.traced.evaluated import TracedModel
 from maxparity.runners.traced.program import Program
 from maxparity.runners.traced.tracer import Registry
 from maxparity.store import layout
 from maxparity.store.tables import write_records, write_result
 
+if TYPE_CHECKING:
+    from maxparity.runners.traced.evaluated import TracedModel
+
 MOST_NAMED = 4
 
 
-def has_narrow_values(model: TracedModel) -> bool:
+def has_narrow_values(model: "TracedModel") -> bool:
     graphs = [program.graph for program, _ in _ran(model) if program.taps]
     return any(kind.dtype in NARROW for graph in graphs for kind in graph.types.values())
 
 
-def write_trace(model: TracedModel, folder: Path) -> None:
+def write_trace(model: "TracedModel", folder: Path) -> None:
     ops = [row for program, registry in _ran(model) for row in _op_rows(program, registry)]
     write_records(folder / layout.GRAPH, ops)
     write_records(folder / layout.TAPS, [row for p, _ in _ran(model) for row in _tap_rows(p)])
@@ -39,7 +42,7 @@ def write_trace(model: TracedModel, folder: Path) -> None:
     write_result(folder, trace)
 
 
-def _ran(model: TracedModel) -> list[tuple[Program, Registry]]:
+def _ran(model: "TracedModel") -> list[tuple[Program, Registry]]:
     """Of the small graphs that cast weights, only one with an unknown op matters later."""
     ran = [pair for pair in model.tracer.programs if pair[0].has_run]
     return [(p, r) for p, r in ran if p.taps or r.bound or p.evaluator.unknown]
@@ -99,7 +102,7 @@ def _rounding(op: Op, graph: TracedGraph, registry: Registry, is_fixed: bool) ->
     return "a cast to integers" if is_cut and not is_fixed else None
 
 
-def _rounding_notes(model: TracedModel) -> Iterator[str]:
+def _rounding_notes(model: "TracedModel") -> Iterator[str]:
     if restored := {name for _, registry in _ran(model) for name in registry.exact.restored}:
         named = f" ({name_sites(sorted(restored))})" if len(restored) <= MOST_NAMED else ""
         yield (

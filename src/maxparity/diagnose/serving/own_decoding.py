@@ -1,0 +1,86 @@
+"""Steps the reference itself, so that a candidate is not blamed for what the reference does too.
+
+Where RoPE's frequencies follow the length of the request, for one, a token's logits depend on
+how much was prefilled with it.
+"""
+
+import logging
+from collections.abc import Iterator, Mapping
+from pathlib import Path
+
+from maxparity.diagnose.serving.expected import Expected, path_of
+from maxparity.diagnose.serving.judge import Judge
+from maxparity.diagnose.serving.player import play
+from maxparity.diagnose.serving.scenarios import scenarios, token_ids
+from maxparity.records.probes import Probe
+from maxparity.records.serving import Condition, OwnDecoding, Request, Scenario
+from maxparity.runners.interface import Runner
+from maxparity.store.layout import STEPPED_LOGITS
+from maxparity.store.tensors import Array, DumpWriter
+
+# A batch's requests take the paths of these too.
+_RECORDED: tuple[Condition, ...] = (
+    "teacher_forced",
+    "incremental_decode",
+    "context_limit",
+    "chunked_prefill",
+)
+_log = logging.getLogger(__name__)
+
+
+def step_reference(
+    reference: Runner, probes: list[Probe], expected: Expected, folder: Path
+) -> OwnDecoding:
+    """If the reference differs from itself, store what it gives on every path."""
+    ids = token_ids(probes, reference.runtime.max_length)
+    judge = Judge(reference, ids, expected)
+    for scenario in _trials(reference, probes):
+        if miss := next((miss for miss in judge(scenario).misses if not miss.raised), None):
+            _record(reference, probes, expected, folder / STEPPED_LOGITS)
+            return OwnDecoding(
+                note=f"The reference's own decoding differs from its whole prefill, by "
+                f"{miss.error:.2g} at position {miss.position} of probe "
+                f"{scenario.requests[miss.request].probe}. The candidate may follow either."
+            )
+    return OwnDecoding()
+
+
+def _trials(reference: Runner, probes: list[Probe]) -> Iterator[Scenario]:
+    requests = [
+        Request(probe=p.name, prompt=len(p.prompt_ids), steps=min(2, len(p.continuation) - 1))
+        for p in probes
+    ]
+    first = requests[0]
+    requests += [
+        Request(probe=p.name, prompt=p.prompt.crosses - 1, steps=2)
+        for p in probes
+        if p.prompt.crosses
+    ]
+    requests.append(Request(probe=max(probes, key=lambda p: len(p.ids)).name, prompt=2, steps=1))
+    if reference.runtime.chunked_prefill and first.prompt > 2:
+        requests.append(first.model_copy(update={"chunk": first.prompt // 2}))
+    return (Scenario(condition="incremental_decode", requests=[r]) for r in requests)
+
+
+def _record(reference: Runner, probes: list[Probe], expected: Expected, folder: Path) -> None:
+    ids, seen = token_ids(probes, reference.runtime.max_length), set()
+    with DumpWriter(folder) as writer:
+        for condition in _RECORDED:
+            planned = scenarios(condition, probes, reference.runtime, can_decode=True)
+            for scenario in [] if isinstance(planned, str) else planned:
+                for path, position, logits in _rows(reference, scenario, ids):
+                    if (path, position) not in seen:
+                        seen.add((path, position))
+                        row = logits[None, : expected.vocabulary]
+                        writer.add(path, f"at {position}", row, position)
+
+
+def _rows(
+    reference: Runner, scenario: Scenario, ids: Mapping[str, list[int]]
+) -> Iterator[tuple[str, int, Array]]:
+    try:
+        for rows in play(reference, scenario, ids):
+            for row in rows:
+                yield path_of(scenario.requests[row.request]), row.position, row.logits
+    except (RuntimeError, ValueError, IndexError):  # the rest of that path goes unjudged
+        _log.exception("The reference raised in scenario %s", scenario.condition)

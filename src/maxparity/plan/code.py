@@ -1,0 +1,35 @@
+"""Digests of maxparity's own code."""
+
+from functools import cache
+
+import grimp
+
+from maxparity.store.digests import digest_files, digest_value
+from maxparity.store.layout import PACKAGE
+
+
+def code_digests() -> dict[str, str]:
+    """Digest the whole package, and for each stage's module, it and all that it imports."""
+    return dict(_by_module(whole_digest()))
+
+
+def whole_digest() -> str:
+    return digest_value(_files())
+
+
+def _files() -> dict[str, str]:
+    names = {str(path.relative_to(PACKAGE.parent)) for path in PACKAGE.rglob("*.py")}
+    return {
+        name.removesuffix(".py").removesuffix("/__init__").replace("/", "."): digest
+        for name, digest in digest_files(PACKAGE.parent, names).items()
+    }
+
+
+@cache
+def _by_module(whole: str) -> dict[str, str]:
+    files = _files()
+    graph = grimp.build_graph(PACKAGE.name, exclude_type_checking_imports=True, cache_dir=None)
+    return {PACKAGE.name: whole} | {
+        module: digest_value({m: files[m] for m in (module, *graph.find_upstream_modules(module))})
+        for module in graph.find_children(f"{PACKAGE.name}.stages")
+    }

@@ -1,0 +1,86 @@
+"""dump_max: every tap of the candidate. A traced graph is computed exactly and as declared."""
+
+from dataclasses import replace
+from typing import TYPE_CHECKING
+
+from maxparity.diagnose.serving.server_check import check_tokenizer
+from maxparity.records.results import Health
+from maxparity.records.serving import Served
+from maxparity.runners.options import DUMPED
+from maxparity.stages import conditions, keys
+from maxparity.stages.job import Job
+from maxparity.stages.stage import Stage, Step
+from maxparity.stages.steps import state
+from maxparity.stages.steps.candidate_dump import dump, dump_candidate
+from maxparity.store.layout import TOKENIZER
+from maxparity.store.tables import read_result, write_records
+
+if TYPE_CHECKING:
+    from maxparity.runners.tokenizer import PortTokenizer
+    from maxparity.stages.route import Route
+
+
+def run(job: Job) -> None:
+    if job.runner == "traced":
+        _dump_traced(job)
+    else:
+        dump_candidate(job, job.plan.candidate, job.probes, job.folder)
+
+
+def _dump_traced(job: Job) -> None:
+    from maxparity.runners.traced.evaluated import load_traced
+    from maxparity.runners.traced.port_errors import refusing
+
+    with load_traced(job.plan.candidate, DUMPED, job.widened) as model:
+        with refusing(job.plan.candidate.port, "The model does not run"):
+            dump(model, job.probes, job.folder)
+        write_records(job.folder / TOKENIZER, [_check_tokenizer(job, model.tokenizer)])
+
+
+def _check_tokenizer(job: Job, tokenizer: "PortTokenizer") -> Served:
+    from maxparity.runners.tokenizer import OfflineClient
+
+    probes, health = job.server_probes, read_result(job.entries["check_reference"], Health)
+
+    def check(tried: "PortTokenizer") -> Served:
+        return check_tokenizer(OfflineClient(tried, probes), probes, tried.stop_ids(), health)
+
+    served = check(tokenizer)
+    if not served.mismatches:
+        return served
+    shared = None if state.is_stock(job) else {m.cause for m in check(tokenizer.stock()).mismatches}
+    mismatches = [
+        found.model_copy(
+            update=state.STOCK if shared is None else state.control(found.cause in shared)
+        )
+        for found in served.mismatches
+    ]
+    return served.model_copy(update={"mismatches": mismatches})
+
+
+def _after(route: "Route") -> list[str]:
+    """A crash in the dump must not keep one of MAX's checks from running."""
+    return ["gate", *([] if route.plan.traces else route.plan.checks)]
+
+
+STAGE = Stage(
+    name="dump_max",
+    module=__name__,
+    steps=[Step("candidate", run)],
+    when=lambda route: (
+        conditions.is_open(route) and (conditions.loads(route) or not route.plan.traces)
+    ),
+    reads=lambda _: ["check_reference", "preflight"],
+    after=_after,
+    key=lambda route: keys.of_compiled_run(route.settled, route.settled.runner),
+    holds="candidate",
+    follows=True,
+)
+COMPILED = replace(
+    STAGE,
+    name="dump_compiled",
+    when=lambda route: route.settled.traces and conditions.is_tapped(route),
+    after=lambda route: ["validate_compiled", *route.plan.checks],
+    key=lambda route: keys.of_compiled_run(route.settled, "compiled"),
+    runner=lambda _: "compiled",
+)

@@ -1,0 +1,44 @@
+"""Every stage, in the order in which a run takes them."""
+
+from maxparity.stages import (
+    bisect,
+    check_decoding,
+    check_reference,
+    compare,
+    compare_baseline,
+    dump_baseline,
+    dump_max,
+    dump_reference,
+    gate,
+    isolate_op,
+    max_check,
+    preflight,
+    serve_check,
+    step_reference,
+    validate_comparator,
+)
+
+STAGES = {
+    stage.name: stage
+    for stage in (
+        preflight.STAGE,
+        check_reference.STAGE,
+        validate_comparator.STAGE,
+        gate.STAGE,
+        dump_reference.STAGE,
+        dump_max.STAGE,
+        compare.STAGE,
+        bisect.STAGE,
+        step_reference.STAGE,
+        check_decoding.STAGE,
+        validate_comparator.COMPILED,
+        *max_check.STAGES,
+        dump_max.COMPILED,
+        dump_baseline.STAGE,
+        compare_baseline.STAGE,
+        compare.COMPILED,
+        bisect.COMPILED,
+        isolate_op.STAGE,
+        serve_check.STAGE,
+    )
+}

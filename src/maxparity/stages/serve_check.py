@@ -1,0 +1,146 @@
+"""serve_check: the untapped model that really runs, stepped directly and then behind a server."""
+
+from typing import TYPE_CHECKING, Any
+
+from maxparity.diagnose.serving.conclusions import serving_result
+from maxparity.records.base import RunnerName
+from maxparity.records.results import Comparison
+from maxparity.records.serving import Runtime, Served, Stepping, Subcheck
+from maxparity.runners.opening import open_runner
+from maxparity.runners.options import ONE_DEVICE, STEPPED
+from maxparity.stages import conditions, keys
+from maxparity.stages.job import Job
+from maxparity.stages.stage import Stage, Step
+from maxparity.stages.steps import live_server, state, stepping
+from maxparity.stages.steps.seeded_control import write_control
+from maxparity.store.tables import write_result
+
+if TYPE_CHECKING:
+    from maxparity.stages.route import Route
+
+WIDENED = (
+    "MAX's ModuleV3 loader does not cast 16-bit weights to float32, so MAX ran an exact float32 "
+    "copy of the checkpoint. To serve the original at float32, cast in the weight adapter."
+)
+YOUR_SERVER = (
+    "The server at serve_url was judged by its answers alone. The layers and the decode state "
+    "were checked on this run's own copy of the port."
+)
+
+
+def begin(job: Job) -> None:
+    """Where nothing can be compiled, only the server at serve_url is left to check."""
+    if job.runner == "traced":
+        runtime = Runtime(max_length=job.plan.candidate.max_length)
+        state.save(job, Stepping(runtime=runtime, subchecks=[], failures=[]))
+    write_control(job)
+    state.ask_for(job, "serve" if job.runner == "traced" else "step")
+
+
+def step(job: Job) -> None:
+    with open_runner(job.runner, job.plan.candidate, STEPPED, job.widened) as model:
+        failures = stepping.step(job, model).failures
+    if job.runner == "torch":
+        return
+    if not failures or job.plan.serve_url:
+        state.ask_for(job, "serve")
+    if state.is_stock(job):
+        stepping.amend(job, lambda _: state.STOCK)
+    elif any(failure.repeats for failure in failures):
+        state.ask_for(job, "on_control")
+    is_cured = all(any(option.cures for option in failure.options) for failure in failures)
+    if model.runtime.devices > 1 and not is_cured:
+        state.ask_for(job, "on_one_device")  # it costs a compile, so it comes last
+
+
+def locate(job: Job) -> None:
+    with open_runner(job.runner, job.plan.candidate, STEPPED, job.widened, is_tapped=True) as model:
+        stepping.locate(job, model)
+
+
+def on_one_device(job: Job) -> None:
+    with open_runner(job.runner, job.plan.candidate, STEPPED | ONE_DEVICE, job.widened) as model:
+        stepping.try_flag(job, model, "--devices=gpu:0")
+
+
+def on_control(job: Job) -> None:
+    try:
+        with open_runner(job.runner, job.control_with_flags, STEPPED, job.widened_control) as model:
+            stepping.try_control(job, model)
+    except (ValueError, RuntimeError) as error:
+        detail = f"The stock control does not run with these flags: {str(error)[:200]}"
+        stepping.amend(job, lambda _: {"control_detail": detail})
+
+
+def conclude(job: Job) -> None:
+    stepped, served = state.load_stepping(job), state.load_served(job)
+    if served is None:
+        reason = "It is checked once the model decodes rightly."
+        if job.runner == "torch":
+            reason = "A torch candidate has no server: its tokenizer and template go unchecked."
+        subcheck = Subcheck(name="max serve", state="not run", detail=reason)
+        served = Served(subchecks=[subcheck], mismatches=[], notes=[])
+    notes = {WIDENED: job.widened.exists(), YOUR_SERVER: bool(job.plan.serve_url)}
+    result = serving_result(stepped.subchecks, stepped.failures, served)
+    more = [note for note, applies in notes.items() if applies]
+    write_result(job.folder, result.model_copy(update={"notes": result.notes + more}))
+
+
+def _when(route: "Route") -> bool:
+    if not route.settled.traces:
+        return conditions.has_right_layers(route, "compare")
+    if conditions.judged(route, "compare") is None:
+        return False
+    if conditions.taps_come_first(route):
+        return conditions.has_right_layers(route, "compare_compiled") and not _keeps_fault(route)
+    is_wanted = bool(route.plan.serve_url) or conditions.certifies(route)
+    return route.runs("check_decoding") and is_wanted
+
+
+def _keeps_fault(route: "Route") -> bool:
+    traced, compiled = (route.result(s, Comparison) for s in ("compare", "compare_compiled"))
+    excused = {*traced.doubted, *compiled.overruled}
+    return traced.is_at_fault and any(fault.tap not in excused for fault in traced.faults)
+
+
+def _reads(route: "Route") -> list[str]:
+    if not route.settled.traces:
+        return ["step_reference", "compare"]
+    is_tapped = conditions.taps_come_first(route)
+    return ["step_reference", "compare_compiled" if is_tapped else "check_decoding"]
+
+
+def _runner(route: "Route") -> RunnerName:
+    if not route.settled.traces:
+        return route.settled.runner
+    return "compiled" if conditions.certifies(route) else "traced"
+
+
+def _key(route: "Route") -> dict[str, Any]:
+    """Nothing tells when another's server has changed, so its result is never reused."""
+    plan = route.settled
+    return keys.of_control(plan, _runner(route)) | {"run": plan.serve_url and plan.run_id}
+
+
+STAGE = Stage(
+    name="serve_check",
+    module=__name__,
+    steps=[
+        Step("workflow", begin),
+        Step("candidate", step, when="step"),
+        Step("candidate", locate, when="locate"),
+        Step("candidate", on_one_device, when="on_one_device"),
+        Step("candidate", on_control, when="on_control"),
+        Step("workflow", live_server.check_server, when="serve"),
+        Step("reference", live_server.make_control_probes, when="control_probes"),
+        Step("workflow", live_server.serve_control, when="serve_control"),
+        Step("workflow", conclude),
+    ],
+    when=_when,
+    reads=_reads,
+    key=_key,
+    runner=_runner,
+    holds="candidate",
+    compiles=3,
+    is_checkpoint=True,
+)

@@ -1,1 +1,0 @@
-"""The steps of serve_check that are the same for both back ends."""

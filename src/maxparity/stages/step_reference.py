@@ -1,0 +1,46 @@
+"""step_reference: the reference at the end of max_length, and through its own cache."""
+
+from maxparity.diagnose.serving.scenarios import FULL, LONGEST_FULL, token_ids
+from maxparity.records.probes import Probe, Prompt
+from maxparity.stages.job import Job
+from maxparity.stages.stage import Stage, Step
+from maxparity.store.tables import write_result
+
+LAST_ROWS = 8
+
+
+def run(job: Job) -> None:
+    from maxparity.diagnose.serving.own_decoding import step_reference
+    from maxparity.reference.dumping import dump_taps
+    from maxparity.reference.runner import ReferenceModel
+    from maxparity.runners.pytorch import TorchModel
+
+    candidate, model = job.plan.candidate, ReferenceModel(job.plan.reference)
+    if candidate.max_length <= LONGEST_FULL:
+        *ids, last, _ = token_ids(job.probes, candidate.max_length)[FULL]
+        full = Probe(
+            prompt=Prompt(name=FULL),
+            prompt_ids=ids,
+            continuation=[last],
+            stopped=False,
+            reply="",
+            pieces=[],
+        )
+        dump_taps(model, [full], candidate.arithmetic, job.folder, candidate.needs_exact, LAST_ROWS)
+    expected = job.expected(
+        "float32" if candidate.needs_exact else candidate.arithmetic, job.folder
+    )
+    runner = TorchModel(model.model, model.device, candidate.max_length, model.task)
+    runner.runtime = runner.runtime.model_copy(update={"page_size": job.plan.page_size})
+    with model.computing("float32"):
+        write_result(job.folder, step_reference(runner, job.probes, expected, job.folder))
+
+
+STAGE = Stage(
+    name="step_reference",
+    module=__name__,
+    steps=[Step("reference", run)],
+    when=lambda route: route.runs("check_decoding") or route.runs("serve_check"),
+    reads=lambda _: ["dump_reference"],
+    key=lambda route: {"page_size": route.plan.page_size},
+)

@@ -1,0 +1,45 @@
+"""Dumps a candidate, whichever runner holds it."""
+
+from functools import partial
+from pathlib import Path
+
+from maxparity.compare.sketch import write_sketches
+from maxparity.records.plan import Candidate
+from maxparity.records.probes import Probe
+from maxparity.records.settings import plain_settings
+from maxparity.records.taps import LOGITS, Tap
+from maxparity.runners.interface import Runner
+from maxparity.runners.opening import open_runner
+from maxparity.runners.options import DUMPED
+from maxparity.stages.job import Job, with_repeat
+from maxparity.stages.steps.generation import write_generations
+from maxparity.store.layout import SETTINGS, TENSORS, WEIGHTS
+from maxparity.store.sampling import add_sampled
+from maxparity.store.tables import write_records
+from maxparity.store.tensors import Array, DumpWriter
+
+
+def dump_candidate(job: Job, candidate: Candidate, probes: list[Probe], folder: Path) -> None:
+    with open_runner(job.runner, candidate, DUMPED, job.widened, is_tapped=True) as runner:
+        dump(runner, probes, folder)
+
+
+def dump(runner: Runner, probes: list[Probe], folder: Path) -> None:
+    dump_values(runner, probes, folder)
+    write_generations(runner, probes, folder)
+    write_records(folder / SETTINGS, plain_settings(runner.settings()))
+    runner.finish_dump(folder, lambda other: dump_values(runner, probes, other))
+
+
+def dump_values(runner: Runner, probes: list[Probe], folder: Path) -> None:
+    """Write every tap, and a sketch of every weight."""
+
+    def write(name: str, probe: Probe, tap: Tap, rows: Array) -> None:
+        add_sampled(writer, name, probe, tap.name, rows, runner.mixers)
+
+    with DumpWriter(folder / TENSORS) as writer:
+        for name, probe in with_repeat(probes):
+            runner.visit = partial(write, name, probe)
+            add_sampled(writer, name, probe, LOGITS, runner.prefill(probe.ids), set())
+    runner.visit = None
+    write_sketches(folder / WEIGHTS, runner.weights())

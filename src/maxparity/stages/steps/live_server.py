@@ -1,0 +1,139 @@
+"""Checks a real server, then tries the options and the control that attribute its faults."""
+
+from collections.abc import Iterator, Mapping
+from contextlib import ExitStack, closing, contextmanager
+from pathlib import Path
+from typing import Any
+
+from maxparity.compare.sides import ReferenceDump
+from maxparity.diagnose.serving.harness import IN_THE_TOKENIZER, judge_stop_set
+from maxparity.diagnose.serving.server_check import ServerCheck, with_stop_set
+from maxparity.errors import StageError
+from maxparity.records.plan import Candidate
+from maxparity.records.probes import Probe
+from maxparity.records.results import Health
+from maxparity.records.serving import Mismatch, OptionTried, Runtime
+from maxparity.runners.client import Client
+from maxparity.runners.options import ONE_DEVICE
+from maxparity.runners.server import serving
+from maxparity.stages.job import Job
+from maxparity.stages.steps import state
+from maxparity.store.layout import EXCHANGES, PROBES
+from maxparity.store.tables import read_records, read_result, write_records
+
+
+def check_server(job: Job) -> None:
+    plan, runtime = job.plan, state.load_stepping(job).runtime
+    with _checking(job, {}) as check:
+        served = check.run()
+    write_records(job.folder / EXCHANGES, check.exchanges)
+    mismatches = served.mismatches
+    if not plan.serve_url:
+        mismatches = _try_options(job, runtime, mismatches)
+        health = read_result(job.entries["check_reference"], Health)
+        mismatches = with_stop_set(mismatches, judge_stop_set(runtime.stop_ids, health))
+    if state.is_stock(job):
+        mismatches = [mismatch.model_copy(update=state.STOCK) for mismatch in mismatches]
+    elif any(c.probe and c.repeats for c in mismatches) and not plan.serve_url:
+        state.ask_for(job, "serve_control")
+        if job.control.model.files != plan.reference.model.files:
+            state.ask_for(job, "control_probes")
+    state.save(job, served.model_copy(update={"mismatches": mismatches}))
+
+
+def make_control_probes(job: Job) -> None:
+    """The control continues the run's prompts in its own way."""
+    from maxparity.reference.model import load, load_tokenizer, torch_device
+    from maxparity.reference.probing import optional_probes
+
+    device, control = torch_device(job.plan.reference.devices), job.control.model
+    model = load(control, job.plan.reference.attention, "float32").to(device)
+    prompts = [probe.prompt for probe in job.server_probes]
+    longest = job.control_with_flags.max_length
+    probes = optional_probes(model, load_tokenizer(control), prompts, longest, device)
+    write_records(job.scratch / PROBES, probes)
+
+
+def serve_control(job: Job) -> None:
+    served = state.load_served(job)
+    assert served is not None
+    changes: dict[str, dict[str, object]] = {}
+    try:
+        with _checking(job, {}, is_control=True) as check:
+            for mismatch in (
+                mismatch for mismatch in served.mismatches if mismatch.probe and mismatch.repeats
+            ):
+                changes[mismatch.cause] = state.control(fails=check.shows(mismatch))
+    except StageError as error:
+        detail = f"The stock control could not be tried: {error}"
+        changes = {mismatch.cause: {"control_detail": detail} for mismatch in served.mismatches}
+    mismatches = [c.model_copy(update=changes.get(c.cause)) for c in served.mismatches]
+    state.save(job, served.model_copy(update={"mismatches": mismatches}))
+
+
+@contextmanager
+def _checking(
+    job: Job, overrides: Mapping[str, Any], is_control: bool = False
+) -> Iterator[ServerCheck]:
+    plan, checked = job.plan, job.entries["check_reference"]
+    reference = ReferenceDump(job.entries["dump_reference"], plan.candidate.arithmetic)
+    noise = {
+        probe.name: reference.logit_noise(probe.name, len(probe.continuation))
+        for probe in job.probes
+    }
+    probes = job.server_probes
+    penalised = read_result(checked, Health).declares_penalty
+    candidate = _as_loaded(plan.candidate, job.widened)
+    if is_control:
+        candidate = _as_loaded(job.control_with_flags, job.widened_control)
+        if candidate.model.files == plan.candidate.model.files:
+            candidate = _as_loaded(candidate, job.widened)
+    if is_control and (job.scratch / PROBES).exists():
+        probes, penalised = read_records(job.scratch / PROBES, Probe), True
+        noise = {"": max(noise.values())}
+    with ExitStack() as stack:
+        url = plan.serve_url or stack.enter_context(
+            serving(candidate, overrides, plan.serve_timeout)
+        )
+        client = stack.enter_context(closing(Client(url, candidate.model.name, penalised)))
+        yield ServerCheck(client, probes, noise, reference.flips and not is_control)
+
+
+def _as_loaded(candidate: Candidate, widened: Path) -> Candidate:
+    copy = candidate.model.model_copy(update={"path": widened})
+    return candidate.model_copy(update={"model": copy}) if widened.exists() else candidate
+
+
+def _try_options(job: Job, runtime: Runtime, mismatches: list[Mismatch]) -> list[Mismatch]:
+    """Each trial restarts the server, so all flags that need no compile go together first."""
+    offered: list[tuple[bool, str, dict[str, Any]]] = [
+        (runtime.max_batch_size > 1, "--max-batch-size=1", {"max_batch_size": 1}),
+        (runtime.prefix_caching, "--no-enable-prefix-caching", {"enable_prefix_caching": False}),
+        (runtime.chunked_prefill, "--no-enable-chunked-prefill", {"enable_chunked_prefill": False}),
+        (runtime.graph_capture, "--no-device-graph-capture", {"device_graph_capture": False}),
+    ]
+    flags = {flag: overrides for is_on, flag, overrides in offered if is_on}
+    tried: dict[str, list[OptionTried]] = {mismatch.cause: [] for mismatch in mismatches}
+
+    def cured_by(flag: str, overrides: dict[str, Any], among: list[Mismatch]) -> list[Mismatch]:
+        if not among or not overrides:
+            return []
+        try:
+            with _checking(job, overrides) as check:
+                cured = [mismatch for mismatch in among if not check.shows(mismatch)]
+        except StageError:
+            return []  # the port does not start with that flag
+        for mismatch in among:
+            tried[mismatch.cause].insert(0, OptionTried(flag=flag, cures=mismatch in cured))
+        return cured
+
+    left = [c for c in mismatches if c.cause not in IN_THE_TOKENIZER or c.mode == "concurrent"]
+    left = [mismatch for mismatch in left if mismatch.repeats]
+    together = {name: value for overrides in flags.values() for name, value in overrides.items()}
+    curable = cured_by(" ".join(flags), together, left)
+    left = [mismatch for mismatch in left if mismatch not in curable]
+    for flag, overrides in flags.items() if len(flags) > 1 else ():
+        cured = cured_by(flag, overrides, curable)
+        curable = [mismatch for mismatch in curable if mismatch not in cured]
+    cured_by("--devices=gpu:0", ONE_DEVICE if runtime.devices > 1 else {}, left)
+    return [c.model_copy(update={"options": tried[c.cause]}) for c in mismatches]

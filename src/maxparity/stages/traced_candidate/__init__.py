@@ -1,1 +1,0 @@
-"""The steps that evaluate a MAX candidate's traced graph."""

@@ -1,0 +1,44 @@
+"""Tells the files that maxparity wrote in a run's folder from the user's of the same name."""
+
+import re
+from collections.abc import Iterable
+from pathlib import Path
+
+from maxparity.errors import InputError
+from maxparity.store import layout
+
+_SEEN_BYTES = 2048
+_MARKS = {
+    ".md": rb"\A## maxparity( verdict)?: ",
+    ".html": rb"<title>maxparity: ",
+    ".json": rb'\A\{\n  "schema": \d+,\n  "(verdict|cases)": ',
+    ".zip": rb"(?s)\APK\x03\x04.{26}audit\.json",
+}
+
+
+def is_ours(path: Path) -> bool:
+    if not path.is_file():
+        return False
+    with path.open("rb") as file:
+        return re.search(_MARKS[path.suffix], file.read(_SEEN_BYTES)) is not None
+
+
+def require_free(out: Path, names: Iterable[str]) -> None:
+    for path in (out / name for name in names):
+        if path.exists() and not is_ours(path):
+            raise InputError(
+                f"{path} is not maxparity's, and a run would replace it. Move it, or set another "
+                "'out'."
+            )
+
+
+def withdraw(out: Path) -> None:
+    """Remove a verdict and its reports, which would pass for those of a later run."""
+    for name in (*layout.OUTPUTS, *layout.SUMMARIES):
+        if is_ours(out / name):
+            (out / name).unlink()
+    if (out / layout.SCRIPT / "one_op.py").is_file():
+        for name in ("one_op.py", "op.json", "values.npz"):
+            (out / layout.SCRIPT / name).unlink(missing_ok=True)
+        if not any((out / layout.SCRIPT).iterdir()):
+            (out / layout.SCRIPT).rmdir()

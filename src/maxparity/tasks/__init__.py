@@ -1,0 +1,16 @@
+"""The kinds of model. Each says what its probes, its output and its checks are."""
+
+from collections.abc import Mapping
+from typing import Any
+
+from maxparity.tasks.decoder import DECODER
+from maxparity.tasks.task import Task
+
+__all__ = ["TASKS", "Task", "task_for"]
+
+TASKS: dict[str, Task] = {"decoder": DECODER}
+
+
+def task_for(config: Mapping[str, Any]) -> str:
+    """Name the first task that suits a config.json."""
+    return next(name for name, task in TASKS.items() if task.suits(config))

@@ -1,0 +1,77 @@
+"""Takes a run's folder, and writes the plan of each case into it."""
+
+import shutil
+from collections.abc import Collection, Mapping
+from contextlib import ExitStack
+from dataclasses import dataclass, field
+from typing import Any
+
+from filelock import FileLock, Timeout
+
+from maxparity.errors import InputError, MaxparityError
+from maxparity.plan.cases import read_cases
+from maxparity.plan.config import parse_config, user_path
+from maxparity.plan.resolve import resolve
+from maxparity.store import layout, outputs
+from maxparity.store.digests import write_atomically
+from maxparity.store.usage import in_use
+from maxparity.workflow.folder import JobError, RunFolder
+from maxparity.workflow.processes import say
+
+
+@dataclass
+class Planner:
+    folder: RunFolder
+    targets: Collection[str]
+    on_cluster: bool
+    held: ExitStack | None  # keeps the locks of a real run. A dry one takes none
+    refused: dict[str, str] = field(default_factory=dict)  # case of a sheet -> why
+
+    def plan(self, config: Mapping[str, Any], origins: dict[str, str]) -> None:
+        """`origins` says where each key was set."""
+        self._take_folder()
+        if sheet := parse_config(config, origins).cases:
+            self._plan_sheet(config, origins, sheet)
+        else:
+            self.folder.cases.unlink(missing_ok=True)
+            self._plan_case(self.folder, config, origins)
+
+    def _take_folder(self) -> None:
+        self.folder.work.mkdir(parents=True, exist_ok=True)
+        if self.held is not None:
+            lock = FileLock(self.folder.work / "lock", thread_local=False)
+            try:
+                self.held.enter_context(lock.acquire(timeout=0))
+            except Timeout:
+                raise InputError(
+                    f"Another run is using {self.folder.out}. Wait for it, or set another 'out'."
+                ) from None
+        self.folder.withdraw_verdict()
+
+    def _plan_sheet(self, config: Mapping[str, Any], origins: dict[str, str], sheet: str) -> None:
+        cases = read_cases(user_path(sheet))
+        outputs.require_free(self.folder.out, layout.SUMMARIES)
+        self.folder.cases.write_text("\n".join(cases), encoding="utf-8")
+        self.folder.withdraw_verdict()
+        for name, folder in self.folder.case_folders().items():
+            own = {**config, **cases[name], "cases": None}
+            try:
+                self._plan_case(folder, own, origins | dict.fromkeys(cases[name], sheet))
+            except MaxparityError as error:
+                self.refused[name] = str(error)
+
+    def _plan_case(
+        self, folder: RunFolder, config: Mapping[str, Any], origins: dict[str, str]
+    ) -> None:
+        folder.work.mkdir(parents=True, exist_ok=True)
+        for stale in (folder.plan, folder.last_words, JobError.path(folder.last_words)):
+            stale.unlink(missing_ok=True)
+        outputs.require_free(folder.out, layout.OUTPUTS)
+        shutil.rmtree(folder.work / "ports", ignore_errors=True)
+        settings = parse_config({**config, "out": str(folder.out)}, origins)
+        plan = resolve(settings, self.targets, self.on_cluster)
+        if self.held is not None:
+            self.held.enter_context(in_use(plan.store))
+        write_atomically(folder.plan, plan.model_dump_json().encode())
+        for warning in plan.warnings:
+            say("warning", warning)
