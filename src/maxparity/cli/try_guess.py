@@ -8,8 +8,8 @@ from typing import Annotated
 import typer
 
 from maxparity.api import open_run
-from maxparity.cli.arguments import split_pairs
 from maxparity.errors import InputError
+from maxparity.plan.typed import split_pairs
 from maxparity.records.guess import GuessRequest
 from maxparity.store.layout import TRACED_AS
 from maxparity.workflow.processes import child_environment

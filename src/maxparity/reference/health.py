@@ -50,7 +50,7 @@ def examine(
     optional: Sequence[Prompt] = (),
     may_not_load: bool = False,
 ) -> tuple[Health, list[Probe]]:
-    """Return the probes of `prompts`, of the fillers and lengths, then of those `optional` that work."""
+    """Return the probes of `prompts`, the fillers, the lengths, and those `optional` that work."""
     tokenizer = load_tokenizer(reference.model)
     notes = []
     if not tokenizer.chat_template:

@@ -30,7 +30,8 @@ class Pending(Exception):
 class Route:
     def __init__(self, plan: Plan, is_done: Callable[[str], bool] | None = None) -> None:
         """By default a stage is done if the store holds it."""
-        self.submitted, self._is_done = plan, is_done or self._is_stored
+        self.submitted: Plan = plan
+        self._is_done = is_done or self._is_stored
         self._settled: Plan | None = None
         self._inputs: dict[str, dict[str, Any]] = {}
         self._results: dict[str, Record] = {}

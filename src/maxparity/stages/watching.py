@@ -98,4 +98,4 @@ def _source(path: str) -> str:
 @cache
 def _folders(packages: tuple[str, ...]) -> tuple[str, ...]:
     specs = filter(None, map(find_spec, packages))
-    return tuple(f + os.sep for spec in specs for f in spec.submodule_search_locations or ())
+    return tuple(f"{f}{os.sep}" for spec in specs for f in spec.submodule_search_locations or ())
