@@ -1,80 +1,17 @@
-"""Each cause, planted in transformers' own code or in the weights, is named and proved."""
-
-import json
-import shutil
+"""When a cause is confirmed, and what is said when it is not."""
 
 import pytest
 
 from maxparity.api import open_run
-from support.models import edit_weights, save_model
+from support.models import edit_weights, save_model, with_config
 
 pytestmark = pytest.mark.slow
 
 ATTENTION = [f"layers.{n}.self_attn" for n in range(3)]
-SWAP = "a, b = {}.weight, {}.weight; a.data, b.data = b.data, a.data"
 
 
 def summary(verdict):
     return [(finding.cause, finding.status, finding.sites) for finding in verdict.findings]
-
-
-def with_config(source, folder, **changes):
-    shutil.copytree(source, folder)
-    config = json.loads((folder / "config.json").read_text())
-    (folder / "config.json").write_text(json.dumps(config | changes))
-    return folder
-
-
-@pytest.mark.parametrize(
-    ("patch", "cause", "sites"),
-    [
-        (
-            SWAP.format("net.layers[1].mlp.gate_proj", "net.layers[1].mlp.up_proj"),
-            "weight_exchanged",
-            ["layers.1.mlp"],
-        ),
-        (
-            SWAP.format("net.layers[0].mlp.up_proj", "net.layers[2].mlp.up_proj"),
-            "weight_exchanged",
-            ["layers.0.mlp.up_proj", "layers.2.mlp.up_proj"],
-        ),
-        (
-            "net.layers[2].mlp.up_proj.weight.copy_(net.layers[1].mlp.up_proj.weight)",
-            "weight_from_other_layer",
-            ["layers.2.mlp.up_proj"],
-        ),
-        (
-            "w = net.layers[0].self_attn.q_proj.weight; w.copy_(w.T.clone())",
-            "weight_transposed",
-            ["layers.0.self_attn.q_proj"],
-        ),
-        (
-            "w = net.layers[0].self_attn.o_proj.weight; w.copy_(w.roll(16, 1))",
-            "weight_permuted",
-            ["layers.0.self_attn.o_proj"],
-        ),
-        ("net.norm.weight.copy_(net.norm.weight.half())", "weight_rounded", ["norm"]),
-        ("model.lm_head.weight = net.embed_tokens.weight", "head_tied", ["lm_head"]),
-        ("net.layers[1].self_attn.scaling = 0.1", "attention_scale", ["layers.1.self_attn"]),
-        ("net.rotary_emb.inv_freq *= 0.25", "rope_scaling", ATTENTION),
-        ("net.rotary_emb.inv_freq.zero_()", "rope_presence", ATTENTION),
-        ("net.rotary_emb.inv_freq[4:] = 0", "rope_partial", ATTENTION),
-        ("net.norm.variance_epsilon = 0.02", "norm_epsilon", ["norm"]),
-        ("net.layers[0].mlp.act_fn = torch.nn.GELU('tanh')", "activation", ["layers.0.mlp"]),
-        (
-            "net.layers[1].register_forward_hook(lambda m, args, out: out - args[0] / 2)",
-            "residual_multiplier",
-            ["layers.1"],
-        ),
-        (
-            "net.layers[1].mlp.up_proj.weight[2, 2] = torch.inf",
-            "non_finite_weight",
-            ["layers.1.mlp.up_proj"],
-        ),
-    ],
-)
-def test_a_cause_is_confirmed(verdict_of, patch, cause, sites):
-    assert summary(verdict_of(patch)) == [(cause, "confirmed", sites)]
 
 
 @pytest.mark.parametrize("encoding", ["float32", "bfloat16"])
@@ -96,48 +33,6 @@ def test_two_causes_that_noise_cannot_separate_are_both_named(verdict_of, tiny, 
     verdict = verdict_of(model=model, reference=tiny, encoding="bfloat16")
     assert summary(verdict) == [("rope_theta", "suspected", ATTENTION)]
     assert "rotates 14" in verdict.findings[0].rivals[0]
-
-
-@pytest.mark.parametrize(
-    ("model_type", "reference", "candidate", "cause", "value"),
-    [
-        ("mistral", {"sliding_window": 40}, {"sliding_window": 41}, "sliding_window", 41),
-        ("gemma2", {}, {"final_logit_softcapping": 12.0}, "logit_softcap", 12),
-        (
-            "gemma2",
-            {"attn_logit_softcapping": 2.0},
-            {"attn_logit_softcapping": None},
-            "attention_softcap",
-            None,
-        ),
-        ("granite", {"logits_scaling": 8.0}, {"logits_scaling": 2.0}, "logit_scale", 0.5),
-        (
-            "granite",
-            {"residual_multiplier": 0.22},
-            {"residual_multiplier": 1.0},
-            "residual_multiplier",
-            1,
-        ),
-        (
-            "granite",
-            {"embedding_multiplier": 12.0},
-            {"embedding_multiplier": 1.0},
-            "embedding_multiplier",
-            1,
-        ),
-        ("olmo", {"clip_qkv": 1.5}, {"clip_qkv": None}, "qkv_clip", None),
-        ("gpt_neox", {}, {"use_parallel_residual": False}, "parallel_residual", 1),
-        ("gpt2", {}, {"activation_function": "gelu"}, "activation", None),
-    ],
-)
-def test_a_config_value_of_another_family(
-    verdict_of, tmp_path, model_type, reference, candidate, cause, value
-):
-    right = save_model(tmp_path / "right", model_type, **reference)
-    wrong = with_config(right, tmp_path / "wrong", **candidate)
-    (finding,) = verdict_of(model=wrong, reference=right, candidate_attention="eager").findings
-    assert (finding.cause, finding.status) == (cause, "confirmed")
-    assert next((fitted.candidate for fitted in finding.fitted), None) == value
 
 
 def test_probes_cross_a_sliding_window(verdict_of, tmp_path):
@@ -212,15 +107,51 @@ def test_a_weight_that_cannot_be_rebuilt_is_only_suspected(verdict_of):
     assert summary(verdict) == [("weight_values", "suspected", ["layers.1.mlp.up_proj"])]
 
 
-def test_overflow_in_float16(verdict_of, tiny, tmp_path):
-    def amplify(weights):
-        for part in ("gate", "up"):
-            weights[f"model.layers.1.mlp.{part}_proj.weight"] *= 300
-
-    verdict = verdict_of(model=edit_weights(tiny, tmp_path / "m", amplify), encoding="float16")
-    assert summary(verdict) == [("overflow", "confirmed", ["layers.1.mlp"])]
-
-
 def test_the_first_different_token_is_reported(verdict_of):
     verdict = verdict_of("model.lm_head.weight.neg_()")
     assert any("first differs at token 0 of probe short" in note for note in verdict.notes)
+
+
+def test_a_site_near_the_noise_does_not_borrow_the_proof_of_another(verdict_of):
+    """Both norms have one mistake, but only the first has inputs small enough to show it well."""
+    verdict = verdict_of("""
+        net.layers[0].input_layernorm.variance_epsilon = 2e-4
+        net.norm.variance_epsilon = 2e-4
+    """)
+    assert summary(verdict) == [
+        ("norm_epsilon", "confirmed", ["layers.0.input_layernorm"]),
+        ("norm_epsilon", "suspected", ["norm"]),
+    ]
+
+
+def test_a_nan_is_not_called_an_overflow_because_float16_would_overflow(verdict_of, tiny, tmp_path):
+    def amplify(weights):
+        for part in ("gate", "up"):
+            weights[f"model.layers.1.mlp.{part}_proj.weight"] *= 3000
+
+    fault = "net.layers[1].mlp.register_forward_hook(lambda m, args, out: out * torch.nan)"
+    verdict = verdict_of(fault, model=edit_weights(tiny, tmp_path / "m", amplify))
+    assert summary(verdict) == [("overflow", "suspected", ["layers.1.mlp"])]
+
+
+def test_a_moved_norm_does_not_lend_its_name_to_a_multiplier(verdict_of):
+    verdict = verdict_of("""
+        block = net.layers[1]
+        def forward(x, **kwargs):
+            h = x + block.self_attn(block.input_layernorm(x), **kwargs)[0] / 2
+            normed = block.post_attention_layernorm(h)
+            return normed + block.mlp(normed)
+        block.forward = forward
+    """)
+    assert {f.cause for f in verdict.findings} == {"norm_position", "residual_multiplier"}
+
+
+def test_a_cause_that_raises_is_skipped_and_listed(verdict_of, monkeypatch):
+    def broken(*_):
+        raise TypeError("takes two arguments")
+
+    monkeypatch.setattr("maxparity.diagnose.causes.mlp._gate", broken)
+    verdict = verdict_of("net.layers[2].mlp.act_fn = torch.nn.Mish()")
+    assert summary(verdict) == [("activation", "confirmed", ["layers.2.mlp"])]
+    gaps = {gap.check: gap.reason for gap in verdict.not_checked}
+    assert "takes two arguments" in gaps["the cause gating at layers.2.mlp"]

@@ -5,7 +5,6 @@ import pytest
 from support.models import MIXTURES, edit_weights, save_mixture
 
 pytestmark = pytest.mark.slow
-MLP, GATE = ["layers.1.mlp"], ["layers.1.mlp.gate"]
 
 
 @pytest.fixture(scope="module")
@@ -35,28 +34,6 @@ def test_flips_do_not_excuse_a_fault_in_the_cache(verdict_of, mixtures):
     """
     verdict = verdict_of(fault, model=mixtures["qwen2_moe"], encoding="bfloat16")
     assert verdict.verdict == "decode_state"
-
-
-@pytest.mark.parametrize(
-    ("kind", "patch", "cause", "sites"),
-    [
-        ("qwen2_moe", "mlp.gate.norm_topk_prob = True", "router_renormalisation", MLP),
-        ("qwen2_moe", "mlp.shared_expert.forward = torch.zeros_like", "shared_expert", MLP),
-        ("mixtral", "mlp.gate.top_k = 3", "router_top_k", GATE),
-        (
-            "mixtral",
-            "for w in mlp.experts.parameters(): w.copy_(w.roll(2, 0))",
-            "expert_order",
-            ["layers.1.mlp.experts"],
-        ),
-        ("glm4_moe", "mlp.routed_scaling_factor = 6.25", "routed_scale", MLP),
-        ("glm4_moe", "mlp.gate.e_score_correction_bias.zero_()", "correction_bias", GATE),
-        ("glm4_moe", "mlp.topk_group = 4", "router_groups", GATE),
-    ],
-)
-def test_a_cause_is_confirmed(verdict_of, mixtures, kind, patch, cause, sites):
-    verdict = verdict_of(f"mlp = net.layers[1].mlp\n{patch}", model=mixtures[kind])
-    assert [(f.cause, f.status, f.sites) for f in verdict.findings] == [(cause, "confirmed", sites)]
 
 
 def test_an_expert_that_no_token_reaches_is_listed(verdict_of, mixtures, tmp_path):

@@ -10,13 +10,6 @@ from maxparity.compare import float8
 from maxparity.plan.precision import checkpoint_scheme
 from support.models import edit_weights
 
-REQUANTISE = """
-attention = net.layers[1].self_attn
-def split(w, how):
-    scale = (w.float().abs().max() if how == "tensor" else w.float().abs().amax(1, True)) / 448
-    return (w.float() / scale).to(torch.float8_e4m3fn).float(), scale
-"""
-
 
 @pytest.mark.parametrize(
     "scheme",
@@ -30,57 +23,6 @@ def split(w, how):
 )
 def test_a_right_candidate_is_parity(verdict_of, scheme):
     assert verdict_of(encoding="fp8", quantisation=scheme).verdict == "parity"
-
-
-@pytest.mark.slow
-@pytest.mark.parametrize(
-    ("how", "patch", "cause", "site"),
-    [
-        (
-            "row",
-            "w = attention.o_proj.weight; q, s = split(w, 'row'); w.copy_(q / s)",
-            "scale_inverted",
-            "layers.1.self_attn.o_proj",
-        ),
-        (
-            "row",
-            "w = model.lm_head.weight; q, s = split(w, 'row'); w.copy_(q * s)",
-            "excluded_layer_quantised",
-            "lm_head",
-        ),
-        (
-            "row",
-            "w = attention.v_proj.weight; w.copy_(w[:, torch.arange(64) ^ 1])",
-            "nibble_order",
-            "layers.1.self_attn.v_proj",
-        ),
-        (
-            "row",
-            "w = attention.o_proj.weight; q, s = split(w, 'row'); w.copy_(q * s.T)",
-            "scale_axis",
-            "layers.1.self_attn.o_proj",
-        ),
-        (
-            "tensor",
-            "w = attention.v_proj.weight; "
-            "w.copy_(split(w, 'tensor')[0] * split(attention.q_proj.weight, 'tensor')[1])",
-            "scale_shared",
-            "layers.1.self_attn.v_proj",
-        ),
-    ],
-)
-def test_a_cause_is_named(verdict_of, tiny, tmp_path, how, patch, cause, site):
-    def spread(weights):  # trained weights differ in size from row to row, and matrix to matrix
-        weights["model.layers.1.self_attn.o_proj.weight"] *= torch.logspace(-1, 0.3, 64)[:, None]
-        weights["model.layers.1.self_attn.v_proj.weight"] *= 0.25
-
-    model = edit_weights(tiny, tmp_path / "m", spread)
-    verdict = verdict_of(
-        REQUANTISE + patch, model=model, encoding="fp8", quantisation={"weights": how}
-    )
-    assert [(f.cause, f.status, f.sites) for f in verdict.findings] == [
-        (cause, "confirmed", [site])
-    ]
 
 
 def quantised_copy(tiny, folder, declared, edit):

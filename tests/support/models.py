@@ -1,5 +1,6 @@
 """Tiny seeded checkpoints that need no network."""
 
+import json
 import shutil
 
 import torch
@@ -90,3 +91,10 @@ def save_mixture(folder, model_type):
             weights[name] = 0.1 * torch.randn_like(weights[name])
 
     return edit_weights(save_model(folder, model_type, **MIXTURES[model_type]), folder, move_bias)
+
+
+def with_config(source, folder, **changes):
+    shutil.copytree(source, folder)
+    config = json.loads((folder / "config.json").read_text())
+    (folder / "config.json").write_text(json.dumps(config | changes))
+    return folder

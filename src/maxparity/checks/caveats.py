@@ -20,7 +20,7 @@ def not_checked(evidence: Evidence, skips: list[NotChecked]) -> list[NotChecked]
         [NotChecked(check=check, reason=reason) for check, reason in gaps.items() if check]
         for gaps in (before, after)
     )
-    return first + skips + last
+    return first + skips + (evidence.diagnosis.skipped if evidence.diagnosis else []) + last
 
 
 def _of_compile(evidence: Evidence) -> dict[str, str]:
@@ -109,7 +109,7 @@ def lengths_beyond(evidence: Evidence) -> dict[str, int]:
     limit = evidence.plan.candidate.max_length
     longest = max(len(probe.ids) for probe in evidence.probes)
     reached = max(longest, limit - 1 if _reaches_the_end(evidence) else 0)
-    beyond = {key: length for key, length in evidence.health.lengths.items() if length >= reached}
+    beyond = {n.key: n.tokens for n in evidence.health.lengths if n.tokens >= reached}
     return beyond | ({"max_length": limit} if limit > max(LONGEST_FULL, longest + 32) else {})
 
 

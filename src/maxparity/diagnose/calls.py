@@ -13,6 +13,7 @@ from torch import Tensor, nn
 from maxparity.compare.sides import Sides
 from maxparity.diagnose.mistake import Subject
 from maxparity.diagnose.module_replay import Call, ModuleReplay, Sample, fit_rows
+from maxparity.diagnose.weights_audit import Difference
 from maxparity.records.probes import Probe
 from maxparity.records.results import Local
 from maxparity.records.sites import Point, module_of
@@ -39,7 +40,10 @@ def _call(fault: Local) -> str:
 
 
 class Recording:
-    def __init__(self, faults: list[Local], sides: Sides, replay: Replay) -> None:
+    def __init__(
+        self, faults: list[Local], sides: Sides, replay: Replay, differences: list[Difference]
+    ) -> None:
+        self._differences = differences
         self._sides, self._replay, self._runner = sides, replay, replay.runner
         self._points = {point.tap: point for point in sides.alignment.points}
         self._calls: dict[tuple[str, str], dict[Precision, Call]] = {}
@@ -62,7 +66,9 @@ class Recording:
 
     def replay(self, fault: Local, probes: set[str]) -> ModuleReplay:
         """Build the fault's replay from the probes in which it could be seen."""
+        symptom: Any = "non_finite" if fault.state == "non_finite" else "values"
         if is_routing(fault):
+            symptom = "choice"
             fault = fault.model_copy(
                 update={"site": _module(fault), "tap": output_of(_module(fault))}
             )
@@ -83,16 +89,21 @@ class Recording:
         scale, softcap = (
             self._logit_transform(fault.site, config) if fault.tap == LOGITS else (1.0, None)
         )
+        own = {f"{fault.site}.{name}" for name, _ in module.named_parameters() if not head}
         subject = Subject(
             site=fault.site,
             role=self._role(fault.site),
             module=nn.Identity() if head else module,
             config=config,
+            arithmetic=self._replay.arithmetic,
+            symptom=symptom,
+            differences=[d for d in self._differences if d.weight in own],
             scale=scale,
             softcap=softcap,
             experts=self._sides.reference.sites[fault.site].experts,
+            chosen=0 if samples[0].experts is None else samples[0].experts.shape[1],
         )
-        return ModuleReplay(subject, samples, self._replay.arithmetic, self._runner.device)
+        return ModuleReplay(subject, samples, self._runner.device)
 
     def _role(self, site: str) -> Literal["embedding", "head", "other"]:
         module = self._runner.structure.modules.get(site)

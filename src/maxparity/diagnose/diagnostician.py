@@ -7,14 +7,15 @@ from dataclasses import replace
 from maxparity.compare.figures import Figures
 from maxparity.compare.sides import Sides
 from maxparity.diagnose.calls import Recording, is_routing
-from maxparity.diagnose.causes.weights import Difference, recognise
+from maxparity.diagnose.causes.weights import recognise
 from maxparity.diagnose.causes.wiring import explain_glue
 from maxparity.diagnose.clues import clues
 from maxparity.diagnose.findings import explained_findings, unexplained_finding
 from maxparity.diagnose.modules import Explainer
 from maxparity.diagnose.origins import head_errors, narrow
 from maxparity.diagnose.proof import Claim
-from maxparity.diagnose.weights_audit import Audit
+from maxparity.diagnose.skipping import Skipped
+from maxparity.diagnose.weights_audit import Audit, Difference
 from maxparity.records.diagnosis import AuditRow, Diagnosis
 from maxparity.records.naming import family, name_sites
 from maxparity.records.results import Local
@@ -35,9 +36,13 @@ class Diagnostician:
         """`probes` holds, by tap, the probes in which no earlier value was non-finite."""
         self._faults, self._probes = faults, probes
         self._sides, self._replay, self._audit = sides, replay, audit
-        self._differences = [recognise(audit, item) for item in audit.differing()]
-        self._recording = Recording(faults, sides, replay)
-        self._explainer = Explainer(self._differences)
+        self._skipped = Skipped()
+        self._differences: list[Difference] = []
+        for item in audit.differing():
+            with self._skipped.if_it_raises("the causes in weights", item.name):
+                self._differences.append(recognise(audit, item))
+        self._recording = Recording(faults, sides, replay, self._differences)
+        self._explainer = Explainer(self._differences, self._skipped)
         self._untapped = {point.tap: point.untapped for point in sides.alignment.points}
         self.figures = Figures()
 
@@ -65,6 +70,7 @@ class Diagnostician:
             ],
             weights_audited=len(self._audit.weights),
             weights=[self._audit_row(difference) for difference in self._differences],
+            skipped=self._skipped.gaps(),
         )
 
     def _hedged(self, claim: Claim, fault: Local) -> Claim:
@@ -96,10 +102,11 @@ class Diagnostician:
         for fault in faults * 2:
             if not claims.get(fault.tap) and tried_at.get(fault.tap) != self._explainer.learnt:
                 tried_at[fault.tap] = self._explainer.learnt
-                replay = self._recording.replay(fault, self._probes[fault.tap])
-                claims[fault.tap] = self._explainer.explain(fault, replay)
+                with self._skipped.if_it_raises("every cause", fault.site):
+                    replay = self._recording.replay(fault, self._probes[fault.tap])
+                    claims[fault.tap] = self._explainer.explain(fault, replay)
         for fault in faults:
-            if not claims[fault.tap] and (suspicion := self._explainer.suspicion(fault.site)):
+            if not claims.get(fault.tap) and (suspicion := self._explainer.suspicion(fault.site)):
                 claims[fault.tap] = [suspicion]
         return claims
 
@@ -111,7 +118,8 @@ class Diagnostician:
         claims: dict[str, Claim] = {}
         for faults in by_site.values():
             probes = set.intersection(*(self._probes[fault.tap] for fault in faults))
-            claims |= explain_glue(faults, self._sides, probes)
+            with self._skipped.if_it_raises("the causes in wiring", faults[0].site):
+                claims |= explain_glue(faults, self._sides, probes)
         return {tap: [claim] for tap, claim in claims.items()}
 
     def _unexplained(self, faults: list[Local]) -> list[Finding]:
@@ -130,9 +138,10 @@ class Diagnostician:
                 and self._recording.can_replay(worst)
                 and not is_routing(worst)
             ):
-                replay = self._recording.replay(worst, self._probes[worst.tap])
-                evidence, advice = clues(replay)
-                evidence += head_errors(replay, self._sides)
+                with self._skipped.if_it_raises("the pattern of the error", worst.site):
+                    replay = self._recording.replay(worst, self._probes[worst.tap])
+                    evidence, advice = clues(replay)
+                    evidence += head_errors(replay, self._sides)
             rows = [
                 self._audit_row(d)
                 for d in self._differences

@@ -16,18 +16,15 @@ T = TypeVar("T")
 
 def explained_findings(claims: list[Claim], subject: str, figures: Figures) -> list[Finding]:
     """`subject` is what to call the candidate."""
-    groups: dict[tuple[str, str], list[Claim]] = defaultdict(list)
+    # Each site needs its own proof, so those that fall short of one make a finding apart.
+    groups: dict[tuple[str, str, bool], list[Claim]] = defaultdict(list)
     for claim in claims:
-        groups[claim.cause, claim.does].append(claim)
+        groups[claim.cause, claim.does, not claim.proof or bool(claim.proof.doubt)].append(claim)
     return [_finding(group, subject, figures) for group in groups.values()]
 
 
 def _finding(claims: list[Claim], subject: str, figures: Figures) -> Finding:
-    # The site with the best proof speaks for the rest, which pass with the same values.
-    best = max(
-        claims,
-        key=lambda c: (c.proof is not None and not c.proof.doubt, c.proof and c.proof.before),
-    )
+    best = max(claims, key=lambda claim: claim.proof.before if claim.proof else 0)
     instead = " or ".join(_unique(claim.instead for claim in claims if claim.instead))
     detail = f"{subject} {best.does}{f'; the reference {instead}' if instead else ''}."
     proofs = [claim.proof for claim in claims if claim.proof]
@@ -61,7 +58,7 @@ def _finding(claims: list[Claim], subject: str, figures: Figures) -> Finding:
 def _replayed(best: Proof, proofs: list[Proof], subject: str) -> str:
     subject = subject.replace("The ", "the ")
     if math.isnan(best.after):
-        return "Replayed that way, the reference turns non-finite on the same tokens."
+        return "Replayed that way, the reference has the same finite and non-finite values."
     before = f"from {best.before:.1e}" if best.before < math.inf else "from wholly different"
     tokens = f"{best.tokens} tokens{' not used in the fit' if best.held_out else ''}"
     after = max(proof.after for proof in proofs)

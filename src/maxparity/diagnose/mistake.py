@@ -11,6 +11,9 @@ import torch
 from torch import Tensor, nn
 
 from maxparity.diagnose.attention_style import Style
+from maxparity.diagnose.weights_audit import Difference
+from maxparity.records.base import Arithmetic
+from maxparity.reference.arithmetic import Precision
 from maxparity.reference.routing import Choosing, Intercept
 from maxparity.store.tensors import Array
 
@@ -23,10 +26,14 @@ class Subject:
     role: Literal["embedding", "head", "other"]
     module: nn.Module
     config: Any
+    arithmetic: Arithmetic  # the candidate's
+    symptom: Literal["values", "choice", "non_finite"]  # "choice" is that of a mixture's experts
+    differences: Sequence[Difference] = ()  # that the audit found in its weights
     attention: Style | None = None  # None unless our attention reproduces the module
     scale: float = 1.0  # what the reference does to the module's output
     softcap: float | None = None
     experts: int = 0
+    chosen: int = 0  # experts to which the candidate routes a token
 
 
 class Trial:
@@ -86,6 +93,7 @@ class Mistake:
     apply: Callable[[Trial, float], object]
     parameter: Parameter | None = None
     weights: tuple[str, ...] = ()  # set if the weights audit saw this in what was bound
+    precision: Precision | None = None  # set if it is a mistake of computing in that precision
 
     @property
     def identity(self) -> tuple[str, str]:
@@ -111,3 +119,11 @@ def setting(name: str, value: Any) -> Callable[[Trial, float], None]:
 def fitting(name: str) -> Callable[[Trial, float], None]:
     """Return an `apply` that gives an option of the attention the fitted value."""
     return lambda trial, value: setattr(trial.attention, name, value)
+
+
+class MistakeError(Exception):
+    """The reference's module raised with this mistake in it."""
+
+    def __init__(self, mistake: Mistake, error: Exception) -> None:
+        super().__init__(mistake.cause)
+        self.mistake, self.error = mistake, error

@@ -1,7 +1,8 @@
 """One module of the reference, with the candidate's inputs and outputs, to try guesses on."""
 
 import copy
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -12,7 +13,8 @@ from torch import nn
 from maxparity.compare.floor import LOCAL_RULES
 from maxparity.compare.metrics import relative_error
 from maxparity.diagnose.attention_style import possible_styles
-from maxparity.diagnose.mistake import Guess, Subject, Trial
+from maxparity.diagnose.mistake import Guess, MistakeError, Subject, Trial
+from maxparity.diagnose.skipping import OUT_OF_MEMORY
 from maxparity.records.base import Arithmetic
 from maxparity.reference.arithmetic import Precision, dtype_of, higher, operations
 from maxparity.reference.hooks import to_numpy
@@ -57,12 +59,10 @@ class Outcome:
 
 
 class ModuleReplay:
-    def __init__(
-        self, subject: Subject, samples: list[Sample], arithmetic: Arithmetic, device: torch.device
-    ) -> None:
-        self.subject, self.samples = subject, samples
-        self.arithmetic: Arithmetic = arithmetic
-        self.rule, self.high, self._device = LOCAL_RULES[arithmetic], higher(arithmetic), device
+    def __init__(self, subject: Subject, samples: list[Sample], device: torch.device) -> None:
+        self.subject, self.samples, self._device = subject, samples, device
+        self.arithmetic: Arithmetic = subject.arithmetic
+        self.rule, self.high = LOCAL_RULES[self.arithmetic], higher(self.arithmetic)
         self._modules: dict[Precision, nn.Module] = {}
         self._outcomes: dict[tuple[Guess, ...], Outcome] = {}
         self._find_attention_style()
@@ -72,34 +72,44 @@ class ModuleReplay:
     ) -> Array:
         """Return what the reference gives with those mistakes in it."""
         precision = precision or self.high
-        return self._call(self._trial(precision, guesses), sample, precision)
+        with _blaming(guesses):
+            return self._call(self._trial(precision, guesses), sample, precision)
 
     def judge(self, guesses: Sequence[Guess]) -> Outcome:
         """Measure error and noise afresh, since a mistake changes the noise too."""
         key = tuple(guesses)
         if key not in self._outcomes:
-            errors, noises = [], []
-            for sample in self.samples:
-                exact = self.run(guesses, sample)
-                errors.append(relative_error(sample.target, exact))
-                noises.append(relative_error(self.run(guesses, sample, self.arithmetic), exact))
-            error = np.concatenate(errors)
-            limit = self.rule.limit(error, np.concatenate(noises))
+            measure = {
+                "values": self._values,
+                "choice": self._choice,
+                "non_finite": self._non_finite,
+            }[self.subject.symptom]
+            measured = [measure(guesses, sample) for sample in self.samples]
+            error, noise = map(np.concatenate, zip(*measured, strict=True))
             held_out = ~np.concatenate([sample.fit for sample in self.samples])
-            self._outcomes[key] = Outcome(error, limit, held_out)
+            if self.subject.symptom == "choice":
+                held_out = np.ones(len(error), bool)
+            self._outcomes[key] = Outcome(error, self.rule.limit(error, noise), held_out)
         return self._outcomes[key]
 
-    def judge_routing(self, guesses: Sequence[Guess]) -> Outcome:
+    def _values(self, guesses: Sequence[Guess], sample: Sample) -> tuple[Array, Array]:
+        exact, rounded = (self.run(guesses, sample, p) for p in (self.high, self.arithmetic))
+        return relative_error(sample.target, exact), relative_error(rounded, exact)
+
+    def _choice(self, guesses: Sequence[Guess], sample: Sample) -> tuple[Array, Array]:
         """Measure by how much the candidate's experts trail those of the altered reference."""
-        errors, noises = [], []
-        for sample in self.samples:
-            exact, rounded = (
-                self._choosing(guesses, sample, p) for p in (self.high, self.arithmetic)
-            )
-            errors.append(exact.margin)
-            noises.append(exact.noise(rounded))
-        error = np.concatenate(errors)
-        return Outcome(error, self.rule.limit(error, np.concatenate(noises)), error >= 0)
+        exact, rounded = (self._choosing(guesses, sample, p) for p in (self.high, self.arithmetic))
+        return exact.margin, exact.noise(rounded)
+
+    def _non_finite(self, guesses: Sequence[Guess], sample: Sample) -> tuple[Array, Array]:
+        """The same values must be non-finite, and all others must agree."""
+        precision = (guesses[0].mistake.precision or self.arithmetic) if guesses else self.high
+        exact, rounded = (self.run(guesses, sample, p) for p in (self.high, precision))
+        finite = np.isfinite(sample.target)
+        is_alike = (np.isfinite(rounded) == finite).all(axis=1)
+        target, exact, rounded = (np.where(finite, v, 0) for v in (sample.target, exact, rounded))
+        error = np.where(is_alike, relative_error(target, exact), np.inf)
+        return error, relative_error(rounded, exact)
 
     def telling_rows(self, guesses: Sequence[Guess], others: Sequence[Guess]) -> list[Array]:
         """Where `others` fail most, return the candidate's row and both replays."""
@@ -110,8 +120,9 @@ class ModuleReplay:
         return [rows[row].copy() for rows in whole]
 
     def _choosing(self, guesses: Sequence[Guess], sample: Sample, precision: Precision) -> Choosing:
-        trial = self._trial(precision, guesses)
-        self._call(trial, sample, precision)
+        with _blaming(guesses):
+            trial = self._trial(precision, guesses)
+            self._call(trial, sample, precision)
         assert trial.choosing is not None
         return trial.choosing
 
@@ -154,6 +165,17 @@ class ModuleReplay:
             if style.head_dim and relative_error(styled, native).max() < self.rule.least:
                 self.subject = replace(self.subject, attention=style)
                 return
+
+
+@contextmanager
+def _blaming(guesses: Sequence[Guess]) -> Iterator[None]:
+    """The guesses before the last have run without it."""
+    try:
+        yield
+    except Exception as error:
+        if not guesses or isinstance(error, OUT_OF_MEMORY):
+            raise
+        raise MistakeError(guesses[-1].mistake, error) from error
 
 
 def _cast(value: Any, precision: Precision) -> Any:

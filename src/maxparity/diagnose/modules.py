@@ -1,29 +1,36 @@
 """Explains the faults of modules, carrying what was learnt in one layer to the next."""
 
-from collections import Counter, defaultdict
+import math
+from collections import Counter
 from dataclasses import replace
-from functools import partial
 
-from torch import Tensor
+import numpy as np
 
 from maxparity.diagnose.causes import catalogue
-from maxparity.diagnose.causes.non_finite import explain_non_finite
-from maxparity.diagnose.causes.router import explain_routing
-from maxparity.diagnose.causes.weights import Difference
-from maxparity.diagnose.mistake import Guess, Mistake, Trial
+from maxparity.diagnose.mistake import Guess, Mistake, MistakeError
 from maxparity.diagnose.module_replay import ModuleReplay
-from maxparity.diagnose.proof import Claim, prove
-from maxparity.diagnose.search import Explanation, Guesses, first_passing, search
+from maxparity.diagnose.proof import Claim, Proof, prove
+from maxparity.diagnose.search import (
+    Explanation,
+    Guesses,
+    first_passing,
+    rivals_of,
+    search,
+    search_singly,
+)
+from maxparity.diagnose.skipping import Skipped
+from maxparity.diagnose.weights_audit import Difference
 from maxparity.records.naming import family
 from maxparity.records.results import Local
 from maxparity.records.verdict import Fitted
 
 MOST_VAIN_SEARCHES = 3  # in one kind of site; after that, only known explanations are tried
+Mistakes = dict[tuple[str, str], Mistake]  # by identity
 
 
 class Explainer:
-    def __init__(self, differences: list[Difference]) -> None:
-        self._differences = differences
+    def __init__(self, differences: list[Difference], skipped: Skipped) -> None:
+        self._differences, self._skipped = differences, skipped
         self._known: list[Explanation] = []
         self._vain: Counter[str] = Counter()
 
@@ -32,33 +39,35 @@ class Explainer:
         return len(self._known)
 
     def explain(self, fault: Local, replay: ModuleReplay) -> list[Claim]:
-        audited = self._audited(replay)
-        if fault.state == "non_finite":
-            claim = explain_non_finite(replay, audited)
-            return [replace(claim, site=_owner(fault.site, claim.weights))] if claim else []
-        if fault.role == "ids":
-            return explain_routing(fault.site, replay, audited)
         if replay.judge([]).passes:
             return []  # the fault is not in this call alone
-        mistakes = {m.identity: m for m in (*audited, *catalogue(replay.subject))}
-        bound = [Guess(mistake) for mistake in audited]
+        mistakes = {m.identity: m for m in catalogue(replay.subject, self._skipped)}
+        while True:
+            try:
+                found = self._search(replay, mistakes)
+                return [_claim(fault, replay, found, g) for g in found.guesses] if found else []
+            except MistakeError as raised:
+                del mistakes[raised.mistake.identity]
+                self._skipped.add(f"the cause {raised.mistake.cause}", fault.site, raised.error)
+
+    def _search(self, replay: ModuleReplay, mistakes: Mistakes) -> Explanation | None:
+        every, kind = list(mistakes.values()), family(replay.subject.site)
+        if replay.subject.symptom != "values":
+            return search_singly(replay, every)
+        bound = [Guess(mistake) for mistake in every if mistake.weights]
         starts = [bound]
         for known in self._known:
             here = _translate(known.guesses, mistakes)
             # A known cause must not stand in for a difference that this site's weights show.
             if set(bound) <= set(here) and (guesses := first_passing(replay, [here])):
-                return _claims(replay, Explanation(guesses, known.rivals))
+                contenders = [mistake for mistake in every if mistake.identity not in known.idle]
+                return Explanation(guesses, known.rivals + rivals_of(replay, guesses, contenders))
             starts += [here, bound + [guess for guess in here if guess not in bound]]
-        if self._vain[family(fault.site)] < MOST_VAIN_SEARCHES:
-            found = search(replay, list(mistakes.values()), starts)
-        else:
-            passing = first_passing(replay, starts)
-            found = Explanation(passing, []) if passing else None
-        if found is None:
-            self._vain[family(fault.site)] += 1
-            return []
-        self._known.append(found)
-        return _claims(replay, found)
+        is_worthwhile = self._vain[kind] < MOST_VAIN_SEARCHES or first_passing(replay, starts)
+        found = search(replay, every, starts) if is_worthwhile else None
+        self._vain[kind] += found is None
+        self._known += [found] if found else []
+        return found
 
     def suspicion(self, site: str) -> Claim | None:
         """Blame a weight that no layout accounts for, though no replay has proved it."""
@@ -71,37 +80,11 @@ class Explainer:
         if not found:
             return None
         weights = tuple(difference.weight for difference in found)
-        does = _with_names(found[0].does, weights, site)
+        names = ", ".join(name.removeprefix(f"{site}.") for name in weights)
+        does = found[0].does.replace("{names}", names)
         return Claim(
             _owner(site, weights), found[0].cause, does, "", found[0].fix, None, weights=weights
         )
-
-    def _audited(self, replay: ModuleReplay) -> list[Mistake]:
-        """Make one mistake of the differences in this module that have one description."""
-        site = replay.subject.site
-        own = {f"{site}.{name}" for name, _ in replay.subject.module.named_parameters()}
-        groups: dict[tuple[str, str], list[Difference]] = defaultdict(list)
-        for difference in self._differences:
-            if difference.weight in own and difference.rebuild:
-                groups[difference.cause, difference.does].append(difference)
-        mistakes = []
-        for (cause, does), group in groups.items():
-            weights = tuple(difference.weight for difference in group)
-            rebuilt = {d.weight.removeprefix(f"{site}."): d.rebuild() for d in group if d.rebuild}
-            does = _with_names(does, weights, site)
-            mistakes.append(
-                Mistake(cause, does, "", group[0].fix, partial(_bind, rebuilt), None, weights)
-            )
-        return mistakes
-
-
-def _bind(weights: dict[str, Tensor], trial: Trial, _: float) -> None:
-    for name, values in weights.items():
-        trial.set_weight(name, values)
-
-
-def _with_names(does: str, weights: tuple[str, ...], site: str) -> str:
-    return does.replace("{names}", ", ".join(name.removeprefix(f"{site}.") for name in weights))
 
 
 def _owner(site: str, weights: tuple[str, ...]) -> str:
@@ -110,7 +93,7 @@ def _owner(site: str, weights: tuple[str, ...]) -> str:
     return owners.pop() if len(owners) == 1 else site
 
 
-def _translate(guesses: Guesses, mistakes: dict[tuple[str, str], Mistake]) -> Guesses:
+def _translate(guesses: Guesses, mistakes: Mistakes) -> Guesses:
     return [
         Guess(mistakes[guess.mistake.identity], guess.value)
         for guess in guesses
@@ -118,43 +101,40 @@ def _translate(guesses: Guesses, mistakes: dict[tuple[str, str], Mistake]) -> Gu
     ]
 
 
-def _claims(replay: ModuleReplay, explanation: Explanation) -> list[Claim]:
-    guesses = explanation.guesses
-    identities = {guess.mistake.identity for guess in guesses}
-    is_fitted = any(guess.mistake.parameter for guess in guesses)
-    claims = []
-    for guess in guesses:
-        mistake, parameter = guess.mistake, guess.mistake.parameter
-        others = [other for other in guesses if other is not guess]
-        without = replay.judge(others)
-        proof = prove(without, replay.judge(guesses), is_fitted)
-        # The explanations that manage without this guess, less what they share with ours.
-        rivals = [
-            [other for other in rival if other.mistake.identity not in identities]
-            for rival in explanation.rivals
-            if all(other.mistake.identity != mistake.identity for other in rival)
-        ]
-        is_contested = any(all(g.mistake.cause != mistake.cause for g in rival) for rival in rivals)
-        if is_contested and not mistake.weights and not proof.doubt:
-            proof = replace(proof, doubt="another cause fits as well")
-        claims.append(
-            Claim(
-                site=_owner(replay.subject.site, mistake.weights),
-                cause=mistake.cause,
-                does=guess.does,
-                instead=mistake.instead,
-                fix=mistake.fix,
-                proof=proof,
-                fitted=[
-                    Fitted(
-                        name=parameter.name, candidate=guess.value, reference=parameter.reference
-                    )
-                ]
-                if parameter
-                else [],
-                rivals=[" and ".join(other.does for other in rival) for rival in rivals if rival],
-                weights=mistake.weights,
-                rows=replay.telling_rows(guesses, others),
-            )
-        )
-    return claims
+def _claim(fault: Local, replay: ModuleReplay, explanation: Explanation, guess: Guess) -> Claim:
+    guesses, mistake, parameter = explanation.guesses, guess.mistake, guess.mistake.parameter
+    others = [other for other in guesses if other is not guess]
+    is_fitted = any(other.mistake.parameter for other in guesses)
+    proof = prove(replay.judge(others), replay.judge(guesses), is_fitted)
+    # The explanations that manage without this guess, less what they share with this one.
+    shared = {other.mistake.identity for other in others}
+    rivals = [
+        [other for other in rival if other.mistake.identity not in shared]
+        for rival in explanation.rivals
+        if all(other.mistake.identity != mistake.identity for other in rival)
+    ]
+    is_contested = any(all(g.mistake.cause != mistake.cause for g in rival) for rival in rivals)
+    if is_contested and not mistake.weights:
+        proof = proof.doubted("another cause fits as well")
+    symptom = replay.subject.symptom
+    return Claim(
+        site=fault.site if symptom == "choice" else _owner(fault.site, mistake.weights),
+        cause=mistake.cause,
+        does=guess.does,
+        instead=mistake.instead,
+        fix=mistake.fix,
+        proof=_of_non_finite(proof, replay, mistake) if symptom == "non_finite" else proof,
+        fitted=[Fitted(name=parameter.name, candidate=guess.value, reference=parameter.reference)]
+        if parameter
+        else [],
+        rivals=[" and ".join(other.does for other in rival) for rival in rivals if rival],
+        weights=mistake.weights,
+        rows=replay.telling_rows(guesses, others) if symptom == "values" else [],
+    )
+
+
+def _of_non_finite(proof: Proof, replay: ModuleReplay, mistake: Mistake) -> Proof:
+    is_seen = mistake.weights or mistake.precision == replay.arithmetic
+    if not is_seen and not any(np.isfinite(sample.target).any() for sample in replay.samples):
+        proof = proof.doubted("no value is finite, so whatever spoils them all would fit")
+    return replace(proof, after=math.nan)

@@ -39,6 +39,7 @@ class Claim:
     rivals: list[str] = field(default_factory=list)
     evidence: list[str] = field(default_factory=list)
     weights: tuple[str, ...] = ()
+    moved: tuple[str, ...] = ()  # norms whose outputs only one side adds into this sum
     # One token: the candidate's row, the reference's, and the reference's with the mistake.
     rows: list[Array] = field(default_factory=list)
 

@@ -1,7 +1,7 @@
 """Looks for the fewest mistakes that, put into the reference, reproduce the candidate."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import combinations
 
 import numpy as np
@@ -23,6 +23,7 @@ Guesses = list[Guess]
 class Explanation:
     guesses: Guesses
     rivals: list[Guesses]  # others that also reproduce the candidate
+    idle: frozenset[tuple[str, str]] = frozenset()  # mistakes that no fitted value made helpful
 
 
 def first_passing(replay: ModuleReplay, starts: Sequence[Guesses]) -> Guesses | None:
@@ -39,13 +40,31 @@ def search(
     # When a start already passes, one round from nothing still runs, to find its rivals.
     frontier: list[Guesses] = [] if passing else _best_first(replay, [s for s in starts if s])
     frontier.insert(0, [])
+    helping: set[tuple[str, str]] = set()
     for beam in BEAMS:
-        grown = [more for base in frontier[:beam] for more in _extend(replay, base, mistakes)]
+        bases = frontier[:beam]
+        grown = [more for base in bases for more in _extend(replay, base, mistakes, helping)]
         passing += [guesses for guesses in grown if replay.judge(guesses).passes]
         if passing:
-            return _choose(replay, passing)
+            idle = {mistake.identity for mistake in mistakes if mistake.parameter} - helping
+            return replace(_choose(replay, passing), idle=frozenset(idle))
         frontier = _best_first(replay, grown)
     return None
+
+
+def search_singly(replay: ModuleReplay, mistakes: Sequence[Mistake]) -> Explanation | None:
+    """A choice or a non-finite value is right or wrong, so no partial fit leads to a second."""
+    passing = [guesses for m in mistakes if replay.judge(guesses := [Guess(m)]).passes]
+    return Explanation(passing[0], passing[1:]) if passing else None
+
+
+def rivals_of(replay: ModuleReplay, guesses: Guesses, mistakes: Sequence[Mistake]) -> list[Guesses]:
+    """Find what reproduces the candidate as well, in place of one of the guesses."""
+    taken = {guess.mistake.identity for guess in guesses}
+    others = [mistake for mistake in mistakes if mistake.identity not in taken]
+    bases = ([other for other in guesses if other is not guess] for guess in guesses)
+    grown = (more for base in bases for more in _extend(replay, base, others, set()))
+    return [rival for rival in grown if replay.judge(rival).passes]
 
 
 def prune(replay: ModuleReplay, guesses: Guesses) -> Guesses:
@@ -66,7 +85,10 @@ def _best_first(replay: ModuleReplay, tried: list[Guesses]) -> list[Guesses]:
     )
 
 
-def _extend(replay: ModuleReplay, base: Guesses, mistakes: Sequence[Mistake]) -> list[Guesses]:
+def _extend(
+    replay: ModuleReplay, base: Guesses, mistakes: Sequence[Mistake], helping: set[tuple[str, str]]
+) -> list[Guesses]:
+    """Add to `helping` each mistake that clearly cuts the error."""
     sample, onset = _telling_sample(replay, base)
     before = fit.loss_on(replay, base, sample)
     taken = {guess.mistake.identity for guess in base}
@@ -77,6 +99,8 @@ def _extend(replay: ModuleReplay, base: Guesses, mistakes: Sequence[Mistake]) ->
         if mistake.identity not in taken:
             guesses = fit.add(replay, base, mistake, sample, onset)
             after = fit.loss_on(replay, guesses, sample)
+            if after < before - TIE:
+                helping.add(mistake.identity)
             if abs(after - before) > 1e-3 and after < allowed:
                 scored.append((after, guesses))
     scored.sort(key=lambda pair: pair[0])

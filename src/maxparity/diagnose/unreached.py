@@ -14,7 +14,7 @@ from torch import nn
 
 from maxparity.compare.expert_sums import read_sums
 from maxparity.compare.sides import Sides
-from maxparity.diagnose.weights_audit import Audit
+from maxparity.diagnose.weights_audit import IN_ADAPTER, Audit
 from maxparity.records.naming import family, overlap
 from maxparity.records.probes import Probe
 from maxparity.records.results import Comparison
@@ -23,7 +23,6 @@ from maxparity.reference.runner import ReferenceModel
 from maxparity.store.tensors import Array
 
 SHOWN = 6
-_FIX = "Correct that in the weight adapter."
 
 
 @dataclass(frozen=True)
@@ -133,6 +132,6 @@ def _finding(parts: list[_Part]) -> Finding:
             f"{first.name} ({listed}); the others are right. No probe shows it, so the weights "
             "audit is the only evidence."
         ),
-        fix=_FIX,
+        fix=IN_ADAPTER,
         weights=[part.name for part in parts],
     )

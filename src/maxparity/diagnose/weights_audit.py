@@ -1,6 +1,6 @@
 """The weights audit: what the candidate bound, against the checkpoint, by content."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
 
 import numpy as np
@@ -17,6 +17,7 @@ from maxparity.store.tensors import Array
 
 # How far a row's sketch may be from the checkpoint's: the rounding of the candidate's weights.
 _TOLERANCES = {"float32": 2e-5, "tf32": 2e-5, "float16": 2e-3, "bfloat16": 1.5e-2}
+IN_ADAPTER = "Correct that in the weight adapter."
 
 
 @dataclass(frozen=True)
@@ -26,6 +27,17 @@ class Audited:
     name: str
     values: Tensor
     bound: Sketch | None
+
+
+@dataclass(frozen=True)
+class Difference:
+    """An account of how a bound weight came to differ."""
+
+    weight: str
+    cause: str
+    does: str  # completes "The candidate ..."; `{names}` stands for the weights
+    rebuild: Callable[[], Tensor] | None  # None if what was bound cannot be reconstructed
+    fix: str = IN_ADAPTER
 
 
 class Audit:

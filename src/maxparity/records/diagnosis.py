@@ -2,7 +2,7 @@
 
 from maxparity.records.base import Record
 from maxparity.records.settings import SettingPair
-from maxparity.records.verdict import Finding
+from maxparity.records.verdict import Finding, NotChecked
 
 
 class AuditRow(Record):
@@ -38,3 +38,4 @@ class Diagnosis(Record):
     weights_audited: int = 0
     weights: list[AuditRow] = []
     settings: list[SettingPair] = []
+    skipped: list[NotChecked] = []  # causes that raised when they were tried

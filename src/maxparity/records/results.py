@@ -17,6 +17,13 @@ class Preflight(Record):
     untraced: str | None = None  # why the graph cannot be traced, through no fault of the port
 
 
+class Length(Record):
+    """A length at which the model changes its ways."""
+
+    key: str  # of its config
+    tokens: int
+
+
 class Health(Record):
     """The state of the reference. Any problem makes it broken."""
 
@@ -27,7 +34,7 @@ class Health(Record):
     declared_stop_ids: list[int] = []  # also those that only the tokenizer or config.json names
     declares_penalty: bool = False  # its generation config has a repetition penalty
     loads: bool = True  # transformers has the model, so there is something to replay
-    lengths: dict[str, int] = {}  # config key -> a length at which the model changes its ways
+    lengths: list[Length] = []
 
 
 class Check(Record):

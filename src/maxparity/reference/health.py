@@ -10,7 +10,7 @@ import torch
 from maxparity.errors import InputError
 from maxparity.records.plan import Reference
 from maxparity.records.probes import Probe, Prompt
-from maxparity.records.results import Health
+from maxparity.records.results import Health, Length
 from maxparity.reference.arithmetic import computing
 from maxparity.reference.model import (
     Model,
@@ -116,7 +116,7 @@ def examine(
         problems=problems,
         notes=notes,
         loss=loss,
-        lengths=lengths,
+        lengths=[Length(key=key, tokens=tokens) for key, tokens in lengths.items()],
         stop_ids=sorted(stop_ids(model, tokenizer)),
         declared_stop_ids=sorted(declared_stop_ids(model, tokenizer)),
         declares_penalty=model.generation_config.repetition_penalty not in (None, 1),

@@ -43,7 +43,8 @@ def run(job: Job) -> None:
         findings = [lines.place(finding, comparison.faults) for finding in findings]
 
     write_slices(job.folder, figures.slices)
-    changes = {"findings": findings, "settings": comparison.settings}
+    skipped = [gap for found in diagnoses for gap in found.skipped]
+    changes = {"findings": findings, "settings": comparison.settings, "skipped": skipped}
     write_result(job.folder, diagnoses[0].model_copy(update=changes))
 
 

@@ -63,7 +63,7 @@ def mistakes(subject: Subject) -> Iterator[Mistake]:
             "does not normalise queries and keys",
             "does",
             "Apply q_norm and k_norm.",
-            _each(lambda norm, _: setattr(norm, "forward", lambda x: x)),
+            _each(lambda norm, _: setattr(norm, "forward", lambda x, *_, **__: x)),
         )
 
 
@@ -94,7 +94,10 @@ def _shift(offset: int, norm: Any, _: float) -> None:
 
 
 def _centre(norm: Any, _: float) -> None:
-    norm.register_forward_pre_hook(lambda _, args: (args[0] - args[0].mean(-1, keepdim=True),))
+    def centre(_: Any, args: tuple[Tensor, ...]) -> tuple[Tensor, ...]:
+        return args[0] - args[0].mean(-1, keepdim=True), *args[1:]  # a gated norm takes two
+
+    norm.register_forward_pre_hook(centre)
 
 
 def _uncentre(norm: Any, _: float) -> None:

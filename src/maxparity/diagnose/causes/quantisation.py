@@ -7,37 +7,37 @@ import torch
 from torch import Tensor
 
 from maxparity.compare.fused import FUSED
-from maxparity.diagnose.weights_audit import Audit
-from maxparity.records.plan import Granularity, Quantisation
+from maxparity.compare.sketch import Sketch
+from maxparity.diagnose.weights_audit import Audit, Audited, Difference
+from maxparity.records.plan import Quantisation
 from maxparity.reference.quantised import rounded, scales, to_float8
 
-Account = tuple[str, str, str, Callable[[], Tensor]]  # cause, what is done, the fix, the rebuild
-_GRAINS: dict[Granularity, str] = {"tensor": "the tensor", "row": "each row", "block": "each block"}
 
-
-def accounts(audit: Audit, name: str) -> Iterator[Account]:
-    scheme, weight = audit.quantisation, audit.weights[name].bfloat16()
+def accounts(audit: Audit, item: Audited, _: Sketch) -> Iterator[Difference]:
+    name, scheme, weight = item.name, audit.quantisation, audit.weights[item.name].bfloat16()
     if weight.ndim != 2:
         return
     if weight.shape[1] % 2 == 0:
         does = "binds {names} with neighbouring columns exchanged, as when nibbles are"
         swap = torch.arange(weight.shape[1]) ^ 1
         fix = "Unpack the low and the high nibble in the checkpoint's order."
-        yield "nibble_order", does, fix, lambda: audit.expected(name)[:, swap]
+        yield Difference(name, "nibble_order", does, lambda: audit.expected(name)[:, swap], fix)
     if scheme is None or scheme.weights == "none":
         return
     if name not in audit.quantised:
         does = "quantises {names}, which the scheme leaves out"
         rebuild = partial(rounded, weight, scheme.weights, scheme.block, True)
-        yield "excluded_layer_quantised", does, "Keep that layer in 16 bits.", rebuild
+        fix = "Keep that layer in 16 bits."
+        yield Difference(name, "excluded_layer_quantised", does, rebuild, fix)
         return
     yield from _wrong_scales(audit, name, weight, scheme)
     for clip in (240.0, 224.0):  # the ranges of the other e4m3 formats
-        yield (
+        yield Difference(
+            name,
             "quantisation_saturated",
             f"saturates {{names}} at {clip:g}",
-            "Quantise to e4m3fn, whose largest value is 448.",
             partial(_dequantise, weight, scheme, partial(_saturated, clip)),
+            "Quantise to e4m3fn, whose largest value is 448.",
         )
 
 
@@ -50,18 +50,20 @@ def _dequantise(
 
 def _wrong_scales(
     audit: Audit, name: str, weight: Tensor, scheme: Quantisation
-) -> Iterator[Account]:
-    using = partial(partial, _dequantise, weight, scheme)
+) -> Iterator[Difference]:
+    def account(cause: str, does: str, fix: str, combine: Callable[..., Tensor]) -> Difference:
+        return Difference(name, cause, does, partial(_dequantise, weight, scheme, combine), fix)
+
     fix = "Multiply by the stored scale, even where it is called weight_scale_inv."
-    yield "scale_inverted", "divides {names} by its scale", fix, using(torch.div)
-    yield "scale_dropped", "does not scale {names}", fix, using(lambda codes, _: codes)
+    yield account("scale_inverted", "divides {names} by its scale", fix, torch.div)
+    yield account("scale_dropped", "does not scale {names}", fix, lambda codes, _: codes)
     if len(weight) == weight.shape[1] and scheme.weights != "tensor":
         does, fix = "applies the scales of {names} along the other axis", "Transpose the scales."
-        yield "scale_axis", does, fix, using(lambda codes, scale: codes * scale.T)
+        yield account("scale_axis", does, fix, lambda codes, scale: codes * scale.T)
     for size in (32, 64, 128, 256) if scheme.weights == "block" else ():
         does = f"reads the scales of {{names}} in blocks of {size}"
         fix = f"Use blocks of {scheme.block}."
-        yield "scale_block", does, fix, using(partial(_reblocked, scheme.block, size))
+        yield account("scale_block", does, fix, partial(_reblocked, scheme.block, size))
     sublayer, module, leaf = ["", *name.rsplit(".", 2)][-3:]
     parts = next((parts for parts in FUSED.values() if module in parts), ())
     for other in (f"{sublayer}.{part}.{leaf}" for part in parts if part != module):
@@ -69,7 +71,7 @@ def _wrong_scales(
             scale = scales(audit.weights[other].bfloat16(), "tensor", 0, square=True)
             does = f"applies the scale of {other.split('.')[-2]} to {{names}}"
             fix = "Keep a scale for each fused projection, or requantise all to one."
-            yield "scale_shared", does, fix, using(lambda codes, _, s=scale: codes * s)
+            yield account("scale_shared", does, fix, lambda codes, _, s=scale: codes * s)
 
 
 def _saturated(clip: float, codes: Tensor, scale: Tensor) -> Tensor:

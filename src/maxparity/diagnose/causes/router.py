@@ -1,32 +1,16 @@
 """Mistakes in the choice of experts. A replay proves one by making the candidate's choices best."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 
 import torch
 
-from maxparity.diagnose.mistake import Guess, Mistake, Trial
-from maxparity.diagnose.module_replay import ModuleReplay
-from maxparity.diagnose.proof import Claim, prove
+from maxparity.diagnose.mistake import Mistake, Subject, Trial
 
 
-def explain_routing(site: str, replay: ModuleReplay, audited: Sequence[Mistake]) -> list[Claim]:
-    mistakes = [*audited, *_mistakes(replay)]
-    passing = [m for m in mistakes if replay.judge_routing([Guess(m)]).passes]
-    if not passing:
-        return []
-    found, *rivals = passing
-    proof = prove(replay.judge_routing([]), replay.judge_routing([Guess(found)]), fitted=False)
-    if rivals and not found.weights:
-        proof = proof.doubted("another cause fits as well")
-    texts = (found.cause, found.does, found.instead, found.fix)
-    return [Claim(site, *texts, proof, rivals=[m.does for m in rivals], weights=found.weights)]
-
-
-def _mistakes(replay: ModuleReplay) -> Iterator[Mistake]:
-    module, chosen = replay.subject.module, replay.samples[0].experts
-    own = getattr(replay.subject.config, "num_experts_per_tok", None)
-    if chosen is not None and chosen.shape[1] != own:
-        does, fix = f"routes each token to {chosen.shape[1]} experts", f"Take the top {own}."
+def mistakes(subject: Subject) -> Iterator[Mistake]:
+    module, own = subject.module, getattr(subject.config, "num_experts_per_tok", None)
+    if subject.chosen and subject.chosen != own:
+        does, fix = f"routes each token to {subject.chosen} experts", f"Take the top {own}."
         yield Mistake(
             "router_top_k", does, f"to {own}", fix, lambda t, _: setattr(t, "any_k", True)
         )

@@ -1,8 +1,9 @@
 """Mistakes in weight mapping. Each is recognised from sketches, then rebuilt for a replay."""
 
 import re
+from collections import defaultdict
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass
+from functools import partial
 
 import numpy as np
 import torch
@@ -11,21 +12,30 @@ from torch import Tensor
 
 from maxparity.compare.sketch import Sketch
 from maxparity.diagnose.causes import quantisation
-from maxparity.diagnose.weights_audit import Audit, Audited
+from maxparity.diagnose.mistake import Mistake, Subject, Trial
+from maxparity.diagnose.weights_audit import IN_ADAPTER, Audit, Audited, Difference
 from maxparity.records.naming import family
 from maxparity.store.tensors import Array
 
 _ROUNDINGS = {"bfloat16": torch.bfloat16, "float16": torch.float16, "float8": torch.float8_e4m3fn}
-_IN_ADAPTER = "Correct that in the weight adapter."
 
 
-@dataclass(frozen=True)
-class Difference:
-    weight: str
-    cause: str
-    does: str  # completes "The candidate ..."; `{names}` stands for the weights
-    rebuild: Callable[[], Tensor] | None  # None if what was bound cannot be reconstructed
-    fix: str = _IN_ADAPTER
+def mistakes(subject: Subject) -> Iterator[Mistake]:
+    """Make one mistake of the differences in this module that have one description."""
+    groups: dict[tuple[str, str], list[Difference]] = defaultdict(list)
+    for difference in subject.differences:
+        groups[difference.cause, difference.does].append(difference)
+    prefix = f"{subject.site}."
+    for (cause, does), group in groups.items():
+        if rebuilt := {d.weight.removeprefix(prefix): d.rebuild() for d in group if d.rebuild}:
+            named, apply = does.replace("{names}", ", ".join(rebuilt)), partial(_bind, rebuilt)
+            weights = tuple(prefix + name for name in rebuilt)
+            yield Mistake(cause, named, "", group[0].fix, apply, weights=weights)
+
+
+def _bind(weights: dict[str, Tensor], trial: Trial, _: float) -> None:
+    for name, values in weights.items():
+        trial.set_weight(name, values)
 
 
 def recognise(audit: Audit, item: Audited) -> Difference:
@@ -36,7 +46,7 @@ def recognise(audit: Audit, item: Audited) -> Difference:
     if not np.isfinite(bound.rows).all():
         does = "binds values that are not finite in {names}"
         return Difference(name, "non_finite_weight", does, lambda: _poisoned(values, bound))
-    for account in (_other_tensor, _quantised, _altered, _transposed, _rearranged):
+    for account in (_other_tensor, quantisation.accounts, _altered, _transposed, _rearranged):
         for found in account(audit, item, bound):
             if found.rebuild and audit.same(bound, audit.sketch(found.rebuild())):
                 return found
@@ -94,7 +104,7 @@ def _other_tensor(audit: Audit, item: Audited, bound: Sketch) -> Iterator[Differ
     back = audit.bound.get(other)
     is_mutual = back is not None and audit.same(back, audit.sketches[name])
     pair, steps = sorted([name, other]), _layer(other) - _layer(name)
-    cause, fix = "weight_exchanged" if is_mutual else "weight_misplaced", _IN_ADAPTER
+    cause, fix = "weight_exchanged" if is_mutual else "weight_misplaced", IN_ADAPTER
     if (name, other) == (audit.head, audit.embedding):
         cause, does = "head_tied", "uses the embedding as its head"
         fix = f"Load {name}: tie_word_embeddings is false for this model."
@@ -108,11 +118,6 @@ def _other_tensor(audit: Audit, item: Audited, bound: Sketch) -> Iterator[Differ
     else:
         does = f"binds {other if steps else _inside_block(other)} as {{names}}"
     yield Difference(name, cause, does, lambda: audit.expected(other), fix)
-
-
-def _quantised(audit: Audit, item: Audited, _: Sketch) -> Iterator[Difference]:
-    for cause, does, fix, rebuild in quantisation.accounts(audit, item.name):
-        yield Difference(item.name, cause, does, rebuild, fix)
 
 
 def _altered(audit: Audit, item: Audited, bound: Sketch) -> Iterator[Difference]:

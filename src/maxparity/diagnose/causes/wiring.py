@@ -1,5 +1,6 @@
 """Mistakes in the glue between modules, which is a sum: its coefficients are fitted outright."""
 
+import re
 from collections.abc import Callable
 from dataclasses import replace
 
@@ -81,12 +82,11 @@ def explain_glue(faults: list[Local], sides: Sides, probes: set[str]) -> dict[st
     """Explain one site's faulty sums. The result is keyed by tap."""
     claims = {fault.tap: _explain(fault, sides, probes) for fault in faults}
     found = {tap: claim for tap, claim in claims.items() if claim}
-    # Moving a norm changes every sum of its block, and a multiplier two. Each is one mistake.
-    if any(claim.cause == "norm_position" for claim in found.values()):
-        found = {
-            t: replace(c, cause="norm_position", fix=_FIXES["norm_position"])
-            for t, c in found.items()
-        }
+    # Moving a norm changes its own input too, and a multiplier two sums. Each is one mistake.
+    moved = {module for claim in found.values() for module in claim.moved}
+    for tap, claim in found.items():
+        if module_of(tap) in moved and claim.cause != "residual_multiplier":
+            found[tap] = replace(claim, cause="norm_position", fix=_FIXES["norm_position"])
     return {
         tap: replace(
             claim,
@@ -137,6 +137,7 @@ def _explain(fault: Local, sides: Sides, probes: set[str]) -> Claim | None:
         instead=f"as {_write(expected, fault.site)}",
         fix=_FIXES[cause],
         proof=prove(candidate.judge(expected), candidate.judge(actual), fitted=True),
+        moved=_moved_norms(actual, expected),
         rows=candidate.telling_rows(expected, actual),
         fitted=[
             Fitted(name=_label(tap, fault.site), candidate=actual[tap], reference=expected.get(tap))
@@ -162,12 +163,17 @@ def _classify(fault: Local, sides: Sides, actual: Formula, expected: Formula) ->
         return "embedding_multiplier" if actual.keys() == expected.keys() else "residual_wiring"
     if actual.keys() == expected.keys():
         return "residual_multiplier"
-    different = [module_of(tap).rpartition(".")[2] for tap in actual.keys() ^ expected.keys()]
-    if any("norm" in name or name.startswith("ln") for name in different):
+    if _moved_norms(actual, expected):
         return "norm_position"
     stream = {input_of(fault.site)}
     is_parallel = fault.role == "in" and stream in (set(actual), set(expected))
-    return "parallel_residual" if is_parallel and len(different) == 1 else "residual_wiring"
+    is_one_term = len(actual.keys() ^ expected.keys()) == 1
+    return "parallel_residual" if is_parallel and is_one_term else "residual_wiring"
+
+
+def _moved_norms(actual: Formula, expected: Formula) -> tuple[str, ...]:
+    modules = sorted(map(module_of, actual.keys() ^ expected.keys()))
+    return tuple(module for module in modules if re.search(r"norm|^ln", module.rpartition(".")[2]))
 
 
 def _label(tap: str, site: str) -> str:

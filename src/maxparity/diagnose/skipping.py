@@ -1,0 +1,38 @@
+"""A cause that raises costs only itself: it is skipped, and the report says so."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+import torch
+
+from maxparity.records.naming import name_sites
+from maxparity.records.verdict import NotChecked
+
+OUT_OF_MEMORY = (MemoryError, torch.OutOfMemoryError)  # the host's fault, so never a result
+
+
+class Skipped:
+    def __init__(self) -> None:
+        self._found: dict[str, tuple[str, list[str]]] = {}
+
+    def add(self, what: str, site: str, error: BaseException) -> None:
+        message = f"{type(error).__name__}: {error}".splitlines()[0]
+        self._found.setdefault(what, (message, []))[1].append(site)
+
+    @contextmanager
+    def if_it_raises(self, what: str, site: str) -> Iterator[None]:
+        try:
+            yield
+        except OUT_OF_MEMORY:
+            raise
+        except Exception as error:
+            self.add(what, site, error)
+
+    def gaps(self) -> list[NotChecked]:
+        return [
+            NotChecked(
+                check=f"{what} at {name_sites(dict.fromkeys(sites))}",
+                reason=f"Trying it on the reference raised {message}",
+            )
+            for what, (message, sites) in self._found.items()
+        ]
