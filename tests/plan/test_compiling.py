@@ -7,6 +7,8 @@ from maxparity.plan import environment, hardware
 from maxparity.plan.config import parse_config
 from maxparity.plan.resolve import resolve
 from maxparity.stages import resources
+from maxparity.stages.protocol import STAGES
+from maxparity.stages.route import Route
 
 
 @pytest.fixture
@@ -117,5 +119,10 @@ def test_on_a_cluster_only_compiled_stages_ask_for_gpus(plan):
     found = plan(devices="gpu:0,1", on_cluster=True)
     assert found.can_compile
     traced = ["preflight", "validate_comparator", "dump_max", "compare", "check_decoding"]
-    assert {resources.gres(found, stage) for stage in traced} == {None}
-    assert {resources.gres(found, stage) for stage in ("serve_check", "dump_compiled")} == {"gpu:2"}
+    route = Route(found)
+
+    def gres(stage):
+        return resources.gres(found, STAGES[stage], route.runner(stage))
+
+    assert set(map(gres, traced)) == {None}
+    assert {gres("serve_check"), gres("dump_compiled")} == {"gpu:2"}

@@ -1,6 +1,8 @@
 """What each key does and does not follow. tests/workflow shows the same through Snakemake."""
 
+import os
 import shutil
+import sys
 
 import hypothesis
 import pytest
@@ -8,7 +10,6 @@ from hypothesis import strategies as st
 
 from maxparity.errors import InputError
 from maxparity.plan.config import parse_config
-from maxparity.plan.port import snapshot_port
 from maxparity.plan.resolve import resolve
 from maxparity.report.write import write_reports
 from maxparity.stages.route import Route
@@ -59,35 +60,45 @@ def test_only_settings_that_change_results_are_in_the_key(settings, monkeypatch)
     assert key() != before
 
 
-def test_a_port_is_digested_with_its_neighbours_and_variables(tmp_path, monkeypatch):
-    port = tmp_path / "ports/mine"
-    port.mkdir(parents=True)
-    (port / "__init__.py").write_text("def f():\n    import common\n")
-    (port.parent / "common.py").write_text("import os\nMODE = os.getenv('MY_MODE')\n")
+@pytest.mark.parametrize(
+    "source",
+    [
+        "import far_away; scale = far_away.SCALE",
+        "scale = __import__('far_' + 'away').SCALE",
+        "scale = int(open(os.environ['FAR'] + '/scale.txt').read())",
+        "scale = int(os.environ.get('MY_' + 'SCALE'))",
+    ],
+)
+def test_whatever_a_port_really_reads_is_in_the_key(settings, tmp_path, monkeypatch, source):
+    (far := tmp_path / "far").mkdir()
+    (tmp_path / "port").mkdir()
+    body = f"import os\ndef patch(model):\n    {source}\n    model.model.norm.weight *= scale"
+    (tmp_path / "port/mine.py").write_text(body)
+    monkeypatch.syspath_prepend(far)
+    monkeypatch.setenv("PYTHONPATH", str(far), prepend=os.pathsep)
+    monkeypatch.setenv("FAR", str(far))
+    monkeypatch.setattr(sys, "dont_write_bytecode", True)
+    settings["candidate_patch"] = str(tmp_path / "port/mine.py")
 
-    def describe():
-        snapshot = snapshot_port(port, tmp_path / "snapshots", [])
-        return snapshot.digest, snapshot.variables
+    def run(scale):
+        sys.modules.pop("far_away", None)
+        (far / "far_away.py").write_text(f"SCALE = {scale}")
+        (far / "scale.txt").write_text(str(scale))
+        monkeypatch.setenv("MY_SCALE", str(scale))
+        plan = run_stages(settings)
+        return write_reports(plan)[0].verdict, Route(plan).key("dump_max")
 
-    first = describe()
-    (port.parent / "unrelated.py").write_text("x = 1")
-    (port / ".swap").write_text("x")
-    assert describe() == first
-    monkeypatch.setenv("MY_MODE", "fast")
-    assert describe()[1] != first[1]
-    (port.parent / "common.py").write_text("")
-    assert describe()[0] != first[0]
+    first, edited, undone = run(1), run(2), run(1)
+    assert (first[0], edited[0], undone) == ("parity", "graph", first)
+    sys.modules.pop("far_away", None)
 
 
-def test_code_imported_from_elsewhere_is_in_the_key(settings, tmp_path, monkeypatch):
-    (tmp_path / "lib").mkdir()
-    (tmp_path / "lib/far_away.py").write_text("SCALE = 1")
-    (tmp_path / "mine.py").write_text("import far_away\ndef patch(model): pass")
-    monkeypatch.syspath_prepend(tmp_path / "lib")
+def test_a_file_that_the_port_never_reads_is_in_no_key(settings, tmp_path):
+    (tmp_path / "mine.py").write_text("def patch(model): pass")
     settings["candidate_patch"] = str(tmp_path / "mine.py")
     before = keys(settings)
-    (tmp_path / "lib/far_away.py").write_text("SCALE = 2")
-    assert changed(before, keys(settings)) == {"dump_max", "compare"}
+    (tmp_path / "unrelated.py").write_text("x = 1")
+    assert keys(settings) == before
 
 
 def test_a_checkpoint_edited_during_a_stage_is_not_stored(settings, tiny, tmp_path):

@@ -65,6 +65,16 @@ def test_gc_removes_only_what_no_report_rests_on(verdict_of, tmp_path):
     assert ">ran<" not in (tmp_path / "out/report.html").read_text()
 
 
+def test_gc_removes_nothing_while_a_runs_record_is_damaged(verdict_of, tmp_path):
+    verdict_of(store=(store := tmp_path / "store"))
+    (record,) = store.glob("*/run-*.json")
+    record.write_bytes(record.read_bytes()[:50])
+    before = set(store.glob("*/*"))
+    with pytest.raises(InputError, match="is damaged"):
+        in_process("gc", "--store", store)
+    assert set(store.glob("*/*")) == before
+
+
 @pytest.mark.slow
 def test_doctor_finds_a_port_that_registers_nothing(tiny, tmp_path):
     (tmp_path / "port.py").write_text("")

@@ -1,16 +1,17 @@
 import subprocess
 import sys
 import time
+from types import SimpleNamespace
 
 import psutil
 import pytest
 
 from maxparity.errors import StageError
-from maxparity.plan.code import Step
 from maxparity.plan.config import parse_config
 from maxparity.plan.resolve import resolve
 from maxparity.records.plan import Baseline
 from maxparity.stages.job import Job
+from maxparity.stages.stage import Step
 from maxparity.workflow import guard, processes
 from maxparity.workflow.compile_cache import cache_apart
 
@@ -22,7 +23,8 @@ def run_step(settings, tmp_path, monkeypatch):
         monkeypatch.setenv("PYTHONPATH", str(tmp_path))
         plan = resolve(parse_config(settings))
         job = Job(plan=plan, folder=tmp_path, scratch=tmp_path, entries={})
-        processes.ChildProcesses("dump_max", tmp_path / "log")(job, Step("workflow", "step"))
+        work = SimpleNamespace(__module__="step", __name__="run")
+        processes.ChildProcesses("dump_max", tmp_path / "log")(job, Step("workflow", work))
 
     return run
 

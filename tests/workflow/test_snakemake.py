@@ -6,11 +6,14 @@ import re
 import shutil
 import subprocess
 import sys
+import time
 import zipfile
 
+import psutil
 import pytest
 
 from support.checkout import Outcome, assert_refused, copy_checkout, snakemake, start
+from support.command import maxparity
 from support.models import edit_weights
 
 pytestmark = pytest.mark.slow
@@ -24,7 +27,7 @@ CONFIG = {
 }
 SOUND = "def patch(model):\n    pass\n"
 BROKEN = "def patch(model):\n    model.model.norm.weight *= 2\n"
-REFERENCE = {"check_reference", "dump_reference"}
+REFERENCE = {"check_reference", "dump_reference", "step_reference"}
 CANDIDATE = {"preflight", "dump_max", "compare"}
 
 
@@ -91,7 +94,7 @@ def test_changing_one_weight_reruns_both_dumps(checkout):
 
 
 def test_changing_the_dumper_reruns_it_and_its_validation(checkout):
-    dumper = checkout / "src/maxparity/stages/torch_candidate/dump.py"
+    dumper = checkout / "src/maxparity/stages/steps/candidate_dump.py"
     dumper.write_text(dumper.read_text() + "\n# edited\n")
     started = snakemake(checkout, **CONFIG).started
     assert started == {"validate_comparator", "dump_max", "compare", "serve_check", "report"}
@@ -136,10 +139,80 @@ def test_a_model_that_cannot_be_fetched_is_refused(checkout, monkeypatch):
     assert_refused(outcome, "'nobody/nothing'", "Check the spelling")
 
 
-def test_a_dry_run_keeps_the_verdict(checkout):
-    outcome = snakemake(checkout, "report", "--dry-run", **CONFIG | {"fresh": True})
-    assert "preflight" in outcome.output
-    assert outcome.verdict["verdict"] == "parity"
+def contents(folder):
+    return {path: path.is_file() and path.read_bytes() for path in folder.rglob("*")}
+
+
+@pytest.mark.parametrize(
+    ("flag", "change"), [("-n", {"fresh": True}), ("--dag", {}), ("-n", {"modle": "x"})]
+)
+def test_a_dry_run_changes_nothing(checkout, flag, change):
+    before = contents(checkout / "results")
+    outcome = snakemake(checkout, "report", flag, **CONFIG | change)
+    assert ("modle" if "modle" in change else "preflight") in outcome.output
+    assert contents(checkout / "results") == before
+
+
+def test_it_works_as_a_module_of_another_workflow(checkout, tmp_path):
+    paths = {key: str(checkout / CONFIG[key]) for key in ("model", "control_model")}
+    config = CONFIG | paths | {"out": "parity", "store": str(checkout / "results/store")}
+    (outer := tmp_path / "outer").mkdir()
+    (outer / "port.py").write_text(BROKEN)
+    (outer / "Snakefile").write_text(f"""
+module maxparity:
+    snakefile: {str(checkout / "Snakefile")!r}
+    config: {config!r}
+
+use rule * from maxparity as mp_*
+
+rule mine:
+    input: "parity/verdict.json"
+    output: "copy.json"
+    shell: "cp {{input}} {{output}}"
+""")
+    outcome = snakemake(outer, "mine")
+    assert outcome.status == 0, outcome.output
+    assert json.loads((outer / "copy.json").read_text())["verdict"] == "graph"
+    (outer / "port.py").write_text(SOUND)
+    assert snakemake(outer, "mine").status == 0
+    assert json.loads((outer / "copy.json").read_text())["verdict"] == "parity"
+
+
+@pytest.mark.parametrize("out", ["run #2", "007", "a <b> {c}/d: e"])
+def test_values_arrive_as_they_were_typed(checkout, out):
+    (checkout / "port.py #2.py").write_text(BROKEN)
+    words = [f"{k}={v}" for k, v in (CONFIG | {"candidate_patch": "port.py #2.py"}).items()]
+    _, output = maxparity("run", "--out", out, *words, cwd=checkout)
+    assert Outcome(0, output, checkout / out).sites == ["norm"]
+
+
+def test_only_our_own_files_in_the_named_folder_are_removed(checkout):
+    (notes := checkout / "notes").mkdir()
+    (notes / "summary.md").write_text("Mine.")
+    assert snakemake(checkout, **CONFIG, out="notes").verdict["verdict"] == "parity"
+    assert maxparity("run", "out=notes", "badword", cwd=checkout)[0] == 2
+    assert (checkout / "results/verdict.json").exists()
+    assert not (notes / "verdict.json").exists()
+    (notes / "report.md").write_text("Mine too.")
+    assert_refused(snakemake(checkout, **CONFIG, out="notes"), "report.md is not maxparity's")
+    assert [file.read_text() for file in sorted(notes.glob("*.md"))] == ["Mine too.", "Mine."]
+
+
+def test_sigterm_stops_the_running_stage(checkout):
+    (checkout / "port.py").write_text(
+        "import os, pathlib, time\n"
+        "def patch(model):\n"
+        "    pathlib.Path('pid').write_text(str(os.getpid()))\n"
+        "    time.sleep(600)\n"
+    )
+    with start(checkout, **CONFIG) as run:
+        while run.poll() is None and not ((pid := checkout / "pid").exists() and pid.read_text()):
+            time.sleep(0.2)
+        step = psutil.Process(int(pid.read_text()))
+        run.terminate()
+        run.communicate(timeout=120)
+    assert run.returncode != 0
+    assert not step.is_running() or step.status() == psutil.STATUS_ZOMBIE
 
 
 def test_the_command_runs_from_any_folder(checkout, tmp_path):
@@ -213,5 +286,8 @@ def test_a_full_disk_stores_nothing_and_the_run_resumes(checkout):
     (checkout / "full").touch()
     assert_refused(snakemake(checkout, **CONFIG), "dump_max found no room", "maxparity gc")
     assert len(list(checkout.glob("results/store/dump_max/*/"))) == 1
+    finished = set(checkout.glob("results/store/preflight/[!.]*"))
+    assert maxparity("gc", cwd=checkout)[0] == 0
+    assert set(checkout.glob("results/store/preflight/[!.]*")) == finished
     (checkout / "full").unlink()
     assert snakemake(checkout, **CONFIG).verdict["verdict"] == "parity"
