@@ -26,8 +26,10 @@ def measure(encoding, candidate):
         settings["candidate_patch"] = str(Path(__file__).with_name("rounding.py"))
     elif candidate != "max":
         settings["candidate_attention"] = candidate
-    settings["candidate_backend"] = "max" if candidate == "max" else "torch"
-    entry = Route(run_stages(settings, until="compare")).entry("compare").path
+    is_max = candidate == "max"
+    settings |= {"compile": "always"} if is_max else {"candidate_backend": "torch"}
+    stage = "compare_compiled" if is_max else "compare"
+    entry = Route(run_stages(settings, until=stage)).entry(stage).path
     local = read_records(entry / LOCAL, Local)
     total = read_records(entry / ACCUMULATED, Accumulated)
     shares = [f"{max(row.error / row.limit for row in rows):.2f}" for rows in (local, total)]

@@ -88,6 +88,7 @@ def check(name, folder, flags=()):
     home = folder / "sweep" / name
     settings = {"model": str(seeded(home / "model", model_type, **changes)), "devices": "cpu"}
     settings |= {"out": str(home / "cured" if flags else home), "store": str(folder / "store")}
+    settings["compile"] = "always"
     pairs = (flag.partition("=") for flag in flags)
     settings |= {"check_text": False, "max_args": {key: value or None for key, _, value in pairs}}
     if name.endswith("modulev3"):
