@@ -12,9 +12,9 @@ def found(verdict):
 
 
 def test_an_embedding_row_that_no_probe_uses(verdict_of):
-    verdict = verdict_of("net.embed_tokens.weight[200:203] = 0")
+    verdict = verdict_of("net.embed_tokens.weight[191:194] = 0")
     assert found(verdict) == ("graph", [("weight_missing", ["embed_tokens"])])
-    assert "(200, 201, 202)" in verdict.findings[0].detail
+    assert "(191, 192, 193)" in verdict.findings[0].detail
 
 
 def test_an_expert_that_no_probe_reaches(verdict_of, tmp_path):
