@@ -133,7 +133,7 @@ PLANTS = {
     "norm_epsilon": Plant("norm", "net.norm.variance_epsilon = 0.02", fitted=0.02),
     "norm_offset": Plant("norm", "net.norm.weight += 1"),
     "norm_type": Plant(
-        "norm", "net.norm.register_forward_pre_hook(lambda m, a: a[0] - a[0].mean(-1, True))"
+        "norm", "f = net.norm.forward; net.norm.forward = lambda x: f(x - x.mean(-1, True))"
     ),
     "norm_weight_unused": Plant(
         "norm", "net.norm.register_forward_hook(lambda m, args, out: out / m.weight)"
@@ -159,7 +159,10 @@ PLANTS = {
     "excluded_layer_quantised": fp8(
         "lm_head", "w = model.lm_head.weight; w.copy_(torch.mul(*split(w)))"
     ),
-    "quantisation_saturated": fp8(OUT, "o.copy_(split(o)[0].clamp(-240, 240) * split(o)[1])"),
+    # Beside quantised activations it is too near the noise, and only suspected.
+    "quantisation_saturated": fp8(
+        OUT, "o.copy_(split(o)[0].clamp(-240, 240) * split(o)[1])", activations="none"
+    ),
     "nibble_order": fp8(V, "v.copy_(v[:, torch.arange(64) ^ 1])"),
     "embedding_multiplier": value("embed_tokens", "granite", "embedding_multiplier", 12.0, 1.0, 1),
     "residual_multiplier": value(LAYERS, "granite", "residual_multiplier", 0.22, 1.0, 1),

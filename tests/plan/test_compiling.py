@@ -1,11 +1,14 @@
 """When a run compiles, and for which GPUs it traces."""
 
+from types import SimpleNamespace
+
 import pytest
 
 from maxparity.errors import InputError
 from maxparity.plan import environment, hardware
 from maxparity.plan.config import parse_config
 from maxparity.plan.resolve import resolve
+from maxparity.records.results import Preflight
 from maxparity.stages import resources
 from maxparity.stages.protocol import STAGES
 from maxparity.stages.route import Route
@@ -119,10 +122,17 @@ def test_on_a_cluster_only_compiled_stages_ask_for_gpus(plan):
     found = plan(devices="gpu:0,1", on_cluster=True)
     assert found.can_compile
     traced = ["preflight", "validate_comparator", "dump_max", "compare", "check_decoding"]
-    route = Route(found)
 
-    def gres(stage):
+    def gres(stage, decoding="parity"):
+        results = {
+            "preflight": Preflight(module_api="max.nn", architecture="any"),
+            "compare": SimpleNamespace(agrees=True, is_at_fault=False, unknown_ops=[]),
+            "check_decoding": SimpleNamespace(verdict=decoding),
+        }
+        route = Route(found)
+        route.result = lambda stage, kind: results[stage]
         return resources.gres(found, STAGES[stage], route.runner(stage))
 
     assert set(map(gres, traced)) == {None}
     assert {gres("serve_check"), gres("dump_compiled")} == {"gpu:2"}
+    assert gres("serve_check", decoding="decode_state") is None

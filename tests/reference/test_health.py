@@ -3,10 +3,10 @@
 import pytest
 import torch
 
+from maxparity.diagnose import validation
 from maxparity.errors import InputError
 from maxparity.reference.arithmetic import operations
 from maxparity.runners import pytorch
-from maxparity.stages import validate_comparator
 from maxparity.store.tensors import DumpWriter
 from support.models import edit_weights
 
@@ -83,8 +83,8 @@ def test_a_broken_dumper(verdict_of, monkeypatch, tmp_path, alter, check):
 
 
 def test_a_comparison_that_cannot_fail(verdict_of, monkeypatch, tmp_path):
-    real = validate_comparator.PlantedRows
-    monkeypatch.setattr(validate_comparator, "PlantedRows", lambda *args: real(*args[:3], 1.0))
+    real = validation.PlantedRows
+    monkeypatch.setattr(validation, "PlantedRows", lambda *args: real(*args[:3], 1.0))
     verdict = verdict_of(store=tmp_path / "store")
     assert verdict.verdict == "comparator_broken"
     assert "was missed" in verdict.findings[0].detail

@@ -1,7 +1,8 @@
 """Lists what programs may rely on, one line for each name, argument, flag and field."""
 
 import inspect
-import re
+import subprocess
+import sys
 
 import typer
 
@@ -10,8 +11,6 @@ from maxparity import api
 from maxparity.cli import app
 from maxparity.plan.config import Config
 from maxparity.records.verdict import Finding, NotChecked, Verdict
-
-TARGETS = ("report", "check", "check_graph", "nan_check", "uninitialized_read_check")
 
 
 def interface(checkout):
@@ -25,6 +24,6 @@ def interface(checkout):
             lines.append(f"function {function.__qualname__} {at} {found.name}{default}")
     for kind in (Verdict, Finding, NotChecked):
         lines += [f"field {kind.__name__}.{f.alias or n}" for n, f in kind.model_fields.items()]
-    rules = "".join(f.read_text() for f in (checkout / "Snakefile", *checkout.glob("rules/*.smk")))
-    lines += [f"target {name}" for name in TARGETS if re.search(rf"(rule|as) {name}\b", rules)]
-    return lines
+    listing = [sys.executable, "-m", "snakemake", "--list-target-rules"]
+    targets = subprocess.check_output(listing, cwd=checkout, text=True).splitlines()
+    return lines + [f"target {line.split()[0]}" for line in targets]

@@ -57,5 +57,6 @@ def _is_per_token(value: Tensor, tokens: int) -> bool:
 def to_numpy(rows: Tensor) -> Array:
     """Copy to the host, widening 16-bit floats. A copy, since models add in place."""
     narrow = rows.dtype in (torch.bfloat16, torch.float16)
-    array: Array = rows.to("cpu", torch.float32 if narrow else rows.dtype, copy=True).numpy()
+    copy = rows.detach().to("cpu", torch.float32 if narrow else rows.dtype, copy=True)
+    array: Array = copy.numpy()
     return array
