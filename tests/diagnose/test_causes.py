@@ -115,8 +115,8 @@ def test_the_first_different_token_is_reported(verdict_of):
 def test_a_site_near_the_noise_does_not_borrow_the_proof_of_another(verdict_of):
     """Both norms have one mistake, but only the first has inputs small enough to show it well."""
     verdict = verdict_of("""
-        net.layers[0].input_layernorm.variance_epsilon = 2e-4
-        net.norm.variance_epsilon = 2e-4
+        net.layers[0].input_layernorm.variance_epsilon = 6e-5
+        net.norm.variance_epsilon = 6e-5
     """)
     assert summary(verdict) == [
         ("norm_epsilon", "confirmed", ["layers.0.input_layernorm"]),
