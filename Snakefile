@@ -20,5 +20,24 @@ include: "rules/serve_check.smk"
 include: "rules/compiled.smk"
 include: "rules/max_checks.smk"
 include: "rules/baseline.smk"
-# The targets.
+# The other targets.
 include: "rules/report.smk"
+
+
+# Snakemake takes no default target from an included file.
+rule report:
+    """Write the verdict, the reports and the audit bundle."""
+    default_target: not session.is_module
+    input:
+        evidence=session.evidence(checkpoints),
+        early=session.early_stages,
+    output:
+        session.report_files(report),
+    log:
+        session.base / "report.log",
+    localrule: True
+    params:
+        out=session.out,
+        target="report",
+    script:
+        "scripts/report.py"

@@ -1,21 +1,3 @@
-rule report:
-    """Write the verdict, the reports and the audit bundle."""
-    default_target: not session.is_module
-    input:
-        evidence=session.evidence(checkpoints),
-        early=session.early_stages,
-    output:
-        session.report_files(report),
-    log:
-        session.base / "report.log",
-    localrule: True
-    params:
-        out=session.out,
-        target="report",
-    script:
-        "../scripts/report.py"
-
-
 # Each does what report does. check then fails unless the verdict is parity. check_graph never
 # compiles, and fails unless the graph is right. The other two add one of MAX's own checks.
 for target in ("check", "check_graph", "nan_check", "uninitialized_read_check"):

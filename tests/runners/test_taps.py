@@ -15,7 +15,7 @@ def tapped(trace):
     with tapping() as taps:
         graph = trace()
     (layout,) = taps.layouts.values()
-    return graph, {name: at for name, _, at in layout.taps}, [name for name, *_ in layout.taps]
+    return graph, {tap.name: at for tap, at in layout.taps}, [tap.name for tap, _ in layout.taps]
 
 
 def test_max_nn_taps_are_float32_named_by_path_and_skip_super_calls():

@@ -265,6 +265,11 @@ def test_snakemakes_own_report_holds_ours(checkout):
         assert any(name.endswith("/verdict.json") for name in archive.namelist())
 
 
+def test_report_is_the_default_target(checkout):
+    (checkout / "port.py").write_text(BROKEN)
+    assert snakemake(checkout, "--nocolor", **CONFIG).sites == ["norm"]
+
+
 def test_two_runs_share_a_store(checkout):
     (checkout / "port.py").write_text(BROKEN)
     runs = {out: start(checkout, **CONFIG, out=out) for out in ("one", "two")}

@@ -1,11 +1,11 @@
 """A PyTorch model as the candidate, run as its user would: loaded in its own dtype."""
 
-import importlib
 import sys
 import traceback
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager, nullcontext
 from dataclasses import dataclass
+from importlib.util import module_from_spec, spec_from_file_location
 from pathlib import Path
 from typing import Any
 
@@ -26,11 +26,16 @@ from maxparity.tasks import TASKS, Task
 
 
 def import_patch(port: Port) -> Callable[[Model], object]:
-    name = port.snapshot.name
-    sys.modules.pop(name, None)
-    sys.path.insert(0, str(port.snapshot.parent))
+    """Load it by its path, since a file's name need not be a module's."""
+    path, name = port.snapshot, port.snapshot.name.replace(".", "_")
+    spec = spec_from_file_location(name, path / "__init__.py" if path.is_dir() else f"{path}.py")
+    assert spec
+    assert spec.loader
+    module = sys.modules[name] = module_from_spec(spec)
+    sys.path.insert(0, str(path.parent))
     try:
-        patch = getattr(importlib.import_module(name), "patch", None)
+        spec.loader.exec_module(module)
+        patch = getattr(module, "patch", None)
     except Exception as error:
         problem = traceback.format_exception_only(error)[-1].strip()
         raise InputError(f"candidate_patch: {port.source} does not import: {problem}") from error

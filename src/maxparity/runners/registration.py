@@ -89,6 +89,8 @@ def _preflight(candidate: Candidate) -> Preflight:
 
 def _import_port(port: Port) -> list[Any]:
     name = port.snapshot.name
+    if "." in name:
+        raise InputError(f"MAX cannot import a port whose name has a dot. Rename {port.source}.")
     sys.path.append(str(port.snapshot.parent))  # where MAX puts it
     try:
         module = importlib.import_module(name)

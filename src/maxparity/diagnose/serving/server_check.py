@@ -112,14 +112,21 @@ def check_tokenizer(
     """Check all that lies between text and ids, with a client that has no model behind it."""
     check = ServerCheck(client, probes, {"": [0.0]}, flips=False)
     served = check.run({"alone": TOKENIZER})
-    mismatches = with_stop_set(served.mismatches, judge_stop_set(stop_ids, health))
+    mismatches = with_stop_set(served.mismatches, stop_ids, health, probes)
     failed = [Subcheck(name=TOKENIZER, state="failed", detail=c.detail) for c in mismatches[:1]]
     return Served(subchecks=failed or served.subchecks, mismatches=mismatches, notes=served.notes)
 
 
-def with_stop_set(mismatches: list[Mismatch], stop_set: Mismatch | None) -> list[Mismatch]:
-    if stop_set is None or all(mismatch.cause != stop_set.cause for mismatch in mismatches):
-        return mismatches + ([stop_set] if stop_set else [])
+def with_stop_set(
+    mismatches: list[Mismatch], stop_ids: list[int] | None, health: Health, probes: list[Probe]
+) -> list[Mismatch]:
+    if (stop_set := judge_stop_set(stop_ids, health)) is None:
+        return mismatches
+    # A reply lacks the text of its stop token, so one that is made up is no fault of the decoder.
+    cut = {probe.name for probe in probes if set(probe.continuation[:-1]) & set(stop_ids or ())}
+    mismatches = [c for c in mismatches if c.cause != "text_recovery" or c.probe not in cut]
+    if all(mismatch.cause != stop_set.cause for mismatch in mismatches):
+        return [*mismatches, stop_set]
     return [
         c.model_copy(update={"detail": f"{c.detail} {stop_set.detail}"})
         if c.cause == stop_set.cause

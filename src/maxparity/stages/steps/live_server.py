@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from maxparity.compare.sides import ReferenceDump
-from maxparity.diagnose.serving.harness import IN_THE_TOKENIZER, judge_stop_set
+from maxparity.diagnose.serving.harness import IN_THE_TOKENIZER
 from maxparity.diagnose.serving.server_check import ServerCheck, with_stop_set
 from maxparity.errors import StageError
 from maxparity.records.plan import Candidate
@@ -31,7 +31,7 @@ def check_server(job: Job) -> None:
     if not plan.serve_url:
         mismatches = _try_options(job, runtime, mismatches)
         health = read_result(job.entries["check_reference"], Health)
-        mismatches = with_stop_set(mismatches, judge_stop_set(runtime.stop_ids, health))
+        mismatches = with_stop_set(mismatches, runtime.stop_ids, health, job.probes)
     if state.is_stock(job):
         mismatches = [mismatch.model_copy(update=state.STOCK) for mismatch in mismatches]
     elif any(c.probe and c.repeats for c in mismatches) and not plan.serve_url:
