@@ -1,4 +1,4 @@
-"""Faults of state in a PyTorch candidate. tests/candidate has those of real MAX."""
+"""Faults of state in a PyTorch candidate. tests/runners has those of real MAX."""
 
 import pytest
 
@@ -48,3 +48,15 @@ def test_a_fault_that_taps_hide_is_said_to(verdict_of):
     """)
     assert (verdict.verdict, verdict.findings[0].cause) == ("graph", "untapped_graph")
     assert "fusion or a kernel" in verdict.findings[0].detail
+
+
+def test_a_fault_of_a_fresh_models_first_request_is_not_dropped(verdict_of):
+    verdict = verdict_of("""
+        norm, passes = net.norm, []
+        plain = norm.forward
+        def forward(x):
+            passes.append(None)
+            return plain(x) * (1.1 if len(passes) == 1 and not norm._forward_hooks else 1)
+        norm.forward = forward
+    """)
+    assert (verdict.verdict, verdict.findings[0].condition) == ("decode_state", "previous_request")

@@ -44,6 +44,7 @@ def test_values_are_read_as_people_type_them():
         ({"encoding": "bfloat16", "candidate_backend": "max"}, "encoding=float32 or devices=gpu"),
         ({"custom_architectures": "examples"}, "needs candidate_backend=max"),
         ({"custom_architectures": "absent", "candidate_backend": "max"}, "no folder"),
+        ({"custom_architectures": "examples", "candidate_backend": "max", "out": "a:b"}, "colon"),
         ({"reference_encoding": "float32"}, "needs reference_backend=max"),
         ({"quantisation": {"wieghts": "row"}}, "is none of weights"),
         ({"serve_url": "localhost"}, "expected an address"),

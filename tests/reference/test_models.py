@@ -122,6 +122,12 @@ def test_stateful_layers(verdict_of, tmp_path, kind, config, mixer):
     assert sites(verdict_of(fault, model=model)) == [f"layers.1.{mixer}"]
 
 
+def test_sites_lack_the_backbones_name_even_where_the_class_misnames_it(verdict_of, tmp_path):
+    model = save_model(tmp_path / "m", "llama4_text", intermediate_size_mlp=96, num_local_experts=4)
+    verdict = verdict_of("model.model.norm.weight *= 2", model=model)
+    assert [finding.sites for finding in verdict.findings] == [["norm"]]
+
+
 def test_a_long_probe_keeps_every_row_of_attention_alone(verdict_of, tmp_path):
     model = save_model(tmp_path / "m", max_position_embeddings=1024)
     (tmp_path / "p.txt").write_text("zq " * 220)

@@ -223,9 +223,9 @@ def _single():
 def _cached():
     """`kv` stands for the cache with all that addresses it."""
     cases = {}
-    # The CPU's kernel refuses a window that is narrower than its vectors, which hold up to 64.
-    windows = {Mask.CAUSAL_MASK: -1, Mask.NULL_MASK: -1, Mask.CHUNKED_CAUSAL_MASK: 80}
-    windows |= {Mask.SLIDING_WINDOW_CAUSAL_MASK: 71, Mask.SLIDING_WINDOW_NONCAUSAL_MASK: 67}
+    # The CPU's kernel refuses a window that is narrower than its vectors, which hold up to 128.
+    windows = {Mask.CAUSAL_MASK: -1, Mask.NULL_MASK: -1, Mask.CHUNKED_CAUSAL_MASK: 144}
+    windows |= {Mask.SLIDING_WINDOW_CAUSAL_MASK: 135, Mask.SLIDING_WINDOW_NONCAUSAL_MASK: 131}
     for (mask, window), has_sinks in product(windows.items(), (False, True)):
 
         def attention(q, offsets, kv, layer, gamma, how=(mask, 0.2, window), sunk=has_sinks):

@@ -9,7 +9,7 @@ from maxparity.report.write import write_reports
 from maxparity.workflow.direct import run_stages
 from support.checkout import snakemake
 from support.models import save_model
-from support.ports import line_of, write_mlp_port, write_port
+from support.ports import line_of, write_adapter_port, write_mlp_port, write_port
 
 pytestmark = pytest.mark.slow
 RIGHT = "return self.down_proj(ops.silu(gate) * up)"
@@ -188,3 +188,10 @@ def test_an_architecture_that_needs_a_gpu_gets_a_pretend_one(config, tmp_path):
     settings = {"model": str(model), "out": str(config["out"]), "store": str(config["store"])}
     candidate = run_stages(settings, until="preflight").candidate
     assert (candidate.devices, candidate.is_pretend) == ("gpu", True)
+
+
+def test_rows_that_no_probe_uses_are_audited_and_get_the_adapters_line(judge, tmp_path):
+    port = write_adapter_port(tmp_path / "my_port", 'w["embed_tokens.weight"][191:194] = 0')
+    (finding,) = judge(port, encoding="float32").findings
+    assert (finding.sites, finding.cause) == (["embed_tokens"], "weight_missing")
+    assert finding.source.file == "my_port/__init__.py"

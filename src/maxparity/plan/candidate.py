@@ -35,6 +35,11 @@ def resolve_candidate(
     port = None
     if code := config.custom_architectures or config.candidate_patch:
         key = "custom_architectures" if config.custom_architectures else "candidate_patch"
+        if config.custom_architectures and ":" in str(out):
+            raise InputError(
+                f"out: the port is copied into {out}, and MAX cannot import from a path with a "
+                "colon. Choose an 'out' with none."
+            )
         skip = [out, user_path(config.store)]
         port = snapshot_port(find_port(key, code), out / WORK / "ports" / side, skip)
     environment = resolve_environment(f"{side}_python", config.candidate_python, backend)

@@ -27,7 +27,8 @@ class Structure:
             if isinstance(module, nn.ModuleList) and name.startswith(backbone)
         }
         self._stack = max(stacks, key=lambda name: _size(stacks[name]), default="")
-        self.prefix = f"{self._stack.rpartition('.')[0] if backbone else model.base_model_prefix}."
+        declared = "" if backbone or model.base_model is model else model.base_model_prefix
+        self.prefix = f"{declared or self._stack.rpartition('.')[0]}."
         self._head = paths.get(model.get_output_embeddings())
         self._is_wrapper = bool(backbone)
         self._walk(model, "", None)
