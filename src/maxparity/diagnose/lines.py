@@ -11,7 +11,7 @@ from maxparity.records.graph import OpRow, SourceRow, Trace
 from maxparity.records.naming import overlap
 from maxparity.records.results import Local
 from maxparity.records.taps import output_of
-from maxparity.records.verdict import Finding, Source
+from maxparity.records.verdict import Finding, Frame, Source
 from maxparity.store.layout import SOURCES
 from maxparity.store.tables import read_records, read_result
 
@@ -58,7 +58,7 @@ class Lines:
         row = row or self.call(site, [fault.tap for fault in near])
         evidence = finding.evidence
         if finding.weights and (adapter := self._adapter_line(weight)):
-            if row is None or not row.is_own:
+            if row is None or not _runs_in_the_port(row):
                 row = adapter
             else:
                 line = f"The adapter is at {adapter.file}, line {adapter.line}: {adapter.text}"
@@ -95,6 +95,11 @@ class Lines:
 
 def as_source(row: SourceRow | None) -> Source | None:
     return Source.model_validate(row.model_dump()) if row and row.file else None
+
+
+def _runs_in_the_port(row: SourceRow) -> bool:
+    """A line that only built one of MAX's own layers is not on the op's stack."""
+    return row.is_own and Frame(file=row.file, line=row.line) in row.stack
 
 
 def _weight_of(finding: Finding, ops: list[OpRow]) -> OpRow | None:
