@@ -26,6 +26,12 @@ max_args: {}
 # A file of prompts on which you have seen the port go wrong.
 prompts:
 
+# Turn this off for a model that cannot write sane text, such as one cut to a few layers.
+check_text: true
+
+# Turn this on for a model whose repository has Python code of its own, if you trust it.
+trust_remote_code: false
+
 # Options of MODULAR_DEBUG, for example {nan_check: true, assert_level: all}.
 debug: {}
 

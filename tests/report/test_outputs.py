@@ -1,9 +1,14 @@
 import hashlib
 import json
+import os
 import re
 import shlex
+import subprocess
+import sys
+from pathlib import Path
 
 import pyarrow.parquet as pq
+import pytest
 
 from maxparity.cli.arguments import gather_settings
 from maxparity.records.naming import name_sites
@@ -63,3 +68,21 @@ def test_the_command_and_code_blocks_keep_text_as_text(verdict_of, tmp_path):
     assert words[:3] == ["maxparity", "run", "--config"]
     assert gather_settings(None, words[3:], {})[0]["prompts"] == str(prompts)
     assert code_block("a ```` b") == "`````\na ```` b\n`````"
+
+
+@pytest.mark.slow
+def test_a_pages_command_repeats_the_run_or_stops(verdict_of, tiny, shared_store, tmp_path):
+    verdict_of("net.norm.weight *= 2")
+    command = (tmp_path / "out/report.md").read_text().split("```")[-2].strip()
+    assert str(tmp_path) not in command
+
+    def paste(**variables):
+        path = f"{Path(sys.executable).parent}:{os.environ['PATH']}"
+        environment = os.environ | {"PATH": path} | variables
+        words = ["bash", "-c", f"{command} store={shared_store}"]
+        return subprocess.run(words, cwd=tmp_path, env=environment, capture_output=True, text=True)
+
+    assert "PORT: set it" in paste(MODEL=str(tiny), CONTROL=str(tiny)).stderr
+    assert not (tmp_path / "results").exists()
+    done = paste(MODEL=str(tiny), CONTROL=str(tiny), PORT=str(tmp_path / "fault.py"))
+    assert "verdict: graph. The candidate differs from the reference at norm" in done.stdout

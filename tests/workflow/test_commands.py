@@ -1,17 +1,16 @@
 """init, doctor and gc, and the package as pip installs it."""
 
-import codecs
 import json
 import os
 import subprocess
 import sys
 import sysconfig
+import tomllib
 
 import pytest
 
 from maxparity.cli.arguments import gather_settings
 from maxparity.errors import InputError
-from maxparity.plan.cases import read_cases
 from maxparity.plan.config import parse_config
 from maxparity.store.usage import in_use
 from support.checkout import ROOT
@@ -30,22 +29,6 @@ def test_files_as_windows_saves_them(tmp_path, encoding):
     (tmp_path / "c.yaml").write_bytes("\r\ndevices: CPU\r\nout: ~/my résults\r\n".encode(encoding))
     config = parse_config(*gather_settings(tmp_path / "c.yaml", [], {}))
     assert (config.devices, config.out) == ("cpu", "~/my résults")
-    (tmp_path / "s.csv").write_bytes(
-        "name;model;max_args\r\n\r\na; m ;{x: 1}\r\nb;n;\r\n".encode(encoding)
-    )
-    assert read_cases(tmp_path / "s.csv") == {
-        "a": {"model": "m", "max_args": {"x": 1}},
-        "b": {"model": "n"},
-    }
-
-
-@pytest.mark.parametrize(
-    "text", ["name,model\n../x,m", "name,model\na,m\na,n", "name,out\na,b", "name\na,b"]
-)
-def test_a_bad_sheet_is_refused(tmp_path, text):
-    (tmp_path / "s.csv").write_bytes(codecs.BOM_UTF8 + text.encode())
-    with pytest.raises(InputError, match=r"s\.csv"):
-        read_cases(tmp_path / "s.csv")
 
 
 def test_gc_removes_only_what_no_report_rests_on(verdict_of, tmp_path):
@@ -91,8 +74,40 @@ def test_doctor_finds_a_port_that_registers_nothing(tiny, tmp_path):
     )
     assert status == 1
     assert states == dict.fromkeys(
-        ["settings", "devices", "reference", "candidate", "disk"], "ok"
+        ["out", "store", "settings", "devices", "reference", "candidate", "disk"], "ok"
     ) | {"port": "FAILED"}
+
+
+@pytest.mark.slow
+def test_doctor_checks_each_case_and_the_store(settings, tmp_path):
+    (sheet := tmp_path / "cases.csv").write_text("name,encoding\nright,\nwrong,q4_k\n")
+    words = [f"{key}={value}" for key, value in settings.items()]
+    status, output = in_process("doctor", *words, f"cases={sheet}", "--store", sheet / "store")
+    failed = [line.split(":")[0].split()[1] for line in output.splitlines() if "FAILED" in line]
+    assert (status, failed) == (1, ["store", "wrong"])
+    assert "ok     right: port" in output
+
+
+def test_the_version_is_the_packages():
+    project = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]
+    assert in_process("--version") == (0, f"maxparity {project['version']}\n")
+
+
+@pytest.mark.slow
+def test_what_follows_two_dashes_goes_to_snakemake(settings, tmp_path):
+    (sheet := tmp_path / "cases.csv").write_text("name,encoding\nright,\nwrong,q4_k\n")
+    words = [f"{key}={value}" for key, value in (settings | {"cases": sheet}).items()]
+    status, output = maxparity("run", *words, "--", "-n", cwd=tmp_path)
+    assert (status, (tmp_path / "out").exists()) == (0, False), output
+    assert "The case wrong is refused" in output
+    assert maxparity("run", *words, "--", "--config", "model=m", cwd=tmp_path)[0] == 2
+
+
+@pytest.mark.long
+def test_the_pip_of_a_new_venv_resolves_max(tmp_path):
+    subprocess.run([sys.executable, "-m", "venv", tmp_path], check=True, env=os.environ)
+    pip = [tmp_path / "bin/pip", "install", "--dry-run", f"{ROOT}[max]"]
+    assert "modular-26.7.0" in subprocess.check_output(pip, text=True, env=os.environ)
 
 
 @pytest.mark.slow

@@ -8,7 +8,8 @@ from typing import Annotated, Any
 import typer
 
 from maxparity.errors import InputError
-from maxparity.plan.typed import read_yaml, split_pairs, value_of
+from maxparity.plan.texts import read_yaml
+from maxparity.plan.typed import split_pairs, value_of
 
 DEFAULT_FILE = Path("maxparity.yaml")
 

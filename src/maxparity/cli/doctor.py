@@ -4,14 +4,17 @@ import shutil
 import subprocess
 import tempfile
 from collections.abc import Callable
+from functools import partial
 from pathlib import Path
+from typing import Any
 
 import typer
 
 from maxparity.cli.arguments import ConfigFile, MorePairs, Pairs, Text, gather_settings
 from maxparity.errors import InputError, MaxparityError
 from maxparity.plan import hardware
-from maxparity.plan.config import parse_config, user_path
+from maxparity.plan.cases import read_cases
+from maxparity.plan.config import Config, parse_config, user_path
 from maxparity.plan.disk import dump_bytes, require_room
 from maxparity.plan.resolve import resolve
 from maxparity.records.plan import Environment, Plan
@@ -30,26 +33,54 @@ def doctor(
     configfile: ConfigFile = None,
     model: Text = None,
     custom_architectures: Text = None,
+    revision: Text = None,
+    devices: Text = None,
+    encoding: Text = None,
+    prompts: Text = None,
+    out: Text = None,
+    store: Text = None,
 ) -> None:
     """Check imports, versions, devices and disk, and build the port's graph with no compile."""
-    flags = {"model": model, "custom_architectures": custom_architectures}
-    parsed = parse_config(*gather_settings(configfile, [*(config or []), *(settings or [])], flags))
+    flags = {
+        "model": model,
+        "revision": revision,
+        "custom_architectures": custom_architectures,
+        "devices": devices,
+        "encoding": encoding,
+        "prompts": prompts,
+        "out": out,
+        "store": store,
+    }
+    values, origins = gather_settings(configfile, [*(config or []), *(settings or [])], flags)
+    parsed = parse_config(values, origins)
+    results = [_report("devices", _devices)]
+    results += [_report(key, partial(_writable, key, parsed)) for key in ("out", "store")]
+    for name, own in (read_cases(user_path(parsed.cases)) if parsed.cases else {"": {}}).items():
+        sources = origins | dict.fromkeys(own, parsed.cases or "")
+        results += _check_case(f"{name}: " if name else "", values | own | {"cases": None}, sources)
+    raise typer.Exit(0 if all(results) else 1)
+
+
+def _check_case(label: str, values: dict[str, Any], origins: dict[str, str]) -> list[bool]:
     with tempfile.TemporaryDirectory() as scratch:
         plans: list[Plan] = []
 
         def plan_it() -> str:
-            plans.append(resolve(parsed.model_copy(update={"out": scratch, "store": scratch})))
+            plans.append(
+                resolve(parse_config(values | {"out": scratch, "store": scratch}, origins))
+            )
             return " ".join([f"{plans[0].candidate.model.name} is there.", *plans[0].warnings])
 
-        results = [_report("settings", plan_it), _report("devices", _devices)]
-        for plan in plans:
-            results += [
-                _report("reference", _importing(plan, plan.reference.environment)),
-                _report("candidate", _importing(plan, plan.candidate.environment)),
-                _report("disk", lambda plan=plan: _disk(plan, user_path(parsed.store))),  # type: ignore[misc]
-                _report("port", lambda plan=plan: _registration(plan)),  # type: ignore[misc]
-            ]
-    raise typer.Exit(0 if all(results) else 1)
+        if not _report(f"{label}settings", plan_it):
+            return [False]
+        (plan,) = plans
+        checks = {
+            "reference": _importing(plan, plan.reference.environment),
+            "candidate": _importing(plan, plan.candidate.environment),
+            "disk": partial(_disk, plan, user_path(parse_config(values).store)),
+            "port": partial(_registration, plan),
+        }
+        return [_report(label + name, check) for name, check in checks.items()]
 
 
 def _report(name: str, check: Callable[[], str]) -> bool:
@@ -87,8 +118,23 @@ def _importing(plan: Plan, environment: Environment) -> Callable[[], str]:
     return check
 
 
+def _nearest(folder: Path) -> Path:
+    return next(path for path in (folder, *folder.parents) if path.exists())
+
+
+def _writable(key: str, config: Config) -> str:
+    folder = user_path(getattr(config, key))
+    try:
+        tempfile.TemporaryFile(dir=_nearest(folder)).close()
+    except OSError as error:
+        raise InputError(
+            f"{folder} cannot be written to: {error.strerror}. Set '{key}' to a folder of your own."
+        ) from None
+    return f"{folder} can be written to."
+
+
 def _disk(plan: Plan, store: Path) -> str:
-    existing = next(path for path in (store, *store.parents) if path.exists())
+    existing = _nearest(store)
     lengths = [*plan.filler_probes.values(), *[SHORT_PROBE] * len(plan.prompts)]
     needed = sum(dump_bytes(plan.reference.model.sizes, lengths, side) for side in (True, False))
     require_room(existing, needed)

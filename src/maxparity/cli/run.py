@@ -2,8 +2,9 @@
 
 import os
 import sys
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from contextlib import suppress
+from itertools import takewhile
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -44,7 +45,7 @@ def run(
         bool, typer.Option("--check-graph", help="Never compile; fail unless the graph is right.")
     ] = False,
 ) -> None:
-    """Run the workflow and write the report, from any folder."""
+    """Run the workflow and write the report, from any folder. What follows -- goes to Snakemake."""
     flags = {
         "model": model,
         "revision": revision,
@@ -56,17 +57,20 @@ def run(
         "store": store,
         "fresh": fresh or None,
     }
-    words = [*(config or []), *(settings or [])]
+    pairs = list(takewhile(lambda word: not word.startswith("-"), settings or []))
+    words, passed_on = [*(config or []), *pairs], (settings or [])[len(pairs) :]
     try:
         values, origins = gather_settings(configfile, words, flags)
         parse_config(values, origins)
+        if any(word.partition("=")[0] in ("--config", "-C") for word in passed_on):
+            raise InputError("Give the settings before --, as KEY=VALUE.")
         if check and check_graph:
             raise InputError("--check needs a compile, and --check-graph forbids one. Give one.")
     except InputError:
         _withdraw_verdict(configfile, words, out)
         raise
     target = "check" if check else "check_graph" if check_graph else "report"
-    os.execv(sys.executable, workflow_command(values, target, cores, profile))
+    os.execv(sys.executable, workflow_command(values, target, cores, profile, passed_on))
 
 
 def _withdraw_verdict(configfile: Path | None, words: list[str], out: str | None) -> None:
@@ -85,7 +89,11 @@ def _withdraw_verdict(configfile: Path | None, words: list[str], out: str | None
 
 
 def workflow_command(
-    settings: Mapping[str, Any], target: str, cores: int = 1, profile: str | None = None
+    settings: Mapping[str, Any],
+    target: str,
+    cores: int = 1,
+    profile: str | None = None,
+    passed_on: Sequence[str] = (),
 ) -> list[str]:
     command = [sys.executable, "-m", "snakemake", target, "--snakefile", str(_home() / "Snakefile")]
     if profile:
@@ -96,6 +104,7 @@ def workflow_command(
         ]
     # On a cluster --cores would cap the CPUs of each job.
     command += ["--local-cores" if profile and "slurm" in profile else "--cores", str(cores)]
+    command += passed_on
     # Snakemake would read each value as YAML.
     return [*command, "--config", pack({k: v for k, v in settings.items() if v is not None})]
 

@@ -1,52 +1,70 @@
 """A sheet of cases: each row is a name and the config keys that differ."""
 
-import csv
-import io
 import re
+from collections.abc import Collection
 from pathlib import Path
 from typing import Any
 
 from maxparity.errors import InputError
-from maxparity.plan.prompts import read_text
-from maxparity.plan.typed import read_yaml, value_of
+from maxparity.plan.config import Config
+from maxparity.plan.sheets import column_name, read_sheet
+from maxparity.plan.texts import read_yaml
+from maxparity.plan.typed import value_of
+from maxparity.store.layout import OUTPUTS, SUMMARIES
 
 MOST_CASES = 200
+LONGEST_NAME = 100
 _SHARED = ("out", "store", "cases", "fresh")
-_RESERVED = ("logs", "store")
+_RESERVED = ("logs", "store", *OUTPUTS, *SUMMARIES)
 
 
 def read_cases(path: Path) -> dict[str, dict[str, Any]]:
     """Read CSV, TSV or a YAML list. An empty cell leaves the key as the run has it."""
+    is_yaml = path.suffix.lower() in (".yaml", ".yml", ".json")
     cases: dict[str, dict[str, Any]] = {}
-    for number, row in enumerate(_rows(path), 1):
-        if not isinstance(row, dict) or None in row:
-            raise InputError(f"{path}, case {number}: expected a value for each column. Check it.")
-        named = {str(key).strip().lower(): value for key, value in row.items()}
-        cells = {key: _cell(key, value) for key, value in named.items()}
+    for number, (place, row) in enumerate(_listed(path) if is_yaml else _tabled(path), 1):
+        cells = {key: _cell(key, value) for key, value in row.items()}
         settings = {key: value for key, value in cells.items() if value not in (None, "")}
-        if not settings:
-            continue
-        name = str(settings.pop("name", f"case-{number}"))
-        if not re.fullmatch(r"\w[\w.-]*", name) or name in (*cases, *_RESERVED):
-            raise InputError(
-                f"{path}, case {number}: the name '{name}' is taken, or is no folder's name. "
-                "Use letters, digits, dots and dashes."
-            )
-        for key in settings.keys() & set(_SHARED):
-            raise InputError(f"{path}: '{key}' holds for all cases. Set it in the config.")
-        cases[name] = settings
+        if settings:
+            name = str(settings.pop("name", f"case-{number}"))
+            _check_name(place, name, cases)
+            for key in settings.keys() & set(_SHARED):
+                raise InputError(f"{path}: '{key}' holds for all cases. Set it in the config.")
+            cases[name] = settings
     if not 0 < len(cases) <= MOST_CASES:
         raise InputError(f"{path} holds {len(cases)} cases. Give from 1 to {MOST_CASES}.")
     return cases
 
 
-def _rows(path: Path) -> list[Any]:
-    if path.suffix.lower() in (".yaml", ".yml", ".json"):
-        rows = read_yaml(path)
-        return rows if isinstance(rows, list) else [None]
-    text = read_text(path).lstrip("\n")
-    delimiter = max(",\t;", key=text.partition("\n")[0].count)
-    return list(csv.DictReader(io.StringIO(text), delimiter=delimiter))
+def _listed(path: Path) -> list[tuple[str, dict[str, Any]]]:
+    rows = read_yaml(path)
+    if not isinstance(rows, list) or not all(isinstance(row, dict) for row in rows):
+        raise InputError(f"{path} must be a list of cases, such as '- {{name: a, model: b}}'.")
+    return [
+        (f"{path}, case {number}", {column_name(key): value for key, value in row.items()})
+        for number, row in enumerate(rows, 1)
+    ]
+
+
+def _tabled(path: Path) -> list[tuple[str, dict[str, Any]]]:
+    rows = read_sheet(path, ["name", *Config.model_fields])
+    for place, row in rows:
+        if any("\n" in cell.strip() for cell in row.values() if cell.lstrip()[:1] != "{"):
+            raise InputError(f"{place} has a cell of several lines. Close its double quote.")
+    for place, row in rows[-1:]:
+        if re.fullmatch(r"(?i)\s*((grand |sub)?totals?|sum):?\s*", next(iter(row.values()))):
+            raise InputError(f"{place} looks like a row of totals. Remove it, or rename the case.")
+    return rows
+
+
+def _check_name(place: str, name: str, taken: Collection[str]) -> None:
+    if not re.fullmatch(r"\w[\w.-]*", name) or len(name.encode()) > LONGEST_NAME:
+        raise InputError(
+            f"{place}: {name[:LONGEST_NAME]!r} is no folder's name. Use at most {LONGEST_NAME} "
+            "letters, digits, dots and dashes."
+        )
+    if name in (*taken, *_RESERVED):
+        raise InputError(f"{place}: the name '{name}' is taken. Give the case another.")
 
 
 def _cell(key: str, value: Any) -> Any:

@@ -23,8 +23,11 @@ from maxparity.store.digests import digest_files
 from maxparity.tasks import task_for
 
 _WANTED = ["*.safetensors", "*.json", "*.txt", "*.model", "*.tiktoken", "*.jinja", "*.py"]
-# Subfolders hold other formats. The rest are a second copy of the weights and training records.
-_UNWANTED = ["*/*", "consolidated*", "trainer_state.json", "*_results.json"]
+# Subfolders hold other formats. The rest are macOS's own files, a second copy of the weights and
+# training records.
+_UNWANTED = ["*/*", ".*", "consolidated*", "trainer_state.json", "*_results.json"]
+_INDEX = "model.safetensors.index.json"
+_LFS_POINTER = b"version https://git-lfs"
 _DTYPES = {"F32": "float32", "BF16": "bfloat16", "F16": "float16"}
 
 _may_download = ContextVar("may_download", default=True)
@@ -68,6 +71,7 @@ def resolve_model(key: str, name: str, revision: str = "main", trust: bool = Fal
             f"{key}: '{name}' needs a config.json and *.safetensors weights. "
             "Write them with transformers' save_pretrained, or name another model."
         )
+    _require_whole(path, names)
     config = _text_config(path / "config.json")
     stored, parameters = _read_headers(weights)
     quantised = config.get("quantization_config")
@@ -139,12 +143,31 @@ def _download(key: str, name: str, revision: str) -> Path:
     raise InputError(f"{key}: '{name}' {problem}.")
 
 
-def _text_config(path: Path) -> dict[str, Any]:
+def _read_object(path: Path) -> dict[str, Any]:
     try:
-        config = dict(json.loads(path.read_text(encoding="utf-8")))
-    except (ValueError, TypeError) as error:
+        return dict(json.loads(path.read_text(encoding="utf-8")))
+    except (ValueError, TypeError, RecursionError) as error:
         raise InputError(f"{path} is not a JSON object in UTF-8 ({error}). Correct it.") from None
+
+
+def _text_config(path: Path) -> dict[str, Any]:
+    config = _read_object(path)
     return {**config, **(config.get("text_config") or {})}
+
+
+def _require_whole(folder: Path, names: list[str]) -> None:
+    for path in (folder / name for name in names):
+        with path.open("rb") as file:
+            if file.read(len(_LFS_POINTER)) == _LFS_POINTER:
+                raise InputError(f"{path} is a git-lfs pointer. Run `git lfs pull` in its folder.")
+    # Beside a single file, an index is left over, and nothing reads it.
+    if _INDEX in names and "model.safetensors" not in names:
+        shards = _read_object(folder / _INDEX).get("weight_map", {}).values()
+        if missing := sorted({name for name in shards if not (folder / name).is_file()}):
+            raise InputError(
+                f"{folder} lacks {len(missing)} of the files that its {_INDEX} lists, such as "
+                f"{missing[0]}. Download or copy the checkpoint again."
+            )
 
 
 def _read_headers(weights: list[Path]) -> tuple[str, int]:

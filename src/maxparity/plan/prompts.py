@@ -1,63 +1,63 @@
 """The built-in prompts and the user's prompt file."""
 
-import codecs
 import json
+import re
 from pathlib import Path
 from typing import Any
 
 from pydantic import ValidationError
 
 from maxparity.errors import InputError
+from maxparity.plan.sheets import read_sheet
+from maxparity.plan.texts import read_text, read_yaml
 from maxparity.records.probes import Prompt
 
-MAX_FILE_BYTES = 1 << 20
 MAX_PROMPTS = 64
 
-_BYTE_ORDER_MARKS = [
-    (codecs.BOM_UTF32_LE, "utf-32"),
-    (codecs.BOM_UTF32_BE, "utf-32"),
-    (codecs.BOM_UTF16_LE, "utf-16"),
-    (codecs.BOM_UTF16_BE, "utf-16"),
-]
+_KEYS = ("prompt", "text", "messages")
 _FORMS = '{"prompt": "..."} or {"messages": [{"role": "user", "content": "..."}]}'
-
-
-def read_text(path: Path) -> str:
-    """Read a file that a person saved: UTF-8, or anything with a byte order mark."""
-    try:
-        if path.stat().st_size > MAX_FILE_BYTES:
-            raise InputError(f"{path} is larger than {MAX_FILE_BYTES >> 20} MiB. Shorten it.")
-        data = path.read_bytes()
-    except OSError as error:
-        raise InputError(f"Cannot read {path}: {error.strerror}. Check the path.") from None
-    encoding = next((e for mark, e in _BYTE_ORDER_MARKS if data.startswith(mark)), "utf-8-sig")
-    try:
-        text = data.decode(encoding)
-    except UnicodeDecodeError:
-        text = "\0"
-    if "\0" in text:
-        raise InputError(f"{path} is not UTF-8 text. Save it as UTF-8.")
-    return text.replace("\r\n", "\n").replace("\r", "\n")
+Items = list[tuple[str, Any]]  # each with where it is
 
 
 def read_prompts(path: Path) -> list[Prompt]:
-    """Read one prompt a line, JSON Lines, or a JSON list."""
-    text = read_text(path)
-    lines = [(f"line {n}", line) for n, line in enumerate(text.split("\n"), 1) if line.strip()]
+    """The file's suffix says how it is read."""
     suffix = path.suffix.lower()
-    if suffix == ".json":
-        whole = _parse(text, str(path))
-        listed = whole if isinstance(whole, list) and not _is_chat(whole) else [whole]
-        items = [(f"item {n}", item) for n, item in enumerate(listed, 1)]
-    elif suffix in (".jsonl", ".ndjson") or text.lstrip().startswith(('{"prompt"', '{"messages"')):
-        items = [(place, _parse(line, f"{path}, {place}")) for place, line in lines]
+    if suffix in (".csv", ".tsv"):
+        items = _tabled(path)
+    elif suffix in (".yaml", ".yml"):
+        items = _listed(path, read_yaml(path))
+    elif suffix == ".json":
+        items = _listed(path, _parse(read_text(path), str(path)))
     else:
-        items = list(lines)
+        items = _by_line(path)
     if not 0 < len(items) <= MAX_PROMPTS:
         raise InputError(f"{path} holds {len(items)} prompts. Give from 1 to {MAX_PROMPTS}.")
-    return [
-        _prompt(f"user-{n}", item, f"{path}, {place}") for n, (place, item) in enumerate(items, 1)
-    ]
+    return [_prompt(f"user-{n}", item, place) for n, (place, item) in enumerate(items, 1)]
+
+
+def _by_line(path: Path) -> Items:
+    text = read_text(path)
+    numbered = enumerate(text.split("\n"), 1)
+    lines = [(f"{path}, line {n}", line) for n, line in numbered if line.strip()]
+    is_json = text.lstrip().startswith(('{"prompt"', '{"messages"'))
+    if is_json or path.suffix.lower() in (".jsonl", ".ndjson"):
+        return [(place, _parse(line, place)) for place, line in lines]
+    return list(lines)
+
+
+def _listed(path: Path, whole: Any) -> Items:
+    whole = whole.get("prompts", whole) if isinstance(whole, dict) else whole
+    listed = whole if isinstance(whole, list) and not _is_chat(whole) else [whole]
+    return [(f"{path}, item {n}", item) for n, item in enumerate(listed, 1)]
+
+
+def _tabled(path: Path) -> Items:
+    items: Items = []
+    for place, row in read_sheet(path, (*_KEYS, "prompts")):
+        chat = row.get("messages", "").strip()
+        text = row.get("prompt") or row.get("text") or row.get("prompts")
+        items.append((place, _parse(chat, place) if chat else text))
+    return items
 
 
 def _parse(text: str, place: str) -> Any:
@@ -65,6 +65,10 @@ def _parse(text: str, place: str) -> Any:
         return json.loads(text)
     except json.JSONDecodeError as error:
         raise InputError(f"{place}: not valid JSON ({error.msg}). Expected {_FORMS}.") from None
+    except (RecursionError, ValueError):
+        raise InputError(
+            f"{place}: too deeply nested, or too long a number. Expected {_FORMS}."
+        ) from None
 
 
 def _is_chat(item: Any) -> bool:
@@ -74,6 +78,8 @@ def _is_chat(item: Any) -> bool:
 def _prompt(name: str, item: Any, place: str) -> Prompt:
     if isinstance(item, dict):
         item = item.get("messages", item.get("prompt", item.get("text")))
+    if re.search("[\ud800-\udfff]", json.dumps(item, ensure_ascii=False, default=str)):
+        raise InputError(f"{place} holds half of a character, a lone surrogate. Remove it.")
     if isinstance(item, str) and item.strip():
         return Prompt(name=name, text=item)
     if _is_chat(item):

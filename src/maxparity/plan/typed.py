@@ -7,44 +7,19 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
-import yaml
-
 from maxparity.errors import InputError
-from maxparity.plan.prompts import read_text
+from maxparity.plan.texts import parse_yaml, read_yaml
 
 PACKED = "packed_settings"  # the one key in which `maxparity run` hands Snakemake all others
 _STRUCTURED = ("max_args", "reference_max_args", "alignment", "quantisation", "debug")
-
-
-class _Loader(yaml.SafeLoader):  # type: ignore[misc]
-    """Leaves as text what YAML would change: 007, 1.10, 1e5, 12:30 and 2025-01-31."""
-
-
-def _number_or_text(loader: _Loader, node: Any) -> Any:
-    with suppress(ValueError):
-        value = yaml.SafeLoader.yaml_constructors[node.tag](loader, node)
-        if isinstance(value, int | float) and str(value) == node.value:
-            return value
-    return node.value
-
-
-for _kind in ("int", "float", "timestamp"):
-    _Loader.add_constructor(f"tag:yaml.org,2002:{_kind}", _number_or_text)
-
-
-def read_yaml(path: Path) -> Any:
-    try:
-        return yaml.load(read_text(path), _Loader)
-    except yaml.YAMLError as error:
-        raise InputError(f"{path} is not valid YAML: {' '.join(str(error).split())}") from None
 
 
 def value_of(key: str, text: str) -> Any:
     """Only a key that takes a mapping, or a value wholly in quotes, is read as YAML."""
     is_quoted = len(text) > 1 and text[0] == text[-1] in "\"'"
     if is_quoted or (key in _STRUCTURED and text.lstrip().startswith(("{", "["))):
-        with suppress(yaml.YAMLError):  # then the key's own check says what it takes
-            value = yaml.load(text, _Loader)
+        with suppress(InputError):  # then the key's own check says what it takes
+            value = parse_yaml(text, key)
             return value if isinstance(value, str) or not is_quoted else text
     return text
 

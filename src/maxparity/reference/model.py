@@ -1,5 +1,6 @@
 """Loads a Hugging Face model and its tokenizer."""
 
+from textwrap import shorten
 from typing import Any
 
 import torch
@@ -107,8 +108,8 @@ def load_tokenizer(files: ModelFiles) -> Any:
             files.path, trust_remote_code=files.trust_remote_code
         )
     except (ValueError, OSError, TypeError) as error:
-        problem = _first_line(error)
-        raise InputError(f"No tokenizer loads from '{files.name}': {problem} {remedy}") from error
+        problem = shorten(str(error), 400)
+        raise InputError(f"No tokenizer loads from '{files.name}'. {remedy}\n{problem}") from error
     if not tokenizer("a b", add_special_tokens=False)["input_ids"]:
         raise InputError(f"'{files.name}' has no tokenizer files. {remedy}")
     return tokenizer

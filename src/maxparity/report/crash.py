@@ -30,7 +30,7 @@ def write_crash_report(submitted: Plan, message: str, log: Path) -> str:
         blocks={
             "Error": scrub(message),
             "The end of the log": text[-SHOWN_CHARACTERS:],
-            "Reproduce": scrub(reproduce_command(plan)),
+            "Reproduce": reproduce_command(plan, scrub),
         },
     ).render()
     reports = {layout.REPORT_HTML: html, layout.REPORT_MD: markdown}

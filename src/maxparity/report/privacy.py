@@ -53,6 +53,7 @@ class Scrubber:
             places[plan.candidate.port.source] = "$PORT"
         self._values = [v for k, v in plan.candidate.max_args.items() if _is_secret(k, v)]
         self._names = {str(path): name for path, name in places.items() if len(path.parts) > 1}
+        self.variables = sorted({name[1:] for name in places.values() if name[0] == "$"})
         paths = "|".join(map(re.escape, sorted(self._names, key=len, reverse=True)))
         # Entries in a shared store may carry the home folder of whoever built them.
         self._paths = re.compile(rf"(?<![\w.])(?:{paths}|/(?:home|Users)/[\w.-]+)(?![\w-])")

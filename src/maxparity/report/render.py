@@ -1,6 +1,7 @@
 """Fills the templates. Whatever came from a user or a model is escaped."""
 
 import re
+from importlib.metadata import version
 from typing import Any
 
 from jinja2 import Environment, PackageLoader, StrictUndefined
@@ -37,6 +38,7 @@ def render(name: str, context: dict[str, Any]) -> tuple[str, str]:
         Environment(autoescape=True, **shared),
         Environment(finalize=escape_markdown, **shared),
     )
+    html.globals["version"] = markdown.globals["version"] = version("maxparity")
     markdown.filters["block"] = code_block
     return (
         html.get_template(f"{name}.html.j2").render(context),

@@ -25,7 +25,8 @@ def write_reports(plan: Plan) -> tuple[Verdict, str]:
     verdict = decide(evidence).model_copy(update={"reproduce": reproduce_command(plan)})
     (plan.out / layout.WORK).mkdir(parents=True, exist_ok=True)
     changes = changes_since_last_edit(evidence, verdict)
-    shared = scrub.record(verdict)  # the pages and the bundle are for others to read
+    # The pages and the bundle are for others to read.
+    shared = scrub.record(verdict).model_copy(update={"reproduce": reproduce_command(plan, scrub)})
     html, markdown = render_pages(evidence, shared, changes, scrub)
     pages = {layout.REPORT_HTML: html.encode(), layout.REPORT_MD: markdown.encode()}
     bundled = pages | {layout.VERDICT: _as_json(shared)}

@@ -56,6 +56,9 @@ def _preflight(candidate: Candidate) -> Preflight:
         remedy = "Correct 'max_args', 'encoding' or 'devices'."
         if "No architecture found" in message:
             remedy = "Set 'custom_architectures' to a port whose architecture has that name."
+            if exported:
+                names = ", ".join(f"'{own.name}'" for own in exported)
+                remedy = f"The port registers {names}. Give its architecture the model's name."
         raise UnsuitedError(
             f"MAX refuses these settings: {message[:600].strip()}\n{remedy}"
         ) from error

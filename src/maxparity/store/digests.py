@@ -10,6 +10,8 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
+from maxparity.errors import NO_ROOM
+
 # A file changed twice within one tick of the clock keeps its stat, so young ones are not cached.
 _SETTLE_NS = 2_000_000_000
 
@@ -54,5 +56,10 @@ def write_atomically(path: Path, data: bytes) -> None:
     try:
         partial.write_bytes(data)
         partial.replace(path)
+    except OSError as error:
+        if error.errno not in NO_ROOM:
+            raise
+        problem = f"There is no room to write {path}. Free some, and run again."
+        raise OSError(error.errno, problem) from None
     finally:
         partial.unlink(missing_ok=True)

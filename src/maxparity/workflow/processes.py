@@ -120,7 +120,7 @@ class ChildProcesses:
         shown = "\n".join(f"    {line[:300]}" for line in lines[-SHOWN_LINES:])
         return (
             f"{self._stage} crashed ({how}). {part}:\n{shown}\n"
-            f"The whole log is {self._log}. Finished stages are kept: run again to resume."
+            f"The whole log is {self._log}. Finished stages are kept for the next run."
         )
 
 

@@ -118,6 +118,8 @@ class Session:
         except (MaxparityError, OSError) as error:
             _exit(error)
         self._open(folder, self._make_receipts(is_real))
+        for name, reason in planner.refused.items() if not is_real else ():
+            say("dry run", f"The case {name} is refused. {reason}")
         if is_real and ONLY in self._cases:
             atexit.register(end_run, self._cases[ONLY])
         elif is_real:
