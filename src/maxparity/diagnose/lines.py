@@ -16,8 +16,9 @@ from maxparity.store.layout import SOURCES
 from maxparity.store.tables import read_records, read_result
 
 _ATTENTION = ("mha|mla", "softmax")
-_ROTATION = ("rope", "^(cos|sin)$")
-_FREQUENCIES = ("^pow$", "^exp$", "^(cos|sin)$", "rope")
+# A table that was computed outside the graph first shows where its rows are gathered.
+_ROTATION = ("rope", "^(cos|sin)$", "^gather$")
+_FREQUENCIES = ("^fixed pow$", "^fixed exp$", "^(cos|sin)$", "rope", "^gather$")
 _ACTIVATION = ("gelu|silu|relu", "^(sigmoid|tanh|erf)$")
 _NORM = ("norm", "sqrt", "reduce.mean")
 _SCALE = ("^(mul|div)$",)
@@ -113,10 +114,18 @@ def _weight_of(finding: Finding, ops: list[OpRow]) -> OpRow | None:
 def _concerned(finding: Finding, ops: list[OpRow]) -> list[OpRow]:
     """Prefer an op of the cause's kind that holds the fitted value, then any op that holds it."""
     patterns = next((kinds for name, kinds in _KINDS.items() if re.search(name, finding.cause)), ())
-    of_kind = [[op for op in ops if re.search(pattern, op.kind)] for pattern in patterns]
     holders = list(_holders(finding, ops))
+    # A sum between modules also rests on ops before its block. Those of its own come first.
+    module = ops[-1].module if ops else None
+    ops = sorted(ops, key=lambda op: op.module != module)
+    of_kind = [[op for op in ops if _is_of_kind(op, pattern)] for pattern in patterns]
     choices = [*([op for op in found if op in holders] for found in of_kind), holders, *of_kind]
     return next(filter(None, choices), [])
+
+
+def _is_of_kind(op: OpRow, pattern: str) -> bool:
+    """An op that no token reaches also answers to "fixed" and its kind."""
+    return any(re.search(pattern, name) for name in (op.kind, f"fixed {op.kind}" * op.is_fixed))
 
 
 def _holders(finding: Finding, ops: list[OpRow]) -> Iterator[OpRow]:
