@@ -11,22 +11,25 @@ import pytest
 
 pytestmark = pytest.mark.slow
 RESOLVE = """
+import sys
 from maxparity.errors import InputError
 from maxparity.plan.models import resolve_model
 try:
-    print(resolve_model("model", "some/model").commit)
+    print(resolve_model("model", "some/model", sys.argv[1]).commit)
 except InputError as error:
     print(error)
 """
 
 
-def ask(port, cache):
+def ask(port, cache, revision="main"):
     environment = os.environ | {
         "HF_ENDPOINT": f"http://127.0.0.1:{port}",
         "HF_HUB_CACHE": str(cache),
     }
     environment |= {"NO_PROXY": "127.0.0.1", "HF_HUB_DISABLE_IMPLICIT_TOKEN": "1"}
-    return subprocess.check_output([sys.executable, "-c", RESOLVE], env=environment, text=True)
+    return subprocess.check_output(
+        [sys.executable, "-c", RESOLVE, revision], env=environment, text=True
+    )
 
 
 @pytest.mark.parametrize(
@@ -46,11 +49,12 @@ def test_gated_and_missing_are_told_apart(tmp_path, status, code, words):
         hub.shutdown()
 
 
-def test_a_cached_model_needs_no_hub(tiny, tmp_path):
+@pytest.mark.parametrize("revision", ["main", "a" * 40])
+def test_a_cached_model_needs_no_hub(tiny, tmp_path, revision):
     commit, home = "a" * 40, tmp_path / "models--some--model"
     shutil.copytree(tiny, home / "snapshots" / commit)
     (home / "refs").mkdir()
     (home / "refs/main").write_text(commit)
     with HTTPServer(("127.0.0.1", 0), BaseHTTPRequestHandler) as closed:
         port = closed.server_port
-    assert ask(port, tmp_path).strip() == commit
+    assert ask(port, tmp_path, revision).strip() == commit

@@ -3,12 +3,15 @@
 import os
 import shutil
 import sys
+from datetime import date, timedelta
+from types import SimpleNamespace
 
 import hypothesis
 import pytest
 from hypothesis import strategies as st
 
 from maxparity.errors import InputError
+from maxparity.plan import models
 from maxparity.plan.config import parse_config
 from maxparity.plan.resolve import resolve
 from maxparity.report.write import write_reports
@@ -174,3 +177,15 @@ def test_the_result_of_anothers_server_is_never_reused(settings):
     again = plan.model_copy(update={"run_id": "other"})
     assert Route(plan).key("compare") == Route(again).key("compare")
     assert Route(plan).key("serve_check") != Route(again).key("serve_check")
+
+
+def test_only_a_template_that_prints_the_date_is_stale_the_next_day(
+    settings, tiny, tmp_path, monkeypatch
+):
+    dated = shutil.copytree(tiny, tmp_path / "dated")
+    (dated / "chat_template.jinja").write_text("{{ strftime_now('%d %b %Y') }}")
+    both = [settings, settings | {"model": str(dated)}]
+    before = list(map(keys, both))
+    monkeypatch.setattr(models, "date", SimpleNamespace(today=lambda: date.today() + timedelta(1)))
+    stale = list(map(changed, before, map(keys, both)))
+    assert stale == [set(), set(STAGES) - {"validate_comparator"}]

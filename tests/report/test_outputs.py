@@ -31,7 +31,7 @@ def test_the_page_is_self_contained_and_prompts_stay_text(verdict_of, tmp_path):
     verdict_of(FAULT, prompts=tmp_path / "p.txt")
     page = (tmp_path / "out/report.html").read_text()
     assert "&lt;script&gt;alert(1)&lt;/script&gt; {{ 7 * 7 }}" in page
-    assert not re.search(r"<script>alert|<link|\bsrc=|\bhref=|url\(", page)
+    assert not re.search(r"<script>alert|<link|\bsrc=|\bhref=(?!\"#)|url\(", page)
     assert page.count('<path class="origin"') == 1
 
 

@@ -95,3 +95,12 @@ def test_modulev3_layers_in_a_subgraph_are_each_tapped():
     assert str(staged.graph).count("mo.call") == 2
     assert names == [f"layers.{n}{end}" for n in (0, 1) for end in (".half:out", ":in", ":out")]
     assert tap("outside", rows) is rows
+
+
+def test_a_bound_weight_may_be_a_bfloat16_scalar():
+    import torch
+
+    from maxparity.runners.bound import bound_weights
+
+    ((_, values),) = bound_weights({"scale": torch.tensor(1.5, dtype=torch.bfloat16)})
+    assert (values.shape, values) == ((), 1.5)

@@ -74,7 +74,7 @@ def _check_case(label: str, values: dict[str, Any], origins: dict[str, str]) -> 
         if not _report(f"{label}settings", plan_it):
             return [False]
         (plan,) = plans
-        checks = {
+        checks: dict[str, Callable[[], str]] = {
             "reference": _importing(plan, plan.reference.environment),
             "candidate": _importing(plan, plan.candidate.environment),
             "disk": partial(_disk, plan, user_path(parse_config(values).store)),

@@ -8,9 +8,15 @@ from maxparity.store.digests import digest_files, digest_value
 from maxparity.store.layout import PACKAGE
 
 
+@cache
 def code_digests() -> dict[str, str]:
     """Digest the whole package, and for each stage's module, it and all that it imports."""
-    return dict(_by_module(whole_digest()))
+    files = _files()
+    graph = grimp.build_graph(PACKAGE.name, exclude_type_checking_imports=True, cache_dir=None)
+    return {PACKAGE.name: digest_value(files)} | {
+        module: digest_value({m: files[m] for m in (module, *graph.find_upstream_modules(module))})
+        for module in graph.find_children(f"{PACKAGE.name}.stages")
+    }
 
 
 def whole_digest() -> str:
@@ -22,14 +28,4 @@ def _files() -> dict[str, str]:
     return {
         name.removesuffix(".py").removesuffix("/__init__").replace("/", "."): digest
         for name, digest in digest_files(PACKAGE.parent, names).items()
-    }
-
-
-@cache
-def _by_module(whole: str) -> dict[str, str]:
-    files = _files()
-    graph = grimp.build_graph(PACKAGE.name, exclude_type_checking_imports=True, cache_dir=None)
-    return {PACKAGE.name: whole} | {
-        module: digest_value({m: files[m] for m in (module, *graph.find_upstream_modules(module))})
-        for module in graph.find_children(f"{PACKAGE.name}.stages")
     }

@@ -6,6 +6,7 @@ import re
 from collections.abc import Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
+from datetime import date
 from fnmatch import fnmatch
 from pathlib import Path
 from typing import Any
@@ -88,6 +89,7 @@ def resolve_model(key: str, name: str, revision: str = "main", trust: bool = Fal
         trust_remote_code=trust,
         quantization_config=quantised,
         task=task_for(config),
+        day=date.today().isoformat() if _prints_the_date(path, names) else None,
         sizes=_sizes(config, sum(file.stat().st_size for file in weights), parameters),
     )
 
@@ -108,20 +110,35 @@ def _sizes(config: dict[str, Any], weight_bytes: int, parameters: int) -> Sizes:
     )
 
 
+def _prints_the_date(folder: Path, names: list[str]) -> bool:
+    templates = (n for n in names if n.startswith(("chat_template", "tokenizer_config")))
+    return any(b"strftime_now" in (folder / name).read_bytes() for name in templates)
+
+
 def _is_wanted(name: str) -> bool:
     return any(fnmatch(name, p) for p in _WANTED) and not any(fnmatch(name, p) for p in _UNWANTED)
 
 
-def _download(key: str, name: str, revision: str) -> Path:
-    try:
-        folder = snapshot_download(
+def _fetch(name: str, revision: str) -> str:
+    def snapshot(is_local: bool) -> str:
+        return snapshot_download(
             name,
             revision=revision,
             allow_patterns=_WANTED,
             ignore_patterns=_UNWANTED,
             tqdm_class=_Progress,
-            local_files_only=not _may_download.get(),
+            local_files_only=is_local,
         )
+
+    try:
+        return snapshot(not _may_download.get())
+    except (httpx.TransportError, hub_errors.OfflineModeIsEnabled):
+        return snapshot(True)  # for a branch the library does this itself, but not for a commit
+
+
+def _download(key: str, name: str, revision: str) -> Path:
+    try:
+        folder = _fetch(name, revision)
     except hub_errors.GatedRepoError:
         problem = f"is gated. Accept its terms on huggingface.co/{name}, then run `hf auth login`"
     except hub_errors.RevisionNotFoundError:
@@ -131,7 +148,7 @@ def _download(key: str, name: str, revision: str) -> Path:
             "is neither a local folder nor a model that the Hub serves. "
             "Check the spelling; for a private model, run `hf auth login`"
         )
-    except (hub_errors.LocalEntryNotFoundError, httpx.TransportError):
+    except hub_errors.LocalEntryNotFoundError:
         if not _may_download.get():
             raise NotCachedError(f"A real run first downloads {name}.") from None
         problem = (

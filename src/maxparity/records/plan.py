@@ -47,6 +47,7 @@ class ModelFiles(Record):
     quantization_config: dict[str, Any] | None = None
     sizes: Sizes = Sizes()
     task: str = "decoder"
+    day: str | None = None  # on which it was resolved, if its chat template prints the date
 
 
 class Environment(Record):

@@ -25,17 +25,19 @@ def heat_data(compared: Path, rows: list[Row], probes: list[Probe]) -> dict[str,
         starts = range(0, len(probe.ids), pooled)
         columns += [[probe.name, at, "".join(probe.pieces[at : at + pooled])] for at in starts]
     order = {row.local.tap: at for at, row in enumerate(rows)}
-    layers = {}
+    layers, worst = {}, {}
     for name, file in (("local", layout.LOCAL_TOKENS), ("inherited", layout.ACCUMULATED_TOKENS)):
         with pq.ParquetFile(compared / file) as source:
             table = source.read(["tap", "probe", "position", "error", "limit"])
         cells = np.zeros((2, len(rows), len(columns)), np.uint8)
+        worst[name] = np.zeros(len(rows), int)
         if table.num_rows:
             y = _lookup(table["tap"], order)
             x = _lookup(table["probe"], firsts) + _numbers(table["position"]) // pooled
             error, limit = _numbers(table["error"]), _numbers(table["limit"])
             worst_last = np.argsort(error / limit)
             at = worst_last[y[worst_last] >= 0]
+            worst[name][y[at]] = x[at]
             codes = _codes(error), _codes(limit)
             # Rounding to a code must not hide a fault.
             cells[:, y[at], x[at]] = (
@@ -43,8 +45,14 @@ def heat_data(compared: Path, rows: list[Row], probes: list[Probe]) -> dict[str,
                 codes[1][at],
             )
         layers[name] = [base64.b64encode(plane.tobytes()).decode() for plane in cells]
-    sites = [row.cells for row in rows]
-    return {"rows": sites, "columns": columns, "layers": layers, "steps": STEPS, "middle": MIDDLE}
+    return {
+        "rows": [row.cells for row in rows],
+        "columns": columns,
+        "layers": layers,
+        "worst": {name: found.tolist() for name, found in worst.items()},
+        "steps": STEPS,
+        "middle": MIDDLE,
+    }
 
 
 def _numbers(column: Any) -> Array:

@@ -4,20 +4,30 @@ import base64
 import hashlib
 import json
 from collections import defaultdict
+from functools import partial
 from importlib.resources import files
 
 from maxparity.checks.evidence import Evidence
-from maxparity.records.naming import family, name_sites
+from maxparity.records.diagnosis import AuditRow
+from maxparity.records.naming import family, name_sites, overlap
 from maxparity.records.plan import ModelFiles
 from maxparity.records.sites import Match
-from maxparity.records.verdict import Verdict
+from maxparity.records.verdict import Finding, Verdict
 from maxparity.report.heat import heat_data
 from maxparity.report.history import Changes
 from maxparity.report.plot import depth_chart
 from maxparity.report.privacy import Scrubber
 from maxparity.report.render import render
-from maxparity.report.tap_table import HEADINGS, PLAIN_HEADINGS, all_rows, main_rows, plain_cells
+from maxparity.report.tap_table import (
+    HEADINGS,
+    PLAIN_HEADINGS,
+    Row,
+    all_rows,
+    main_rows,
+    plain_cells,
+)
 from maxparity.report.texts import texts_of
+from maxparity.report.wording import STATUSES, headline
 
 
 def render_pages(
@@ -28,6 +38,10 @@ def render_pages(
     script = files("maxparity.report").joinpath("templates/report.js").read_text("utf-8")
     context = {
         "verdict": verdict,
+        "headline": headline(verdict),
+        "statuses": STATUSES,
+        "row_of": partial(_row_of, rows),
+        "audit": _grouped_weights(evidence.diagnosis.weights) if evidence.diagnosis else [],
         "evidence": evidence,
         "changes": changes,
         "diagnosis": evidence.diagnosis,
@@ -50,6 +64,19 @@ def render_pages(
         "repr": repr,
     }
     return render("report", context)
+
+
+def _row_of(rows: list[Row], finding: Finding) -> int | None:
+    """Return the place of the first faulty tap that a finding concerns."""
+    faulty = ((at, row.local.site) for at, row in enumerate(rows) if row.is_fault)
+    return next((at for at, site in faulty if any(overlap(site, s) for s in finding.sites)), None)
+
+
+def _grouped_weights(rows: list[AuditRow]) -> list[tuple[str, AuditRow]]:
+    groups: dict[tuple[object, ...], list[AuditRow]] = defaultdict(list)
+    for row in rows:
+        groups[family(row.weight), row.difference, row.unused, row.at_fault].append(row)
+    return [(name_sites(row.weight for row in group), group[0]) for group in groups.values()]
 
 
 def _grouped(matches: list[Match]) -> list[tuple[str, str, str]]:

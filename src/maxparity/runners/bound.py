@@ -16,7 +16,7 @@ def bound_weights(registry: Mapping[str, Any]) -> Iterator[tuple[str, Array]]:
     for name, value in registry.items():
         buffer = as_buffer(value)
         if buffer.dtype == DType.float8_e4m3fn:
-            values = float8.decode(to_numpy(buffer.view(DType.uint8)))
+            values = float8.decode(to_numpy(buffer.view(DType.uint8, buffer.shape)))
             for suffix in (s for s in float8.SCALE_SUFFIXES if name + s in registry):
                 scale = _float32(as_buffer(registry[name + suffix]))
                 values = values if scale is None else float8.scaled(values, scale)
@@ -27,8 +27,8 @@ def bound_weights(registry: Mapping[str, Any]) -> Iterator[tuple[str, Array]]:
 
 def _float32(buffer: Any) -> Array | None:
     if buffer.dtype == DType.bfloat16:  # NumPy has no such type
-        bits = to_numpy(buffer.view(DType.uint16)).astype(np.uint32)
-        return (bits << 16).view(np.float32)
+        bits = to_numpy(buffer.view(DType.uint16, buffer.shape)).astype(np.uint32)
+        return np.asarray(bits << 16).view(np.float32)
     is_float = buffer.dtype in (DType.float16, DType.float32, DType.float64)
     return to_numpy(buffer).astype(np.float32, copy=False) if is_float else None
 

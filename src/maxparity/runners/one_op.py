@@ -99,7 +99,8 @@ def _buffer(array: NDArray[Any], kind: Mapping[str, Any]) -> Any:
 def _array(buffer: Any) -> NDArray[Any]:
     buffer = buffer.to(CPU())
     if buffer.dtype == DType.bfloat16:
-        return np.array(buffer.view(DType.uint16).to_numpy().astype(np.uint32) << 16).view("f4")
+        bits = buffer.view(DType.uint16, buffer.shape).to_numpy()
+        return np.array(bits.astype(np.uint32) << 16).view("f4")
     return np.array(buffer.to_numpy())
 
 

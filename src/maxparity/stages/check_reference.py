@@ -37,6 +37,7 @@ def _key(route: "Route") -> dict[str, Any]:
     plan, first = route.submitted, route.submitted.choices[0]
     return {
         "model": plan.reference.model.files,
+        "day": plan.reference.model.day,
         "trust_remote_code": plan.reference.model.trust_remote_code,
         "changed": digest_value(plan.reference.changed),
         "reference": keys.of_reference(plan),

@@ -46,6 +46,7 @@ def _check_tokenizer(job: Job, tokenizer: "PortTokenizer") -> Served:
         return check_tokenizer(OfflineClient(tried, probes), probes, tried.stop_ids(), health)
 
     served = check(tokenizer)
+    state.require_same_day(job, served.mismatches)
     if not served.mismatches:
         return served
     shared = None if state.is_stock(job) else {m.cause for m in check(tokenizer.stock()).mismatches}

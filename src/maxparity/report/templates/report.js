@@ -4,7 +4,17 @@ const byId = (id) => document.getElementById(id);
 const bytes = (text) => Uint8Array.from(atob(text), (letter) => letter.charCodeAt(0));
 const [width, height] = [data.columns.length, data.rows.length];
 const value = (code) => code === 1 ? "below 5e-12" : (10 ** ((code - data.middle) / data.steps)).toExponential(1);
-let errors, limits;
+const within = (index, count) => Math.max(0, Math.min(index, count - 1));
+let errors, limits, chosenColumn = 0;
+
+function describe(row, column) {
+  const [probe, position, token] = data.columns[column], at = row * width + column;
+  const figures = errors[at] ? `error ${value(errors[at])}, limit ${value(limits[at])}` : "not measured";
+  return `${data.rows[row][0]} · ${probe}[${position}] ${JSON.stringify(token)} · ${figures}`;
+}
+
+// The map's codes are too coarse to rank tokens, so the worst of each site comes with the data.
+const worstColumn = (row) => data.worst[byId("heat-layer").value][row];
 
 // Blue deepens towards the limit, and orange darkens beyond it, so lightness alone tells them apart.
 function colour(at) {
@@ -30,6 +40,7 @@ function drawSite() {
   byId("site-cells").replaceChildren(
     ...data.rows[row].map((textContent) => Object.assign(document.createElement("td"), { textContent })),
   );
+  byId("site-worst").textContent = `Worst token: ${describe(row, worstColumn(row))}`;
   const canvas = byId("site-plot"), pen = canvas.getContext("2d"), left = 90;
   const x = (column) => left + ((column + 0.5) * (canvas.width - left)) / width;
   const y = (code) => Math.max(8, 20 + ((data.middle + data.steps - code) * (canvas.height - 40)) / (9 * data.steps));
@@ -50,20 +61,28 @@ function drawSite() {
 
 function cellOf(event) {
   const box = byId("heat").getBoundingClientRect();
-  const place = (offset, size, count) => Math.max(0, Math.min(Math.floor((offset / size) * count), count - 1));
+  const place = (offset, size, count) => within(Math.floor((offset / size) * count), count);
   return [place(event.clientY - box.top, box.height, height), place(event.clientX - box.left, box.width, width)];
 }
 
 byId("heat").addEventListener("mousemove", (event) => {
-  const [row, column] = cellOf(event), at = row * width + column;
-  const [probe, position, token] = data.columns[column];
-  const figures = errors[at] ? `error ${value(errors[at])}, limit ${value(limits[at])}` : "not measured";
-  byId("heat-hover").textContent = `${data.rows[row][0]} · ${probe}[${position}] ${JSON.stringify(token)} · ${figures}`;
+  byId("heat-hover").textContent = describe(...cellOf(event));
 });
-byId("heat").addEventListener("click", (event) => {
-  byId("heat-site").selectedIndex = cellOf(event)[0];
+function choose(row, column) {
+  [byId("heat-site").selectedIndex, chosenColumn] = [row, column];
+  byId("heat-hover").textContent = describe(row, column);
   drawSite();
+}
+byId("heat").addEventListener("click", (event) => choose(...cellOf(event)));
+byId("heat").addEventListener("keydown", (event) => {
+  const move = { ArrowUp: [-1, 0], ArrowDown: [1, 0], ArrowLeft: [0, -1], ArrowRight: [0, 1] }[event.key];
+  if (!move) return;
+  event.preventDefault();
+  choose(within(byId("heat-site").selectedIndex + move[0], height), within(chosenColumn + move[1], width));
 });
+for (const link of document.querySelectorAll("a[data-row]")) {
+  link.addEventListener("click", () => choose(+link.dataset.row, worstColumn(+link.dataset.row)));
+}
 byId("heat-layer").addEventListener("change", drawMap);
 byId("heat-site").addEventListener("change", drawSite);
 for (const span of byId("heat-probes").children) {

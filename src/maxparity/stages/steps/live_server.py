@@ -28,6 +28,7 @@ def check_server(job: Job) -> None:
         served = check.run()
     write_records(job.folder / EXCHANGES, check.exchanges)
     mismatches = served.mismatches
+    state.require_same_day(job, mismatches)
     if not plan.serve_url:
         mismatches = _try_options(job, runtime, mismatches)
         health = read_result(job.entries["check_reference"], Health)

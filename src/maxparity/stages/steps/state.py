@@ -1,6 +1,9 @@
 """What the steps of check_decoding and serve_check leave for each other."""
 
-from maxparity.records.serving import Served, Stepping
+from datetime import date
+
+from maxparity.errors import InputError
+from maxparity.records.serving import Mismatch, Served, Stepping
 from maxparity.stages.job import Job
 
 # With no control run, nobody is named as the owner.
@@ -40,3 +43,14 @@ def is_stock(job: Job) -> bool:
     candidate = job.plan.candidate
     is_same = candidate.model.files == job.plan.reference.model.files
     return is_same and not (candidate.port or candidate.max_arg_files or job.plan.serve_url)
+
+
+def require_same_day(job: Job, mismatches: list[Mismatch]) -> None:
+    """A prompt that was made yesterday is no measure for a template that prints today's date."""
+    day = job.plan.reference.model.day
+    is_stale = day not in (None, date.today().isoformat())
+    if is_stale and any(mismatch.cause == "prompt_tokens" for mismatch in mismatches):
+        raise InputError(
+            f"The chat template prints the date, and this run's prompts were made on {day}. "
+            "Run again."
+        )
