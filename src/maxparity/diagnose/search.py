@@ -1,5 +1,6 @@
 """Looks for the fewest mistakes that, put into the reference, reproduce the candidate."""
 
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from itertools import combinations
@@ -15,6 +16,7 @@ BEAMS = (4, 3, 1)
 EXTENSIONS = 3
 TIE = 0.35  # in loss: errors within about 40% of each other
 LEAST_GAIN = 0.005
+FAR_ABOVE = 10  # limits: a typical error that no other noise would excuse
 
 Guesses = list[Guess]
 
@@ -63,7 +65,8 @@ def rivals_of(replay: ModuleReplay, guesses: Guesses, mistakes: Sequence[Mistake
     taken = {guess.mistake.identity for guess in guesses}
     others = [mistake for mistake in mistakes if mistake.identity not in taken]
     bases = ([other for other in guesses if other is not guess] for guess in guesses)
-    grown = (more for base in bases for more in _extend(replay, base, others, set()))
+    hopeless = math.log(FAR_ABOVE * replay.judge(guesses).limit.max())
+    grown = (more for base in bases for more in _extend(replay, base, others, set(), hopeless))
     return [rival for rival in grown if replay.judge(rival).passes]
 
 
@@ -86,9 +89,16 @@ def _best_first(replay: ModuleReplay, tried: list[Guesses]) -> list[Guesses]:
 
 
 def _extend(
-    replay: ModuleReplay, base: Guesses, mistakes: Sequence[Mistake], helping: set[tuple[str, str]]
+    replay: ModuleReplay,
+    base: Guesses,
+    mistakes: Sequence[Mistake],
+    helping: set[tuple[str, str]],
+    hopeless: float = math.inf,
 ) -> list[Guesses]:
-    """Add to `helping` each mistake that clearly cuts the error."""
+    """Add to `helping` each mistake that clearly cuts the error.
+
+    One that has no value to refine, and whose loss stays above `hopeless`, is dropped.
+    """
     sample, onset = _telling_sample(replay, base)
     before = fit.loss_on(replay, base, sample)
     taken = {guess.mistake.identity for guess in base}
@@ -101,7 +111,8 @@ def _extend(
             after = fit.loss_on(replay, guesses, sample)
             if after < before - TIE:
                 helping.add(mistake.identity)
-            if abs(after - before) > 1e-3 and after < allowed:
+            is_hopeless = after > hopeless and not any(g.mistake.parameter for g in guesses)
+            if abs(after - before) > 1e-3 and after < allowed and not is_hopeless:
                 scored.append((after, guesses))
     scored.sort(key=lambda pair: pair[0])
     return [
