@@ -25,11 +25,6 @@ from maxparity.workflow.compile_cache import cache_apart
 HEARTBEAT_SECONDS = 20
 SHOWN_LINES = 14
 _NATIVE_STACK = ("Current thread 0x", "Thread 0x")
-# Left alone, malloc returns each tensor's pages, and the next tensor must fault them in again.
-_KEEP_MEMORY = ":".join(
-    f"glibc.malloc.{setting}"
-    for setting in (f"mmap_threshold={32 << 20}", f"trim_threshold={256 << 20}", "hugetlb=1")
-)
 _QUIET = {
     "MAX_SERVE_DISABLE_TELEMETRY": "1",
     "MODULAR_TELEMETRY_ENABLED": "0",
@@ -67,8 +62,6 @@ class ChildProcesses:
         # The control is compiled once, whatever the options are.
         if job.runner != "traced" and not self._stage.startswith("validate_"):
             environment |= debug_environment(job.plan.candidate.debug)
-        if job.runner != "compiled":
-            environment.setdefault("GLIBC_TUNABLES", _KEEP_MEMORY)
         with self._log.open("ab") as log:
             child = subprocess.Popen(
                 [sys.executable, "-P", "-S", guard.__file__, *worker],
