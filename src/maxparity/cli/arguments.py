@@ -8,6 +8,7 @@ from typing import Annotated, Any
 import typer
 
 from maxparity.errors import InputError
+from maxparity.plan.config import Config
 from maxparity.plan.texts import read_yaml
 from maxparity.plan.typed import split_pairs, value_of
 
@@ -33,3 +34,8 @@ def gather_settings(
     typed |= {key: value for key, value in flags.items() if value is not None}
     origins = dict.fromkeys(saved, str(configfile)) | dict.fromkeys(typed, "--config")
     return json.loads(json.dumps(saved | typed, default=str)), origins
+
+
+def flags_of(context: typer.Context) -> dict[str, Any]:
+    """Return the command's options that are config keys. A switch that is off sets nothing."""
+    return {k: v for k, v in context.params.items() if k in Config.model_fields and v is not False}

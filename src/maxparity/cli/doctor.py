@@ -10,7 +10,7 @@ from typing import Any
 
 import typer
 
-from maxparity.cli.arguments import ConfigFile, MorePairs, Pairs, Text, gather_settings
+from maxparity.cli.arguments import ConfigFile, MorePairs, Pairs, Text, flags_of, gather_settings
 from maxparity.errors import InputError, MaxparityError
 from maxparity.plan import hardware
 from maxparity.plan.cases import read_cases
@@ -28,6 +28,7 @@ SHORT_PROBE = 40  # tokens, roughly
 
 
 def doctor(
+    context: typer.Context,
     settings: Pairs = None,
     config: MorePairs = None,
     configfile: ConfigFile = None,
@@ -41,17 +42,8 @@ def doctor(
     store: Text = None,
 ) -> None:
     """Check imports, versions, devices and disk, and build the port's graph with no compile."""
-    flags = {
-        "model": model,
-        "revision": revision,
-        "custom_architectures": custom_architectures,
-        "devices": devices,
-        "encoding": encoding,
-        "prompts": prompts,
-        "out": out,
-        "store": store,
-    }
-    values, origins = gather_settings(configfile, [*(config or []), *(settings or [])], flags)
+    words = [*(config or []), *(settings or [])]
+    values, origins = gather_settings(configfile, words, flags_of(context))
     parsed = parse_config(values, origins)
     results = [_report("devices", _devices)]
     results += [_report(key, partial(_writable, key, parsed)) for key in ("out", "store")]

@@ -16,6 +16,7 @@ from maxparity.cli.arguments import (
     MorePairs,
     Pairs,
     Text,
+    flags_of,
     gather_settings,
 )
 from maxparity.errors import InputError
@@ -26,6 +27,7 @@ from maxparity.workflow.folder import RunFolder
 
 
 def run(
+    context: typer.Context,
     settings: Pairs = None,
     config: MorePairs = None,
     configfile: ConfigFile = None,
@@ -46,21 +48,10 @@ def run(
     ] = False,
 ) -> None:
     """Run the workflow and write the report, from any folder. What follows -- goes to Snakemake."""
-    flags = {
-        "model": model,
-        "revision": revision,
-        "custom_architectures": custom_architectures,
-        "devices": devices,
-        "encoding": encoding,
-        "prompts": prompts,
-        "out": out,
-        "store": store,
-        "fresh": fresh or None,
-    }
     pairs = list(takewhile(lambda word: not word.startswith("-"), settings or []))
     words, passed_on = [*(config or []), *pairs], (settings or [])[len(pairs) :]
     try:
-        values, origins = gather_settings(configfile, words, flags)
+        values, origins = gather_settings(configfile, words, flags_of(context))
         parse_config(values, origins)
         if any(word.partition("=")[0] in ("--config", "-C") for word in passed_on):
             raise InputError("Give the settings before --, as KEY=VALUE.")

@@ -3,6 +3,7 @@
 import csv
 import io
 import re
+from collections import Counter
 from collections.abc import Collection, Iterator
 from pathlib import Path
 
@@ -23,7 +24,7 @@ def read_sheet(path: Path, known: Collection[str]) -> list[Row]:
     start, separator = _find_header(path, lines, known)
     (_, header), *rows = _records(path, lines, start, separator)
     columns = list(map(column_name, header))
-    for name in (name for name in columns if name and columns.count(name) > 1):
+    for name in (name for name, count in Counter(columns).items() if name and count > 1):
         raise InputError(f"{path} has two columns named '{name}'. Remove one.")
     found = []
     for place, cells in rows:
