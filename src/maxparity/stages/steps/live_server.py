@@ -32,7 +32,7 @@ def check_server(job: Job) -> None:
     if not plan.serve_url:
         mismatches = _try_options(job, runtime, mismatches)
         health = read_result(job.entries["check_reference"], Health)
-        mismatches = with_stop_set(mismatches, runtime.stop_ids, health, job.probes)
+        mismatches = with_stop_set(mismatches, runtime.stop_ids, health, job.server_probes)
     if state.is_stock(job):
         mismatches = [mismatch.model_copy(update=state.STOCK) for mismatch in mismatches]
     elif any(c.probe and c.repeats for c in mismatches) and not plan.serve_url:
