@@ -6,7 +6,7 @@ _HEADLINES: dict[VerdictName, str] = {
     "parity": "The candidate agrees with its reference.",
     "graph": "The candidate computes something other than its reference.",
     "decode_state": "The candidate is right on whole prompts, but goes wrong while it generates.",
-    "harness": "The model is right, but its tokenizer or its server is not.",
+    "harness": "The candidate's tokenizer or server differs from its reference.",
     "reference_broken": "The reference is broken, so the candidate was not judged.",
     "comparator_broken": "maxparity failed its own test, so the candidate was not judged.",
     "inconclusive": "The checks that could be made do not settle it.",
