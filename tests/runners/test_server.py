@@ -7,7 +7,7 @@ from maxparity.errors import StageError
 from maxparity.plan.config import parse_config
 from maxparity.plan.resolve import resolve
 from maxparity.runners.server import serving
-from maxparity.workflow.processes import child_environment
+from maxparity.workflow.environment import child_environment
 
 pytestmark = pytest.mark.slow
 HANGS = "import subprocess, time\nsubprocess.Popen(['sleep', '617'])\ntime.sleep(600)"

@@ -1,6 +1,7 @@
 import subprocess
 import sys
 import time
+import uuid
 from types import SimpleNamespace
 
 import psutil
@@ -14,17 +15,26 @@ from maxparity.stages.job import Job
 from maxparity.stages.stage import Step
 from maxparity.workflow import guard, processes
 from maxparity.workflow.compile_cache import cache_apart
+from maxparity.workflow.sharing import shared_workers
 
 
 @pytest.fixture
 def run_step(settings, tmp_path, monkeypatch):
-    def run(body):
-        (tmp_path / "step.py").write_text(f"import os, time\ndef run(job):\n    {body}")
+    def run(body, side="workflow"):
+        name = f"step_{uuid.uuid4().hex}"
+        (tmp_path / f"{name}.py").write_text(f"import os, time\ndef run(job):\n    {body}")
         monkeypatch.setenv("PYTHONPATH", str(tmp_path))
         plan = resolve(parse_config(settings))
-        job = Job(plan=plan, folder=tmp_path, scratch=tmp_path, entries={})
-        work = SimpleNamespace(__module__="step", __name__="run")
-        processes.ChildProcesses("dump_max", tmp_path / "log")(job, Step("workflow", work))
+        job = Job(
+            plan=plan,
+            folder=tmp_path,
+            scratch=tmp_path,
+            entries={},
+            stage="compare",
+            runner="torch",
+        )
+        work = SimpleNamespace(__module__=name, __name__="run")
+        processes.ChildProcesses("dump_max", tmp_path / "log")(job, Step(side, work))
 
     return run
 
@@ -91,3 +101,21 @@ def test_the_guard_ends_grandchildren_when_its_parent_is_gone():
         assert child.wait(timeout=30) == -9
     time.sleep(0.2)
     assert not sleeper.is_running() or sleeper.status() == psutil.STATUS_ZOMBIE
+
+
+@pytest.mark.slow
+def test_a_runs_jobs_share_the_references_process_until_it_fails(run_step, tmp_path):
+    def process_of(side, body=""):
+        run_step(f"print(os.getpid()); {body}", side)
+        return (tmp_path / "log").read_text().split()[-1]
+
+    with shared_workers():
+        first = process_of("reference")
+        assert process_of("workflow") != process_of("workflow")
+        assert process_of("reference") == first
+        with pytest.raises(StageError, match="exit status 7"):
+            process_of("reference", "os._exit(7)")
+        last = process_of("reference")
+        assert last != first
+        kept = psutil.Process(int(last))
+    assert all(p.status() == psutil.STATUS_ZOMBIE for p in psutil.wait_procs([kept], 3)[1])

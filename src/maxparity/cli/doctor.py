@@ -22,7 +22,7 @@ from maxparity.records.results import Preflight
 from maxparity.report.terminal import printable
 from maxparity.stages.route import Route
 from maxparity.workflow.build import build
-from maxparity.workflow.processes import child_environment
+from maxparity.workflow.environment import child_environment
 
 SHORT_PROBE = 40  # tokens, roughly
 

@@ -12,7 +12,7 @@ from maxparity.errors import InputError
 from maxparity.plan.typed import split_pairs
 from maxparity.records.guess import GuessRequest
 from maxparity.store.layout import TRACED_AS
-from maxparity.workflow.processes import child_environment
+from maxparity.workflow.environment import child_environment
 
 
 def try_guess(

@@ -49,8 +49,9 @@ class Recording:
         self._calls: dict[tuple[str, str], dict[Precision, Call]] = {}
         self._watched = {_call(fault) for fault in faults if self.can_replay(fault)}
         for probe in replay.probes if self._watched else []:
-            for precision in (replay.arithmetic, higher(replay.arithmetic)):
-                self._record(probe, precision)
+            if not self._read_off_the_dump(probe):
+                for precision in (replay.arithmetic, higher(replay.arithmetic)):
+                    self._record(probe, precision)
 
     def can_replay(self, fault: Local) -> bool:
         """Say whether one call of one module accounts for the fault's tap."""
@@ -130,6 +131,26 @@ class Recording:
         with np.errstate(all="ignore"):
             uncapped = softcap * np.arctanh(logits / softcap) if softcap else logits
             return float(f"{np.nanmedian(uncapped / raw):.6g}"), softcap
+
+    def _read_off_the_dump(self, probe: Probe) -> bool:
+        """Spare the passes if the first probe showed that each module takes only a tapped value."""
+        first, dump = self._replay.probes[0], self._sides.candidate.dump
+        found: dict[tuple[str, str], dict[Precision, Call]] = {}
+        for call in self._watched:
+            seen = self._calls.get((call, first.name), {})
+            source = self._sides.alignment.sources.get(f"{call}:in", "")
+            if not seen or not dump.has(probe.name, source):
+                return False
+            rows = dump.read(probe.name, source)
+            for precision, (args, kwargs) in seen.items():
+                shape = (1, len(first.ids), rows.shape[1])
+                is_plain = len(args) == 1 and not kwargs and getattr(args[0], "shape", ()) == shape
+                if not is_plain or len(rows) != len(probe.ids) or not np.isfinite(rows).all():
+                    return False
+                given = torch.tensor(rows)[None].to(args[0])
+                found.setdefault((call, probe.name), {})[precision] = (given,), {}
+        self._calls |= found
+        return True
 
     def _record(self, probe: Probe, precision: Precision) -> None:
         def force(tap: str, rows: Tensor) -> Tensor | None:

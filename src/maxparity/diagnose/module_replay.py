@@ -14,6 +14,7 @@ from maxparity.compare.floor import LOCAL_RULES
 from maxparity.compare.metrics import relative_error
 from maxparity.diagnose.attention_style import possible_styles
 from maxparity.diagnose.mistake import Guess, MistakeError, Subject, Trial
+from maxparity.diagnose.projections import remember_projections
 from maxparity.diagnose.skipping import OUT_OF_MEMORY
 from maxparity.records.base import Arithmetic
 from maxparity.reference.arithmetic import Precision, dtype_of, higher, operations
@@ -133,6 +134,8 @@ class ModuleReplay:
         if precision not in self._modules:
             module = copy.deepcopy(self.subject.module)
             self._modules[precision] = module.to(self._device, dtype_of(precision))
+            calls = (sample.calls.get(precision, ((), {})) for sample in self.samples)
+            remember_projections(module, (x for a, k in calls for x in (*a, *k.values())))
         trial = Trial(self.subject, self._modules[precision])
         # The audit's guesses say what the weights are, so they go in before any that alter them.
         for guess in sorted(guesses, key=lambda guess: not guess.mistake.weights):

@@ -17,12 +17,9 @@ from maxparity.plan.precision import (
     refuse_encoding,
 )
 from maxparity.plan.reads import with_changes
-from maxparity.records.plan import Candidate, ModelFiles
+from maxparity.records.plan import Candidate
 from maxparity.store.digests import digest_files
 from maxparity.store.layout import WORK
-
-# Part of MAX's graph, so it must not follow the prompts: that would cost a compile for each.
-DEFAULT_MAX_LENGTH = 1024
 
 
 def resolve_candidate(
@@ -55,7 +52,7 @@ def resolve_candidate(
         devices=devices,
         encoding=encoding,
         arithmetic="float32",
-        max_length=whole_number(config, "max_length", default_max_length(model)),
+        max_length=whole_number(config, "max_length", model.default_max_length),
         port=port,
         max_args=max_args,
         max_arg_files=max_arg_files,
@@ -89,10 +86,6 @@ def _placed(
         encoding, candidate.model, config.quantisation, candidate.max_args, may_use_tf32
     )
     return candidate.model_copy(update={"devices": devices, "encoding": encoding, **precision})
-
-
-def default_max_length(model: ModelFiles) -> int:
-    return min(DEFAULT_MAX_LENGTH, model.max_positions or DEFAULT_MAX_LENGTH)
 
 
 def whole_number(config: Config, option: str, default: int) -> int:

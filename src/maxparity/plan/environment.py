@@ -61,6 +61,11 @@ def version_warnings(environments: list[Environment]) -> list[str]:
     ]
 
 
+def forget_sources() -> None:
+    """Look again at the libraries' files, which may have been patched since the last plan."""
+    _sources.cache_clear()
+
+
 def _ask(key: str, python: Path, packages: list[str]) -> Any:
     if python == Path(sys.executable):
         return installed.installed(packages)

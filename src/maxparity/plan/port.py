@@ -31,7 +31,7 @@ def find_port(key: str, text: str) -> Path:
 def snapshot_port(source: Path, snapshots: Path, skip: list[Path]) -> Port:
     """Copy the port, and the modules beside it that it imports, and digest the copy."""
     draft = snapshots / f".{uuid.uuid4().hex}"
-    files = _closure(source, skip)
+    files = port_files(source, skip)
     if not files or sum(file.stat().st_size for file in files) > MAX_BYTES:
         raise InputError(
             f"{source} is empty or holds more than {MAX_BYTES >> 20} MiB. "
@@ -54,7 +54,7 @@ def snapshot_port(source: Path, snapshots: Path, skip: list[Path]) -> Port:
     )
 
 
-def _closure(source: Path, skip: list[Path]) -> list[Path]:
+def port_files(source: Path, skip: list[Path]) -> list[Path]:
     """MAX puts the port's parent on `sys.path`, so its neighbours can be imported too."""
     seen, queue, files = {source}, [source], []
     while queue:

@@ -55,6 +55,10 @@ def edited_since_planned(model: Candidate | Reference, store: Path) -> list[str]
     ]
 
 
+def files_read(model: Candidate | Reference, store: Path) -> list[Path]:
+    return list(filter(None, (_file(model, name) for name in _first_read(model, store))))
+
+
 def _list_of(model: Candidate | Reference, store: Path) -> Path:
     port = model.port.digest if isinstance(model, Candidate) and model.port else None
     remote = model.model.files if model.model.trust_remote_code else None

@@ -9,8 +9,6 @@ from maxparity.errors import InputError
 from maxparity.plan import hardware
 from maxparity.plan.baseline import resolve_baseline
 from maxparity.plan.candidate import (
-    DEFAULT_MAX_LENGTH,
-    default_max_length,
     fallbacks,
     resolve_candidate,
     whole_number,
@@ -25,7 +23,14 @@ from maxparity.plan.prompts import read_prompts
 from maxparity.plan.reads import with_changes
 from maxparity.plan.targets import DEFAULT_TARGET, find_target, gpus_needed
 from maxparity.records.base import Compile
-from maxparity.records.plan import Candidate, ModelFiles, Plan, Reference, Target
+from maxparity.records.plan import (
+    DEFAULT_MAX_LENGTH,
+    Candidate,
+    ModelFiles,
+    Plan,
+    Reference,
+    Target,
+)
 from maxparity.records.probes import Prompt
 from maxparity.tasks import TASKS
 
@@ -81,7 +86,7 @@ def resolve(config: Config, targets: Collection[str] = (), on_cluster: bool = Fa
         candidate=candidate,
         baseline=baseline,
         control=control,
-        control_max_length=default_max_length(control) if control else DEFAULT_MAX_LENGTH,
+        control_max_length=control.default_max_length if control else DEFAULT_MAX_LENGTH,
         has_named_control=config.control_model != DEFAULT_MODEL,
         prompts=TASKS[reference.task].prompts + prompts + stored_prompts,
         filler_probes=_filler_probes(page_size, reference, candidate.max_length),

@@ -6,6 +6,9 @@ from typing import Any, Literal
 from maxparity.records.base import Arithmetic, Backend, Compile, Record, RunnerName
 from maxparity.records.probes import Prompt
 
+# Part of MAX's graph, so it must not follow the prompts: that would cost a compile for each.
+DEFAULT_MAX_LENGTH = 1024
+
 
 class Sizes(Record):
     """What estimates of disk, memory and time rest on."""
@@ -48,6 +51,10 @@ class ModelFiles(Record):
     sizes: Sizes = Sizes()
     task: str = "decoder"
     day: str | None = None  # on which it was resolved, if its chat template prints the date
+
+    @property
+    def default_max_length(self) -> int:
+        return min(DEFAULT_MAX_LENGTH, self.max_positions or DEFAULT_MAX_LENGTH)
 
 
 class Environment(Record):

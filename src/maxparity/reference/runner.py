@@ -65,3 +65,17 @@ class ReferenceModel:
             return None if used is None else torch.cat([used, rows[:, self.vocabulary :]], dim=1)
 
         return visit_used
+
+
+_kept: list[tuple[Reference, ReferenceModel]] = []
+
+
+def open_reference(reference: Reference) -> ReferenceModel:
+    """A small model stays loaded, with its casts, for the next step in this process."""
+    if _kept and _kept[0][0] == reference:
+        return _kept[0][1]
+    _kept.clear()
+    model = ReferenceModel(reference)
+    if reference.model.sizes.parameters < KEPT_UP_TO and not reference.model.trust_remote_code:
+        _kept.append((reference, model))
+    return model

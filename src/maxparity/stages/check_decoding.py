@@ -55,7 +55,9 @@ def on_control(job: Job) -> None:
     how = _Arithmetic.model_validate_json((job.scratch / _ON_CONTROL).read_bytes())
     with (
         suppress(*_DOES_NOT_LOAD),
-        load_traced(job.control_with_flags, STEPPED, job.widened_control) as control,
+        load_traced(
+            job.control_with_flags, STEPPED, job.widened_control, is_verified=True
+        ) as control,
     ):
         control.state.exact = how.exact
         stepping.try_control(job, control, how.limits)
@@ -75,7 +77,7 @@ def _step(job: Job, comparison: Comparison) -> list[str]:
     from maxparity.runners.traced.evaluated import load_traced
 
     candidate = job.plan.candidate
-    with load_traced(candidate, STEPPED, job.widened) as model:
+    with load_traced(candidate, STEPPED, job.widened, is_verified=True) as model:
         stepped, arithmetic = _both_ways(job, model, is_sharp=not comparison.rounding)
         if unknown := model.unknown_kinds:  # such as in a graph that only decoding runs
             return unknown

@@ -25,9 +25,9 @@ CLEARLY = 2  # limits by which an error must exceed the compiled limit, to be su
 
 def evaluations_of(job: Job) -> Evaluations["Replay"]:
     from maxparity.reference.replays import open_evaluations
-    from maxparity.reference.runner import ReferenceModel
+    from maxparity.reference.runner import open_reference
 
-    plan, model = job.plan, ReferenceModel(job.plan.reference)
+    plan, model = job.plan, open_reference(job.plan.reference)
     return open_evaluations(
         model, job.entries, job.probes, plan.candidate.arithmetic, plan.alignment
     )

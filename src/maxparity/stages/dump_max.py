@@ -3,7 +3,6 @@
 from dataclasses import replace
 from typing import TYPE_CHECKING
 
-from maxparity.diagnose.serving.server_check import check_tokenizer
 from maxparity.records.results import Health
 from maxparity.records.serving import Served
 from maxparity.runners.options import DUMPED
@@ -31,13 +30,14 @@ def _dump_traced(job: Job) -> None:
     from maxparity.runners.traced.evaluated import load_traced
     from maxparity.runners.traced.port_errors import refusing
 
-    with load_traced(job.plan.candidate, DUMPED, job.widened) as model:
+    with load_traced(job.plan.candidate, DUMPED, job.widened, is_verified=True) as model:
         with refusing(job.plan.candidate.port, "The model does not run"):
             dump(model, job.probes, job.folder)
         write_records(job.folder / TOKENIZER, [_check_tokenizer(job, model.tokenizer)])
 
 
 def _check_tokenizer(job: Job, tokenizer: "PortTokenizer") -> Served:
+    from maxparity.diagnose.serving.server_check import check_tokenizer
     from maxparity.runners.tokenizer import OfflineClient
 
     probes, health = job.server_probes, read_result(job.entries["check_reference"], Health)
@@ -75,6 +75,7 @@ STAGE = Stage(
     after=_after,
     key=lambda route: keys.of_compiled_run(route.settled, route.settled.runner),
     holds="candidate",
+    warms=["reference"],
     follows=True,
 )
 COMPILED = replace(
@@ -84,4 +85,5 @@ COMPILED = replace(
     after=lambda route: ["validate_compiled", *route.plan.checks],
     key=lambda route: keys.of_compiled_run(route.settled, "compiled"),
     runner=lambda _: "compiled",
+    warms=[],
 )

@@ -12,9 +12,9 @@ if TYPE_CHECKING:
 
 def run(job: Job) -> None:
     from maxparity.reference.dumping import dump_reference
-    from maxparity.reference.runner import ReferenceModel
+    from maxparity.reference.runner import open_reference
 
-    model, candidate = ReferenceModel(job.plan.reference), job.plan.candidate
+    model, candidate = open_reference(job.plan.reference), job.plan.candidate
     dump_reference(model, job.probes, candidate.arithmetic, job.folder, candidate.needs_exact)
 
 

@@ -3,7 +3,6 @@
 from pathlib import Path
 
 from maxparity.diagnose.serving.expected import Expected
-from maxparity.plan.candidate import default_max_length
 from maxparity.records.base import Arithmetic, Record, RunnerName
 from maxparity.records.plan import Candidate, ModelFiles, Plan
 from maxparity.records.probes import Probe
@@ -49,7 +48,7 @@ class Job(Record):
         stock: dict[str, object] = {"port": None, "max_args": {}, "attention": None}
         stock |= {"encoding": encoding, "quantisation": None}
         return candidate.model_copy(
-            update={**stock, "model": model, "max_length": default_max_length(model)}
+            update={**stock, "model": model, "max_length": model.default_max_length}
         )
 
     @property

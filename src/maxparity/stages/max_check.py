@@ -23,7 +23,8 @@ KEPT_BYTES = 1 << 20
 def run(job: Job) -> None:
     name = job.stage
     environment = os.environ | debug_environment(job.plan.candidate.debug, name)
-    command = [sys.executable, "-P", "-m", __name__, str(job.scratch / "job.json")]
+    (job_file := job.scratch / "job.json").write_text(job.model_dump_json(), encoding="utf-8")
+    command = [sys.executable, "-P", "-m", __name__, str(job_file)]
     output = ""
     with subprocess.Popen(
         command,

@@ -5,7 +5,6 @@ from typing import TYPE_CHECKING, Any
 from maxparity.errors import InputError
 from maxparity.records.plan import Candidate
 from maxparity.records.results import Preflight
-from maxparity.runners.client import Client
 from maxparity.runners.options import DUMPED
 from maxparity.stages import keys
 from maxparity.stages.job import Job
@@ -19,6 +18,8 @@ if TYPE_CHECKING:
 
 def run(job: Job) -> None:
     if job.plan.serve_url:
+        from maxparity.runners.client import Client
+
         Client(job.plan.serve_url, "").close()
     write_result(job.folder, _of_torch(job) if job.runner == "torch" else _first_accepted(job))
 
@@ -86,6 +87,7 @@ STAGE = Stage(
     key=_key,
     holds="candidate",
     compiles=2,  # those of the stages that follow in its job
+    warms=["candidate"],
     leads=True,
     is_checkpoint=True,
 )

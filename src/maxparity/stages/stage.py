@@ -14,7 +14,7 @@ Side = Literal["reference", "candidate", "baseline", "workflow"]
 
 
 class Step(NamedTuple):
-    """Each step is a process, so a crash in MAX takes only itself."""
+    """A step runs in a worker process, so a crash in MAX takes only that."""
 
     side: Side  # whose interpreter runs it
     work: Callable[[Job], None]
@@ -33,6 +33,7 @@ class Stage:
     runner: Callable[["Route"], RunnerName] = lambda route: route.plan.runner
     holds: Side = "reference"  # whose model decides the memory and the GPUs that it asks for
     compiles: int = 1  # at most, if its runner compiles
+    warms: Sequence[Side] = ()  # whose workers start while it runs, for the stage that comes next
     leads: bool = False  # on a cluster, its job goes on to the stages that follow
     follows: bool = False
     is_checkpoint: bool = False  # another stage's `when` reads its result

@@ -12,10 +12,10 @@ LAST_ROWS = 8
 def run(job: Job) -> None:
     from maxparity.diagnose.serving.own_decoding import step_reference
     from maxparity.reference.dumping import dump_taps
-    from maxparity.reference.runner import ReferenceModel
+    from maxparity.reference.runner import open_reference
     from maxparity.runners.pytorch import TorchModel
 
-    candidate, model = job.plan.candidate, ReferenceModel(job.plan.reference)
+    candidate, model = job.plan.candidate, open_reference(job.plan.reference)
     if candidate.max_length <= LONGEST_FULL:
         *ids, last, _ = token_ids(job.probes, candidate.max_length)[FULL]
         full = Probe(
@@ -43,4 +43,5 @@ STAGE = Stage(
     when=lambda route: route.runs("check_decoding") or route.runs("serve_check"),
     reads=lambda _: ["dump_reference"],
     key=lambda route: {"page_size": route.plan.page_size},
+    warms=["candidate"],
 )

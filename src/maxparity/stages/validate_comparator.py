@@ -29,7 +29,7 @@ def _reference(job: Job) -> Reference:
 def dump_its_reference(job: Job) -> None:
     from maxparity.reference.dumping import dump_reference
     from maxparity.reference.health import examine
-    from maxparity.reference.runner import ReferenceModel
+    from maxparity.reference.runner import open_reference
 
     reference, length = _reference(job), job.control.max_length
     # Some kernels are wrong only above a number of rows.
@@ -46,7 +46,7 @@ def dump_its_reference(job: Job) -> None:
     else:
         folder, arithmetic = job.scratch / "reference", job.control.arithmetic
         also_exact = job.runner == "traced" and job.control.needs_exact
-        dump_reference(ReferenceModel(reference), probes, arithmetic, folder, also_exact)
+        dump_reference(open_reference(reference), probes, arithmetic, folder, also_exact)
 
 
 def dump_control(job: Job) -> None:
@@ -56,10 +56,10 @@ def dump_control(job: Job) -> None:
 def judge_control(job: Job) -> None:
     from maxparity.diagnose.validation import validate
     from maxparity.reference.replays import open_evaluations
-    from maxparity.reference.runner import ReferenceModel
+    from maxparity.reference.runner import open_reference
 
     dumps = {"dump_reference": job.scratch / "reference", "dump_max": job.scratch / "candidate"}
-    model = ReferenceModel(_reference(job))
+    model = open_reference(_reference(job))
     evaluations = open_evaluations(model, dumps, job.control_probes, job.control.arithmetic, {})
     comparison = evaluations.compare(job.folder)
     checks = validate(comparison, job.folder, evaluations.first.sides, evaluations.first.replay)
@@ -108,6 +108,7 @@ STAGE = Stage(
     key=partial(_key, "validate_comparator"),
     holds="candidate",
     compiles=2,  # with that of the dump, which follows in its job
+    warms=["candidate"],
     leads=True,
     follows=True,
 )
@@ -118,5 +119,6 @@ COMPILED = replace(
     after=lambda _: ["gate"],
     key=partial(_key, "validate_compiled"),
     runner=lambda _: "compiled",
+    warms=[],
     is_checkpoint=True,
 )

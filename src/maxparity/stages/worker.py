@@ -1,4 +1,7 @@
-"""Runs one step: `python -m maxparity.stages.worker JOB_FILE SIDE MODULE FUNCTION`."""
+"""Runs steps as they are ordered: `python -m maxparity.stages.worker DESCRIPTOR [IMPORTS]`.
+
+It answers on that descriptor when it is ready, and after each step that it outlives.
+"""
 
 import faulthandler
 import gc
@@ -9,19 +12,54 @@ import os
 import sys
 import traceback
 from collections.abc import Callable
+from functools import cache
+from multiprocessing.connection import Connection
 from pathlib import Path
 
 from maxparity.errors import NO_ROOM, InputError, StageError
 from maxparity.plan.installed import installed
 from maxparity.plan.reads import has_own_code
+from maxparity.records.base import Record, RunnerName
 from maxparity.records.plan import Plan
-from maxparity.runners.opening import opener
 from maxparity.stages.job import Job
+from maxparity.stages.stage import Side
 from maxparity.stages.watching import watching
 from maxparity.store.layout import WORK
 
 REFUSAL, READ = "refusal.txt", "read.json"
 NO_SPACE = 4  # an exit status, since no message can be written
+_NO_TORCH = "transformers without PyTorch"
+_MODULES = {
+    "reference": ["maxparity.reference.runner", "transformers.modeling_utils"],
+    "torch": ["maxparity.runners.pytorch"],
+    "traced": ["maxparity.runners.traced.evaluated", "maxparity.runners.registration"],
+    "compiled": ["maxparity.runners.compiled"],
+}
+
+
+class Order(Record):
+    """One step to run."""
+
+    job: Job
+    side: Side
+    module: str
+    function: str
+    log: Path
+
+    @property
+    def is_shareable(self) -> bool:
+        """Say whether its process may serve later steps: it holds no user's code and no GPU."""
+        reference = self.job.plan.reference
+        is_plain = reference.devices == "cpu" and not has_own_code(reference)
+        return self.side == "reference" and is_plain
+
+
+def imports_of(plan: Plan, side: Side, runner: RunnerName) -> tuple[str, ...]:
+    """List what a step of that side needs, none of which is the user's."""
+    if side in ("candidate", "baseline"):
+        is_alone = runner != "torch" and not _mentions_torch(plan)
+        return (*[_NO_TORCH] * is_alone, *_MODULES[runner], "maxparity.stages.protocol")
+    return (*_MODULES[side], "maxparity.stages.protocol") if side == "reference" else ()
 
 
 def check_versions(expected: dict[str, str]) -> None:
@@ -65,26 +103,27 @@ def run_watched(job: Job, side: str, work: Callable[[Job], None]) -> None:
     return None
 
 
-def main(job_file: str, side: str, module: str, function: str) -> int:
-    faulthandler.enable()
-    logging.basicConfig(level=logging.INFO, format="%(asctime)s %(message)s", datefmt="%X")
-    logging.getLogger("httpx").setLevel(logging.WARNING)
-    job = Job.model_validate_json(Path(job_file).read_bytes())
+@cache
+def _import(*modules: str) -> None:
+    # The frameworks make millions of lasting objects, which each collection would visit.
+    gc.disable()
+    for module in modules:
+        _import_transformers_alone() if module == _NO_TORCH else importlib.import_module(module)
+    gc.freeze()
+    gc.enable()
+
+
+def _run(order: Order) -> int:
+    job = order.job
+    with order.log.open("ab") as log:
+        os.dup2(log.fileno(), 1)
+        os.dup2(log.fileno(), 2)
     try:
-        if environment := job.plan.environment(side):
+        if environment := job.plan.environment(order.side):
             check_versions(environment.versions)
-        # The frameworks make millions of lasting objects, which each collection would visit.
-        gc.disable()
-        if side in ("candidate", "baseline"):
-            if job.runner != "torch" and not _mentions_torch(job.plan):
-                _import_transformers_alone()
-            opener(job.runner)
-        elif side == "reference":
-            importlib.import_module("maxparity.reference.runner")
-        work = getattr(importlib.import_module(module), function)
-        gc.freeze()
-        gc.enable()
-        run_watched(job, side, work)
+        _import(*imports_of(job.plan, order.side, job.runner))
+        work = getattr(importlib.import_module(order.module), order.function)
+        run_watched(job, order.side, work)
     except InputError as error:
         traceback.print_exc()
         (job.scratch / REFUSAL).write_text(str(error), encoding="utf-8")
@@ -96,6 +135,21 @@ def main(job_file: str, side: str, module: str, function: str) -> int:
         print(error, file=sys.stderr)
         return 3
     return 0
+
+
+def main(descriptor: str, *imports: str) -> int:
+    faulthandler.enable()
+    logging.basicConfig(level=logging.INFO, format="%(asctime)s %(message)s", datefmt="%X")
+    logging.getLogger("httpx").setLevel(logging.WARNING)
+    os.set_inheritable(int(descriptor), False)
+    connection = Connection(int(descriptor))
+    _import(*imports)
+    while True:
+        connection.send_bytes(b"")
+        gc.collect()
+        order = Order.model_validate_json(connection.recv_bytes())
+        if (status := _run(order)) or not order.is_shareable:
+            return status
 
 
 if __name__ == "__main__":

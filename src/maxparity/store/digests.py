@@ -29,9 +29,12 @@ def digest_file(path: Path) -> str:
         return hashlib.file_digest(file, "sha256").hexdigest()
 
 
-def digest_files(root: Path, names: Iterable[str]) -> dict[str, str]:
-    """Digest the named files under `root`, through a cache in the user's cache folder."""
-    cache = cache_folder() / "digests" / f"{digest_value(str(root))[:32]}.json"
+def digest_files(root: Path, names: Iterable[str], moves_to: Path | None = None) -> dict[str, str]:
+    """Digest the named files under `root`, through a cache in the user's cache folder.
+
+    If `root` is about to be renamed, the digests are cached for where it `moves_to`.
+    """
+    cache = cache_folder() / "digests" / f"{digest_value(str(moves_to or root))[:32]}.json"
     try:
         known = json.loads(cache.read_text())
     except (OSError, ValueError):
@@ -41,8 +44,9 @@ def digest_files(root: Path, names: Iterable[str]) -> dict[str, str]:
         stat = os.stat(os.path.join(root, name))
         stamp = f"{stat.st_ino}:{stat.st_size}:{stat.st_mtime_ns}:{stat.st_ctime_ns}"
         old_stamp, digest = known.get(name, (None, None))
+        is_settled = time.time_ns() - stat.st_ctime_ns > _SETTLE_NS
         digests[name] = digest if old_stamp == stamp else digest_file(root / name)
-        if time.time_ns() - stat.st_ctime_ns > _SETTLE_NS:
+        if is_settled:
             settled[name] = [stamp, digests[name]]
     if any(known.get(name) != entry for name, entry in settled.items()):
         with suppress(OSError):  # a read-only home costs time, not correctness

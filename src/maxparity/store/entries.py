@@ -12,7 +12,7 @@ from pydantic import ValidationError
 
 from maxparity.errors import DamagedEntryError
 from maxparity.records.base import Record, RunnerName
-from maxparity.store.digests import digest_file, digest_files
+from maxparity.store.digests import digest_files
 from maxparity.store.layout import STORED_AS
 
 FORMAT = 1
@@ -86,7 +86,7 @@ class Entry:
     def publish(self, draft: Path, manifest: Manifest) -> None:
         files = sorted(path for path in draft.rglob("*") if path.is_file())
         names = [path.relative_to(draft).as_posix() for path in files]
-        digests = dict(zip(names, map(digest_file, files), strict=True))
+        digests = digest_files(draft, names, moves_to=self.path)
         text = manifest.model_copy(update={"files": digests}).model_dump_json(indent=1)
         (draft / MANIFEST).write_text(text, encoding="utf-8")
         replaced = self._sibling()

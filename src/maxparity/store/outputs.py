@@ -37,6 +37,10 @@ def withdraw(out: Path) -> None:
     for name in (*layout.OUTPUTS, *layout.SUMMARIES):
         if is_ours(out / name):
             (out / name).unlink()
+    withdraw_script(out)
+
+
+def withdraw_script(out: Path) -> None:
     if (out / layout.SCRIPT / "one_op.py").is_file():
         for name in ("one_op.py", "op.json", "values.npz"):
             (out / layout.SCRIPT / name).unlink(missing_ok=True)

@@ -5,6 +5,7 @@ content share their row groups, since one module's output is usually the next on
 """
 
 import hashlib
+from collections import deque
 from collections.abc import Iterable
 from functools import cached_property
 from pathlib import Path
@@ -26,6 +27,7 @@ Array = NDArray[Any]
 INDEX = "index.parquet"
 GROUP_BYTES = 4 << 20
 MAPPED_BYTES = 32 << 20
+RECENT = 12  # tensors, among which a repeated one is found without being digested again
 
 
 class Sliced(Protocol):
@@ -64,13 +66,14 @@ class DumpWriter:
         self._groups: dict[str, int] = {}
         self._stored: dict[tuple[str, int, str], int] = {}
         self._slots: list[Slot] = []
+        self._recent: deque[tuple[bytes, str]] = deque(maxlen=RECENT)
 
     def add(self, probe: str, tap: str, rows: Array, start: int = 0) -> None:
         """Store `rows`, shaped [tokens, width], as float32 or, for integers, int64."""
         rows = np.ascontiguousarray(rows, dtype="<i8" if rows.dtype.kind in "iub" else "<f4")
         count, width = rows.shape
         file = f"{rows.dtype.name}-{width}.parquet"
-        digest = hashlib.sha256(rows.data).hexdigest()
+        digest = self._digest(rows.tobytes())
         if (file, start, digest) not in self._stored:
             self._stored[file, start, digest] = self._append(file, rows, start)
         self._slots.append(
@@ -87,6 +90,13 @@ class DumpWriter:
                 sha256=digest,
             )
         )
+
+    def _digest(self, data: bytes) -> str:
+        digest = next((known for other, known in self._recent if other == data), None)
+        if digest is None:
+            digest = hashlib.sha256(data).hexdigest()
+            self._recent += [(data, digest)] if len(data) <= GROUP_BYTES else []
+        return digest
 
     def _append(self, file: str, rows: Array, start: int) -> int:
         # Fixed-size binary reads ten times faster than a fixed-size list of floats.

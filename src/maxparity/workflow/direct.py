@@ -1,9 +1,8 @@
-"""A run without Snakemake, for tests and benchmarks that make many.
+"""A run without Snakemake, for `maxparity watch`, and for tests and benchmarks that make many."""
 
-PyTorch steps share this process, and so its imports. MAX still gets a process of its own.
-"""
-
+from collections.abc import Callable
 from functools import partial
+from pathlib import Path
 from typing import Any
 
 from maxparity.plan.config import parse_config
@@ -13,7 +12,7 @@ from maxparity.stages.job import Job
 from maxparity.stages.route import Route
 from maxparity.stages.stage import Step
 from maxparity.stages.worker import run_watched
-from maxparity.workflow.build import build
+from maxparity.workflow.build import RunStep, build
 from maxparity.workflow.folder import RunFolder
 from maxparity.workflow.processes import ChildProcesses
 
@@ -22,12 +21,20 @@ def run_stages(settings: dict[str, Any], until: str | None = None) -> Plan:
     return run_plan(resolve(parse_config(settings)), until)
 
 
-def run_plan(plan: Plan, until: str | None = None) -> Plan:
+def _mostly_here(stage: str, log: Path) -> RunStep:
+    """PyTorch steps share this process, and so its imports. MAX gets a process of its own."""
+    return partial(_run_step, ChildProcesses(stage, log))
+
+
+def run_plan(
+    plan: Plan, until: str | None = None, steps: Callable[[str, Path], RunStep] = _mostly_here
+) -> Plan:
+    """`steps` takes a stage and its log, and gives what runs the stage's steps."""
     done: set[str] = set()
     route = Route(plan, done.__contains__)
     while until not in done and (ready := route.ready()):
         log = RunFolder(plan.out).logs / f"{ready[0]}.log"
-        build(plan, ready[0], log, partial(_run_step, ChildProcesses(ready[0], log)))
+        build(plan, ready[0], log, steps(ready[0], log))
         done.add(ready[0])
     return route.plan
 

@@ -1,7 +1,11 @@
 """A run's own folder: its outputs, and the files through which its jobs talk."""
 
+from contextlib import AbstractContextManager
 from pathlib import Path
 
+from filelock import FileLock, Timeout
+
+from maxparity.errors import InputError
 from maxparity.records.base import Record
 from maxparity.records.plan import Plan
 from maxparity.store import layout, outputs
@@ -27,6 +31,15 @@ class RunFolder:
         self.cases = self.work / "cases.txt"
         self.last_words = self.work / "last_words.txt"  # the verdict, printed last
         self.logs = out / "logs"
+
+    def locked(self) -> AbstractContextManager[object]:
+        self.work.mkdir(parents=True, exist_ok=True)
+        try:
+            return FileLock(self.work / "lock", thread_local=False).acquire(timeout=0)
+        except Timeout:
+            raise InputError(
+                f"Another run is using {self.out}. Wait for it, or set another 'out'."
+            ) from None
 
     def read_plan(self) -> Plan:
         return Plan.model_validate_json(self.plan.read_bytes())

@@ -19,5 +19,5 @@ def _kill_group_when_orphaned() -> None:
 
 if __name__ == "__main__":
     threading.Thread(target=_kill_group_when_orphaned, daemon=True).start()
-    status = subprocess.call(sys.argv[1:], stdin=subprocess.DEVNULL)
+    status = subprocess.call(sys.argv[1:], stdin=subprocess.DEVNULL, close_fds=False)
     sys.exit(128 - status if status < 0 else status)

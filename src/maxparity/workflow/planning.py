@@ -6,9 +6,7 @@ from contextlib import ExitStack
 from dataclasses import dataclass, field
 from typing import Any
 
-from filelock import FileLock, Timeout
-
-from maxparity.errors import InputError, MaxparityError
+from maxparity.errors import MaxparityError
 from maxparity.plan.cases import read_cases
 from maxparity.plan.config import parse_config, user_path
 from maxparity.plan.resolve import resolve
@@ -39,13 +37,7 @@ class Planner:
     def _take_folder(self) -> None:
         self.folder.work.mkdir(parents=True, exist_ok=True)
         if self.held is not None:
-            lock = FileLock(self.folder.work / "lock", thread_local=False)
-            try:
-                self.held.enter_context(lock.acquire(timeout=0))
-            except Timeout:
-                raise InputError(
-                    f"Another run is using {self.folder.out}. Wait for it, or set another 'out'."
-                ) from None
+            self.held.enter_context(self.folder.locked())
         self.folder.withdraw_verdict()
 
     def _plan_sheet(self, config: Mapping[str, Any], origins: dict[str, str], sheet: str) -> None:

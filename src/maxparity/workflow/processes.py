@@ -1,9 +1,7 @@
 """Runs a step in a child process, with a log and signs of life."""
 
-import os
 import re
 import signal
-import subprocess
 import sys
 import time
 from contextlib import suppress
@@ -12,26 +10,14 @@ from pathlib import Path
 import psutil
 
 from maxparity.errors import InputError, StageError
-from maxparity.plan.debug import debug_environment
-from maxparity.records.plan import Plan
 from maxparity.stages.job import Job
 from maxparity.stages.stage import Step
-from maxparity.stages.worker import NO_SPACE, REFUSAL
-from maxparity.store.digests import cache_folder
-from maxparity.store.layout import COMPILE_CACHE, PACKAGE
-from maxparity.workflow import guard
-from maxparity.workflow.compile_cache import cache_apart
+from maxparity.stages.worker import NO_SPACE, REFUSAL, Order
+from maxparity.workflow.sharing import Launch, launch_anywhere
 
 HEARTBEAT_SECONDS = 20
 SHOWN_LINES = 14
 _NATIVE_STACK = ("Current thread 0x", "Thread 0x")
-_QUIET = {
-    "MAX_SERVE_DISABLE_TELEMETRY": "1",
-    "MODULAR_TELEMETRY_ENABLED": "0",
-    "MODULAR_CRASH_REPORTING_ENABLED": "0",
-    "HF_HUB_DISABLE_TELEMETRY": "1",
-    "PYTHONUNBUFFERED": "1",
-}
 
 
 def say(stage: str, text: str) -> None:
@@ -45,38 +31,16 @@ def clock(seconds: float) -> str:
 class ChildProcesses:
     """Runs the steps of one stage."""
 
-    def __init__(self, stage: str, log: Path) -> None:
-        self._stage, self._log = stage, log
+    def __init__(self, stage: str, log: Path, launch: Launch = launch_anywhere) -> None:
+        self._stage, self._log, self._launch = stage, log, launch
         self._started = self._last_beat = time.monotonic()
         self._parents = _launchers()
 
     def __call__(self, job: Job, step: Step) -> None:
-        job_file = job.scratch / "job.json"
-        job_file.write_text(job.model_dump_json(), encoding="utf-8")
-        side = job.plan.environment(step.side)
-        python = str(side.python) if side else sys.executable
-        worker = [python, "-P", "-m", "maxparity.stages.worker", str(job_file), step.side]
-        worker += [step.work.__module__, step.work.__name__]
-        environment = child_environment(job.plan, python, job.scratch)
-        environment |= cache_apart(job.plan, step.side, environment)
-        # The control is compiled once, whatever the options are.
-        if job.runner != "traced" and not self._stage.startswith("validate_"):
-            environment |= debug_environment(job.plan.candidate.debug)
-        with self._log.open("ab") as log:
-            child = subprocess.Popen(
-                [sys.executable, "-P", "-S", guard.__file__, *worker],
-                env=environment,
-                stdin=subprocess.PIPE,
-                stdout=log,
-                stderr=log,
-                start_new_session=True,
-            )
-        with child:
-            try:
-                status = self._wait(child)
-            finally:
-                with suppress(ProcessLookupError):
-                    os.killpg(child.pid, signal.SIGKILL)
+        module, function = step.work.__module__, step.work.__name__
+        order = Order(job=job, side=step.side, module=module, function=function, log=self._log)
+        self._log.touch()
+        status = self._launch(order, self._tick)
         if (job.scratch / REFUSAL).exists():
             raise InputError((job.scratch / REFUSAL).read_text(encoding="utf-8"))
         if status == NO_SPACE:
@@ -87,18 +51,15 @@ class ChildProcesses:
         if status:
             raise StageError(self._describe_crash(status))
 
-    def _wait(self, child: subprocess.Popen[bytes]) -> int:
-        while True:
-            with suppress(subprocess.TimeoutExpired):
-                return child.wait(timeout=1)
-            if not all(map(_is_alive, self._parents)):
-                raise StageError(f"{self._stage} was abandoned: the run that started it is gone.")
-            now = time.monotonic()
-            if now - self._last_beat >= HEARTBEAT_SECONDS:
-                self._last_beat = now
-                doing = re.sub(r"^[\d:. ]+(INFO:)?", "", "".join(self._tail(1))).strip()[:60]
-                elapsed = f"running for {clock(now - self._started)}"
-                say(self._stage, " | ".join(filter(None, [elapsed, doing, f"log: {self._log}"])))
+    def _tick(self) -> None:
+        if not all(map(_is_alive, self._parents)):
+            raise StageError(f"{self._stage} was abandoned: the run that started it is gone.")
+        now = time.monotonic()
+        if now - self._last_beat >= HEARTBEAT_SECONDS:
+            self._last_beat = now
+            doing = re.sub(r"^[\d:. ]+(INFO:)?", "", "".join(self._tail(1))).strip()[:60]
+            elapsed = f"running for {clock(now - self._started)}"
+            say(self._stage, " | ".join(filter(None, [elapsed, doing, f"log: {self._log}"])))
 
     def _tail(self, lines: int) -> list[str]:
         with self._log.open("rb") as log:
@@ -135,25 +96,3 @@ def _is_alive(process: psutil.Process) -> bool:
     with suppress(psutil.NoSuchProcess):
         return process.is_running() and process.status() != psutil.STATUS_ZOMBIE
     return False
-
-
-def child_environment(plan: Plan, python: str, scratch: Path) -> dict[str, str]:
-    # Snakemake sets these from --cores, which here only limits how many stages run at once.
-    environment = {k: v for k, v in os.environ.items() if not k.endswith("_NUM_THREADS")}
-    environment.pop("MODULAR_DEBUG", None)  # the plan holds it
-    environment |= plan.threads | plan.settings | _QUIET
-    if plan.on_cluster:  # the submitting host has downloaded everything
-        environment["HF_HUB_OFFLINE"] = "1"
-        environment.setdefault("MODULAR_CACHE_DIR", str(plan.store / COMPILE_CACHE))
-    if environment.pop("PYTHONDONTWRITEBYTECODE", None):
-        # Without bytecode each step takes seconds longer to start. Keep it out of the way instead.
-        environment.setdefault("PYTHONPYCACHEPREFIX", str(cache_folder() / "bytecode"))
-    if python != sys.executable:
-        # Lend this package, and nothing else of this environment, to the other interpreter.
-        link = scratch / "library" / PACKAGE.name
-        if not link.exists():
-            link.parent.mkdir()
-            link.symlink_to(PACKAGE)
-        paths = [str(link.parent), environment.get("PYTHONPATH")]
-        environment["PYTHONPATH"] = os.pathsep.join(filter(None, paths))
-    return environment

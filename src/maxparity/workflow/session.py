@@ -28,6 +28,7 @@ from maxparity.workflow.ending import end_run, end_sheet, stop_on_sigterm
 from maxparity.workflow.folder import JobError, RunFolder
 from maxparity.workflow.planning import Planner
 from maxparity.workflow.processes import say
+from maxparity.workflow.sharing import shared_workers
 
 ONLY = ""  # the name of the case when there is no sheet
 # Snakemake reads braces and angle brackets in a path, so it is given none of the user's.
@@ -120,10 +121,19 @@ class Session:
         self._open(folder, self._make_receipts(is_real))
         for name, reason in planner.refused.items() if not is_real else ():
             say("dry run", f"The case {name} is refused. {reason}")
+        if is_real and not self.on_cluster:
+            self._share_workers()
         if is_real and ONLY in self._cases:
             atexit.register(end_run, self._cases[ONLY])
         elif is_real:
             atexit.register(end_sheet, folder, self._cases, planner.refused)
+
+    def _share_workers(self) -> None:
+        """MAX is imported for the first stage while Snakemake is still choosing it."""
+        workers = self._held.enter_context(shared_workers())
+        for case in list(self._cases.values())[:1]:
+            if not case.route.entry("preflight").path.exists():
+                workers.prepare(case.route.submitted, "candidate")
 
     def _make_receipts(self, is_real: bool) -> str:
         """Each run has its own, so that a dry run leaves a real one alone."""

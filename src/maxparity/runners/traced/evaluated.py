@@ -7,6 +7,7 @@ from typing import Any
 from unittest.mock import patch
 
 import torch
+from max.graph import KernelLibrary
 from max.pipelines import PIPELINE_REGISTRY
 
 from maxparity.graph.evaluator import OpError
@@ -99,8 +100,10 @@ def _is_same(buffer: Any, tensor: torch.Tensor) -> bool:
 
 @contextmanager
 def load_traced(
-    candidate: Candidate, overrides: Mapping[str, Any], widened: Path
+    candidate: Candidate, overrides: Mapping[str, Any], widened: Path, is_verified: bool = False
 ) -> Iterator[TracedModel]:
+    """MAX takes seconds to verify a graph's custom ops, which preflight may have done already."""
+
     def load(source: Candidate) -> TracedModel:
         stack.close()  # the hooks of a first try
         tracer = stack.enter_context(Tracer(source).installed())
@@ -108,7 +111,8 @@ def load_traced(
         stack.enter_context(poisoning(source.port))
         return TracedModel(config, tracer)
 
-    with ExitStack() as stack:
+    verify = (lambda *_: None) if is_verified else KernelLibrary.verify_custom_op
+    with patch.object(KernelLibrary, "verify_custom_op", verify), ExitStack() as stack:
         with refusing(candidate.port, "The model cannot be built"):
             model = widening(load, candidate, widened)
         yield model

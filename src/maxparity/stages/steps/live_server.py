@@ -3,26 +3,28 @@
 from collections.abc import Iterator, Mapping
 from contextlib import ExitStack, closing, contextmanager
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from maxparity.compare.sides import ReferenceDump
 from maxparity.diagnose.serving.harness import IN_THE_TOKENIZER
-from maxparity.diagnose.serving.server_check import ServerCheck, with_stop_set
 from maxparity.errors import StageError
 from maxparity.records.plan import Candidate
 from maxparity.records.probes import Probe
 from maxparity.records.results import Health
 from maxparity.records.serving import Mismatch, OptionTried, Runtime
-from maxparity.runners.client import Client
 from maxparity.runners.options import ONE_DEVICE
-from maxparity.runners.server import serving
 from maxparity.stages.job import Job
 from maxparity.stages.steps import state
 from maxparity.store.layout import EXCHANGES, PROBES
 from maxparity.store.tables import read_records, read_result, write_records
 
+if TYPE_CHECKING:
+    from maxparity.diagnose.serving.server_check import ServerCheck
+
 
 def check_server(job: Job) -> None:
+    from maxparity.diagnose.serving.server_check import with_stop_set
+
     plan, runtime = job.plan, state.load_stepping(job).runtime
     with _checking(job, {}) as check:
         served = check.run()
@@ -75,7 +77,11 @@ def serve_control(job: Job) -> None:
 @contextmanager
 def _checking(
     job: Job, overrides: Mapping[str, Any], is_control: bool = False
-) -> Iterator[ServerCheck]:
+) -> Iterator["ServerCheck"]:
+    from maxparity.diagnose.serving.server_check import ServerCheck
+    from maxparity.runners.client import Client
+    from maxparity.runners.server import serving
+
     plan, checked = job.plan, job.entries["check_reference"]
     reference = ReferenceDump(job.entries["dump_reference"], plan.candidate.arithmetic)
     noise = {

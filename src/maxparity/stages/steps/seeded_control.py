@@ -6,7 +6,6 @@ from typing import Any
 
 import numpy as np
 
-from maxparity.plan.models import resolve_model
 from maxparity.stages.job import Job
 from maxparity.store.tensors import Array
 
@@ -19,6 +18,8 @@ _TEMPLATE = "{% for m in messages %}{{ m.role }}: {{ m.content }}\n{% endfor %}a
 def write_control(job: Job) -> None:
     import ml_dtypes
     from safetensors.numpy import save_file
+
+    from maxparity.plan.models import resolve_model
 
     if job.plan.control_for(job.runner):
         return
