@@ -2,13 +2,16 @@
 
 import re
 import sys
+from collections.abc import Callable
 
 from maxparity.checks.evidence import Evidence
 from maxparity.records.naming import name_sites
-from maxparity.records.verdict import Verdict
+from maxparity.records.verdict import Finding, Verdict
 from maxparity.report.history import Changes
 from maxparity.report.tap_table import HEADINGS, main_rows
 from maxparity.store.layout import REPORT_HTML
+
+Render = Callable[[Evidence, Verdict, Changes | None], str]
 
 _CONTROL = re.compile(r"[\x00-\x09\x0b-\x1f\x7f-\x9f]")
 
@@ -34,19 +37,35 @@ def render_terminal(evidence: Evidence, verdict: Verdict, changes: Changes | Non
             lines.append(f"{label}: {', '.join(stages)}")
     lines += [f"report: {evidence.plan.out / REPORT_HTML}", ""]
     for finding in verdict.findings:
-        where = f"{name_sites(finding.sites)}: " if finding.sites else ""
-        lines += [f"{where}{finding.cause} ({finding.status})"]
-        if source := finding.source:
-            lines += [f"  {source.file}, line {source.line}", f"    {source.text}"]
-        lines.append(f"  {finding.detail}")
-        lines += [f"  - {line}" for line in finding.evidence] + [f"  Next: {finding.fix}", ""]
-    if changes:
-        lines += [f"{label.lower()}: {'; '.join(f)}" for label, f in changes.groups.items()]
+        lines += _finding(finding, finding.evidence)
+    lines += _changes(changes)
     if verdict.findings:
         lines.append(f"reproduce: {verdict.reproduce}")
     lines.append(f"checked: {', '.join(f'{k} {state}' for k, state in verdict.checked.items())}")
     lines.append(f"verdict: {verdict.verdict}. {verdict.summary}")
     return printable("\n".join(lines))
+
+
+def render_briefly(_: Evidence, verdict: Verdict, changes: Changes | None) -> str:
+    """Give only what an edit can change."""
+    lines = [line for finding in verdict.findings for line in _finding(finding, [])]
+    lines += [*_changes(changes), f"verdict: {verdict.verdict}. {verdict.summary}"]
+    return printable("\n".join(lines))
+
+
+def _finding(finding: Finding, evidence: list[str]) -> list[str]:
+    where = f"{name_sites(finding.sites)}: " if finding.sites else ""
+    lines = [f"{where}{finding.cause} ({finding.status})"]
+    for side, source in (("", finding.source), ("the reference: ", finding.reference_source)):
+        if source:
+            lines += [f"  {side}{source.file}, line {source.line}", f"    {source.text}"]
+    lines += [f"  {finding.detail}", *(f"  - {line}" for line in evidence)]
+    return [*lines, f"  Next: {finding.fix}", ""]
+
+
+def _changes(changes: Changes | None) -> list[str]:
+    groups = changes.groups if changes else {}
+    return [f"{label.lower()}: {'; '.join(faults)}" for label, faults in groups.items()]
 
 
 def printable(text: str) -> str:

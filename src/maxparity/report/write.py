@@ -11,14 +11,14 @@ from maxparity.report.gather import gather
 from maxparity.report.history import changes_since_last_edit
 from maxparity.report.pages import render_pages
 from maxparity.report.privacy import Scrubber
-from maxparity.report.terminal import render_terminal
+from maxparity.report.terminal import Render, render_terminal
 from maxparity.store import layout, outputs
 from maxparity.store.digests import write_atomically
 from maxparity.store.usage import register
 
 
-def write_reports(plan: Plan) -> tuple[Verdict, str]:
-    """Return the verdict and the text for the terminal."""
+def write_reports(plan: Plan, render: Render = render_terminal) -> tuple[Verdict, str]:
+    """Return the verdict and the text for the terminal. Each file is replaced atomically."""
     scrub = Scrubber(plan)
     evidence = gather(plan, scrub)
     plan = evidence.plan
@@ -33,7 +33,7 @@ def write_reports(plan: Plan) -> tuple[Verdict, str]:
     audit = audit_bundle(plan, evidence.entries, bundled, verdict.findings, scrub)
     register(Finished(plan=plan, keys={stage: e.key for stage, e in evidence.entries.items()}))
     outputs.require_free(plan.out, layout.OUTPUTS)
-    outputs.withdraw(plan.out)
+    outputs.withdraw_script(plan.out)
     if evidence.isolated and evidence.isolated.op:
         shutil.copytree(
             evidence.entries["isolate_op"].path / layout.SCRIPT,
@@ -43,7 +43,7 @@ def write_reports(plan: Plan) -> tuple[Verdict, str]:
     # The verdict goes last, so that its presence means that the rest is there.
     for name, data in {layout.AUDIT: audit, **pages, layout.VERDICT: _as_json(verdict)}.items():
         write_atomically(plan.out / name, data)
-    return verdict, render_terminal(evidence, verdict, changes)
+    return verdict, render(evidence, verdict, changes)
 
 
 def _as_json(verdict: Verdict) -> bytes:

@@ -1,0 +1,107 @@
+"""`maxparity watch` on a real MAX port. Nothing here compiles."""
+
+import json
+import queue
+import shlex
+import subprocess
+import threading
+
+import psutil
+import pytest
+
+from maxparity.api import open_run
+from maxparity.store.entries import LOG, MANIFEST
+from maxparity.workflow.saves import Saves
+from maxparity.workflow.watch import WAITING
+from support.command import COMMAND, maxparity
+from support.ports import line_of, write_mlp_port
+
+RIGHT = "return self.down_proj(ops.silu(gate) * up)"
+WRONG = RIGHT.replace("silu", "relu")
+
+
+class Watching:
+    def __init__(self, *words):
+        self.process = subprocess.Popen(
+            [*COMMAND, "watch", *words], stdout=subprocess.PIPE, stderr=subprocess.STDOUT, text=True
+        )
+        self._lines = queue.Queue()
+        threading.Thread(target=self._read, daemon=True).start()
+
+    def _read(self):
+        for line in self.process.stdout:
+            self._lines.put(line)
+        self._lines.put(None)
+
+    def until(self, words=WAITING):
+        text = ""
+        while words not in text:
+            line = self._lines.get(timeout=900)
+            assert line is not None, text
+            text += line
+        return text
+
+
+def stored(out):
+    run = open_run(out)
+    entries = [run.entry(stage) for stage in ("preflight", "dump_max", "compare", "bisect")]
+    files = {entry.name: json.loads((entry / MANIFEST).read_text())["files"] for entry in entries}
+    return {key: {n: d for n, d in found.items() if n != LOG} for key, found in files.items()}
+
+
+@pytest.mark.slow
+def test_a_watch_outlives_its_port_and_ends_where_a_cold_run_does(tiny, tmp_path):
+    port, pulse = write_mlp_port(tmp_path / "my_port", "return missing"), tmp_path / "pulse"
+    words = [f"model={tiny}", f"custom_architectures={port}", "devices=cpu"]
+    out, store = tmp_path / "out", tmp_path / "store"
+    watch = Watching(*words, f"out={out}", f"store={store}")
+    try:
+        assert "NameError" in watch.until()
+        write_mlp_port(port, RIGHT, "import ctypes; ctypes.string_at(0)")
+        assert "Segmentation fault" in watch.until()
+        write_mlp_port(port, RIGHT, f"open({str(pulse)!r}, 'w').close()\nwhile True: pass")
+        while not pulse.exists():
+            assert not threading.Event().wait(0.2)
+        write_mlp_port(port, RIGHT)
+        text = watch.until()
+        assert "The graph is right" in text
+        certify = shlex.split(text.partition("run this:\n")[2].splitlines()[0])
+        assert certify[:2] == ["maxparity", "run"]
+        assert not any(word.startswith("compile=") for word in certify)
+
+        write_mlp_port(port, WRONG)
+        watch.until("[compare] started")
+        assert open_run(out).verdict.verdict == "inconclusive"  # until the next replaces it
+        text = watch.until()
+        assert "new: activation at layers.1.mlp" in text
+        assert f"my_port/__init__.py, line {line_of(port, WRONG)}" in text
+        status, refusal = maxparity("watch", *words, f"out={out}", f"store={store}")
+        assert (status, "Another run is using" in refusal) == (2, True)
+        workers = psutil.Process(watch.process.pid).children(recursive=True)
+    finally:
+        watch.process.terminate()
+    assert watch.process.wait(timeout=60) == 0
+    assert all(w.status() == psutil.STATUS_ZOMBIE for w in psutil.wait_procs(workers, 5)[1])
+
+    cold = tmp_path / "cold"
+    maxparity("run", *words, "compile=never", f"out={cold}", f"store={cold}/store", cwd=tmp_path)
+    cold_verdict, watched = (open_run(folder).verdict.model_dump() for folder in (cold, out))
+    assert cold_verdict | {"reproduce": ""} == watched | {"reproduce": ""}  # from other folders
+    assert stored(cold) == stored(out)
+
+
+def test_only_a_save_of_what_is_followed_is_seen(tmp_path):
+    (port := tmp_path / "port").mkdir()
+    for name in ("out", "__pycache__"):
+        (port / name).mkdir()
+    saves = Saves([port / "out"])
+    saves.follow([port, tmp_path / "maxparity.yaml"])
+    for name in ("notes.txt", "port/out/log", "port/__pycache__/a.pyc", "port/.a.py.swp"):
+        (tmp_path / name).write_text("")
+    assert not saves.seen.wait(0.5)
+    for name in ("maxparity.yaml", "port/layers.py"):
+        (tmp_path / "notes.txt").replace(tmp_path / name)  # as editors save
+        assert saves.seen.wait(10)
+        saves.wait()
+        (tmp_path / "notes.txt").write_text("")
+    saves.close()
