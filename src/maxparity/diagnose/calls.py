@@ -12,13 +12,16 @@ from torch import Tensor, nn
 
 from maxparity.compare.sides import Sides
 from maxparity.diagnose.mistake import Subject
-from maxparity.diagnose.module_replay import Call, ModuleReplay, Sample, fit_rows
+from maxparity.diagnose.module_replay import ModuleReplay, Sample, fit_rows
 from maxparity.diagnose.weights_audit import Difference
 from maxparity.records.probes import Probe
 from maxparity.records.results import Local
 from maxparity.records.sites import Point, module_of
 from maxparity.records.taps import LOGITS, Tap, output_of
+from maxparity.records.verdict import Source
 from maxparity.reference.arithmetic import Precision, higher
+from maxparity.reference.frames import model_frames, modelling_file, source_of
+from maxparity.reference.hooks import Call
 from maxparity.reference.replay import Replay, forced
 
 
@@ -47,6 +50,8 @@ class Recording:
         self._sides, self._replay, self._runner = sides, replay, replay.runner
         self._points = {point.tap: point for point in sides.alignment.points}
         self._calls: dict[tuple[str, str], dict[Precision, Call]] = {}
+        self.locate = partial(source_of, homes=[modelling_file(self._runner.model)])
+        self.callers: dict[str, Source | None] = {}  # by module, the line that calls it
         self._watched = {_call(fault) for fault in faults if self.can_replay(fault)}
         for probe in replay.probes if self._watched else []:
             if not self._read_off_the_dump(probe):
@@ -59,11 +64,10 @@ class Recording:
             return output_of(_module(fault)) in self._points
         if fault.tap == LOGITS:
             return self._role(fault.site) == "head"
-        return (
-            fault.role == "out"
-            and module_of(fault.tap) == fault.site
-            and self._sides.reference.sites[fault.site].level != "block"
-        )
+        return fault.role == "out" and module_of(fault.tap) == fault.site and not fault.glue
+
+    def call(self, module: str, probe: str, precision: Precision) -> Call:
+        return self._calls[module, probe][precision]
 
     def replay(self, fault: Local, probes: set[str]) -> ModuleReplay:
         """Build the fault's replay from the probes in which it could be seen."""
@@ -163,6 +167,8 @@ class Recording:
             call = site if counts[site] == 1 else f"{site}#{counts[site]}"
             if call in waiting:
                 self._calls.setdefault((call, probe.name), {})[precision] = args, dict(kwargs)
+            if site not in self.callers:
+                self.callers[site] = self.locate(model_frames())
             waiting.discard(call)
             if not waiting:
                 raise _AllSeen

@@ -20,7 +20,7 @@ from maxparity.records.diagnosis import AuditRow, Diagnosis
 from maxparity.records.naming import family, name_sites
 from maxparity.records.results import Local
 from maxparity.records.taps import Tap
-from maxparity.records.verdict import Figure, Finding
+from maxparity.records.verdict import Figure, Finding, Source
 from maxparity.reference.replay import Replay
 
 
@@ -42,7 +42,7 @@ class Diagnostician:
             with self._skipped.if_it_raises("the causes in weights", item.name):
                 self._differences.append(recognise(audit, item))
         self._recording = Recording(faults, sides, replay, self._differences)
-        self._explainer = Explainer(self._differences, self._skipped)
+        self._explainer = Explainer(self._differences, self._skipped, self._recording.locate)
         self._untapped = {point.tap: point.untapped for point in sides.alignment.points}
         self.figures = Figures()
 
@@ -64,6 +64,7 @@ class Diagnostician:
                         "sites": sorted(f.sites, key=depth.__getitem__),
                         "figures": f.figures or self._local_figures(f),
                         "evidence": f.evidence + self._faulty_calls(f),
+                        "reference_source": f.reference_source or self._call_of(f.sites[0]),
                     }
                 )
                 for f in findings
@@ -72,6 +73,10 @@ class Diagnostician:
             weights=[self._audit_row(difference) for difference in self._differences],
             skipped=self._skipped.gaps(),
         )
+
+    def _call_of(self, site: str) -> Source | None:
+        callers = self._recording.callers
+        return next((line for module, line in callers.items() if _is_within(site, module)), None)
 
     def _hedged(self, claim: Claim, fault: Local) -> Claim:
         """A mistake in a module with no tap can pass for one in the next. Only weights tell."""

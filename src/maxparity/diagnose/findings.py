@@ -44,6 +44,7 @@ def _finding(claims: list[Claim], subject: str, figures: Figures) -> Finding:
         status="suspected" if doubt else "confirmed",
         detail=detail,
         fix=" ".join(_unique(claim.fix for claim in claims)),
+        reference_source=next(filter(None, (c.reference_source for c in claims)), None),
         evidence=seen + best.evidence,
         weights=_unique(weight for claim in claims for weight in claim.weights),
         fitted=best.fitted,

@@ -1,14 +1,14 @@
 """One module of the reference, with the candidate's inputs and outputs, to try guesses on."""
 
 import copy
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 import torch
-from torch import nn
+from torch import Tensor, nn
 
 from maxparity.compare.floor import LOCAL_RULES
 from maxparity.compare.metrics import relative_error
@@ -18,11 +18,9 @@ from maxparity.diagnose.projections import remember_projections
 from maxparity.diagnose.skipping import OUT_OF_MEMORY
 from maxparity.records.base import Arithmetic
 from maxparity.reference.arithmetic import Precision, dtype_of, higher, operations
-from maxparity.reference.hooks import to_numpy
+from maxparity.reference.hooks import Call, hidden_of, to_numpy, with_hidden
 from maxparity.reference.routing import Choosing
 from maxparity.store.tensors import Array
-
-Call = tuple[Any, dict[str, Any]]  # args and kwargs
 
 
 @dataclass(frozen=True)
@@ -75,6 +73,18 @@ class ModuleReplay:
         precision = precision or self.high
         with _blaming(guesses):
             return self._call(self._trial(precision, guesses), sample, precision)
+
+    def as_function(
+        self, guesses: Sequence[Guess], sample: Sample
+    ) -> tuple[Callable[[Tensor], Tensor], Tensor]:
+        """Return the module with those mistakes as a function of its input, and that input."""
+        trial, call = self._trial(self.high, guesses), sample.calls[self.high]
+
+        def run(hidden: Tensor) -> Tensor:
+            with operations(self.high):
+                return trial(*with_hidden(call, hidden), sample.experts)
+
+        return run, hidden_of(call)
 
     def judge(self, guesses: Sequence[Guess]) -> Outcome:
         """Measure error and noise afresh, since a mistake changes the noise too."""

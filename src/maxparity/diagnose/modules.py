@@ -10,6 +10,7 @@ from maxparity.diagnose.causes import catalogue
 from maxparity.diagnose.mistake import Guess, Mistake, MistakeError
 from maxparity.diagnose.module_replay import ModuleReplay
 from maxparity.diagnose.proof import Claim, Proof, prove
+from maxparity.diagnose.reference_lines import reference_line
 from maxparity.diagnose.search import (
     Explanation,
     Guesses,
@@ -22,15 +23,17 @@ from maxparity.diagnose.skipping import Skipped
 from maxparity.diagnose.weights_audit import Difference
 from maxparity.records.naming import family
 from maxparity.records.results import Local
-from maxparity.records.verdict import Fitted
+from maxparity.records.verdict import Fitted, Source
+from maxparity.reference.tape import Locate
 
 MOST_VAIN_SEARCHES = 3  # in one kind of site; after that, only known explanations are tried
 Mistakes = dict[tuple[str, str], Mistake]  # by identity
 
 
 class Explainer:
-    def __init__(self, differences: list[Difference], skipped: Skipped) -> None:
-        self._differences, self._skipped = differences, skipped
+    def __init__(self, differences: list[Difference], skipped: Skipped, locate: Locate) -> None:
+        self._differences, self._skipped, self._locate = differences, skipped, locate
+        self._lines: dict[tuple[str, str], Source | None] = {}  # by a mistake's identity
         self._known: list[Explanation] = []
         self._vain: Counter[str] = Counter()
 
@@ -45,10 +48,21 @@ class Explainer:
         while True:
             try:
                 found = self._search(replay, mistakes)
-                return [_claim(fault, replay, found, g) for g in found.guesses] if found else []
+                return self._claims(fault, replay, found) if found else []
             except MistakeError as raised:
                 del mistakes[raised.mistake.identity]
                 self._skipped.add(f"the cause {raised.mistake.cause}", fault.site, raised.error)
+
+    def _claims(self, fault: Local, replay: ModuleReplay, found: Explanation) -> list[Claim]:
+        claims = []
+        for guess in found.guesses:
+            identity, others = guess.mistake.identity, [g for g in found.guesses if g is not guess]
+            if identity not in self._lines and replay.subject.symptom == "values":
+                with self._skipped.if_it_raises("the reference's line", fault.site):
+                    self._lines[identity] = reference_line(replay, others, guess, self._locate)
+            claim = _claim(fault, replay, found, guess)
+            claims.append(replace(claim, reference_source=self._lines.get(identity)))
+        return claims
 
     def _search(self, replay: ModuleReplay, mistakes: Mistakes) -> Explanation | None:
         every, kind = list(mistakes.values()), family(replay.subject.site)

@@ -5,7 +5,7 @@ from dataclasses import dataclass, field, replace
 import numpy as np
 
 from maxparity.diagnose.module_replay import Outcome
-from maxparity.records.verdict import Fitted
+from maxparity.records.verdict import Fitted, Source
 from maxparity.store.tensors import Array
 
 WELL_ABOVE = 2  # limits by which the error must exceed the limit without the cause
@@ -39,6 +39,7 @@ class Claim:
     rivals: list[str] = field(default_factory=list)
     evidence: list[str] = field(default_factory=list)
     weights: tuple[str, ...] = ()
+    reference_source: Source | None = None
     moved: tuple[str, ...] = ()  # norms whose outputs only one side adds into this sum
     # One token: the candidate's row, the reference's, and the reference's with the mistake.
     rows: list[Array] = field(default_factory=list)

@@ -13,6 +13,19 @@ from maxparity.store.tensors import Array
 
 # Takes a tap and its [tokens, width] rows. Returns rows to use in their place, or None.
 Visitor = Callable[[str, Tensor], Tensor | None]
+Call = tuple[Any, dict[str, Any]]  # args and kwargs
+
+
+def hidden_of(call: Call) -> Tensor:
+    args, kwargs = call
+    given = (*args, kwargs.get("hidden_states"), *kwargs.values())
+    return next(value for value in given if isinstance(value, Tensor))
+
+
+def with_hidden(call: Call, hidden: Tensor) -> Call:
+    (args, kwargs), own = call, hidden_of(call)
+    named = {name: hidden if value is own else value for name, value in kwargs.items()}
+    return tuple(hidden if value is own else value for value in args), named
 
 
 @contextmanager

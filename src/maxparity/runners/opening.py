@@ -24,7 +24,7 @@ def opener(name: RunnerName) -> Opener:
         case "traced":
             from maxparity.runners.traced.evaluated import load_traced
 
-            return lambda *given: load_traced(*given[:3], is_verified=True)
+            return lambda model, options, widened, _: load_traced(model, options, widened, True)
         case "compiled":
             from maxparity.runners.compiled import load_compiled
 

@@ -82,7 +82,7 @@ def load_torch(candidate: Candidate) -> Iterator["TorchModel"]:
 class TorchModel:
     def __init__(self, model: Model, device: torch.device, max_length: int, task: Task) -> None:
         self.model, self.device, self._task = model, device, task
-        self._structure = Structure(self.model)
+        self.structure = Structure(self.model)
         self.visit: Visit | None = None
         # transformers resumes a recurrent state one token at a time only.
         is_stateful = getattr(self.model, "_is_stateful", False) or "conv" in (
@@ -92,21 +92,21 @@ class TorchModel:
 
     @property
     def mixers(self) -> set[str]:
-        return self._structure.mixers
+        return self.structure.mixers
 
     def settings(self) -> dict[str, Any]:
         return dict(self.model.config.get_text_config().to_dict())
 
     def weights(self) -> Iterator[tuple[str, Array]]:
         for name, parameter in self.model.named_parameters():
-            yield name.removeprefix(self._structure.prefix), to_numpy(parameter)
+            yield name.removeprefix(self.structure.prefix), to_numpy(parameter)
 
     def finish_dump(self, folder: Path, dump_again: Callable[[Path], None]) -> None:
         """A PyTorch model has only its taps."""
 
     def prefill(self, ids: Sequence[int]) -> Array:
-        choosings = self._structure.choosings()
-        with routed(self._structure.modules, choosings), self._showing(len(ids)):
+        choosings = self.structure.choosings()
+        with routed(self.structure.modules, choosings), self._showing(len(ids)):
             logits = logits_of(self.model, list(ids), self.device, self._task)
         for site, choosing in choosings.items():
             if self.visit and choosing.chosen is not None:
@@ -137,5 +137,5 @@ class TorchModel:
     def _showing(self, tokens: int) -> AbstractContextManager[None]:
         if (visit := self.visit) is None:
             return nullcontext()
-        modules = self._structure.modules
+        modules = self.structure.modules
         return visiting(modules, tokens, lambda name, rows: visit(Tap.parse(name), to_numpy(rows)))

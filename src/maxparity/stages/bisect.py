@@ -10,14 +10,19 @@ from maxparity.compare.cones import Cones
 from maxparity.compare.figures import Figures
 from maxparity.diagnose.doubts import as_declared, with_doubts
 from maxparity.diagnose.lines import Lines
+from maxparity.diagnose.parting.wanted import choose, modules_of
+from maxparity.records.diagnosis import Diagnosis
 from maxparity.records.results import Comparison
 from maxparity.stages import conditions
 from maxparity.stages.compare import evaluations_of
 from maxparity.stages.job import Job
 from maxparity.stages.stage import Stage, Step
+from maxparity.stages.steps import parting
 from maxparity.store.layout import LOCAL_TOKENS
 from maxparity.store.slices import write_slices
 from maxparity.store.tables import read_result, write_result
+
+_SO_FAR = "diagnosis.json"
 
 
 def run(job: Job) -> None:
@@ -26,7 +31,6 @@ def run(job: Job) -> None:
 
     compared, dumped = job.entries["compare"], job.entries["dump_max"]
     comparison, evaluations = read_result(compared, Comparison), evaluations_of(job)
-    subject = "MAX" if job.plan.candidate.backend == "max" else "The candidate"
     figures, diagnoses = Figures(), []
     for evaluation in filter(None, (evaluations.first, evaluations.declared)):
         is_declared = evaluation is evaluations.declared
@@ -35,9 +39,9 @@ def run(job: Job) -> None:
             audit = Audit(replay.runner, sides)
             diagnostician = Diagnostician(faults, _probes_by_tap(compared), sides, replay, audit)
             diagnostician.figures = figures
-            diagnosis = diagnostician.diagnose(subject)
+            diagnosis = diagnostician.diagnose(_subject(job))
             diagnoses.append(as_declared(diagnosis, comparison) if is_declared else diagnosis)
-    findings = [with_doubts(f, comparison) for found in diagnoses for f in found.findings]
+    findings = [f for found in diagnoses for f in found.findings]
     if (traced := job.entries.get("dump_traced", dumped)) != dumped or evaluations.cones:
         lines = Lines(traced, evaluations.cones or Cones(traced, evaluations.first.sides.replayed))
         findings = [lines.place(finding, comparison.faults) for finding in findings]
@@ -45,7 +49,47 @@ def run(job: Job) -> None:
     write_slices(job.folder, figures.slices)
     skipped = [gap for found in diagnoses for gap in found.skipped]
     changes = {"findings": findings, "settings": comparison.settings, "skipped": skipped}
-    write_result(job.folder, diagnoses[0].model_copy(update=changes))
+    diagnosis, candidate = diagnoses[0].model_copy(update=changes), job.plan.candidate
+    exact = [fault for fault in comparison.faults if not fault.is_declared]
+    wanted = choose(findings, exact, evaluations.first.sides, candidate.model.sizes)
+    if wanted and job.runner != "compiled" and not candidate.quantisation:
+        parting.ask_for_tapes(job, wanted)
+        (job.scratch / _SO_FAR).write_text(diagnosis.model_dump_json(), encoding="utf-8")
+    else:
+        _conclude(job, diagnosis, comparison)
+
+
+def find_partings(job: Job) -> None:
+    from maxparity.diagnose.parting.findings import Partings
+    from maxparity.diagnose.parting.pairing import Pairing
+    from maxparity.diagnose.skipping import Skipped
+
+    diagnosis = Diagnosis.model_validate_json((job.scratch / _SO_FAR).read_bytes())
+    comparison, skipped = read_result(job.entries["compare"], Comparison), Skipped()
+    exact = [fault for fault in comparison.faults if not fault.is_declared]
+    # A wrong guess may index past a tensor's end, which a GPU does not recover from.
+    first = evaluations_of(job, job.plan.reference.model_copy(update={"devices": "cpu"})).first
+    recorded = [module.site for module in parting.wanted_by(job)]
+    pairing = Pairing(recorded, first.sides, first.replay, job.scratch / parting.TAPES)
+    config = first.replay.runner.model.config.get_text_config().to_dict()
+    partings, findings = Partings(pairing, config, _subject(job)), []
+    for finding in diagnosis.findings:
+        found = [finding]
+        if modules := modules_of(finding, exact, first.sides):
+            with skipped.if_it_raises("the operation at which the sides part", finding.sites[0]):
+                found = partings.explain(finding, modules, recorded)
+        findings += found
+    changes = {"findings": findings, "skipped": diagnosis.skipped + skipped.gaps()}
+    _conclude(job, diagnosis.model_copy(update=changes), comparison)
+
+
+def _conclude(job: Job, diagnosis: Diagnosis, comparison: Comparison) -> None:
+    findings = [with_doubts(finding, comparison) for finding in diagnosis.findings]
+    write_result(job.folder, diagnosis.model_copy(update={"findings": findings}))
+
+
+def _subject(job: Job) -> str:
+    return "MAX" if job.plan.candidate.backend == "max" else "The candidate"
 
 
 def _probes_by_tap(compared: Path) -> dict[str, set[str]]:
@@ -59,9 +103,14 @@ def _probes_by_tap(compared: Path) -> dict[str, set[str]]:
 STAGE = Stage(
     name="bisect",
     module=__name__,
-    steps=[Step("reference", run)],
+    steps=[
+        Step("reference", run),
+        Step("candidate", parting.record_candidate, when=parting.REQUEST),
+        Step("reference", find_partings, when=parting.REQUEST),
+    ],
     when=lambda route: conditions.has_faulty_layers(route, "compare"),
     reads=lambda _: ["compare"],
+    holds="candidate",
 )
 COMPILED = replace(
     STAGE,
@@ -69,4 +118,5 @@ COMPILED = replace(
     when=lambda route: conditions.has_faulty_layers(route, "compare_compiled"),
     reads=lambda _: ["compare_compiled"],
     runner=lambda _: "compiled",
+    holds="reference",
 )

@@ -7,6 +7,7 @@ from maxparity.compare.evaluations import Evaluations
 from maxparity.compare.sides import Sides
 from maxparity.diagnose.divergence import divergences
 from maxparity.diagnose.lines import Lines
+from maxparity.records.plan import Reference
 from maxparity.records.probes import Probe
 from maxparity.records.results import Generation, Local
 from maxparity.records.settings import Setting, paired_settings
@@ -23,11 +24,11 @@ if TYPE_CHECKING:
 CLEARLY = 2  # limits by which an error must exceed the compiled limit, to be sure to show there
 
 
-def evaluations_of(job: Job) -> Evaluations["Replay"]:
+def evaluations_of(job: Job, reference: Reference | None = None) -> Evaluations["Replay"]:
     from maxparity.reference.replays import open_evaluations
     from maxparity.reference.runner import open_reference
 
-    plan, model = job.plan, open_reference(job.plan.reference)
+    plan, model = job.plan, open_reference(reference or job.plan.reference)
     return open_evaluations(
         model, job.entries, job.probes, plan.candidate.arithmetic, plan.alignment
     )

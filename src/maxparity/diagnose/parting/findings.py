@@ -1,0 +1,119 @@
+"""Turns a finding that no cause explains into one for each operation at which the sides part."""
+
+import math
+from collections import defaultdict
+from collections.abc import Iterator, Mapping
+from functools import lru_cache
+from typing import Any
+
+from maxparity.compare.matching import is_within
+from maxparity.diagnose.parting.pairing import Pairing
+from maxparity.diagnose.parting.proving import Account, clearest_probe, find_account, try_account
+from maxparity.diagnose.parting.stretches import Stretch
+from maxparity.records.results import Local
+from maxparity.records.settings import plain_settings
+from maxparity.records.verdict import Finding
+
+CAUSE = "operation"
+MOST_SEARCHES = 4  # for one finding. After that, only what they found is tried
+MOST_TOLD = 3  # values that one finding shows in
+_WIDE = "the sides share no value within that stretch, so the fault may lie anywhere in it"
+_UNRECORDED = "these sites were not recorded, for lack of room"
+
+
+class Partings:
+    def __init__(self, pairing: Pairing, config: Mapping[str, Any], subject: str) -> None:
+        """`config` is the reference's, and `subject` is what to call the candidate."""
+        self._pairing, self._subject = pairing, subject
+        self._settings = plain_settings(config)
+
+    def explain(
+        self, finding: Finding, modules: Mapping[str, Local], recorded: list[str]
+    ) -> list[Finding]:
+        """What stays unexplained is returned as it was, with the sites that are left."""
+        groups: dict[tuple[object, ...], tuple[list[Stretch], list[str]]] = {}
+        left = list(finding.sites)
+        for module, account, doubt in self._accounts(modules, recorded):
+            sites = [site for site in finding.sites if is_within(site, module)]
+            left = [site for site in left if site not in sites]
+            for alike in _alike(account.stretches):
+                own = doubt or (None if all(s.is_narrow for s in alike) else _WIDE)
+                key = (own, *(s.sentence("") for s in alike), str(alike[0].reference_source))
+                groups.setdefault(key, (alike, []))[1].extend(sites)
+        found = [
+            self._finding(finding, alike, sites, key[0]) for key, (alike, sites) in groups.items()
+        ]
+        return found + [finding.model_copy(update={"sites": left})] * bool(left)
+
+    def _accounts(
+        self, modules: Mapping[str, Local], recorded: list[str]
+    ) -> Iterator[tuple[str, Account, str | None]]:
+        known: list[Account] = []
+        searches, probes = 0, self._pairing.probes
+        for module in (module for module in modules if module in recorded):
+            open_pair = lru_cache(2)(self._pairing.opener(module, modules[module]))
+            trials = ((account, try_account(account, open_pair, probes)) for account in known)
+            best = next((tried for tried in trials if not tried[1].probe), None)
+            pair = None if best else clearest_probe(open_pair, probes)
+            for _ in range(2):  # again on the probe that the first account does not hold on
+                if pair and searches < MOST_SEARCHES and (account := find_account(pair)):
+                    trial = try_account(account, open_pair, probes)
+                    best = best if best and trial.probe else (account, trial)
+                    known += [] if trial.probe else [account]
+                searches += pair is not None
+                probe = best and best[1].probe
+                pair = open_pair(probe) if probe else None
+            if best:
+                yield module, best[0], best[1].doubt
+        if len(known) == 1:
+            yield from ((m, known[0], _UNRECORDED) for m in modules if m not in recorded)
+
+    def _finding(
+        self, finding: Finding, alike: list[Stretch], sites: list[str], doubt: object
+    ) -> Finding:
+        first, inside = alike[0], self._subject.replace("The ", "the ")
+        sentences = dict.fromkeys(s.sentence(self._subject) for s in alike[:MOST_TOLD])
+        proof = (
+            f"This is not confirmed: {doubt}."
+            if doubt
+            else f"The sides agree up to there on every probe, and with {inside}'s value put in "
+            "there, the rest of the reference's module agrees too."
+        )
+        keys = dict.fromkeys(key for stretch in alike for key in self._keys(stretch))
+        lines = dict.fromkeys(
+            f"The reference's line {source.line} is concerned too: {source.text}"
+            for source in (stretch.reference_source for stretch in alike[1:])
+            if source and first.reference_source and source.line != first.reference_source.line
+        )
+        changes = {
+            "sites": [site for site in finding.sites if site in sites],
+            "cause": CAUSE,
+            "status": "suspected" if doubt else "confirmed",
+            "detail": " ".join([*sentences, *keys, proof]),
+            "fix": "Compare the two lines, and make the port compute what the reference does.",
+            "source": first.source or finding.source,
+            "reference_source": first.reference_source or finding.reference_source,
+            "evidence": [*lines, *finding.evidence],
+        }
+        return finding.model_copy(update=changes)
+
+    def _keys(self, stretch: Stretch) -> Iterator[str]:
+        """Trace the reference's constants back to its config. Small whole ones are everywhere."""
+        numbers = {abs(n) for action in stretch.reference for n in action.numbers} - {0, 1, 2}
+        for number in sorted(numbers):
+            keys = [
+                setting.name
+                for setting in self._settings
+                if setting.value[:1].isdigit() and not setting.name.endswith("_id")
+                if math.isclose(float(setting.value), number, rel_tol=1e-6)
+            ]
+            if keys:
+                yield f"{number:g} is the value of {' and of '.join(keys)} in the config."
+
+
+def _alike(stretches: list[Stretch]) -> list[list[Stretch]]:
+    """One mistake often shows in two values, such as the queries and the keys."""
+    groups: dict[object, list[Stretch]] = defaultdict(list)
+    for stretch in stretches:
+        groups[stretch.is_narrow and stretch.verbs].append(stretch)
+    return list(groups.values())

@@ -1,0 +1,107 @@
+"""Both sides' tapes of one sublayer on one probe."""
+
+from collections import defaultdict
+from collections.abc import Callable, Collection, Iterable, Mapping
+from dataclasses import dataclass
+from functools import cache
+from typing import TypeVar
+
+import torch
+from torch import Tensor
+
+from maxparity.diagnose.parting.content import Content, plain
+from maxparity.diagnose.parting.layouts import Counterpart, counterparts
+from maxparity.diagnose.parting.rerun import Rerun
+from maxparity.reference.tape import Tape
+
+T = TypeVar("T")
+Cut = dict[str, Counterpart]  # the candidate's values, by the reference's places that they fill
+
+
+@dataclass(frozen=True)
+class Goal:
+    """What the reference must give, to agree."""
+
+    place: str | None  # None for the sublayer's output
+    excess: Callable[[list[Tensor]], float]  # the error of those results, in limits
+
+
+class Pair:
+    def __init__(self, reference: Rerun, candidate: Tape, goal: Goal, tolerance: float) -> None:
+        """Two values are the same if they differ by less than `tolerance`."""
+        self.reference, self.candidate, self.goal = reference, candidate, goal
+        self.tokens, self._tolerance, self.runs = len(candidate.ends["in"]), tolerance, 0
+        self.places: dict[str, list[int]] = defaultdict(list)
+        for at, operation in enumerate(candidate.operations):
+            self.places[operation.place].append(at)
+        offered, own = (Content(t, self.tokens, tolerance) for t in (candidate, reference.tape))
+        # Of a place of the reference, and of one operation of the candidate.
+        self.is_matched = cache(lambda place: _all(map(offered.holds, reference.values(place))))
+        self.is_shared = cache(lambda at: own.holds(candidate.values[at]))
+        self.counterparts = cache(self._counterparts)
+
+    def excess(self, cut: Cut, goal: Goal | None = None) -> float:
+        """Measure the reference, with the candidate's values put in. Up to 1 it agrees."""
+        self.runs, goal = self.runs + 1, goal or self.goal
+        found = self.reference.run({place: c.values for place, c in cut.items()}, goal.place)
+        return goal.excess(found) if found else torch.inf
+
+    def goal_at(self, place: str, counterpart: Counterpart) -> Goal:
+        def excess(found: list[Tensor]) -> float:
+            pairs = zip(map(plain, found), map(plain, counterpart.values), strict=True)
+            gaps = (float((a - b).norm() / b.norm().clamp(min=1e-30)) for a, b in pairs)
+            return max(gaps) / (self._tolerance / 4)
+
+        return Goal(place, excess)
+
+    def unmatched_behind(self, place: str, stops: Collection[str] = ()) -> list[str]:
+        """List the reference's places from its last matched values to this one, in order."""
+        found = _behind([place], self.reference.parents, self.is_matched, stops)
+        return sorted(found, key=lambda other: self.reference.places[other][0])
+
+    def unshared_behind(self, operations: Iterable[int], stops: Collection[int] = ()) -> list[int]:
+        """List the candidate's operations from its last matched values to these, in order."""
+        return sorted(_behind(operations, self._parents, self.is_shared, stops))
+
+    def ancestors(self, operations: Iterable[int]) -> list[str]:
+        """List the candidate's places that lead to these operations, the nearest first."""
+        found = sorted(_behind(operations, self._parents, lambda _: False, ()), reverse=True)
+        return list(dict.fromkeys(self.candidate.operations[at].place for at in found))
+
+    def place_of(self, counterpart: Counterpart) -> str:
+        return self.candidate.operations[counterpart.operations[0]].place
+
+    def is_twin(self, place: str, counterpart: Counterpart) -> bool:
+        """Say whether both sides compute it by the same operation on the same line."""
+        own = self.reference.tape.operations[self.reference.places[place][0]]
+        other = self.candidate.operations[counterpart.operations[0]]
+        lines = [op.source.stack[:1] if op.source else None for op in (own, other)]
+        return own.name == other.name and lines[0] == lines[1] and bool(lines[0])
+
+    def _parents(self, at: int) -> list[int]:
+        return self.candidate.operations[at].parents
+
+    def _counterparts(self, place: str, other: str, by_fibres: bool) -> list[Counterpart]:
+        own, values = self.reference.values(place), self.candidate.values
+        found: Mapping[int, Tensor | None] = {at: values[at] for at in self.places[other]}
+        kept = {at: value for at, value in found.items() if value is not None}
+        return counterparts(own, kept, self.tokens, by_fibres) if own and kept else []
+
+
+def _all(holds: Iterable[bool]) -> bool:
+    found = list(holds)
+    return bool(found) and all(found)
+
+
+def _behind(
+    starts: Iterable[T],
+    parents: Callable[[T], list[T]],
+    is_end: Callable[[T], bool],
+    stops: Collection[T],
+) -> set[T]:
+    found, pending = set[T](), list(starts)
+    while pending:
+        if (item := pending.pop()) not in found and not is_end(item):
+            found.add(item)
+            pending += [parent for parent in parents(item) if parent not in stops]
+    return found

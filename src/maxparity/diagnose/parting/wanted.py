@@ -1,0 +1,65 @@
+"""Chooses the modules that both sides record, for the findings that no cause explains."""
+
+from collections.abc import Iterator
+from itertools import chain, zip_longest
+
+from maxparity.compare.matching import is_within
+from maxparity.compare.sides import Sides
+from maxparity.records.plan import Sizes
+from maxparity.records.results import Local
+from maxparity.records.sites import module_of
+from maxparity.records.tape import Wanted
+from maxparity.records.taps import Role, Tap, input_of, output_of
+from maxparity.records.verdict import Finding
+
+MOST_BYTES = 4 << 30  # of the candidate's tapes, which lie in the store while the stage runs
+HEADS = 32  # for an estimate of the attention scores
+
+
+def modules_of(finding: Finding, faults: list[Local], sides: Sides) -> dict[str, Local]:
+    """Return the modules that hold a finding's sites, each with its fault, the clearest first."""
+    if finding.status != "unexplained" or finding.cause not in ("unknown", "routing"):
+        return {}
+    points, found = {point.tap: point for point in sides.replayed}, dict[str, Local]()
+    for fault in sorted(faults, key=lambda fault: -fault.error / (fault.limit or 1)):
+        module = fault.site if fault.glue else module_of(fault.tap)
+        is_its = (fault.role == "ids") == (finding.cause == "routing") and (
+            fault.site in finding.sites
+            if fault.glue
+            else any(is_within(site, module) for site in finding.sites)
+        )
+        if is_its and module in sides.reference.sites and fault.tap in points:
+            # A block is recorded whole, so its sums can be told only if its sublayers are right.
+            inner = (other for other in faults if is_within(other.site, module) and not other.glue)
+            is_plain = Tap.parse(fault.tap).step == 1 and not points[fault.tap].untapped
+            is_block = sides.reference.sites[module].level == "block"
+            if is_plain and fault.glue == is_block and not (is_block and any(inner)):
+                found.setdefault(module, fault)
+    return found
+
+
+def choose(
+    findings: list[Finding], faults: list[Local], sides: Sides, sizes: Sizes
+) -> list[Wanted]:
+    """Take each finding's modules in turn, for as long as there is room."""
+    by_finding = [modules_of(finding, faults, sides) for finding in findings]
+    modules = dict.fromkeys(filter(None, chain.from_iterable(zip_longest(*by_finding))))
+    dump = sides.reference.tensors
+    lengths = [dump.slot(probe, dump.taps(probe)[0]).rows for probe in dump.probes]
+    each = 4 * sum(
+        n * (30 * sizes.hidden + 6 * sizes.intermediate + 5 * HEADS * n) for n in lengths
+    )
+    count = max(MOST_BYTES // each, sum(map(bool, by_finding)))
+    return [wanted for module in list(modules)[:count] for wanted in _wanted(module, sides)]
+
+
+def _wanted(module: str, sides: Sides) -> Iterator[Wanted]:
+    sources, dump = sides.alignment.sources, sides.candidate.dump
+    taps: dict[Role, str] = {"in": input_of(module), "out": output_of(module)}
+    ends = {role: sources[tap] for role, tap in taps.items() if tap in sources}
+    if len(ends) == len(taps) and dump.slot(dump.probes[0], ends["in"]).dtype == "float32":
+        routing = sides.alignment.routing
+        for site in (site for site in routing if is_within(site, module)):
+            ends["ids"] = routing[site]
+        inside = [p.tap for p in sides.replayed if is_within(module_of(p.tap), module)]
+        yield Wanted(site=module, taps=[tap for tap in inside if tap != taps["in"]], ends=ends)

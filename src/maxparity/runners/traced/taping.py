@@ -1,0 +1,86 @@
+"""Records the sublayers of a traced graph, as the evaluator computes them."""
+
+from collections import Counter
+from collections.abc import Sequence
+from contextlib import ExitStack
+from unittest.mock import patch
+
+from torch import Tensor
+
+from maxparity.graph.data import Op
+from maxparity.graph.evaluator import Pass
+from maxparity.graph.ops import attention
+from maxparity.records.graph import OpRow
+from maxparity.records.verdict import Source
+from maxparity.reference.tape import Recorder
+from maxparity.runners.traced.evaluated import TracedModel
+
+MOST_QUERIES = 4096  # whose scores are one result, as they are in the reference
+
+
+class _Sublayer:
+    def __init__(self, rows: Sequence[OpRow], sources: Sequence[Source]) -> None:
+        self.recorder = Recorder(lambda _: self._source)
+        self._sources, self._source = sources, sources[0]
+        self._made = {value for row in rows for value in row.results}
+        self._seen: Counter[object] = Counter()
+        self._contexts: dict[Op, str] = {}
+        self._running: list[Op] = []  # more than one inside a loop or a branch
+
+    def before(self, run: Pass, op: Op) -> None:
+        for value in (value for value in op.operands if value not in self._made):
+            if isinstance(given := run.values.get(value), Tensor) and given.is_floating_point():
+                self.recorder.add_input(given)
+        if op not in self._contexts:
+            # The shards of an op share a context, and two ops of one line do not.
+            key = op.source, op.kind, *(run.types[value].device for value in op.operands[:1])
+            self._seen[key] += 1
+            owner = op.module.rpartition(".")[2]
+            owner = "norm" if "norm" in owner else ""
+            self._contexts[op] = f"{op.source} {op.kind} {self._seen[key]} {owner}"
+        self.recorder.context, self._source = self._contexts[op], self._sources[op.source]
+        if not self._running:
+            self.recorder.__enter__()
+        self._running.append(op)
+
+    def after(self) -> None:
+        self._running.pop()
+        if not self._running:
+            self.recorder.__exit__(None, None, None)  # type: ignore[no-untyped-call]
+
+    def close(self) -> None:
+        while self._running:
+            self.after()
+
+
+def attach_to_ops(
+    model: TracedModel, cones: Sequence[Sequence[OpRow]], stack: ExitStack
+) -> list[Recorder]:
+    """Return a recorder for each cone. They record the next pass, if `stack` lasts that long."""
+    sources = [Source.model_validate(row.model_dump()) for row in model.tracer.sources.rows()]
+    sublayers = [_Sublayer(rows, sources) for rows in cones]
+    owners = {
+        (row.kind, *row.results, *row.operands[:1]): sublayer
+        for rows, sublayer in zip(cones, sublayers, strict=True)
+        for row in rows
+    }
+
+    def owner(op: Op) -> _Sublayer | None:
+        return owners.get((op.kind, *op.results, *op.operands[:1]))
+
+    def before(run: Pass, op: Op) -> None:
+        if sublayer := owner(op):
+            sublayer.before(run, op)
+
+    def after(_: Pass, op: Op) -> None:
+        if sublayer := owner(op):
+            sublayer.after()
+
+    def watch(run: Pass) -> None:
+        run.before, run.after = before, after
+
+    for sublayer in sublayers:
+        stack.callback(sublayer.close)
+    stack.enter_context(patch.object(attention, "QUERIES_AT_ONCE", MOST_QUERIES))
+    stack.enter_context(patch.object(model.state, "watch", watch))
+    return [sublayer.recorder for sublayer in sublayers]

@@ -1,0 +1,125 @@
+"""Faults that no cause describes are followed to the operation at which the sides part."""
+
+import pytest
+
+from support.models import save_mixture, save_model
+from support.ports import line_of, write_mlp_port
+
+pytestmark = pytest.mark.slow
+MLP = """
+    def forward(x, mlp=net.layers[1].mlp):
+        gate, up = mlp.gate_proj(x), mlp.up_proj(x)
+        {}
+    net.layers[1].mlp.forward = forward
+"""
+SILU = "torch.nn.functional.silu"
+
+
+def told(verdict):
+    assert [gap for gap in verdict.not_checked if "raised" in gap.reason] == []
+    return [
+        (f.cause, f.status, f.detail.partition(" The sides agree")[0]) for f in verdict.findings
+    ]
+
+
+@pytest.mark.parametrize("encoding", ["float32", "bfloat16"])
+def test_an_added_operation_is_found_among_equal_rewrites(verdict_of, encoding):
+    body = [
+        "order = torch.arange(96).roll(7)",
+        "gate, up = gate[..., order], up[..., order]",
+        "up = up.clamp(max=0.75)",
+        "hidden = gate * (up * gate.sigmoid())",
+        "return hidden @ mlp.down_proj.weight[:, order].T",
+    ]
+    verdict = verdict_of(MLP.format("\n        ".join(body)), encoding=encoding)
+    sentence = "The candidate clamps to 0.75; the reference does not."
+    assert told(verdict) == [("operation", "confirmed", sentence)]
+    (finding,) = verdict.findings
+    assert (finding.sites, finding.source.file) == (["layers.1.mlp"], "fault.py")
+    assert "clamp" in finding.source.text
+    assert finding.reference_source.file == "transformers/models/llama/modeling_llama.py"
+    assert "self.up_proj(x)" in finding.reference_source.text
+
+
+def test_two_faults_in_a_row_are_two_findings(verdict_of):
+    body = f"return mlp.down_proj(({SILU}(gate + 0.25) * up).clamp(min=-0.5))"
+    assert sorted(told(verdict_of(MLP.format(body)))) == [
+        ("operation", "confirmed", "The candidate adds 0.25; the reference does not."),
+        ("operation", "confirmed", "The candidate clamps to -0.5; the reference does not."),
+    ]
+
+
+def test_a_missing_operation_in_experts_names_its_config_key(verdict_of, tmp_path):
+    sizes = {"num_local_experts": 4, "num_experts_per_tok": 2, "num_hidden_layers": 2}
+    model = save_model(tmp_path / "model", "gpt_oss", **sizes, swiglu_limit=7.0, hidden_size=256)
+    verdict = verdict_of(
+        "for layer in net.layers: layer.mlp.experts.limit = 1e9",
+        model=model,
+    )
+    (finding,) = verdict.findings
+    assert (finding.cause, finding.status) == ("operation", "confirmed")
+    assert finding.detail.startswith("The reference clamps to ")
+    assert "7 is the value of swiglu_limit in the config." in finding.detail
+    assert "clamp" in finding.reference_source.text
+
+
+def test_another_choice_of_experts_is_followed_into_the_router(verdict_of, tmp_path):
+    verdict = verdict_of(
+        """
+        def route(logits, moe=net.layers[1].mlp, own=net.layers[1].mlp.route_tokens_to_experts):
+            scores = logits.sigmoid()
+            biased = (scores + moe.gate.e_score_correction_bias).view(len(scores), 4, 2)
+            kept = biased.amin(-1).topk(2).indices
+            mask = torch.zeros(len(scores), 4).scatter(1, kept, 1)[..., None]
+            ids = (biased * mask).flatten(1).topk(2).indices
+            weights = scores.gather(1, ids)
+            return ids, weights / weights.sum(-1, keepdim=True) * 2.5
+        net.layers[1].mlp.route_tokens_to_experts = route
+        """,
+        model=save_mixture(tmp_path / "model", "glm4_moe"),
+    )
+    (finding,) = verdict.findings
+    assert (finding.cause, finding.status) == ("operation", "confirmed")
+    assert "amin" in finding.source.text
+
+
+def test_a_fault_in_the_glue_is_followed_through_its_block(verdict_of):
+    verdict = verdict_of("net.layers[1].register_forward_hook(lambda _, __, out: out.clamp(max=2))")
+    sentence = "The candidate clamps to 2.0; the reference does not."
+    assert told(verdict) == [("operation", "confirmed", sentence)]
+    assert verdict.findings[0].sites == ["layers.1"]
+
+
+def test_a_named_cause_has_the_references_line_too(verdict_of):
+    (finding,) = verdict_of("net.layers[0].self_attn.scaling *= 2").findings
+    assert (finding.cause, finding.status) == ("attention_scale", "confirmed")
+    assert "* scaling" in finding.reference_source.text
+
+
+@pytest.mark.parametrize("devices", ["gpu", "gpu:0,1"])
+def test_a_max_port_in_bfloat16(verdict_of, tmp_path, tmp_path_factory, devices):
+    model = save_model(tmp_path_factory.getbasetemp() / "wide", hidden_size=128, head_dim=32)
+    if devices == "gpu":
+        line = "up = ops.max(up, -0.5)"
+        port = write_mlp_port(
+            tmp_path / "my_port", f"{line}\nreturn self.down_proj(gate * ops.sigmoid(gate) * up)"
+        )
+        sentence = "MAX clamps to -0.5; the reference does not."
+    else:
+        line, sentence = "return attend(", "MAX applies tanh; the reference does not."
+        port = write_mlp_port(
+            tmp_path / "my_port",
+            "pass",
+            """
+            from max.nn.attention import attention_with_rope as layer
+            attend = layer.flash_attention_ragged
+            def squashed(*arguments, input, **options):
+                return attend(*arguments, input=ops.tanh(input), **options)
+            layer.flash_attention_ragged = squashed
+            ARCHITECTURES = [replace(llama_arch)]
+            """,
+        )
+    settings = {"candidate_backend": "max", "control_model": "", "encoding": "bfloat16"}
+    verdict = verdict_of(model=model, custom_architectures=port, devices=devices, **settings)
+    assert told(verdict) == [("operation", "confirmed", sentence)]
+    assert verdict.findings[0].source.line == line_of(port, line)
