@@ -20,6 +20,11 @@ compile: auto
 # Use what you will serve. Empty means the model's own on a GPU, and float32 on a CPU.
 encoding:
 
+# For a model that is too large for this machine: check a seeded miniature of it, with no weights
+# downloaded, or the real weights of its first so many layers. Neither can give parity.
+miniature: false
+layers:
+
 # Further options of `max serve`, for example {prefer_module_v3: true, max_length: 2048}.
 max_args: {}
 

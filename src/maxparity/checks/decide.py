@@ -50,7 +50,25 @@ def decide(evidence: Evidence) -> Verdict:
         notes=notes_of(evidence),
     )
     is_judged = not evidence.plan.candidate.unemulated
-    return with_checks(with_baseline(verdict, evidence) if is_judged else verdict, evidence)
+    verdict = with_checks(with_baseline(verdict, evidence) if is_judged else verdict, evidence)
+    return _of_a_part(verdict, evidence)
+
+
+def _of_a_part(verdict: Verdict, evidence: Evidence) -> Verdict:
+    """Whatever passes on a part of the model, the rest may still be wrong."""
+    if not (part := evidence.plan.candidate.model.part):
+        return verdict
+    key = "miniature" if evidence.plan.config["miniature"] else "layers"
+    gap = NotChecked(
+        check="the real weights" if key == "miniature" else "the later layers",
+        reason=f"This run took {part}. Without '{key}', the whole model is checked.",
+    )
+    changes = {
+        "verdict": "inconclusive" if verdict.verdict == "parity" else verdict.verdict,
+        "summary": f"{verdict.summary} This run took {part}, so {gap.check} were not checked.",
+        "not_checked": [gap, *verdict.not_checked],
+    }
+    return verdict.model_copy(update=changes)
 
 
 def _findings(results: Mapping[CheckName, Result], decisive: Result | None) -> list[Finding]:

@@ -68,6 +68,8 @@ def why_uncompiled(plan: Plan) -> str | None:
     candidate = plan.candidate
     if candidate.is_pretend:
         return f"This host lacks the GPUs ({candidate.devices}). Run it again where they are."
+    if candidate.model.part and plan.compile == "never":
+        return "Only the whole model is compiled to certify it."
     if candidate.backend == "max" and plan.compile == "never":
         return "This run was told not to compile. Run the target report with compile=auto."
     return None

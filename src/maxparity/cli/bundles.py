@@ -26,7 +26,7 @@ Bundle = Annotated[Path, typer.Argument(help="An audit.zip.")]
 # Nothing that runs code, names a program, or says where to write or connect comes from a bundle.
 _TAKEN = (
     "devices", "encoding", "quantisation", "alignment", "candidate_backend", "reference_backend",
-    "reference_encoding", "check_text", "new_tokens",
+    "reference_encoding", "check_text", "new_tokens", "miniature", "layers",
 )  # fmt: skip
 _ATTENTIONS = ("eager", "sdpa", "flex_attention")
 

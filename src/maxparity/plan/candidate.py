@@ -7,7 +7,7 @@ from maxparity.errors import InputError
 from maxparity.plan.config import Config, user_path
 from maxparity.plan.debug import effective_options
 from maxparity.plan.environment import resolve_environment
-from maxparity.plan.models import resolve_model
+from maxparity.plan.parts import resolve_part
 from maxparity.plan.port import find_port, snapshot_port
 from maxparity.plan.precision import (
     ON_A_CPU,
@@ -40,7 +40,7 @@ def resolve_candidate(
         skip = [out, user_path(config.store)]
         port = snapshot_port(find_port(key, code), out / WORK / "ports" / side, skip)
     environment = resolve_environment(f"{side}_python", config.candidate_python, backend)
-    model = resolve_model("model", config.model, config.revision, config.trust_remote_code)
+    model = resolve_part("model", config.model, config.revision, config)
     encoding = config.encoding or default_encoding(model, devices)
     devices = "gpu" if is_open and encoding not in ON_A_CPU else devices
     refuse_encoding("encoding", encoding, backend, devices)

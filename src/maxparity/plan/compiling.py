@@ -41,7 +41,13 @@ def compile_mode(
         )
     if candidate.backend == "max" and is_barred and "torch" not in candidate.environment.versions:
         raise InputError(f"Nothing could be checked without a compile. {_lacks_torch(candidate)}")
-    return "never" if is_barred else "always" if demanded or candidate.debug else "auto"
+    if demanded or (candidate.debug and not is_barred):
+        return "always"
+    # A compile is to certify, and a part of the model certifies nothing.
+    is_vain = candidate.model.part and candidate.backend == "max" and not candidate.unemulated
+    return (
+        "never" if is_barred or (is_vain and "torch" in candidate.environment.versions) else "auto"
+    )
 
 
 def why_untraced(candidate: Candidate, mode: Compile) -> str | None:

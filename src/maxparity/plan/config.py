@@ -52,6 +52,8 @@ class Config(BaseModel):
     devices: str | None = Field(default=None, description="cpu, gpu, gpu:0,1 or gpu:all")
     encoding: str | None = Field(default=None, description="As `max serve` takes it")
     compile: Compile = Field(default="auto", description="When MAX compiles the model")
+    miniature: bool = Field(default=False, description="Check a seeded miniature of the model")
+    layers: int | None = Field(default=None, ge=1, description="Check only the first so many")
     quantisation: Quantisation | None = Field(
         default=None, description="The candidate's fp8 scheme"
     )
@@ -116,6 +118,11 @@ class Config(BaseModel):
     def _compile(cls, value: Any) -> str:
         """YAML reads `no` and `off` as false."""
         return {"false": "never", "true": "always"}.get(word := str(value).lower(), word)
+
+    @field_validator("layers", mode="before")
+    @classmethod
+    def _layers(cls, value: Any) -> Any:
+        return None if str(value).lower() == "all" else value
 
     @field_validator("devices", "reference_devices")
     @classmethod

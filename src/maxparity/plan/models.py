@@ -3,7 +3,7 @@
 import json
 import math
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from contextvars import ContextVar
 from datetime import date
@@ -23,15 +23,17 @@ from maxparity.records.plan import ModelFiles, Sizes
 from maxparity.store.digests import digest_files
 from maxparity.tasks import task_for
 
-_WANTED = ["*.safetensors", "*.json", "*.txt", "*.model", "*.tiktoken", "*.jinja", "*.py"]
+_SMALL = ["*.json", "*.txt", "*.model", "*.tiktoken", "*.jinja", "*.py"]
+_WANTED = ["*.safetensors", *_SMALL]
 # Subfolders hold other formats. The rest are macOS's own files, a second copy of the weights and
 # training records.
 _UNWANTED = ["*/*", ".*", "consolidated*", "trainer_state.json", "*_results.json"]
-_INDEX = "model.safetensors.index.json"
+INDEX = "model.safetensors.index.json"
 _LFS_POINTER = b"version https://git-lfs"
 _DTYPES = {"F32": "float32", "BF16": "bfloat16", "F16": "float16"}
 
 _may_download = ContextVar("may_download", default=True)
+may_download = _may_download.get
 
 
 class NotCachedError(InputError):
@@ -56,16 +58,30 @@ class _Progress(tqdm):
 
 def resolve_model(key: str, name: str, revision: str = "main", trust: bool = False) -> ModelFiles:
     """Resolve the value of the config key `key`, downloading what is not cached."""
-    path, commit = user_path(name), None
-    if not path.is_dir():
-        if not re.fullmatch(r"\w[\w.-]*(/[\w.-]+)?", name) or path.exists():
-            raise InputError(
-                f"{key}: '{name}' is not a folder. Give the folder that holds config.json, "
-                "or a Hub id such as HuggingFaceTB/SmolLM2-135M-Instruct."
-            )
-        path = _download(key, name, revision)
-        commit = path.name
-    names = [file.name for file in path.iterdir() if file.is_file() and _is_wanted(file.name)]
+    return describe_model(key, name, *find_model(key, name, revision), trust)
+
+
+def find_model(
+    key: str, name: str, revision: str, weights: Sequence[str] = ("*.safetensors",)
+) -> tuple[Path, str | None]:
+    """Return the model's folder, and its commit if it is from the Hub, with those weights."""
+    if (path := user_path(name)).is_dir():
+        return path, None
+    if not re.fullmatch(r"\w[\w.-]*(/[\w.-]+)?", name) or path.exists():
+        raise InputError(
+            f"{key}: '{name}' is not a folder. Give the folder that holds config.json, "
+            "or a Hub id such as HuggingFaceTB/SmolLM2-135M-Instruct."
+        )
+    path = _download(key, name, revision, [*weights, *_SMALL])
+    return path, path.name
+
+
+def wanted_files(folder: Path) -> list[str]:
+    return [file.name for file in folder.iterdir() if file.is_file() and _is_wanted(file.name)]
+
+
+def describe_model(key: str, name: str, path: Path, commit: str | None, trust: bool) -> ModelFiles:
+    names = wanted_files(path)
     weights = [path / file for file in names if file.endswith(".safetensors")]
     if "config.json" not in names or not weights:
         raise InputError(
@@ -119,26 +135,26 @@ def _is_wanted(name: str) -> bool:
     return any(fnmatch(name, p) for p in _WANTED) and not any(fnmatch(name, p) for p in _UNWANTED)
 
 
-def _fetch(name: str, revision: str) -> str:
+def _fetch(name: str, revision: str, patterns: list[str]) -> str:
     def snapshot(is_local: bool) -> str:
         return snapshot_download(
             name,
             revision=revision,
-            allow_patterns=_WANTED,
+            allow_patterns=patterns,
             ignore_patterns=_UNWANTED,
             tqdm_class=_Progress,
             local_files_only=is_local,
         )
 
     try:
-        return snapshot(not _may_download.get())
+        return snapshot(not may_download())
     except (httpx.TransportError, hub_errors.OfflineModeIsEnabled):
         return snapshot(True)  # for a branch the library does this itself, but not for a commit
 
 
-def _download(key: str, name: str, revision: str) -> Path:
+def _download(key: str, name: str, revision: str, patterns: list[str]) -> Path:
     try:
-        folder = _fetch(name, revision)
+        folder = _fetch(name, revision, patterns)
     except hub_errors.GatedRepoError:
         problem = f"is gated. Accept its terms on huggingface.co/{name}, then run `hf auth login`"
     except hub_errors.RevisionNotFoundError:
@@ -149,7 +165,7 @@ def _download(key: str, name: str, revision: str) -> Path:
             "Check the spelling; for a private model, run `hf auth login`"
         )
     except hub_errors.LocalEntryNotFoundError:
-        if not _may_download.get():
+        if not may_download():
             raise NotCachedError(f"A real run first downloads {name}.") from None
         problem = (
             "is not a local folder, is not cached, and could not be fetched from the Hub. "
@@ -160,7 +176,7 @@ def _download(key: str, name: str, revision: str) -> Path:
     raise InputError(f"{key}: '{name}' {problem}.")
 
 
-def _read_object(path: Path) -> dict[str, Any]:
+def read_object(path: Path) -> dict[str, Any]:
     try:
         return dict(json.loads(path.read_text(encoding="utf-8")))
     except (ValueError, TypeError, RecursionError) as error:
@@ -168,21 +184,26 @@ def _read_object(path: Path) -> dict[str, Any]:
 
 
 def _text_config(path: Path) -> dict[str, Any]:
-    config = _read_object(path)
+    config = read_object(path)
     return {**config, **(config.get("text_config") or {})}
 
 
-def _require_whole(folder: Path, names: list[str]) -> None:
+def require_readable(folder: Path, names: list[str]) -> None:
     for path in (folder / name for name in names):
         with path.open("rb") as file:
             if file.read(len(_LFS_POINTER)) == _LFS_POINTER:
                 raise InputError(f"{path} is a git-lfs pointer. Run `git lfs pull` in its folder.")
+    _read_headers([folder / name for name in names if name.endswith(".safetensors")])
+
+
+def _require_whole(folder: Path, names: list[str]) -> None:
+    require_readable(folder, names)
     # Beside a single file, an index is left over, and nothing reads it.
-    if _INDEX in names and "model.safetensors" not in names:
-        shards = _read_object(folder / _INDEX).get("weight_map", {}).values()
+    if INDEX in names and "model.safetensors" not in names:
+        shards = read_object(folder / INDEX).get("weight_map", {}).values()
         if missing := sorted({name for name in shards if not (folder / name).is_file()}):
             raise InputError(
-                f"{folder} lacks {len(missing)} of the files that its {_INDEX} lists, such as "
+                f"{folder} lacks {len(missing)} of the files that its {INDEX} lists, such as "
                 f"{missing[0]}. Download or copy the checkpoint again."
             )
 

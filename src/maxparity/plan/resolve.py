@@ -19,6 +19,7 @@ from maxparity.plan.config import DEFAULT_MODEL, Config, user_path
 from maxparity.plan.debug import CHECKS
 from maxparity.plan.environment import resolve_environment, version_warnings
 from maxparity.plan.models import resolve_model
+from maxparity.plan.parts import resolve_part
 from maxparity.plan.prompts import read_prompts
 from maxparity.plan.reads import with_changes
 from maxparity.plan.targets import DEFAULT_TARGET, find_target, gpus_needed
@@ -39,6 +40,7 @@ DEFAULT_PAGE_SIZE = 128
 
 def resolve(config: Config, targets: Collection[str] = (), on_cluster: bool = False) -> Plan:
     _refuse_mixed_backends(config, targets)
+    _refuse_beside_a_part(config)
     if on_cluster and config.devices in (None, "gpu:all"):
         raise InputError(
             "On a cluster, devices are never guessed. Set devices=gpu, gpu:0,1 or cpu."
@@ -64,9 +66,7 @@ def resolve(config: Config, targets: Collection[str] = (), on_cluster: bool = Fa
     python = None if baseline and baseline.run else config.reference_python
     reference = candidate.model
     if config.reference not in (None, config.model) and not (baseline and baseline.path):
-        reference = resolve_model(
-            "reference", str(config.reference), "main", config.trust_remote_code
-        )
+        reference = resolve_part("reference", str(config.reference), "main", config)
     control, doubts = _control(config, candidate, mode)
     runs = [candidate, *([baseline.run] if baseline and baseline.run else [])]
     uses_gpu = reference_devices != "cpu" or (devices != "cpu" and not candidate.is_pretend)
@@ -90,7 +90,7 @@ def resolve(config: Config, targets: Collection[str] = (), on_cluster: bool = Fa
         has_named_control=config.control_model != DEFAULT_MODEL,
         prompts=TASKS[reference.task].prompts + prompts + stored_prompts,
         filler_probes=_filler_probes(page_size, reference, candidate.max_length),
-        check_text=config.check_text,
+        check_text=config.check_text and not candidate.model.part,
         hardware={"cpu": platform.machine() if on_cluster else hardware.describe_cpu()}
         | ({"gpu": gpu or hardware.UNSEEN} if uses_gpu else {}),
         settings=hardware.result_settings() if any(r.backend == "max" for r in runs) else {},
@@ -142,7 +142,7 @@ def _control(
     if is_traced_only and not is_named:
         return None, []
     control = candidate.model
-    if (config.control_model, "main") != (config.model, config.revision):
+    if (config.control_model, "main") != (config.model, config.revision) or control.part:
         control = resolve_model("control_model", config.control_model)
     devices, heads = candidate.devices.count(",") + 1, control.sizes.kv_heads
     if candidate.backend != "max" or heads % devices == 0:
@@ -163,6 +163,14 @@ def _refuse_mixed_backends(config: Config, targets: Collection[str]) -> None:
             raise InputError(f"'{key}' needs candidate_backend={other}. Set that, or remove it.")
     if config.candidate_backend == "torch" and config.max_args.keys() - {"max_length"}:
         raise InputError("max_args: a torch candidate takes max_length only. Remove the rest.")
+
+
+def _refuse_beside_a_part(config: Config) -> None:
+    others = ["layers", "reference", "serve_url"] if config.miniature else ["serve_url"]
+    for key in others if config.miniature or config.layers else ():
+        if getattr(config, key):
+            own = "miniature" if config.miniature else "layers"
+            raise InputError(f"'{key}' needs weights that '{own}' leaves out. Remove either.")
 
 
 def _user_prompts(config: Config) -> list[Prompt]:

@@ -51,6 +51,7 @@ class ModelFiles(Record):
     sizes: Sizes = Sizes()
     task: str = "decoder"
     day: str | None = None  # on which it was resolved, if its chat template prints the date
+    part: str | None = None  # what stands in for the model, if it is not checked whole
 
     @property
     def default_max_length(self) -> int:

@@ -15,7 +15,7 @@ from maxparity.store.layout import PACKAGE
 from maxparity.store.tables import R
 
 _NOBODY_IN_PARTICULAR = ("root", "max", "user")
-_PATH_KEYS = ("prompts", "reference", "reference_architectures", "reference_python", "store")
+_PATH_KEYS = ("model", "prompts", "reference", "reference_architectures", "reference_python")
 _SECRET_NAME = re.compile(r"TOKEN|SECRET|PASSWORD|API_KEY|CREDENTIAL")
 _SECRETS = re.compile(
     r"\bhf_[A-Za-z0-9]{20,}|(?<=Bearer )[\w.~+/=-]+|(?<=://)[^/\s:@]+:[^/\s@]+(?=@)"

@@ -63,6 +63,7 @@ def garbage(store: Path, everything: bool) -> dict[Path, int]:
         folder: sum(file.lstat().st_size for file in folder.rglob("*"))
         for folder in sorted(store.glob("*/*"))
         if _DRAFT.fullmatch(folder.name)
+        or folder.parent.name == layout.PARTS
         or (re.fullmatch("[0-9a-f]{32}", folder.name) and (folder / MANIFEST).exists())
         if not folder.is_symlink() and (folder.parent.name, folder.name) not in used
         if everything or folder.parent.name != _COSTS_A_COMPILE or _DRAFT.fullmatch(folder.name)
@@ -94,5 +95,7 @@ def _used(store: Path) -> set[tuple[str, str]]:
                 continue
         except PermissionError:
             pass  # someone else's run, so it may well be there
+        models = (run.plan.candidate.model, run.plan.reference.model)
+        used.update((layout.PARTS, model.path.name) for model in models)
         used.update((layout.STORED_AS.get(s, s), key) for s, key in run.keys.items())
     return used

@@ -1,0 +1,106 @@
+"""Edits a model's config.json: to its first layers, or to a miniature of it."""
+
+import copy
+import re
+from collections.abc import Iterator
+from typing import Any
+
+Settings = dict[str, Any]
+
+WIDTH, WINDOW, LEAST_EXPERTS = 256, 128, 8
+_LAYERS = ("num_hidden_layers", "n_layer", "num_layers", "n_layers")
+_PERIOD = re.compile(r"_(step|interval|pattern|freq|period|every_n)$|_every_n_layers$")
+_EXPERTS = ("num_experts", "num_local_experts", "n_routed_experts", "moe_num_experts")
+_WINDOWS = ("sliding_window", "attention_chunk_size", "floor_scale", "index_topk")
+
+
+def text_part(config: Settings) -> Settings:
+    part: Settings = config.get("text_config") or config
+    return part
+
+
+def count_layers(config: Settings) -> int:
+    text = text_part(config)
+    return next((text[key] for key in _LAYERS if isinstance(text.get(key), int)), 0)
+
+
+def with_layers(config: Settings, count: int) -> Settings:
+    """Cut the number of layers, and every list that has a value or a number for each."""
+    whole, config = count_layers(config), copy.deepcopy(config)
+    text = text_part(config)
+    for key, value in text.items():
+        if key in _LAYERS:
+            text[key] = count
+        elif isinstance(value, list) and _lists_layers(key, value, whole):
+            text[key] = [number for number in value if number < count]
+        elif isinstance(value, list) and len(value) == whole and "token" not in key:
+            text[key] = value[:count]
+    return config
+
+
+def miniature_of(given: Settings, resolved: Settings, devices: int) -> Settings:
+    """`resolved` is the config as transformers completes it, with its defaults."""
+    known = text_part(resolved)
+    config = copy.deepcopy(given)
+    config.pop("quantization_config", None)
+    text, dense = text_part(config), min(known.get("first_k_dense_replace") or 0, 1)
+    text.pop("quantization_config", None)
+    text[next((key for key in _LAYERS if key in known), _LAYERS[0])] = count_layers(resolved)
+    config = with_layers(config, min(max(2, *_first_of_each_kind(known)), count_layers(resolved)))
+    changes = _heads(known, devices) | _experts(known, devices)
+    changes |= {"first_k_dense_replace": dense} if dense else {}
+    for key, value in ((k, v) for k, v in known.items() if type(v) is int):
+        if "intermediate_size" in key or key in ("ffn_dim", "n_inner", "q_lora_rank"):
+            changes[key] = min(value, WIDTH * devices)
+        elif key in _WINDOWS:
+            changes[key] = min(value, WINDOW)
+    text_part(config).update({key: value for key, value in changes.items() if known[key] != value})
+    for tower in (v for k, v in config.items() if k.endswith("_config") and k != "text_config"):
+        if isinstance(tower, dict):  # only the text backbone runs
+            tower.update({key: 1 for key in (*_LAYERS, "depth") if key in tower})
+    return config
+
+
+def _lists_layers(key: str, value: list[Any], whole: int) -> bool:
+    is_numbered = all(type(number) is int for number in value) and value == sorted(set(value))
+    return "layer" in key and is_numbered and (len(value) != whole or whole > 2)
+
+
+def _first_of_each_kind(known: Settings) -> Iterator[int]:
+    """Yield numbers of layers, so that each kind of layer is among the first so many."""
+    whole = count_layers(known)
+    columns = [
+        [at in value for at in range(whole)] if _lists_layers(key, value, whole) else value
+        for key, value in known.items()
+        if isinstance(value, list) and "token" not in key
+        if len(value) == whole or _lists_layers(key, value, whole)
+    ]
+    kinds = [repr([column[at] for column in columns]) for at in range(whole)]
+    yield from (kinds.index(kind) + 1 for kind in kinds)
+    yield from (v for key, v in known.items() if type(v) is int and _PERIOD.search(key))
+
+
+def _heads(known: Settings, devices: int) -> Settings:
+    """A head keeps its width, and a KV head its number of query heads."""
+    heads, hidden = known.get("num_attention_heads"), known.get("hidden_size")
+    if not heads or not hidden:
+        return {}
+    groups = known.get("num_key_value_heads") or heads
+    least = 4 if groups == heads else 2
+    fewer = next((n for n in range(least, groups) if groups % n == 0 == n % devices), groups)
+    changes = {"num_attention_heads": heads // groups * fewer}
+    changes |= {"num_key_value_heads": fewer} if known.get("num_key_value_heads") else {}
+    width = known.get("qk_nope_head_dim") or known.get("head_dim") or hidden // heads
+    # A port may rely on heads that fill the hidden size, if the real ones do.
+    fills = heads * width == hidden
+    smaller = changes["num_attention_heads"] * width if fills else min(hidden, WIDTH * devices)
+    return changes | {"hidden_size": smaller}
+
+
+def _experts(known: Settings, devices: int) -> Settings:
+    """A token keeps its number of experts, and the router its groups."""
+    chosen, groups = known.get("num_experts_per_tok") or 1, known.get("n_group") or 1
+    each = max(2, -(-2 * chosen // (known.get("topk_group") or groups)))
+    step = groups * devices
+    count = -(-max(LEAST_EXPERTS, groups * each) // step) * step
+    return {key: min(known[key], count) for key in _EXPERTS if type(known.get(key)) is int}
