@@ -1,8 +1,8 @@
 """Times the loop from an edit to a verdict, against what people do without maxparity.
 
-    python -m benchmarks.speed [warm] [cold]
+    python -m benchmarks.speed [warm] [cold] [parity]
 
-Run it on an idle machine. `cold` compiles twice, into empty caches of its own.
+Run it on an idle machine. `cold` and `parity` compile into empty caches of their own.
 """
 
 import json
@@ -18,6 +18,7 @@ from pathlib import Path
 from maxparity.plan.config import DEFAULT_MODEL
 from maxparity.plan.models import resolve_model
 from maxparity.runners.server import LAUNCH
+from maxparity.workflow.watch import WAITING
 
 FOLDER = Path("results/benchmark/speed").absolute()
 EXAMPLE, FAULT = Path("examples/wrong_activation"), "ops.gelu(gate) * up"
@@ -26,6 +27,7 @@ QUIET = {
     "MODULAR_TELEMETRY_ENABLED": "0",
     "MODULAR_CRASH_REPORTING_ENABLED": "0",
 }
+PAUSE_SECONDS = 20
 SNAKEMAKE = [sys.executable, "-m", "snakemake", "--cores", "1"]
 
 
@@ -73,9 +75,29 @@ def show(what, seconds, against, usual):
     )
 
 
+def watched():
+    """Time the second edit, after a pause in which a person would make it."""
+    command = [sys.executable, "-c", "from maxparity.cli import main; main()", "watch"]
+    command += ["devices=cpu", f"out={FOLDER}", f"store={FOLDER}/store"]
+    command += [f"custom_architectures={edited_port()}"]
+    with subprocess.Popen(command, stdout=subprocess.PIPE, text=True) as watch:
+        try:
+            next(line for line in watch.stdout if WAITING in line)
+            time.sleep(PAUSE_SECONDS)
+            started = time.perf_counter()
+            edited_port()
+            verdict = next(line for line in watch.stdout if line.startswith("verdict: "))
+            assert verdict.startswith("verdict: graph")
+            return time.perf_counter() - started
+        finally:
+            watch.terminate()
+
+
 def warm():
     generate(), report(FOLDER, edited_port())
-    show("Edit of the graph", report(FOLDER, edited_port()), "warm `max generate`", generate())
+    usual = generate()
+    show("Edit of the graph", report(FOLDER, edited_port()), "warm `max generate`", usual)
+    show("The same under `maxparity watch`", watched(), "warm `max generate`", usual)
     with tempfile.TemporaryDirectory() as folder:
         Path(folder, "Snakefile").write_text("rule only:\n    shell: 'true'\n")
         bare = min(timed(*SNAKEMAKE, cwd=folder) for _ in range(3))
@@ -88,10 +110,14 @@ def cold():
         faulty = report(f"{folder}/faulty", EXAMPLE.absolute(), cache=f"{folder}/unused")
         compiling = generate(cache=f"{folder}/usual")
         show("First verdict on a faulty port", faulty, "cold `max generate`", compiling)
-        right = report(f"{folder}/right", cache=f"{folder}/seconds", expected="parity")
-        show("First `parity`", right, "cold `max generate`", compiling)
+
+
+def parity():
+    with tempfile.TemporaryDirectory() as folder:
+        right = report(f"{folder}/right", cache=f"{folder}/cache", expected="parity")
+        show("First `parity`", right, "cold `max generate`", generate(cache=f"{folder}/usual"))
 
 
 if __name__ == "__main__":
-    for name in sys.argv[1:] or ["warm", "cold"]:
-        {"warm": warm, "cold": cold}[name]()
+    for name in sys.argv[1:] or ["warm", "cold", "parity"]:
+        {"warm": warm, "cold": cold, "parity": parity}[name]()

@@ -6,6 +6,7 @@ from maxparity.records.base import Record
 from maxparity.records.taps import Role
 from maxparity.records.verdict import Source
 
+TABLES = "tables"  # in place of a probe, for the tape of what no token reaches
 Routine = Literal["", "norm", "rope"]
 
 

@@ -6,14 +6,13 @@ or grouping of the tokens, as among experts. A value is held if all fibres of on
 """
 
 import math
+from collections.abc import Iterable
 from functools import cache
 
 import numpy as np
 import torch
 from scipy.spatial import KDTree
 from torch import Tensor
-
-from maxparity.reference.tape import Tape
 
 PROJECTIONS = 8
 HIDDEN = 1e8  # a score below minus this was masked, in whichever way
@@ -49,9 +48,9 @@ def _directions(length: int) -> Tensor:
 class Content:
     """The values of one tape."""
 
-    def __init__(self, tape: Tape, tokens: int, tolerance: float) -> None:
+    def __init__(self, kept: Iterable[Tensor | None], tokens: int, tolerance: float) -> None:
         self._tokens, self._tolerance = tokens, tolerance
-        values = (value.reshape(value.shape or 1) for value in tape.values if value is not None)
+        values = (value.reshape(value.shape or 1) for value in kept if value is not None)
         self._values = [(value, axes_of(value, tokens)) for value in values]
         self._trees: dict[int, KDTree | None] = {}
 

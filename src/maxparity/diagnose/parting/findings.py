@@ -31,7 +31,7 @@ class Partings:
         self, finding: Finding, modules: Mapping[str, Local], recorded: list[str]
     ) -> list[Finding]:
         """What stays unexplained is returned as it was, with the sites that are left."""
-        groups: dict[tuple[object, ...], tuple[list[Stretch], list[str]]] = {}
+        groups: dict[tuple[object, ...], tuple[list[Stretch], list[str], str]] = {}
         left = list(finding.sites)
         for module, account, doubt in self._accounts(modules, recorded):
             sites = [site for site in finding.sites if is_within(site, module)]
@@ -39,10 +39,8 @@ class Partings:
             for alike in _alike(account.stretches):
                 own = doubt or (None if all(s.is_narrow for s in alike) else _WIDE)
                 key = (own, *(s.sentence("") for s in alike), str(alike[0].reference_source))
-                groups.setdefault(key, (alike, []))[1].extend(sites)
-        found = [
-            self._finding(finding, alike, sites, key[0]) for key, (alike, sites) in groups.items()
-        ]
+                groups.setdefault(key, (alike, [], module))[1].extend(sites)
+        found = [self._finding(finding, *group, key[0]) for key, group in groups.items()]
         return found + [finding.model_copy(update={"sites": left})] * bool(left)
 
     def _accounts(
@@ -69,7 +67,7 @@ class Partings:
             yield from ((m, known[0], _UNRECORDED) for m in modules if m not in recorded)
 
     def _finding(
-        self, finding: Finding, alike: list[Stretch], sites: list[str], doubt: object
+        self, finding: Finding, alike: list[Stretch], sites: list[str], module: str, doubt: object
     ) -> Finding:
         first, inside = alike[0], self._subject.replace("The ", "the ")
         sentences = dict.fromkeys(s.sentence(self._subject) for s in alike[:MOST_TOLD])
@@ -85,15 +83,23 @@ class Partings:
             for source in (stretch.reference_source for stretch in alike[1:])
             if source and first.reference_source and source.line != first.reference_source.line
         )
+        source, evidence = first.source or finding.source, [*lines, *finding.evidence]
+        is_rotation = first.verbs == (("rotates",),) * 2
+        if source and is_rotation and (made := self._pairing.frequency_line(module)):
+            sentences["Its frequencies first differ from the reference's on the line shown."] = None
+            source, evidence = (
+                made,
+                [f"It rotates at {source.file}, line {source.line}.", *evidence],
+            )
         changes = {
             "sites": [site for site in finding.sites if site in sites],
             "cause": CAUSE,
             "status": "suspected" if doubt else "confirmed",
             "detail": " ".join([*sentences, *keys, proof]),
             "fix": "Compare the two lines, and make the port compute what the reference does.",
-            "source": first.source or finding.source,
+            "source": source,
             "reference_source": first.reference_source or finding.reference_source,
-            "evidence": [*lines, *finding.evidence],
+            "evidence": evidence,
         }
         return finding.model_copy(update=changes)
 

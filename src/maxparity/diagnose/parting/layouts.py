@@ -3,7 +3,7 @@
 These are guesses. Only putting one into the reference shows that it is right.
 """
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from itertools import permutations
 
@@ -11,12 +11,17 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
-from maxparity.diagnose.parting.content import axes_of, fibres, plain
+from maxparity.diagnose.parting.content import fibres, plain
 
 MOST_AXES = 4
 MOST_APART = 8  # results of one place that are also tried singly
 MOST_PRODUCTS = 1 << 30  # in a search for the most alike fibres
 SAME = 1e-6  # of a cosine
+ROWS, COLUMNS = 0, 1  # fibres along the last axis, and along the tokens
+
+Order = list[Tensor]  # for each result of a place, which of the candidate's fibres each of its is
+# Takes the kind of fibre, how many each result has, and how many the candidate offers.
+KnownOrder = Callable[[int, tuple[int, ...], int], Order | None]
 
 
 @dataclass(frozen=True, eq=False)
@@ -27,33 +32,36 @@ class Counterpart:
     values: list[Tensor]  # one for each result of the reference's place
     likeness: float  # the cosine
     gap: float
-    is_as_stored: bool  # no axis was moved
+    is_expected: bool  # it is laid out as it is stored, or as a matched value is
 
 
 def counterparts(
-    own: Sequence[Tensor], found: dict[int, Tensor], tokens: int, by_fibres: bool
+    own: Sequence[Tensor], found: dict[int, Tensor], tokens: int, known: KnownOrder | None
 ) -> list[Counterpart]:
-    """Lay out the results of one place of the candidate, the most alike way first."""
+    """Lay out the results of one place of the candidate, the most alike way first.
+
+    With `known`, fibres are reordered too: as those of a matched value are, and by likeness.
+    """
     if any(value.is_floating_point() != own[0].is_floating_point() for value in found.values()):
         return []
     wanted = torch.cat([plain(value).flatten() for value in own])
 
-    def rated(operations: tuple[int, ...], values: list[Tensor], as_stored: bool) -> Counterpart:
+    def rated(operations: tuple[int, ...], values: list[Tensor], is_expected: bool) -> Counterpart:
         flat = torch.cat([plain(value).flatten() for value in values])
         cosine = functional.cosine_similarity(flat - flat.mean(), wanted - wanted.mean(), 0, 1e-30)
         gap = float((flat - wanted).norm())
-        return Counterpart(operations, values, float(cosine), gap, as_stored)
+        return Counterpart(operations, values, float(cosine), gap, is_expected)
 
     ways = [
-        rated(operations, list(values), as_stored=order == 0)
+        rated(operations, list(values), is_expected=order == 0)
         for operations, parts in _gatherings(own, found)
         for order, values in enumerate(zip(*map(_orders, own, parts), strict=False))
     ]
-    if by_fibres and max((way.likeness for way in ways), default=0) < 1 - SAME:
-        for choice in range(2):
-            alike = [_most_alike(value, list(found.values()), tokens, choice) for value in own]
-            if all(value is not None for value in alike):
-                ways.append(rated(tuple(found), [v for v in alike if v is not None], False))
+    is_found = max((way.likeness for way in ways), default=0) > 1 - SAME
+    for kind in () if is_found else (ROWS, COLUMNS):
+        if known and (both := Fibres.of(own, list(found.values()), tokens, kind)):
+            orders = known(kind, both.counts, len(both.offered)), both.most_alike()
+            ways += [rated(tuple(found), both.taken(o), o is orders[0]) for o in orders if o]
     return sorted(ways, key=lambda way: -way.likeness)
 
 
@@ -82,21 +90,54 @@ def _orders(own: Tensor, part: Tensor) -> Iterator[Tensor]:
         yield moved.movedim(tuple(range(len(order))), order).reshape(own.shape)
 
 
-def _most_alike(own: Tensor, parts: list[Tensor], tokens: int, choice: int) -> Tensor | None:
-    """Replace each fibre by the candidate's most alike one: along the last axis, or the tokens."""
-    axes = [own.ndim - 1, *(axis for axis, size in enumerate(own.shape[:-1]) if size == tokens)]
-    if not own.ndim or choice >= len(axes) or not own.is_floating_point():
-        return None
-    rows = fibres(own, axis := axes[choice])
-    offered = [
-        fibres(part, along)
-        for part in parts
-        for along in (axes_of(part, tokens) if part.ndim else [])[:2]
-        if part.shape[along] == rows.shape[1] > 1
-    ]
-    if not offered or len(rows) * sum(map(Tensor.numel, offered)) > MOST_PRODUCTS:
-        return None
-    pool = torch.cat(offered)
-    best = (plain(rows) @ functional.normalize(plain(pool)).T).argmax(1)
-    chosen = torch.where(rows.any(1, keepdim=True), pool[best], rows)  # padding stays
-    return chosen.reshape(own.movedim(axis, -1).shape).movedim(-1, axis)
+@dataclass(frozen=True)
+class Fibres:
+    """The fibres of one kind, of a place of the reference and of one of the candidate."""
+
+    own: Sequence[Tensor]
+    axes: list[int]
+    offered: Tensor
+
+    @classmethod
+    def of(
+        cls, own: Sequence[Tensor], parts: list[Tensor], tokens: int, kind: int
+    ) -> "Fibres | None":
+        if not all(value.ndim and value.is_floating_point() for value in own):
+            return None
+        if kind == COLUMNS and not all(tokens in value.shape[:-1] for value in own):
+            return None
+        axes = [value.shape.index(tokens) if kind == COLUMNS else -1 for value in own]
+        length, *others = {value.shape[axis] for value, axis in zip(own, axes, strict=True)}
+        offered = [
+            fibres(part, part.shape.index(tokens) if kind == COLUMNS else -1)
+            for part in parts
+            if (tokens in part.shape if kind == COLUMNS else part.shape[-1:] == (length,))
+        ]
+        return cls(own, axes, torch.cat(offered)) if offered and not others else None
+
+    @property
+    def counts(self) -> tuple[int, ...]:
+        return tuple(value.numel() // self.offered.shape[1] for value in self.own)
+
+    def most_alike(self) -> Order | None:
+        if self.offered.shape[1] == 1 or sum(self.counts) * self.offered.numel() > MOST_PRODUCTS:
+            return None
+        directions = functional.normalize(plain(self.offered)).T
+        pairs = zip(self.own, self.axes, strict=True)
+        return [(plain(fibres(value, axis)) @ directions).argmax(1) for value, axis in pairs]
+
+    def taken(self, order: Order) -> list[Tensor]:
+        found = []
+        for value, axis, chosen in zip(self.own, self.axes, order, strict=True):
+            rows = fibres(value, axis)
+            rows = torch.where(rows.any(1, keepdim=True), self.offered[chosen], rows)  # or padding
+            found.append(rows.reshape(value.movedim(axis, -1).shape).movedim(-1, axis))
+        return found
+
+    def exact_order(self, tolerance: float) -> Order | None:
+        """Return the order if each fibre has one equal, and only one."""
+        order = self.most_alike()
+        if order is None or len(self.offered[:, :2].unique(dim=0)) < len(self.offered):
+            return None
+        pairs = zip(self.taken(order), self.own, strict=True)
+        return order if all((a - b).norm() <= tolerance * b.norm() for a, b in pairs) else None

@@ -1,7 +1,7 @@
 """Both sides' tapes of one sublayer on one probe."""
 
 from collections import defaultdict
-from collections.abc import Callable, Collection, Iterable, Mapping
+from collections.abc import Callable, Collection, Iterable
 from dataclasses import dataclass
 from functools import cache
 from typing import TypeVar
@@ -10,7 +10,7 @@ import torch
 from torch import Tensor
 
 from maxparity.diagnose.parting.content import Content, plain
-from maxparity.diagnose.parting.layouts import Counterpart, counterparts
+from maxparity.diagnose.parting.layouts import Counterpart, Fibres, Order, counterparts
 from maxparity.diagnose.parting.rerun import Rerun
 from maxparity.reference.tape import Tape
 
@@ -34,11 +34,11 @@ class Pair:
         self.places: dict[str, list[int]] = defaultdict(list)
         for at, operation in enumerate(candidate.operations):
             self.places[operation.place].append(at)
-        offered, own = (Content(t, self.tokens, tolerance) for t in (candidate, reference.tape))
+        offered = Content(candidate.values, self.tokens, tolerance)
         # Of a place of the reference, and of one operation of the candidate.
         self.is_matched = cache(lambda place: _all(map(offered.holds, reference.values(place))))
-        self.is_shared = cache(lambda at: own.holds(candidate.values[at]))
-        self.counterparts = cache(self._counterparts)
+        self.is_shared = cache(lambda at: self._matched.holds(candidate.values[at]))
+        self.counterparts, self._known = cache(self._counterparts), cache(self._known_order)
 
     def excess(self, cut: Cut, goal: Goal | None = None) -> float:
         """Measure the reference, with the candidate's values put in. Up to 1 it agrees."""
@@ -81,11 +81,27 @@ class Pair:
     def _parents(self, at: int) -> list[int]:
         return self.candidate.operations[at].parents
 
+    def _values(self, place: str) -> dict[int, Tensor]:
+        values = ((at, self.candidate.values[at]) for at in self.places[place])
+        return {at: value for at, value in values if value is not None}
+
     def _counterparts(self, place: str, other: str, by_fibres: bool) -> list[Counterpart]:
-        own, values = self.reference.values(place), self.candidate.values
-        found: Mapping[int, Tensor | None] = {at: values[at] for at in self.places[other]}
-        kept = {at: value for at, value in found.items() if value is not None}
-        return counterparts(own, kept, self.tokens, by_fibres) if own and kept else []
+        own, found = self.reference.values(place), self._values(other)
+        known = self._known if by_fibres else None
+        return counterparts(own, found, self.tokens, known) if own and found else []
+
+    def _known_order(self, kind: int, counts: tuple[int, ...], offered: int) -> Order | None:
+        """Find how the candidate orders the fibres of some matched value with as many."""
+        for place in reversed(self.reference.places):
+            own = self.reference.values(place)
+            itself = Fibres.of(own, own, self.tokens, kind) if len(own) == len(counts) else None
+            if itself and itself.counts == counts and self.is_matched(place):
+                for other in (p for p, made in self.places.items() if self.is_shared(made[0])):
+                    both = Fibres.of(own, list(self._values(other).values()), self.tokens, kind)
+                    is_as_many = both and len(both.offered) == offered
+                    if both and is_as_many and (order := both.exact_order(self._tolerance)):
+                        return order
+        return None
 
 
 def _all(holds: Iterable[bool]) -> bool:

@@ -15,8 +15,11 @@ from maxparity.compare.sides import Sides
 from maxparity.diagnose.calls import Recording
 from maxparity.diagnose.parting.pair import Goal, Pair
 from maxparity.diagnose.parting.rerun import Rerun
+from maxparity.diagnose.parting.tables import first_other_frequency
 from maxparity.records.results import Local
+from maxparity.records.tape import TABLES
 from maxparity.records.taps import output_of
+from maxparity.records.verdict import Source
 from maxparity.reference.hooks import hidden_of, with_hidden
 from maxparity.reference.opened import OpenAttention
 from maxparity.reference.replay import Replay
@@ -34,6 +37,12 @@ class Pairing:
         self.probes = [probe.name for probe in sorted(replay.probes, key=lambda p: len(p.ids))]
         outputs = [Local(tap=output_of(m), site=m, glue=False, state="fault") for m in modules]
         self._recording = Recording(outputs, sides, replay, [])
+
+    def frequency_line(self, site: str) -> Source | None:
+        """Name the line at which a traced graph's RoPE frequencies leave the reference's."""
+        if not (folder := self._tapes / site / TABLES).exists():
+            return None
+        return first_other_frequency(self._runner.model, Tape.load(folder), self._recording.locate)
 
     def opener(self, site: str, fault: Local) -> Callable[[str], Pair]:
         """Return what gives that module's pair on a probe."""

@@ -67,11 +67,11 @@ def options(pair: Pair, place: str, pool: list[str]) -> list[Counterpart]:
     ways = list(filter(None, ways))
     ranked = sorted((own[0] for own in ways), key=_rank)
     more = [own[0] for own in ways[:NEAREST]]
-    more += [way for own in ways[:NEAREST] for way in own if way.is_as_stored]
+    more += [way for own in ways[:NEAREST] for way in own if way.is_expected]
     if pair.is_matched(place):  # then the candidate may have the same values in another order
         more += [way for own in ways[:NEAREST] for way in own[1:6]]
     # A candidate in PyTorch runs much of the reference's own code.
-    twins = [way for own in ways for way in own if way.is_as_stored and pair.is_twin(place, way)]
+    twins = [way for own in ways for way in own if way.is_expected and pair.is_twin(place, way)]
     found = [*twins[:1], *islice(_distinct(ranked), MOST_LIKELY), *more]
     own = pair.reference.values(place)
     return [way for way in _distinct(found) if not all(map(torch.equal, own, way.values))]

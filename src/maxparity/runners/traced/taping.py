@@ -3,18 +3,23 @@
 from collections import Counter
 from collections.abc import Sequence
 from contextlib import ExitStack
+from typing import Any
 from unittest.mock import patch
 
 from torch import Tensor
+from torch.utils._python_dispatch import _disable_current_modes  # nothing public suspends a mode
 
 from maxparity.graph.data import Op
 from maxparity.graph.evaluator import Pass
+from maxparity.graph.numbers import Memory, widened
 from maxparity.graph.ops import attention
 from maxparity.records.graph import OpRow
+from maxparity.records.tape import Operation
 from maxparity.records.verdict import Source
-from maxparity.reference.tape import Recorder
+from maxparity.reference.tape import Recorder, Tape
 from maxparity.runners.traced.evaluated import TracedModel
 
+LONGEST_VECTOR = 256  # of RoPE's frequencies. Its positions are more
 MOST_QUERIES = 4096  # whose scores are one result, as they are in the reference
 
 
@@ -53,6 +58,46 @@ class _Sublayer:
             self.after()
 
 
+def _plain_buffers(stack: ExitStack) -> None:
+    """Show a buffer's reads and writes, and hide how the evaluator keeps its exact copy."""
+    read, write = Memory.__getitem__, Memory.__setitem__
+
+    def held(memory: Memory) -> Tensor:
+        return memory.real if memory.shadow is None else memory.shadow
+
+    def plain_read(memory: Memory, index: Any) -> Tensor:
+        shown = widened(held(memory)[index]).clone()
+        with _disable_current_modes():
+            return shown.copy_(read(memory, index))
+
+    def plain_write(memory: Memory, index: Any, value: Tensor) -> None:
+        held(memory)[index] = value.to(held(memory).dtype)
+        with _disable_current_modes():
+            write(memory, index, value)
+
+    stack.enter_context(patch.object(Memory, "__getitem__", plain_read))
+    stack.enter_context(patch.object(Memory, "__setitem__", plain_write))
+
+
+def tables_of(model: TracedModel, rows: Sequence[OpRow]) -> Tape:
+    """Record the short vectors that no token reaches, such as RoPE's frequencies, op by op."""
+    sources, tape, numbers = model.tracer.sources.rows(), Tape([], []), dict[int, int]()
+    evaluators = [program.evaluator for program, _ in model.tracer.programs]
+    for row in (row for row in rows if row.is_fixed and not row.weight):
+        value = row.results[0]
+        evaluator = next(found for found in evaluators if value in found.fixed)
+        kind = evaluator.graph.types[value]
+        if kind.is_float and len(kind.dims) == 1 and 1 < int(kind.dims[0]) <= LONGEST_VECTOR:
+            parents = [numbers[operand] for operand in row.operands if operand in numbers]
+            source = Source.model_validate(sources[row.source].model_dump())
+            numbers[value] = len(tape.values)
+            tape.operations.append(
+                Operation(place=str(value), name=row.kind, parents=parents, source=source)
+            )
+            tape.values.append(evaluator.fixed_value(value, wide=True, exact=True).float())
+    return tape
+
+
 def attach_to_ops(
     model: TracedModel, cones: Sequence[Sequence[OpRow]], stack: ExitStack
 ) -> list[Recorder]:
@@ -81,6 +126,7 @@ def attach_to_ops(
 
     for sublayer in sublayers:
         stack.callback(sublayer.close)
+    _plain_buffers(stack)
     stack.enter_context(patch.object(attention, "QUERIES_AT_ONCE", MOST_QUERIES))
     stack.enter_context(patch.object(model.state, "watch", watch))
     return [sublayer.recorder for sublayer in sublayers]

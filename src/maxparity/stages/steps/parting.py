@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING
 from maxparity.compare.cones import Cones
 from maxparity.compare.sides import sides_of
 from maxparity.records.probes import Probe
-from maxparity.records.tape import Request, Wanted
+from maxparity.records.tape import TABLES, Request, Wanted
 from maxparity.records.taps import Tap
 from maxparity.runners.options import DUMPED
 from maxparity.stages.job import Job
@@ -41,7 +41,7 @@ def record_candidate(job: Job) -> None:
 
 def _record_graph(job: Job, wanted: list[Wanted]) -> None:
     from maxparity.runners.traced.evaluated import load_traced
-    from maxparity.runners.traced.taping import attach_to_ops
+    from maxparity.runners.traced.taping import attach_to_ops, tables_of
 
     dump = job.entries["dump_max"]
     sides = sides_of(job.entries["dump_reference"], dump, "float32", job.plan.alignment)
@@ -51,6 +51,8 @@ def _record_graph(job: Job, wanted: list[Wanted]) -> None:
         for probe in job.probes:
             with ExitStack() as stack:
                 _record(model, probe, wanted, attach_to_ops(model, rows, stack), job.scratch)
+        for module, cone in zip(wanted, rows, strict=True):
+            tables_of(model, cone).save(job.scratch / TAPES / module.site / TABLES, {})
 
 
 def _record_modules(job: Job, wanted: list[Wanted]) -> None:
