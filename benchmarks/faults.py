@@ -56,7 +56,7 @@ def score(case, verdict, run, encoding):
         for site in f.sites
         if f.status == "confirmed"
     }
-    wanted = {(cause, site) for cause, sites in case.expected.items() for site in sites}
+    wanted = {(c or "operation", site) for c, sites in case.expected.items() for site in sites}
     pairs = {
         tap: [
             run.tensor(side, tap, "short").astype(np.float64) for side in ("candidate", "reference")
@@ -103,7 +103,7 @@ def print_table(scores):
 
 def is_miss(row):
     is_right = row.flagged == bool(row.case.expected) and row.right_sites
-    return not is_right or row.wrongly_confirmed or not (row.confirmed or None in row.case.expected)
+    return not is_right or row.wrongly_confirmed or not row.confirmed
 
 
 def main():

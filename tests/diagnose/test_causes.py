@@ -76,7 +76,7 @@ def test_an_error_near_the_noise_is_not_confirmed(verdict_of):
     assert [(f.status, f.sites) for f in verdict.findings] == [("suspected", ["norm"])]
 
 
-def test_a_fault_outside_the_catalogue_is_unexplained_with_evidence(verdict_of):
+def test_a_fault_outside_the_catalogue_is_an_operation_with_evidence(verdict_of):
     (finding,) = verdict_of("""
         def spoil(module, args):
             x = args[0].clone()
@@ -84,8 +84,9 @@ def test_a_fault_outside_the_catalogue_is_unexplained_with_evidence(verdict_of):
             return (x,)
         net.layers[1].self_attn.o_proj.register_forward_pre_hook(spoil)
     """).findings
-    assert (finding.cause, finding.status) == ("unknown", "unexplained")
+    assert (finding.cause, finding.status) == ("operation", "confirmed")
     assert finding.sites == ["layers.1.self_attn"]
+    assert "x[:, 5:, 16:32] += 0.3" in finding.source.text
     evidence = " ".join(finding.evidence)
     assert "Token 0 is right" in evidence
     assert "position 5 fails first" in evidence

@@ -137,7 +137,7 @@ class Fibres:
     def exact_order(self, tolerance: float) -> Order | None:
         """Return the order if each fibre has one equal, and only one."""
         order = self.most_alike()
-        if order is None or len(self.offered[:, :2].unique(dim=0)) < len(self.offered):
+        if order is None or len(torch.unique(self.offered[:, :2], dim=0)) < len(self.offered):
             return None
         pairs = zip(self.taken(order), self.own, strict=True)
         return order if all((a - b).norm() <= tolerance * b.norm() for a, b in pairs) else None

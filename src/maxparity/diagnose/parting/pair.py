@@ -3,7 +3,7 @@
 from collections import defaultdict
 from collections.abc import Callable, Collection, Iterable
 from dataclasses import dataclass
-from functools import cache
+from functools import cache, cached_property
 from typing import TypeVar
 
 import torch
@@ -39,6 +39,13 @@ class Pair:
         self.is_matched = cache(lambda place: _all(map(offered.holds, reference.values(place))))
         self.is_shared = cache(lambda at: self._matched.holds(candidate.values[at]))
         self.counterparts, self._known = cache(self._counterparts), cache(self._known_order)
+
+    @cached_property
+    def _matched(self) -> Content:
+        """A value that is partly right must not pass for one that both sides have."""
+        places = filter(self.is_matched, self.reference.places)
+        values = [value for place in places for value in self.reference.values(place)]
+        return Content(values, self.tokens, self._tolerance)
 
     def excess(self, cut: Cut, goal: Goal | None = None) -> float:
         """Measure the reference, with the candidate's values put in. Up to 1 it agrees."""

@@ -13,7 +13,7 @@ from maxparity.reference.tape import Locate, Recorder, Tape
 TOLERANCE = 2e-6
 
 
-class _FromRanges(Recorder):
+class _FromRanges(Recorder):  # type: ignore[no-untyped-call]
     """A table has no input. It begins with a range."""
 
     def __torch_dispatch__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
