@@ -1,6 +1,5 @@
 import subprocess
 import sys
-import time
 import uuid
 from types import SimpleNamespace
 
@@ -16,6 +15,7 @@ from maxparity.stages.stage import Step
 from maxparity.workflow import guard, processes
 from maxparity.workflow.compile_cache import cache_apart
 from maxparity.workflow.sharing import shared_workers
+from support.processes import ends
 
 
 @pytest.fixture
@@ -99,8 +99,7 @@ def test_the_guard_ends_grandchildren_when_its_parent_is_gone():
         sleeper = psutil.Process(int(child.stdout.readline()))
         child.stdin.close()
         assert child.wait(timeout=30) == -9
-    time.sleep(0.2)
-    assert not sleeper.is_running() or sleeper.status() == psutil.STATUS_ZOMBIE
+    assert ends(sleeper)
 
 
 @pytest.mark.slow
@@ -118,4 +117,4 @@ def test_a_runs_jobs_share_the_references_process_until_it_fails(run_step, tmp_p
         last = process_of("reference")
         assert last != first
         kept = psutil.Process(int(last))
-    assert all(p.status() == psutil.STATUS_ZOMBIE for p in psutil.wait_procs([kept], 3)[1])
+    assert ends(kept)

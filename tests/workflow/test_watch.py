@@ -15,6 +15,7 @@ from maxparity.workflow.saves import Saves
 from maxparity.workflow.watch import WAITING
 from support.command import COMMAND, maxparity
 from support.ports import line_of, write_mlp_port
+from support.processes import ends
 
 RIGHT = "return self.down_proj(ops.silu(gate) * up)"
 WRONG = RIGHT.replace("silu", "relu")
@@ -81,7 +82,7 @@ def test_a_watch_outlives_its_port_and_ends_where_a_cold_run_does(tiny, tmp_path
     finally:
         watch.process.terminate()
     assert watch.process.wait(timeout=60) == 0
-    assert all(w.status() == psutil.STATUS_ZOMBIE for w in psutil.wait_procs(workers, 5)[1])
+    assert all(map(ends, workers))
 
     cold = tmp_path / "cold"
     maxparity("run", *words, "compile=never", f"out={cold}", f"store={cold}/store", cwd=tmp_path)
