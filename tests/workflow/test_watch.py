@@ -95,7 +95,7 @@ def test_only_a_save_of_what_is_followed_is_seen(tmp_path):
     (port := tmp_path / "port").mkdir()
     for name in ("out", "__pycache__"):
         (port / name).mkdir()
-    saves = Saves([port / "out"])
+    saves = Saves([port / "out", tmp_path])
     saves.follow([port, tmp_path / "maxparity.yaml"])
     for name in ("notes.txt", "port/out/log", "port/__pycache__/a.pyc", "port/.a.py.swp"):
         (tmp_path / name).write_text("")

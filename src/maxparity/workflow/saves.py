@@ -47,10 +47,11 @@ class Saves(FileSystemEventHandler):
     def _matters(self, path: Path) -> bool:
         if path in self._followed:
             return True
-        if any(map(path.is_relative_to, self._ignored)):
+        return any(self._is_source(path, h) for h in self._followed if path.is_relative_to(h))
+
+    def _is_source(self, path: Path, home: Path) -> bool:
+        """`out` may lie in the port's folder, and the port in `out`."""
+        if any(path.is_relative_to(own) and own.is_relative_to(home) for own in self._ignored):
             return False
-        inside = (path.relative_to(home) for home in self._followed if path.is_relative_to(home))
-        return any(
-            not any(part.startswith(".") or part.endswith(_SCRATCH_ENDINGS) for part in own.parts)
-            for own in inside
-        )
+        parts = path.relative_to(home).parts
+        return not any(part.startswith(".") or part.endswith(_SCRATCH_ENDINGS) for part in parts)
