@@ -14,6 +14,7 @@ import sys
 import tempfile
 import time
 from pathlib import Path
+from statistics import median
 
 from maxparity.plan.config import DEFAULT_MODEL
 from maxparity.plan.models import resolve_model
@@ -28,6 +29,7 @@ QUIET = {
     "MODULAR_CRASH_REPORTING_ENABLED": "0",
 }
 PAUSE_SECONDS = 20
+TURNS = 5
 SNAKEMAKE = [sys.executable, "-m", "snakemake", "--cores", "1"]
 
 
@@ -95,8 +97,9 @@ def watched():
 
 def warm():
     generate(), report(FOLDER, edited_port())
-    usual = generate()
-    show("Edit of the graph", report(FOLDER, edited_port()), "warm `max generate`", usual)
+    turns = [(generate(), report(FOLDER, edited_port())) for _ in range(TURNS)]
+    usual, edit = map(median, zip(*turns, strict=True))
+    show("Edit of the graph", edit, "warm `max generate`", usual)
     show("The same under `maxparity watch`", watched(), "warm `max generate`", usual)
     with tempfile.TemporaryDirectory() as folder:
         Path(folder, "Snakefile").write_text("rule only:\n    shell: 'true'\n")
