@@ -15,7 +15,7 @@ from maxparity.stages.stage import Step
 from maxparity.workflow import guard, processes
 from maxparity.workflow.compile_cache import cache_apart
 from maxparity.workflow.sharing import shared_workers
-from support.processes import ends
+from support.processes import end_within
 
 
 @pytest.fixture
@@ -99,7 +99,7 @@ def test_the_guard_ends_grandchildren_when_its_parent_is_gone():
         sleeper = psutil.Process(int(child.stdout.readline()))
         child.stdin.close()
         assert child.wait(timeout=30) == -9
-    assert ends(sleeper)
+    assert end_within(0.2, sleeper)
 
 
 @pytest.mark.slow
@@ -117,4 +117,4 @@ def test_a_runs_jobs_share_the_references_process_until_it_fails(run_step, tmp_p
         last = process_of("reference")
         assert last != first
         kept = psutil.Process(int(last))
-    assert ends(kept)
+    assert end_within(3, kept)

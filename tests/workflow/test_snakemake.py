@@ -15,7 +15,7 @@ import pytest
 from support.checkout import Outcome, assert_refused, copy_checkout, snakemake, start
 from support.command import maxparity
 from support.models import edit_weights
-from support.processes import ends
+from support.processes import end_within
 
 pytestmark = pytest.mark.slow
 
@@ -213,7 +213,7 @@ def test_sigterm_stops_the_running_stage(checkout):
         run.terminate()
         run.communicate(timeout=120)
     assert run.returncode != 0
-    assert ends(step)
+    assert end_within(3, step)
 
 
 def test_the_command_runs_from_any_folder(checkout, tmp_path):

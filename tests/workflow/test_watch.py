@@ -15,7 +15,7 @@ from maxparity.workflow.saves import Saves
 from maxparity.workflow.watch import WAITING
 from support.command import COMMAND, maxparity
 from support.ports import line_of, write_mlp_port
-from support.processes import ends
+from support.processes import end_within
 
 RIGHT = "return self.down_proj(ops.silu(gate) * up)"
 WRONG = RIGHT.replace("silu", "relu")
@@ -82,7 +82,7 @@ def test_a_watch_outlives_its_port_and_ends_where_a_cold_run_does(tiny, tmp_path
     finally:
         watch.process.terminate()
     assert watch.process.wait(timeout=60) == 0
-    assert all(map(ends, workers))
+    assert end_within(5, *workers)
 
     cold = tmp_path / "cold"
     maxparity("run", *words, "compile=never", f"out={cold}", f"store={cold}/store", cwd=tmp_path)
