@@ -24,7 +24,6 @@ def child_environment(plan: Plan, python: str, scratch: Path) -> dict[str, str]:
     environment.pop("MODULAR_DEBUG", None)  # the plan holds it
     environment.pop(ADDRESS, None)
     environment |= plan.threads | plan.settings | _QUIET
-    environment.setdefault("THP_MEM_ALLOC_ENABLE", "1")  # huge pages spare PyTorch page faults
     if plan.on_cluster:  # the submitting host has downloaded everything
         environment["HF_HUB_OFFLINE"] = "1"
         environment.setdefault("MODULAR_CACHE_DIR", str(plan.store / COMPILE_CACHE))
