@@ -114,6 +114,10 @@ class Candidate(Record):
     changed: dict[str, str] = {}  # what its code reads, where that differs from when it first did
 
     @property
+    def has_real_gpus(self) -> bool:
+        return bool(self.target) and not self.is_pretend
+
+    @property
     def plain_encoding(self) -> str:
         """The encoding of whatever is not quantised."""
         return "float32" if self.arithmetic == "tf32" else self.arithmetic

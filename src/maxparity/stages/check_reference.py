@@ -48,4 +48,10 @@ def _key(route: "Route") -> dict[str, Any]:
     }
 
 
-STAGE = Stage(name="check_reference", module=__name__, steps=[Step("reference", run)], key=_key)
+STAGE = Stage(
+    name="check_reference",
+    module=__name__,
+    steps=[Step("reference", run)],
+    key=_key,
+    warms=["candidate"],
+)

@@ -5,11 +5,10 @@ from typing import TYPE_CHECKING
 
 from maxparity.records.results import Health
 from maxparity.records.serving import Served
-from maxparity.runners.options import DUMPED
 from maxparity.stages import conditions, keys
 from maxparity.stages.job import Job
 from maxparity.stages.stage import Stage, Step
-from maxparity.stages.steps import state
+from maxparity.stages.steps import built, state
 from maxparity.stages.steps.candidate_dump import dump, dump_candidate
 from maxparity.store.layout import TOKENIZER
 from maxparity.store.tables import read_result, write_records
@@ -27,10 +26,9 @@ def run(job: Job) -> None:
 
 
 def _dump_traced(job: Job) -> None:
-    from maxparity.runners.traced.evaluated import load_traced
     from maxparity.runners.traced.port_errors import refusing
 
-    with load_traced(job.plan.candidate, DUMPED, job.widened, is_verified=True) as model:
+    with built.kept_or_new(job) as model:
         with refusing(job.plan.candidate.port, "The model does not run"):
             dump(model, job.probes, job.folder)
         write_records(job.folder / TOKENIZER, [_check_tokenizer(job, model.tokenizer)])
@@ -76,6 +74,7 @@ STAGE = Stage(
     key=lambda route: keys.of_compiled_run(route.settled, route.settled.runner),
     holds="candidate",
     warms=["reference"],
+    takes_built=True,
     follows=True,
 )
 COMPILED = replace(
@@ -86,4 +85,5 @@ COMPILED = replace(
     key=lambda route: keys.of_compiled_run(route.settled, "compiled"),
     runner=lambda _: "compiled",
     warms=[],
+    takes_built=False,
 )

@@ -5,10 +5,10 @@ from typing import TYPE_CHECKING, Any
 from maxparity.errors import InputError
 from maxparity.records.plan import Candidate
 from maxparity.records.results import Preflight
-from maxparity.runners.options import DUMPED
 from maxparity.stages import keys
 from maxparity.stages.job import Job
 from maxparity.stages.stage import Stage, Step
+from maxparity.stages.steps import built
 from maxparity.store.digests import digest_value
 from maxparity.store.tables import write_result
 
@@ -54,19 +54,17 @@ def _dry_build(job: Job, candidate: Candidate) -> str | None:
     """Return why the graph cannot be traced, if that is no fault of the port."""
     if "torch" not in candidate.environment.versions:
         return None
-    from maxparity.runners.traced.evaluated import load_traced
     from maxparity.runners.traced.port_errors import PortError, TracerError
 
     try:
-        with load_traced(candidate, DUMPED, job.widened):
-            return None
+        built.build(job, candidate)
     except TracerError as error:
         return f"Tracing failed. {error}"
     except PortError as error:
-        has_real_gpus = candidate.target and not candidate.is_pretend
-        if error.is_own or not (has_real_gpus or candidate.unemulated):
+        if error.is_own or not (candidate.has_real_gpus or candidate.unemulated):
             raise
         return f"Tracing failed, as it may where a compile does not. {error.reason}"
+    return None
 
 
 def _key(route: "Route") -> dict[str, Any]:
@@ -87,7 +85,7 @@ STAGE = Stage(
     key=_key,
     holds="candidate",
     compiles=2,  # those of the stages that follow in its job
-    warms=["candidate"],
+    warms=["reference"],
     leads=True,
     is_checkpoint=True,
 )

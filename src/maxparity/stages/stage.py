@@ -34,6 +34,7 @@ class Stage:
     holds: Side = "reference"  # whose model decides the memory and the GPUs that it asks for
     compiles: int = 1  # at most, if its runner compiles
     warms: Sequence[Side] = ()  # whose workers start while it runs, for the stage that comes next
+    takes_built: bool = False  # it goes on in the process in which preflight built the model
     leads: bool = False  # on a cluster, its job goes on to the stages that follow
     follows: bool = False
     is_checkpoint: bool = False  # another stage's `when` reads its result

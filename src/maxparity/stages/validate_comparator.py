@@ -108,7 +108,6 @@ STAGE = Stage(
     key=partial(_key, "validate_comparator"),
     holds="candidate",
     compiles=2,  # with that of the dump, which follows in its job
-    warms=["candidate"],
     leads=True,
     follows=True,
 )
@@ -119,6 +118,5 @@ COMPILED = replace(
     after=lambda _: ["gate"],
     key=partial(_key, "validate_compiled"),
     runner=lambda _: "compiled",
-    warms=[],
     is_checkpoint=True,
 )

@@ -1,6 +1,6 @@
 """Runs steps as they are ordered: `python -m maxparity.stages.worker DESCRIPTOR [IMPORTS]`.
 
-It answers on that descriptor when it is ready, and after each step that it outlives.
+It answers on that descriptor when it is ready, and after each step that succeeds.
 """
 
 import faulthandler
@@ -23,11 +23,13 @@ from maxparity.records.base import Record, RunnerName
 from maxparity.records.plan import Plan
 from maxparity.stages.job import Job
 from maxparity.stages.stage import Side
+from maxparity.stages.steps import built
 from maxparity.stages.watching import watching
 from maxparity.store.layout import WORK
 
 REFUSAL, READ = "refusal.txt", "read.json"
 NO_SPACE = 4  # an exit status, since no message can be written
+IDLE, BUILT, SPENT = b"idle", b"built", b"spent"  # its answers
 _NO_TORCH = "transformers without PyTorch"
 _MODULES = {
     "reference": ["maxparity.reference.runner", "transformers.modeling_utils"],
@@ -144,12 +146,16 @@ def main(descriptor: str, *imports: str) -> int:
     os.set_inheritable(int(descriptor), False)
     connection = Connection(int(descriptor))
     _import(*imports)
-    while True:
-        connection.send_bytes(b"")
+    connection.send_bytes(answer := IDLE)
+    while answer != SPENT:
         gc.collect()
         order = Order.model_validate_json(connection.recv_bytes())
-        if (status := _run(order)) or not order.is_shareable:
+        if status := _run(order):
             return status
+        sys.stdout.flush()
+        answer = IDLE if order.is_shareable else BUILT if built.is_kept() else SPENT
+        connection.send_bytes(answer)
+    return 0
 
 
 if __name__ == "__main__":

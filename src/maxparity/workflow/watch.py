@@ -28,7 +28,7 @@ from maxparity.workflow.processes import ChildProcesses, say
 from maxparity.workflow.saves import Saves
 from maxparity.workflow.workers import Tick, Workers
 
-TRACED_STEPS = 3  # of an edit that leaves the graph right: preflight, dump_max and check_decoding
+TRACED_STEPS = 2  # of an edit that leaves the graph right: preflight and check_decoding
 WAITING = "Waiting for a save. Ctrl-C ends the watch."
 
 

@@ -1,8 +1,9 @@
 """The processes that run steps.
 
 Importing MAX or PyTorch takes longer than most steps. So one process serves all of the reference's
-steps, and a process for a traced step imports MAX before its turn. That one runs a single step,
-since it loads the port. It cannot be forked from another: MAX starts threads as it is imported.
+steps, and a process for a traced step imports MAX before its turn. That one loads the port once, so
+it runs a single step, or one more that takes the model it built. It cannot be forked from another:
+MAX starts threads as it is imported.
 """
 
 import os
@@ -23,13 +24,14 @@ from maxparity.records.base import RunnerName
 from maxparity.records.plan import Environment, Plan
 from maxparity.stages.protocol import STAGES
 from maxparity.stages.stage import Side
-from maxparity.stages.worker import Order, imports_of
+from maxparity.stages.worker import BUILT, IDLE, SPENT, Order, imports_of
 from maxparity.store.layout import PACKAGE
 from maxparity.workflow import guard
 from maxparity.workflow.compile_cache import cache_apart
 from maxparity.workflow.environment import child_environment
 
 TICK_SECONDS = 0.25
+EXIT_SECONDS = 30
 Tick = Callable[[], None]  # called while a step runs. It raises to end the step
 
 
@@ -48,7 +50,9 @@ class _Recipe:
 class _Worker:
     def __init__(self, recipe: _Recipe, log: IO[bytes] | None = None) -> None:
         """Without a log it is started ahead of its step, and imports meanwhile."""
-        self.recipe, self.is_ready = recipe, False
+        self.recipe = recipe
+        self.answer: bytes | None = None  # to its last order
+        self.built_for: tuple[str, Path] | None = None  # the run whose model it keeps
         self.connection, theirs = Pipe()
         command = [recipe.python, "-P", "-m", "maxparity.stages.worker", str(theirs.fileno())]
         command += [] if log else recipe.imports
@@ -64,20 +68,26 @@ class _Worker:
             )
 
     def wait(self, tick: Tick) -> bool:
-        """Wait until it is ready for an order, or has ended. Say whether it is ready."""
-        while not self.is_ready and self.process.poll() is None:
+        """Wait until it has answered, or has ended. Say whether it has answered."""
+        while self.answer is None:
             if self.connection.poll(TICK_SECONDS):
                 try:
-                    self.is_ready = self.connection.recv_bytes() == b""
+                    self.answer = self.connection.recv_bytes()
                 except (EOFError, ConnectionError):
                     self.process.wait()
+                    break
+            elif self.process.poll() is not None and not self.connection.poll():
+                break
             else:
                 tick()
-        return self.process.poll() is None
+        return self.answer is not None
+
+    def is_ready(self, tick: Tick) -> bool:
+        return self.wait(tick) and self.process.poll() is None
 
     def run(self, order: Order, tick: Tick) -> int:
         if self.wait(tick):
-            self.is_ready = False
+            self.answer = None
             with suppress(ConnectionError):  # then its exit status says why
                 self.connection.send_bytes(order.model_dump_json().encode())
         return 0 if self.wait(tick) else self.process.returncode
@@ -99,47 +109,60 @@ class Workers:
         if job.runner == "compiled" and order.side != "reference":
             self._retire(lambda _: True)  # a compile wants the memory
         recipe = self._recipe(job.plan, order.side, job.runner, job.stage)
-        with self._lock:
-            spare = next((worker for worker in self._idle if worker.recipe == recipe), None)
-            self._idle = [worker for worker in self._idle if worker is not spare]
+        run = (job.plan.run_id, job.plan.out)
+        spare = self._take(recipe, run) if STAGES[job.stage].takes_built else None
+        spare = spare or self._take(recipe, None)
         if self._looks_ahead:
             for side in STAGES[job.stage].warms:
                 self.prepare(job.plan, side)
         worker = spare
         try:
-            if worker is None or not worker.wait(tick):  # a new one logs why it cannot start
+            if worker is None or not worker.is_ready(tick):  # a new one logs why it cannot start
                 with order.log.open("ab") as log:
                     worker = _Worker(recipe, log)
             return worker.run(order, tick)
         finally:
             for used in filter(None, {spare, worker}):
-                self._release(used)
+                self._release(used, run)
 
     def prepare(self, plan: Plan, side: Side, count: int = 1) -> None:
         """Have so many processes of that side waiting, if its steps can use one."""
         if side == "candidate" and not plan.traces:
             return
         recipe = self._recipe(plan, side, "traced", "")
-        self._retire(lambda other: other.side == side and other != recipe)
+        self._retire(lambda other: other.recipe.side == side and other.recipe != recipe)
         with self._lock:
-            waiting = sum(worker.recipe == recipe for worker in self._idle)
+            waiting = sum(w.recipe == recipe and not w.built_for for w in self._idle)
             self._idle += [_Worker(recipe) for _ in range(count - waiting)]
 
     def close(self) -> None:
         self._retire(lambda _: True)
         self._scratch.cleanup()
 
-    def _release(self, worker: _Worker) -> None:
-        if worker.is_ready and worker.process.poll() is None:
-            self._retire(lambda other: other.side == worker.recipe.side == "reference")
-            with self._lock:
-                self._idle.append(worker)
-        else:
-            worker.end()
-
-    def _retire(self, is_done: Callable[[_Recipe], bool]) -> None:
+    def _take(self, recipe: _Recipe, built_for: tuple[str, Path] | None) -> _Worker | None:
         with self._lock:
-            for worker in [worker for worker in self._idle if is_done(worker.recipe)]:
+            for worker in self._idle:
+                if (worker.recipe, worker.built_for) == (recipe, built_for):
+                    self._idle.remove(worker)
+                    return worker
+        return None
+
+    def _release(self, worker: _Worker, run: tuple[str, Path]) -> None:
+        if worker.answer == SPENT:  # its exit handlers remove what the port left behind
+            with suppress(subprocess.TimeoutExpired):
+                worker.process.wait(EXIT_SECONDS)
+        if worker.answer not in (IDLE, BUILT) or worker.process.poll() is not None:
+            return worker.end()
+        if worker.answer == BUILT:
+            self._retire(lambda other: other.built_for is not None)
+            worker.built_for = run
+        self._retire(lambda other: other.recipe.side == worker.recipe.side == "reference")
+        with self._lock:
+            return self._idle.append(worker)
+
+    def _retire(self, is_done: Callable[[_Worker], bool]) -> None:
+        with self._lock:
+            for worker in [worker for worker in self._idle if is_done(worker)]:
                 self._idle.remove(worker)
                 worker.end()
 

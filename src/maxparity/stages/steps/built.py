@@ -1,0 +1,45 @@
+"""The model that preflight built, kept in its process so that dump_max need not build it again."""
+
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
+from typing import TYPE_CHECKING
+
+from maxparity.records.plan import Candidate
+from maxparity.runners.options import DUMPED
+from maxparity.stages.job import Job
+
+if TYPE_CHECKING:
+    from maxparity.runners.traced.evaluated import TracedModel
+
+KEPT_UP_TO = 500_000_000  # parameters. The reference's stages run while it waits
+
+_kept: list[tuple[ExitStack, "TracedModel"]] = []
+
+
+def is_kept() -> bool:
+    return bool(_kept)
+
+
+def build(job: Job, candidate: Candidate) -> None:
+    """Keep it if it is the process's first, and holds little memory, no GPU and no scratch file."""
+    from maxparity.runners.traced.evaluated import load_traced
+
+    with ExitStack() as stack:
+        model = stack.enter_context(load_traced(candidate, DUMPED, job.widened))
+        is_first = candidate == job.plan.choices[0] and not job.widened.exists()
+        is_light = candidate.model.sizes.parameters < KEPT_UP_TO and not candidate.has_real_gpus
+        if is_first and is_light and job.runner == "traced":
+            _kept.append((stack.pop_all(), model))
+
+
+@contextmanager
+def kept_or_new(job: Job) -> Iterator["TracedModel"]:
+    from maxparity.runners.traced.evaluated import load_traced
+
+    if _kept:
+        hooks, model = _kept.pop()
+        with hooks:
+            yield model
+    else:
+        with load_traced(job.plan.candidate, DUMPED, job.widened, is_verified=True) as model:
+            yield model
