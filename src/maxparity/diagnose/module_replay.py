@@ -144,8 +144,7 @@ class ModuleReplay:
         if precision not in self._modules:
             module = copy.deepcopy(self.subject.module)
             self._modules[precision] = module.to(self._device, dtype_of(precision))
-            calls = (sample.calls.get(precision, ((), {})) for sample in self.samples)
-            remember_projections(module, (x for a, k in calls for x in (*a, *k.values())))
+            remember_projections(module)
         trial = Trial(self.subject, self._modules[precision])
         # The audit's guesses say what the weights are, so they go in before any that alter them.
         for guess in sorted(guesses, key=lambda guess: not guess.mistake.weights):

@@ -1,17 +1,18 @@
-"""Computes a module's first projections once, since most guesses change only what follows them."""
+"""Computes a module's projections once, since a guess changes only those that follow it."""
 
-from collections.abc import Iterable
 from typing import Any
 
+import torch
 from torch import Tensor, nn
 
-MOST_BYTES = 32 << 20  # of one result
+MOST_BYTES = 128 << 20  # of one module's inputs and results
 
 
 class _Results:
-    def __init__(self, lasting: Iterable[Tensor]) -> None:
-        self.lasting = {id(tensor): tensor for tensor in lasting}
-        self.found: dict[tuple[int, ...], Tensor] = {}
+    def __init__(self, module: nn.Module) -> None:
+        self.weights = {id(weight): weight for weight in module.parameters()}
+        self.first: dict[tuple[object, ...], tuple[Tensor, Tensor]] = {}  # an input and its result
+        self.room = MOST_BYTES
 
     def __deepcopy__(self, _: Any) -> "_Results":
         return self
@@ -21,18 +22,21 @@ class _Remembering(nn.Linear):
     results: _Results
 
     def forward(self, x: Tensor) -> Tensor:
-        key = tuple(id(tensor) for tensor in (x, self.weight, self.bias) if tensor is not None)
-        if key in self.results.found:
-            return self.results.found[key].clone()
+        own = [id(weight) for weight in (self.weight, self.bias) if weight is not None]
+        key, results = (*own, x.shape, x.dtype), self.results
+        if (first := results.first.get(key)) and torch.equal(first[0], x):
+            return first[1].clone()
         result = super().forward(x)
-        if result.nbytes <= MOST_BYTES and all(part in self.results.lasting for part in key):
-            self.results.found[key] = result.clone()
+        size = x.nbytes + result.nbytes
+        if not first and size <= results.room and set(own) <= results.weights.keys():
+            results.first[key] = x.clone(), result.clone()
+            results.room -= size
         return result
 
 
-def remember_projections(module: nn.Module, inputs: Iterable[object]) -> None:
-    """Let the module, and its copies, reuse what its own weights make of these very inputs."""
-    results = _Results([*module.parameters(), *(x for x in inputs if isinstance(x, Tensor))])
+def remember_projections(module: nn.Module) -> None:
+    """Let the module, and its copies, reuse what its own weights first made of an equal input."""
+    results = _Results(module)
     for part in module.modules():
         if type(part) is nn.Linear:
             part.__class__ = _Remembering

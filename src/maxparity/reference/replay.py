@@ -84,6 +84,5 @@ def forced(rows: Tensor, actual: Array) -> Tensor | None:
     """Put the candidate's values in the last rows, unless they would spread NaN."""
     if not np.isfinite(actual).all():
         return None
-    result = rows.clone()
-    result[-len(actual) :] = torch.tensor(actual).to(rows.device, rows.dtype)
-    return result
+    last = torch.tensor(actual, dtype=rows.dtype, device=rows.device)
+    return last if len(last) == len(rows) else torch.cat([rows[: -len(last)], last])

@@ -16,6 +16,8 @@ from functools import cache
 from multiprocessing.connection import Connection
 from pathlib import Path
 
+import pyarrow as pa
+
 from maxparity.errors import NO_ROOM, InputError, StageError
 from maxparity.plan.installed import installed
 from maxparity.plan.reads import has_own_code
@@ -111,6 +113,7 @@ def _import(*modules: str) -> None:
     gc.disable()
     for module in modules:
         _import_transformers_alone() if module == _NO_TORCH else importlib.import_module(module)
+    pa.array([])  # the first one imports pandas
     gc.freeze()
     gc.enable()
 
