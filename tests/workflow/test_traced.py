@@ -10,7 +10,7 @@ from maxparity.api import open_run
 from maxparity.report.write import write_reports
 from maxparity.store.entries import LOG
 from maxparity.workflow.direct import run_stages
-from support.checkout import snakemake
+from support.checkout import ROOT, snakemake
 from support.models import save_model
 from support.ports import line_of, write_adapter_port, write_mlp_port, write_port
 
@@ -216,3 +216,13 @@ def test_the_model_that_preflight_built_is_dumped_as_a_new_one_would_be(checkout
     (built_first, kept), (built_second, new) = dump(), dump()
     assert (built_first, built_second) == (False, True)
     assert kept == new
+
+
+def test_a_weight_under_the_ports_own_name_gets_the_line_that_reads_it(judge, tmp_path):
+    port = shutil.copytree(ROOT / "examples/gpt2", tmp_path / "my_gpt2")
+    adapter = port / "adapter.py"
+    adapter.write_text(adapter.read_text().replace('(".attn.bias", ', '("attn.bias", '))
+    model = save_model(tmp_path / "gpt2", "gpt2")
+    (finding,) = judge(port, model=model, encoding="float32").findings
+    assert (finding.cause, finding.status) == ("bias_dropped", "confirmed")
+    assert "self.fused(" in finding.source.text

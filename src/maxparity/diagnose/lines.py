@@ -7,6 +7,7 @@ from difflib import SequenceMatcher
 from pathlib import Path
 
 from maxparity.compare.cones import Cones
+from maxparity.compare.sides import Sides
 from maxparity.records.graph import OpRow, SourceRow, Trace
 from maxparity.records.naming import overlap
 from maxparity.records.results import Local
@@ -42,7 +43,8 @@ _CLOSE = 0.02  # between a fitted value and the constant that it stands for
 
 
 class Lines:
-    def __init__(self, dump: Path, cones: Cones) -> None:
+    def __init__(self, dump: Path, cones: Cones, sides: Sides) -> None:
+        self._sides = sides
         self._cones, self._sources = cones, read_records(dump / SOURCES, SourceRow)
         adapted = read_result(dump, Trace).adapter_lines
         self._adapter = {line.weight: self._sources[line.source] for line in adapted}
@@ -52,7 +54,7 @@ class Lines:
         near = [fault for fault in faults if fault.site == site]
         near = near or [fault for fault in faults if overlap(fault.site, site)]
         ops = [op for fault in near for op in self._cones[fault.tap]]
-        weight = _weight_of(finding, ops)
+        weight = _weight_of(self._bound_name(finding.weights[0]), ops) if finding.weights else None
         concerned = [self._reader(weight, ops)] if weight else _concerned(finding, ops)
         rows = [self._sources[op.source] for op in concerned]
         row = next((row for row in rows if row.is_own), rows[0] if rows else None)
@@ -79,6 +81,16 @@ class Lines:
                 return self._sources[calls[0]]
         return None
 
+    def _bound_name(self, weight: str) -> str:
+        """Give the port's name for a weight, by the content of any weight of the same module."""
+        module, _, leaf = weight.rpartition(".")
+        if any(name.rpartition(".")[0] == module for name in self._sides.sketches[1]):
+            return weight  # a weight that is bound in another's place would mislead
+        for name, parts in self._sides.identified.items():
+            if any(part.rpartition(".")[0] == module for part in parts):
+                return f"{name.rpartition('.')[0]}.{leaf}"
+        return weight
+
     def _adapter_line(self, weight: OpRow | None) -> SourceRow | None:
         names = [name for name in self._adapter if name and weight and weight.weight == name]
         return self._adapter.get(names[0] if names else "")
@@ -103,12 +115,11 @@ def _runs_in_the_port(row: SourceRow) -> bool:
     return row.is_own and Frame(file=row.file, line=row.line) in row.stack
 
 
-def _weight_of(finding: Finding, ops: list[OpRow]) -> OpRow | None:
+def _weight_of(name: str, ops: list[OpRow]) -> OpRow | None:
     def likeness(op: OpRow) -> float:
-        return SequenceMatcher(None, finding.weights[0], op.weight or "").ratio()
+        return SequenceMatcher(None, name, op.weight or "").ratio()
 
-    weights = [op for op in ops if op.weight] if finding.weights else []
-    return max(weights, key=likeness, default=None)
+    return max((op for op in ops if op.weight), key=likeness, default=None)
 
 
 def _concerned(finding: Finding, ops: list[OpRow]) -> list[OpRow]:

@@ -43,7 +43,8 @@ def run(job: Job) -> None:
             diagnoses.append(as_declared(diagnosis, comparison) if is_declared else diagnosis)
     findings = [f for found in diagnoses for f in found.findings]
     if (traced := job.entries.get("dump_traced", dumped)) != dumped or evaluations.cones:
-        lines = Lines(traced, evaluations.cones or Cones(traced, evaluations.first.sides.replayed))
+        sides = evaluations.first.sides
+        lines = Lines(traced, evaluations.cones or Cones(traced, sides.replayed), sides)
         findings = [lines.place(finding, comparison.faults) for finding in findings]
 
     write_slices(job.folder, figures.slices)

@@ -135,7 +135,7 @@ def _with_lines(job: Job, serving: ServingResult) -> ServingResult:
     if not any(finding.sites for finding in serving.findings):
         return serving
     sides = sides_of(job.entries["dump_reference"], dump, "float32", job.plan.alignment)
-    lines = Lines(dump, Cones(dump, sides.replayed))
+    lines = Lines(dump, Cones(dump, sides.replayed), sides)
 
     def placed(finding: Finding) -> Finding:
         row = lines.call(finding.sites[0], []) if finding.sites else None

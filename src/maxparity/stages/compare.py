@@ -63,7 +63,7 @@ def run(job: Job) -> None:
     bound = (evaluations.declared or evaluations.first).sides
     audited = audit_unreached(replay.runner, bound, comparison, replay.probes)
     if evaluations.cones and audited["unreached"]:
-        lines = Lines(job.entries["dump_max"], evaluations.cones)
+        lines = Lines(job.entries["dump_max"], evaluations.cones, sides)
         audited["unreached"] = [lines.place(finding, []) for finding in audited["unreached"]]
     changes = texts | padding | audited | {"settings": paired_settings(resolved, config)}
     write_result(job.folder, comparison.model_copy(update=changes))
