@@ -1,8 +1,9 @@
 """Checks MAX's built-in text architectures on a CPU, on tiny seeded checkpoints.
 
-    python -m benchmarks.sweep [NAME ...]
+    python -m benchmarks.sweep [--compile always] [NAME ...]
 
-Each costs two compiles. Every stage is stored, so an interrupted run resumes.
+A right graph costs one compile, and `--compile always` adds one with taps to every row.
+Every stage is stored, so an interrupted run resumes.
 """
 
 import argparse
@@ -82,13 +83,13 @@ def seeded(folder, model_type, small_vocabulary=False, **changes):
     return folder
 
 
-def check(name, folder, flags=()):
+def check(name, folder, compiling, flags=()):
     """Return the row's cells. If flags of `max serve` cure a fault, it is checked with them too."""
     model_type, changes = ARCHITECTURES[name]
     home = folder / "sweep" / name
     settings = {"model": str(seeded(home / "model", model_type, **changes)), "devices": "cpu"}
     settings |= {"out": str(home / "cured" if flags else home), "store": str(folder / "store")}
-    settings["compile"] = "always"
+    settings["compile"] = compiling
     pairs = (flag.partition("=") for flag in flags)
     settings |= {"check_text": False, "max_args": {key: value or None for key, _, value in pairs}}
     if name.endswith("modulev3"):
@@ -104,7 +105,9 @@ def check(name, folder, flags=()):
     causes = [f"{f.cause} ({f.status}) {name_sites(f.sites)}".strip() for f in verdict.findings]
     result = "; ".join([verdict.verdict, *causes])
     if cures := sorted({f.option for f in verdict.findings if f.option} - set(flags)):
-        result += f". With {' '.join(cures)}: {check(name, folder, [*flags, *cures])[-1]}"
+        result += (
+            f". With {' '.join(cures)}: {check(name, folder, compiling, [*flags, *cures])[-1]}"
+        )
     coverage = f"{found.sublayers - len(found.unmatched)} of {found.sublayers}"
     return [len(run.taps("candidate")), coverage, result]
 
@@ -118,10 +121,11 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("names", nargs="*")
     parser.add_argument("--folder", type=Path, default=Path("results/benchmark"))
+    parser.add_argument("--compile", choices=["auto", "always"], default="auto")
     arguments = parser.parse_args()
     print("| Architecture | Taps | Sublayers matched | Verdict |")
     for name in arguments.names or ARCHITECTURES:
-        cells = [name, *check(name, arguments.folder.absolute())]
+        cells = [name, *check(name, arguments.folder.absolute(), arguments.compile)]
         print(f"| {' | '.join(map(str, cells))} |", flush=True)
 
 
