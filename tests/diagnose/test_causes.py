@@ -156,3 +156,9 @@ def test_a_cause_that_raises_is_skipped_and_listed(verdict_of, monkeypatch):
     assert summary(verdict) == [("activation", "confirmed", ["layers.2.mlp"])]
     gaps = {gap.check: gap.reason for gap in verdict.not_checked}
     assert "takes two arguments" in gaps["the cause gating at layers.2.mlp"]
+
+
+def test_a_cause_names_the_line_of_the_reference_that_it_changes(verdict_of):
+    (finding,) = verdict_of("net.layers[2].mlp.act_fn = torch.nn.GELU()").findings
+    assert finding.cause == "activation"
+    assert "self.act_fn(self.gate_proj(x))" in finding.reference_source.text

@@ -214,7 +214,9 @@ def test_a_planted_cause_is_confirmed(verdict_of, saved, tmp_path, cause):
     if plant.wrong:
         wrong = with_config(right, tmp_path / "wrong", **plant.wrong)
         settings = {"model": wrong, "reference": right, "candidate_attention": "eager"}
-    (finding,) = verdict_of(plant.patch and PRELUDE + plant.patch, **settings).findings
+    verdict = verdict_of(plant.patch and PRELUDE + plant.patch, **settings)
+    assert [gap for gap in verdict.not_checked if "raised" in gap.reason] == []
+    (finding,) = verdict.findings
     sites = [plant.sites] if isinstance(plant.sites, str) else plant.sites
     assert (finding.cause, finding.status, finding.sites) == (cause, "confirmed", sites)
     assert next((fitted.candidate for fitted in finding.fitted), None) == plant.fitted

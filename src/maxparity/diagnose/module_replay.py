@@ -14,7 +14,7 @@ from maxparity.compare.floor import LOCAL_RULES
 from maxparity.compare.metrics import relative_error
 from maxparity.diagnose.attention_style import possible_styles
 from maxparity.diagnose.mistake import Guess, MistakeError, Subject, Trial
-from maxparity.diagnose.projections import remember_projections
+from maxparity.diagnose.projections import forget_projections, remember_projections
 from maxparity.diagnose.skipping import OUT_OF_MEMORY
 from maxparity.records.base import Arithmetic
 from maxparity.reference.arithmetic import Precision, dtype_of, higher, operations
@@ -79,6 +79,7 @@ class ModuleReplay:
     ) -> tuple[Callable[[Tensor], Tensor], Tensor]:
         """Return the module with those mistakes as a function of its input, and that input."""
         trial, call = self._trial(self.high, guesses), sample.calls[self.high]
+        forget_projections(trial.module)
 
         def run(hidden: Tensor) -> Tensor:
             with operations(self.high):

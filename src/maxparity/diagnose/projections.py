@@ -41,3 +41,10 @@ def remember_projections(module: nn.Module) -> None:
         if type(part) is nn.Linear:
             part.__class__ = _Remembering
             vars(part)["results"] = results
+
+
+def forget_projections(module: nn.Module) -> None:
+    """Make this copy compute every projection, as a recording of its operations needs."""
+    for part in module.modules():
+        if type(part) is _Remembering:
+            part.__class__ = nn.Linear  # type: ignore[assignment]
