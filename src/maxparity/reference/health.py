@@ -128,9 +128,13 @@ def _weight_problems(model: Model, info: dict[str, Any]) -> list[str]:
     groups = {
         "are missing from the checkpoint, so transformers made them up": info["missing_keys"],
         "have another shape in the checkpoint": [entry[0] for entry in info["mismatched_keys"]],
-        "are not finite": [n for n, p in model.named_parameters() if not p.isfinite().all()],
+        "are not finite": [n for n, p in model.named_parameters() if not _is_finite(p)],
     }
     return [f"These weights {what}: {_some(names)}." for what, names in groups.items() if names]
+
+
+def _is_finite(weight: torch.Tensor) -> bool:
+    return not weight.numel() or all(end.isfinite() for end in weight.aminmax())
 
 
 def _looks_random(model: Model) -> bool:

@@ -24,6 +24,8 @@ def child_environment(plan: Plan, python: str, scratch: Path) -> dict[str, str]:
     environment.pop("MODULAR_DEBUG", None)  # the plan holds it
     environment.pop(ADDRESS, None)
     environment |= plan.threads | plan.settings | _QUIET
+    # By default an idle OpenMP thread spins for 200 ms, on the core where the next step imports.
+    environment.setdefault("KMP_BLOCKTIME", "1")
     if plan.on_cluster:  # the submitting host has downloaded everything
         environment["HF_HUB_OFFLINE"] = "1"
         environment.setdefault("MODULAR_CACHE_DIR", str(plan.store / COMPILE_CACHE))

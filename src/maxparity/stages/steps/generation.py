@@ -19,7 +19,8 @@ _log = logging.getLogger(__name__)
 
 
 def write_generations(runner: Runner, probes: list[Probe], folder: Path) -> None:
-    dump, found = Dump(folder / TENSORS), []
+    """One text runs on past its first difference. The others end at theirs."""
+    dump, found, is_shown = Dump(folder / TENSORS), [], False
     for probe in probes:
         first, ids = len(probe.prompt_ids), []
         for step, wanted in enumerate(probe.continuation):
@@ -29,7 +30,8 @@ def write_generations(runner: Runner, probes: list[Probe], folder: Path) -> None
             ids.append(int(logits.argmax()))
             if ids[-1] != wanted:
                 break
-        if ids and ids != probe.continuation and first <= LONGEST_PROMPT:
+        if ids and ids != probe.continuation and first <= LONGEST_PROMPT and not is_shown:
+            is_shown = True
             room = min(FURTHER, len(probe.continuation) - len(ids))
             ids += _continue(runner, probe.prompt_ids + ids, room)
         found.append(Generation(probe=probe.name, ids=ids))
