@@ -29,7 +29,7 @@ QUIET = {
     "MODULAR_CRASH_REPORTING_ENABLED": "0",
 }
 PAUSE_SECONDS = 20
-TURNS = 5
+TURNS, COLD_TURNS = 5, 3
 SNAKEMAKE = [sys.executable, "-m", "snakemake", "--cores", "1"]
 
 
@@ -108,11 +108,17 @@ def warm():
     show("Nothing stale", idle, "one-rule workflow", bare)
 
 
-def cold():
+def cold_turn():
     with tempfile.TemporaryDirectory() as folder:
         faulty = report(f"{folder}/faulty", EXAMPLE.absolute(), cache=f"{folder}/unused")
         compiling = generate(cache=f"{folder}/usual")
-        show("First verdict on a faulty port", faulty, "cold `max generate`", compiling)
+    print(f"{faulty:.1f} s against {compiling:.1f} s", file=sys.stderr)
+    return faulty, compiling
+
+
+def cold():
+    faulty, compiling = map(median, zip(*(cold_turn() for _ in range(COLD_TURNS)), strict=True))
+    show("First verdict on a faulty port", faulty, "cold `max generate`", compiling)
 
 
 def parity():
