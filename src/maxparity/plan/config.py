@@ -11,7 +11,7 @@ from pydantic import BaseModel, ConfigDict, Field, ValidationError, field_valida
 from maxparity.errors import InputError, did_you_mean
 from maxparity.plan.debug import read_options
 from maxparity.records.base import Backend, Compile
-from maxparity.records.plan import Quantisation
+from maxparity.records.quantisation import Quantisation
 
 DEFAULT_MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
 

@@ -1,10 +1,11 @@
 """The plan: everything about a run that is resolved before any stage starts."""
 
 from pathlib import Path
-from typing import Any, Literal
+from typing import Any
 
 from maxparity.records.base import Arithmetic, Backend, Compile, Record, RunnerName
 from maxparity.records.probes import Prompt
+from maxparity.records.quantisation import Quantisation
 
 # Part of MAX's graph, so it must not follow the prompts: that would cost a compile for each.
 DEFAULT_MAX_LENGTH = 1024
@@ -20,19 +21,6 @@ class Sizes(Record):
     intermediate: int = 0
     vocabulary: int = 0
     kv_heads: int = 0
-
-
-Granularity = Literal["none", "tensor", "row", "block"]
-
-
-class Quantisation(Record):
-    """An fp8 (e4m3) scheme. A row is an output channel of a weight, or a token."""
-
-    weights: Granularity = "row"
-    activations: Granularity = "row"
-    block: int = 128
-    kv_cache: bool = False
-    ignore: list[str] = []  # modules left unquantised, beside the embedding, head and routers
 
 
 class ModelFiles(Record):

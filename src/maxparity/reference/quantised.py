@@ -11,7 +11,7 @@ from torch import Tensor, nn
 from torch.nn import functional
 from torch.overrides import TorchFunctionMode
 
-from maxparity.records.plan import Granularity, Quantisation
+from maxparity.records.quantisation import Granularity, Quantisation
 
 LARGEST = 448.0
 _NEVER = ("lm_head", "embed_out", "gate", "router", "shared_expert_gate")

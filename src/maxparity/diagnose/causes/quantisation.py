@@ -9,7 +9,7 @@ from torch import Tensor
 from maxparity.compare.fused import FUSED
 from maxparity.compare.sketch import Sketch
 from maxparity.diagnose.weights_audit import Audit, Audited, Difference
-from maxparity.records.plan import Quantisation
+from maxparity.records.quantisation import Quantisation
 from maxparity.reference.quantised import rounded, scales, to_float8
 
 
