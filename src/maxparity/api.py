@@ -1,31 +1,42 @@
-"""Opens a finished run from Python. It imports neither MAX nor PyTorch.
+"""Opens a finished run, or its audit bundle, from Python. It imports neither MAX nor PyTorch.
 
 run = open_run("results")
 run.tensor("candidate", "layers.7.mlp:out", probe="short")  # NumPy, [tokens, width]
 """
 
+import subprocess
+import tempfile
 from functools import cached_property
 from os import PathLike
 from pathlib import Path
 from typing import Literal
 
+import numpy as np
+import pyarrow as pa
+import pyarrow.parquet as pq
+
 from maxparity.compare.sides import Sides, sides_of
-from maxparity.errors import InputError
+from maxparity.errors import InputError, StageError
 from maxparity.plan.config import user_path
 from maxparity.records.base import RunnerName
 from maxparity.records.plan import Finished
 from maxparity.records.probes import Probe
+from maxparity.records.replay import ReplayRequest
 from maxparity.records.verdict import Verdict
+from maxparity.report.bundled import Bundle
 from maxparity.stages.route import as_seen
 from maxparity.store import layout
+from maxparity.store.bundle import unpack
 from maxparity.store.entries import MANIFEST, Entry, Manifest
 from maxparity.store.tables import read_records
 from maxparity.store.tensors import Array, Dump
+from maxparity.workflow.environment import child_environment
 from maxparity.workflow.folder import RunFolder
 
-__all__ = ["Run", "Side", "open_run"]
+__all__ = ["Bundle", "Run", "Side", "open_bundle", "open_run"]
 
 Side = Literal["reference", "candidate"]
+_METRICS = ("local", "local_tokens", "accumulated", "accumulated_tokens", "logit_tokens", "matches")
 _BASE_OF = {name: base for base, name in layout.TRACED_AS.items()}
 
 
@@ -57,6 +68,39 @@ class Run:
             tap = alignment.names.get(tap) or alignment.sources.get(tap, tap)
         return dump.read(probe, tap)
 
+    def metrics(self, name: str = "local") -> pa.Table:
+        """Return one of compare's tables. docs/tables.md describes their columns."""
+        if name not in _METRICS:
+            raise InputError(f"There is no table '{name}'. There are: {', '.join(_METRICS)}.")
+        return pq.ParquetFile(self.entry("compare") / f"{name}.parquet").read()
+
+    def replayed(self, tap: str, probe: str = "short") -> Array:
+        """Return what the reference gives at a tap when it is fed the candidate's own input.
+
+        This is not stored, so the reference is loaded in its own interpreter and run once.
+        """
+        self._dump("reference").slot(probe, tap)  # a misspelt name is refused at once
+        stages = ("check_reference", "dump_reference", "dump_max")
+        entries = {stage: self.entry(stage) for stage in stages}
+        python = str(self.plan.reference.environment.python)
+        with tempfile.TemporaryDirectory() as scratch:
+            target = Path(scratch, "rows.npy")
+            request = ReplayRequest(
+                plan=self.plan, entries=entries, tap=tap, probe=probe, target=target
+            )
+            done = subprocess.run(
+                [python, "-P", "-m", "maxparity.diagnose.replay_tap"],
+                input=request.model_dump_json().encode(),
+                env=child_environment(self.plan, python, Path(scratch)),
+                capture_output=True,
+                check=False,
+            )
+            if done.returncode or not target.exists():
+                log = done.stderr.decode(errors="replace")[-1000:]
+                raise StageError(f"The reference could not be replayed at {tap}.\n{log}")
+            rows: Array = np.load(target)
+        return rows
+
     def entry(self, stage: str) -> Path:
         """Return the folder of a stage's entry, after checking it against its manifest."""
         if stage not in self._stages:
@@ -87,3 +131,8 @@ def open_run(out: str | PathLike[str] = "results") -> Run:
         )
     finished = Finished.model_validate_json((folder.work / layout.FINISHED).read_bytes())
     return Run(finished, Verdict.model_validate_json((folder.out / layout.VERDICT).read_bytes()))
+
+
+def open_bundle(path: str | PathLike[str]) -> Bundle:
+    """Open an audit.zip, after checking every digest. Nothing is written and nothing is run."""
+    return Bundle(*unpack(user_path(str(path))))

@@ -3,11 +3,11 @@
 import pytest
 
 from maxparity.errors import InputError
-from maxparity.plan.cases import read_cases
+from maxparity.plan.cases import SheetRow, read_cases
 from maxparity.plan.texts import read_yaml
 
 ROWS = [["name", "model", "max_args"], ["a", "m é", "{x: 1}"], ["b", "n", ""]]
-CASES = {"a": {"model": "m é", "max_args": {"x": 1}}, "b": {"model": "n"}}
+CASES = {"a": SheetRow({"model": "m é", "max_args": {"x": 1}}), "b": SheetRow({"model": "n"})}
 HABITS = {
     "plain": lambda rows: rows,
     "a title": lambda rows: [["Nightly cases, by model"], [], *rows],
@@ -48,6 +48,9 @@ def test_a_sheet_reads_alike_however_it_was_saved(tmp_path, habit, separator, en
         ("name\nsummary.md", "is taken"),
         ("name,out\na,b", "'out' holds for all cases"),
         ("name\na,b", "line 2 has a value under no column's name"),
+        ("name\nsummary.xml", "is taken"),
+        ("name,expect\na,pass", "line 2 expects 'pass'. Give one verdict: parity, graph"),
+        ("name,expect,expected\na,graph,parity", "Give one verdict"),
         ("a,m\nb,n", "no header"),
         ("", "no header"),
         ("name,model\n", "holds 0 cases"),
@@ -65,9 +68,15 @@ def test_a_bad_sheet_names_the_cause(tmp_path, text, message):
         read_cases(tmp_path / "s.csv")
 
 
+@pytest.mark.parametrize("column", ["expect", "Expected", "Expected verdict"])
+def test_a_case_may_state_its_verdict(tmp_path, column):
+    (tmp_path / "s.csv").write_text(f"name,{column}\na,Decode state\nb,\n")
+    assert read_cases(tmp_path / "s.csv") == {"a": SheetRow({}, "decode_state"), "b": SheetRow({})}
+
+
 def test_a_yaml_list_may_share_settings_by_an_alias(tmp_path):
     (tmp_path / "s.yaml").write_text("- &a {name: a, model: m}\n- {<<: *a, name: b}")
-    assert read_cases(tmp_path / "s.yaml") == {"a": {"model": "m"}, "b": {"model": "m"}}
+    assert read_cases(tmp_path / "s.yaml") == dict.fromkeys("ab", SheetRow({"model": "m"}))
 
 
 @pytest.mark.parametrize(

@@ -4,6 +4,7 @@ import json
 import os
 import random
 import zipfile
+from importlib.metadata import version
 from pathlib import Path
 
 import pytest
@@ -39,6 +40,36 @@ def test_verify_recomputes_the_figures_with_no_framework(audit_zip):
     assert "error at layers.1.mlp without the cause" in output
     assert "error at layers.1.mlp with it" in output
     assert not imported & {"torch", "max", "transformers"}
+
+
+def test_verify_says_what_the_bundle_holds(audit_zip, tiny):
+    text = in_process("verify", audit_zip)[1]
+    found = json.loads(in_process("verify", audit_zip, "--json")[1])
+    assert (found["verified"], found["verdict"], found["model"]) == (True, "graph", tiny.name)
+    assert (found["maxparity"], list(found["port"]["files"])) == (
+        version("maxparity"),
+        ["fault.py"],
+    )
+    assert found["versions"]["reference"]["transformers"] == version("transformers")
+    for words in ("verdict: graph.", f"model: {tiny.name}", f"maxparity: {version('maxparity')}"):
+        assert words in text
+    status, output = in_process("verify", rezip(audit_zip, {"report.md": b""}), "--json")
+    assert (status, json.loads(output)["verified"]) == (1, False)
+
+
+def test_the_ports_code_around_a_finding_is_bundled_only_if_asked(verdict_of, tmp_path):
+    patch = """
+        def forward(x, own=net.layers[1].mlp.forward):
+            # a private remark, with hf_qqqqqqqqqqqqqqqqqqqqqqqq
+            return own(x).clamp(max=0.5)
+        net.layers[1].mlp.forward = forward
+    """
+    for is_asked in (False, True):
+        verdict_of(patch, audit_port=is_asked)
+        files = bundle.unpack(tmp_path / "out/audit.zip")[0]
+        assert "a private remark, with REDACTED" in (tmp_path / "out/report.html").read_text()
+        holders = {name for name, data in files.items() if b"private remark" in data}
+        assert holders == ({"report.html", "port/fault.py"} if is_asked else set())
 
 
 def test_any_changed_byte_fails(audit_zip):

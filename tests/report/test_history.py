@@ -1,5 +1,7 @@
 import pytest
 
+from maxparity.report.history import changes_since_last_run
+
 pytestmark = pytest.mark.slow
 
 NORM = "net.norm.weight *= 2\n"
@@ -19,7 +21,7 @@ def changes_after(verdict_of, tmp_path):
     return run
 
 
-def test_an_edit_is_set_against_the_run_before(changes_after):
+def test_an_edit_is_set_against_the_run_before(changes_after, tmp_path):
     assert changes_after(NORM + RELU) == []
     expected = [
         "- Fixed: weight_scaled at norm",
@@ -28,6 +30,7 @@ def test_an_edit_is_set_against_the_run_before(changes_after):
     ]
     assert changes_after(RELU + SCALE) == expected
     assert changes_after(RELU + SCALE) == expected, "running again is not an edit"
+    assert list(changes_since_last_run(tmp_path / "out").groups) == ["Remains"]
 
 
 def test_a_fault_that_nan_hides_is_not_called_fixed(changes_after):

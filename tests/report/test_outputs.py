@@ -1,18 +1,15 @@
 import hashlib
 import json
-import os
 import re
 import shlex
-import subprocess
-import sys
-from pathlib import Path
+from xml.etree import ElementTree
 
 import pyarrow.parquet as pq
-import pytest
 
 from maxparity.cli.arguments import gather_settings
 from maxparity.records.naming import name_sites
 from maxparity.report.render import code_block, escape_markdown
+from support.models import edit_weights
 
 FAULT = "net.layers[1].mlp.act_fn = torch.nn.ReLU()"
 
@@ -65,24 +62,30 @@ def test_many_sites_get_a_short_name():
 def test_the_command_and_code_blocks_keep_text_as_text(verdict_of, tmp_path):
     (prompts := tmp_path / "a b; $(touch x) 'q'.txt").write_text("Hello")
     words = shlex.split(verdict_of(prompts=prompts).reproduce)
-    assert words[:3] == ["maxparity", "run", "--config"]
-    assert gather_settings(None, words[3:], {})[0]["prompts"] == str(prompts)
+    assert words[:4] == ["maxparity", "run", "--configfile", "/dev/null"]
+    assert gather_settings(None, words[4:], {})[0]["prompts"] == str(prompts)
     assert code_block("a ```` b") == "`````\na ```` b\n`````"
 
 
-@pytest.mark.slow
-def test_a_pages_command_repeats_the_run_or_stops(verdict_of, tiny, shared_store, tmp_path):
-    verdict_of("net.norm.weight *= 2")
-    command = (tmp_path / "out/report.md").read_text().split("```")[-2].strip()
-    assert str(tmp_path) not in command
+def test_one_fault_in_many_weights_is_one_row_of_the_audit(verdict_of, tmp_path):
+    verdict_of("""
+        for mlp in (layer.mlp for layer in net.layers):
+            mlp.gate_proj.weight, mlp.up_proj.weight = mlp.up_proj.weight, mlp.gate_proj.weight
+    """)
+    for name in ("report.html", "report.md"):
+        audit = (tmp_path / "out" / name).read_text().partition("Weights audit")[2]
+        assert audit.count("exchanged") == 1
+        assert "layers.0-2.mlp.gate_proj.weight, layers.0-2.mlp.up_proj.weight" in audit
 
-    def paste(**variables):
-        path = f"{Path(sys.executable).parent}:{os.environ['PATH']}"
-        environment = os.environ | {"PATH": path} | variables
-        words = ["bash", "-c", f"{command} store={shared_store}"]
-        return subprocess.run(words, cwd=tmp_path, env=environment, capture_output=True, text=True)
 
-    assert "PORT: set it" in paste(MODEL=str(tiny), CONTROL=str(tiny)).stderr
-    assert not (tmp_path / "results").exists()
-    done = paste(MODEL=str(tiny), CONTROL=str(tiny), PORT=str(tmp_path / "fault.py"))
-    assert "verdict: graph. The candidate differs from the reference at norm" in done.stdout
+def test_each_check_is_a_junit_test(verdict_of, tmp_path):
+    verdict_of(FAULT)
+    suite = ElementTree.parse(tmp_path / "out/verdict.xml").find("testsuite")
+    assert [suite.get(name) for name in ("tests", "failures", "skipped")] == ["5", "1", "4"]
+    assert "Use SiLU" in suite.find("testcase[@name='compiled_graph']/failure").text
+
+
+def test_a_run_that_judged_nothing_is_an_error_in_junit(verdict_of, tiny, tmp_path):
+    model = edit_weights(tiny, tmp_path / "model", lambda weights: weights.pop("model.norm.weight"))
+    assert verdict_of(model=model).verdict == "reference_broken"
+    assert ElementTree.parse(tmp_path / "out/verdict.xml").find("testsuite").get("errors") == "1"

@@ -8,6 +8,7 @@ import subprocess
 import sys
 import time
 import zipfile
+from xml.etree import ElementTree
 
 import psutil
 import pytest
@@ -236,12 +237,12 @@ def test_a_sheet_shares_stages_and_outlives_a_crash_and_a_refusal(checkout):
         "import os\ndef patch(model):\n    print('last words')\n    os.abort()"
     )
     rows = [
-        "name,candidate_patch,encoding",
-        "crash,crashes.py,",
-        "typo,,bf17",
-        "good,,",
-        "bad,broken.py,",
-        "twin,broken.py,",
+        "name,candidate_patch,encoding,expect",
+        "crash,crashes.py,,",
+        "typo,,bf17,",
+        "good,,,",
+        "bad,broken.py,,graph",
+        "twin,broken.py,,parity",
     ]
     (checkout / "cases.csv").write_text("\n".join(rows))
     outcome = snakemake(checkout, **CONFIG, cases="cases.csv")
@@ -250,12 +251,32 @@ def test_a_sheet_shares_stages_and_outlives_a_crash_and_a_refusal(checkout):
         outcome.output
     )
     assert outcome.status != 0
+    assert [case["state"] for case in summary] == ["crashed", "refused", *["finished"] * 3]
+    assert [case["as_expected"] for case in summary] == [None, None, None, True, False]
+    assert summary[3]["findings"] == [
+        {"sites": ["norm"], "cause": "weight_scaled", "status": "confirmed"}
+    ]
+    tests = ElementTree.parse(outcome.out / "summary.xml").iter("testcase")
+    problems = [[child.tag for child in test] for test in tests]
+    assert problems == [["error"], ["error"], [], [], ["failure"]]
     assert "bf17" in summary[1]["summary"]
     assert re.findall(r"\[bisect\] (\w+)", outcome.output) == ["started", "done"]
     assert 'href="bad/report.html"' in (outcome.out / "summary.html").read_text()
     assert "last words" in (outcome.out / "crash/report.md").read_text()
     assert not (outcome.out / "crash/verdict.json").exists()
     assert not (outcome.out / "verdict.json").exists()
+
+    (checkout / "cases.csv").write_text(
+        "name,candidate_patch\ngood,broken.py\nbad,\ntwin,broken.py"
+    )
+    again = snakemake(checkout, **CONFIG, cases="cases.csv")
+    good, bad, twin = json.loads((again.out / "summary.json").read_text())["cases"]
+    fault = [{"cause": "weight_scaled", "sites": ["norm"]}]
+    assert (again.status, good["changes"]["previous"], twin["expected"]) == (0, "parity", None)
+    assert (
+        good["changes"]["new"] == bad["changes"]["fixed"] == twin["changes"]["remaining"] == fault
+    )
+    assert "New: weight_scaled at norm." in again.output
 
 
 def test_snakemakes_own_report_holds_ours(checkout):

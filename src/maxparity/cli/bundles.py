@@ -7,9 +7,8 @@ from pathlib import Path
 from typing import Annotated, Any
 
 import typer
-from pydantic import ValidationError
 
-from maxparity.api import open_run
+from maxparity.api import open_bundle, open_run
 from maxparity.cli.arguments import Pairs, Text, gather_settings
 from maxparity.cli.run import workflow_command
 from maxparity.errors import InputError
@@ -18,33 +17,42 @@ from maxparity.records.plan import Plan
 from maxparity.records.verdict import Verdict
 from maxparity.report.differences import environment_differences
 from maxparity.report.terminal import printable
-from maxparity.report.verify import bundled_verdict, recompute
-from maxparity.store.bundle import BundleError, extract, unpack
+from maxparity.report.verify import contents, describe, recompute
+from maxparity.store.bundle import BundleError, extract
 
-Bundle = Annotated[Path, typer.Argument(help="An audit.zip.")]
+BundleFile = Annotated[Path, typer.Argument(help="An audit.zip.")]
 
 # Nothing that runs code, names a program, or says where to write or connect comes from a bundle.
 _TAKEN = (
     "devices", "encoding", "quantisation", "alignment", "candidate_backend", "reference_backend",
-    "reference_encoding", "check_text", "new_tokens", "miniature", "layers",
+    "reference_encoding", "check_text", "new_tokens", "miniature", "layers", "gpu_type",
 )  # fmt: skip
 _ATTENTIONS = ("eager", "sdpa", "flex_attention")
 
 
-def verify(bundle: Bundle) -> None:
+def verify(
+    bundle: BundleFile,
+    as_json: Annotated[bool, typer.Option("--json", help="Print one JSON object.")] = False,
+) -> None:
     """Check every digest, and recompute the findings' figures. Exit 0 if all hold, 1 if not."""
     try:
-        files, omitted = unpack(bundle)
-        lines = recompute(files, omitted)
+        opened = open_bundle(bundle)
+        figures, found = list(recompute(opened)), contents(opened)
     except BundleError as error:
-        print(printable(f"FAILED: {error}"))
+        failure = {"verified": False, "error": str(error)}
+        print(json.dumps(failure) if as_json else printable(f"FAILED: {error}"))
         raise typer.Exit(1) from None
-    lines += [f"left out for its size: {name}" for name in omitted]
-    print(printable("\n".join([*lines, f"verified: {len(files)} files match their digests."])))
+    if as_json:
+        rest = {"figures": figures, "omitted": opened.omitted}
+        return print(json.dumps({"verified": True, **found, **rest}, indent=2))
+    lines = [*describe(opened), *figures]
+    lines += [f"left out for its size: {name}" for name in opened.omitted]
+    lines += [f"verified: {len(opened.files)} files match their digests."]
+    return print(printable("\n".join(lines)))
 
 
 def reproduce(
-    bundle: Bundle,
+    bundle: BundleFile,
     settings: Pairs = None,
     model: Text = None,
     custom_architectures: Text = None,
@@ -53,11 +61,10 @@ def reproduce(
     trust_port: Annotated[bool, typer.Option("--trust-port", help="Run the bundled port.")] = False,
 ) -> None:
     """Rerun a bundle's case, and list what differs. Exit 0 if the verdict is the same, 1 if not."""
-    files, _ = unpack(bundle)
-    try:
-        before = Plan.model_validate_json(files.get("plan.json", b""))
-    except ValidationError:
-        raise InputError(f"{bundle} holds no plan, so there is nothing to rerun.") from None
+    opened = open_bundle(bundle)
+    files, before = opened.files, opened.plan
+    if before is None:
+        raise InputError(f"{bundle} holds no plan, so there is nothing to rerun.")
     flags = {"model": model, "custom_architectures": custom_architectures, "store": store}
     given = gather_settings(Path("/dev/null"), settings or [], flags)[0]
     (inputs := out / "inputs").mkdir(parents=True, exist_ok=True)
@@ -71,7 +78,7 @@ def reproduce(
     parse_config(config)
     if subprocess.call(workflow_command(config, "report")):
         raise typer.Exit(2)
-    after, old = open_run(out), bundled_verdict(files)
+    after, old = open_run(out), opened.verdict
     lines = environment_differences(before, after.plan) or ["nothing"]
     is_same = old is not None and _outcome(old) == _outcome(after.verdict)
     print(printable("\n  ".join(["\nHow this run differs from the bundle's:", *lines])))
@@ -90,6 +97,7 @@ def _settings(plan: Plan, inputs: Path) -> dict[str, Any]:
         if plan.config.get(key, defaults[key]) != defaults[key]
     }
     config |= {"devices": candidate.devices, "encoding": candidate.encoding}
+    config |= {"compile": "never"} if plan.compile == "never" else {}
     config["max_args"] = {k: v for k, v in candidate.max_args.items() if isinstance(v, int | float)}
     config["max_args"] |= {k: v for k, v in candidate.max_args.items() if k == "kv_cache_format"}
     config["debug"] = {k: v for k, v in candidate.debug.items() if k != "ir-output-dir"}

@@ -13,7 +13,7 @@ import typer
 from maxparity.cli.arguments import ConfigFile, MorePairs, Pairs, Text, flags_of, gather_settings
 from maxparity.errors import InputError, MaxparityError
 from maxparity.plan import hardware
-from maxparity.plan.cases import read_cases
+from maxparity.plan.cases import SheetRow, read_cases
 from maxparity.plan.config import Config, parse_config, user_path
 from maxparity.plan.disk import dump_bytes, require_room
 from maxparity.plan.resolve import resolve
@@ -47,7 +47,8 @@ def doctor(
     parsed = parse_config(values, origins)
     results = [_report("devices", _devices)]
     results += [_report(key, partial(_writable, key, parsed)) for key in ("out", "store")]
-    for name, own in (read_cases(user_path(parsed.cases)) if parsed.cases else {"": {}}).items():
+    cases = read_cases(user_path(parsed.cases)) if parsed.cases else {"": SheetRow({})}
+    for name, own in ((name, case.settings) for name, case in cases.items()):
         sources = origins | dict.fromkeys(own, parsed.cases or "")
         results += _check_case(f"{name}: " if name else "", values | own | {"cases": None}, sources)
     raise typer.Exit(0 if all(results) else 1)

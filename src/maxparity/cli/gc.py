@@ -8,6 +8,7 @@ import typer
 from maxparity.cli.arguments import gather_settings
 from maxparity.errors import InputError
 from maxparity.plan.config import Config, user_path
+from maxparity.report.wording import counted
 from maxparity.store.usage import garbage, in_use, remove
 
 
@@ -29,4 +30,4 @@ def gc(
             if not dry_run:
                 remove(folder)
     done = "Would remove" if dry_run else "Removed"
-    print(f"{done} {len(found)} entries, {sum(found.values()) / 1e6:.1f} MB.")
+    print(f"{done} {counted(len(found), 'entry', 'entries')}, {sum(found.values()) / 1e6:.1f} MB.")

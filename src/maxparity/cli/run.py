@@ -4,6 +4,7 @@ import os
 import sys
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
+from importlib.metadata import version
 from itertools import takewhile
 from pathlib import Path
 from typing import Annotated, Any
@@ -46,10 +47,18 @@ def run(
     check_graph: Annotated[
         bool, typer.Option("--check-graph", help="Never compile; fail unless the graph is right.")
     ] = False,
+    require_version: Annotated[
+        str | None, typer.Option(help="Stop unless this is that version of maxparity.")
+    ] = None,
 ) -> None:
     """Run the workflow and write the report, from any folder. What follows -- goes to Snakemake."""
     pairs = list(takewhile(lambda word: not word.startswith("-"), settings or []))
     words, passed_on = [*(config or []), *pairs], (settings or [])[len(pairs) :]
+    if require_version not in (None, version("maxparity")):
+        raise InputError(
+            f"This is version {version('maxparity')}, and the command needs {require_version}. "
+            "Install that one, or remove --require-version."
+        )
     try:
         values, origins = gather_settings(configfile, words, flags_of(context))
         parse_config(values, origins)

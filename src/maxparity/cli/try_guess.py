@@ -7,12 +7,26 @@ from typing import Annotated
 
 import typer
 
-from maxparity.api import open_run
-from maxparity.errors import InputError
+from maxparity.api import Run, open_run
+from maxparity.errors import InputError, did_you_mean
 from maxparity.plan.typed import split_pairs
 from maxparity.records.guess import GuessRequest
+from maxparity.records.sites import module_of
 from maxparity.store.layout import TRACED_AS
 from maxparity.workflow.environment import child_environment
+
+_PATCH = """\
+# Make the reference do what you think that the candidate does.
+def patch(model):
+    names = [name for name, _ in model.named_modules() if f".{{name}}".endswith({suffix!r})]
+    module = model.get_submodule(min(names, key=len))
+    original = module.forward
+
+    def forward(*args, **kwargs):
+        return original(*args, **kwargs)  # put your guess here
+
+    module.forward = forward
+"""
 
 
 def try_guess(
@@ -24,13 +38,20 @@ def try_guess(
         Path | None, typer.Option(help="A Python file whose patch(model) alters the reference.")
     ] = None,
     out: Annotated[str, typer.Option(help="The folder of a finished run.")] = "results",
+    site: Annotated[
+        str | None, typer.Option(help="If the --patch file is missing, start one for this site.")
+    ] = None,
 ) -> None:
     """Test a guess against the stored dumps. Exit 0 if it reproduces the candidate, 1 if not."""
     if not values and not patch:
         raise InputError("Give a guess: KEY=VALUE, such as rope_theta=10000, or --patch FILE.")
-    if patch and not patch.is_file():
-        raise InputError(f"--patch: there is no file at {patch}.")
+    if site and not patch:
+        raise InputError("--site starts a patch. Name its file too, such as --patch guess.py.")
+    if patch and not site and not patch.is_file():
+        raise InputError(f"--patch: there is no file at {patch}. Add --site SITE to start one.")
     finished = open_run(out)
+    if patch and site and not patch.exists():
+        _start_patch(patch, site, finished)
     stages = ("check_reference", "dump_reference", "dump_max", "compare")
     entries = {stage: finished.entry(stage) for stage in stages}
     checked = finished.verdict.checked
@@ -51,3 +72,11 @@ def try_guess(
             command, env=child_environment(finished.plan, python, Path(scratch))
         )
     raise typer.Exit(status)
+
+
+def _start_patch(path: Path, site: str, run: Run) -> None:
+    if site not in (sites := set(map(module_of, run.taps("reference")))):
+        raise InputError(f"--site: the reference has no site '{site}'.{did_you_mean(site, sites)}")
+    with path.open("x", encoding="utf-8") as file:
+        file.write(_PATCH.format(suffix=f".{site}"))
+    print(f"Wrote {path}, which changes nothing yet. Edit it, and repeat this.", flush=True)

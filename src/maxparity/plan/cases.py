@@ -1,27 +1,36 @@
-"""A sheet of cases: each row is a name and the config keys that differ."""
+"""A sheet of cases: each row is a name, the config keys that differ, and what to expect."""
 
 import re
 from collections.abc import Collection
+from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import Any, cast, get_args
 
 from maxparity.errors import InputError
 from maxparity.plan.config import Config
 from maxparity.plan.sheets import column_name, read_sheet
 from maxparity.plan.texts import read_yaml
 from maxparity.plan.typed import value_of
-from maxparity.store.layout import OUTPUTS, SUMMARIES
+from maxparity.records.verdict import VerdictName
+from maxparity.store.outputs import OF_A_CASE, OF_A_SHEET
 
 MOST_CASES = 200
 LONGEST_NAME = 100
 _SHARED = ("out", "store", "cases", "fresh")
-_RESERVED = ("logs", "store", *OUTPUTS, *SUMMARIES)
+_RESERVED = ("logs", "store", *OF_A_CASE, *OF_A_SHEET)
+_EXPECT = ("expect", "expected", "expected_verdict")
 
 
-def read_cases(path: Path) -> dict[str, dict[str, Any]]:
+@dataclass(frozen=True)
+class SheetRow:
+    settings: dict[str, Any]
+    expected: VerdictName | None = None
+
+
+def read_cases(path: Path) -> dict[str, SheetRow]:
     """Read CSV, TSV or a YAML list. An empty cell leaves the key as the run has it."""
     is_yaml = path.suffix.lower() in (".yaml", ".yml", ".json")
-    cases: dict[str, dict[str, Any]] = {}
+    cases: dict[str, SheetRow] = {}
     for number, (place, row) in enumerate(_listed(path) if is_yaml else _tabled(path), 1):
         cells = {key: _cell(key, value) for key, value in row.items()}
         settings = {key: value for key, value in cells.items() if value not in (None, "")}
@@ -30,7 +39,8 @@ def read_cases(path: Path) -> dict[str, dict[str, Any]]:
             _check_name(place, name, cases)
             for key in settings.keys() & set(_SHARED):
                 raise InputError(f"{path}: '{key}' holds for all cases. Set it in the config.")
-            cases[name] = settings
+            stated = [settings.pop(key) for key in _EXPECT if key in settings]
+            cases[name] = SheetRow(settings, _expected(place, stated))
     if not 0 < len(cases) <= MOST_CASES:
         raise InputError(f"{path} holds {len(cases)} cases. Give from 1 to {MOST_CASES}.")
     return cases
@@ -47,7 +57,7 @@ def _listed(path: Path) -> list[tuple[str, dict[str, Any]]]:
 
 
 def _tabled(path: Path) -> list[tuple[str, dict[str, Any]]]:
-    rows = read_sheet(path, ["name", *Config.model_fields])
+    rows = read_sheet(path, ["name", *Config.model_fields, *_EXPECT])
     for place, row in rows:
         if any("\n" in cell.strip() for cell in row.values() if cell.lstrip()[:1] != "{"):
             raise InputError(f"{place} has a cell of several lines. Close its double quote.")
@@ -55,6 +65,16 @@ def _tabled(path: Path) -> list[tuple[str, dict[str, Any]]]:
         if re.fullmatch(r"(?i)\s*((grand |sub)?totals?|sum):?\s*", next(iter(row.values()))):
             raise InputError(f"{place} looks like a row of totals. Remove it, or rename the case.")
     return rows
+
+
+def _expected(place: str, stated: list[Any]) -> VerdictName | None:
+    words, verdicts = set(map(column_name, stated)), get_args(VerdictName)
+    if len(words) > 1 or not words.issubset(verdicts):
+        raise InputError(
+            f"{place} expects {' and '.join(map(repr, stated))[:LONGEST_NAME]}. Give one verdict: "
+            f"{', '.join(verdicts)}."
+        )
+    return cast(VerdictName, words.pop()) if words else None
 
 
 def _check_name(place: str, name: str, taken: Collection[str]) -> None:

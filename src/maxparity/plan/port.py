@@ -8,8 +8,10 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from maxparity.errors import InputError
+from maxparity.plan.commit import commit_of
 from maxparity.plan.config import user_path
 from maxparity.records.plan import Port
+from maxparity.records.provenance import PortFiles
 from maxparity.store.digests import digest_file, digest_value
 from maxparity.store.layout import WORK
 
@@ -47,11 +49,26 @@ def snapshot_port(source: Path, snapshots: Path, skip: list[Path]) -> Port:
     folder = snapshots / digest[:16]
     shutil.rmtree(folder, ignore_errors=True)
     draft.rename(folder)
-    return Port(
-        source=source,
-        snapshot=folder / source.name.removesuffix(".py"),
+    port = Port(source=source, snapshot=folder / source.name.removesuffix(".py"), digest=digest)
+    commit, is_modified = commit_of(source, files)
+    listed = PortFiles(
+        name=source.name,
         digest=digest,
+        files={os.path.normpath(f"{source.name}/{name}"): own for name, own in digests.items()},
+        commit=commit,
+        is_modified=is_modified,
     )
+    _listing(port).write_text(listed.model_dump_json(), encoding="utf-8")
+    return port
+
+
+def files_of(port: Port) -> PortFiles:
+    """Say what was copied, and from which commit."""
+    return PortFiles.model_validate_json(_listing(port).read_bytes())
+
+
+def _listing(port: Port) -> Path:
+    return port.snapshot.parent.with_suffix(".json")
 
 
 def port_files(source: Path, skip: list[Path]) -> list[Path]:

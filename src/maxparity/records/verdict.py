@@ -5,6 +5,8 @@ from typing import Literal
 from pydantic import ConfigDict, Field
 
 from maxparity.records.base import Record
+from maxparity.records.computations import Computations
+from maxparity.records.provenance import Provenance
 
 VerdictName = Literal[
     "parity",
@@ -55,6 +57,7 @@ class Finding(Record):
     fix: str
     source: Source | None = None
     reference_source: Source | None = None
+    computations: Computations | None = None  # if both sides were recorded
     evidence: list[str] = []
     weights: list[str] = []  # the reference's names for those that the cause concerns
     fitted: list[Fitted] = []
@@ -83,3 +86,4 @@ class Verdict(Record):
     not_checked: list[NotChecked] = []
     notes: list[str] = []
     reproduce: str | None = None  # a shell command
+    provenance: Provenance | None = None

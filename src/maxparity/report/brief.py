@@ -15,6 +15,7 @@ class Brief:
     rows: list[list[str]] = field(default_factory=list)
     links: dict[str, str] = field(default_factory=dict)  # a row's first cell -> a relative path
     blocks: dict[str, str] = field(default_factory=dict)  # title -> text, shown as it is
+    is_numeric: bool = True  # the rows hold figures, and not sentences
 
     def render(self) -> tuple[bytes, bytes]:
         """Return the HTML and the Markdown."""

@@ -1,9 +1,11 @@
-"""The one command that repeats a run."""
+"""The commands that a report prints. Each is whole, and stops if a path of it is not set."""
 
 import json
 import re
 import shlex
-from functools import partial
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from importlib.metadata import version
 from pathlib import Path
 from typing import Any
 
@@ -11,12 +13,58 @@ from maxparity.plan.config import Config
 from maxparity.plan.typed import value_of
 from maxparity.records.plan import Plan
 from maxparity.report.privacy import Scrubber
+from maxparity.report.wording import VARIABLES
 
 _OF_THIS_MACHINE = ("out", "store", "fresh", "devices", "encoding", "debug")
+_NO_OTHER_SETTINGS = ("--configfile", "/dev/null")  # or a maxparity.yaml would be read too
 
 
-def reproduce_command(plan: Plan, scrub: Scrubber | None = None) -> str:
-    """A scrubbed command has a variable for each local path, and stops while one is not set."""
+@dataclass(frozen=True)
+class Command:
+    purpose: str
+    text: str
+
+    @property
+    def legend(self) -> str:
+        """Say what its variables stand for."""
+        names = dict.fromkeys(re.findall(r'"\$\{(\w+):\?', self.text))
+        told = [f"{name} to {VARIABLES.get(name, f'your {name.lower()}')}" for name in names]
+        return f"The page holds no local path, so first set {', and '.join(told)}." if told else ""
+
+
+def reproduce_command(plan: Plan) -> str:
+    return _run(plan, _settings(plan), _NO_OTHER_SETTINGS, None)
+
+
+def shared_command(plan: Plan, scrub: Scrubber) -> str:
+    """Repeat the run on another machine."""
+    options = [*_NO_OTHER_SETTINGS, "--require-version", version("maxparity")]
+    return _run(plan, _settings(plan), options, scrub)
+
+
+def rerun_command(plan: Plan, changes: Mapping[str, Any], scrub: Scrubber) -> str:
+    """Run again in the same folder and store, so that only what is stale is computed."""
+    settings = _settings(plan.model_copy(update={"config": plan.config | dict(changes)}))
+    places = {"out": _near(str(plan.out)), "store": _near(str(plan.store))}
+    settings |= {key: path for key, path in places.items() if path != getattr(Config(), key)}
+    return _run(plan, settings, _NO_OTHER_SETTINGS, scrub)
+
+
+def join(words: Sequence[str | Path], scrub: Scrubber | None) -> str:
+    return " ".join(_quote(_near(str(word)), scrub) for word in words)
+
+
+def as_it_ran(plan: Plan) -> Plan:
+    """The target check_graph forbids a compile, which the settings alone do not say."""
+    is_barred = plan.compile == "never" and not plan.candidate.model.part
+    return (
+        plan.model_copy(update={"config": plan.config | {"compile": "never"}})
+        if is_barred
+        else plan
+    )
+
+
+def _settings(plan: Plan) -> dict[str, Any]:
     candidate, defaults = plan.candidate, Config().model_dump()
     settings = {
         key: value
@@ -28,13 +76,21 @@ def reproduce_command(plan: Plan, scrub: Scrubber | None = None) -> str:
         settings["revision"] = candidate.model.commit
     if debug := candidate.debug | dict.fromkeys(plan.checks, ""):
         settings["debug"] = ",".join(f"{k}={v}" if v else k for k, v in debug.items())
-    words = [f"{key}={_as_word(key, value)}" for key, value in settings.items()]
-    quote = partial(_quote_scrubbed, scrub) if scrub else shlex.quote
-    variables = [f"{name}={quote(value)}" for name, value in plan.settings.items()]
-    return " ".join([*variables, "maxparity run --config", *map(quote, words)])
+    return settings
 
 
-def _quote_scrubbed(scrub: Scrubber, word: str) -> str:
+def _run(
+    plan: Plan, settings: Mapping[str, Any], options: Sequence[str], scrub: Scrubber | None
+) -> str:
+    words = [*options, *(f"{key}={_as_word(key, value)}" for key, value in settings.items())]
+    variables = [f"{name}={_quote(value, scrub)}" for name, value in plan.settings.items()]
+    return " ".join([*variables, "maxparity run", *(_quote(word, scrub) for word in words)])
+
+
+def _quote(word: str, scrub: Scrubber | None) -> str:
+    """A scrubbed word has a variable for each local path."""
+    if scrub is None:
+        return shlex.quote(word)
     parts = re.split(rf"\$({'|'.join(scrub.variables)})\b", scrub(word))
     return "".join(
         f'"${{{part}:?set it to your own path}}"' if at % 2 else shlex.quote(part)
@@ -43,11 +99,16 @@ def _quote_scrubbed(scrub: Scrubber, word: str) -> str:
     )
 
 
+def _near(text: str) -> str:
+    path = Path(text)
+    is_near = path.is_absolute() and path.is_relative_to(Path.cwd()) and Path.cwd() != Path("/")
+    return str(path.relative_to(Path.cwd())) if is_near else text
+
+
 def _as_word(key: str, value: Any) -> str:
     """Quote only what would be read back as something else."""
     if isinstance(value, str):
-        if Path(value).is_absolute() and Path(value).is_relative_to(Path.cwd()):
-            value = str(Path(value).relative_to(Path.cwd()))
+        value = _near(value)
         if value_of(key, value) == value and value.isprintable():
             return str(value)
     return json.dumps(value, ensure_ascii=False)

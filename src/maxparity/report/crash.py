@@ -7,7 +7,7 @@ from maxparity.records.plan import Plan
 from maxparity.records.results import MaxCheck
 from maxparity.report.audit import audit_bundle, read_log
 from maxparity.report.brief import Brief
-from maxparity.report.command import reproduce_command
+from maxparity.report.command import as_it_ran, shared_command
 from maxparity.report.privacy import Scrubber
 from maxparity.stages.route import Route
 from maxparity.store import layout
@@ -30,7 +30,7 @@ def write_crash_report(submitted: Plan, message: str, log: Path) -> str:
         blocks={
             "Error": scrub(message),
             "The end of the log": text[-SHOWN_CHARACTERS:],
-            "Reproduce": reproduce_command(plan, scrub),
+            "Reproduce": shared_command(as_it_ran(plan), scrub),
         },
     ).render()
     reports = {layout.REPORT_HTML: html, layout.REPORT_MD: markdown}

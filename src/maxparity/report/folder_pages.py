@@ -8,6 +8,7 @@ from maxparity.records.sites import module_of
 from maxparity.records.verdict import Finding, NotChecked, Verdict, VerdictName
 from maxparity.report.brief import Brief
 from maxparity.report.tap_table import PLAIN_HEADINGS, plain_cells
+from maxparity.report.wording import counted
 from maxparity.store import bundle, layout
 from maxparity.store.digests import write_atomically
 from maxparity.store.folders import EMBEDDED, LAST_LOGITS, NORMED
@@ -49,6 +50,6 @@ def _decide(result: FolderComparison) -> Verdict:
         name, summary = "graph", f"The dumps first differ at {site}."
         findings = [first_difference(site, result.taps)]
     elif result.problems:
-        summary = f"{len(result.problems)} tensors are missing on one side, or have other shapes."
+        summary = f"One side lacks {counted(len(result.problems), 'tensor')}, or has other shapes."
     gap = NotChecked(check="replay, decoding and max serve", reason="They need the model.")
     return Verdict(verdict=name, summary=summary, findings=findings, not_checked=[gap])

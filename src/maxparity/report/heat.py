@@ -8,7 +8,7 @@ import numpy as np
 import pyarrow.parquet as pq
 
 from maxparity.records.probes import Probe
-from maxparity.report.tap_table import Row
+from maxparity.report.tap_table import Row, token_name
 from maxparity.store import layout
 from maxparity.store.tensors import Array
 
@@ -25,19 +25,30 @@ def heat_data(compared: Path, rows: list[Row], probes: list[Probe]) -> dict[str,
         starts = range(0, len(probe.ids), pooled)
         columns += [[probe.name, at, "".join(probe.pieces[at : at + pooled])] for at in starts]
     order = {row.local.tap: at for at, row in enumerate(rows)}
+    pieces = {probe.name: probe.pieces for probe in probes}
     layers, worst = {}, {}
     for name, file in (("local", layout.LOCAL_TOKENS), ("inherited", layout.ACCUMULATED_TOKENS)):
         with pq.ParquetFile(compared / file) as source:
             table = source.read(["tap", "probe", "position", "error", "limit"])
         cells = np.zeros((2, len(rows), len(columns)), np.uint8)
-        worst[name] = np.zeros(len(rows), int)
+        worst[name] = [(0, "not measured")] * len(rows)
         if table.num_rows:
             y = _lookup(table["tap"], order)
             x = _lookup(table["probe"], firsts) + _numbers(table["position"]) // pooled
             error, limit = _numbers(table["error"]), _numbers(table["limit"])
-            worst_last = np.argsort(error / limit)
+            # Of equals the first is the worst, as it is in the table.
+            worst_last = np.argsort(-error / limit, kind="stable")[::-1]
             at = worst_last[y[worst_last] >= 0]
-            worst[name][y[at]] = x[at]
+            last = dict(zip(y[at].tolist(), at.tolist(), strict=True))
+            for (row, n), found in zip(
+                last.items(), table.take([*last.values()]).to_pylist(), strict=True
+            ):
+                probe, position = found["probe"], found["position"]
+                token = token_name(probe, position, pieces[probe][position])
+                worst[name][row] = (
+                    int(x[n]),
+                    f"{token} · error {error[n]:.1e}, limit {limit[n]:.1e}",
+                )
             codes = _codes(error), _codes(limit)
             # Rounding to a code must not hide a fault.
             cells[:, y[at], x[at]] = (
@@ -46,10 +57,10 @@ def heat_data(compared: Path, rows: list[Row], probes: list[Probe]) -> dict[str,
             )
         layers[name] = [base64.b64encode(plane.tobytes()).decode() for plane in cells]
     return {
-        "rows": [row.cells for row in rows],
+        "rows": [row.page_cells for row in rows],
         "columns": columns,
         "layers": layers,
-        "worst": {name: found.tolist() for name, found in worst.items()},
+        "worst": worst,
         "steps": STEPS,
         "middle": MIDDLE,
     }

@@ -1,18 +1,40 @@
 """What the last edit fixed, what remains and what is new."""
 
 from contextlib import suppress
-from dataclasses import dataclass
+from pathlib import Path
 
 from pydantic import ValidationError
 
 from maxparity.checks.evidence import Evidence
 from maxparity.records.base import Record
 from maxparity.records.naming import name_sites
-from maxparity.records.verdict import Verdict
+from maxparity.records.verdict import Verdict, VerdictName
 from maxparity.store.digests import write_atomically
 from maxparity.store.layout import HISTORY, WORK
 
 Fault = tuple[str, str]  # a site, or "" for a fault of serving, and a cause
+_LABELS = {"fixed": "Fixed", "remaining": "Remains", "new": "New", "unchecked": "Not checked now"}
+
+
+class Change(Record):
+    cause: str
+    sites: list[str]
+
+    def __str__(self) -> str:
+        return f"{self.cause} at {name_sites(self.sites)}" if self.sites else self.cause
+
+
+class Changes(Record):
+    previous: VerdictName
+    fixed: list[Change]
+    remaining: list[Change]
+    new: list[Change]
+    unchecked: list[Change]  # it was found before, and could not have been seen now
+
+    @property
+    def groups(self) -> dict[str, list[str]]:
+        found = {label: getattr(self, name) for name, label in _LABELS.items()}
+        return {label: list(map(str, changes)) for label, changes in found.items() if changes}
 
 
 class _Past(Record):
@@ -24,28 +46,38 @@ class _History(Record):
     model: str
     latest: _Past
     before: _Past | None
-
-
-@dataclass(frozen=True)
-class Changes:
-    previous: str  # the verdict before the edit
-    groups: dict[str, list[str]]  # "Fixed", "Remains", "New" or "Not checked now" -> faults
+    changes: Changes | None = None  # from the run before the latest, edited or not
 
 
 def changes_since_last_edit(evidence: Evidence, verdict: Verdict) -> Changes | None:
     """Compare with the last different run of this model in `out`, and remember this one."""
+    out, model = evidence.plan.out, evidence.plan.candidate.model.name
+    old = _read(out)
     if evidence.comparison is None:
+        if old:
+            _write(out, old.model_copy(update={"changes": None}))
         return None
-    path, model = evidence.plan.out / WORK / HISTORY, evidence.plan.candidate.model.name
-    now, before = _Past(key=evidence.entries["dump_max"].key, verdict=verdict), None
-    with suppress(FileNotFoundError, ValidationError):
-        history = _History.model_validate_json(path.read_bytes())
-        if history.model == model:
-            before = history.before if history.latest.key == now.key else history.latest
-    write_atomically(
-        path, _History(model=model, latest=now, before=before).model_dump_json().encode()
-    )
+    now, before, changes = _Past(key=evidence.entries["dump_max"].key, verdict=verdict), None, None
+    if old and old.model == model:
+        before = old.before if old.latest.key == now.key else old.latest
+        changes = _compare(old.latest.verdict, verdict, evidence)
+    _write(out, _History(model=model, latest=now, before=before, changes=changes))
     return _compare(before.verdict, verdict, evidence) if before else None
+
+
+def changes_since_last_run(out: Path) -> Changes | None:
+    """Return None unless both the latest run in `out` and one before it compared the sides."""
+    return history.changes if (history := _read(out)) else None
+
+
+def _read(out: Path) -> _History | None:
+    with suppress(FileNotFoundError, ValidationError):
+        return _History.model_validate_json((out / WORK / HISTORY).read_bytes())
+    return None
+
+
+def _write(out: Path, history: _History) -> None:
+    write_atomically(out / WORK / HISTORY, history.model_dump_json().encode())
 
 
 def _compare(before: Verdict, after: Verdict, evidence: Evidence) -> Changes:
@@ -54,26 +86,24 @@ def _compare(before: Verdict, after: Verdict, evidence: Evidence) -> Changes:
     unseen = [*evidence.comparison.hidden_sites, *evidence.comparison.unmatched]
     unseen += [site for concern in evidence.comparison.unknown_ops for site in concern.sites]
     vague = [site for site, cause in new if cause in ("unknown", "non_finite")]
-    groups: dict[str, list[Fault]] = {"Fixed": [], "Remains": [], "New": [], "Not checked now": []}
+    groups: dict[str, list[Fault]] = {name: [] for name in _LABELS}
     for site, cause in old:
         if (site, cause) in new:
             continue
         if not site:
             was_failed = [name for name, state in before.checked.items() if state == "failed"]
             is_seen = all(after.checked[name] != "skipped" for name in was_failed or ["server"])
-            groups["Fixed" if is_seen or after.verdict == "parity" else "Not checked now"].append(
-                (site, cause)
-            )
+            is_fixed = is_seen or after.verdict == "parity"
+            groups["fixed" if is_fixed else "unchecked"].append((site, cause))
         elif any(_overlap(site, other) for other in unseen + vague):
-            groups["Not checked now"].append((site, cause))
+            groups["unchecked"].append((site, cause))
         elif cause != "unknown" or not any(_overlap(site, other) for other, _ in new):
-            groups["Fixed"].append((site, cause))
+            groups["fixed"].append((site, cause))
     for site, cause in new:
         was_unexplained = any(c == "unknown" and _overlap(site, s) for s, c in old)
-        groups["Remains" if (site, cause) in old or was_unexplained else "New"].append(
-            (site, cause)
-        )
-    return Changes(before.verdict, {k: _describe(faults) for k, faults in groups.items() if faults})
+        is_known = (site, cause) in old or was_unexplained
+        groups["remaining" if is_known else "new"].append((site, cause))
+    return Changes(previous=before.verdict, **{k: _by_cause(v) for k, v in groups.items()})
 
 
 def _faults(verdict: Verdict) -> list[Fault]:
@@ -87,7 +117,8 @@ def _overlap(a: str, b: str) -> bool:
     return bool(a and b) and (a == b or b == a.rpartition(".")[0] or a == b.rpartition(".")[0])
 
 
-def _describe(faults: list[Fault]) -> list[str]:
-    causes = dict.fromkeys(cause for _, cause in faults)
-    where = {cause: name_sites(s for s, c in faults if c == cause and s) for cause in causes}
-    return [f"{cause} at {sites}" if sites else cause for cause, sites in where.items()]
+def _by_cause(faults: list[Fault]) -> list[Change]:
+    return [
+        Change(cause=cause, sites=[site for site, other in faults if site and other == cause])
+        for cause in dict.fromkeys(cause for _, cause in faults)
+    ]

@@ -2,54 +2,62 @@
 
 import base64
 import hashlib
-import json
 from collections import defaultdict
-from functools import partial
+from dataclasses import dataclass
 from importlib.resources import files
 
 from maxparity.checks.evidence import Evidence
 from maxparity.records.diagnosis import AuditRow
-from maxparity.records.naming import family, name_sites, overlap
-from maxparity.records.plan import ModelFiles
+from maxparity.records.naming import family, name_sites
 from maxparity.records.sites import Match
-from maxparity.records.verdict import Finding, Verdict
+from maxparity.records.verdict import Verdict
+from maxparity.report import wording
+from maxparity.report.cards import card_of
+from maxparity.report.command import Command
 from maxparity.report.heat import heat_data
 from maxparity.report.history import Changes
+from maxparity.report.next_steps import for_run
 from maxparity.report.plot import depth_chart
 from maxparity.report.privacy import Scrubber
-from maxparity.report.render import render
+from maxparity.report.provenance import what_ran
+from maxparity.report.render import render, render_html
 from maxparity.report.tap_table import (
-    HEADINGS,
+    PAGE_HEADINGS,
     PLAIN_HEADINGS,
-    Row,
     all_rows,
     main_rows,
     plain_cells,
 )
 from maxparity.report.texts import texts_of
-from maxparity.report.wording import STATUSES, headline
+
+
+@dataclass(frozen=True)
+class Pages:
+    html: str
+    markdown: str
+    bundled_html: str  # of the port's code, it has only the lines that the findings name
 
 
 def render_pages(
     evidence: Evidence, verdict: Verdict, changes: Changes | None, scrub: Scrubber
-) -> tuple[str, str]:
-    """Return the HTML and the Markdown."""
+) -> Pages:
     rows = all_rows(evidence)
+    cards = [card_of(*pair, evidence, rows, scrub) for pair in enumerate(verdict.findings)]
     script = files("maxparity.report").joinpath("templates/report.js").read_text("utf-8")
     context = {
         "verdict": verdict,
-        "headline": headline(verdict),
-        "statuses": STATUSES,
-        "row_of": partial(_row_of, rows),
+        "wording": wording,
+        "cards": cards,
+        "next": for_run(evidence.plan, verdict, scrub),
+        "reproduce": Command("", verdict.reproduce or ""),
         "audit": _grouped_weights(evidence.diagnosis.weights) if evidence.diagnosis else [],
         "evidence": evidence,
         "changes": changes,
         "diagnosis": evidence.diagnosis,
-        "headings": HEADINGS,
+        "headings": PAGE_HEADINGS,
         "plain_headings": PLAIN_HEADINGS,
         "rows": rows,
-        "first_row": next((row for row in rows if row.is_fault), None),
-        "main_rows": main_rows(evidence),
+        "main_rows": main_rows(evidence, [card.row for card in cards if card.row]),
         "baseline_rows": list(map(plain_cells, evidence.baseline.taps))
         if evidence.baseline
         else [],
@@ -59,24 +67,26 @@ def render_pages(
         "script_digest": base64.b64encode(hashlib.sha256(script.encode()).digest()).decode(),
         "texts": texts_of(evidence),
         "matches": _grouped(evidence.matches),
-        "provenance": {label: scrub(text) for label, text in _provenance(evidence).items()},
+        "provenance": {label: scrub(text) for label, text in what_ran(evidence).items()},
+        "port": verdict.provenance and verdict.provenance.port,
         "name_sites": name_sites,
+        "counted": wording.counted,
         "repr": repr,
+        "shows_port": True,
     }
-    return render("report", context)
+    html, markdown = render("report", context)
+    has_code = any(found.is_private for card in cards for found in card.excerpts if found)
+    if has_code and not evidence.plan.config.get("audit_port"):
+        return Pages(html, markdown, render_html("report", context | {"shows_port": False}))
+    return Pages(html, markdown, html)
 
 
-def _row_of(rows: list[Row], finding: Finding) -> int | None:
-    """Return the place of the first faulty tap that a finding concerns."""
-    faulty = ((at, row.local.site) for at, row in enumerate(rows) if row.is_fault)
-    return next((at for at, site in faulty if any(overlap(site, s) for s in finding.sites)), None)
-
-
-def _grouped_weights(rows: list[AuditRow]) -> list[tuple[str, AuditRow]]:
-    groups: dict[tuple[object, ...], list[AuditRow]] = defaultdict(list)
+def _grouped_weights(rows: list[AuditRow]) -> list[tuple[str, str, bool]]:
+    """Return the weights of each kind of difference, the difference, and whether it is a fault."""
+    groups: dict[tuple[str, bool], list[str]] = defaultdict(list)
     for row in rows:
-        groups[family(row.weight), row.difference, row.unused, row.at_fault].append(row)
-    return [(name_sites(row.weight for row in group), group[0]) for group in groups.values()]
+        groups[row.difference, row.at_fault].append(row.weight)
+    return [(name_sites(names), *kind) for kind, names in groups.items()]
 
 
 def _grouped(matches: list[Match]) -> list[tuple[str, str, str]]:
@@ -85,41 +95,3 @@ def _grouped(matches: list[Match]) -> list[tuple[str, str, str]]:
         candidate = " to ".join(map(family, match.candidate.split(" to ")))
         groups[family(match.reference), candidate, match.how].append(match.reference)
     return [(name_sites(sites), candidate, how) for (_, candidate, how), sites in groups.items()]
-
-
-def _provenance(evidence: Evidence) -> dict[str, str]:
-    plan = evidence.plan
-    candidate, reference, port = plan.candidate, plan.reference, plan.candidate.port
-    facts = {
-        "Model": _model(candidate.model),
-        "Candidate": (
-            f"{evidence.preflight.architecture} ({evidence.preflight.module_api}), "
-            f"{candidate.encoding} on {'pretend ' * candidate.is_pretend}{candidate.devices}"
-        ),
-        "Traced for": candidate.target.name if candidate.target and plan.traces else "",
-        "Port": f"{port.source.name}, digest {port.digest[:12]}" if port else "none",
-        "max_args": json.dumps(candidate.max_args) if candidate.max_args else "",
-        "Candidate's libraries": _pairs(candidate.environment.versions, " "),
-        "Reference": f"{_model(reference.model)}, {reference.attention} attention",
-        "Reference's libraries": _pairs(reference.environment.versions, " "),
-        "Trusted reference": plan.baseline.name if plan.baseline else "",
-        "Quantisation": str(candidate.quantisation or ""),
-        "MODULAR_DEBUG": _pairs(candidate.debug, "=").replace("=,", ",").rstrip("="),
-        "Control": _control(evidence),
-        "Hardware": ", ".join(plan.hardware.values()),
-        "Settings": _pairs(plan.settings, "="),
-    }
-    return {label: text for label, text in facts.items() if text}
-
-
-def _control(evidence: Evidence) -> str:
-    control, name = evidence.plan.control, evidence.validation.control
-    return _model(control) if control and control.name == name else name
-
-
-def _model(model: ModelFiles) -> str:
-    return f"{model.name} at {model.commit}" if model.commit else f"{model.name} (local)"
-
-
-def _pairs(values: dict[str, str], joint: str) -> str:
-    return ", ".join(f"{name}{joint}{value}" for name, value in values.items())

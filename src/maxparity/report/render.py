@@ -1,7 +1,7 @@
 """Fills the templates. Whatever came from a user or a model is escaped."""
 
 import re
-from importlib.metadata import version
+from functools import cache
 from typing import Any
 
 from jinja2 import Environment, PackageLoader, StrictUndefined
@@ -28,19 +28,23 @@ def code_block(text: str) -> str:
 
 def render(name: str, context: dict[str, Any]) -> tuple[str, str]:
     """Return the HTML and the Markdown of that template."""
-    shared: dict[str, Any] = {
-        "loader": PackageLoader("maxparity.report"),
-        "undefined": StrictUndefined,
-        "trim_blocks": True,
-        "lstrip_blocks": True,
-    }
-    html, markdown = (
-        Environment(autoescape=True, **shared),
-        Environment(finalize=escape_markdown, **shared),
+    markdown = _environment(is_html=False).get_template(f"{name}.md.j2")
+    return render_html(name, context), markdown.render(context)
+
+
+def render_html(name: str, context: dict[str, Any]) -> str:
+    return _environment(is_html=True).get_template(f"{name}.html.j2").render(context)
+
+
+@cache
+def _environment(is_html: bool) -> Environment:
+    environment = Environment(
+        loader=PackageLoader("maxparity.report"),
+        undefined=StrictUndefined,
+        trim_blocks=True,
+        lstrip_blocks=True,
+        autoescape=is_html,
+        finalize=None if is_html else escape_markdown,
     )
-    html.globals["version"] = markdown.globals["version"] = version("maxparity")
-    markdown.filters["block"] = code_block
-    return (
-        html.get_template(f"{name}.html.j2").render(context),
-        markdown.get_template(f"{name}.md.j2").render(context),
-    )
+    environment.filters |= {"block": code_block, "as_is": _Block}  # the latter for a macro's text
+    return environment

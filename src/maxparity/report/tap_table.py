@@ -1,5 +1,7 @@
 """The familiar table, with local error beside it."""
 
+import json
+from collections.abc import Collection
 from dataclasses import dataclass
 
 from maxparity.checks.evidence import Evidence
@@ -27,6 +29,11 @@ _RESULTS = {
     "unjudged": "not judged",
 }
 PLAIN_HEADINGS = [*HEADINGS[:7], "error", "result"]
+# On a page, what decides comes first.
+PAGE_HEADINGS = [
+    *("tap", "result", "local error", "limit", "worst token"),
+    *("cosine", "mean diff", "max diff", "max diff at", "reference", "candidate"),
+]
 MOST_FAULTS = 40
 
 
@@ -53,8 +60,10 @@ def plain_cells(total: Accumulated) -> list[str]:
 
 @dataclass(frozen=True)
 class Row:
+    number: int
     accumulated: Accumulated
     local: Local
+    piece: str  # the text of the worst token
 
     @property
     def is_fault(self) -> bool:
@@ -71,18 +80,38 @@ class Row:
             "inherited" if inherits else _RESULTS[local.state],
         ]
 
+    @property
+    def worst(self) -> str:
+        local = self.local
+        return token_name(local.probe, local.position, self.piece) if local.tokens else ""
+
+    @property
+    def page_cells(self) -> list[str]:
+        tap, *differences, error, limit, result = self.cells
+        return [tap, result, error, limit, self.worst, *differences]
+
+
+def token_name(probe: str, position: int, piece: str) -> str:
+    return f"{probe}[{position}] {json.dumps(piece, ensure_ascii=False)}"
+
 
 def all_rows(evidence: Evidence) -> list[Row]:
     local = {row.tap: row for row in evidence.local}
     if evidence.plan.candidate.unemulated:  # its limits are those of another arithmetic
         local = {tap: row.model_copy(update={"state": "unjudged"}) for tap, row in local.items()}
-    return [Row(row, local[row.tap]) for row in evidence.accumulated if row.tap in local]
+    pieces = {probe.name: probe.pieces for probe in evidence.probes}
+    pairs = [(row, local[row.tap]) for row in evidence.accumulated if row.tap in local]
+    return [
+        Row(number, total, own, pieces[own.probe][own.position] if own.tokens else "")
+        for number, (total, own) in enumerate(pairs)
+    ]
 
 
-def main_rows(evidence: Evidence) -> list[Row]:
+def main_rows(evidence: Evidence, wanted: Collection[Row] = ()) -> list[Row]:
     """Keep the blocks, the modules outside them, and the first faults."""
     rows = all_rows(evidence)
     faults = [row.local.tap for row in rows if row.is_fault][:MOST_FAULTS]
+    faults += [row.local.tap for row in wanted]
     return [row for row in rows if row.local.tap in faults or _is_top_level(row.local.tap)]
 
 

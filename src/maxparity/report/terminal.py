@@ -7,7 +7,9 @@ from collections.abc import Callable
 from maxparity.checks.evidence import Evidence
 from maxparity.records.naming import name_sites
 from maxparity.records.verdict import Finding, Verdict
+from maxparity.report.command import Command
 from maxparity.report.history import Changes
+from maxparity.report.next_steps import for_finding
 from maxparity.report.tap_table import HEADINGS, main_rows
 from maxparity.store.layout import REPORT_HTML
 
@@ -37,7 +39,8 @@ def render_terminal(evidence: Evidence, verdict: Verdict, changes: Changes | Non
             lines.append(f"{label}: {', '.join(stages)}")
     lines += [f"report: {evidence.plan.out / REPORT_HTML}", ""]
     for finding in verdict.findings:
-        lines += _finding(finding, finding.evidence)
+        command = for_finding(finding, evidence, None)
+        lines += finding_lines(finding, finding.evidence, command)
     lines += _changes(changes)
     if verdict.findings:
         lines.append(f"reproduce: {verdict.reproduce}")
@@ -48,19 +51,21 @@ def render_terminal(evidence: Evidence, verdict: Verdict, changes: Changes | Non
 
 def render_briefly(_: Evidence, verdict: Verdict, changes: Changes | None) -> str:
     """Give only what an edit can change."""
-    lines = [line for finding in verdict.findings for line in _finding(finding, [])]
+    lines = [line for finding in verdict.findings for line in finding_lines(finding, [])]
     lines += [*_changes(changes), f"verdict: {verdict.verdict}. {verdict.summary}"]
     return printable("\n".join(lines))
 
 
-def _finding(finding: Finding, evidence: list[str]) -> list[str]:
+def finding_lines(
+    finding: Finding, evidence: list[str], command: Command | None = None
+) -> list[str]:
     where = f"{name_sites(finding.sites)}: " if finding.sites else ""
     lines = [f"{where}{finding.cause} ({finding.status})"]
     for side, source in (("", finding.source), ("the reference: ", finding.reference_source)):
         if source:
             lines += [f"  {side}{source.file}, line {source.line}", f"    {source.text}"]
     lines += [f"  {finding.detail}", *(f"  - {line}" for line in evidence)]
-    return [*lines, f"  Next: {finding.fix}", ""]
+    return [*lines, f"  Next: {finding.fix}", *([f"    {command.text}"] if command else []), ""]
 
 
 def _changes(changes: Changes | None) -> list[str]:

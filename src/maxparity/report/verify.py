@@ -1,47 +1,64 @@
-"""Recomputes the figures of a bundle's findings from its slices."""
+"""Recomputes the figures of a bundle's findings from its slices, and says what it holds."""
 
 import math
-from collections.abc import Mapping
+from collections.abc import Iterator
+from typing import Any
 
-from pydantic import ValidationError
-
-from maxparity.compare.figures import error_of
-from maxparity.records.verdict import Verdict
+from maxparity.compare.metrics import relative_error
+from maxparity.errors import InputError
+from maxparity.records.plan import Candidate, Reference
+from maxparity.report.bundled import Bundle
+from maxparity.report.provenance import pairs
 from maxparity.store.bundle import BundleError
-from maxparity.store.layout import VERDICT
-from maxparity.store.slices import Slice
 
 
-def bundled_verdict(files: Mapping[str, bytes]) -> Verdict | None:
-    """Return None for the bundle of a crash."""
-    try:
-        return Verdict.model_validate_json(files[VERDICT]) if VERDICT in files else None
-    except ValidationError:
-        raise BundleError(f"{VERDICT} is not a verdict.") from None
-
-
-def recompute(files: Mapping[str, bytes], omitted: list[str]) -> list[str]:
-    """Return a line for each figure. Raise if one does not follow from its slice."""
-    verdict, lines = bundled_verdict(files), []
-    for finding in verdict.findings if verdict else []:
+def recompute(bundle: Bundle) -> Iterator[str]:
+    """Yield a line for each figure. Raise if one does not follow from its slice."""
+    for finding in bundle.verdict.findings if bundle.verdict else []:
         if not finding.figures:
-            lines.append(f"{finding.cause}: it rests on no tensor slice")
+            yield f"{finding.cause}: it rests on no tensor slice"
         for figure in finding.figures:
-            names = [f"slices/{figure.slice}.{suffix}" for suffix in ("f32", "f64")]
-            if names[0] in omitted:
-                lines.append(
-                    f"{finding.cause}: {figure.name} NOT recomputed: its slice was too large"
-                )
+            try:
+                value = float(relative_error(*(row[None] for row in bundle.vectors(figure)))[0])
+            except InputError:
+                yield f"{finding.cause}: {figure.name} NOT recomputed: its slice was too large"
                 continue
-            piece = Slice(candidate=files.get(names[0], b""), reference=files.get(names[1], b""))
-            is_whole = piece.name == figure.slice and 0 < 2 * len(piece.candidate) == len(
-                piece.reference
-            )
-            if not is_whole or len(piece.candidate) % 4:
-                raise BundleError(f"The slice of '{figure.name}' is missing or altered.")
-            if not math.isclose(value := error_of(piece), figure.value, rel_tol=1e-9):
+            if not math.isclose(value, figure.value, rel_tol=1e-9):
                 raise BundleError(
                     f"'{figure.name}' is stated as {figure.value:g}, and is {value:g}."
                 )
-            lines.append(f"{finding.cause}: {figure.name} is {value:.2g}, as stated")
-    return lines
+            yield f"{finding.cause}: {figure.name} is {value:.2g}, as stated"
+
+
+def contents(bundle: Bundle) -> dict[str, Any]:
+    """An older bundle, or that of a crash, lacks some of these."""
+    verdict, plan = bundle.verdict, bundle.plan
+    provenance = verdict.provenance if verdict else None
+    port = provenance.port if provenance else None
+    sides: dict[str, Candidate | Reference] = (
+        {"candidate": plan.candidate, "reference": plan.reference} if plan else {}
+    )
+    return {
+        "verdict": verdict and verdict.verdict,
+        "summary": verdict and verdict.summary,
+        "model": plan and plan.candidate.model.name,
+        "revision": plan and plan.candidate.model.commit,
+        "port": port and port.model_dump(),
+        "maxparity": provenance and provenance.maxparity,
+        "versions": {name: side.environment.versions for name, side in sides.items()},
+    }
+
+
+def describe(bundle: Bundle) -> Iterator[str]:
+    found, verdict = contents(bundle), bundle.verdict
+    yield (
+        f"verdict: {verdict.verdict}. {verdict.summary}"
+        if verdict
+        else "verdict: none. It crashed."
+    )
+    if found["model"]:
+        yield f"model: {found['model']} at {found['revision'] or 'no revision of the Hub'}"
+    if verdict and verdict.provenance:
+        yield f"port: {verdict.provenance.port or 'none'}"
+        yield f"maxparity: {verdict.provenance.maxparity}"
+    yield from (f"{side}: {pairs(own, ' ')}" for side, own in found["versions"].items())

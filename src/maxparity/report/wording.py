@@ -1,9 +1,9 @@
-"""The plain sentences with which a page leads."""
+"""The plain sentences with which a page leads, and those that explain its terms."""
 
-from maxparity.records.verdict import Verdict, VerdictName
+from maxparity.records.verdict import CheckName, Status, Verdict, VerdictName
 
 _HEADLINES: dict[VerdictName, str] = {
-    "parity": "The candidate agrees with its reference.",
+    "parity": "The candidate agrees with its reference in all that was checked.",
     "graph": "The candidate computes something other than its reference.",
     "decode_state": "The candidate is right on whole prompts, but goes wrong while it generates.",
     "harness": "The candidate's tokenizer or server differs from its reference.",
@@ -11,14 +11,45 @@ _HEADLINES: dict[VerdictName, str] = {
     "comparator_broken": "maxparity failed its own test, so the candidate was not judged.",
     "inconclusive": "The checks that could be made do not settle it.",
 }
-STATUSES = {
+WHY_IT_MATTERS: dict[VerdictName, str] = {
+    "decode_state": "A server does not run whole prompts. It goes token by token through a cache, "
+    "among other requests, so its users can get wrong text although every layer is right.",
+    "harness": "The model gets other tokens than the reference does, or its answer is put together "
+    "otherwise, so its users can get wrong text although every layer is right.",
+}
+STATUSES: dict[Status, str] = {
     "confirmed": "With this mistake put in, the reference reproduces the candidate.",
     "suspected": "This cause fits the evidence, but is not proved.",
-    "unexplained": "The place is known, but not the cause.",
+    "unexplained": "The difference was measured, but its cause was not found.",
+}
+CHECKS: dict[CheckName, str] = {
+    "traced_graph": "Every layer of the graph that MAX builds, evaluated with no compile",
+    "compiled_graph": "The model as it really runs, on whole prompts",
+    "decoding": "Token by token through the cache, in batches and in chunks",
+    "tokenizer": "The prompt's ids, the chat template and the stop tokens",
+    "server": "The answers of a real max serve",
+}
+VARIABLES = {
+    "PORT": "the port",
+    "MODEL": "the model's folder",
+    "REFERENCE": "the reference",
+    "CONTROL": "the control model's folder",
+    "PROMPTS": "the file of prompts",
+    "ENV": "the Python environment",
+    "OUT": "the folder of this report",
+    "STORE": "the store",
 }
 
 
 def headline(verdict: Verdict) -> str:
-    if verdict.verdict == "inconclusive" and verdict.checked.get("traced_graph") == "passed":
+    if verdict.verdict == "inconclusive" and has_right_graph(verdict):
         return "The candidate's graph is right, and other checks remain."
     return _HEADLINES[verdict.verdict]
+
+
+def has_right_graph(verdict: Verdict) -> bool:
+    return verdict.checked.get("traced_graph") == "passed" and not verdict.findings
+
+
+def counted(number: int, thing: str, things: str = "") -> str:
+    return f"{number} {thing if number == 1 else things or thing + 's'}"

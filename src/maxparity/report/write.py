@@ -1,16 +1,19 @@
-"""Writes a run's four outputs."""
+"""Writes a run's outputs."""
 
 import shutil
+from dataclasses import replace
 
 from maxparity.checks.decide import decide
 from maxparity.records.plan import Finished, Plan
 from maxparity.records.verdict import Verdict
 from maxparity.report.audit import audit_bundle
-from maxparity.report.command import reproduce_command
+from maxparity.report.command import as_it_ran, reproduce_command, shared_command
 from maxparity.report.gather import gather
 from maxparity.report.history import changes_since_last_edit
+from maxparity.report.junit import checks_as_tests, junit
 from maxparity.report.pages import render_pages
 from maxparity.report.privacy import Scrubber
+from maxparity.report.provenance import provenance_of
 from maxparity.report.terminal import Render, render_terminal
 from maxparity.store import layout, outputs
 from maxparity.store.digests import write_atomically
@@ -22,17 +25,23 @@ def write_reports(plan: Plan, render: Render = render_terminal) -> tuple[Verdict
     scrub = Scrubber(plan)
     evidence = gather(plan, scrub)
     plan = evidence.plan
-    verdict = decide(evidence).model_copy(update={"reproduce": reproduce_command(plan)})
+    ran = as_it_ran(plan)
+    trail = {"reproduce": reproduce_command(ran), "provenance": provenance_of(plan)}
+    verdict = decide(evidence).model_copy(update=trail)
     (plan.out / layout.WORK).mkdir(parents=True, exist_ok=True)
     changes = changes_since_last_edit(evidence, verdict)
     # The pages and the bundle are for others to read.
-    shared = scrub.record(verdict).model_copy(update={"reproduce": reproduce_command(plan, scrub)})
-    html, markdown = render_pages(evidence, shared, changes, scrub)
-    pages = {layout.REPORT_HTML: html.encode(), layout.REPORT_MD: markdown.encode()}
-    bundled = pages | {layout.VERDICT: _as_json(shared)}
+    shared = scrub.record(verdict).model_copy(update={"reproduce": shared_command(ran, scrub)})
+    shown = render_pages(replace(evidence, plan=ran), shared, changes, scrub)
+    pages = {layout.REPORT_HTML: shown.html.encode(), layout.REPORT_MD: shown.markdown.encode()}
+    bundled = pages | {
+        layout.REPORT_HTML: shown.bundled_html.encode(),
+        layout.VERDICT: _as_json(shared),
+    }
+    pages[outputs.JUNIT] = junit(checks_as_tests(shared))
     audit = audit_bundle(plan, evidence.entries, bundled, verdict.findings, scrub)
     register(Finished(plan=plan, keys={stage: e.key for stage, e in evidence.entries.items()}))
-    outputs.require_free(plan.out, layout.OUTPUTS)
+    outputs.require_free(plan.out, outputs.OF_A_CASE)
     outputs.withdraw_script(plan.out)
     if evidence.isolated and evidence.isolated.op:
         shutil.copytree(

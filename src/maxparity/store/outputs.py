@@ -7,11 +7,15 @@ from pathlib import Path
 from maxparity.errors import InputError
 from maxparity.store import layout
 
+JUNIT = "verdict.xml"
+OF_A_CASE = (*layout.OUTPUTS, JUNIT)
+OF_A_SHEET = (*layout.SUMMARIES, "summary.xml")
 _SEEN_BYTES = 2048
 _MARKS = {
     ".md": rb"\A## maxparity( verdict)?: ",
     ".html": rb"<title>maxparity: ",
     ".json": rb'\A\{\n  "schema": \d+,\n  "(verdict|cases)": ',
+    ".xml": rb'\A<\?xml [^>]*>\n<testsuites name="maxparity">',
     ".zip": rb"(?s)\APK\x03\x04.{26}audit\.json",
 }
 
@@ -34,7 +38,7 @@ def require_free(out: Path, names: Iterable[str]) -> None:
 
 def withdraw(out: Path) -> None:
     """Remove a verdict and its reports, which would pass for those of a later run."""
-    for name in (*layout.OUTPUTS, *layout.SUMMARIES):
+    for name in (*OF_A_CASE, *OF_A_SHEET):
         if is_ours(out / name):
             (out / name).unlink()
     withdraw_script(out)

@@ -11,6 +11,7 @@ import psutil
 from maxparity.records.verdict import Verdict
 from maxparity.store.layout import VERDICT
 from maxparity.workflow.case import Case
+from maxparity.workflow.expected import expected_of
 from maxparity.workflow.folder import RunFolder
 
 # ruff: noqa: PLC0415  # the report's imports would slow down reading the Snakefile
@@ -50,13 +51,22 @@ def end_run(case: Case) -> None:
 
 
 def end_sheet(folder: RunFolder, cases: Mapping[str, Case], refused: Mapping[str, str]) -> None:
-    from maxparity.report.summary import write_summary
+    from maxparity.report.summary import Outcome, write_summary
 
-    outcomes: dict[str, Verdict | str] = {}
-    for name, own in folder.case_folders().items():
+    def outcome(name: str, own: RunFolder) -> Outcome:
+        expected = expected_of(own)
         if (own.out / VERDICT).exists():
-            outcomes[name] = Verdict.model_validate_json((own.out / VERDICT).read_bytes())
-        else:
-            outcomes[name] = refused.get(name) or end_case(cases[name]) or "It did not finish."
+            verdict = Verdict.model_validate_json((own.out / VERDICT).read_bytes())
+            return Outcome(name, "finished", verdict.summary, verdict, expected)
+        if name in refused:
+            return Outcome(name, "refused", refused[name], None, expected)
+        if error := cases[name].error():
+            message = end_case(cases[name]) or error.message
+            return Outcome(
+                name, "crashed" if error.is_crash else "refused", message, None, expected
+            )
+        return Outcome(name, "unfinished", "It did not finish.", None, expected)
+
+    outcomes = [outcome(*case) for case in folder.case_folders().items()]
     sys.stderr.flush()
     print(f"\n{write_summary(folder.out, outcomes)}", flush=True)

@@ -10,9 +10,10 @@ from maxparity.errors import MaxparityError
 from maxparity.plan.cases import read_cases
 from maxparity.plan.config import parse_config, user_path
 from maxparity.plan.resolve import resolve
-from maxparity.store import layout, outputs
+from maxparity.store import outputs
 from maxparity.store.digests import write_atomically
 from maxparity.store.usage import in_use
+from maxparity.workflow.expected import state_expected
 from maxparity.workflow.folder import JobError, RunFolder
 from maxparity.workflow.processes import say
 
@@ -42,13 +43,15 @@ class Planner:
 
     def _plan_sheet(self, config: Mapping[str, Any], origins: dict[str, str], sheet: str) -> None:
         cases = read_cases(user_path(sheet))
-        outputs.require_free(self.folder.out, layout.SUMMARIES)
+        outputs.require_free(self.folder.out, outputs.OF_A_SHEET)
         self.folder.cases.write_text("\n".join(cases), encoding="utf-8")
         self.folder.withdraw_verdict()
         for name, folder in self.folder.case_folders().items():
-            own = {**config, **cases[name], "cases": None}
+            settings = cases[name].settings
+            own = {**config, **settings, "cases": None}
+            state_expected(folder, cases[name].expected)
             try:
-                self._plan_case(folder, own, origins | dict.fromkeys(cases[name], sheet))
+                self._plan_case(folder, own, origins | dict.fromkeys(settings, sheet))
             except MaxparityError as error:
                 self.refused[name] = str(error)
 
@@ -58,7 +61,7 @@ class Planner:
         folder.work.mkdir(parents=True, exist_ok=True)
         for stale in (folder.plan, folder.last_words, JobError.path(folder.last_words)):
             stale.unlink(missing_ok=True)
-        outputs.require_free(folder.out, layout.OUTPUTS)
+        outputs.require_free(folder.out, outputs.OF_A_CASE)
         shutil.rmtree(folder.work / "ports", ignore_errors=True)
         settings = parse_config({**config, "out": str(folder.out)}, origins)
         plan = resolve(settings, self.targets, self.on_cluster)

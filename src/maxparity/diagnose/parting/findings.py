@@ -99,6 +99,7 @@ class Partings:
             "fix": "Compare the two lines, and make the port compute what the reference does.",
             "source": source,
             "reference_source": first.reference_source or finding.reference_source,
+            "computations": first.computations,
             "evidence": evidence,
         }
         return finding.model_copy(update=changes)

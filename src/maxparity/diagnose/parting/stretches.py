@@ -5,7 +5,9 @@ from dataclasses import dataclass
 
 from maxparity.diagnose.parting.pair import Cut, Pair
 from maxparity.diagnose.parting.search import Agreement, upstream
+from maxparity.diagnose.parting.steps import computation
 from maxparity.diagnose.parting.words import MOVES, Action, actions, is_telling, tell
+from maxparity.records.computations import Computations
 from maxparity.records.tape import Operation
 from maxparity.records.verdict import Source
 
@@ -21,6 +23,7 @@ class Stretch:
     reference_source: Source | None
     source: Source | None
     is_narrow: bool
+    computations: Computations
 
     @property
     def is_reordered(self) -> bool:
@@ -107,6 +110,12 @@ def describe(pair: Pair, cut: Cut, place: str) -> Stretch:
         if candidate
         else _reader(pair.candidate.operations, counterpart.operations),
         is_narrow=is_narrow,
+        computations=Computations(
+            candidate=computation(
+                pair.candidate.operations, theirs, counterpart.operations, candidate
+            ),
+            reference=computation(rerun.tape.operations, own, rerun.places[place], reference),
+        ),
     )
 
 

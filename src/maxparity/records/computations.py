@@ -1,0 +1,21 @@
+"""What each side does in a sublayer, around the operation at which they part."""
+
+from maxparity.records.base import Record
+
+
+class Step(Record):
+    action: str  # such as "multiplies by 0.125"
+    file: str = ""
+    line: int = 0
+    differs: bool = False
+
+
+class Computation(Record):
+    before: list[Step]  # these do not follow from the parting
+    parting: list[Step]  # from the last values that the sides share to the next
+    after: list[Step]
+
+
+class Computations(Record):
+    candidate: Computation
+    reference: Computation
