@@ -21,6 +21,7 @@ include: "rules/compiled.smk"
 include: "rules/max_checks.smk"
 include: "rules/baseline.smk"
 # The other targets.
+include: "rules/config_sweep.smk"
 include: "rules/report.smk"
 
 

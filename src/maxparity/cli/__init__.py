@@ -6,7 +6,7 @@ from typing import Annotated
 
 import typer
 
-from maxparity.cli import bundles, compare_folders, doctor, gc, run, try_guess, watch
+from maxparity.cli import bundles, compare_folders, doctor, gc, goals, run, try_guess, watch
 from maxparity.errors import MaxparityError
 from maxparity.report.terminal import printable
 
@@ -35,6 +35,7 @@ def _options(
 
 app.command()(run.run)
 app.command()(watch.watch)
+goals.add_commands(app)
 app.command()(run.init)
 app.command()(doctor.doctor)
 app.command("try")(try_guess.try_guess)

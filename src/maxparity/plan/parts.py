@@ -31,7 +31,6 @@ from maxparity.store.digests import digest_file, digest_files, digest_value
 from maxparity.store.layout import PARTS
 
 _NUMBERED = re.compile(r"(.*?\.)(\d+)\.")
-_TOWERS = re.compile(r"vision|visual|audio|image")
 
 
 def resolve_part(key: str, name: str, revision: str, config: Config) -> ModelFiles:
@@ -103,7 +102,7 @@ def _names_kept(names: Iterable[str], count: int, whole: int) -> list[str]:
     stacks: dict[str, int] = defaultdict(int)
     for found in filter(None, numbered.values()):
         stacks[found[1]] = max(stacks[found[1]], int(found[2]) + 1)
-    cut = {stack for stack, size in stacks.items() if size >= whole and not _TOWERS.search(stack)}
+    cut = {s for s, size in stacks.items() if size >= whole and not shrinking.TOWERS.search(s)}
     return [
         name for name, at in numbered.items() if not (at and at[1] in cut and int(at[2]) >= count)
     ]

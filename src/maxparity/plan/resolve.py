@@ -18,6 +18,7 @@ from maxparity.plan.compiling import compile_mode, demands, why_untraced, with_c
 from maxparity.plan.config import DEFAULT_MODEL, Config, user_path
 from maxparity.plan.debug import CHECKS
 from maxparity.plan.environment import resolve_environment, version_warnings
+from maxparity.plan.goals import for_sweep, goal_of
 from maxparity.plan.models import resolve_model
 from maxparity.plan.parts import resolve_part
 from maxparity.plan.prompts import read_prompts
@@ -39,6 +40,8 @@ DEFAULT_PAGE_SIZE = 128
 
 
 def resolve(config: Config, targets: Collection[str] = (), on_cluster: bool = False) -> Plan:
+    goal = goal_of(config, targets)
+    config = for_sweep(config) if goal == "config_sweep" else config
     _refuse_mixed_backends(config, targets)
     _refuse_beside_a_part(config)
     if on_cluster and config.devices in (None, "gpu:all"):
@@ -112,6 +115,7 @@ def resolve(config: Config, targets: Collection[str] = (), on_cluster: bool = Fa
         choices=[candidate, *others],
         untraced=untraced,
         page_size=page_size,
+        goal=goal,
     )
     return with_candidate(plan, candidate)
 
@@ -157,7 +161,7 @@ def _control(
 def _refuse_mixed_backends(config: Config, targets: Collection[str]) -> None:
     other, keys = "torch", ["candidate_attention", "candidate_patch"]
     if config.candidate_backend == "torch":
-        other, keys = "max", ["custom_architectures", "debug", "serve_url", *CHECKS]
+        other, keys = "max", ["custom_architectures", "debug", "serve_url", "profile", *CHECKS]
     for key in keys:
         if getattr(config, key, None) or key in targets:
             raise InputError(f"'{key}' needs candidate_backend={other}. Set that, or remove it.")

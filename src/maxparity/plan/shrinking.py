@@ -3,12 +3,14 @@
 import copy
 import re
 from collections.abc import Iterator
+from itertools import cycle, islice
 from typing import Any
 
 Settings = dict[str, Any]
 
-WIDTH, WINDOW, LEAST_EXPERTS = 256, 128, 8
-_LAYERS = ("num_hidden_layers", "n_layer", "num_layers", "n_layers")
+WIDTH, WINDOW, LEAST_EXPERTS, VOCABULARY = 256, 128, 8, 1024
+LAYERS = ("num_hidden_layers", "n_layer", "num_layers", "n_layers")
+TOWERS = re.compile(r"vision|visual|audio|image")
 _PERIOD = re.compile(r"_(step|interval|pattern|freq|period|every_n)$|_every_n_layers$")
 _EXPERTS = ("num_experts", "num_local_experts", "n_routed_experts", "moe_num_experts")
 _WINDOWS = ("sliding_window", "attention_chunk_size", "floor_scale", "index_topk")
@@ -21,20 +23,20 @@ def text_part(config: Settings) -> Settings:
 
 def count_layers(config: Settings) -> int:
     text = text_part(config)
-    return next((text[key] for key in _LAYERS if isinstance(text.get(key), int)), 0)
+    return next((text[key] for key in LAYERS if isinstance(text.get(key), int)), 0)
 
 
 def with_layers(config: Settings, count: int) -> Settings:
-    """Cut the number of layers, and every list that has a value or a number for each."""
+    """Set the number of layers, and fit every list that has a value or a number for each."""
     whole, config = count_layers(config), copy.deepcopy(config)
     text = text_part(config)
     for key, value in text.items():
-        if key in _LAYERS:
+        if key in LAYERS:
             text[key] = count
         elif isinstance(value, list) and _lists_layers(key, value, whole):
             text[key] = [number for number in value if number < count]
         elif isinstance(value, list) and len(value) == whole and "token" not in key:
-            text[key] = value[:count]
+            text[key] = list(islice(cycle(value), count))
     return config
 
 
@@ -45,7 +47,7 @@ def miniature_of(given: Settings, resolved: Settings, devices: int) -> Settings:
     config.pop("quantization_config", None)
     text, dense = text_part(config), min(known.get("first_k_dense_replace") or 0, 1)
     text.pop("quantization_config", None)
-    text[next((key for key in _LAYERS if key in known), _LAYERS[0])] = count_layers(resolved)
+    text[next((key for key in LAYERS if key in known), LAYERS[0])] = count_layers(resolved)
     config = with_layers(config, min(max(2, *_first_of_each_kind(known)), count_layers(resolved)))
     changes = _heads(known, devices) | _experts(known, devices)
     changes |= {"first_k_dense_replace": dense} if dense else {}
@@ -57,7 +59,18 @@ def miniature_of(given: Settings, resolved: Settings, devices: int) -> Settings:
     text_part(config).update({key: value for key, value in changes.items() if known[key] != value})
     for tower in (v for k, v in config.items() if k.endswith("_config") and k != "text_config"):
         if isinstance(tower, dict):  # only the text backbone runs
-            tower.update({key: 1 for key in (*_LAYERS, "depth") if key in tower})
+            tower.update({key: 1 for key in (*LAYERS, "depth") if key in tower})
+    return config
+
+
+def with_few_tokens(config: Settings) -> Settings:
+    """Cut the vocabulary, which is most of a miniature, for runs that take ids and no text."""
+    config = copy.deepcopy(config)
+    text = text_part(config)
+    if text.get("vocab_size", VOCABULARY + 1) > VOCABULARY:
+        text["vocab_size"] = VOCABULARY
+        if (text.get("pad_token_id", VOCABULARY) or 0) >= VOCABULARY:
+            text["pad_token_id"] = 0  # PyTorch wants it inside the embedding
     return config
 
 

@@ -1,7 +1,7 @@
 """The plan: everything about a run that is resolved before any stage starts."""
 
 from pathlib import Path
-from typing import Any
+from typing import Any, Literal
 
 from maxparity.records.base import Arithmetic, Backend, Compile, Record, RunnerName
 from maxparity.records.probes import Prompt
@@ -9,6 +9,8 @@ from maxparity.records.quantisation import Quantisation
 
 # Part of MAX's graph, so it must not follow the prompts: that would cost a compile for each.
 DEFAULT_MAX_LENGTH = 1024
+
+Goal = Literal["verdict", "config_sweep", "profile"]
 
 
 class Sizes(Record):
@@ -155,6 +157,7 @@ class Plan(Record):
     untraced: str | None = None  # why a MAX candidate's graph cannot be traced
     unused_debug: dict[str, str] = {}  # inherited options that nothing compiled will meet
     page_size: int = 128  # of the KV cache, as far as the options tell
+    goal: Goal = "verdict"  # a profile comes with a verdict, and a sweep with none
 
     @property
     def traces(self) -> bool:

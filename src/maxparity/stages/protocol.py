@@ -6,6 +6,7 @@ from maxparity.stages import (
     check_reference,
     compare,
     compare_baseline,
+    config_sweep,
     dump_baseline,
     dump_max,
     dump_reference,
@@ -25,6 +26,7 @@ STAGES = {
         check_reference.STAGE,
         validate_comparator.STAGE,
         gate.STAGE,
+        config_sweep.STAGE,
         dump_reference.STAGE,
         dump_max.STAGE,
         compare.STAGE,
@@ -42,3 +44,5 @@ STAGES = {
         serve_check.STAGE,
     )
 }
+# A sweep reaches no verdict, so it takes no other stage.
+OF_A_SWEEP = ("preflight", "check_reference", "validate_comparator", "gate", "config_sweep")

@@ -14,7 +14,7 @@ from maxparity.plan.compiling import settled
 from maxparity.records.base import Record, RunnerName
 from maxparity.records.plan import Plan
 from maxparity.records.results import Preflight
-from maxparity.stages.protocol import STAGES
+from maxparity.stages.protocol import OF_A_SWEEP, STAGES
 from maxparity.store.digests import digest_value
 from maxparity.store.entries import FORMAT, Entry
 from maxparity.store.layout import STORED_AS, TRACED_AS
@@ -54,7 +54,8 @@ class Route:
 
     def runs(self, stage: str) -> bool:
         if stage not in self._runs:
-            self._runs[stage] = STAGES[stage].when(self)
+            is_wanted = self.submitted.goal != "config_sweep" or stage in OF_A_SWEEP
+            self._runs[stage] = is_wanted and STAGES[stage].when(self)
         return self._runs[stage]
 
     def known(self) -> list[str]:

@@ -101,10 +101,17 @@ def run_watched(job: Job, side: str, work: Callable[[Job], None]) -> None:
     model = job.plan.model_of(side)
     if model is None or not has_own_code(model):
         return work(job)
-    with watching([job.plan.out / WORK, job.plan.store, model.model.path]) as read:
+    with watching([job.plan.out / WORK, job.plan.store, model.model.path, _copies()]) as read:
         work(job)
     (job.scratch / READ).write_text(json.dumps(sorted(read)), encoding="utf-8")
     return None
+
+
+def _copies() -> Path:
+    """Name the folder into which transformers copies a model's own code each time it loads it."""
+    from huggingface_hub.constants import HF_HOME
+
+    return Path(os.environ.get("HF_MODULES_CACHE") or Path(HF_HOME, "modules"))
 
 
 @cache

@@ -55,4 +55,6 @@ REPORT_MD = "report.md"
 REPORT_HTML = "report.html"
 AUDIT = "audit.zip"
 OUTPUTS = (VERDICT, REPORT_MD, REPORT_HTML, AUDIT)
+CONFIG_SWEEP = "config_sweep.json"
+PROFILE, PROFILE_HTML = "profile.json", "profile.html"
 SUMMARIES = ("summary.json", "summary.md", "summary.html")  # of a sheet of cases

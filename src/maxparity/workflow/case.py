@@ -17,9 +17,10 @@ from maxparity.workflow.processes import say
 class Case:
     def __init__(self, folder: RunFolder, receipts: Path) -> None:
         self.folder, self._receipts = folder, receipts
-        self.route = Route(folder.read_plan(), lambda stage: self.receipt(stage).exists())
+        plan = folder.read_plan()
+        self.route = Route(plan, lambda stage: self.receipt(stage).exists())
         self.early = (
-            ["dump_reference"] if self.route.submitted.on_cluster else []
+            ["dump_reference"] if plan.on_cluster and plan.goal != "config_sweep" else []
         )  # before the gate
         self._warned: set[str] = set()
 

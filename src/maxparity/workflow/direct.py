@@ -17,8 +17,8 @@ from maxparity.workflow.folder import RunFolder
 from maxparity.workflow.processes import ChildProcesses
 
 
-def run_stages(settings: dict[str, Any], until: str | None = None) -> Plan:
-    return run_plan(resolve(parse_config(settings)), until)
+def run_stages(settings: dict[str, Any], until: str | None = None, target: str = "report") -> Plan:
+    return run_plan(resolve(parse_config(settings), [target]), until)
 
 
 def _mostly_here(stage: str, log: Path) -> RunStep:

@@ -9,12 +9,14 @@ from contextlib import suppress
 import psutil
 
 from maxparity.records.verdict import Verdict
-from maxparity.store.layout import VERDICT
+from maxparity.store.layout import CONFIG_SWEEP, PROFILE, VERDICT
 from maxparity.workflow.case import Case
 from maxparity.workflow.expected import expected_of
 from maxparity.workflow.folder import RunFolder
 
 # ruff: noqa: PLC0415  # the report's imports would slow down reading the Snakefile
+
+_RESULTS = {"verdict": VERDICT, "config_sweep": CONFIG_SWEEP, "profile": PROFILE}
 
 
 def stop_on_sigterm() -> None:
@@ -31,9 +33,10 @@ def stop_on_sigterm() -> None:
 
 
 def end_case(case: Case) -> str | None:
-    """Return why the case has no verdict. A crash gets a report with its error and its log."""
-    error = None if (case.folder.out / VERDICT).exists() else case.error()
-    if error and error.is_crash:
+    """Return why the case has no result. A crash gets a report with its error and its log."""
+    goal = case.route.submitted.goal
+    error = None if (case.folder.out / _RESULTS[goal]).exists() else case.error()
+    if error and error.is_crash and not (case.folder.out / VERDICT).exists():
         from maxparity.report.crash import write_crash_report
 
         return (

@@ -64,13 +64,15 @@ def _next_in_job(plan: Plan, runner: str, built: set[str]) -> str | None:
 
 
 def run_report(out: str, log: str, target: str) -> None:
-    from maxparity.report.write import write_reports  # noqa: PLC0415  # stages start without it
+    from maxparity.report.goals import write_goal  # noqa: PLC0415  # stages start without it
 
     folder = RunFolder(Path(out))
     cases = folder.case_folders().values()
     if not cases:
         with _explained(folder.last_words, Path(log)):
-            folder.last_words.write_text(write_reports(folder.read_plan())[1], encoding="utf-8")
+            folder.last_words.write_text(write_goal(folder.read_plan()), encoding="utf-8")
+    if target == "config_sweep":
+        return
     verdicts = [case.out / VERDICT for case in cases or [folder]]
     if not all(path.exists() for path in verdicts):
         raise SystemExit(1)  # a case was refused, as the summary will say

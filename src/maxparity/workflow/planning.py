@@ -9,6 +9,7 @@ from typing import Any
 from maxparity.errors import MaxparityError
 from maxparity.plan.cases import read_cases
 from maxparity.plan.config import parse_config, user_path
+from maxparity.plan.goals import goal_of
 from maxparity.plan.resolve import resolve
 from maxparity.store import outputs
 from maxparity.store.digests import write_atomically
@@ -29,7 +30,9 @@ class Planner:
     def plan(self, config: Mapping[str, Any], origins: dict[str, str]) -> None:
         """`origins` says where each key was set."""
         self._take_folder()
-        if sheet := parse_config(config, origins).cases:
+        settings = parse_config(config, origins)
+        goal_of(settings, self.targets)  # it refuses a sheet for some
+        if sheet := settings.cases:
             self._plan_sheet(config, origins, sheet)
         else:
             self.folder.cases.unlink(missing_ok=True)
@@ -39,7 +42,12 @@ class Planner:
         self.folder.work.mkdir(parents=True, exist_ok=True)
         if self.held is not None:
             self.held.enter_context(self.folder.locked())
-        self.folder.withdraw_verdict()
+        if "profile" in self.targets:
+            self.folder.withdraw_profile()
+        if "config_sweep" in self.targets:
+            (self.folder.out / layout.CONFIG_SWEEP).unlink(missing_ok=True)
+        else:
+            self.folder.withdraw_verdict()
 
     def _plan_sheet(self, config: Mapping[str, Any], origins: dict[str, str], sheet: str) -> None:
         cases = read_cases(user_path(sheet))

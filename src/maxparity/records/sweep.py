@@ -1,0 +1,65 @@
+"""The contents of config_sweep.json, and what the sweep's steps leave for each other."""
+
+from pathlib import Path
+from typing import Literal
+
+from pydantic import ConfigDict, Field
+
+from maxparity.records.base import Record
+from maxparity.records.plan import ModelFiles
+from maxparity.records.verdict import NotChecked
+
+KeyResult = Literal["followed", "ignored", "wrong", "refused", "no_effect"]
+
+
+class Variant(Record):
+    """A miniature whose config differs from the first one's in one key."""
+
+    key: str  # empty for the first
+    change: str = ""  # its two values, in words
+    folder: Path  # of its dumps
+    model: ModelFiles
+    has_same_weights: bool = True
+    moved: list[float] = []  # how far each token's logits moved in the reference
+    enough: float = 0  # how far some had to
+
+    @property
+    def reference(self) -> Path:
+        return self.folder / "reference"
+
+    @property
+    def candidate(self) -> Path:
+        return self.folder / "candidate"
+
+    @property
+    def failure(self) -> Path:
+        """The record of why the candidate has no dump."""
+        return self.folder / "failure.json"
+
+
+class Failure(Record):
+    message: str
+    is_refusal: bool  # the port or MAX raised, as opposed to the tracer
+
+
+class SweptKey(Record):
+    key: str
+    result: KeyResult
+    sites: list[str] = []
+    change: str = ""
+    detail: str = ""
+
+
+class Variants(Record):
+    first: Variant
+    moved: list[Variant]
+    unmoved: list[SweptKey]  # no value moves the reference
+
+
+class Sweep(Record):
+    model_config = ConfigDict(validate_by_name=True, serialize_by_alias=True)
+
+    version: int = Field(default=1, alias="schema")
+    keys: list[SweptKey] = []
+    not_checked: list[NotChecked] = []  # keys that the evidence does not settle
+    notes: list[str] = []

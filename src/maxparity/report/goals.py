@@ -1,0 +1,12 @@
+"""Writes what a run was for."""
+
+from maxparity.records.plan import Plan
+from maxparity.report.sweep import write_sweep
+from maxparity.report.write import write_reports
+
+
+def write_goal(plan: Plan) -> str:
+    """Return the text for the terminal."""
+    if plan.goal == "config_sweep":
+        return write_sweep(plan)[1]
+    return write_reports(plan)[1]
