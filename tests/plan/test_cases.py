@@ -19,6 +19,7 @@ HABITS = {
     "short rows": lambda rows: [*rows[:2], rows[2][:2]],
     "capitals": lambda rows: [["Name", " MODEL ", "Max Args"], *rows[1:]],
     "quotes": lambda rows: [[f' "{cell}"' for cell in row] for row in rows],
+    "remarks": lambda rows: [[*rows[0], "Remarks"], [*rows[1], "slow"], rows[2]],
     "two files joined": lambda rows: [*rows[:2], rows[0], rows[2]],
 }
 
@@ -83,15 +84,16 @@ def test_a_yaml_list_may_share_settings_by_an_alias(tmp_path):
     ("text", "message"),
     [
         ("[" * 5000 + "]" * 5000, "more than 32 levels"),
+        ("model: a\nout: b\nmodel: c", "line 3 sets 'model' a second time"),
         ("a: &a [*a]", "an alias holds itself"),
         (
             "a0: &a0 x\n" + "".join(f"a{n + 1}: &a{n + 1} [{f'*a{n},' * 9}]\n" for n in range(9)),
             "more than 100,000 values",
         ),
     ],
-    ids=["deep", "endless", "wide"],
+    ids=["deep", "twice", "endless", "wide"],
 )
-def test_yaml_past_a_limit_is_refused(tmp_path, text, message):
+def test_yaml_that_is_ambiguous_or_past_a_limit_is_refused(tmp_path, text, message):
     (tmp_path / "c.yaml").write_text(text)
     with pytest.raises(InputError, match=message):
         read_yaml(tmp_path / "c.yaml")

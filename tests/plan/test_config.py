@@ -73,3 +73,9 @@ def test_an_untested_version_of_max_gets_a_warning_that_names_the_tested(setting
     assert resolve(config).warnings == [
         "MAX 99.1 is untested. The tested versions are 26.6.0 and 26.7.0."
     ]
+
+
+@pytest.mark.parametrize("text", ["1.000", "1,000"])
+def test_a_number_that_may_be_in_thousands_is_not_guessed(text):
+    with pytest.raises(InputError, match="digits alone"):
+        parse_config({"new_tokens": text})

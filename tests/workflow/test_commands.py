@@ -111,7 +111,7 @@ def test_the_pip_of_a_new_venv_resolves_max(tmp_path):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("source", ["wheel", "git"])
+@pytest.mark.parametrize("source", ["wheel", pytest.param("git", marks=pytest.mark.long)])
 def test_the_installed_command_works_outside_the_checkout(settings, tmp_path, source):
     # Importing MAX sets PYTHONEXECUTABLE behind os.environ's back, which would undo the venv.
     environment = {k: v for k, v in os.environ.items() if k != "PYTHONPATH"}

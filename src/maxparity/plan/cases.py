@@ -19,6 +19,7 @@ LONGEST_NAME = 100
 _SHARED = ("out", "store", "cases", "fresh")
 _RESERVED = ("logs", "store", *OF_A_CASE, *OF_A_SHEET)
 _EXPECT = ("expect", "expected", "expected_verdict")
+_FOR_PEOPLE = ("note", "notes", "comment", "comments", "remark", "remarks", "description")
 
 
 @dataclass(frozen=True)
@@ -32,7 +33,7 @@ def read_cases(path: Path) -> dict[str, SheetRow]:
     is_yaml = path.suffix.lower() in (".yaml", ".yml", ".json")
     cases: dict[str, SheetRow] = {}
     for number, (place, row) in enumerate(_listed(path) if is_yaml else _tabled(path), 1):
-        cells = {key: _cell(key, value) for key, value in row.items()}
+        cells = {key: _cell(key, value) for key, value in row.items() if key not in _FOR_PEOPLE}
         settings = {key: value for key, value in cells.items() if value not in (None, "")}
         if settings:
             name = str(settings.pop("name", f"case-{number}"))

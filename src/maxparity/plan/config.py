@@ -124,6 +124,13 @@ class Config(BaseModel):
     def _layers(cls, value: Any) -> Any:
         return None if str(value).lower() == "all" else value
 
+    @field_validator("layers", "new_tokens", "serve_timeout", mode="before")
+    @classmethod
+    def _whole(cls, value: Any) -> Any:
+        if re.fullmatch(r"\d{1,3}[.,]\d{3}", str(value)):
+            raise ValueError("that may be a fraction or thousands. Write it with digits alone")
+        return value
+
     @field_validator("devices", "reference_devices")
     @classmethod
     def _devices(cls, value: str) -> str:

@@ -44,11 +44,22 @@ def _count_values(node: Any, level: int, counted: dict[int, int]) -> int:
     if id(node) not in counted:
         children = [] if isinstance(node, yaml.ScalarNode) else node.value
         if isinstance(node, yaml.MappingNode):
+            _refuse_twins([key for key, _ in children if isinstance(key, yaml.ScalarNode)])
             children = [child for pair in children for child in pair]
         counted[id(node)] = 1 + sum(_count_values(child, level + 1, counted) for child in children)
     if counted[id(node)] > MOST_VALUES:
         raise OverflowError
     return counted[id(node)]
+
+
+def _refuse_twins(keys: list[Any]) -> None:
+    """YAML would let the later one win in silence."""
+    seen = set()
+    for key in (key for key in keys if key.value != "<<"):
+        if key.value in seen:
+            line = key.start_mark.line + 1
+            raise yaml.YAMLError(f"line {line} sets '{key.value}' a second time. Remove one.")
+        seen.add(key.value)
 
 
 def _number_or_text(loader: _Loader, node: Any) -> Any:
@@ -68,7 +79,8 @@ def parse_yaml(text: str, place: object) -> Any:
     try:
         return yaml.load(text, _Loader)
     except yaml.YAMLError as error:
-        problem = f"is not valid YAML: {' '.join(str(error).split())}"
+        said = " ".join(str(error).split()).replace('in "<unicode string>",', "at")
+        problem = f"is not valid YAML: {said}"
     except RecursionError:
         problem = f"nests more than {MOST_LEVELS} levels, or an alias holds itself. Flatten it."
     except OverflowError:
