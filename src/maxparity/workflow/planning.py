@@ -11,7 +11,7 @@ from maxparity.plan.cases import read_cases
 from maxparity.plan.config import parse_config, user_path
 from maxparity.plan.goals import goal_of
 from maxparity.plan.resolve import resolve
-from maxparity.store import outputs
+from maxparity.store import layout, outputs
 from maxparity.store.digests import write_atomically
 from maxparity.store.usage import in_use
 from maxparity.workflow.expected import state_expected
