@@ -29,10 +29,10 @@ from maxparity.workflow.direct import run_stages
 
 # A row of benchmarks/traced.py that passes -> MAX's package for it
 FAMILIES = {
-    "gpt_oss_truncated": "gpt_oss",
+    "gpt_oss": "gpt_oss",
     "gemma3": "gemma3",
     "qwen3_moe": "qwen3",
-    "olmo3_unscaled": "olmo3",
+    "olmo3": "olmo3",
     "llama": "llama3",
     "qwen3": "qwen3",
     "mistral": "mistral",
@@ -89,7 +89,7 @@ def score(mutant, sites, verdict):
 
 
 def run_family(family, seed, each, folder):
-    settings = settings_of(family, "gpu", folder)
+    settings = settings_of(family, folder)
     settings["out"] = str(folder / "mutations" / family)
     reference, stock = dumps(settings)
     sites = sites_by_line(reference, stock)

@@ -1,68 +1,92 @@
-"""Judges MAX's stock GPU architectures from their traced graphs, on seeded checkpoints.
+"""Judges MAX's stock architectures from their traced graphs, on seeded checkpoints.
 
-    python -m benchmarks.traced [NAME ...]
+    python -m benchmarks.traced [GROUP or ROW ...]
 
-Each runs in bfloat16 on one pretend GPU and on two. Nothing is compiled, and every stage is
-stored, so an interrupted run resumes.
+A row is a checkpoint of `benchmarks/families.py`, and then any of these, joined by `+`: a scheme of
+`benchmarks/schemes.py`, `v3` for ModuleV3, a kind of parallelism, and a GPU. For example,
+`deepseek_v3+fp8+dp_ep+b200`. Nothing is compiled, and every stage is stored, so it resumes.
 """
 
 import argparse
+from contextlib import closing
+from functools import partial
 from pathlib import Path
 
-from benchmarks.sweep import seeded
+from benchmarks.families import FAMILIES, VARIANTS, seeded
+from benchmarks.schemes import SCHEMES, quantised
 from maxparity.api import open_run
-from maxparity.errors import InputError
+from maxparity.errors import MaxparityError
+from maxparity.plan.config import parse_config
+from maxparity.plan.resolve import resolve
 from maxparity.records.naming import name_sites
 from maxparity.records.results import Accumulated
 from maxparity.report.write import write_reports
 from maxparity.store.layout import ACCUMULATED
 from maxparity.store.tables import read_records
-from maxparity.workflow.direct import run_stages
+from maxparity.workflow.direct import run_plan
+from maxparity.workflow.processes import ChildProcesses
+from maxparity.workflow.workers import Workers
 
-SIZES = {"num_hidden_layers": 2, "hidden_size": 256, "head_dim": 64, "dtype": "bfloat16"}
-WINDOWS = {"sliding_window": 48, "layer_types": ["sliding_attention", "full_attention"]}
-YARN = {"rope_type": "yarn", "factor": 4.0, "original_max_position_embeddings": 128}
-YARN |= {"beta_fast": 32.0, "beta_slow": 1.0, "rope_theta": 150000.0}
-EXPERTS = {"num_experts": 8, "num_experts_per_tok": 2, "moe_intermediate_size": 128}
-GPT_OSS = WINDOWS | {"num_local_experts": 8, "num_experts_per_tok": 2}
-# The row's name -> the model type, and what its config changes
-MODELS = {
-    "llama": ("llama", {}),
-    "llama_float32_checkpoint": ("llama", {"dtype": "float32"}),
-    "qwen2": ("qwen2", {}),
-    "qwen3": ("qwen3", {}),
-    "qwen3_moe": ("qwen3_moe", EXPERTS | {"norm_topk_prob": True}),
-    "qwen3_moe_unnormalised": ("qwen3_moe", EXPERTS | {"norm_topk_prob": False}),
-    "gemma3": ("gemma3_text", WINDOWS | {"query_pre_attn_scalar": 64, "sliding_window_pattern": 2}),
-    "mistral": ("mistral", {"sliding_window": None}),
-    "mistral_window": ("mistral", {"sliding_window": 48}),
-    "olmo3": ("olmo3", WINDOWS | {"rope_parameters": YARN}),
-    "olmo3_unscaled": ("olmo3", WINDOWS | {"rope_parameters": YARN | {"factor": 1.0}}),
-    "gpt_oss": ("gpt_oss", GPT_OSS | {"rope_parameters": YARN | {"truncate": False}}),
-    "gpt_oss_truncated": ("gpt_oss", GPT_OSS | {"rope_parameters": YARN | {"truncate": True}}),
+# On two GPUs: tensor, data and expert parallelism.
+PARALLEL = {
+    "tp": {},
+    "dp": {"data_parallel_degree": 2},
+    "tp_ep": {"ep_size": 2},
+    "dp_ep": {"ep_size": 2, "data_parallel_degree": 2},
+    "allreduce_ep": {"ep_size": 2, "ep_use_allreduce": True},
+}
+GROUPS = {
+    "text": """
+        llama llama+v3 granite granite+v3 phi3 phi3+v3 olmo olmo+v3 olmo2 olmo2+v3 olmo3 qwen2
+        qwen3 qwen3_moe qwen3_5 mistral gemma3 gemma3+v3 gpt_oss gpt_oss+v3 lfm2 mamba+cpu
+        nemotron_h nemotron_h+v3 llama4 llama4_multimodal hy_v3 laguna minimax_m2+fp8+tp
+        deepseek_v2 deepseek_v2+v3 deepseek_v3 deepseek_v3+v3 deepseek_v32+fp8 deepseek_v32+fp8+v3
+        glm_moe_dsa+fp8 glm_moe_dsa+fp8+v3""",
+    "multimodal": """
+        gemma3_multimodal gemma3_multimodal+v3 gemma4 gemma4+v3 mistral3 pixtral idefics3
+        qwen2_5_vl qwen3_vl qwen3_vl_moe qwen3_5_multimodal""",
+    "parallel": """
+        llama+tp llama+dp qwen2+tp qwen3+tp qwen3+dp qwen3_moe+tp qwen3_moe+dp_ep qwen3_5+tp
+        mistral+tp gemma3+tp gpt_oss+tp nemotron_h+v3+tp hy_v3+tp_ep minimax_m2+fp8+tp_ep
+        minimax_m2+fp8+dp_ep deepseek_v2+tp deepseek_v3+tp_ep deepseek_v3+dp_ep
+        deepseek_v3+allreduce_ep deepseek_v3+v3+tp deepseek_v3+v3+dp_ep deepseek_v32+fp8+dp_ep
+        glm_moe_dsa+fp8+tp_ep gemma3_multimodal+tp gemma4+tp mistral3+tp qwen2_5_vl+tp
+        qwen3_vl+tp qwen3_vl_moe+tp""",
+    "quantised": """
+        llama+fp8_rows llama+fp8_static llama+fp8_rows+mi300x llama+nvfp4+b200 llama+gptq
+        llama+gptq_ordered qwen3_moe+fp8 llama4+fp8_rows_mlp gpt_oss+mxfp4 gpt_oss+mxfp4+b200
+        gpt_oss+mxfp4+mi300x deepseek_v3+fp8 deepseek_v3+fp8+dp_ep+b200 deepseek_v3+fp8+mi300x
+        deepseek_v3+nvfp4_latent+tp_ep+b200 minimax_m2+nvfp4+tp+b200""",
+    "faults": " ".join(VARIANTS),
 }
 
 
-def settings_of(name, devices, folder):
-    model_type, changes = MODELS[name]
-    home = folder / "traced" / name
-    return {
-        "model": str(seeded(home / "model", model_type, True, **SIZES | changes)),
-        "devices": devices,
-        "encoding": "bfloat16",
-        "compile": "never",
-        "out": str(home / devices.replace(":", "-")),
-        "store": str(folder / "store"),
-    }
+def settings_of(row, folder):
+    name, *words = row.split("+")
+    model = seeded(folder / "models" / name, (FAMILIES | VARIANTS)[name])
+    settings = {"devices": "gpu", "compile": "never", "max_args": {}}
+    for word in words:
+        if word in SCHEMES:
+            model = quantised(model, model.with_name(f"{name}+{word}"), word)
+        elif word in PARALLEL:
+            settings["devices"] = "gpu:0,1"
+            settings["max_args"] |= PARALLEL[word]
+        elif word == "v3":
+            settings["max_args"]["prefer_module_v3"] = True
+        else:
+            settings["devices" if word == "cpu" else "gpu_type"] = word
+    places = {"model": model, "out": folder / "traced" / row, "store": folder / "store"}
+    return settings | {key: str(path) for key, path in places.items()}
 
 
-def check(name, devices, folder):
+def check(row, folder, workers):
     """Return the row's cells."""
-    settings = settings_of(name, devices, folder)
+    settings = settings_of(row, folder)
+    steps = partial(ChildProcesses, launch=workers.run)
     try:
-        verdict, _ = write_reports(run_stages(settings))
-    except InputError as error:
-        return ["", "", f"refused: {' '.join(str(error).split())[:200]}"]
+        verdict, _ = write_reports(run_plan(resolve(parse_config(settings)), steps=steps))
+    except MaxparityError as error:
+        return ["", "", f"refused: {' '.join(str(error).split())[:300]}"]
     if not verdict.checked or verdict.verdict.endswith("broken"):
         return ["", "", verdict.summary]
     table = open_run(settings["out"]).entry("compare") / ACCUMULATED
@@ -72,20 +96,26 @@ def check(name, devices, folder):
         for f in verdict.findings
     ]
     states = ", ".join(verdict.checked[c] for c in ("traced_graph", "decoding", "tokenizer"))
-    return [f"{read_records(table, Accumulated)[-1].error:.0e}", states, "; ".join(findings)]
+    is_right = verdict.summary.startswith("The graph is right") and "skipped" not in states
+    doubt = "" if is_right else verdict.summary
+    return [
+        f"{read_records(table, Accumulated)[-1].error:.0e}",
+        states,
+        "; ".join(findings) or doubt,
+    ]
 
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("names", nargs="*")
-    parser.add_argument("--devices", nargs="+", default=["gpu", "gpu:0,1"])
+    parser.add_argument("names", nargs="*", default=list(GROUPS))
     parser.add_argument("--folder", type=Path, default=Path("results/benchmark"))
     arguments = parser.parse_args()
-    print("| Model | Devices | Logits | Graph, decoding, tokenizer | Findings |")
-    for devices in arguments.devices:
-        for name in arguments.names or MODELS:
-            cells = [name, devices, *check(name, devices, arguments.folder.absolute())]
-            print(f"| {' | '.join(cells)} |", flush=True)
+    print("| Row | Logits | Graph, decoding, tokenizer | Findings |")
+    rows = [row for name in arguments.names for row in GROUPS.get(name, name).split()]
+    with closing(Workers(looks_ahead=False)) as workers:
+        for row in rows:
+            cells = check(row, arguments.folder.absolute(), workers)
+            print(f"| {' | '.join([row, *cells])} |", flush=True)
 
 
 if __name__ == "__main__":

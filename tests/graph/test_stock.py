@@ -2,60 +2,98 @@
 
 import numpy as np
 import pytest
-import torch
-from transformers import AutoModelForCausalLM
 
 from benchmarks.traced import settings_of
 from maxparity.compare.metrics import relative_error
 from maxparity.graph.ops.table import TABLE, evidence_of
 from maxparity.plan.config import parse_config
 from maxparity.plan.resolve import resolve
+from maxparity.records.taps import LOGITS
+from maxparity.reference.hooks import to_numpy
+from maxparity.reference.runner import ReferenceModel
 from maxparity.runners.options import DUMPED
 from maxparity.runners.traced.evaluated import load_traced
 
 pytestmark = pytest.mark.slow
-RUNS = [
-    ("llama_float32_checkpoint", "gpu:0,1"),
-    ("gemma3", "gpu:0,1"),
-    ("mistral", "gpu"),
-    ("qwen3_moe", "gpu"),
-    ("qwen3_moe", "gpu:0,1"),
-    ("gpt_oss_truncated", "gpu"),
-    ("olmo3_unscaled", "gpu"),
-]
+EXACT = """
+    llama_float32_checkpoint+tp llama+dp gemma3+tp mistral qwen3_moe qwen3_moe+tp gpt_oss olmo3
+    deepseek_v3+tp_ep deepseek_v3+v3+dp_ep deepseek_v3+allreduce_ep hy_v3+tp_ep qwen3_5 mamba+cpu
+    nemotron_h gemma4 qwen3_vl qwen2_5_vl gemma3_multimodal mistral3 llama+gptq llama+gptq_ordered
+    gpt_oss+mxfp4""".split()  # noqa: SIM905
+QUANTISED = """
+    llama+fp8_static+mi300x llama+nvfp4+b200 llama4+fp8_rows_mlp deepseek_v3+fp8+dp_ep
+    minimax_m2+fp8+tp_ep minimax_m2+nvfp4+tp+b200 deepseek_v3+nvfp4_latent+tp_ep+b200
+    glm_moe_dsa_sparse+fp8""".split()  # noqa: SIM905
 IDS = np.random.default_rng(0).integers(3, 300, 150).tolist()  # past a page and a window
+STEPS = 3
+
+
+def reference_logits(reference, precision):
+    found = {}
+    reference.run(IDS, precision, {}, lambda tap, rows: found.update({tap: to_numpy(rows)}))
+    return found[LOGITS]
+
+
+def last_logits(model):
+    """Step through the last tokens, after a prompt of the others."""
+    handle, rows = model.open(IDS[:-STEPS]), []
+    for token in [*IDS[-STEPS:], 0]:
+        rows.append(model.forward([handle]).logits[0])
+        model.advance(handle, token)
+    model.close(handle)
+    return np.stack(rows[1:])
 
 
 @pytest.fixture(scope="module")
 def outcomes(tmp_path_factory):
-    """For each run, the worst error of the exact and the declared logits, and the ops' evidence."""
+    """For each run, each token's error in several ways of computing it, and the ops' evidence."""
     folder, found = tmp_path_factory.mktemp("stock"), {}
-    for run in RUNS:
-        settings = settings_of(*run, folder)
-        reference = AutoModelForCausalLM.from_pretrained(
-            settings["model"], dtype=torch.float32, attn_implementation="eager"
-        )
-        expected = reference(torch.tensor([IDS])).logits[0].detach().numpy()
-        with load_traced(resolve(parse_config(settings)).candidate, DUMPED, folder) as model:
-            errors = []
-            for model.state.exact in (True, False):
-                errors.append(relative_error(model.prefill(IDS), expected))
+    for run in EXACT + QUANTISED:
+        plan = resolve(parse_config(settings_of(run, folder)))
+        reference = ReferenceModel(plan.reference)
+        expected = reference_logits(reference, "float32")
+        with load_traced(plan.candidate, DUMPED, folder, is_verified=True) as model:
+            logits = {"exact": model.prefill(IDS), "stepped": last_logits(model)}
+            model.state.exact = False
+            logits["declared"] = model.prefill(IDS)
+            logits["noise"] = reference_logits(reference, plan.candidate.arithmetic)
             graphs = [program.graph for program, _ in model.tracer.programs if program.has_run]
-            evidence = {(op.kind, evidence_of(op, g)) for g in graphs for op in g.body.walk()}
-            found[run] = *errors, evidence, model.unknown_kinds
+            found[run] = {
+                "evidence": {(op.kind, evidence_of(op, g)) for g in graphs for op in g.body.walk()},
+                "unknown": model.unknown_kinds,
+            } | {
+                way: relative_error(rows[:, : expected.shape[1]], expected[-len(rows) :])
+                for way, rows in logits.items()
+            }
     return found
 
 
-@pytest.mark.parametrize("run", RUNS, ids="-".join)
+@pytest.mark.parametrize("run", EXACT)
 def test_every_tokens_logits_are_transformers_exactly_and_rounded_as_declared(outcomes, run):
-    exact, declared, _, unknown = outcomes[run]
-    assert (len(exact), unknown) == (len(IDS), [])
-    assert exact.max() < 3e-5
-    assert 1e-3 < np.median(declared) < 5e-2
+    found = outcomes[run]
+    assert (len(found["exact"]), found["unknown"]) == (len(IDS), [])
+    assert max(found["exact"].max(), found["stepped"].max()) < 3e-5
+    assert "cpu" in run or 1e-3 < np.median(found["declared"]) < 5e-2
+
+
+@pytest.mark.parametrize("run", QUANTISED)
+def test_a_quantised_graph_is_as_near_its_dequantised_weights_as_the_emulation(outcomes, run):
+    found, floor = outcomes[run], np.median(outcomes[run]["noise"])
+    assert (len(found["declared"]), found["unknown"]) == (len(IDS), [])
+    assert floor / 2 < np.median(found["declared"]) < 1.5 * floor
+    assert np.median(found["stepped"]) < 1.5 * found["noise"].max()
 
 
 def test_every_op_that_claims_a_stock_architecture_as_evidence_is_in_one(outcomes):
-    tested = {kind for found in outcomes.values() for kind, _ in found[2]}
+    tested = {kind for found in outcomes.values() for kind, _ in found["evidence"]}
     claimed = {kind for kind, definition in TABLE.items() if definition.evidence == "stock"}
     claimed |= {"distributed.allreduce.sum", "distributed.allgather", "ep.fused_silu"}
+    claimed |= {"distributed.reducescatter.sum"}
     assert claimed - tested == set()
+
+
+def test_every_op_that_a_stock_architecture_runs_has_that_as_evidence_or_better(outcomes):
+    pairs = {pair for found in outcomes.values() for pair in found["evidence"]}
+    assert {
+        kind for kind, _ in pairs if TABLE.get(kind) and TABLE[kind].evidence == "read"
+    } == set()

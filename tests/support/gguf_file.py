@@ -1,10 +1,18 @@
-"""A Llama checkpoint and a GGUF file that hold the same values."""
+"""A GGUF file of a Llama."""
+
+import json
 
 import gguf
 import numpy as np
-from safetensors.numpy import load_file, save_file
+from safetensors.numpy import load_file
 
 Q4_K = gguf.GGMLQuantizationType.Q4_K
+# Where a block has its scales, and values that give small weights with a mean of 0.
+SCALES = {
+    "Q4_0": (slice(2), [1e-2]),
+    "Q4_K": (slice(4), [1e-4, 7.5e-4]),
+    "Q6_K": (slice(-2, None), [4e-5]),
+}
 GGUF_NAMES = {
     "model.": "",
     "embed_tokens": "token_embd",
@@ -18,31 +26,32 @@ GGUF_NAMES = {
 }
 
 
-def write_q4_k(model, path, head_dim):
-    """The gguf package cannot quantise to q4_k, so random blocks replace the model's matrices."""
+def write_q4_k(model, path):
+    """The gguf package cannot quantise to q4_k, so the file's matrices are random blocks."""
     writer, random = gguf.GGUFWriter(path, "llama"), np.random.default_rng(0)
+    config = json.loads((model / "config.json").read_text())
+    writer.add_name("seeded")
+    writer.add_head_count(config["num_attention_heads"])
+    writer.add_head_count_kv(config["num_key_value_heads"])
+    writer.add_vocab_size(config["vocab_size"])
     weights = load_file(model / "model.safetensors")
     for name, values in weights.items():
         if values.ndim == 1:
             writer.add_tensor(_rename(name), values)
             continue
-        blocks = _random_rows(random, *values.shape)
-        weights[name] = gguf.dequantize(blocks, Q4_K)
-        if "q_proj" in name or "k_proj" in name:  # GGUF pairs adjacent dimensions in RoPE
-            halves = blocks.reshape(-1, 2, head_dim // 2, blocks.shape[1])
-            blocks = halves.swapaxes(1, 2).reshape(blocks.shape)
+        blocks = random_rows(random, "Q4_K", *values.shape)
         writer.add_tensor(_rename(name), blocks, raw_dtype=Q4_K)
     writer.write_header_to_file()
     writer.write_kv_data_to_file()
     writer.write_tensors_to_file()
     writer.close()
-    save_file(weights, model / "model.safetensors", {"format": "pt"})
 
 
-def _random_rows(random, rows, columns):
-    values, size = gguf.GGML_QUANT_SIZES[Q4_K]
+def random_rows(random, encoding, rows, columns):
+    values, size = gguf.GGML_QUANT_SIZES[gguf.GGMLQuantizationType[encoding]]
     blocks = random.integers(256, size=(rows, columns // values, size), dtype=np.uint8)
-    blocks[..., :4] = np.float16([1e-4, 7.5e-4]).view(np.uint8)  # scale and offset: a mean of 0
+    at, scales = SCALES[encoding]
+    blocks[..., at] = np.float16(scales).view(np.uint8)
     return blocks.reshape(rows, -1)
 
 

@@ -9,9 +9,12 @@ from itertools import product
 import numpy as np
 from max.dtype import DType
 from max.graph import BufferType, DeviceRef, Graph, TensorType, ops
+from max.graph.quantization import QuantizationEncoding
 from max.nn import kernels
 from max.nn.attention.mask_config import MHAMaskVariant as Mask
 from max.nn.kv_cache import MHAKVCacheParams, PagedCacheValues
+
+from support.gguf_file import random_rows
 
 CPU, F32, BF16, I64 = DeviceRef.CPU(), DType.float32, DType.bfloat16, DType.int64
 HEADS, KV_HEADS, WIDTH, PAGES, POSITIONS = 4, 2, 32, 10, 384
@@ -287,8 +290,22 @@ def _cached():
     }
 
 
+def _packed():
+    cases = {}
+    for name in ("Q4_0", "Q4_K", "Q6_K"):
+
+        def multiply(table, name=name):
+            rows = random_rows(np.random.default_rng(0), name, 64, 512)
+            encoding, weight = QuantizationEncoding[name], ops.constant(rows, DType.uint8, CPU)
+            x = table.reshape([-1, 512])
+            return ops.qmatmul(encoding, None, x, weight), ops.dequantize(encoding, weight)
+
+        cases[name] = multiply
+    return cases
+
+
 # One graph of them all needs over 8 GB to compile.
-GRAPHS = {"families": _families(), "single": _single(), "cached": _cached()}
+GRAPHS = {"families": _families(), "single": _single(), "cached": _cached(), "packed": _packed()}
 CASES = {label: case for cases in GRAPHS.values() for label, case in cases.items()}
 
 

@@ -5,6 +5,7 @@ So a large model is widened one weight at a time.
 """
 
 import logging
+from collections import defaultdict
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from functools import cache, partial
@@ -16,8 +17,8 @@ from torch import Tensor
 from maxparity.graph import ops as _every_op  # noqa: F401
 from maxparity.graph.data import CONSTANT, WEIGHT, Block, Constant, Op, TracedGraph, ValueType
 from maxparity.graph.dims import Dims, size_of
-from maxparity.graph.numbers import Memory, rounded, widened
-from maxparity.graph.ops.table import TABLE, RunError, evidence_of
+from maxparity.graph.numbers import Memory, padded, rounded, widened
+from maxparity.graph.ops.table import TABLE, Mail, RunError, evidence_of
 from maxparity.graph.schedule import fixed_values, steps_of
 
 KEPT_BYTES = 1 << 30
@@ -76,6 +77,9 @@ class Pass:
         self.evaluator, self.exact, self.types = evaluator, exact, evaluator.graph.types
         self.values: dict[int, Any] = {}
         self.sizes: dict[str, int] = {}
+        self._mail: Mail = defaultdict(dict)
+        self._short: set[int] = set()  # values that hold only their rows in use
+        self.takes_other_rows = False  # than the sizes that it has learnt
         self.before: Watch | None = None
         self.after: Watch | None = None
 
@@ -83,12 +87,14 @@ class Pass:
         with torch.no_grad():
             return self._run_block(self.evaluator.graph.body)
 
-    def read(self, value: int, wide: bool = True) -> Any:
+    def read(self, value: int, wide: bool = True, whole: bool = True) -> Any:
         if (found := self.values.get(value)) is None:
             return self.evaluator.fixed_value(value, wide, self.exact)
+        if whole and value in self._short:
+            found = padded(found, self._shape(self.types[value].dims))
         return widened(found) if wide and isinstance(found, Tensor) else found
 
-    def bind(self, value: int, given: Value) -> bool:
+    def bind(self, value: int, given: Value, may_be_short: bool = False) -> bool:
         """Hold a value, learn its symbols' sizes, and say whether it has the declared shape."""
         self.values[value], kind = given, self.types[value]
         if kind.is_buffer and kind.dtype == "uint8":
@@ -96,8 +102,10 @@ class Pass:
         if len(kind.dims) != len(given.shape):
             return False
         for dim, size in zip(kind.dims, given.shape, strict=True):
-            if (expected := self.size(dim)) < 0:
+            if (expected := self.size(dim)) < 0 or (self.takes_other_rows and not dim.isdigit()):
                 self.sizes[dim] = size
+            elif may_be_short and size < expected:
+                self._short.add(value)
             elif expected != size:
                 return False
         return True
@@ -154,11 +162,15 @@ class Pass:
     def _compute(self, op: Op) -> Sequence[Any]:
         if op.kind == WEIGHT:
             weight = self.evaluator.weights(op.attributes["name"], self.exact)
-            return [weight.reshape(self._shape(self.types[op.results[0]].dims))]
+            kind = self.types[op.results[0]]
+            if torch.uint8 in (weight.dtype, dtype := getattr(torch, kind.dtype)):  # raw bytes
+                weight = weight.flatten().view(dtype)
+            return [weight.reshape(self._shape(kind.dims))]
         if op.kind == CONSTANT:
             return [self._constant(op.attributes["value"], self.types[op.results[0]])]
         definition = TABLE[op.kind]
-        operands = [self.read(value, definition.widens) for value in op.operands]
+        whole = not self._goes_by_rows(op)
+        operands = [self.read(value, definition.widens, whole) for value in op.operands]
         found = definition.compute(*operands, **self._keywords(op, definition.keywords))
         results = [found] if isinstance(found, Tensor) else found or []
         if definition.moves:
@@ -167,15 +179,26 @@ class Pass:
             self._as_declared(x, self.types[v]) for v, x in zip(op.results, results, strict=True)
         ]
 
+    def _goes_by_rows(self, op: Op) -> bool:
+        """Say whether it leaves out unused rows, which no whole operand may have then."""
+        if op.kind not in TABLE or not TABLE[op.kind].by_rows:
+            return False
+        if not (short := self._short.intersection(op.operands)):
+            return self.evaluator.graph.has_state(op)  # it fills the buffer
+        whole = [self.types[value].dims[:1] for value in op.operands if value not in short]
+        return all(self.types[value].dims[:1] not in whole for value in short)
+
     def _hold(self, op: Op, results: Sequence[Value]) -> None:
+        by_rows = self._goes_by_rows(op)
         for value, result in zip(op.results, results, strict=True):
-            if not self.bind(value, result):
+            if not self.bind(value, result, by_rows):
                 raise ValueError(f"the result is {list(result.shape)}, not {self.types[value]}")
 
     def _keywords(self, op: Op, wanted: frozenset[str]) -> Mapping[str, Any]:
         keywords = {
             name: [size_of(dim, self.sizes) for dim in value] if isinstance(value, Dims) else value
             for name, value in op.attributes.items()
+            if name in wanted
         }
         if "shapes" in wanted:
             keywords["shapes"] = [self._shape(self.types[value].dims) for value in op.results]
@@ -184,6 +207,12 @@ class Pass:
             keywords["declared"] = partial(rounded, dtype=dtype, exact=self.exact)
         if "on_cpu" in wanted:
             keywords["on_cpu"] = self.types[op.operands[0]].device.startswith("cpu")
+        if "dtypes" in wanted:
+            keywords["dtypes"] = tuple(self.types[value].dtype for value in op.results)
+        if "device" in wanted:
+            keywords["device"] = int(self.types[op.operands[0]].device.partition(":")[2])
+        if "mail" in wanted:
+            keywords["mail"] = self._mail
         if "blocks" in wanted:
             keywords["blocks"] = [partial(self._run_block, block) for block in op.blocks]
         return keywords

@@ -31,7 +31,7 @@ class EveryToken:
         """Return, by their place among `own`, the results that can be had for every token."""
         evaluator = self._pass.evaluator
         again, unknown = Pass(evaluator, self._pass.exact), set(evaluator.unknown)
-        again.sizes = dict(self._pass.sizes)
+        again.sizes, again.takes_other_rows = dict(self._pass.sizes), True
         again.values = self._others | self._whole
         for value in self._whole:
             if not (dim := again.types[value].dims[0]).isdigit():

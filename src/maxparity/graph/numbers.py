@@ -30,6 +30,13 @@ def rounded(value: Tensor, dtype: str, exact: bool) -> Tensor:
     return value.to(kind).float()
 
 
+def padded(value: Tensor, shape: tuple[int, ...]) -> Tensor:
+    """Add the part of a buffer that nothing wrote."""
+    whole = value.new_full(shape, torch.nan if value.is_floating_point() else 0)
+    whole[tuple(map(slice, value.shape))] = value
+    return whole
+
+
 def may_be_rounded(value: Tensor) -> bool:
     """Say whether a 16-bit tensor uses its last bits. Zeros, ones and masks do not."""
     is_narrow = value.dtype in (torch.bfloat16, torch.float16)

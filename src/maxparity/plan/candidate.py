@@ -1,5 +1,6 @@
 """Resolves a model that is dumped by running it: the candidate, or a MAX reference."""
 
+import os
 from pathlib import Path
 from typing import Any
 
@@ -10,6 +11,7 @@ from maxparity.plan.environment import resolve_environment
 from maxparity.plan.parts import resolve_part
 from maxparity.plan.port import find_port, snapshot_port
 from maxparity.plan.precision import (
+    GGUF,
     ON_A_CPU,
     PLAIN,
     default_encoding,
@@ -17,7 +19,7 @@ from maxparity.plan.precision import (
     refuse_encoding,
 )
 from maxparity.plan.reads import with_changes
-from maxparity.records.plan import Candidate
+from maxparity.records.plan import Candidate, ModelFiles
 from maxparity.store.digests import digest_files
 from maxparity.store.layout import WORK
 
@@ -41,13 +43,13 @@ def resolve_candidate(
         port = snapshot_port(find_port(key, code), out / WORK / "ports" / side, skip)
     environment = resolve_environment(f"{side}_python", config.candidate_python, backend)
     model = resolve_part("model", config.model, config.revision, config)
-    encoding = config.encoding or default_encoding(model, devices)
+    encoding = config.encoding or default_encoding(model, backend, devices)
     devices = "gpu" if is_open and encoding not in ON_A_CPU else devices
     refuse_encoding("encoding", encoding, backend, devices)
     max_args, max_arg_files = _resolve_files(config.max_args)
     candidate = Candidate(
         backend=backend,
-        model=model,
+        model=_with_gguf(model, max_args) if encoding in GGUF else model,
         environment=environment,
         devices=devices,
         encoding=encoding,
@@ -63,12 +65,26 @@ def resolve_candidate(
     return _placed(candidate, config, devices, encoding, is_amd)
 
 
+def _with_gguf(model: ModelFiles, max_args: dict[str, Any]) -> ModelFiles:
+    """The weights are those of a local GGUF file, so the reference takes them too."""
+    match max_args.get("weight_path"):
+        case [str(path)] if path.endswith(".gguf") and Path(path).is_file():
+            name = os.path.relpath(Path(path).resolve(), model.path.resolve())
+            changes = {
+                "files": model.files | digest_files(model.path, [name]),
+                "quantization_config": {"quant_method": "gguf", "file": name},
+                "stored_dtype": "float32",
+            }
+            return model.model_copy(update=changes)
+    return model
+
+
 def fallbacks(candidate: Candidate, config: Config, is_amd: bool, is_open: bool) -> list[Candidate]:
     """List what to try if the architecture refuses the devices or the encoding that we chose."""
     devices = "gpu" if is_open else candidate.devices
     if candidate.backend != "max" or devices == "cpu" or candidate.encoding not in PLAIN:
         return []
-    encodings = [config.encoding or default_encoding(candidate.model, devices)]
+    encodings = [config.encoding or default_encoding(candidate.model, "max", devices)]
     encodings += [] if config.encoding else ["bfloat16"]
     return [
         _placed(candidate, config, devices, encoding, is_amd)

@@ -91,7 +91,7 @@ def describe_model(key: str, name: str, path: Path, commit: str | None, trust: b
     _require_whole(path, names)
     config = _text_config(path / "config.json")
     stored, parameters = _read_headers(weights)
-    quantised = config.get("quantization_config")
+    quantised = config.get("quantization_config") or _modelopt_scheme(path)
     windowed = config.get("use_sliding_window", True)
     return ModelFiles(
         name=name if commit else path.resolve().name,
@@ -124,6 +124,13 @@ def _sizes(config: dict[str, Any], weight_bytes: int, parameters: int) -> Sizes:
         vocabulary=first("vocab_size"),
         kv_heads=first("num_key_value_heads", "num_attention_heads", "n_head"),
     )
+
+
+def _modelopt_scheme(folder: Path) -> dict[str, Any] | None:
+    """NVIDIA's checkpoints may state their quantisation in a file of its own."""
+    if not (path := folder / "hf_quant_config.json").is_file():
+        return None
+    return {"quant_method": "modelopt", **read_object(path).get("quantization", {})}
 
 
 def _prints_the_date(folder: Path, names: list[str]) -> bool:
@@ -186,6 +193,11 @@ def read_object(path: Path) -> dict[str, Any]:
 def _text_config(path: Path) -> dict[str, Any]:
     config = read_object(path)
     return {**config, **(config.get("text_config") or {})}
+
+
+def has_experts(model: ModelFiles) -> bool:
+    config = _text_config(model.path / "config.json")
+    return any(key.endswith("experts") and value for key, value in config.items())
 
 
 def require_readable(folder: Path, names: list[str]) -> None:

@@ -12,7 +12,9 @@ PLAIN = ("float32", "bfloat16", "float16")
 FLOAT8 = "float8_e4m3fn"
 GGUF = ("q4_0", "q4_k", "q6_k")
 ON_A_CPU = ("float32", *GGUF)
-ENCODINGS = (*PLAIN, FLOAT8, *GGUF, "gptq", "float4_e2m1fnx2")
+FLOAT4 = "float4_e2m1fnx2"
+ENCODINGS = (*PLAIN, FLOAT8, *GGUF, "gptq", FLOAT4)
+_WEIGHTS_ONLY = {"gptq": "gptq", "mxfp4": FLOAT4}  # by the method, its encoding
 _STRATEGIES: dict[object, Granularity] = {
     None: "none",
     "tensor": "tensor",
@@ -36,12 +38,15 @@ def refuse_encoding(key: str, encoding: str, backend: Backend, devices: str) -> 
         )
 
 
-def default_encoding(model: ModelFiles, devices: str) -> str:
-    if model.quantization_config:
-        if checkpoint_scheme(model.quantization_config):
-            return FLOAT8
-        return "gptq" if model.quantization_config.get("quant_method") == "gptq" else "bfloat16"
-    return "float32" if devices == "cpu" else model.own_dtype
+def default_encoding(model: ModelFiles, backend: Backend, devices: str) -> str:
+    """MAX goes by the weights and not by the config, and on a GPU it narrows float32."""
+    if declared := model.quantization_config:
+        if scheme := checkpoint_scheme(declared):
+            return FLOAT8 if scheme.format == "fp8" else FLOAT4
+        return _WEIGHTS_ONLY.get(declared.get("quant_method", ""), "bfloat16")
+    if devices == "cpu" or backend == "torch":
+        return "float32" if devices == "cpu" else model.own_dtype
+    return "float16" if model.stored_dtype == "float16" else "bfloat16"
 
 
 def precision_of(
@@ -54,15 +59,20 @@ def precision_of(
     """Return a candidate's `arithmetic`, `quantisation` and `unemulated`."""
     declared = model.quantization_config
     scheme = given or (declared and checkpoint_scheme(declared)) or None
-    unemulated = None if encoding in (*PLAIN, FLOAT8) else encoding
-    if declared and not scheme:
-        unemulated = unemulated or str(declared.get("quant_method", "the checkpoint's scheme"))
+    method = str((declared or {}).get("quant_method", "the checkpoint's scheme"))
+    if method == "gguf":  # its kernels round their input to 8 bits, which float32's rule forbids
+        block = 32 if encoding == "q4_0" else 256
+        scheme = Quantisation(weights="none", activations="block", block=block, format="int8")
+        return {"arithmetic": "tf32", "quantisation": scheme, "unemulated": None}
+    unemulated = None if declared or encoding in (*PLAIN, FLOAT8) else encoding
+    if declared and not scheme and method not in _WEIGHTS_ONLY:
+        unemulated = method
     scheme = scheme or (Quantisation() if encoding == FLOAT8 else None)
     cache = max_args.get("kv_cache_format")
     if cache == FLOAT8:
         scheme = scheme or Quantisation(weights="none", activations="none")
         scheme = scheme.model_copy(update={"kv_cache": True})
-    elif cache not in (None, encoding, "float32") and (cache, encoding) != ("bfloat16", FLOAT8):
+    elif cache not in (None, encoding, "float32") and (cache != "bfloat16" or encoding in PLAIN):
         unemulated = unemulated or f"a {cache} KV cache"
     plain = encoding if encoding in PLAIN else "float32" if encoding in GGUF else "bfloat16"
     if scheme and plain == "float32":
@@ -72,10 +82,17 @@ def precision_of(
 
 
 def checkpoint_scheme(config: Mapping[str, Any]) -> Quantisation | None:
-    """Read a `quantization_config`. Return None for anything but one fp8 scheme."""
-    listed = ("ignore", "ignored_layers", "modules_to_not_convert")
+    """Read a `quantization_config`. Return None unless it is one scheme of fp8 or NVFP4."""
+    listed = ("ignore", "ignored_layers", "modules_to_not_convert", "exclude_modules")
     ignore = [str(name) for key in listed for name in config.get(key) or []]
     method, groups = config.get("quant_method"), list((config.get("config_groups") or {}).values())
+    algorithm = str(config.get("quant_algo") or config.get("format")).lower()
+    if algorithm.startswith("nvfp4"):
+        return Quantisation(
+            weights="none", activations="block", block=16, format="nvfp4", ignore=ignore
+        )
+    if algorithm == "fp8":
+        return Quantisation(weights="tensor", activations="tensor", ignore=ignore)
     if method == "fbgemm_fp8":
         return Quantisation(ignore=ignore)
     if method == "fp8":

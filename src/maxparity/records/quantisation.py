@@ -8,10 +8,11 @@ Granularity = Literal["none", "tensor", "row", "block"]
 
 
 class Quantisation(Record):
-    """An fp8 (e4m3) scheme. A row is an output channel of a weight, or a token."""
+    """A scheme. A row is an output channel of a weight, or a token."""
 
     weights: Granularity = "row"
     activations: Granularity = "row"
     block: int = 128
+    format: Literal["fp8", "nvfp4", "int8"] = "fp8"  # of activations. Weights round to fp8 only
     kv_cache: bool = False
     ignore: list[str] = []  # modules left unquantised, beside the embedding, head and routers

@@ -34,6 +34,7 @@ class Runtime(Record):
     chunked_prefill: bool = True
     prefix_caching: bool = False
     graph_capture: bool = False
+    overlap: bool = False  # the server prepares a step while the last one runs
     devices: int = 1
     stop_ids: list[int] | None = None  # None if the candidate has no tokenizer of its own
 

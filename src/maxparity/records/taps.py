@@ -15,6 +15,7 @@ class Tap(NamedTuple):
     step: int = 1  # which call of the module, in one pass
     shard: int = 0
     source: int | None = None  # the call's line, among the sources of a traced graph
+    rows: str = ""  # the dimension that counts them. Shards that differ in it hold other tokens
 
     @classmethod
     def parse(cls, name: str) -> "Tap":

@@ -44,6 +44,16 @@ class _StayInFloat64(TorchFunctionMode):
 class _RoundToTf32(TorchFunctionMode):
     """Rounds the operands of each matmul to ten bits of mantissa."""
 
+    depth = 0  # how many are active
+
+    def __enter__(self) -> Any:
+        _RoundToTf32.depth += 1
+        return super().__enter__()  # type: ignore[no-untyped-call]
+
+    def __exit__(self, *error: Any) -> None:
+        _RoundToTf32.depth -= 1
+        super().__exit__(*error)  # type: ignore[no-untyped-call]
+
     def __torch_function__(
         self, func: Callable[..., Any], types: Any, args: Any = (), kwargs: Any = None
     ) -> Any:
@@ -53,6 +63,11 @@ class _RoundToTf32(TorchFunctionMode):
         elif func is torch.addmm:
             args = [args[0], *map(_tf32, args[1:])]
         return func(*args, **(kwargs or {}))
+
+
+def is_narrow(value: Tensor) -> bool:
+    """Say whether the run that made a value has less precision than float32."""
+    return value.dtype.itemsize == 2 or _RoundToTf32.depth > 0
 
 
 def _tf32(value: Tensor) -> Tensor:

@@ -5,7 +5,6 @@ from typing import Any
 
 import torch
 import transformers
-from safetensors.torch import load_file
 from transformers import (
     MODEL_FOR_IMAGE_TEXT_TO_TEXT_MAPPING,
     AutoConfig,
@@ -15,9 +14,9 @@ from transformers import (
 )
 from transformers.utils import logging
 
-from maxparity.compare import float8
 from maxparity.errors import InputError
 from maxparity.records.plan import ModelFiles
+from maxparity.reference.dequantising import dequantised
 from maxparity.tasks import TASKS, Task
 
 Model = Any  # of transformers
@@ -53,8 +52,8 @@ def load_with_info(
         if files.quantization_config:
             vars(config).pop("quantization_config", None)
             with torch.device("meta"):
-                loader = type(loader.from_config(config, **source))
-            source = {"state_dict": _dequantised(files)}
+                empty = loader.from_config(config, **source)
+            loader, source = type(empty), {"state_dict": dequantised(files, empty)}
         model, info = loader.from_pretrained(
             None if files.quantization_config else files.path,
             config=config,
@@ -79,22 +78,6 @@ def load_with_info(
 
 def load_config(files: ModelFiles) -> Any:
     return AutoConfig.from_pretrained(files.path, trust_remote_code=files.trust_remote_code)
-
-
-def _dequantised(files: ModelFiles) -> dict[str, torch.Tensor]:
-    """Read an fp8 checkpoint into float32. transformers itself would need a GPU's kernels."""
-    stored: dict[str, torch.Tensor] = {}
-    for name in (name for name in files.files if name.endswith(".safetensors")):
-        stored |= load_file(files.path / name)
-    quantised = [name for name, tensor in stored.items() if tensor.dtype == torch.float8_e4m3fn]
-    if not quantised:
-        raise ValueError("It is quantised, and not in fp8. Set 'reference' to the original model")
-    for name in quantised:
-        values = stored[name].float().numpy()
-        for key in (name + suffix for suffix in float8.SCALE_SUFFIXES if name + suffix in stored):
-            values = float8.scaled(values, stored.pop(key).float().numpy())
-        stored[name] = torch.from_numpy(values)
-    return {name: tensor for name, tensor in stored.items() if not name.endswith("_scale")}
 
 
 def load(files: ModelFiles, attention: str | None, dtype: str | None = None) -> Model:

@@ -1,4 +1,4 @@
-"""Emulates fp8 weights, activations and KV cache, whenever a model runs in 16 bits."""
+"""Emulates quantised weights, activations and KV cache, whenever a model runs below float32."""
 
 import re
 from collections.abc import Callable
@@ -12,6 +12,7 @@ from torch.nn import functional
 from torch.overrides import TorchFunctionMode
 
 from maxparity.records.quantisation import Granularity, Quantisation
+from maxparity.reference.arithmetic import is_narrow
 
 LARGEST = 448.0
 _NEVER = ("lm_head", "embed_out", "gate", "router", "shared_expert_gate")
@@ -43,6 +44,19 @@ def rounded(x: Tensor, how: Granularity, block: int, square: bool = False) -> Te
     return (to_float8(x / scale) * scale).to(x.dtype)
 
 
+def _activations(x: Tensor, scheme: Quantisation) -> Tensor:
+    if scheme.format == "fp8" or scheme.activations == "none":
+        return rounded(x, scheme.activations, scheme.block)
+    largest = scales(x, scheme.activations, scheme.block, square=False) * LARGEST
+    if scheme.format == "int8":
+        return ((x / largest * 127).round() * largest / 127).to(x.dtype)
+    unit = largest.max() / 6 / LARGEST  # NVFP4's scales are themselves in fp8
+    scale = to_float8(largest / 6 / unit).clamp(min=2**-9) * unit
+    values = (x / scale).clamp(-6, 6)
+    step = (values.abs().clamp(min=1).log2().floor() - 1).exp2()
+    return ((values / step).round() * step * scale).to(x.dtype)
+
+
 class _Linears(TorchFunctionMode):
     def __init__(self, scheme: Quantisation) -> None:
         super().__init__()
@@ -51,10 +65,11 @@ class _Linears(TorchFunctionMode):
     def __torch_function__(
         self, func: Callable[..., Any], types: Any, args: Any = (), kwargs: Any = None
     ) -> Any:
-        if func is functional.linear:
+        if func in (functional.linear, torch.bmm, Tensor.matmul, Tensor.__matmul__):
             (x, weight, *bias), scheme = args, self._scheme
-            weight = rounded(weight, scheme.weights, scheme.block, square=True)
-            args = (rounded(x, scheme.activations, scheme.block), weight, *bias)
+            if func is functional.linear:
+                weight = rounded(weight, scheme.weights, scheme.block, square=True)
+            args = (_activations(x, scheme), weight, *bias)
         return func(*args, **(kwargs or {}))
 
 
@@ -62,7 +77,7 @@ class _Linears(TorchFunctionMode):
 def _quantising(kind: type) -> type:
     def forward(module: Any, x: Tensor, *args: Any, **kwargs: Any) -> Any:
         plain = kind.forward  # type: ignore[attr-defined]
-        if x.dtype.itemsize > 2 and not module.always_quantised:
+        if not (is_narrow(x) or module.always_quantised):
             return plain(module, x, *args, **kwargs)
         with _Linears(module.quantisation):
             return plain(module, x, *args, **kwargs)

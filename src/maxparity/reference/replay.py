@@ -17,7 +17,7 @@ from maxparity.records.base import Arithmetic
 from maxparity.records.probes import Probe
 from maxparity.records.sites import Point
 from maxparity.records.taps import Tap, output_of
-from maxparity.reference.arithmetic import higher
+from maxparity.reference.arithmetic import dtype_of, higher
 from maxparity.reference.hooks import to_numpy
 from maxparity.reference.runner import ReferenceModel
 from maxparity.store.spill import Spill
@@ -73,7 +73,10 @@ class Replay:
             # Routing is judged just before its module's output, so that NaN hides both alike.
             taps = [measurement.tap for measurement in measurements]
             at = taps.index(output_of(site)) if output_of(site) in taps else len(taps)
-            margin, noise = high[site].margin, high[site].noise(low[site])
+            margin, noise = (
+                high[site].margin,
+                high[site].noise(low[site], dtype_of(self.arithmetic)),
+            )
             measurements.insert(
                 at, Measurement(Tap(site, "ids").name, probe.name, 0, margin, noise, True)
             )

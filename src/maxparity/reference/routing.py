@@ -43,10 +43,12 @@ class Choosing:
         worst: Array = np.max(self.margins, axis=0)
         return worst
 
-    def noise(self, rounded: "Choosing") -> Array:
+    def noise(self, rounded: "Choosing", dtype: torch.dtype) -> Array:
+        """A reference may score in float32 whatever it runs in, where a port rounds to `dtype`."""
         assert self.scores is not None
         assert rounded.scores is not None
         gaps = (rounded.scores.double() - self.scores.double()).abs().nan_to_num(0, 0, 0)
+        gaps = gaps.maximum(self.scores.abs().nan_to_num(0, 0, 0) * torch.finfo(dtype).eps / 2)
         noise: Array = (gaps.amax(1) / _spread(self.scores)).clamp(max=MOST_NOISE).cpu().numpy()
         return noise
 

@@ -9,7 +9,7 @@ from max.driver import accelerator_count
 
 from maxparity.errors import InputError
 from maxparity.records.plan import Candidate
-from maxparity.runners.pipeline import MaxModel, pipeline_config, uses_graph_capture
+from maxparity.runners.pipeline import MaxModel, as_served, pipeline_config
 from maxparity.runners.tapping import tapping
 from maxparity.runners.widen import widening
 
@@ -24,6 +24,9 @@ def load_compiled(
             "driver, or set devices=cpu or compile=never."
         )
 
+    runtime, options = as_served(candidate)
+    overrides = {**options, **overrides}
+
     def load(source: Candidate) -> MaxModel:
         try:  # echo yields the logits of every token
             echo = {"enable_echo": True} if taps else {}
@@ -36,9 +39,6 @@ def load_compiled(
     with tapping() if is_tapped else nullcontext() as taps:
         model = widening(load, candidate, widened)
         if not is_tapped:  # the server is judged by these
-            served = {
-                "stop_ids": model.tokenizer.stop_ids(),
-                "graph_capture": uses_graph_capture(candidate),
-            }
+            served = {"stop_ids": model.tokenizer.stop_ids(), **runtime}
             model.runtime = model.runtime.model_copy(update=served)
         yield model

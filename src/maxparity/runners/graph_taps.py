@@ -4,6 +4,7 @@ import re
 from collections import defaultdict
 from collections.abc import Callable
 from dataclasses import dataclass, field, replace
+from functools import partial
 from typing import Any
 
 from max.dtype import DType
@@ -26,6 +27,7 @@ class Call:
     mixes: bool = False  # it takes more than a hidden state, as whatever mixes tokens must
     mark: str = ""  # the name given to `tap`
     moves: Moves = ()
+    part: int = 0  # which device's, of a module that takes the tokens of each in a list
     source: int | None = None
 
 
@@ -62,6 +64,16 @@ class Taps:
     _calls: dict[Any, list[Call]] = field(default_factory=lambda: defaultdict(list))
     _subgraphs: dict[Any, _Subgraph] = field(default_factory=dict)
 
+    @property
+    def own_weights(self) -> dict[str, Any]:
+        """The weights, with those of one replica standing for all."""
+        prefixes = [prefix for layout in self.layouts.values() for prefix in layout.names.prefixes]
+        return {
+            name.removeprefix("".join(prefixes[:1])): weight
+            for name, weight in self.weights.items()
+            if not name.startswith(tuple(prefixes[1:]))
+        }
+
     def take(self) -> Values:
         values, self.values = self.values, []
         return values
@@ -70,9 +82,12 @@ class Taps:
         if self.locate and call.source is None:
             call.source = self.locate(call.module)
         try:
-            self._calls[Graph.current].append(call)
+            graph = Graph.current
         except LookupError:
             return  # an eager call, outside any graph
+        # A value of a branch, a loop or a side stream cannot leave it. Only these names tell.
+        if graph._current_block == graph._graph_body:
+            self._calls[graph].append(call)
 
     def extra_outputs(self, graph: Any, own: int) -> list[Any]:
         calls = self._calls.pop(graph, [])
@@ -94,9 +109,10 @@ class Taps:
         taps = []
         for call in calls:
             path, shard = names(call.module)
+            tap = partial(Tap, shard=shard + call.part, source=call.source)
             if path := moved(_marked(path, call.mark), call.moves):
                 taps += [
-                    (Tap(path, role, shard=shard, source=call.source), own + outputs.add(value))
+                    (tap(path, role, rows=str(value.shape[:1])), own + outputs.add(value))
                     for role, value in call.values.items()
                 ]
                 self.mixers |= {path} if call.mixes else set()

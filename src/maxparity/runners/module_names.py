@@ -15,10 +15,13 @@ class Names:
         for original, copies in shards:
             self._copies.setdefault(id(original), []).extend(copies)
             self._index |= {id(copy): at for at, copy in enumerate(copies) if copy is not original}
+        self.prefixes: list[str] = []  # of the weights of each data-parallel replica
         self._found: dict[int, tuple[str, int]] = {}
         for root in sorted({id(r): r for r in roots}.values(), key=_size, reverse=True):
-            if id(root) not in self._index:
-                self._walk(root, "", 0)
+            if id(root) not in self._index and id(root) not in self._found:
+                self.prefixes += filter(None, replicas := _replicas(root))
+                for shard, replica in enumerate(replicas.values()):
+                    self._walk(replica, "", shard)
 
     def __call__(self, module: Any) -> tuple[str, int]:
         """Return the path, empty for a root, and which shard the module belongs to."""
@@ -39,6 +42,20 @@ def _children(module: Any) -> Iterable[tuple[str, Any]]:
     if isinstance(module, ModuleV3):
         return list(module.children)
     return list(getattr(module, "sublayers", {}).items())
+
+
+def _replicas(root: Any) -> dict[str, Any]:
+    """With data parallelism, a root may hold nothing but a list of whole models."""
+    match list(_children(root)):
+        case [(name, holder)]:
+            copies = {f"{name}.{n}.": copy for n, copy in _children(holder) if str(n).isdigit()}
+            if len(copies) > 1 and all(map(_holds_a_list, copies.values())):
+                return copies
+    return {"": root}
+
+
+def _holds_a_list(module: Any) -> bool:
+    return any(str(name) == "0" for _, child in _children(module) for name, _ in _children(child))
 
 
 def _size(root: Any) -> int:

@@ -10,7 +10,7 @@ from maxparity.records.plan import Candidate
 STEPPED: dict[str, Any] = {"enable_overlap_scheduler": False, "device_graph_capture": False}
 # A cached prefix would drop rows from a dump.
 DUMPED = {**STEPPED, "enable_prefix_caching": False}
-ONE_DEVICE: dict[str, Any] = {"devices": "gpu:0", "data_parallel_degree": 1}
+ONE_DEVICE: dict[str, Any] = {"devices": "gpu:0", "data_parallel_degree": 1, "ep_size": 1}
 
 
 def serve_options(candidate: Candidate, overrides: Mapping[str, Any]) -> list[str]:

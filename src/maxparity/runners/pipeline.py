@@ -19,6 +19,7 @@ from max.pipelines.request import RequestID
 from maxparity.records.plan import Candidate
 from maxparity.records.serving import Runtime
 from maxparity.records.taps import Tap
+from maxparity.runners import local_files  # noqa: F401
 from maxparity.runners.bound import bound_weights, resolved_config
 from maxparity.runners.graph_taps import Taps
 from maxparity.runners.host import to_numpy
@@ -52,6 +53,8 @@ class MaxModel:
         """`taps` comes from `tapping`, which must last as long as the model."""
         self._config, self._taps = config, taps or Taps()
         self.visit: Visit | None = None
+        self._replicas: int = config.model.data_parallel_degree
+        self._replica_of: dict[Any, int] = {}  # of each open request
         factory = PIPELINE_REGISTRY.retrieve_factory(config).factory
         with without_sampler():
             self._pipeline = factory()
@@ -67,7 +70,7 @@ class MaxModel:
         return self._taps.mixers
 
     def weights(self) -> Iterator[tuple[str, Array]]:
-        return bound_weights(self._taps.weights)
+        return bound_weights(self._taps.own_weights)
 
     def settings(self) -> dict[str, Any]:
         return resolved_config(self._model.arch_config, *self._taps.configs)
@@ -76,7 +79,7 @@ class MaxModel:
         """A compiled model has only its taps."""
 
     def prefill(self, ids: Sequence[int]) -> Array:
-        context = self.open(ids)
+        context = self._claim(ids, len(ids))  # so the probes reach every replica
         try:
             self._cache.alloc(context).synchronize()
             logits = self._logits(self._execute([context]).logits)
@@ -86,16 +89,20 @@ class MaxModel:
         return logits
 
     def open(self, ids: Sequence[int]) -> Any:
+        return self._claim(ids, len(self._replica_of))
+
+    def _claim(self, ids: Sequence[int], turn: int) -> Any:
         tokens = TokenBuffer(np.array(ids, dtype=np.int64))
         if self._context_type is TextContext:
             context = TextContext(
                 request_id=RequestID(), max_length=self._model.max_seq_len, tokens=tokens
             )
         else:  # only the port's tokenizer knows how to fill a context of its own
-            context = self.tokenizer.context(prompt=list(ids))
+            context = self.tokenizer.context_like(ids)
             if context.tokens.all.tolist() != list(ids):
                 context.tokens = tokens
-        self._cache.claim(context, replica_idx=0)
+        self._cache.claim(context, replica_idx=turn % self._replicas)
+        self._replica_of[context.request_id] = turn % self._replicas
         return context
 
     def forward(self, handles: Sequence[Any], chunk: int = 0) -> Forward:
@@ -107,16 +114,25 @@ class MaxModel:
             range(t.processed_length, t.processed_length + t.active_length)
             for t in (context.tokens for context in handles)
         ]
-        outputs = self._execute(handles)
+        outputs, lengths = self._execute(handles), list(map(len, spans))
         last = outputs.next_token_logits
-        self._show(batch_rows(self._taps.take(), sum(map(len, spans))))
-        return Forward(spans, self._logits(outputs.logits if last is None else last))
+        # The model takes the requests replica by replica.
+        replicas = np.array([self._replica_of[context.request_id] for context in handles])
+        places = [r.argsort(stable=True).argsort() for r in (replicas, replicas.repeat(lengths))]
+
+        def in_order(rows: Array) -> Array:
+            return next((rows[at] for at in places[::-1] if len(at) == len(rows)), rows)
+
+        taps = batch_rows(self._taps.take(), sum(lengths))
+        self._show((tap, in_order(rows)) for tap, rows in taps)
+        return Forward(spans, in_order(self._logits(outputs.logits if last is None else last)))
 
     def advance(self, handle: Any, token: int) -> None:
         handle.update(token)
         self._cache.step(handle)
 
     def close(self, handle: Any) -> None:
+        del self._replica_of[handle.request_id]
         self._cache.release(handle)
         self._pipeline.release(handle.request_id)
 
@@ -125,8 +141,11 @@ class MaxModel:
             self._cache.reset_prefix_cache()
 
     def _execute(self, contexts: Sequence[Any]) -> Any:
-        idle: list[list[Any]] = [[] for _ in range(self._config.model.data_parallel_degree - 1)]
-        inputs, _, _ = self._pipeline.prepare_batch([list(contexts), *idle])
+        batches = [
+            [context for context in contexts if self._replica_of[context.request_id] == replica]
+            for replica in range(self._replicas)
+        ]
+        inputs, _, _ = self._pipeline.prepare_batch(batches)
         # On a CPU the inputs are copied in the background, and `execute` does not wait for that.
         for device in self._model.devices:
             device.synchronize()
@@ -153,6 +172,15 @@ class MaxModel:
         )
 
 
-def uses_graph_capture(candidate: Candidate) -> bool:
-    """Say whether the server would capture device graphs, which a stepped model never does."""
-    return bool(pipeline_config(candidate, {}).runtime.device_graph_capture)
+def as_served(candidate: Candidate) -> tuple[dict[str, bool], dict[str, bool]]:
+    """Return what the server does and a stepped model does not, and the options that follow.
+
+    For graph capture on AMD, MAX leaves out the vendor's matmuls. Only a private method tells.
+    """
+    config = pipeline_config(candidate, {})
+    runtime = {
+        "graph_capture": bool(config.runtime.device_graph_capture),
+        "overlap": bool(config.runtime.enable_overlap_scheduler),
+    }
+    is_own = getattr(config, "_disable_vendor_blas_fallback", bool)()
+    return runtime, {"disable_vendor_blas_fallback": True} if is_own else {}

@@ -5,8 +5,11 @@ from collections.abc import Iterable, Iterator
 
 import numpy as np
 
+from maxparity.compare.fused import FUSED
 from maxparity.records.taps import Tap
 from maxparity.store.tensors import Array
+
+ALIKE = 0.02  # the relative difference up to which two devices hold replicas
 
 Values = list[tuple[Tap, Array]]
 
@@ -50,26 +53,41 @@ def _unbatched(value: Array, tokens: int) -> Array:
 
 
 def gather_shards(values: Values) -> Values:
-    """Make one value of each call's shards: a replica, their sum, or their columns side by side."""
+    """Make one value of each call's shards."""
     counts: Counter[tuple[Tap, int]] = Counter()
-    calls: dict[tuple[Tap, int], list[Array]] = defaultdict(list)
+    calls: dict[tuple[Tap, int], dict[str, list[Array]]] = defaultdict(lambda: defaultdict(list))
     for tap, value in values:
         whole = Tap(tap.site, tap.role)
-        calls[whole, counts[whole, tap.shard]].append(value)
+        calls[whole, counts[whole, tap.shard]][tap.rows].append(value)
         counts[whole, tap.shard] += 1
     gathered = []
-    for (tap, call), parts in calls.items():
-        parts = [part for part in parts if part.size] or parts[:1]  # idle replicas have no rows
-        inputs = calls.get((tap._replace(role="in"), call), []) if tap.role == "out" else []
-        value = parts[0]
-        if tap.role != "ids" and _differ(parts) and len({part.shape[:-1] for part in parts}) == 1:
-            # Split along its inner width, a module gives partial sums for an allreduce.
-            is_partial = bool(inputs) and len({part.shape for part in parts}) == 1
-            is_partial = is_partial and (_differ(inputs) or inputs[0].shape == value.shape)
-            value = np.sum(parts, axis=0) if is_partial else np.concatenate(parts, axis=-1)
-        gathered.append((tap, value))
+    for (tap, call), groups in calls.items():
+        inputs = calls.get((tap._replace(role="in"), call), {}) if tap.role == "out" else {}
+        parts = [_of_same_tokens(tap, own, inputs.get(rows, [])) for rows, own in groups.items()]
+        if (found := [part for part in parts if part is not None]) and len(found) == len(parts):
+            is_split = len({part.shape[1:] for part in found}) == 1 < len(found)
+            gathered.append((tap, np.concatenate(found) if is_split else found[0]))
     return gathered
 
 
+def _of_same_tokens(tap: Tap, parts: list[Array], inputs: list[Array]) -> Array | None:
+    """Return a replica, the shards' sum, or their columns side by side."""
+    if tap.role == "ids" or len({part.shape[:-1] for part in parts}) > 1 or not _differ(parts):
+        return parts[0]
+    # Split along its inner width, a module gives partial sums for an allreduce.
+    is_partial = bool(inputs) and len({part.shape for part in parts}) == 1
+    if is_partial and (_differ(inputs) or inputs[0].shape == parts[0].shape):
+        return np.asarray(np.sum(parts, axis=0))
+    # Each shard of a fused projection has a part of every projection, and its widths are not known.
+    return None if tap.site.rpartition(".")[2] in FUSED else np.concatenate(parts, axis=-1)
+
+
 def _differ(parts: list[Array]) -> bool:
-    return any(not np.array_equal(parts[0], part, equal_nan=True) for part in parts[1:])
+    """Devices may round one value differently. Shards are nothing like each other."""
+    first, *others = (
+        np.nan_to_num(part, nan=0, posinf=0, neginf=0).astype(float) for part in parts
+    )
+    return any(
+        part.shape != first.shape or np.linalg.norm(part - first) > ALIKE * np.linalg.norm(first)
+        for part in others
+    )

@@ -17,6 +17,7 @@ from max.engine import InferenceSession, Model
 from max.experimental.nn import Module as ModuleV3
 from max.graph import Graph, ops
 from max.nn.layer import Layer, Module, add_layer_hook, clear_hooks
+from max.nn.moe import expert_parallel
 
 from maxparity import marks
 from maxparity.records.taps import Role
@@ -37,13 +38,22 @@ def tapping(locate: Callable[[Any], int] | None = None) -> Iterator[Taps]:
 
 def _watch_modules(taps: Taps, stack: ExitStack) -> None:
     load_state_dict, call_v3 = Module.load_state_dict, ModuleV3.__call__
+    # With expert parallelism, this private function runs a mixture in place of its `__call__`.
+    across_devices = expert_parallel._ep_forward
 
     def record(module: Any, args: tuple[Any, ...], kwargs: dict[str, Any], out: Any) -> None:
         # `max.nn` fires its hook for a `super().__call__` too, and only the stack shows that.
         hooked = (f for f in _frames() if f.f_code.co_name == "__call_with_hooks")
         if sum(frame.f_locals.get("layer") is module for frame in hooked) < 2:
             arguments = [*args, *kwargs.values()]
-            taps.record(Call(module, call_values(arguments, out), mixes=len(arguments) > 1))
+            for part, values in enumerate(call_values(arguments, out)):
+                taps.record(Call(module, values, mixes=len(arguments) > 1, part=part))
+
+    def tapped_experts(shards: list[Any], xs: list[Any], *args: Any, **kwargs: Any) -> Any:
+        outs = across_devices(shards, xs, *args, **kwargs)
+        for shard, x, out in zip(shards, xs, outs, strict=True):
+            taps.record(Call(shard, {"in": x, "out": out}))
+        return outs
 
     def mark(name: str, item: object) -> None:
         callers = (frame.f_locals.get("self") for frame in _frames())
@@ -64,6 +74,7 @@ def _watch_modules(taps: Taps, stack: ExitStack) -> None:
 
     stack.enter_context(patch.object(Module, "load_state_dict", tapped_load))
     stack.enter_context(patch.object(ModuleV3, "__call__", tapped_call))
+    stack.enter_context(patch.object(expert_parallel, "_ep_forward", tapped_experts))
     stack.enter_context(patch.object(marks, "listeners", [mark]))
     add_layer_hook(record)
     stack.callback(clear_hooks)

@@ -2,6 +2,7 @@
 
 import asyncio
 from collections.abc import Sequence
+from contextlib import suppress
 from typing import Any
 
 import numpy as np
@@ -36,6 +37,14 @@ class PortTokenizer:
             **content,
         )
         return asyncio.run(self._tokenizer.new_context(request))
+
+    def context_like(self, ids: Sequence[int]) -> Any:
+        """Return a context of as many tokens. A processor for images takes only text."""
+        with suppress(ValueError, TypeError):
+            return self.context(prompt=list(ids))
+        word = self._tokenizer.delegate.eos_token
+        added = len(self.context(prompt=word).tokens.all) - 1
+        return self.context(prompt=word * max(len(ids) - added, 1))
 
     def stop_ids(self) -> list[int] | None:
         """Return the tokens that would end a request, or None if the tokenizer cannot say."""

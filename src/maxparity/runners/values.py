@@ -7,18 +7,45 @@ from max.experimental.tensor import Tensor
 from max.graph import StaticDim, TensorValue
 
 from maxparity.records.taps import Role
-from maxparity.runners.versions import graph_value
+from maxparity.runners.versions import graph_values
 
 
-def call_values(arguments: list[Any], result: Any) -> dict[Role, Any]:
-    """Return the values under the ends `in`, `out` and, for a router's choice, `ids`."""
+def call_values(arguments: list[Any], result: Any) -> list[dict[Role, Any]]:
+    """Return the values under the ends `in`, `out` and, for a router's choice, `ids`.
+
+    Where the devices hold different tokens, each has its own entry.
+    """
     choices = [value for value in _varying([result]) if is_choice(value)]
-    found: dict[Role, Any] = {
-        "in": per_token(arguments),
-        "out": per_token([result]),
-        "ids": next(iter(choices), None),
+    ends: dict[Role, list[Any]] = {
+        "in": _parts(arguments),
+        "out": _parts([result]),
+        "ids": choices[:1],
     }
-    return {end: value for end, value in found.items() if value is not None}
+    devices = range(max(1, *map(len, ends.values())))
+    return [{end: own[at] for end, own in ends.items() if own[at:]} for at in devices]
+
+
+def _parts(items: list[Any]) -> list[Any]:
+    """Pick the hidden state, with that of the other devices unless they only replicate it."""
+    if (first := per_token(items)) is None:
+        return []
+    parts, is_replica = next(_holders(items, first), ([first], True))
+    is_alike = len({(part.dtype, str(part.shape[1:])) for part in parts}) == 1
+    is_split = len({str(part.shape[:1]) for part in parts}) > 1
+    is_spread = is_alike and len({str(part.device) for part in parts}) == len(parts)
+    return parts if is_spread and (is_split or not is_replica) else [first]
+
+
+def _holders(item: Any, first: Any) -> Iterator[tuple[list[Any], bool]]:
+    """Find the list or the distributed tensor that starts with a value."""
+    if isinstance(item, Tensor) and not item.real:
+        parts, is_replica = graph_values(item)
+        yield from [(parts, is_replica)] * (parts[0]._mlir_value == first._mlir_value)
+    elif isinstance(item, list | tuple):
+        if item and item[0] is first and all(isinstance(part, TensorValue) for part in item):
+            yield list(item), True
+        for part in item:
+            yield from _holders(part, first)
 
 
 def per_token(items: list[Any]) -> Any | None:
@@ -43,7 +70,7 @@ def _graph_values(item: Any) -> Iterator[Any]:
     if isinstance(item, TensorValue):
         yield item
     elif isinstance(item, Tensor) and not item.real:
-        yield from _graph_values(graph_value(item))
+        yield from _graph_values(graph_values(item)[0][0])
     elif isinstance(item, list | tuple):
         for part in item:
             yield from _graph_values(part)

@@ -33,7 +33,9 @@ def without_sampler() -> Iterator[None]:
         yield
 
 
-def graph_value(tensor: Any) -> Any:
-    """Return a ModuleV3 tensor's value in the graph: from 26.7, that of its first device."""
-    values = getattr(tensor, "graph_values", None)
-    return values[0] if values else TensorValue(tensor)
+def graph_values(tensor: Any) -> tuple[list[Any], bool]:
+    """Return a ModuleV3 tensor's value on each device, and whether those are replicas."""
+    if not (values := getattr(tensor, "graph_values", None)):  # 26.6
+        return [TensorValue(tensor)], True
+    placements = tensor.placements if len(values) > 1 else ()
+    return list(values), all(type(kind).__name__ == "Replicated" for kind in placements)

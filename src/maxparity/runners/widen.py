@@ -20,7 +20,8 @@ def widening(load: Callable[[Candidate], T], candidate: Candidate, folder: Path)
         return load(candidate)
     except ValueError as error:
         loaded, _, parameter = str(error).partition("not assignable to parameter")
-        if "float16" not in loaded or "float32" not in parameter:
+        is_narrow = "float16" in loaded and "float32" in parameter
+        if not is_narrow or candidate.encoding != "float32":
             raise
     return load(candidate.model_copy(update={"model": widen(candidate.model, folder)}))
 

@@ -17,7 +17,7 @@ from maxparity.stages import conditions
 from maxparity.stages.compare import evaluations_of
 from maxparity.stages.job import Job
 from maxparity.stages.stage import Stage, Step
-from maxparity.stages.steps import parting
+from maxparity.stages.steps import one_device, parting
 from maxparity.store.layout import LOCAL_TOKENS
 from maxparity.store.slices import write_slices
 from maxparity.store.tables import read_result, write_result
@@ -86,6 +86,16 @@ def find_partings(job: Job) -> None:
 
 def _conclude(job: Job, diagnosis: Diagnosis, comparison: Comparison) -> None:
     findings = [with_doubts(finding, comparison) for finding in diagnosis.findings]
+    diagnosis = diagnosis.model_copy(update={"findings": findings})
+    if one_device.applies(job):
+        (job.scratch / one_device.ASKED).write_text(diagnosis.model_dump_json(), encoding="utf-8")
+    else:
+        write_result(job.folder, diagnosis)
+
+
+def add_one_device(job: Job) -> None:
+    diagnosis = Diagnosis.model_validate_json((job.scratch / one_device.ASKED).read_bytes())
+    findings = one_device.with_outcome(job, diagnosis.findings)
     write_result(job.folder, diagnosis.model_copy(update={"findings": findings}))
 
 
@@ -108,6 +118,8 @@ STAGE = Stage(
         Step("reference", run),
         Step("candidate", parting.record_candidate, when=parting.REQUEST),
         Step("reference", find_partings, when=parting.REQUEST),
+        Step("candidate", one_device.dump_alone, when=one_device.ASKED),
+        Step("reference", add_one_device, when=one_device.ASKED),
     ],
     when=lambda route: conditions.has_faulty_layers(route, "compare"),
     reads=lambda _: ["compare"],

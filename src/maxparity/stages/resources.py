@@ -1,7 +1,8 @@
 """What a stage asks a cluster for."""
 
+from maxparity.plan.models import has_experts
 from maxparity.records.base import RunnerName
-from maxparity.records.plan import Plan
+from maxparity.records.plan import Candidate, ModelFiles, Plan
 from maxparity.stages.stage import Stage
 
 
@@ -10,13 +11,28 @@ def runs_a_candidate(stage: Stage) -> bool:
 
 
 def memory_mb(plan: Plan, stage: Stage, attempt: int) -> int:
-    sizes = plan.candidate.model.sizes
-    if runs_a_candidate(stage):  # the checkpoint, a cast copy, the compiler
-        needed = 5000 + (sizes.weight_bytes + 4 * sizes.parameters) / 1e6
-    else:  # the checkpoint stays mapped; a block and the head are held in float64
-        held = sizes.parameters / max(sizes.layers, 1) + 2 * sizes.vocabulary * sizes.hidden
-        needed = 2500 + 16 * held / 1e6
+    needed = 2500 + _of_reference(plan.reference.model) / 1e6
+    if runs_a_candidate(stage):  # such a job also runs steps of the reference
+        needed = max(needed, 5000 + _of_candidate(plan.candidate) / 1e6)
     return round(needed * 1.5 ** (attempt - 1))
+
+
+def _of_reference(model: ModelFiles) -> float:
+    """A block and the head are held in float64. The rest stays mapped, unless it is converted."""
+    sizes = model.sizes
+    held = sizes.parameters / max(sizes.layers, 1) + 2 * sizes.vocabulary * sizes.hidden
+    loaded = sizes.parameters * (4 if model.stored_dtype == "float32" else 2)
+    if scheme := model.quantization_config:  # a packed tensor counts as few values
+        loaded = sizes.weight_bytes * (4 if "fp8" in str(scheme).lower() else 8)
+    is_mapped = loaded <= 1.01 * sizes.weight_bytes and not has_experts(model)
+    return 16 * held + (0 if is_mapped else loaded)
+
+
+def _of_candidate(candidate: Candidate) -> float:
+    """Weights pass through the host on their way to a GPU. Only a cast makes a copy that stays."""
+    model, width = candidate.model, 4 if candidate.encoding == "float32" else 2
+    is_cast = not model.quantization_config and model.stored_dtype != candidate.encoding
+    return model.sizes.weight_bytes + is_cast * width * model.sizes.parameters
 
 
 def minutes(plan: Plan, stage: Stage, runner: RunnerName, attempt: int) -> int:

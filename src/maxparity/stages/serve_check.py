@@ -1,8 +1,10 @@
 """serve_check: the untapped model that really runs, stepped directly and then behind a server."""
 
+from contextlib import suppress
 from typing import TYPE_CHECKING, Any
 
 from maxparity.diagnose.serving.conclusions import serving_result
+from maxparity.errors import InputError
 from maxparity.records.base import RunnerName
 from maxparity.records.results import Comparison
 from maxparity.records.serving import Runtime, Served, Stepping, Subcheck
@@ -59,7 +61,11 @@ def locate(job: Job) -> None:
 
 
 def on_one_device(job: Job) -> None:
-    with open_runner(job.runner, job.plan.candidate, STEPPED | ONE_DEVICE, job.widened) as model:
+    """MAX refuses a model that one device cannot hold, which says nothing about the failure."""
+    with (
+        suppress(InputError, ValueError, RuntimeError, MemoryError),
+        open_runner(job.runner, job.plan.candidate, STEPPED | ONE_DEVICE, job.widened) as model,
+    ):
         stepping.try_flag(job, model, "--devices=gpu:0")
 
 

@@ -56,6 +56,16 @@ class ServerCheck:
         ]
         return Served(subchecks=subchecks, mismatches=shrunk, notes=list(self._notes.values()))
 
+    def instead(self, mode: Mode, served: Served) -> Served:
+        """Take this server's answers in one mode, which the server that was checked refused."""
+        own = self.run({mode: TITLES[mode]})
+        known = {mismatch.cause for mismatch in served.mismatches}
+        return Served(
+            subchecks=[own.subchecks[0] if s.name == TITLES[mode] else s for s in served.subchecks],
+            mismatches=served.mismatches + [m for m in own.mismatches if m.cause not in known],
+            notes=list(dict.fromkeys(served.notes + own.notes)),
+        )
+
     def shows(self, mismatch: Mismatch) -> bool:
         """Say whether this server has that fault too. Earlier modes fill its caches first."""
         modes = list(TITLES)[: list(TITLES).index(mismatch.mode) + 1]

@@ -39,6 +39,39 @@ def attend(
     return (weights @ v.transpose(0, 1)).view(q.shape[1], len(q), -1).transpose(0, 1)
 
 
+def over_cache(
+    offsets: Tensor,
+    cache: Cache,
+    scale: Tensor,
+    mask: str,
+    size: int,
+    chosen: Tensor | None,
+    sinks: Tensor | None,
+    q: Tensor,
+    read: Callable[[int, Tensor], tuple[Tensor, Tensor]],
+    width: int,
+    on_cpu: bool = False,
+) -> Tensor:
+    """`read` gives a request's keys and values. `chosen` has the only positions that a row sees."""
+    out = torch.full((*q.shape[:2], width), torch.nan, dtype=q.dtype)
+    for request, (start, end) in enumerate(pairwise(offsets.tolist())):
+        done = int(cache.lengths[request])
+        keys = torch.arange(done + end - start)
+        repeats = math.ceil(len(keys) / CPU_KEY_BLOCK) if on_cpu else 1
+        for first in range(start, end, QUERIES_AT_ONCE):
+            rows = slice(first, min(first + QUERIES_AT_ONCE, end))
+            seen = _MASKS[mask](
+                torch.arange(rows.start, rows.stop)[:, None] - start + done, keys, size
+            )
+            if chosen is not None:
+                listed = torch.zeros(len(seen), len(keys) + 2, dtype=torch.bool)
+                seen &= listed.scatter(1, chosen[rows].clamp(-1, len(keys)) + 1, True)[:, 1:-1]
+            used = seen.any(0)  # pages behind a window may have been freed
+            sunk = None if sinks is None else sinks + math.log(repeats)
+            out[rows] = attend(q[rows], *read(request, keys[used]), seen[:, used], scale, sunk)
+    return out
+
+
 def _paged(
     q: Tensor,
     offsets: Tensor,
@@ -49,21 +82,10 @@ def _paged(
     size: int,
     on_cpu: bool = False,
 ) -> Tensor:
-    out = torch.full_like(q, torch.nan)
-    for request, (start, end) in enumerate(pairwise(offsets.tolist())):
-        done = int(cache.lengths[request])
-        keys = torch.arange(done + end - start)
-        repeats = math.ceil(len(keys) / CPU_KEY_BLOCK) if on_cpu else 1
-        for first in range(start, end, QUERIES_AT_ONCE):
-            rows = slice(first, min(first + QUERIES_AT_ONCE, end))
-            seen = _MASKS[mask](
-                torch.arange(rows.start, rows.stop)[:, None] - start + done, keys, size
-            )
-            used = seen.any(0)  # pages behind a window may have been freed
-            k, v = (cache.read(side, request, keys[used]) for side in (KEYS, VALUES))
-            sunk = None if sinks is None else sinks + math.log(repeats)
-            out[rows] = attend(q[rows], k, v, seen[:, used], scale, sunk)
-    return out
+    def read(request: int, keys: Tensor) -> tuple[Tensor, Tensor]:
+        return cache.read(KEYS, request, keys), cache.read(VALUES, request, keys)
+
+    return over_cache(offsets, cache, scale, mask, size, None, sinks, q, read, cache.width, on_cpu)
 
 
 def _paged_evidence(attributes: Mapping[str, Any], _: list[ValueType]) -> Evidence:

@@ -27,11 +27,17 @@ def places(offsets: Tensor, lengths: Tensor, rows: int) -> tuple[Tensor, Tensor]
 class Cache:
     """One layer of a cache that is [pages, keys or values, layers, page size, heads, width].
 
-    A kernel does not check its addresses. Here, a read outside the cache gives NaN.
+    A kernel does not check its addresses. Here, a read outside the cache gives NaN. A quantised
+    cache has three more operands, for a second cache that holds its scales.
     """
 
     def __init__(self, operands: Sequence[Any], layer: Tensor) -> None:
-        blocks, stride, self.lengths, self._pages, _longest_prompt, _longest = operands
+        blocks, stride, lengths, pages, *longest = operands[:6]
+        self.lengths, self._pages = lengths.long(), pages.long()
+        self.scales = None
+        if operands[6:]:
+            scales, scales_stride, pages = operands[6:]
+            self.scales = Cache([scales, scales_stride, lengths, pages, *longest], layer)
         _, sides, self._layers, self._size, self.heads, self.width = blocks.shape
         row, packed = self.heads * self.width, sides * self._layers * self._size
         self._stride, rest = (packed, 0) if int(stride) < 0 else divmod(int(stride), row)
@@ -43,6 +49,9 @@ class Cache:
     def read(self, side: int, request: Tensor | int, position: Tensor) -> Tensor:
         rows, is_inside = self._address(side, request, position)
         values = self._rows[rows * is_inside]
+        if self.scales:
+            scales = self.scales.read(side, request, position)
+            values = values * scales.repeat_interleave(self.width // self.scales.width, -1)
         return (
             values if is_inside.all() else values.masked_fill(~is_inside[:, None, None], torch.nan)
         )
@@ -55,6 +64,13 @@ class Cache:
         """Write the keys of a batch, and its values if they are given."""
         for side, x in enumerate(sides):
             self.write(side, *places(offsets, self.lengths, len(x)), x)
+
+    def positions(self, offsets: Tensor, slots: Tensor) -> Tensor:
+        """Turn each row's `page * page size + offset` into positions, or -1 in another's page."""
+        pages = self._pages[places(offsets, self.lengths, len(slots))[0]]
+        is_held = (slots // self._size)[..., None] == pages[:, None]
+        positions = is_held.byte().argmax(-1) * self._size + slots % self._size
+        return positions.masked_fill(~is_held.any(-1), -1)
 
     def _address(self, side: int, request: Tensor | int, position: Tensor) -> tuple[Tensor, Tensor]:
         column, columns = position // self._size, self._pages.shape[1]
@@ -70,15 +86,24 @@ def store(x: Tensor, *operands: Any, key_or_value: int) -> None:
     cache.write(key_or_value, *places(offsets, lengths, len(x)), x)
 
 
+@op("mo.kv_cache.store_k_scales.paged.ragged", evidence="stock")
+def store_scales(x: Tensor, *operands: Any, quantization_granularity: int) -> None:
+    _blocks, _stride, lengths, _pages, offsets, *longest, scales, stride, pages, layer = operands
+    Cache([scales, stride, lengths, pages, *longest], layer).append(offsets, x)
+
+
+def split_and_store(qkv: Tensor, offsets: Tensor, cache: Cache) -> Tensor:
+    """Write the keys and values, and return the queries."""
+    width = cache.heads * cache.width
+    q, k, v = qkv.tensor_split([-2 * width, -width], -1)
+    cache.append(offsets, k, v)
+    return q
+
+
 @op("mo.fused_qkv_matmul.ragged.paged", "mo.fused_qkv_matmul.ragged.paged.bias", evidence="kernel")
 def qkv_matmul(x: Tensor, offsets: Tensor, weight: Tensor, *operands: Any) -> Tensor:
     layer, *bias = operands[6:]
-    cache = Cache(operands[:6], layer)
-    width = cache.heads * cache.width
-    q, k, v = torch.split(x @ weight.T + sum(bias), [len(weight) - 2 * width, width, width], -1)
-    cache.append(offsets, k, v)
-    queries: Tensor = q
-    return queries
+    return split_and_store(x @ weight.T + sum(bias), offsets, Cache(operands[:6], layer))
 
 
 @op("mo.kv_matmul.ragged.paged", "mo.k_matmul.ragged.paged", evidence="kernel")

@@ -38,7 +38,7 @@ def allgather(*operands: Tensor | Memory, group_size: int) -> list[Tensor]:
     return [x for group in _groups(operands, group_size) for x in group]
 
 
-@op("distributed.reducescatter.sum", evidence="read")
+@op("distributed.reducescatter.sum", evidence=_in_one_group)
 def reducescatter(*operands: Tensor | Memory, axis: int, group_size: int) -> list[Tensor]:
     return [
         torch.stack(group).sum(0).tensor_split(len(group), axis)[device % len(group)]

@@ -23,6 +23,6 @@ def loop(*carried: Tensor, blocks: Blocks) -> list[Tensor]:
     return values
 
 
-@op("sequence", evidence="read", moves=True)
+@op("sequence", evidence="stock", moves=True)
 def side_stream(*inputs: Tensor, blocks: Blocks, stream_id: int = 0) -> list[Tensor]:
     return blocks[0](*inputs)

@@ -56,7 +56,7 @@ _BINARY: dict[str, Callable[..., Tensor]] = {
 
 
 def _define(kind: str, function: Callable[..., Tensor]) -> None:
-    op(kind, evidence="kernel")(lambda *operands: function(*operands))
+    op(kind, evidence="kernel", by_rows=True)(lambda *operands: function(*operands))
 
 
 for _kind, _function in {**_UNARY, **_BINARY}.items():

@@ -1,6 +1,6 @@
 """Mixtures of experts. Each choice of an expert is one row, and rows are grouped by expert."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from itertools import pairwise
 from typing import Any
 
@@ -24,17 +24,31 @@ def create_indices(choices: Tensor, *, shapes: Shapes) -> list[Tensor]:
     return [order, starts, order.argsort(), torch.arange(experts), usage]
 
 
-@op("mo.grouped.matmul.ragged", evidence="stock", widens=False)
+def by_group(
+    product: Callable[[int, int, slice], Tensor],
+    shape: tuple[int, int],
+    starts: Tensor,
+    ids: Tensor,
+) -> Tensor:
+    """`product` takes a group, its expert and its rows. A group whose id is -1 gives zeros."""
+    out = torch.full(shape, torch.nan)
+    groups = zip(ids.tolist(), pairwise(starts.tolist()), strict=False)
+    for group, (expert, (start, end)) in enumerate(groups):
+        if end > start:
+            out[start:end] = 0 if expert < 0 else product(group, expert, slice(start, end))
+    return out
+
+
+@op("mo.grouped.matmul.ragged", evidence="stock", widens=False, by_rows=True)
 def grouped_matmul(
     x: Tensor, weights: Tensor, starts: Tensor, ids: Tensor, usage: Tensor
 ) -> Tensor:
-    """Only the experts in use are widened. A group whose id is -1 gives zeros."""
-    out = torch.full((len(x), weights.shape[1]), torch.nan)
-    groups = zip(ids.tolist()[: int(usage[1])], pairwise(starts.tolist()), strict=False)
-    for expert, (start, end) in groups:
-        if end > start:
-            out[start:end] = 0 if expert < 0 else widened(x[start:end]) @ widened(weights[expert]).T
-    return out
+    """Only the experts in use are widened."""
+
+    def product(_: int, expert: int, rows: slice) -> Tensor:
+        return widened(x[rows]) @ widened(weights[expert]).T
+
+    return by_group(product, (len(x), weights.shape[1]), starts, ids[: int(usage[1])])
 
 
 @op("mo.moe.finalize", evidence="stock")
@@ -48,7 +62,7 @@ def _gate_evidence(attributes: Mapping[str, Any], _: list[ValueType]) -> Evidenc
     return "stock" if is_plain and not attributes["interleaved"] else "read"
 
 
-@op("ep.fused_silu", evidence=_gate_evidence)
+@op("ep.fused_silu", evidence=_gate_evidence, by_rows=True)
 def gated_activation(
     x: Tensor,
     _starts: Tensor,

@@ -53,6 +53,14 @@ def _scatter_nd(how: str | None, x: Tensor, updates: Tensor, indices: Tensor) ->
     return done.reshape(x.shape)
 
 
+@op("mo.scatter_nd.skip_neg_indices", evidence="stock")
+def scatter_inside(x: Tensor, updates: Tensor, indices: Tensor) -> Tensor:
+    """An update whose index lies outside is dropped."""
+    sizes = torch.tensor(x.shape[: indices.shape[-1]])
+    is_inside = ((indices >= -sizes) & (indices < sizes)).all(-1)
+    return _scatter_nd(None, x, updates[is_inside], indices[is_inside])
+
+
 op("scatter_nd", evidence="kernel")(partial(_scatter_nd, None))
 for _name, _how in _REDUCTIONS.items():
     op(f"scatter.{_name}", evidence="kernel")(partial(_scatter_reduce, _how))

@@ -1,5 +1,6 @@
 """Normalisation."""
 
+import torch
 from torch import Tensor
 from torch.nn import functional
 
@@ -30,3 +31,16 @@ def layer_norm(x: Tensor, weight: Tensor, bias: Tensor, epsilon: Tensor) -> Tens
 @op("reduce.group_norm", evidence="read")
 def group_norm(x: Tensor, weight: Tensor, bias: Tensor, epsilon: Tensor, groups: Tensor) -> Tensor:
     return functional.group_norm(x, int(groups), weight, bias, float(epsilon))
+
+
+@op("mo.reduce.row_mean_of_squares", evidence="read")
+@op("mo.reduce.row_mean_of_squares_qk", evidence="stock")
+def mean_squares(*parts: Tensor) -> Tensor:
+    return torch.stack([x.square().mean(-1) for x in parts], -1)
+
+
+@op("mo.norm.apply_qk_rms_norm", evidence="stock")
+def apply_qk_norm(*operands: Tensor) -> list[Tensor]:
+    q, k, squares, q_weight, k_weight, epsilon = operands
+    factors = (squares + epsilon).rsqrt()
+    return [q * factors[:, :1] * q_weight, k * factors[:, 1:] * k_weight]

@@ -1,6 +1,6 @@
 """Rotary embeddings. A table has one row a position, with each angle's cosine and then its sine."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping, Sequence
 from functools import partial
 from typing import Any
 
@@ -14,7 +14,7 @@ from maxparity.graph.ops.table import Round, op
 from maxparity.records.graph import Evidence
 
 
-def _rows(table: Tensor, position: Tensor) -> Tensor:
+def table_rows(table: Tensor, position: Tensor) -> Tensor:
     """A kernel reads past the table's end unchecked. Here that gives NaN."""
     rows = table[position.clamp(max=len(table) - 1)]
     return rows.masked_fill((position >= len(table))[:, None], torch.nan)
@@ -41,18 +41,42 @@ def rope_ragged(
     interleaved: bool,
     rope_first: bool,
 ) -> Tensor:
-    return rotate(x, _rows(table, places(offsets, starts, len(x))[1]), interleaved, rope_first)
+    return rotate(x, table_rows(table, places(offsets, starts, len(x))[1]), interleaved, rope_first)
 
 
 @op("mo.rope.ragged.with_position_id", evidence="kernel")
 def rope_at(
     x: Tensor, _offsets: Tensor, _starts: Tensor, table: Tensor, ids: Tensor, *, interleaved: bool
 ) -> Tensor:
-    return rotate(x, _rows(table, ids[0]), interleaved, first=False)
+    return rotate(x, table_rows(table, ids[0]), interleaved, first=False)
 
 
 def _whole_heads(_: Mapping[str, Any], types: list[ValueType]) -> Evidence:
     return "kernel" if types[2].dims[-1] == types[3].dims[-1] else "read"
+
+
+def _angles_at(table: Tensor, ids: Tensor, sections: str) -> Tensor:
+    """Each section of a head, which ends at the column named, has its own row of positions."""
+    ends = torch.tensor([int(end) for end in sections.split("_") if end][:-1])
+    section = torch.bucketize(torch.arange(table.shape[1]), ends, right=True)
+    rows = torch.stack([table_rows(table, positions) for positions in ids])
+    return rows.gather(0, section.expand(1, *rows.shape[1:]))[0]
+
+
+def _split_store(
+    qkv: Tensor,
+    offsets: Tensor,
+    cache: Cache,
+    angles: Tensor,
+    interleaved: bool,
+    prepare: Callable[[Tensor], Sequence[Tensor]] | None = None,
+) -> Tensor:
+    if angles.shape[-1] != cache.width:
+        raise NotImplementedError("a table that is not as wide as a head")
+    heads = torch.unflatten(qkv, 1, (-1, cache.width))
+    q, k, v = prepare(heads) if prepare else heads.tensor_split([-2 * cache.heads, -cache.heads], 1)
+    cache.append(offsets, rotate(k, angles, interleaved, first=False), v)
+    return rotate(q, angles, interleaved, first=False).flatten(1)
 
 
 @op("mo.rope_split_store.ragged.paged", evidence=_whole_heads)
@@ -60,24 +84,52 @@ def rope_split_store(
     qkv: Tensor, offsets: Tensor, table: Tensor, *operands: Any, interleaved: bool
 ) -> Tensor:
     cache = Cache(operands[:-1], operands[-1])
-    if table.shape[-1] != cache.width:
-        raise NotImplementedError("a table that is not as wide as a head")
-    heads = torch.unflatten(qkv, 1, (-1, cache.width))
-    q, k, v = heads.tensor_split([-2 * cache.heads, -cache.heads], 1)
-    angles = _rows(table, places(offsets, cache.lengths, len(qkv))[1])
-    cache.append(offsets, rotate(k, angles, interleaved, first=False), v)
-    return rotate(q, angles, interleaved, first=False).flatten(1)
+    angles = table_rows(table, places(offsets, cache.lengths, len(qkv))[1])
+    return _split_store(qkv, offsets, cache, angles, interleaved)
+
+
+@op("mo.rope_split_store.ragged.paged.with_position_id", evidence="stock")
+def rope_split_store_at(
+    qkv: Tensor, offsets: Tensor, table: Tensor, *rest: Any, interleaved: bool, mrope_section: str
+) -> Tensor:
+    *paged, ids, layer = rest
+    angles = _angles_at(table, ids, mrope_section)
+    return _split_store(qkv, offsets, Cache(paged, layer), angles, interleaved)
+
+
+@op("mo.rope_split_store.ragged.paged.with_qk_norm", evidence="read")
+def norm_rope_split_store(
+    *operands: Any, interleaved: bool, eps_recip: int, k_eq_v: bool
+) -> Tensor:
+    """The values are normalised too, with no weight. With `k_eq_v` they come from the keys."""
+    qkv, offsets, table, q_weight, k_weight, *paged, layer = operands
+    cache = Cache(paged, layer)
+
+    def normalised(heads: Tensor) -> list[Tensor]:
+        heads = heads * (heads.square().mean(-1, keepdim=True) + 1 / eps_recip).rsqrt()
+        q, rest = heads.tensor_split([-cache.heads * (1 if k_eq_v else 2)], 1)
+        return [q * q_weight, rest[:, : cache.heads] * k_weight, rest[:, -cache.heads :]]
+
+    angles = table_rows(table, places(offsets, cache.lengths, len(qkv))[1])
+    return _split_store(qkv, offsets, cache, angles, interleaved, normalised)
 
 
 @op("mo.fused_qk_rope.ragged.paged", evidence="kernel")
-def qk_rope(q: Tensor, offsets: Tensor, *operands: Any, interleaved: bool) -> Tensor:
+@op("mo.fused_qk_rope.ragged.paged.with_position_id", evidence="read")
+def qk_rope(
+    q: Tensor, offsets: Tensor, *operands: Any, interleaved: bool, mrope_section: str | None = None
+) -> Tensor:
     """Turn the queries, and the keys that this pass has put in the cache."""
     *paged, table, layer = operands
+    ids = None
+    if mrope_section is not None:
+        ids, table = table, paged.pop()
     cache = Cache(paged, layer)
     request, position = places(offsets, cache.lengths, len(q))
-    turn = partial(rotate, angles=_rows(table, position), interleaved=interleaved)
-    cache.append(offsets, turn(cache.read(KEYS, request, position), first=not interleaved))
-    return turn(q, first=not interleaved)
+    angles = _angles_at(table, position[None] if ids is None else ids, mrope_section or "")
+    turn = partial(rotate, angles=angles, interleaved=interleaved, first=not interleaved)
+    cache.append(offsets, turn(cache.read(KEYS, request, position)))
+    return turn(q)
 
 
 @op("mo.fused_qk_rms_norm.ragged.paged", evidence="read")

@@ -45,9 +45,9 @@ def concat(*parts: Tensor, axis: int) -> Tensor:
     return torch.cat(list(map(widened, parts)) if is_mixed else parts, axis)
 
 
-@op("split", evidence="kernel", moves=True)
+@op("split", evidence="kernel", moves=True, by_rows=True)
 def split(x: Tensor, sizes: Tensor, *, axis: int) -> Sequence[Tensor]:
-    return torch.split(x, sizes.tolist(), axis)
+    return x.tensor_split(sizes.cumsum(0)[:-1].tolist(), axis)
 
 
 @op("tile", evidence="kernel", moves=True)
@@ -60,7 +60,7 @@ def repeat_interleave(x: Tensor, repeats: Tensor, axis: Tensor) -> Tensor:
     return x.repeat_interleave(repeats.long(), int(axis))
 
 
-@op("slice", evidence="kernel", moves=True)
+@op("slice", evidence="kernel", moves=True, by_rows=True)
 def slice_(
     x: Tensor,
     *bounds: Tensor,

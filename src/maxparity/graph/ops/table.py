@@ -3,11 +3,12 @@
 An op is a function of its operands. Its keyword-only parameters are the attributes that it
 understands, so one with any other attribute is unknown, and is never guessed. It may also ask for
 `shapes`, those of its results with -1 for a size that the data decide; for `declared`, which rounds
-as the type of its first operand does; for `on_cpu`, where the kernels differ; and for `blocks`.
+as the type of its first operand does; for `on_cpu`, where the kernels differ; for `blocks`; for
+`dtypes`, those of its results; for `device`, its first operand's; and for the pass's `mail`.
 """
 
 import inspect
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass
 from typing import Any, TypeVar
 
@@ -19,6 +20,7 @@ from maxparity.records.graph import Evidence
 F = TypeVar("F", bound=Callable[..., Any])
 Shapes = list[tuple[int, ...]]
 Round = Callable[[Tensor], Tensor]
+Mail = dict[str, dict[int, Any]]  # what devices have sent each other, by kind and sender
 # Takes an op's attributes and the types of its operands.
 EvidenceFor = Callable[[Mapping[str, Any], list[ValueType]], Evidence]
 
@@ -34,18 +36,36 @@ class Definition:
     moves: bool  # it only moves values, so its results need no rounding
     widens: bool  # its operands are widened first
     keywords: frozenset[str]
+    neutral: frozenset[str]  # attributes that change no value
+    by_rows: bool  # it takes and gives only the rows in use, of a buffer that has room for more
+    rounds: str | None  # what it rounds on purpose, if no result's type shows that
 
 
 TABLE: dict[str, Definition] = {}
 
 
 def op(
-    *kinds: str, evidence: Evidence | EvidenceFor, moves: bool = False, widens: bool = True
+    *kinds: str,
+    evidence: Evidence | EvidenceFor,
+    moves: bool = False,
+    widens: bool = True,
+    neutral: Iterable[str] = (),
+    by_rows: bool = False,
+    rounds: str | None = None,
 ) -> Callable[[F], F]:
     def register(compute: F) -> F:
         parameters = inspect.signature(compute).parameters.values()
         keywords = frozenset(p.name for p in parameters if p.kind is p.KEYWORD_ONLY)
-        definition = Definition(compute, evidence, moves, widens and not moves, keywords)
+        definition = Definition(
+            compute,
+            evidence,
+            moves,
+            widens and not moves,
+            keywords,
+            frozenset(neutral),
+            by_rows,
+            rounds,
+        )
         TABLE.update(dict.fromkeys(kinds, definition))
         return compute
 
@@ -56,7 +76,7 @@ def evidence_of(found: Op, graph: TracedGraph) -> Evidence:
     if found.kind in (CONSTANT, WEIGHT):
         return "kernel"
     definition = TABLE.get(found.kind)
-    if definition is None or found.attributes.keys() - definition.keywords:
+    if definition is None or found.attributes.keys() - definition.keywords - definition.neutral:
         return "unknown"
     if isinstance(definition.evidence, str):
         return definition.evidence

@@ -9,11 +9,26 @@ from unittest.mock import patch
 
 from max import driver
 from max.dtype import DType
+from max.graph import DeviceRef
 from max.nn.comm import Signals
 
 from maxparity.records.plan import Target
 
 _MEMORY = 1 << 44  # MAX must not refuse a model for its size: weights stay in the checkpoint
+_own_to_device = DeviceRef.to_device
+
+
+class _Host(driver.CPU):  # type: ignore[misc]
+    """The CPU that a graph names. Unlike that of a buffer, it is surely no pretend GPU."""
+
+    def __eq__(self, other: object) -> bool:
+        return getattr(other, "label", None) == "cpu"
+
+    __hash__ = driver.CPU.__hash__
+
+
+def _to_device(device: Any) -> Any:
+    return _Host() if device.is_cpu() else _own_to_device(device)
 
 
 @contextmanager
@@ -23,6 +38,7 @@ def pretending(target: Target, devices: str) -> Iterator[None]:
     gpu = _gpu_class(target)
     replacements = {
         "Accelerator": (driver.Accelerator, gpu),
+        "enable_all_peer_access": (driver.enable_all_peer_access, lambda: None),
         "is_virtual_device_mode": (driver.is_virtual_device_mode, lambda: False),
     }
     with ExitStack() as stack:
@@ -35,10 +51,16 @@ def pretending(target: Target, devices: str) -> Iterator[None]:
                 if vars(module).get(name) is real and not path.startswith("max._core"):
                     stack.enter_context(patch.object(module, name, pretend))
         stack.enter_context(patch.object(Signals, "allocate", staticmethod(_signal_buffers)))
+        stack.enter_context(patch.object(DeviceRef, "to_device", _to_device))
         # These native functions size a kernel's launch, which the evaluator never reads.
         sizes = sys.modules["max.nn.kv_cache.cache_params"]
         stack.enter_context(patch.object(sizes, "mha_decode_num_partitions", lambda *_: 1))
+        stack.enter_context(patch.object(sizes, "mla_dispatch_args_scalar", _latent_launch))
         yield
+
+
+def _latent_launch(batch: int, _cached: int, longest_prompt: int, *_: Any) -> tuple[int, int, int]:
+    return batch, longest_prompt, 1
 
 
 def _signal_buffers(devices: list[Any]) -> list[Any]:
@@ -49,6 +71,7 @@ def _signal_buffers(devices: list[Any]) -> list[Any]:
 def _gpu_class(target: Target) -> type:
     class PretendGpu(driver.CPU):  # type: ignore[misc]
         label, api, architecture_name = "gpu", target.api, target.architecture
+        is_host = False
         stats = {"free_memory": _MEMORY, "total_memory": _MEMORY}
 
         def __init__(self, id: int = 0) -> None:
@@ -61,7 +84,9 @@ def _gpu_class(target: Target) -> type:
 
         def __eq__(self, other: object) -> bool:
             """A buffer on it reports the CPU as its device, so it must equal that too."""
-            return other.id == self.id if isinstance(other, PretendGpu) else other == driver.CPU()
+            return (
+                other.id == self.id if isinstance(other, PretendGpu) else type(other) is driver.CPU
+            )
 
         __hash__ = driver.CPU.__hash__
 

@@ -28,7 +28,7 @@ from maxparity.store.tensors import Array
 
 class TracedModel(MaxModel):
     def __init__(self, config: Any, tracer: Tracer) -> None:
-        self.tracer, self.state, self._live = tracer, tracer.state, 0
+        self.tracer, self.state = tracer, tracer.state
         self.adapter = AdapterLines(tracer.sources)
         adapters = PIPELINE_REGISTRY.architecture_for_config(config).weight_adapters
         with patch.dict(adapters, {form: self.adapter.watched(a) for form, a in adapters.items()}):
@@ -45,7 +45,7 @@ class TracedModel(MaxModel):
     def weights(self) -> Iterator[tuple[str, Array]]:
         registries = {id(r): r for program, r in self.tracer.programs if program.taps}.values()
         restored = {n: r.exact.values[n] for r in registries for n in r.exact.restored}
-        for name, values in bound_weights(self._taps.weights):
+        for name, values in bound_weights(self._taps.own_weights):
             is_restored = self.state.exact and name in restored
             yield name, restored[name].float().numpy() if is_restored else values
 
@@ -60,18 +60,9 @@ class TracedModel(MaxModel):
             self.forget()
             return super().prefill(ids)
 
-    def open(self, ids: Sequence[int]) -> Any:
-        handle = super().open(ids)
-        self._live += 1
-        return handle
-
-    def close(self, handle: Any) -> None:
-        self._live -= 1
-        super().close(handle)
-
     def forget(self) -> None:
         super().forget()
-        if not self._live:  # every page is fresh again
+        if not self._replica_of:  # every page is fresh again
             self.state.poison_pages()
 
     def _execute(self, contexts: Sequence[Any]) -> Any:

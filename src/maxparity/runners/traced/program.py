@@ -62,6 +62,15 @@ def _is_paged(buffer: Tensor) -> bool:
     return buffer.ndim == 6 and buffer.is_floating_point()
 
 
+def _poison_unshared(new: list[Tensor]) -> None:
+    """The pages may share their memory with a recurrent state, which MAX has set by now."""
+    states = [(x.data_ptr(), x.data_ptr() + x.nbytes) for x in new if not _is_paged(x)]
+    for pages in filter(_is_paged, new):
+        start = pages.data_ptr()
+        if not any(low < start + pages.nbytes and start < high for low, high in states):
+            pages.fill_(torch.nan)
+
+
 class Program:
     def __init__(
         self,
@@ -99,7 +108,9 @@ class Program:
         if len(inputs) != len(kinds):
             raise ValueError(f"The graph takes {len(kinds)} inputs, and was given {len(inputs)}.")
         self.has_run = True
+        known = len(self._state.memories)
         given = [self._given(at, *pair) for at, pair in enumerate(zip(inputs, kinds, strict=True))]
+        _poison_unshared([memory.real for _, memory in self._state.memories.values()][known:])
         return self._run_while_loading(given) if self._state.is_loading else self._run(given)
 
     __call__ = execute
@@ -148,8 +159,6 @@ class Program:
             return tensor.clone()  # MAX reuses its staging buffers
         key = tensor.data_ptr(), tuple(tensor.shape)
         if key not in self._state.memories:
-            if _is_paged(tensor):
-                tensor.fill_(torch.nan)
             shadow = torch.zeros(tensor.shape) if kind.dtype in NARROW else None
             self._state.memories[key] = value, Memory(tensor, shadow, self._state.losses)
         memory = self._state.memories[key][1]

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING
 from maxparity.graph.data import CONSTANT, NARROW, WEIGHT, Op, TracedGraph
 from maxparity.graph.evaluator import held
 from maxparity.graph.numbers import may_be_rounded
-from maxparity.graph.ops.table import evidence_of
+from maxparity.graph.ops.table import TABLE, evidence_of
 from maxparity.records.graph import OpRow, Trace
 from maxparity.records.naming import name_sites
 from maxparity.records.taps import TapRow
@@ -26,7 +26,12 @@ MOST_NAMED = 4
 
 def has_narrow_values(model: "TracedModel") -> bool:
     graphs = [program.graph for program, _ in _ran(model) if program.taps]
-    return any(kind.dtype in NARROW for graph in graphs for kind in graph.types.values())
+    rounds = any(_rounds(op) for graph in graphs for op in graph.body.walk())
+    return rounds or any(k.dtype in NARROW for graph in graphs for k in graph.types.values())
+
+
+def _rounds(op: Op) -> str | None:
+    return TABLE[op.kind].rounds if op.kind in TABLE else None
 
 
 def write_trace(model: "TracedModel", folder: Path) -> None:
@@ -96,8 +101,13 @@ def _rounding(op: Op, graph: TracedGraph, registry: Registry, is_fixed: bool) ->
     if op.kind == CONSTANT and (constant := op.attributes["value"]).written is None:
         is_rounded = results[0].dtype in NARROW and may_be_rounded(held(constant, results[0]))
         return "a 16-bit table" if is_rounded else None
-    if any(kind.dtype.startswith(("float8_", "float6_", "float4_")) for kind in operands + results):
+    narrow = [
+        k.dtype for k in operands + results if k.dtype.startswith(("float8_", "float6_", "float4_"))
+    ]
+    if narrow and not (is_fixed and set(narrow) == {"float8_e8m0fnu"}):  # a power of two is exact
         return "values of 8 bits or fewer"
+    if rounds := _rounds(op):
+        return rounds
     is_cut = op.kind == "cast" and operands[0].is_float and "int" in results[0].dtype
     return "a cast to integers" if is_cut and not is_fixed else None
 

@@ -123,7 +123,8 @@ class Tracer:
             size = (
                 torch.Size(map(int, kind.dims)).numel() if kind.dims.is_static else weight.numel()
             )
-            if (weight.numel(), weight.dtype) != (size, dtype) and dtype != torch.uint8:
+            is_bytes = dtype == torch.uint8 or (weight.dtype, dtype.itemsize) == (torch.uint8, 1)
+            if (weight.numel(), weight.dtype) != (size, dtype) and not is_bytes:
                 raise InputError(
                     f"The graph takes {name} as {kind}, and it was bound as "
                     f"{str(weight.dtype).removeprefix('torch.')}{list(weight.shape)}. Correct the "

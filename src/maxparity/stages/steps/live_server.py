@@ -1,7 +1,7 @@
 """Checks a real server, then tries the options and the control that attribute its faults."""
 
 from collections.abc import Iterator, Mapping
-from contextlib import ExitStack, closing, contextmanager
+from contextlib import ExitStack, closing, contextmanager, suppress
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -12,7 +12,7 @@ from maxparity.records.plan import Candidate
 from maxparity.records.probes import Probe
 from maxparity.records.results import Health
 from maxparity.records.serving import Mismatch, OptionTried, Runtime
-from maxparity.runners.options import ONE_DEVICE
+from maxparity.runners.options import ONE_DEVICE, STEPPED
 from maxparity.stages.job import Job
 from maxparity.stages.steps import state
 from maxparity.store.layout import EXCHANGES, PROBES
@@ -28,7 +28,12 @@ def check_server(job: Job) -> None:
     plan, runtime = job.plan, state.load_stepping(job).runtime
     with _checking(job, {}) as check:
         served = check.run()
-    write_records(job.folder / EXCHANGES, check.exchanges)
+    exchanges = check.exchanges
+    if runtime.overlap and not plan.serve_url:  # that scheduler refuses logprobs
+        with suppress(StageError), _checking(job, STEPPED) as check:
+            served = check.instead("logprobs", served)
+            exchanges += check.exchanges
+    write_records(job.folder / EXCHANGES, exchanges)
     mismatches = served.mismatches
     state.require_same_day(job, mismatches)
     if not plan.serve_url:
@@ -118,6 +123,7 @@ def _try_options(job: Job, runtime: Runtime, mismatches: list[Mismatch]) -> list
         (runtime.prefix_caching, "--no-enable-prefix-caching", {"enable_prefix_caching": False}),
         (runtime.chunked_prefill, "--no-enable-chunked-prefill", {"enable_chunked_prefill": False}),
         (runtime.graph_capture, "--no-device-graph-capture", {"device_graph_capture": False}),
+        (runtime.overlap, "--no-enable-overlap-scheduler --no-device-graph-capture", STEPPED),
     ]
     flags = {flag: overrides for is_on, flag, overrides in offered if is_on}
     tried: dict[str, list[OptionTried]] = {mismatch.cause: [] for mismatch in mismatches}

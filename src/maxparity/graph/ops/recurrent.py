@@ -1,0 +1,130 @@
+"""Layers that keep a state for each request in a pool: convolutions, Mamba-2 and the delta rule."""
+
+from collections.abc import Iterator
+from itertools import pairwise
+
+import torch
+from torch import Tensor
+from torch.nn import functional
+
+from maxparity.graph.numbers import Memory
+from maxparity.graph.ops.table import Round, op
+
+NO_FLAGS = torch.empty(0)
+
+
+def convolve(x: Tensor, history: Tensor, weight: Tensor) -> tuple[Tensor, Tensor]:
+    """Take [channels, tokens], and the columns before them. Also return the new history."""
+    whole = torch.cat([history, x], -1)
+    out = (whole.unfold(-1, weight.shape[-1], 1) * weight[:, None]).sum(-1)
+    return out[..., -x.shape[-1] :], whole[..., -history.shape[-1] :]
+
+
+def activated(x: Tensor, activation: str) -> Tensor:
+    return {"silu": functional.silu, "none": torch.clone}[activation](x)
+
+
+def _requests(
+    offsets: Tensor, pool: Memory, slots: Tensor, resumes: Tensor | None, saves: Tensor = NO_FLAGS
+) -> Iterator[tuple[slice, Tensor]]:
+    """Yield each request's rows and state. What the caller leaves in that goes to the pool."""
+    for request, (start, end) in enumerate(pairwise(offsets.tolist())):
+        if end > start:
+            state = pool[slot := int(slots.flatten()[request])].clone()
+            if resumes is not None and not (len(resumes) and resumes[request]):
+                state.zero_()
+            yield slice(start, end), state
+            if not len(saves) or saves[request]:
+                pool[slot] = state
+
+
+@op("causal_conv1d_varlen_fwd", evidence="stock")
+def convolve_requests(
+    x: Tensor,
+    weight: Tensor,
+    bias: Tensor,
+    pool: Memory,
+    *batch: Tensor,
+    activation: str,
+    channels_last: bool,
+    use_residual: bool,
+) -> Tensor:
+    offsets, slots, resumes, saves = batch
+    x = x if channels_last else x.T
+    out = torch.full_like(x, torch.nan)
+    for rows, history in _requests(offsets, pool, slots, resumes, saves):
+        out.T[:, rows], history[:] = convolve(x[rows].T, history, weight)
+    out = out + bias if len(bias) else out
+    out = activated(out + x if use_residual else out, activation)
+    return out if channels_last else out.T
+
+
+@op("gated_delta_conv1d_fwd", evidence="stock")
+def convolve_for_delta(
+    x: Tensor, weight: Tensor, pool: Memory, slots: Tensor, offsets: Tensor, *, write_state: bool
+) -> Tensor:
+    out = torch.full_like(x, torch.nan)
+    for rows, history in _requests(
+        offsets, pool, slots, None, torch.full(slots.shape, write_state)
+    ):
+        out.T[:, rows], history[:] = convolve(x[rows].T, history, weight)
+    return out
+
+
+@op("gated_delta_recurrence_fwd", evidence="stock")
+def delta_rule(
+    qkv: Tensor, decay: Tensor, beta: Tensor, pool: Memory, slots: Tensor, offsets: Tensor
+) -> Tensor:
+    """A head's state is [key width, value width]. Queries and keys are normalised here."""
+    _, heads, key_width, width = pool.shape
+    qk, v = qkv.tensor_split([-heads * width], 1)
+    qk, v = torch.unflatten(qk, 1, (-1, key_width)), torch.unflatten(v, 1, (heads, width))
+    qk = qk * (qk.square().sum(-1, keepdim=True) + 1e-6).rsqrt()
+    q, k = qk.repeat_interleave(2 * heads // qk.shape[1], 1).chunk(2, 1)
+    out = torch.full_like(v, torch.nan)
+    for rows, kept in _requests(offsets, pool, slots, None):
+        state = kept
+        for t in range(rows.start, rows.stop):
+            state = state * decay[t, :, None, None]
+            surprise = beta[t, :, None] * (v[t] - (k[t, :, None] @ state)[:, 0])
+            state = state + k[t, :, :, None] * surprise[:, None]
+            out[t] = (q[t, :, None] @ state)[:, 0]
+        kept[:] = state
+    return out.flatten(1) * key_width**-0.5
+
+
+@op("mamba2_ssd_chunk_scan_varlen_fwd_inplace", evidence="stock")
+def scan_heads(
+    x: Tensor,
+    step: Tensor,
+    a: Tensor,
+    b: Tensor,
+    c: Tensor,
+    skip: Tensor,
+    step_bias: Tensor,
+    pool: Memory,
+    *batch: Tensor,
+    dt_softplus: bool,
+) -> Tensor:
+    """A head's state is [head width, state size]. Heads share `b` and `c` in groups."""
+    offsets, resumes, slots, saves = batch
+    step = step + step_bias if len(step_bias) else step
+    step = functional.softplus(step) if dt_softplus else step
+    b, c = (part.repeat_interleave(x.shape[1] // part.shape[1], 1) for part in (b, c))
+    decay, added, out = (step * a).exp(), x * step[..., None], torch.full_like(x, torch.nan)
+    for rows, kept in _requests(offsets, pool, slots, resumes, saves):
+        state = kept
+        for t in range(rows.start, rows.stop):
+            state = state * decay[t, :, None, None] + added[t, :, :, None] * b[t, :, None]
+            out[t] = (state @ c[t, :, :, None])[..., 0]
+        kept[:] = state
+    return out + x * skip[:, None] if len(skip) else out
+
+
+@op("gated_group_rmsnorm", evidence="stock")
+def gated_norm(
+    x: Tensor, gate: Tensor, weight: Tensor, epsilon: Tensor, *, group_size: int, declared: Round
+) -> Tensor:
+    groups = torch.unflatten(x * functional.silu(gate), 1, (-1, group_size))
+    normed = groups * (groups.square().mean(-1, keepdim=True) + epsilon).rsqrt()
+    return declared(normed.flatten(1)) * weight

@@ -1,0 +1,53 @@
+"""Traces a faulty model for one device, to tell a fault of its parallelism from any other."""
+
+from maxparity.errors import InputError
+from maxparity.records.naming import name_sites, overlap
+from maxparity.records.results import Local
+from maxparity.records.verdict import Finding
+from maxparity.runners.options import DUMPED, ONE_DEVICE
+from maxparity.stages.job import Job
+from maxparity.stages.steps.candidate_dump import dump
+
+ASKED = "one_device"
+_DUMP, _REFUSAL = "on one device", "refused on one device"
+
+
+def applies(job: Job) -> bool:
+    return job.runner == "traced" and "," in job.plan.candidate.devices
+
+
+def dump_alone(job: Job) -> None:
+    from maxparity.runners.traced.evaluated import load_traced
+
+    try:
+        with load_traced(job.plan.candidate, DUMPED | ONE_DEVICE, job.widened, True) as model:
+            dump(model, job.probes, job.scratch / _DUMP)
+    except (InputError, ValueError, RuntimeError) as error:
+        (job.scratch / _REFUSAL).write_text(str(error).partition("\n")[0], encoding="utf-8")
+
+
+def with_outcome(job: Job, findings: list[Finding]) -> list[Finding]:
+    from maxparity.reference.replays import open_evaluations
+    from maxparity.reference.runner import open_reference
+
+    if (refusal := job.scratch / _REFUSAL).exists():
+        said = f"It could not be tried on one device. {refusal.read_text(encoding='utf-8')}"
+        return [_adding(finding, said) for finding in findings]
+    plan, entries = job.plan, job.entries | {"dump_max": job.scratch / _DUMP}
+    model, arithmetic = open_reference(plan.reference), plan.candidate.arithmetic
+    judged = open_evaluations(model, entries, job.probes, arithmetic, plan.alignment).judge()
+    return [_told(finding, [point.local for point in judged]) for finding in findings]
+
+
+def _told(finding: Finding, alone: list[Local]) -> Finding:
+    near = [row for row in alone if any(overlap(row.site, site) for site in finding.sites)]
+    if faults := [row.site for row in near if row.state in ("fault", "non_finite")]:
+        return _adding(finding, f"Traced for one device, {name_sites(faults)} still differs.")
+    if not near or any(row.state in ("hidden", "unjudged") for row in near):
+        return _adding(finding, "Traced for one device, it could not be judged.")
+    said = "Traced for one device it is gone, so it comes from how the model is split."
+    return _adding(finding, said).model_copy(update={"option": "--devices=gpu:0"})
+
+
+def _adding(finding: Finding, sentence: str) -> Finding:
+    return finding.model_copy(update={"detail": f"{finding.detail} {sentence}"})
