@@ -2,6 +2,7 @@
 
 python -m benchmarks.scale compare    needs 9 GB of disk; Polygraphy is timed if installed
 python -m benchmarks.scale memory     a generated checkpoint of ten times the default model
+python -m benchmarks.scale whole      the reference and the traced graph of it, and of a tenth of it
 """
 
 import json
@@ -9,6 +10,7 @@ import os
 import shutil
 import subprocess
 import sys
+import tempfile
 import time
 from contextlib import suppress
 from importlib.util import find_spec
@@ -18,11 +20,21 @@ import numpy as np
 import psutil
 
 from maxparity.compare.standalone import compare_folders
+from maxparity.plan.config import parse_config
+from maxparity.plan.resolve import resolve
 from maxparity.store.tensors import DumpWriter
 
 FOLDER = Path("results/benchmark/scale").absolute()
 TOKENS, WIDTH, LAYERS = 2048, 4096, 60  # 2.01 GB a side
 COMMAND = [sys.executable, "-c", "from maxparity.cli import main; main()"]
+BUILD = """
+import sys
+from pathlib import Path
+from maxparity.records.plan import Plan
+from maxparity.workflow.build import build
+out = Path(sys.argv[1])
+build(Plan.model_validate_json((out / "plan.json").read_bytes()), sys.argv[2], out / "log")
+"""
 
 
 def peak(command, read):
@@ -96,7 +108,7 @@ def compare():
         print(f"Polygraphy {timed(lambda: list(polygraphy(large)), 1):.1f} s")
 
 
-def write_checkpoint(folder):
+def write_checkpoint(folder, layers=32):
     """Write one block a file, so that generating it needs little memory either."""
     import torch  # noqa: PLC0415
     from safetensors.torch import save_file  # noqa: PLC0415
@@ -108,7 +120,7 @@ def write_checkpoint(folder):
         seeded(FOLDER / "control", "llama", small_vocabulary=True), folder, dirs_exist_ok=True
     )
     (folder / "model.safetensors").unlink()
-    sizes = {"hidden_size": 2048, "intermediate_size": 5632, "num_hidden_layers": 32}
+    sizes = {"hidden_size": 2048, "intermediate_size": 5632, "num_hidden_layers": layers}
     sizes |= {"num_attention_heads": 16, "num_key_value_heads": 4, "head_dim": 128}
     config = AutoConfig.from_pretrained(folder, dtype="bfloat16", **sizes)
     config.save_pretrained(folder)
@@ -144,6 +156,22 @@ def memory():
     print(json.loads((FOLDER / "out/verdict.json").read_text())["summary"])
 
 
+def whole():
+    for layers in (3, 32):
+        model = FOLDER / ("model" if layers == 32 else "tenth")
+        if not (model / "model.safetensors.index.json").exists():
+            write_checkpoint(model, layers)
+        settings = {"model": str(model), "devices": "gpu", "compile": "never", "check_text": False}
+        with tempfile.TemporaryDirectory(dir=FOLDER) as out:
+            plan = resolve(parse_config(settings | {"out": out, "store": f"{out}/store"}))
+            Path(out, "plan.json").write_text(plan.model_dump_json())
+            print(f"{plan.candidate.model.sizes.parameters / 1e6:.0f} million parameters")
+            for stage in ("preflight", "check_reference", "validate_comparator", "dump_max"):
+                command = [sys.executable, "-c", BUILD, out, stage]
+                seconds, private = peak(command, lambda m: m.rss - m.shared)
+                print(f"  {stage}: {seconds:.0f} s and at most {private:.0f} MB", flush=True)
+
+
 if __name__ == "__main__":
-    for name in sys.argv[1:] or ["compare", "memory"]:
-        {"compare": compare, "memory": memory}[name]()
+    for name in sys.argv[1:] or ["compare", "memory", "whole"]:
+        {"compare": compare, "memory": memory, "whole": whole}[name]()

@@ -9,10 +9,13 @@ import pytest
 import torch
 from transformers import LlavaConfig, LlavaForConditionalGeneration
 
+from benchmarks.families import FAMILIES, seeded
 from maxparity.api import open_run
 from maxparity.errors import InputError
 from maxparity.plan.config import DEFAULT_MODEL
-from maxparity.reference import health, runner
+from maxparity.plan.models import resolve_model
+from maxparity.reference import health, runner, widening
+from maxparity.reference.model import load
 from maxparity.store import spill
 from support.checkout import copy_checkout, snakemake
 from support.models import save_model, save_tokenizer
@@ -161,3 +164,16 @@ def test_the_path_of_a_large_model_gives_the_same(verdict_of, monkeypatch, tmp_p
 def test_the_default_model_in_bfloat16_is_parity(verdict_of):
     real = {"model": DEFAULT_MODEL, "control_model": DEFAULT_MODEL, "max_args": {"max_length": 320}}
     assert verdict_of(encoding="bfloat16", **real).verdict == "parity"
+
+
+@pytest.mark.parametrize("family", ["llama", "qwen3_moe", "gpt_oss"])
+def test_a_model_that_is_widened_as_it_runs_gives_what_a_cast_one_does(
+    family, tmp_path, monkeypatch
+):
+    monkeypatch.setattr(widening, "SLICE", 5000)  # so every matrix is large, and has a remainder
+    files = resolve_model("model", str(seeded(tmp_path, FAMILIES[family])))
+    narrow, wide = load(files, "eager"), load(files, "eager", "float32")
+    for ids in (torch.arange(5, 45)[None], torch.tensor([[7]])):
+        with widening.widening(narrow):
+            torch.testing.assert_close(narrow(ids).logits, wide(ids).logits, rtol=1e-4, atol=1e-4)
+    assert {weight.dtype for weight in narrow.parameters()} == {torch.bfloat16}

@@ -12,13 +12,13 @@ from maxparity.records.plan import Reference
 from maxparity.records.probes import Probe, Prompt
 from maxparity.records.results import Health, Length
 from maxparity.reference.arithmetic import computing
+from maxparity.reference.devices import torch_device
 from maxparity.reference.model import (
     Model,
     UnloadableError,
     load_tokenizer,
     load_with_info,
     logits_of,
-    torch_device,
 )
 from maxparity.reference.probing import (
     PLAIN_ENGLISH,
@@ -32,6 +32,7 @@ from maxparity.reference.probing import (
     unaided_probes,
 )
 from maxparity.reference.structure import Structure
+from maxparity.reference.widening import widening
 from maxparity.tasks import TASKS
 
 # A trained model's loss on plain English is far below that of guessing, ln(vocabulary).
@@ -59,7 +60,7 @@ def examine(
     prompts = [*prompts, *(filler_prompt(tokenizer, *filler) for filler in fillers.items())]
     encoded = encode_all(tokenizer, prompts, max_length)
 
-    # A small model is quicker cast once. A large one is cast block by block, at every pass.
+    # A small model is quicker cast once. A large one is widened as it is used.
     is_small = reference.model.sizes.parameters < WHOLE_UP_TO
     try:
         dtype = "float32" if is_small else None
@@ -90,7 +91,7 @@ def examine(
     is_random = _looks_random(model)
     device = torch_device(reference.devices)
     blocks = [] if is_small else Structure(model).at("block").values()
-    with computing(model, blocks, "float32", device):
+    with widening(model) if device.type == "cpu" else computing(model, blocks, "float32", device):
         probes = [
             make_probe(model, tokenizer, *pair, device)
             for pair in zip(prompts, encoded, strict=True)
@@ -134,6 +135,7 @@ def _weight_problems(model: Model, info: dict[str, Any]) -> list[str]:
 
 
 def _is_finite(weight: torch.Tensor) -> bool:
+    weight = weight.float() if weight.itemsize == 1 else weight  # fp8 has no extremes
     return not weight.numel() or all(end.isfinite() for end in weight.aminmax())
 
 

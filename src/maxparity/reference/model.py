@@ -27,14 +27,6 @@ class UnloadableError(InputError):
     """This transformers does not have the model."""
 
 
-def torch_device(devices: str) -> torch.device:
-    """Take the first of MAX's devices that this build of PyTorch can use."""
-    if devices == "cpu" or not torch.cuda.is_available():
-        return torch.device("cpu")
-    first = devices.partition(":")[2].split(",")[0]
-    return torch.device("cuda", int(first) if first.isdigit() else 0)
-
-
 def load_with_info(
     files: ModelFiles, attention: str | None, dtype: str | None = None, config: Any = None
 ) -> tuple[Model, dict[str, Any]]:

@@ -9,11 +9,13 @@ from torch import Tensor, nn
 from maxparity.records.plan import Reference
 from maxparity.records.taps import LOGITS, output_of
 from maxparity.reference.arithmetic import Casts, Precision, computing
+from maxparity.reference.devices import torch_device
 from maxparity.reference.hooks import Visitor, visiting
-from maxparity.reference.model import Model, load, logits_of, torch_device, used_vocabulary
+from maxparity.reference.model import Model, load, logits_of, used_vocabulary
 from maxparity.reference.quantised import emulate
 from maxparity.reference.routing import Choosing, routed
 from maxparity.reference.structure import Structure
+from maxparity.reference.widening import widening
 from maxparity.tasks import TASKS
 
 KEPT_UP_TO = 200_000_000  # parameters. A larger model is cast again, block by block, in each pass
@@ -35,6 +37,11 @@ class ReferenceModel:
     def computing(self, precision: Precision) -> AbstractContextManager[None]:
         blocks = self.structure.at("block").values()
         return computing(self.model, blocks, precision, self.device, self._casts)
+
+    def decoding(self) -> AbstractContextManager[None]:
+        """Compute in float32, in the way that suits many passes over single tokens."""
+        is_large = self._casts is None and self.device.type == "cpu"
+        return widening(self.model) if is_large else self.computing("float32")
 
     def run(
         self,

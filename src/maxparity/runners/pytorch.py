@@ -15,8 +15,9 @@ from maxparity.errors import InputError
 from maxparity.records.plan import Candidate, Port
 from maxparity.records.serving import Runtime
 from maxparity.records.taps import Tap
+from maxparity.reference.devices import torch_device
 from maxparity.reference.hooks import to_numpy, visiting
-from maxparity.reference.model import Decoder, Model, load, logits_of, torch_device
+from maxparity.reference.model import Decoder, Model, load, logits_of
 from maxparity.reference.quantised import emulate, quantised_modules, rounded
 from maxparity.reference.routing import routed
 from maxparity.reference.structure import Structure

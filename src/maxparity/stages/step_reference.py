@@ -32,7 +32,7 @@ def run(job: Job) -> None:
     )
     runner = TorchModel(model.model, model.device, candidate.max_length, model.task)
     runner.runtime = runner.runtime.model_copy(update={"page_size": job.plan.page_size})
-    with model.computing("float32"):
+    with model.decoding():
         write_result(job.folder, step_reference(runner, job.probes, expected, job.folder))
 
 

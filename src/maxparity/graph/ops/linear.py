@@ -1,6 +1,7 @@
 """Matrix products and convolutions."""
 
 from collections.abc import Mapping, Sequence
+from contextvars import ContextVar
 from typing import Any
 
 import torch
@@ -11,10 +12,20 @@ from maxparity.graph.data import ValueType
 from maxparity.graph.ops.table import op
 from maxparity.records.graph import Evidence
 
+ACCELERATOR = ContextVar[torch.device | None]("accelerator", default=None)  # for large products
+LEAST_ROWS, LEAST_WEIGHT = 16, 1 << 20
+
 
 @op("matmul", evidence="kernel")
 def matmul(x: Tensor, y: Tensor) -> Tensor:
+    if (device := ACCELERATOR.get()) and x.is_floating_point() and _is_large(x, y):
+        return torch.matmul(x.to(device), y.to(device)).cpu()
     return torch.matmul(x, y)
+
+
+def _is_large(x: Tensor, y: Tensor) -> bool:
+    """The weight must travel, which only many rows repay."""
+    return x.numel() >= LEAST_ROWS * x.shape[-1] and y.numel() >= LEAST_WEIGHT
 
 
 def _conv_evidence(attributes: Mapping[str, Any], _: list[ValueType]) -> Evidence:

@@ -16,7 +16,9 @@ from torch import Tensor
 from maxparity.errors import InputError
 from maxparity.graph.data import CONSTANT, NARROW, WEIGHT, Constant, TracedGraph
 from maxparity.graph.evaluator import held
+from maxparity.graph.ops.linear import ACCELERATOR
 from maxparity.records.plan import Candidate
+from maxparity.reference.devices import torch_device
 from maxparity.runners.graph_taps import Moves, Taps, moved
 from maxparity.runners.tapping import tapping
 from maxparity.runners.traced.devices import pretending
@@ -60,6 +62,9 @@ class Tracer:
         with ExitStack() as stack:
             if self.candidate.target:
                 stack.enter_context(pretending(self.candidate.target, self.candidate.devices))
+            if self.candidate.has_real_gpus and torch.cuda.is_available():
+                token = ACCELERATOR.set(torch_device(self.candidate.devices))
+                stack.callback(ACCELERATOR.reset, token)
             stack.enter_context(patch.object(InferenceSession, "compile", self._compile))
             stack.enter_context(patch.object(InferenceSession, "init_all", _method(self._init_all)))
             # ModuleV3 would run its eager ops through kernels that it compiles one by one.

@@ -51,7 +51,8 @@ def check_server(job: Job) -> None:
 
 def make_control_probes(job: Job) -> None:
     """The control continues the run's prompts in its own way."""
-    from maxparity.reference.model import load, load_tokenizer, torch_device
+    from maxparity.reference.devices import torch_device
+    from maxparity.reference.model import load, load_tokenizer
     from maxparity.reference.probing import optional_probes
 
     device, control = torch_device(job.plan.reference.devices), job.control.model
