@@ -111,7 +111,7 @@ class ModuleReplay:
     def _choice(self, guesses: Sequence[Guess], sample: Sample) -> tuple[Array, Array]:
         """Measure by how much the candidate's experts trail those of the altered reference."""
         exact, rounded = (self._choosing(guesses, sample, p) for p in (self.high, self.arithmetic))
-        return exact.margin, exact.noise(rounded)
+        return exact.margin, exact.noise(rounded, dtype_of(self.arithmetic))
 
     def _non_finite(self, guesses: Sequence[Guess], sample: Sample) -> tuple[Array, Array]:
         """The same values must be non-finite, and all others must agree."""

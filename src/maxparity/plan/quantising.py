@@ -45,7 +45,7 @@ def _float4(blocks: Any) -> Any:
 def _fp8(weight: Any, scheme: Scheme) -> Tensors:
     if block := scheme.get("weight_block_size"):
         return dict(zip(("weight", "weight_scale_inv"), _float8(weight, block), strict=True))
-    group = next(iter((scheme.get("config_groups") or {}).values()), {})
+    group: Scheme = next(iter((scheme.get("config_groups") or {}).values()), {})
     by_row = scheme["quant_method"] == "fbgemm_fp8"
     by_row |= group.get("weights", {}).get("strategy") == "channel"
     values, scales = _float8(weight, (1 if by_row else len(weight), weight.shape[1]))

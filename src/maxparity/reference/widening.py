@@ -26,8 +26,8 @@ class _Widened(Tensor):
     @staticmethod
     def __new__(cls, stored: Tensor) -> "_Widened":
         found = Tensor._make_wrapper_subclass(cls, stored.shape, dtype=torch.float32)
-        found.stored = stored  # type: ignore[attr-defined]
-        return found  # type: ignore[return-value]
+        found.stored = stored
+        return found
 
     @classmethod
     def __torch_function__(
@@ -54,7 +54,7 @@ def _linear(x: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
     is_prompt = x.numel() > 8 * x.shape[-1]
     rows = max((8 if is_prompt else 1) * SLICE // weight.shape[1], 1)
     wide = torch.empty(min(rows, len(weight)), weight.shape[1])
-    out = torch.cat([x @ wide[: len(part)].copy_(part).T for part in weight.split(rows)], -1)
+    out = torch.cat([x @ wide[: len(part)].copy_(part).T for part in torch.split(weight, rows)], -1)
     return out if bias is None else out + bias
 
 

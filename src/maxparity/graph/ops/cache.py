@@ -69,7 +69,7 @@ class Cache:
         """Turn each row's `page * page size + offset` into positions, or -1 in another's page."""
         pages = self._pages[places(offsets, self.lengths, len(slots))[0]]
         is_held = (slots // self._size)[..., None] == pages[:, None]
-        positions = is_held.byte().argmax(-1) * self._size + slots % self._size
+        positions: Tensor = is_held.byte().argmax(-1) * self._size + slots % self._size
         return positions.masked_fill(~is_held.any(-1), -1)
 
     def _address(self, side: int, request: Tensor | int, position: Tensor) -> tuple[Tensor, Tensor]:

@@ -143,7 +143,7 @@ def choose_keys(
     cache, other = Cache(operands[:9], operands[9]), operands[10:]
     requests, positions = places(offsets, cache.lengths, len(q))
     chosen = torch.full((len(q), k), -1)
-    for request in requests.unique().tolist():
+    for request in sorted(set(requests.tolist())):
         rows = requests == request
         keys = torch.arange(int(positions[rows].max()) + 1)
         products = (q[rows] @ cache.read(KEYS, request, keys)[:, 0].T).relu()

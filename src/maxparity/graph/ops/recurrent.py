@@ -1,5 +1,6 @@
 """Layers that keep a state for each request in a pool: convolutions, Mamba-2 and the delta rule."""
 
+import math
 from collections.abc import Iterator
 from itertools import pairwise
 
@@ -21,7 +22,9 @@ def convolve(x: Tensor, history: Tensor, weight: Tensor) -> tuple[Tensor, Tensor
 
 
 def activated(x: Tensor, activation: str) -> Tensor:
-    return {"silu": functional.silu, "none": torch.clone}[activation](x)
+    if activation not in ("silu", "none"):
+        raise NotImplementedError(f"the activation {activation}")
+    return functional.silu(x) if activation == "silu" else x
 
 
 def _requests(
@@ -90,7 +93,7 @@ def delta_rule(
             state = state + k[t, :, :, None] * surprise[:, None]
             out[t] = (q[t, :, None] @ state)[:, 0]
         kept[:] = state
-    return out.flatten(1) * key_width**-0.5
+    return out.flatten(1) / math.sqrt(key_width)
 
 
 @op("mamba2_ssd_chunk_scan_varlen_fwd_inplace", evidence="stock")
