@@ -114,7 +114,11 @@ def lengths_beyond(evidence: Evidence) -> dict[str, int]:
 
 
 def _reaches_the_end(evidence: Evidence) -> bool:
-    return bool(evidence.servings) and evidence.plan.candidate.max_length <= LONGEST_FULL
+    return (
+        evidence.generates
+        and bool(evidence.servings)
+        and evidence.plan.candidate.max_length <= LONGEST_FULL
+    )
 
 
 def notes_of(evidence: Evidence) -> list[str]:

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Mapping
 
-from maxparity.checks import graph_checks, serving_checks
+from maxparity.checks import embedding_checks, graph_checks, serving_checks
 from maxparity.checks.baseline_check import with_baseline
 from maxparity.checks.caveats import lengths_beyond, not_checked, notes_of
 from maxparity.checks.evidence import Evidence
@@ -27,10 +27,11 @@ _LEFT: dict[CheckName, str] = {
 
 
 def decide(evidence: Evidence) -> Verdict:
-    needed = TASKS[evidence.plan.reference.model.task].checks
+    task = TASKS[evidence.plan.reference.model.task]
+    needed, checks = task.checks, CHECKS if task.generates else CHECKS | embedding_checks.CHECKS
     results = {
         name: check(evidence) if name in needed else skipped(_NEEDLESS, is_needed=False)
-        for name, check in CHECKS.items()
+        for name, check in checks.items()
     }
     name, decisive = fold({check: results[check] for check in needed})
     has_failure = decisive is not None and decisive.state == "failed"
@@ -105,8 +106,10 @@ def _summary(
     if decisive is None:
         passed = [subcheck.name for subcheck in evidence.subchecks if subcheck.state == "passed"]
         kinds = "decode and max serve" if "max serve" in passed else "decode"
+        kinds = kinds if evidence.generates else kinds.replace("decode", "embedding")
         return f"The candidate is {extent}, and passes {len(passed)} {kinds} checks."
     remaining = " and ".join(text for c, text in _LEFT.items() if results[c].state != "passed")
+    remaining = remaining if evidence.generates else remaining.replace("decoding", "pooling")
     if results["traced_graph"].state != "passed":
         return f"The candidate is {extent}. Not checked: {remaining}. {decisive.reason}"
     return f"The graph is right: it is {extent}. Still to check: {remaining}. {decisive.reason}"

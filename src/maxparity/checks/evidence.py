@@ -20,6 +20,7 @@ from maxparity.records.results import (
 from maxparity.records.serving import OwnDecoding, Served, ServingResult, Subcheck
 from maxparity.records.sites import Match
 from maxparity.store.entries import Entry, Manifest
+from maxparity.tasks import TASKS
 
 
 @dataclass(frozen=True)
@@ -53,6 +54,10 @@ class Evidence:
     isolated: Isolated | None
     own_decoding: OwnDecoding | None
     trace_notes: list[str]
+
+    @property
+    def generates(self) -> bool:
+        return TASKS[self.plan.reference.model.task].generates
 
     def reused(self, stage: str) -> bool:
         return self.manifests[stage].run_id != self.plan.run_id

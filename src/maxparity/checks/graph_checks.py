@@ -54,7 +54,7 @@ def compiled_graph(evidence: Evidence) -> Result:
     if result := (layers and _doubt(evidence, layers)) or _on_prompts(serving, "untapped model"):
         return result
     if serving and any(
-        r.name == "teacher-forced" and r.state == "passed" for r in serving.subchecks
+        r.name in ("teacher-forced", "pooling") and r.state == "passed" for r in serving.subchecks
     ):
         return PASSED
     if reason := undecided(serving):
@@ -136,4 +136,4 @@ def _on_prompts(serving: ServingResult | None, model: str) -> Result | None:
     if serving is None or serving.verdict != "graph":
         return None
     reason = f"The dump matches the reference, and the {model} on a prompt does not."
-    return failed("graph", reason, serving.findings[: len(serving.failures)])
+    return failed("graph", reason, serving.findings[: len(serving.failures) or None])

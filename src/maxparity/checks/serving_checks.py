@@ -9,7 +9,7 @@ from maxparity.diagnose.serving.conclusions import mismatch_finding
 from maxparity.diagnose.serving.harness import IN_THE_TOKENIZER
 from maxparity.records.verdict import Finding, VerdictName
 
-_NO_SERVER = "A PyTorch candidate has no server, tokenizer or template of its own."
+NO_SERVER = "A PyTorch candidate has no server, tokenizer or template of its own."
 
 
 def decoding(evidence: Evidence) -> Result:
@@ -32,7 +32,7 @@ def decoding(evidence: Evidence) -> Result:
 
 def tokenizer(evidence: Evidence) -> Result:
     if evidence.plan.candidate.backend == "torch":
-        return skipped(_NO_SERVER, is_needed=False)
+        return skipped(NO_SERVER, is_needed=False)
     if evidence.tokenizer:
         mismatches = evidence.tokenizer.mismatches
     elif evidence.served and _is_served(evidence):  # only the server has used it
@@ -49,7 +49,7 @@ def tokenizer(evidence: Evidence) -> Result:
 
 def server(evidence: Evidence) -> Result:
     if evidence.plan.candidate.backend == "torch":
-        return skipped(_NO_SERVER, is_needed=False)
+        return skipped(NO_SERVER, is_needed=False)
     serving = evidence.served
     if serving is None or not _is_served(evidence):
         return skipped(why_uncompiled(evidence.plan) or AFTER_A_FAULT)

@@ -19,9 +19,11 @@ from safetensors import SafetensorError, safe_open
 
 from maxparity.errors import InputError
 from maxparity.plan.config import user_path
+from maxparity.plan.sentence_files import POOLING_FILES, read_recipe
 from maxparity.records.plan import ModelFiles, Sizes
 from maxparity.store.digests import digest_files
 from maxparity.tasks import task_for
+from maxparity.tasks.encoder import MODULES
 
 _SMALL = ["*.json", "*.txt", "*.model", "*.tiktoken", "*.jinja", "*.py"]
 _WANTED = ["*.safetensors", *_SMALL]
@@ -73,6 +75,8 @@ def find_model(
             "or a Hub id such as HuggingFaceTB/SmolLM2-135M-Instruct."
         )
     path = _download(key, name, revision, [*weights, *_SMALL])
+    if (path / MODULES).exists() and not any(path.glob(POOLING_FILES)):
+        _download(key, name, path.name, [POOLING_FILES])
     return path, path.name
 
 
@@ -88,7 +92,9 @@ def describe_model(key: str, name: str, path: Path, commit: str | None, trust: b
             f"{key}: '{name}' needs a config.json and *.safetensors weights. "
             "Write them with transformers' save_pretrained, or name another model."
         )
+    names += [str(file.relative_to(path)) for file in path.glob(POOLING_FILES)]
     _require_whole(path, names)
+    read_recipe(path)
     config = _text_config(path / "config.json")
     stored, parameters = _read_headers(weights)
     quantised = config.get("quantization_config") or _modelopt_scheme(path)
@@ -104,7 +110,7 @@ def describe_model(key: str, name: str, path: Path, commit: str | None, trust: b
         sliding_window=config.get("sliding_window") if windowed else None,
         trust_remote_code=trust,
         quantization_config=quantised,
-        task=task_for(config),
+        task=task_for(config | dict.fromkeys(names)),
         day=date.today().isoformat() if _prints_the_date(path, names) else None,
         sizes=_sizes(config, sum(file.stat().st_size for file in weights), parameters),
     )
@@ -148,7 +154,7 @@ def _fetch(name: str, revision: str, patterns: list[str]) -> str:
             name,
             revision=revision,
             allow_patterns=patterns,
-            ignore_patterns=_UNWANTED,
+            ignore_patterns=None if POOLING_FILES in patterns else _UNWANTED,
             tqdm_class=_Progress,
             local_files_only=is_local,
         )

@@ -8,11 +8,13 @@ from typing import Any
 import torch
 
 from maxparity.errors import InputError
+from maxparity.plan.sentence_files import read_recipe
 from maxparity.records.plan import Reference
 from maxparity.records.probes import Probe, Prompt
 from maxparity.records.results import Health, Length
 from maxparity.reference.arithmetic import computing
 from maxparity.reference.devices import torch_device
+from maxparity.reference.encoding import encoder_probes
 from maxparity.reference.model import (
     Model,
     UnloadableError,
@@ -53,6 +55,10 @@ def examine(
 ) -> tuple[Health, list[Probe]]:
     """Return the probes of `prompts`, the fillers, the lengths, and those `optional` that work."""
     tokenizer = load_tokenizer(reference.model)
+    if not TASKS[reference.model.task].generates:
+        recipe = read_recipe(reference.model.path)
+        probes = encoder_probes(tokenizer, prompts, fillers, recipe, max_length)
+        return _of_an_encoder(reference, probes), probes
     notes = []
     if not tokenizer.chat_template:
         prompts = [prompt for prompt in prompts if prompt.name != "chat"]
@@ -76,11 +82,7 @@ def examine(
         notes.append(f"The reference ignores these tensors of its checkpoint: {_some(unused)}.")
     if problems := _weight_problems(model, info):
         return Health(problems=problems, notes=notes), []
-    if (highest := max(map(max, encoded))) >= (known := len(model.get_input_embeddings().weight)):
-        raise InputError(
-            f"The tokenizer of '{reference.model.name}' gives token id {highest}, and the model "
-            f"has {known} embeddings. Save the tokenizer that belongs to it."
-        )
+    _require_known(reference, model, encoded)
 
     task = TASKS[reference.model.task]
     lengths = task.lengths(model.config.get_text_config().to_dict())
@@ -123,6 +125,26 @@ def examine(
         declares_penalty=model.generation_config.repetition_penalty not in (None, 1),
     )
     return health, probes + extra
+
+
+def _of_an_encoder(reference: Reference, probes: list[Probe]) -> Health:
+    model, info = load_with_info(reference.model, reference.attention)
+    problems, task = _weight_problems(model, info), TASKS[reference.model.task]
+    _require_known(reference, model, [probe.ids for probe in probes])
+    device = torch.device("cpu")
+    with widening(model):
+        for probe in probes if not problems else ():
+            if not logits_of(model, probe.ids, device, task).isfinite().all():
+                problems.append(f"The states of probe {probe.name} are not finite.")
+    return Health(problems=problems, notes=[])
+
+
+def _require_known(reference: Reference, model: Model, encoded: list[list[int]]) -> None:
+    if (highest := max(map(max, encoded))) >= (known := len(model.get_input_embeddings().weight)):
+        raise InputError(
+            f"The tokenizer of '{reference.model.name}' gives token id {highest}, and the model "
+            f"has {known} embeddings. Save the tokenizer that belongs to it."
+        )
 
 
 def _weight_problems(model: Model, info: dict[str, Any]) -> list[str]:

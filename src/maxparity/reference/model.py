@@ -65,6 +65,9 @@ def load_with_info(
             remedy = "If you have read that code and trust it, set trust_remote_code=true."
         problem = f"transformers cannot load '{files.name}': {_first_line(error)}"
         raise UnloadableError(f"{problem} {remedy}") from error
+    if not TASKS[files.task].generates and getattr(model, "pooler", None):
+        model.pooler = None  # no embedding goes through it, and many checkpoints lack it
+        info["missing_keys"] = {key for key in info["missing_keys"] if "pooler." not in key}
     return model.eval().requires_grad_(False), info
 
 
@@ -92,6 +95,8 @@ def load_tokenizer(files: ModelFiles) -> Any:
 
 def used_vocabulary(files: ModelFiles, model: Model) -> int | None:
     """Count the ids that the tokenizer has, if the model's vocabulary is padded beyond them."""
+    if not TASKS[files.task].generates:
+        return None
     size = len(model.get_input_embeddings().weight)
     used = max(load_tokenizer(files).get_vocab().values()) + 1
     return int(used) if (1 - MOST_PADDING) * size <= used < size else None

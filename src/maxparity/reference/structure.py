@@ -30,6 +30,8 @@ class Structure:
         declared = "" if backbone or model.base_model is model else model.base_model_prefix
         self.prefix = f"{declared or self._stack.rpartition('.')[0]}."
         self._head = paths.get(model.get_output_embeddings())
+        if model.base_model is model and self._head is None:  # an encoder, which is all backbone
+            self.prefix = ""
         self._is_wrapper = bool(backbone)
         self._walk(model, "", None)
 

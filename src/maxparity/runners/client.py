@@ -5,10 +5,12 @@ import os
 from typing import Any, Protocol
 
 import httpx
+import numpy as np
 
 from maxparity.errors import InputError
 from maxparity.records.probes import Prompt
 from maxparity.records.serving import Exchange, Mode
+from maxparity.store.tensors import Array
 
 REQUEST_SECONDS = 600
 _PARSED = ("reasoning", "reasoning_content", "tool_calls")
@@ -78,6 +80,19 @@ class Client:
             return Exchange(**asked, **_join(_chunks(response, mode)))
         except (httpx.TransportError, ValueError, LookupError, TypeError) as error:
             return Exchange(**asked, error=f"{type(error).__name__}: {str(error)[:400]}")
+
+    def embed(self, texts: list[str]) -> list[Array]:
+        """Raise ValueError if the server gives no embeddings."""
+        try:
+            response = self._http.post(
+                "/v1/embeddings", json={"model": self._model, "input": texts}
+            )
+            if response.is_error:
+                raise ValueError(f"HTTP {response.status_code}: {response.text[:400]}")
+            found = sorted(response.json()["data"], key=lambda item: item["index"])
+            return [np.array(item["embedding"], np.float32) for item in found]
+        except (httpx.TransportError, LookupError, TypeError) as error:
+            raise ValueError(f"{type(error).__name__}: {str(error)[:400]}") from error
 
 
 def _chunks(response: httpx.Response, mode: Mode) -> list[Any]:

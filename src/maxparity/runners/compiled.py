@@ -9,9 +9,11 @@ from max.driver import accelerator_count
 
 from maxparity.errors import InputError
 from maxparity.records.plan import Candidate
+from maxparity.runners.encoder import MaxEncoder
 from maxparity.runners.pipeline import MaxModel, as_served, pipeline_config
 from maxparity.runners.tapping import tapping
 from maxparity.runners.widen import widening
+from maxparity.tasks import TASKS
 
 
 @contextmanager
@@ -28,6 +30,8 @@ def load_compiled(
     overrides = {**options, **overrides}
 
     def load(source: Candidate) -> MaxModel:
+        if not TASKS[source.model.task].generates:
+            return MaxEncoder(pipeline_config(source, overrides), taps)
         try:  # echo yields the logits of every token
             echo = {"enable_echo": True} if taps else {}
             return MaxModel(pipeline_config(source, {**overrides, **echo}), taps)

@@ -16,6 +16,16 @@ class Forward(NamedTuple):
     logits: Array  # [requests, vocabulary], at the end of each span
 
 
+class Encoder(Protocol):
+    """What a runner of an embedding model offers, beside `prefill`, which gives token states."""
+
+    runtime: Runtime
+    visit: Visit | None
+
+    def embed(self, batch: Sequence[Sequence[int]]) -> Array:
+        """Return each text's embedding. A tap's rows are the texts' tokens, with no padding."""
+
+
 class Runner(Protocol):
     runtime: Runtime
     visit: Visit | None  # if set, it receives the taps of each pass

@@ -5,11 +5,12 @@ from collections.abc import Mapping
 from typing import Any
 
 from maxparity.records.plan import Candidate
+from maxparity.tasks import TASKS
 
 # With these, every pass goes through `Model.execute`.
 STEPPED: dict[str, Any] = {"enable_overlap_scheduler": False, "device_graph_capture": False}
-# A cached prefix would drop rows from a dump.
-DUMPED = {**STEPPED, "enable_prefix_caching": False}
+# A cached prefix would drop rows from a dump, and so would pooling.
+DUMPED = {**STEPPED, "enable_prefix_caching": False, "pool_embeddings": False}
 ONE_DEVICE: dict[str, Any] = {"devices": "gpu:0", "data_parallel_degree": 1, "ep_size": 1}
 
 
@@ -24,6 +25,10 @@ def serve_options(candidate: Candidate, overrides: Mapping[str, Any]) -> list[st
         **candidate.max_args,
         **overrides,
     }
+    if TASKS[candidate.model.task].generates:
+        options.pop("pool_embeddings", None)
+    else:
+        options.setdefault("task", "embeddings_generation")
     if candidate.model.trust_remote_code:
         options["trust_remote_code"] = True
     if candidate.port:

@@ -14,6 +14,7 @@ from max._entrypoints.pipelines import cli_serve
 from max.pipelines import PIPELINE_REGISTRY, PipelineConfig
 from max.pipelines.context import TextContext, TokenBuffer
 from max.pipelines.lib.pipeline_args import PipelineArgs
+from max.pipelines.modeling.types import PipelineTask
 from max.pipelines.request import RequestID
 
 from maxparity.records.plan import Candidate
@@ -40,6 +41,15 @@ def pipeline_config(candidate: Candidate, overrides: Mapping[str, Any]) -> Any:
     return PipelineConfig.from_args(args)
 
 
+def task_of(config: Any) -> Any:
+    embeds = config.task == PipelineTask.EMBEDDINGS_GENERATION
+    return config.task if embeds else PipelineTask.TEXT_GENERATION
+
+
+def architecture_of(config: Any) -> Any:
+    return PIPELINE_REGISTRY.architecture_for_config(config, task_of(config))
+
+
 def serve_flags() -> list[str]:
     """List the options of `max serve`, spelt as `max_args` takes them."""
     params = cli_serve.get_params(click.Context(cli_serve))
@@ -55,14 +65,14 @@ class MaxModel:
         self.visit: Visit | None = None
         self._replicas: int = config.model.data_parallel_degree
         self._replica_of: dict[Any, int] = {}  # of each open request
-        factory = PIPELINE_REGISTRY.retrieve_factory(config).factory
+        built = PIPELINE_REGISTRY.retrieve_factory(config, task_of(config))
         with without_sampler():
-            self._pipeline = factory()
+            self._pipeline = built.factory()
         # The pipeline's public `execute` always samples, so take its model.
         self._model = self._pipeline._pipeline_model
-        self._cache = self._pipeline.kv_manager
-        self._context_type = PIPELINE_REGISTRY.architecture_for_config(config).context_type
-        self.tokenizer = PortTokenizer(self._pipeline.tokenizer, config)
+        self._cache: Any = getattr(self._pipeline, "kv_manager", None)
+        self._context_type = architecture_of(config).context_type
+        self.tokenizer = PortTokenizer(built.tokenizer, config)
         self.runtime = self._describe_runtime()
 
     @property
@@ -140,12 +150,15 @@ class MaxModel:
         if self.runtime.prefix_caching:
             self._cache.reset_prefix_cache()
 
-    def _execute(self, contexts: Sequence[Any]) -> Any:
+    def _prepare(self, contexts: Sequence[Any]) -> Any:
         batches = [
             [context for context in contexts if self._replica_of[context.request_id] == replica]
             for replica in range(self._replicas)
         ]
-        inputs, _, _ = self._pipeline.prepare_batch(batches)
+        return self._pipeline.prepare_batch(batches)[0]
+
+    def _execute(self, contexts: Sequence[Any]) -> Any:
+        inputs = self._prepare(contexts)
         # On a CPU the inputs are copied in the background, and `execute` does not wait for that.
         for device in self._model.devices:
             device.synchronize()

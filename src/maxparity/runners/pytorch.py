@@ -9,10 +9,13 @@ from importlib.util import module_from_spec, spec_from_file_location
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import torch
 
+from maxparity.compare.pooling import POOLINGS, pooled
 from maxparity.errors import InputError
-from maxparity.records.plan import Candidate, Port
+from maxparity.plan.sentence_files import read_recipe
+from maxparity.records.plan import Candidate, ModelFiles, Port
 from maxparity.records.serving import Runtime
 from maxparity.records.taps import Tap
 from maxparity.reference.devices import torch_device
@@ -77,7 +80,8 @@ def load_torch(candidate: Candidate) -> Iterator["TorchModel"]:
     if candidate.port:
         import_patch(candidate.port)(model)
     device = torch_device(candidate.devices)
-    yield TorchModel(model.to(device), device, candidate.max_length, TASKS[candidate.model.task])
+    given = model.to(device), device, candidate.max_length, TASKS[candidate.model.task]
+    yield TorchModel(*given) if given[-1].generates else TorchEncoder(candidate.model, *given)
 
 
 class TorchModel:
@@ -140,3 +144,22 @@ class TorchModel:
             return nullcontext()
         modules = self.structure.modules
         return visiting(modules, tokens, lambda name, rows: visit(Tap.parse(name), to_numpy(rows)))
+
+
+class TorchEncoder(TorchModel):
+    """It pads a batch and pools it as sentence-transformers does."""
+
+    def __init__(self, files: ModelFiles, *given: Any) -> None:
+        super().__init__(*given)
+        self._recipe = read_recipe(files.path)
+        self.runtime = self.runtime.model_copy(update={"max_batch_size": 4})
+
+    def embed(self, batch: Sequence[Sequence[int]]) -> Array:
+        rows = [torch.tensor(ids, device=self.device) for ids in batch]
+        ids = torch.nn.utils.rnn.pad_sequence(rows, True, self.model.config.pad_token_id or 0)
+        mask = torch.nn.utils.rnn.pad_sequence(list(map(torch.ones_like, rows)), True)
+        with torch.no_grad():
+            states = to_numpy(self.model(ids, attention_mask=mask)[self._task.output])
+        modes = [mode for mode in self._recipe.pooling if mode in POOLINGS] or ["mean"]
+        texts = (own[: len(row)] for own, row in zip(states, rows, strict=True))
+        return np.stack([pooled(own, modes, bool(self._recipe.normalises)) for own in texts])

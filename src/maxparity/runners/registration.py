@@ -18,7 +18,7 @@ from maxparity.records.plan import Candidate, Port
 from maxparity.records.results import Preflight
 from maxparity.runners.debugging import check_options
 from maxparity.runners.options import DUMPED
-from maxparity.runners.pipeline import pipeline_config, serve_flags
+from maxparity.runners.pipeline import architecture_of, pipeline_config, serve_flags, task_of
 from maxparity.runners.traced.devices import pretending
 from maxparity.runners.traced.port_errors import PortError
 from maxparity.runners.traced.sources import Sources
@@ -47,8 +47,8 @@ def _preflight(candidate: Candidate) -> Preflight:
     exported = _import_port(candidate.port) if candidate.port else []
     try:
         config = pipeline_config(candidate, {})
-        architecture = PIPELINE_REGISTRY.architecture_for_config(config)
-        PIPELINE_REGISTRY.retrieve_factory(pipeline_config(candidate, DUMPED))
+        architecture = architecture_of(config)
+        PIPELINE_REGISTRY.retrieve_factory(pipeline_config(candidate, DUMPED), task_of(config))
     except (click.ClickException, ValueError, RuntimeError, OSError) as error:
         if Sources(candidate.port).is_in_port(error):
             raise _unbuildable(candidate, error) from error

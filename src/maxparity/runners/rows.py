@@ -48,6 +48,17 @@ def batch_rows(values: Iterable[tuple[Tap, Array]], tokens: int) -> Iterable[tup
     return found.items()
 
 
+def padded_rows(
+    values: Iterable[tuple[Tap, Array]], lengths: list[int]
+) -> Iterator[tuple[Tap, Array]]:
+    """Leave out the padding of each tap that is [texts, longest, width]."""
+    is_real = np.arange(max(lengths)) < np.array(lengths)[:, None]
+    for tap, value in values:
+        rows = value[is_real] if value.shape[:2] == is_real.shape else value
+        if rows.ndim and len(rows) == sum(lengths):
+            yield tap, rows.reshape(len(rows), -1)
+
+
 def _unbatched(value: Array, tokens: int) -> Array:
     return value[0] if value.ndim > 2 and value.shape[:2] == (1, tokens) else value
 

@@ -46,6 +46,12 @@ class PortTokenizer:
         added = len(self.context(prompt=word).tokens.all) - 1
         return self.context(prompt=word * max(len(ids) - added, 1))
 
+    def ids_or_error(self, text: str) -> list[int] | str:
+        try:
+            return list(self.context(prompt=text).tokens.all.tolist())
+        except Exception as error:  # the server would answer with it
+            return f"{type(error).__name__}: {str(error)[:200]}"
+
     def stop_ids(self) -> list[int] | None:
         """Return the tokens that would end a request, or None if the tokenizer cannot say."""
         try:

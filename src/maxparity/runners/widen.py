@@ -35,6 +35,7 @@ def widen(model: ModelFiles, folder: Path) -> ModelFiles:
             tensors = {key: _float32(t) for key, t in deserialize((model.path / name).read_bytes())}
             save_file(tensors, folder / name, metadata={"format": "pt"})
         else:
+            (folder / name).parent.mkdir(exist_ok=True)
             (folder / name).symlink_to(model.path / name)
     return model.model_copy(update={"path": folder, "stored_dtype": "float32"})
 

@@ -17,7 +17,7 @@ from maxparity.runners.options import ONE_DEVICE, STEPPED
 from maxparity.stages import conditions, keys
 from maxparity.stages.job import Job
 from maxparity.stages.stage import Stage, Step
-from maxparity.stages.steps import state, stepping
+from maxparity.stages.steps import embedding, state, stepping
 from maxparity.stages.steps.seeded_control import write_control
 from maxparity.store.layout import TOKENIZER
 from maxparity.store.tables import read_records, read_result, write_result
@@ -39,6 +39,9 @@ class _Arithmetic(Record):
 
 
 def run(job: Job) -> None:
+    if not state.generates(job):
+        embedding.check_traced(job)
+        return
     comparison = read_result(job.entries["compare"], Comparison)
     if unknown := [concern.what for concern in comparison.unknown_ops] or _step(job, comparison):
         reason = f"The evaluator does not know {', '.join(unknown)}."

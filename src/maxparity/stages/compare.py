@@ -50,13 +50,13 @@ def run(job: Job) -> None:
 
     generations = read_records(job.entries["dump_max"] / GENERATED, Generation)
     texts = {
-        "divergences": divergences(sides, replay.probes, piece),
+        "divergences": divergences(sides, replay.probes, piece) if generations else [],
         "generations": [
             found.model_copy(update={"pieces": list(map(piece, found.ids))})
             for found in generations
         ],
     }
-    padding = _padding(sides, replay.probes, generations)
+    padding = _padding(sides, replay.probes, generations) if generations else {}
     config = replay.runner.model.config.get_text_config().to_dict()
     resolved = read_records(job.entries["dump_max"] / SETTINGS, Setting)
     # Weights are held to their declared types, whatever the evaluation.

@@ -38,6 +38,8 @@ def _check_tokenizer(job: Job, tokenizer: "PortTokenizer") -> Served:
     from maxparity.diagnose.serving.server_check import check_tokenizer
     from maxparity.runners.tokenizer import OfflineClient
 
+    if not state.generates(job):  # an encoder's is checked with its embeddings
+        return Served(subchecks=[], mismatches=[], notes=[])
     probes, health = job.server_probes, read_result(job.entries["check_reference"], Health)
 
     def check(tried: "PortTokenizer") -> Served:

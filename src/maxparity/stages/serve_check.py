@@ -13,7 +13,7 @@ from maxparity.runners.options import ONE_DEVICE, STEPPED
 from maxparity.stages import conditions, keys
 from maxparity.stages.job import Job
 from maxparity.stages.stage import Stage, Step
-from maxparity.stages.steps import live_server, state, stepping
+from maxparity.stages.steps import embedding, live_server, state, stepping
 from maxparity.stages.steps.seeded_control import write_control
 from maxparity.store.tables import write_result
 
@@ -32,6 +32,9 @@ YOUR_SERVER = (
 
 def begin(job: Job) -> None:
     """Where nothing can be compiled, only the server at serve_url is left to check."""
+    if not state.generates(job):
+        state.ask_for(job, embedding.SERVE, *[embedding.RUN] * (job.runner != "traced"))
+        return
     if job.runner == "traced":
         runtime = Runtime(max_length=job.plan.candidate.max_length)
         state.save(job, Stepping(runtime=runtime, subchecks=[], failures=[]))
@@ -133,6 +136,8 @@ STAGE = Stage(
     module=__name__,
     steps=[
         Step("workflow", begin),
+        Step("candidate", embedding.check_running, when=embedding.RUN),
+        Step("workflow", embedding.check_server, when=embedding.SERVE),
         Step("candidate", step, when="step"),
         Step("candidate", locate, when="locate"),
         Step("candidate", on_one_device, when="on_one_device"),

@@ -2,8 +2,10 @@
 
 from maxparity.diagnose.serving.scenarios import FULL, LONGEST_FULL, token_ids
 from maxparity.records.probes import Probe, Prompt
+from maxparity.records.serving import OwnDecoding
 from maxparity.stages.job import Job
 from maxparity.stages.stage import Stage, Step
+from maxparity.stages.steps import state
 from maxparity.store.tables import write_result
 
 LAST_ROWS = 8
@@ -15,6 +17,9 @@ def run(job: Job) -> None:
     from maxparity.reference.runner import open_reference
     from maxparity.runners.pytorch import TorchModel
 
+    if not state.generates(job):
+        write_result(job.folder, OwnDecoding())
+        return
     candidate, model = job.plan.candidate, open_reference(job.plan.reference)
     if candidate.max_length <= LONGEST_FULL:
         *ids, last, _ = token_ids(job.probes, candidate.max_length)[FULL]

@@ -18,3 +18,4 @@ class Task:
     # Given the loaded config: the keys that name a length at which the model changes its ways.
     lengths: Callable[[Mapping[str, Any]], dict[str, int]]
     checks: tuple[CheckName, ...]  # that parity needs
+    generates: bool = True  # else it has no cache, and gives one embedding for a text

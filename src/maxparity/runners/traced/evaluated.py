@@ -8,13 +8,13 @@ from unittest.mock import patch
 
 import torch
 from max.graph import KernelLibrary
-from max.pipelines import PIPELINE_REGISTRY
 
 from maxparity.graph.evaluator import OpError
 from maxparity.graph.numbers import widened
 from maxparity.records.plan import Candidate
 from maxparity.runners.bound import bound_weights
-from maxparity.runners.pipeline import MaxModel, pipeline_config
+from maxparity.runners.encoder import MaxEncoder
+from maxparity.runners.pipeline import MaxModel, architecture_of, pipeline_config
 from maxparity.runners.traced.adapter_lines import AdapterLines
 from maxparity.runners.traced.fresh import poisoning
 from maxparity.runners.traced.port_errors import refusing
@@ -24,13 +24,14 @@ from maxparity.runners.traced.tracer import Tracer
 from maxparity.runners.widen import widening
 from maxparity.store.layout import DECLARED
 from maxparity.store.tensors import Array
+from maxparity.tasks import TASKS
 
 
 class TracedModel(MaxModel):
     def __init__(self, config: Any, tracer: Tracer) -> None:
         self.tracer, self.state = tracer, tracer.state
         self.adapter = AdapterLines(tracer.sources)
-        adapters = PIPELINE_REGISTRY.architecture_for_config(config).weight_adapters
+        adapters = architecture_of(config).weight_adapters
         with patch.dict(adapters, {form: self.adapter.watched(a) for form, a in adapters.items()}):
             super().__init__(config, tracer.taps)
         tracer.names.refuse()
@@ -83,6 +84,10 @@ class TracedModel(MaxModel):
         return rows.reshape(-1, rows.shape[-1]).numpy().copy()
 
 
+class TracedEncoder(TracedModel, MaxEncoder):
+    pass
+
+
 def _is_same(buffer: Any, tensor: torch.Tensor) -> bool:
     found = to_torch(buffer)
     is_alike = (found.dtype, found.shape) == (tensor.dtype, tensor.shape)
@@ -100,7 +105,9 @@ def load_traced(
         tracer = stack.enter_context(Tracer(source).installed())
         config = pipeline_config(source, overrides)
         stack.enter_context(poisoning(source.port))
-        return TracedModel(config, tracer)
+        return (TracedModel if TASKS[source.model.task].generates else TracedEncoder)(
+            config, tracer
+        )
 
     verify = (lambda *_: None) if is_verified else KernelLibrary.verify_custom_op
     with patch.object(KernelLibrary, "verify_custom_op", verify), ExitStack() as stack:

@@ -26,7 +26,7 @@ def dump_candidate(job: Job, candidate: Candidate, probes: list[Probe], folder: 
 
 def dump(runner: Runner, probes: list[Probe], folder: Path) -> None:
     dump_values(runner, probes, folder)
-    write_generations(runner, probes, folder)
+    write_generations(runner, [] if hasattr(runner, "embed") else probes, folder)
     write_records(folder / SETTINGS, plain_settings(runner.settings()))
     runner.finish_dump(folder, lambda other: dump_values(runner, probes, other))
 

@@ -5,6 +5,7 @@ from datetime import date
 from maxparity.errors import InputError
 from maxparity.records.serving import Mismatch, Served, Stepping
 from maxparity.stages.job import Job
+from maxparity.tasks import TASKS
 
 # With no control run, nobody is named as the owner.
 STOCK = {"control_detail": "The candidate is MAX's own architecture, with no code of yours."}
@@ -54,3 +55,7 @@ def require_same_day(job: Job, mismatches: list[Mismatch]) -> None:
             f"The chat template prints the date, and this run's prompts were made on {day}. "
             "Run again."
         )
+
+
+def generates(job: Job) -> bool:
+    return TASKS[job.plan.candidate.model.task].generates

@@ -1,0 +1,123 @@
+"""What check_decoding and serve_check do for an encoder, which has nothing to decode."""
+
+from contextlib import ExitStack, closing
+from typing import TYPE_CHECKING, Any, cast
+
+from maxparity.compare.cones import Cones
+from maxparity.compare.sides import Sides
+from maxparity.diagnose import embeddings
+from maxparity.diagnose.embeddings import Embeddings, Outcome
+from maxparity.diagnose.lines import Lines, as_source
+from maxparity.plan.sentence_files import read_recipe
+from maxparity.records.base import Arithmetic
+from maxparity.records.results import Comparison
+from maxparity.records.serving import ServingResult, Subcheck
+from maxparity.records.verdict import Finding, VerdictName
+from maxparity.runners.interface import Encoder
+from maxparity.runners.opening import open_runner
+from maxparity.stages.job import Job
+from maxparity.store.tables import read_result, write_result
+
+if TYPE_CHECKING:
+    from maxparity.runners.tokenizer import PortTokenizer
+
+RUN, SERVE = "embed", "serve_embeddings"  # what steps wait for
+_SO_FAR = "embeddings.json"
+
+
+def check_traced(job: Job) -> None:
+    from maxparity.runners.traced.evaluated import load_traced
+
+    comparison = read_result(job.entries["compare"], Comparison)
+    arithmetic = job.plan.candidate.arithmetic if comparison.rounding else "float32"
+    with load_traced(job.plan.candidate, {}, job.widened, is_verified=True) as model:
+        outcomes = _run(job, cast(Encoder, model), arithmetic)
+        if unknown := model.unknown_kinds:
+            detail = f"The evaluator does not know {', '.join(unknown)}."
+            subcheck = Subcheck(name=embeddings.POOLING, state="not run", detail=detail)
+            outcomes = [Outcome(subcheck, [])]
+        result = _result([*outcomes, _tokens(job, model.tokenizer)])
+    sides = _sides(job, arithmetic)
+    lines = Lines(job.entries["dump_max"], Cones(job.entries["dump_max"], sides.replayed), sides)
+
+    def placed(finding: Finding) -> Finding:
+        row = lines.call(finding.sites[0], []) if finding.sites else None
+        return finding.model_copy(update={"source": as_source(row)})
+
+    write_result(
+        job.folder, result.model_copy(update={"findings": [*map(placed, result.findings)]})
+    )
+
+
+def check_running(job: Job) -> None:
+    """What the traced graph got right and the compiled model does not is the compiler's."""
+    with open_runner(job.runner, job.plan.candidate, {}, job.widened) as model:
+        result = _result(_run(job, cast(Encoder, model), job.plan.candidate.arithmetic))
+    if job.plan.traces and result.subchecks[0].state == "failed":
+        result = result.model_copy(update={"verdict": "graph"})
+    if job.runner == "torch" or (result.findings and not job.plan.serve_url):
+        write_result(job.folder, result)
+    (job.scratch / _SO_FAR).write_text(result.model_dump_json(), encoding="utf-8")
+
+
+def check_server(job: Job) -> None:
+    from maxparity.runners.client import Client
+    from maxparity.runners.server import serving
+
+    plan, judge = job.plan, _judge(job, job.plan.candidate.arithmetic)
+    texts = {probe.name: probe.prompt.text for probe in judge.probes if probe.prompt.text}
+    with ExitStack() as stack:
+        url = plan.serve_url or stack.enter_context(serving(plan.candidate, {}, plan.serve_timeout))
+        client = stack.enter_context(closing(Client(url, plan.candidate.model.name)))
+        try:
+            alone = {name: client.embed([text])[0] for name, text in texts.items()}
+            outcome = judge.pooling(alone, embeddings.SERVER)
+            together = dict(zip(texts, client.embed(list(texts.values())), strict=True))
+            outcome = outcome if outcome.findings else judge.pooling(together, embeddings.SERVER)
+        except ValueError as error:
+            detail, fix = f"/v1/embeddings fails: {error}", "Read the server's log."
+            failure = Finding(
+                sites=[], cause="request_failed", status="confirmed", detail=detail, fix=fix
+            )
+            outcome = embeddings.outcome(embeddings.SERVER, [failure], "")
+    result = _result([outcome])
+    if (job.scratch / _SO_FAR).exists():
+        own = ServingResult.model_validate_json((job.scratch / _SO_FAR).read_bytes())
+        changes: dict[str, Any] = {"subchecks": own.subchecks + result.subchecks}
+        result = (own if own.findings else result).model_copy(update=changes)
+    write_result(job.folder, result)
+
+
+def _sides(job: Job, arithmetic: Arithmetic) -> Sides:
+    dumps = job.entries["dump_reference"], job.entries["dump_max"]
+    return Sides(*dumps, arithmetic, job.plan.alignment)
+
+
+def _judge(job: Job, arithmetic: Arithmetic) -> Embeddings:
+    recipe = read_recipe(job.plan.reference.model.path)
+    return Embeddings(_sides(job, arithmetic), job.probes, recipe)
+
+
+def _run(job: Job, runner: Encoder, arithmetic: Arithmetic) -> list[Outcome]:
+    judge = _judge(job, arithmetic)
+    alone = {probe.name: runner.embed([probe.ids])[0] for probe in judge.probes}
+    return [judge.pooling(alone), judge.mixed_batch(runner, alone)]
+
+
+def _tokens(job: Job, tokenizer: "PortTokenizer") -> Outcome:
+    probes = [probe for probe in job.probes if probe.prompt.text]
+    found = {probe.name: tokenizer.ids_or_error(probe.prompt.text or "") for probe in probes}
+    return embeddings.token_ids(
+        probes, found, read_recipe(job.plan.reference.model.path).most_tokens
+    )
+
+
+def _result(outcomes: list[Outcome]) -> ServingResult:
+    states = {outcome.subcheck.name: outcome.subcheck.state for outcome in outcomes}
+    verdict: VerdictName = "harness" if "failed" in states.values() else "parity"
+    return ServingResult(
+        subchecks=[outcome.subcheck for outcome in outcomes],
+        verdict="decode_state" if states.get(embeddings.MIXED_BATCH) == "failed" else verdict,
+        findings=[finding for outcome in outcomes for finding in outcome.findings],
+        notes=[],
+    )
