@@ -22,6 +22,7 @@ include: "rules/max_checks.smk"
 include: "rules/baseline.smk"
 # The other targets.
 include: "rules/config_sweep.smk"
+include: "rules/profile.smk"
 include: "rules/report.smk"
 
 

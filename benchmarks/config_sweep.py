@@ -1,8 +1,9 @@
 """Runs config_sweep on MAX's own architectures, from seeded checkpoints.
 
-    python -m benchmarks.config_sweep [NAME ...]
+    python -m benchmarks.config_sweep [ROW ...]
 
-Nothing is compiled, and every stage is stored, so an interrupted run resumes.
+A row is one of `benchmarks/traced.py`. Nothing is compiled, and every stage is stored, so an
+interrupted run resumes.
 """
 
 import argparse
@@ -10,31 +11,19 @@ import os
 import time
 from pathlib import Path
 
-from benchmarks import sweep, traced
+from benchmarks.traced import settings_of
 from maxparity.errors import MaxparityError
 from maxparity.report.sweep import write_sweep
 from maxparity.workflow.direct import run_stages
 
-ON_A_CPU = ("olmo2", "olmo", "granite", "phi3", "lfm2")
-ON_A_GPU = ("llama", "qwen2", "qwen3", "qwen3_moe", "gemma3", "mistral", "gpt_oss_truncated")
+ROWS = "llama qwen2 qwen3 qwen3_moe gemma3 mistral gpt_oss olmo2 granite phi3 lfm2 deepseek_v3"
 SHOWN = ("ignored", "wrong", "refused")
-
-
-def settings_of(name, folder):
-    home = folder / "config_sweep" / name
-    if name in traced.MODELS:
-        return traced.settings_of(name, "gpu", folder) | {"out": str(home)}
-    model_type, changes = sweep.ARCHITECTURES[name]
-    model = sweep.seeded(home / "model", model_type, True, **changes)
-    options = {"prefer_module_v3": True} if name.endswith("modulev3") else {}
-    return {"model": str(model), "out": str(home), "store": str(folder / "store")} | {
-        "max_args": options
-    }
 
 
 def check(name, folder):
     """Return the row's cells. The times are of this call, so they leave out what was stored."""
-    settings, began, used = settings_of(name, folder), time.monotonic(), sum(os.times()[:4])
+    settings = settings_of(name, folder) | {"out": str(folder / "config_sweep" / name)}
+    began, used = time.monotonic(), sum(os.times()[:4])
     try:
         found, _ = write_sweep(run_stages(settings, target="config_sweep"))
     except MaxparityError as error:
@@ -51,7 +40,7 @@ def main():
     parser.add_argument("--folder", type=Path, default=Path("results/benchmark"))
     arguments = parser.parse_args()
     print("| Architecture | Followed | Ignored | Wrong | Refused | Not checked | Time (CPU) |")
-    for name in arguments.names or (*ON_A_CPU, *ON_A_GPU):
+    for name in arguments.names or ROWS.split():
         cells = [name, *check(name, arguments.folder.absolute())]
         print(f"| {' | '.join(map(str, cells))} |", flush=True)
 

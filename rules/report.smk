@@ -1,6 +1,7 @@
 # Each does what report does. check then fails unless the verdict is parity. check_graph never
-# compiles, and fails unless the graph is right. The other two add one of MAX's own checks.
-for target in ("check", "check_graph", "nan_check", "uninitialized_read_check"):
+# compiles, and fails unless the graph is right. profile adds profile.json and its page. The other
+# two add one of MAX's own checks.
+for target in ("check", "check_graph", "profile", "nan_check", "uninitialized_read_check"):
 
     rule:
         name:

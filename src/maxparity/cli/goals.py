@@ -15,6 +15,7 @@ from maxparity.plan.config import parse_config
 
 _HELP = {
     "config_sweep": "Change each key of a miniature's config, and say whether the port follows.",
+    "profile": "Say where the port's time goes, by site and line, and what makes it slow.",
 }
 
 

@@ -5,7 +5,8 @@ from collections.abc import Collection
 from maxparity.errors import InputError
 from maxparity.plan.config import Config
 from maxparity.plan.debug import CHECKS
-from maxparity.records.plan import Goal
+from maxparity.records.plan import Goal, ModelFiles
+from maxparity.tasks import TASKS
 
 _GOALS: tuple[Goal, ...] = ("config_sweep", "profile")
 _WITH_A_VERDICT = ("report", "check", "check_graph", "profile", *CHECKS)
@@ -19,6 +20,14 @@ def goal_of(config: Config, targets: Collection[str]) -> Goal:
         if other in targets:
             raise InputError(f"config_sweep runs on a miniature. Run {other} apart from it.")
     return goal
+
+
+def require_decoder(goal: Goal, model: ModelFiles) -> None:
+    if goal != "verdict" and not TASKS[model.task].generates:
+        raise InputError(
+            f"{goal} takes a model that generates text, and '{model.name}' gives embeddings. "
+            "Run report or check_graph."
+        )
 
 
 def for_sweep(config: Config) -> Config:

@@ -18,7 +18,7 @@ from maxparity.plan.compiling import compile_mode, demands, why_untraced, with_c
 from maxparity.plan.config import DEFAULT_MODEL, Config, user_path
 from maxparity.plan.debug import CHECKS
 from maxparity.plan.environment import resolve_environment, version_warnings
-from maxparity.plan.goals import for_sweep, goal_of
+from maxparity.plan.goals import for_sweep, goal_of, require_decoder
 from maxparity.plan.models import resolve_model
 from maxparity.plan.parts import resolve_part
 from maxparity.plan.prompts import read_prompts
@@ -55,6 +55,7 @@ def resolve(config: Config, targets: Collection[str] = (), on_cluster: bool = Fa
     is_open = config.candidate_backend == "max" and not (config.devices or gpu)
     devices = config.devices or ("gpu" if gpu else "cpu")
     first = resolve_candidate(config, devices, is_amd, is_open=is_open)
+    require_decoder(goal, first.model)
     candidate = _for_target(first, target, on_cluster)
     # On a cluster, a PyTorch reference holds a GPU only if it is asked to.
     follows = not (on_cluster or candidate.is_pretend) or config.reference_backend == "max"

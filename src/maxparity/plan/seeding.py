@@ -47,7 +47,7 @@ def seed(folder: str, config: Any, trust: bool) -> None:
         if tensor.is_floating_point() and (tensor.ndim == 1 or name.endswith("bias")):
             tensor.add_(0.2 * torch.randn_like(tensor))
         elif tensor.is_floating_point() and tensor.ndim and "A_log" not in name:
-            tensor.normal_(0, 0.5 if "conv" in name else hidden**-0.5)
+            tensor.normal_(0, 0.5 if "conv" in name and tensor.ndim > 2 else hidden**-0.5)
     model.save_pretrained(folder)  # under the names and in the layout of the model's checkpoints
 
 

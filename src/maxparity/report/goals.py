@@ -1,6 +1,7 @@
 """Writes what a run was for."""
 
 from maxparity.records.plan import Plan
+from maxparity.report.profile import write_profile
 from maxparity.report.sweep import write_sweep
 from maxparity.report.write import write_reports
 
@@ -9,4 +10,6 @@ def write_goal(plan: Plan) -> str:
     """Return the text for the terminal."""
     if plan.goal == "config_sweep":
         return write_sweep(plan)[1]
+    if plan.goal == "profile":
+        return write_profile(plan)[1]
     return write_reports(plan)[1]

@@ -14,8 +14,10 @@ from maxparity.stages import (
     isolate_op,
     max_check,
     preflight,
+    profile,
     serve_check,
     step_reference,
+    time_ops,
     validate_comparator,
 )
 
@@ -42,6 +44,8 @@ STAGES = {
         bisect.COMPILED,
         isolate_op.STAGE,
         serve_check.STAGE,
+        profile.STAGE,
+        time_ops.STAGE,
     )
 }
 # A sweep reaches no verdict, so it takes no other stage.

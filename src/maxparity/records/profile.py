@@ -1,0 +1,119 @@
+"""The contents of profile.json, and the costs that it sums."""
+
+from typing import Literal
+
+from pydantic import ConfigDict, Field
+
+from maxparity.records.base import Record
+from maxparity.records.verdict import Source, VerdictName
+
+Phase = Literal["prefill", "decode"]
+PHASES: tuple[Phase, ...] = ("prefill", "decode")
+
+
+class Peak(Record):
+    """What a GPU's maker says that it can do at most."""
+
+    name: str
+    teraflops: dict[int, float]  # by the bits of a matmul's operands, without sparsity
+    terabytes: float  # a second, from and to its memory
+
+    def seconds(self, flops: float, bits: int, moved: float) -> float:
+        rate = self.teraflops[min(self.teraflops, key=lambda known: abs(known - bits))]
+        return max(flops / rate, moved / self.terabytes) / 1e12
+
+
+class OpCost(Record):
+    """One op, in one pass."""
+
+    phase: Phase
+    site: str = ""
+    kind: str
+    source: int
+    operands: list[int]
+    results: list[int]
+    device: str  # of its first operand that an input can change
+    to_host: bool  # it moves a value from a GPU to the CPU
+    bits: int  # of that operand's values
+    devices: int = 1  # that share its work
+    shape: list[int]  # of its first result
+    flops: int = 0
+    masked_flops: int = 0  # those among them that an attention kernel may skip
+    bytes: int = 0
+    weight_bytes: int = 0  # those among them that are a matmul's weights
+    rows: int = 0  # that a matmul multiplies by its weights
+    is_counted: bool = True  # else only the values that enter and leave it are
+
+    def least_seconds(self, peak: Peak) -> float:
+        return peak.seconds(self.flops - self.masked_flops, self.bits, self.bytes) / self.devices
+
+
+class SiteCost(Record):
+    site: str
+    phase: Phase
+    tokens: int
+    flops: int
+    bytes: int
+    least_seconds: float
+    seconds: float | None = None
+    uncounted: list[str] = []  # ops whose arithmetic and weights are missing from these figures
+
+
+class LineCost(Record):
+    source: Source
+    phase: Phase
+    sites: list[str]
+    flops: int
+    bytes: int
+    least_seconds: float
+
+
+class Slowness(Record):
+    cause: str
+    sites: list[str]
+    source: Source | None
+    detail: str
+    fix: str
+    lost_prefill_seconds: float  # estimated
+    lost_decode_seconds: float
+
+
+class Estimate(Record):
+    sites: list[SiteCost] = []
+    lines: list[LineCost] = []
+    findings: list[Slowness] = []
+    notes: list[str] = []
+
+
+class KernelTime(Record):
+    """One op of the compiled model, as the compiler fused it."""
+
+    phase: Phase
+    name: str
+    site: str | None
+    seconds: float
+
+
+class Timing(Record):
+    kernels: list[KernelTime]
+    prefill_seconds: float  # of a whole pass, its Python included
+    decode_seconds: float
+
+
+class Profile(Record):
+    model_config = ConfigDict(validate_by_name=True, serialize_by_alias=True)
+
+    version: int = Field(default=1, alias="schema")
+    verdict: VerdictName
+    gpu: str  # that `least_seconds` is for
+    sites: list[SiteCost]
+    findings: list[Slowness]
+    lines: list[LineCost]
+    measured: Timing | None
+    notes: list[str]
+
+
+def duration(seconds: float) -> str:
+    units = (("s", 1), ("ms", 1e-3), ("µs", 1e-6))
+    name, size = next((unit for unit in units if seconds >= 0.9995 * unit[1]), ("ns", 1e-9))
+    return f"{seconds / size:.3g} {name}" if seconds < 999 else f"{seconds:.0f} s"
