@@ -18,14 +18,15 @@ from support.shell import paste
 pytestmark = pytest.mark.slow
 
 QUICK = ["docs/testing-a-guess.md", "docs/tables.md"]  # they share one run
-WITH_A_RIGHT_PORT = ["docs/ci.md", "docs/traced-graph.md"]
-NOT_FOLLOWED = ["docs/ports.md"]  # its command is a synopsis
+WITH_A_RIGHT_PORT = ["docs/ci.md"]
+NOT_FOLLOWED = ["docs/ports.md", "docs/traced-graph.md"]  # their commands are only outlines
 NUMBER = re.compile(r"(?<![\w.-])(?<!line )\d[\d.]*(e[+-]\d+)?(?<!\.)")
 
 
 @pytest.fixture(scope="module")
 def model(tmp_path_factory):
-    return save_model(tmp_path_factory.mktemp("model"), hidden_size=128, head_dim=32)
+    sizes = {"hidden_size": 128, "head_dim": 32, "num_hidden_layers": 5}
+    return save_model(tmp_path_factory.mktemp("model"), **sizes)
 
 
 @pytest.fixture

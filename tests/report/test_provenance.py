@@ -16,6 +16,7 @@ def test_the_ports_commit_and_files_are_recorded(tmp_path):
 
     (port := (home := tmp_path / "repository") / "my port").mkdir(parents=True)
     (port / "__init__.py").write_text("import helper")
+    (port / "table.txt").touch()
     (home / "helper.py").write_text("")
     assert recorded().commit is None
 
@@ -23,16 +24,18 @@ def test_the_ports_commit_and_files_are_recorded(tmp_path):
     git("add", "-A")
     git("commit", "-qm", "Begin")
     (home / "notes.txt").write_text("No part of the port.")
-    (port / "__pycache__").mkdir()
-    (port / "__pycache__/a.pyc").touch()
+    (port / ".cache").touch()
     found = recorded()
     assert (found.commit, found.is_modified) == (git("rev-parse", "HEAD"), False)
-    assert list(found.files) == ["my port/__init__.py", "helper.py"]
+    assert list(found.files) == ["my port/__init__.py", "my port/table.txt", "helper.py"]
     assert found.files["helper.py"] == hashlib.sha256(b"").hexdigest()
 
     (home / "helper.py").write_text("edited = True")
     assert "with uncommitted changes" in str(recorded())
     git("checkout", "-q", "helper.py")
+    (port / "table.txt").unlink()
+    assert recorded().is_modified
+    git("checkout", "-q", ".")
     (home / ".git/info/exclude").write_text("ignored.py")
     (port / "ignored.py").touch()
     assert recorded().is_modified

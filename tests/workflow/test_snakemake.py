@@ -14,7 +14,7 @@ import psutil
 import pytest
 
 from support.checkout import Outcome, assert_refused, copy_checkout, snakemake, start
-from support.command import maxparity
+from support.command import in_process, maxparity
 from support.models import edit_weights
 from support.processes import end_within
 
@@ -264,6 +264,7 @@ def test_a_sheet_shares_stages_and_outlives_a_crash_and_a_refusal(checkout):
     assert 'href="bad/report.html"' in (outcome.out / "summary.html").read_text()
     assert "last words" in (outcome.out / "crash/report.md").read_text()
     assert not (outcome.out / "crash/verdict.json").exists()
+    assert "port: crashes.py, digest" in in_process("verify", outcome.out / "crash/audit.zip")[1]
     assert not (outcome.out / "verdict.json").exists()
 
     (checkout / "cases.csv").write_text(

@@ -10,9 +10,10 @@ def commit_of(source: Path, files: list[Path]) -> tuple[str | None, bool]:
     if not (commit := _git(folder, "rev-parse", "--verify", "HEAD")):
         return None, False
     # It fails on a file outside the repository, which the commit cannot hold.
-    status = _git(folder, "status", "--porcelain", "--ignored", "-uall", "--", source, *files)
-    changed = [line for line in (status or "").splitlines() if "__pycache__" not in line]
-    return commit, status is None or bool(changed)
+    paths = [file.resolve() for file in files]
+    changed = _git(folder, "status", "--porcelain", "--ignored", "-uall", "--", *paths)
+    deleted = _git(folder, "diff", "--name-only", "--diff-filter=D", commit, "--", source.resolve())
+    return commit, (changed, deleted) != ("", "")
 
 
 def _git(folder: Path, *words: str | Path) -> str | None:

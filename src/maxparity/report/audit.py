@@ -9,7 +9,9 @@ import pyarrow.parquet as pq
 from maxparity.records.plan import Plan
 from maxparity.records.probes import Probe
 from maxparity.records.verdict import Finding
+from maxparity.report.bundled import PROVENANCE
 from maxparity.report.privacy import Scrubber
+from maxparity.report.provenance import provenance_of
 from maxparity.store import bundle, layout
 from maxparity.store.entries import LOG, MANIFEST, Entry
 from maxparity.store.slices import read_slices
@@ -70,6 +72,7 @@ def _contents(
 
     yield from ({name: data} for name, data in sorted(reports.items(), key=lambda r: len(r[1])))
     yield {"plan.json": as_json(plan.model_dump(mode="json"))}
+    yield {PROVENANCE: as_json(provenance_of(plan).model_dump())}
     for stage, entry in entries.items():
         yield {f"{stage}/{MANIFEST}": as_json(json.loads((entry.path / MANIFEST).read_bytes()))}
     slices = {name: s for entry in entries.values() for name, s in read_slices(entry.path).items()}

@@ -10,12 +10,15 @@ from pydantic import ValidationError
 
 from maxparity.errors import InputError
 from maxparity.records.plan import Plan
+from maxparity.records.provenance import Provenance
 from maxparity.records.verdict import Figure, Verdict
 from maxparity.store.bundle import BundleError
 from maxparity.store.layout import VERDICT
 from maxparity.store.slices import Slice
 from maxparity.store.tables import R
 from maxparity.store.tensors import Array
+
+PROVENANCE = "provenance.json"  # a crash has no verdict to hold it
 
 
 @dataclass(frozen=True)
@@ -32,6 +35,11 @@ class Bundle:
     def plan(self) -> Plan | None:
         """None for the bundle of `maxparity compare`."""
         return self._record("plan.json", Plan)
+
+    @cached_property
+    def provenance(self) -> Provenance | None:
+        """None for an older bundle."""
+        return self._record(PROVENANCE, Provenance)
 
     def metrics(self, name: str = "local") -> pa.Table:
         """Return a table of the compiled model if the run has one, as `Run.metrics` does."""

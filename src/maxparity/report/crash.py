@@ -7,7 +7,7 @@ from maxparity.records.plan import Plan
 from maxparity.records.results import MaxCheck
 from maxparity.report.audit import audit_bundle, read_log
 from maxparity.report.brief import Brief
-from maxparity.report.command import as_it_ran, shared_command
+from maxparity.report.command import Command, as_it_ran, shared_command
 from maxparity.report.privacy import Scrubber
 from maxparity.stages.route import Route
 from maxparity.store import layout
@@ -23,14 +23,15 @@ def write_crash_report(submitted: Plan, message: str, log: Path) -> str:
     entries = {stage: route.entry(stage) for stage in route.stages() if route.is_done(stage)}
     checks = [route.result(name, MaxCheck) for name in plan.checks if name in entries]
     text = scrub(read_log(log))
+    again = Command("", shared_command(as_it_ran(plan), scrub))
     html, markdown = Brief(
-        title="crashed",
-        summary="A stage crashed, so there is no verdict. Finished stages are kept.",
+        title="A stage crashed, so there is no verdict.",
+        summary=f"Finished stages are kept. The command below repeats the run. {again.legend}",
         findings=[scrub.record(check_finding(check)) for check in checks if check.fired],
         blocks={
             "Error": scrub(message),
             "The end of the log": text[-SHOWN_CHARACTERS:],
-            "Reproduce": shared_command(as_it_ran(plan), scrub),
+            "Reproduce": again.text,
         },
     ).render()
     reports = {layout.REPORT_HTML: html, layout.REPORT_MD: markdown}

@@ -3,6 +3,7 @@
 import ast
 import textwrap
 from collections.abc import Iterable
+from contextlib import suppress
 from dataclasses import dataclass
 from importlib.util import decode_source
 from pathlib import Path
@@ -28,13 +29,15 @@ def excerpt(source: Source | None, roots: Iterable[Path], scrub: Scrubber) -> Ex
     """Take only a file that still has the line as it ran."""
     if source is None:
         return None
-    for path in (path for root in roots if (path := root / source.file).is_file()):
-        text = decode_source(path.read_bytes())
-        lines = text.split("\n")
-        if [scrub(line.strip()[:300]) for line in lines[source.line - 1 :][:1]] == [source.text]:
-            first, last = _function_around(text, source.line)
-            shown = textwrap.dedent("\n".join(map(scrub, lines[first - 1 : last])))
-            return Excerpt(source, dict(enumerate(shown.split("\n"), first)))
+    for root in roots:
+        # That side's Python may be newer than this one.
+        with suppress(OSError, IndexError, SyntaxError):
+            text = decode_source((root / source.file).read_bytes())
+            lines = text.split("\n")
+            if scrub(lines[source.line - 1].strip()[:300]) == source.text:
+                first, last = _function_around(text, source.line)
+                shown = textwrap.dedent("\n".join(map(scrub, lines[first - 1 : last])))
+                return Excerpt(source, dict(enumerate(shown.split("\n"), first)))
     return None
 
 

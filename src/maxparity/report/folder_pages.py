@@ -20,7 +20,11 @@ def write_folder_report(result: FolderComparison, out: Path) -> None:
     verdict = _decide(result)
     rows = list(map(plain_cells, result.taps))
     html, markdown = Brief(
-        verdict.verdict, verdict.summary, verdict.findings, PLAIN_HEADINGS, rows
+        verdict.summary,
+        f"The verdict is {verdict.verdict}.",
+        verdict.findings,
+        PLAIN_HEADINGS,
+        rows,
     ).render()
     reports = {
         layout.REPORT_HTML: html,

@@ -32,8 +32,7 @@ def recompute(bundle: Bundle) -> Iterator[str]:
 
 def contents(bundle: Bundle) -> dict[str, Any]:
     """An older bundle, or that of a crash, lacks some of these."""
-    verdict, plan = bundle.verdict, bundle.plan
-    provenance = verdict.provenance if verdict else None
+    verdict, plan, provenance = bundle.verdict, bundle.plan, bundle.provenance
     port = provenance.port if provenance else None
     sides: dict[str, Candidate | Reference] = (
         {"candidate": plan.candidate, "reference": plan.reference} if plan else {}
@@ -58,7 +57,7 @@ def describe(bundle: Bundle) -> Iterator[str]:
     )
     if found["model"]:
         yield f"model: {found['model']} at {found['revision'] or 'no revision of the Hub'}"
-    if verdict and verdict.provenance:
-        yield f"port: {verdict.provenance.port or 'none'}"
-        yield f"maxparity: {verdict.provenance.maxparity}"
+    if provenance := bundle.provenance:
+        yield f"port: {provenance.port or 'none'}"
+        yield f"maxparity: {provenance.maxparity}"
     yield from (f"{side}: {pairs(own, ' ')}" for side, own in found["versions"].items())
