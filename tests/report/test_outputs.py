@@ -5,11 +5,12 @@ import shlex
 from xml.etree import ElementTree
 
 import pyarrow.parquet as pq
+from transformers import BertConfig, BertModel
 
 from maxparity.cli.arguments import gather_settings
 from maxparity.records.naming import name_sites
 from maxparity.report.render import code_block, escape_markdown
-from support.models import edit_weights
+from support.models import edit_weights, save_tokenizer
 
 FAULT = "net.layers[1].mlp.act_fn = torch.nn.ReLU()"
 
@@ -76,6 +77,17 @@ def test_one_fault_in_many_weights_is_one_row_of_the_audit(verdict_of, tmp_path)
         audit = (tmp_path / "out" / name).read_text().partition("Weights audit")[2]
         assert audit.count("exchanged") == 1
         assert "layers.0-2.mlp.gate_proj.weight, layers.0-2.mlp.up_proj.weight" in audit
+
+
+def test_the_page_of_an_encoder_speaks_of_no_generated_text(verdict_of, tmp_path):
+    sizes = {"hidden_size": 32, "num_attention_heads": 2, "intermediate_size": 48}
+    config = BertConfig(vocab_size=320, num_hidden_layers=2, **sizes)
+    BertModel(config).save_pretrained(model := tmp_path / "encoder")
+    save_tokenizer(model)
+    verdict = verdict_of("net.encoder.layer[1].output.dense.weight *= 2", model=model)
+    page = (tmp_path / "out/report.html").read_text()
+    assert (verdict.verdict, "pooled embedding" in page) == ("graph", True)
+    assert not re.search("Greedy text|KL divergence|through the cache", page)
 
 
 def test_each_check_is_a_junit_test(verdict_of, tmp_path):

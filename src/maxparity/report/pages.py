@@ -46,7 +46,10 @@ def render_pages(
     script = files("maxparity.report").joinpath("templates/report.js").read_text("utf-8")
     context = {
         "verdict": verdict,
-        "wording": wording,
+        "headline": wording.headline(verdict, evidence.generates),
+        "why": wording.why_it_matters(verdict, evidence.generates),
+        "checks": wording.checks(evidence.generates),
+        "statuses": wording.STATUSES,
         "cards": cards,
         "next": for_run(evidence.plan, verdict, scrub),
         "reproduce": Command("", verdict.reproduce or ""),
@@ -65,7 +68,7 @@ def render_pages(
         "heat": evidence.shown and rows and heat_data(evidence.shown.folder, rows, evidence.probes),
         "script": script,
         "script_digest": base64.b64encode(hashlib.sha256(script.encode()).digest()).decode(),
-        "texts": texts_of(evidence),
+        "texts": texts_of(evidence) if evidence.generates else [],
         "matches": _grouped(evidence.matches),
         "provenance": {label: scrub(text) for label, text in what_ran(evidence).items()},
         "port": verdict.provenance and verdict.provenance.port,

@@ -11,7 +11,7 @@ _HEADLINES: dict[VerdictName, str] = {
     "comparator_broken": "maxparity failed its own test, so the candidate was not judged.",
     "inconclusive": "The checks that could be made do not settle it.",
 }
-WHY_IT_MATTERS: dict[VerdictName, str] = {
+_WHY_IT_MATTERS: dict[VerdictName, str] = {
     "decode_state": "A server does not run whole prompts. It goes token by token through a cache, "
     "among other requests, so its users can get wrong text although every layer is right.",
     "harness": "The model gets other tokens than the reference does, or its answer is put together "
@@ -22,12 +22,20 @@ STATUSES: dict[Status, str] = {
     "suspected": "This cause fits the evidence, but is not proved.",
     "unexplained": "The difference was measured, but its cause was not found.",
 }
-CHECKS: dict[CheckName, str] = {
+_CHECKS: dict[CheckName, str] = {
     "traced_graph": "Every layer of the graph that MAX builds, evaluated with no compile",
     "compiled_graph": "The model as it really runs, on whole prompts",
     "decoding": "Token by token through the cache, in batches and in chunks",
     "tokenizer": "The prompt's ids, the chat template and the stop tokens",
     "server": "The answers of a real max serve",
+}
+_ENCODERS_CHECKS: dict[CheckName, str] = {
+    "decoding": "The pooled embedding, alone and in batches of mixed lengths",
+    "tokenizer": "The text's ids, and where it is cut",
+}
+_ENCODERS_HEADLINES: dict[VerdictName, str] = {
+    "decode_state": "The candidate is right on one text, but goes wrong in a batch.",
+    "harness": "The candidate's tokenizer, pooling or server differs from its reference.",
 }
 VARIABLES = {
     "PORT": "the port",
@@ -41,10 +49,18 @@ VARIABLES = {
 }
 
 
-def headline(verdict: Verdict) -> str:
+def why_it_matters(verdict: Verdict, generates: bool) -> str:
+    return _WHY_IT_MATTERS.get(verdict.verdict, "") if generates else ""
+
+
+def checks(generates: bool) -> dict[CheckName, str]:
+    return _CHECKS if generates else _CHECKS | _ENCODERS_CHECKS
+
+
+def headline(verdict: Verdict, generates: bool = True) -> str:
     if verdict.verdict == "inconclusive" and has_right_graph(verdict):
         return "The candidate's graph is right, and other checks remain."
-    return _HEADLINES[verdict.verdict]
+    return (_HEADLINES if generates else _HEADLINES | _ENCODERS_HEADLINES)[verdict.verdict]
 
 
 def has_right_graph(verdict: Verdict) -> bool:
