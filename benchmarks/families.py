@@ -113,6 +113,7 @@ FAMILIES = {
             "topk_group": 1,
             "aux_loss_alpha": 0.0,
             "seq_aux": True,
+            "rope_parameters": LATENT["rope_parameters"] | {"factor": 1.0},
             "scoring_func": "softmax",
         },
     ),
@@ -219,6 +220,7 @@ VARIANTS = {
     "olmo2_epsilon": FAMILIES["olmo2"].changed(rms_norm_eps=1e-4),
     "glm_moe_dsa_sparse": FAMILIES["glm_moe_dsa"].changed(index_topk=32),
     "nemotron_h_clamped": Family("nemotron_h", FAMILIES["nemotron_h"].text),
+    "deepseek_v2_yarn": FAMILIES["deepseek_v2"].changed(rope_parameters=LATENT["rope_parameters"]),
     "olmo3_yarn": FAMILIES["olmo3"].changed(rope_parameters=YARN),
     "gpt_oss_untruncated": FAMILIES["gpt_oss"].changed(rope_parameters=YARN | {"truncate": False}),
 }

@@ -7,7 +7,6 @@ import os
 import shutil
 from pathlib import Path
 
-import numpy as np
 import pytest
 
 from benchmarks.checkpoints import checkpoint
@@ -143,14 +142,9 @@ def test_an_upgrade_from_26_6(run, tmp_path):
     assert outcome.verdict["notes"][0].endswith("at layers.2.mlp.")
 
 
-def test_gguf_is_dumped_and_not_judged(run, tmp_path):
+def test_gguf_is_compiled_and_served_within_its_own_noise(run, tmp_path):
     sizes = {"hidden_size": 512, "intermediate_size": 1024, "num_attention_heads": 8}
     model = shutil.copytree(seeded(FOLDER / "gguf", "llama", **sizes), tmp_path / "model")
-    write_q4_k(model, path := tmp_path / "model-q4_k.gguf", head_dim=64)
+    write_q4_k(model, path := tmp_path / "model-q4_k.gguf")
     outcome = run(model=model, encoding="q4_k", max_args=f"{{weight_path: {path}}}")
-    assert (outcome.verdict["verdict"], outcome.causes) == ("inconclusive", [])
-    assert "not judged" in outcome.output
-    assert "error above them shows no fault" in (outcome.out / "report.html").read_text()
-    sides = open_run(outcome.out)
-    reference, candidate = (sides.tensor(side, "norm:out") for side in ("reference", "candidate"))
-    assert np.corrcoef(reference[-1], candidate[-1])[0, 1] > 0.999
+    assert (outcome.verdict["verdict"], outcome.causes) == ("parity", [])

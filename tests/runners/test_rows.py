@@ -4,7 +4,7 @@ from safetensors.torch import load_file
 
 from maxparity.plan.models import resolve_model
 from maxparity.records.taps import Tap
-from maxparity.runners.rows import token_rows
+from maxparity.runners.rows import gather_shards, token_rows
 from maxparity.runners.widen import widen
 from support.models import edit_weights
 
@@ -42,3 +42,22 @@ def test_widening_is_exact(tiny, tmp_path):
     for name, tensor in load_file(source / "model.safetensors").items():
         assert wide[name].dtype == torch.float32
         assert torch.equal(wide[name], tensor.float())
+
+
+def test_replicas_that_round_differently_are_not_summed():
+    x = np.linspace(1, 2, 12).reshape(3, 4)
+    values = [
+        (Tap("norm", end, shard=n), x * (1 + n / 256)) for n in (0, 1) for end in ("in", "out")
+    ]
+    np.testing.assert_array_equal(dict(gather_shards(values))[Tap("norm", "out")], x)
+
+
+def test_shards_with_their_own_tokens_follow_each_other():
+    x = np.arange(16.0).reshape(4, 4)
+    values = [(Tap("mlp", "out", shard=n, rows=f"rows_{n}"), x[2 * n : 2 * n + 2]) for n in (0, 1)]
+    np.testing.assert_array_equal(gather_shards(values)[0][1], x)
+
+
+def test_the_shards_of_a_fused_projection_give_no_tap():
+    values = [(Tap("attn.qkv_proj", "out", shard=n), np.full((2, 6), n + 1.0)) for n in (0, 1)]
+    assert gather_shards(values) == []

@@ -13,7 +13,7 @@ from typing import Any, Generic, TypeVar
 from maxparity.compare.accumulated import accumulate
 from maxparity.compare.comparison import compare_sides
 from maxparity.compare.cones import Cones
-from maxparity.compare.floor import LOCAL_RULES
+from maxparity.compare.floor import LOCAL_RULES, Rule
 from maxparity.compare.local import Judged, Replayer, judge_replay
 from maxparity.compare.sides import Sides, sides_of
 from maxparity.records.base import Arithmetic
@@ -28,9 +28,11 @@ _BAD = ("fault", "non_finite")
 class Evaluation(Generic[P]):
     sides: Sides
     replay: P
+    rule: Rule | None = None  # in place of its arithmetic's
 
     def judge(self) -> list[Judged]:
-        return judge_replay(self.sides.replayed, self.replay, LOCAL_RULES[self.sides.arithmetic])
+        rule = self.rule or LOCAL_RULES[self.sides.arithmetic]
+        return judge_replay(self.sides.replayed, self.replay, rule)
 
 
 class Evaluations(Generic[P]):
@@ -41,14 +43,17 @@ class Evaluations(Generic[P]):
         arithmetic: Arithmetic,
         given: Mapping[str, str],
         replayer: Callable[[Sides], P],
+        rule: Rule | None = None,
     ) -> None:
         sides = sides_of(reference, dump, arithmetic, given)
-        self.first = Evaluation(sides, replayer(sides))
+        self.first = Evaluation(
+            sides, replayer(sides), rule if sides.arithmetic == arithmetic else None
+        )
         self.cones = Cones(dump, sides.replayed) if (dump / GRAPH).exists() else None
         self.declared = None
         if (dump / DECLARED).exists():
             declared = Sides(reference, dump / DECLARED, arithmetic, given)
-            self.declared = Evaluation(declared, replayer(declared))
+            self.declared = Evaluation(declared, replayer(declared), rule)
 
     @cached_property
     def concerns(self) -> dict[str, list[Concern]]:

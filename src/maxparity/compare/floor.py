@@ -54,6 +54,8 @@ LOCAL_RULES: dict[Arithmetic, Rule] = {
     "float16": Rule(least=2.0**-11, multiple=3, ceiling=0.1),
     "bfloat16": Rule(least=2.0**-8, multiple=3, ceiling=0.25),
 }
+# Activations of four bits leave about 0.16 of noise at a sublayer, and more on single tokens.
+FLOAT4_RULE = replace(LOCAL_RULES["bfloat16"], ceiling=0.5)
 # Accumulated noise is amplified chaotically, so it varies more from one rounding to the next.
 ACCUMULATED_RULES: dict[Arithmetic, Rule] = {
     name: replace(rule, multiple=2 * rule.multiple) for name, rule in LOCAL_RULES.items()

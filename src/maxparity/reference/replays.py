@@ -4,6 +4,7 @@ from collections.abc import Mapping
 from pathlib import Path
 
 from maxparity.compare.evaluations import Evaluations
+from maxparity.compare.floor import FLOAT4_RULE
 from maxparity.compare.sides import Sides
 from maxparity.records.base import Arithmetic
 from maxparity.records.probes import Probe
@@ -21,4 +22,6 @@ def open_evaluations(
     def replayer(sides: Sides) -> Replay:
         return Replay(model, sides.candidate, probes, sides.arithmetic)
 
-    return Evaluations(entries["dump_reference"], entries["dump_max"], arithmetic, given, replayer)
+    rule = FLOAT4_RULE if model.quantisation and model.quantisation.format == "nvfp4" else None
+    dumps = entries["dump_reference"], entries["dump_max"]
+    return Evaluations(*dumps, arithmetic, given, replayer, rule)

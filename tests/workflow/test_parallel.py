@@ -1,0 +1,115 @@
+"""Models that are split among pretend GPUs, or quantised, through every stage."""
+
+import textwrap
+
+import pytest
+
+from benchmarks.sweep import seeded
+from benchmarks.traced import settings_of
+from maxparity.plan.config import parse_config
+from maxparity.plan.resolve import resolve
+from maxparity.report.write import write_reports
+from maxparity.runners.pipeline import as_served
+from maxparity.runners.traced.devices import pretending
+from maxparity.stages.protocol import STAGES
+from maxparity.stages.resources import memory_mb
+from maxparity.workflow.direct import run_stages
+from support.gguf_file import write_q4_k
+
+TRACED = ("traced_graph", "decoding", "tokenizer")
+
+
+@pytest.fixture(scope="module")
+def folder(tmp_path_factory):
+    return tmp_path_factory.mktemp("parallel")
+
+
+@pytest.fixture
+def check(folder, tmp_path):
+    def run(row, port=None):
+        settings = settings_of(row, folder)
+        if port:
+            (home := tmp_path / "my_port").mkdir()
+            (home / "__init__.py").write_text(textwrap.dedent(port))
+            settings["custom_architectures"] = str(home)
+        return write_reports(run_stages(settings))[0]
+
+    return run
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("row", ["deepseek_v3+tp_ep", "llama+dp", "llama+nvfp4+b200"])
+def test_every_sublayer_of_a_stock_architecture_is_matched_and_right(check, row):
+    verdict = check(row)
+    assert [verdict.checked[name] for name in TRACED] == ["passed"] * 3, verdict.summary
+    assert "11 of 11 sublayers" in verdict.summary
+
+
+@pytest.mark.slow
+def test_a_fault_of_the_split_is_gone_on_one_device_and_any_other_remains(check):
+    verdict = check(
+        "qwen3+tp",
+        """
+        from max.nn import MLP
+        from max.pipelines.architectures.qwen3 import qwen3_arch
+        from max.pipelines.architectures.qwen3.layers.attention import Qwen3Attention
+
+        ARCHITECTURES = [qwen3_arch]
+        mlp, attend = MLP.__call__, Qwen3Attention.__call__
+        MLP.__call__ = lambda self, x: mlp(self, x) * (1 + x.device.id)
+        Qwen3Attention.__call__ = lambda *args, **kwargs: attend(*args, **kwargs) * 1.5
+        """,
+    )
+    said = {site.split(".")[-1]: f for f in verdict.findings for site in f.sites}
+    assert "Traced for one device it is gone" in said["mlp"].detail
+    assert "layers.0-1.self_attn still differs" in said["self_attn"].detail
+    assert (said["mlp"].option, said["self_attn"].option) == ("--devices=gpu:0", None)
+
+
+@pytest.mark.slow
+def test_a_gguf_file_is_judged_against_its_own_dequantised_weights(tmp_path):
+    sizes = {"hidden_size": 256, "intermediate_size": 256, "num_hidden_layers": 2}
+    model = seeded(tmp_path / "model", "llama", True, **sizes)
+    write_q4_k(model, path := tmp_path / "model-q4_k.gguf")
+    settings = {"model": str(model), "encoding": "q4_k", "max_args": {"weight_path": str(path)}}
+    settings |= {"out": str(tmp_path / "out"), "store": str(tmp_path / "store"), "compile": "never"}
+    verdict = write_reports(run_stages(settings | {"check_text": False}))[0]
+    assert [verdict.checked[name] for name in TRACED] == ["passed"] * 3, verdict.summary
+
+
+@pytest.mark.parametrize(
+    ("gpu", "options"), [("h100", []), ("mi300x", ["disable_vendor_blas_fallback"])]
+)
+def test_a_stepped_model_takes_the_servers_matmuls(folder, gpu, options):
+    candidate = resolve(parse_config(settings_of(f"llama+{gpu}", folder))).candidate
+    with pretending(candidate.target, candidate.devices):
+        runtime, found = as_served(candidate)
+    assert (runtime, list(found)) == ({"graph_capture": True, "overlap": True}, options)
+
+
+def test_a_float32_checkpoint_takes_maxs_default_encoding_on_a_gpu(folder):
+    plan = resolve(parse_config(settings_of("llama_float32_checkpoint", folder)))
+    assert plan.candidate.encoding == "bfloat16"
+
+
+@pytest.mark.parametrize(
+    ("row", "stage", "gigabytes"),
+    [
+        ("llama", "dump_reference", (5, 25)),  # it stays mapped
+        ("qwen3_moe", "dump_reference", (61, 85)),
+        ("llama", "dump_max", (61, 85)),
+    ],
+)
+def test_a_job_for_30_billion_parameters_asks_for_what_it_loads(folder, row, stage, gigabytes):
+    plan = resolve(parse_config(settings_of(row, folder)))
+    large = {"parameters": 30_500_000_000, "weight_bytes": 61_000_000_000, "layers": 48}
+    model = plan.candidate.model
+    model = model.model_copy(update={"sizes": model.sizes.model_copy(update=large)})
+    sides = {
+        s: getattr(plan, s).model_copy(update={"model": model}) for s in ("candidate", "reference")
+    }
+    assert (
+        gigabytes[0]
+        < memory_mb(plan.model_copy(update=sides), STAGES[stage], 1) / 1e3
+        < gigabytes[1]
+    )
