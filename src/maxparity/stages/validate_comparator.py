@@ -4,7 +4,7 @@ from dataclasses import replace
 from functools import partial
 from typing import TYPE_CHECKING, Any
 
-from maxparity.records.plan import Reference
+from maxparity.records.plan import Candidate, Reference
 from maxparity.records.results import Check, Preflight, Validation
 from maxparity.records.serving import ServingResult
 from maxparity.stages import conditions, keys
@@ -20,6 +20,16 @@ if TYPE_CHECKING:
     from maxparity.stages.route import Route
 
 LONG_TOKENS = 252
+
+
+def _control(job: Job) -> Candidate:
+    """MAX's Llama takes no float16, and as ModuleV3 only one device."""
+    control = job.control_with_api
+    if control.backend == "max" and control.encoding == "float16":
+        control = control.model_copy(update={"encoding": "bfloat16", "arithmetic": "bfloat16"})
+    if control.max_args.get("prefer_module_v3"):
+        control = control.model_copy(update={"devices": control.devices.partition(",")[0]})
+    return control
 
 
 def _reference(job: Job) -> Reference:
@@ -44,13 +54,13 @@ def dump_its_reference(job: Job) -> None:
             job.folder, Validation(checks=[failed], suspect_sites=[], control=reference.model.name)
         )
     else:
-        folder, arithmetic = job.scratch / "reference", job.control.arithmetic
-        also_exact = job.runner == "traced" and job.control.needs_exact
+        folder, arithmetic = job.scratch / "reference", _control(job).arithmetic
+        also_exact = job.runner == "traced" and _control(job).needs_exact
         dump_reference(open_reference(reference), probes, arithmetic, folder, also_exact)
 
 
 def dump_control(job: Job) -> None:
-    dump_candidate(job, job.control_with_api, job.control_probes, job.scratch / "candidate")
+    dump_candidate(job, _control(job), job.control_probes, job.scratch / "candidate")
 
 
 def judge_control(job: Job) -> None:
@@ -60,7 +70,7 @@ def judge_control(job: Job) -> None:
 
     dumps = {"dump_reference": job.scratch / "reference", "dump_max": job.scratch / "candidate"}
     model = open_reference(_reference(job))
-    evaluations = open_evaluations(model, dumps, job.control_probes, job.control.arithmetic, {})
+    evaluations = open_evaluations(model, dumps, job.control_probes, _control(job).arithmetic, {})
     comparison = evaluations.compare(job.folder)
     checks = validate(comparison, job.folder, evaluations.first.sides, evaluations.first.replay)
     name = job.control.model.name

@@ -1,5 +1,6 @@
 """A candidate whose graph is traced and evaluated. Nothing is compiled."""
 
+import re
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
@@ -25,6 +26,8 @@ from maxparity.runners.widen import widening
 from maxparity.store.layout import DECLARED
 from maxparity.store.tensors import Array
 from maxparity.tasks import TASKS
+
+_own_verify = KernelLibrary.verify_custom_op
 
 
 class TracedModel(MaxModel):
@@ -94,6 +97,15 @@ def _is_same(buffer: Any, tensor: torch.Tensor) -> bool:
     return is_alike and torch.allclose(found, tensor, rtol=0, atol=0, equal_nan=True)
 
 
+def _verify(library: Any, op: Any) -> None:
+    """MAX 26.7 cannot import its own kernels for Mamba, whose graph can still be judged."""
+    try:
+        _own_verify(library, op)
+    except ValueError as error:
+        if not re.search("failed to import kernels from '.*/lib/mojo/", str(error)):
+            raise
+
+
 @contextmanager
 def load_traced(
     candidate: Candidate, overrides: Mapping[str, Any], widened: Path, is_verified: bool = False
@@ -109,7 +121,7 @@ def load_traced(
             config, tracer
         )
 
-    verify = (lambda *_: None) if is_verified else KernelLibrary.verify_custom_op
+    verify = (lambda *_: None) if is_verified else _verify
     with patch.object(KernelLibrary, "verify_custom_op", verify), ExitStack() as stack:
         with refusing(candidate.port, "The model cannot be built"):
             model = widening(load, candidate, widened)
