@@ -18,7 +18,6 @@ from statistics import median
 
 from maxparity.plan.config import DEFAULT_MODEL
 from maxparity.plan.models import resolve_model
-from maxparity.runners.server import LAUNCH
 from maxparity.workflow.watch import WAITING
 
 FOLDER = Path("results/benchmark/speed").absolute()
@@ -28,6 +27,7 @@ QUIET = {
     "MODULAR_TELEMETRY_ENABLED": "0",
     "MODULAR_CRASH_REPORTING_ENABLED": "0",
 }
+LAUNCH = "from max._entrypoints.pipelines import main; main()"
 PAUSE_SECONDS = 20
 TURNS, COLD_TURNS = 5, 3
 SNAKEMAKE = [sys.executable, "-m", "snakemake", "--cores", "1"]

@@ -4,9 +4,9 @@ import ctypes
 import os
 import sys
 
-from maxparity.marks import tap
+from maxparity.marks import kernel, tap
 
-__all__ = ["tap"]
+__all__ = ["kernel", "tap"]
 
 # In a conda environment, a wheel such as pyarrow would load the system's C++ library, which can
 # be too old for that environment's PyTorch. The first one loaded serves the whole process.

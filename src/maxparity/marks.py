@@ -1,11 +1,13 @@
-"""`tap`, for a value in a port that is no module's output."""
+"""What a port may tell maxparity. Neither changes what the port computes."""
 
 from collections.abc import Callable
-from typing import TypeVar
+from typing import Any, TypeVar
 
 T = TypeVar("T")
+F = TypeVar("F", bound=Callable[..., Any])
 
 listeners: list[Callable[[str, object], None]] = []  # empty outside a dump
+stand_ins: dict[str, Callable[..., Any]] = {}
 
 
 def tap(name: str, value: T) -> T:
@@ -16,3 +18,16 @@ def tap(name: str, value: T) -> T:
     for listener in listeners:
         listener(name, value)
     return value
+
+
+def kernel(name: str) -> Callable[[F], F]:
+    """Mark a function as what the port's own kernel `name` should compute.
+
+    It takes the op's operands as PyTorch tensors, and its parameters by name.
+    """
+
+    def register(function: F) -> F:
+        stand_ins[name] = function
+        return function
+
+    return register

@@ -72,10 +72,11 @@ def test_maxs_own_encoders_have_right_layers_and_neither_normalise_nor_truncate(
 def test_a_wrong_activation_has_its_site_and_its_line(check):
     verdict = check(
         """
-        def intermediate(self, x):
-            return ops.relu(self.dense(x))
+        class Intermediate(graph.BertIntermediate):
+            def __call__(self, x):
+                return ops.relu(self.dense(x))
 
-        graph.BertIntermediate.__call__ = intermediate
+        graph.BertIntermediate = Intermediate
         """
     )
     (finding,) = verdict.findings

@@ -56,8 +56,16 @@ def test_a_fault_of_the_split_is_gone_on_one_device_and_any_other_remains(check)
 
         ARCHITECTURES = [qwen3_arch]
         mlp, attend = MLP.__call__, Qwen3Attention.__call__
-        MLP.__call__ = lambda self, x: mlp(self, x) * (1 + x.device.id)
-        Qwen3Attention.__call__ = lambda *args, **kwargs: attend(*args, **kwargs) * 1.5
+
+        class Lopsided(MLP):
+            def __call__(self, x):
+                return mlp(self, x) * (1 + x.device.id)
+
+        class Loud(Qwen3Attention):
+            def __call__(self, *args, **kwargs):
+                return attend(self, *args, **kwargs) * 1.5
+
+        MLP.__call__, Qwen3Attention.__call__ = Lopsided.__call__, Loud.__call__
         """,
     )
     said = {site.split(".")[-1]: f for f in verdict.findings for site in f.sites}

@@ -9,7 +9,7 @@ from collections import defaultdict
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from functools import cache, partial
-from typing import Any
+from typing import Any, Protocol
 
 import torch
 from torch import Tensor
@@ -30,6 +30,14 @@ Watch = Callable[["Pass", Op], None]  # called before and after each op
 _log = logging.getLogger(__name__)
 
 
+class OtherOps(Protocol):
+    """Computes ops that are not MAX's own."""
+
+    def computes(self, op: Op, graph: TracedGraph) -> bool: ...
+
+    def __call__(self, op: Op, graph: TracedGraph, operands: Sequence[Any]) -> list[Tensor]: ...
+
+
 class OpError(Exception):
     """An op stopped the pass, as it would in MAX."""
 
@@ -39,11 +47,13 @@ class OpError(Exception):
 
 
 class Evaluator:
-    def __init__(self, graph: TracedGraph, weights: Weights) -> None:
+    def __init__(self, graph: TracedGraph, weights: Weights, other: OtherOps | None = None) -> None:
         self.graph, self.weights, self.fixed = graph, weights, fixed_values(graph)
         self.steps = cache(partial(steps_of, graph, fixed=self.fixed))
+        self.other = {op: other for op in graph.body.walk() if other and other.computes(op, graph)}
         # Seeded noise stands in for the results of these, so that all other ops can be judged.
         self.unknown = {op for op in graph.body.walk() if evidence_of(op, graph) == "unknown"}
+        self.unknown -= self.other.keys()
         self._kept: dict[tuple[int, bool], Tensor] = {}
         self._kept_bytes, self._kept_exact = 0, True
 
@@ -168,13 +178,18 @@ class Pass:
             return [weight.reshape(self._shape(kind.dims))]
         if op.kind == CONSTANT:
             return [self._constant(op.attributes["value"], self.types[op.results[0]])]
+        if other := self.evaluator.other.get(op):
+            return self._rounded(
+                op, other(op, self.evaluator.graph, list(map(self.read, op.operands)))
+            )
         definition = TABLE[op.kind]
         whole = not self._goes_by_rows(op)
         operands = [self.read(value, definition.widens, whole) for value in op.operands]
         found = definition.compute(*operands, **self._keywords(op, definition.keywords))
         results = [found] if isinstance(found, Tensor) else found or []
-        if definition.moves:
-            return results
+        return results if definition.moves else self._rounded(op, results)
+
+    def _rounded(self, op: Op, results: Sequence[Tensor]) -> list[Value]:
         return [
             self._as_declared(x, self.types[v]) for v, x in zip(op.results, results, strict=True)
         ]

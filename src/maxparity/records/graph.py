@@ -1,9 +1,10 @@
 """A traced graph as it is stored."""
 
+import re
 from typing import Literal
 
 from maxparity.records.base import Record
-from maxparity.records.verdict import Source
+from maxparity.records.verdict import Frame, Source
 
 # What shows that the evaluator computes an op rightly: a test against the compiled kernel, a test
 # through a stock architecture that agrees with transformers, or only a reading of its source.
@@ -45,6 +46,20 @@ class AdapterLine(Record):
     source: int
 
 
+class OwnKernel(Record):
+    """A Mojo kernel of the port."""
+
+    op: str
+    place: Frame  # where it is registered
+    has_run: bool  # else it needs a GPU, and the port's own PyTorch stood in for it
+    fault: str = ""  # on the model's own values
+    fault_elsewhere: str = ""  # at sizes that the model does not have
+
+    @property
+    def inputs_file(self) -> str:
+        return f"inputs-{re.sub(r'[^A-Za-z0-9_.]', '_', self.op)}.npz"
+
+
 class Trace(Record):
     """What a traced dump says about itself."""
 
@@ -52,3 +67,4 @@ class Trace(Record):
     has_declared: bool  # the graph holds 16-bit values, so it was evaluated twice
     notes: list[str] = []
     adapter_lines: list[AdapterLine] = []
+    kernels: list[OwnKernel] = []

@@ -93,7 +93,8 @@ def quantise_module(module: Any, scheme: Quantisation) -> None:
 
 def quantised_modules(model: nn.Module, scheme: Quantisation) -> dict[str, nn.Module]:
     def is_ignored(name: str) -> bool:
-        return name.rpartition(".")[2] in _NEVER or any(
+        never = () if scheme.format == "int8" else _NEVER  # GGUF packs the head too
+        return name.rpartition(".")[2] in never or any(
             re.match(rule[3:], name)
             if rule.startswith("re:")
             else fnmatch(f".{name}.", f"*.{rule}.*")

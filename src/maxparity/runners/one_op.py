@@ -33,22 +33,22 @@ def errors_of(cases: Sequence[tuple[Op, Values]]) -> list[float]:
         for at, kind in enumerate(op["operands"])
         if not kind["is_constant"]
     ]
-    with Graph("one_op", input_types=[_type(kind) for _, _, kind, _ in fed]) as graph:
+    with Graph("one_op", input_types=[type_of(kind) for _, _, kind, _ in fed]) as graph:
         inputs = {(n, at): value for (n, at, _, _), value in zip(fed, graph.inputs, strict=True)}
         results = [
-            _add(graph, op, [_operand(inputs.get((n, at)), op, values, at) for at in _places(op)])
+            add_op(graph, op, [_operand(inputs.get((n, at)), op, values, at) for at in _places(op)])
             for n, (op, values) in enumerate(cases)
         ]
         graph.output(*(value for own in results for value in own))
     names = sorted({kind["device"] for _, _, kind, _ in fed})
-    buffers = {(n, at): _buffer(array, kind) for n, at, kind, array in fed}
-    model = InferenceSession(devices=list(map(_device, names))).load(graph)
+    buffers = {(n, at): as_buffer(array, kind) for n, at, kind, array in fed}
+    model = InferenceSession(devices=list(map(device_named, names))).load(graph)
     outputs = iter(model.execute(*buffers.values()))
     errors = []
     for n, (op, values) in enumerate(cases):
         found = {f"out{at}": next(outputs) for at in range(len(op["results"]))}
         found |= {f"after{at}": buffers[n, at] for at in _places(op) if f"after{at}" in values}
-        errors.append(max(_error(_array(found[name]), values[name]) for name in found))
+        errors.append(max(_error(as_array(found[name]), values[name]) for name in found))
     return errors
 
 
@@ -57,46 +57,46 @@ def _places(op: Op) -> range:
 
 
 def _operand(given: Any, op: Op, values: Values, at: int) -> Any:
-    kind = _type(op["operands"][at])
+    kind = type_of(op["operands"][at])
     return ops.constant(values[f"in{at}"], kind.dtype, kind.device) if given is None else given
 
 
-def _add(graph: Any, op: Op, operands: list[Any]) -> list[Any]:
+def add_op(graph: Any, op: Op, operands: list[Any]) -> list[Any]:
     """MAX has no public way to add an op by the name that its intermediate language gives it."""
 
     def create(types: list[Any], values: list[Any]) -> Any:
         attributes = {name: mlir.Attribute.parse(text) for name, text in op["attributes"].items()}
         return list(mlir.Operation.create(op["name"], types, values, attributes).results)
 
-    device = _type(op["operands"][0]).device
+    device = type_of(op["operands"][0]).device
     chain = [graph.device_chains[device]] if op["is_chained"] else []
-    types = [*map(_type, op["results"]), *(link.type for link in chain)]
+    types = [*map(type_of, op["results"]), *(link.type for link in chain)]
     results = graph._add_op(create, types, operands + chain)
     if chain:
         graph.device_chains[device] = results.pop()
     return list(results)
 
 
-def _type(kind: Mapping[str, Any]) -> Any:
-    device = DeviceRef.from_device(_device(kind["device"]))
+def type_of(kind: Mapping[str, Any]) -> Any:
+    device = DeviceRef.from_device(device_named(kind["device"]))
     form = BufferType if kind["is_buffer"] else TensorType
     return form(getattr(DType, kind["dtype"]), kind["shape"], device)
 
 
-def _device(name: str) -> Any:
+def device_named(name: str) -> Any:
     return CPU() if name.startswith("cpu") else Accelerator(int(name.partition(":")[2]))
 
 
-def _buffer(array: NDArray[Any], kind: Mapping[str, Any]) -> Any:
+def as_buffer(array: NDArray[Any], kind: Mapping[str, Any]) -> Any:
     """NumPy has no bfloat16, so those values are stored as the float32 that holds them."""
     dtype = getattr(DType, kind["dtype"])
     if dtype == DType.bfloat16:
         upper = np.array(array.astype(np.float32).view(np.uint32) >> 16, np.uint16)
-        return Buffer.from_numpy(upper).view(dtype).to(_device(kind["device"]))
-    return Buffer.from_numpy(np.array(array, dtype.to_numpy())).to(_device(kind["device"]))
+        return Buffer.from_numpy(upper).view(dtype).to(device_named(kind["device"]))
+    return Buffer.from_numpy(np.array(array, dtype.to_numpy())).to(device_named(kind["device"]))
 
 
-def _array(buffer: Any) -> NDArray[Any]:
+def as_array(buffer: Any) -> NDArray[Any]:
     buffer = buffer.to(CPU())
     if buffer.dtype == DType.bfloat16:
         bits = buffer.view(DType.uint16, buffer.shape).to_numpy()

@@ -20,7 +20,7 @@ from max.pipelines.request import RequestID
 from maxparity.records.plan import Candidate
 from maxparity.records.serving import Runtime
 from maxparity.records.taps import Tap
-from maxparity.runners import local_files  # noqa: F401
+from maxparity.runners import kernel_paths, local_files  # noqa: F401
 from maxparity.runners.bound import bound_weights, resolved_config
 from maxparity.runners.graph_taps import Taps
 from maxparity.runners.host import to_numpy

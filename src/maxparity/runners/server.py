@@ -18,9 +18,7 @@ from maxparity.records.plan import Candidate
 from maxparity.runners.options import serve_options
 
 LOOPBACK = "127.0.0.1"
-# The `max` program is this module's `main`; calling it so needs no script on PATH.
-LAUNCH = "from max._entrypoints.pipelines import main; main()"
-_SERVE = f"import maxparity.runners.local_files; {LAUNCH}"
+
 
 _log = logging.getLogger(__name__)
 
@@ -36,7 +34,14 @@ def serving(candidate: Candidate, overrides: Mapping[str, Any], seconds: int) ->
     }
     url = f"http://{LOOPBACK}:{port}"
     _log.info("Starting max serve on %s", url)
-    command = [str(candidate.environment.python), "-P", "-c", _SERVE, "serve", *options]
+    command = [
+        str(candidate.environment.python),
+        "-P",
+        "-m",
+        "maxparity.runners.launch",
+        "serve",
+        *options,
+    ]
     server = subprocess.Popen(command, env=environment, stdin=subprocess.DEVNULL)
     expired = threading.Event()
 

@@ -10,17 +10,20 @@ from maxparity.compare.cones import Cones
 from maxparity.compare.figures import Figures
 from maxparity.diagnose.doubts import as_declared, with_doubts
 from maxparity.diagnose.lines import Lines
+from maxparity.diagnose.own_kernels import with_kernels
 from maxparity.diagnose.parting.wanted import choose, modules_of
 from maxparity.records.diagnosis import Diagnosis
+from maxparity.records.graph import Trace
 from maxparity.records.results import Comparison
+from maxparity.records.verdict import Source
 from maxparity.stages import conditions
 from maxparity.stages.compare import evaluations_of
 from maxparity.stages.job import Job
 from maxparity.stages.stage import Stage, Step
 from maxparity.stages.steps import one_device, parting
-from maxparity.store.layout import LOCAL_TOKENS
+from maxparity.store.layout import LOCAL_TOKENS, SOURCES
 from maxparity.store.slices import write_slices
-from maxparity.store.tables import read_result, write_result
+from maxparity.store.tables import read_records, read_result, write_result
 
 _SO_FAR = "diagnosis.json"
 
@@ -86,6 +89,14 @@ def find_partings(job: Job) -> None:
 
 def _conclude(job: Job, diagnosis: Diagnosis, comparison: Comparison) -> None:
     findings = [with_doubts(finding, comparison) for finding in diagnosis.findings]
+    dumped = job.entries["dump_max"]
+    if job.runner == "traced" and (kernels := read_result(dumped, Trace).kernels):
+        cones, sources = evaluations_of(job).cones, read_records(dumped / SOURCES, Source)
+        assert cones is not None
+        findings = [
+            with_kernels(finding, kernels, comparison.faults, cones, sources, dumped)
+            for finding in findings
+        ]
     diagnosis = diagnosis.model_copy(update={"findings": findings})
     if one_device.applies(job):
         (job.scratch / one_device.ASKED).write_text(diagnosis.model_dump_json(), encoding="utf-8")

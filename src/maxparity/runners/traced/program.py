@@ -14,7 +14,7 @@ from torch import Tensor
 from torch.utils.dlpack import from_dlpack
 
 from maxparity.graph.data import NARROW, TracedGraph, ValueType
-from maxparity.graph.evaluator import Evaluator, Pass, Value
+from maxparity.graph.evaluator import Evaluator, OtherOps, Pass, Value
 from maxparity.graph.every_token import EveryToken
 from maxparity.graph.numbers import Losses, Memory, may_be_rounded, widened
 from maxparity.records.taps import Tap
@@ -79,6 +79,7 @@ class Program:
         taps: list[tuple[Tap, int]],
         weights: Callable[[str, bool], Tensor],
         state: State,
+        kernels: OtherOps | None = None,
     ) -> None:
         """The first `own` results are the port's, and `taps` has an index among the rest."""
         self.name, self.graph, self.own, self.taps, self._state = (
@@ -88,7 +89,7 @@ class Program:
             taps,
             state,
         )
-        self.evaluator = Evaluator(graph, weights)
+        self.evaluator = Evaluator(graph, weights, kernels)
         self.has_run = False
 
     @property  # type: ignore[misc]

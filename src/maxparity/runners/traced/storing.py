@@ -6,13 +6,16 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import TYPE_CHECKING
 
+import numpy as np
+
 from maxparity.graph.data import CONSTANT, NARROW, WEIGHT, Op, TracedGraph
 from maxparity.graph.evaluator import held
 from maxparity.graph.numbers import may_be_rounded
 from maxparity.graph.ops.table import TABLE, evidence_of
-from maxparity.records.graph import OpRow, Trace
+from maxparity.records.graph import OpRow, OwnKernel, Trace
 from maxparity.records.naming import name_sites
 from maxparity.records.taps import TapRow
+from maxparity.runners.traced.own_kernels import OwnKernels
 from maxparity.runners.traced.program import Program
 from maxparity.runners.traced.tracer import Registry
 from maxparity.store import layout
@@ -35,16 +38,34 @@ def _rounds(op: Op) -> str | None:
 
 
 def write_trace(model: "TracedModel", folder: Path) -> None:
-    ops = [row for program, registry in _ran(model) for row in _op_rows(program, registry)]
+    ops = [
+        row
+        for program, registry in _ran(model)
+        for row in _op_rows(program, registry, model.tracer.kernels)
+    ]
     write_records(folder / layout.GRAPH, ops)
     write_records(folder / layout.TAPS, [row for p, _ in _ran(model) for row in _tap_rows(p)])
     lines = model.adapter.lines()
     write_records(folder / layout.SOURCES, model.tracer.sources.rows())
-    notes = list(_rounding_notes(model))
+    kernels = list(model.tracer.kernels.records())
+    for kernel in (kernel for kernel in kernels if kernel.fault):
+        np.savez(folder / kernel.inputs_file, *model.tracer.kernels.examiners[kernel.op].inputs)
+    notes = [*_rounding_notes(model), *filter(None, map(_kernel_note, kernels))]
     trace = Trace(
-        ops=len(ops), has_declared=has_narrow_values(model), notes=notes, adapter_lines=lines
+        ops=len(ops),
+        has_declared=has_narrow_values(model),
+        notes=notes,
+        adapter_lines=lines,
+        kernels=kernels,
     )
     write_result(folder, trace)
+
+
+def _kernel_note(kernel: OwnKernel) -> str | None:
+    named = f"The port's kernel {kernel.op} ({kernel.place.file})"
+    if not kernel.has_run:
+        return f"{named} needs a GPU, so it has not run. The port's own PyTorch stood in for it."
+    return kernel.fault_elsewhere and f"{named} is wrong at other sizes. {kernel.fault_elsewhere}"
 
 
 def _ran(model: "TracedModel") -> list[tuple[Program, Registry]]:
@@ -53,10 +74,13 @@ def _ran(model: "TracedModel") -> list[tuple[Program, Registry]]:
     return [(p, r) for p, r in ran if p.taps or r.bound or p.evaluator.unknown]
 
 
-def _op_rows(program: Program, registry: Registry) -> Iterator[OpRow]:
+def _op_rows(program: Program, registry: Registry, kernels: OwnKernels) -> Iterator[OpRow]:
     graph, evaluator = program.graph, program.evaluator
     for op in graph.body.walk():
         is_fixed = bool(op.results) and op.results[0] in evaluator.fixed
+        evidence = "kernel" if op in evaluator.other else evidence_of(op, graph)
+        is_real = op in evaluator.other and op.kind not in kernels.stood_in
+        is_cut = is_real and any(graph.types[v].dtype in NARROW for v in op.operands + op.results)
         inner = [value for block in op.blocks for value in block.results]
         yield OpRow(
             graph=graph.name,
@@ -67,12 +91,12 @@ def _op_rows(program: Program, registry: Registry) -> Iterator[OpRow]:
             attributes=json.dumps({} if op.kind == CONSTANT else dict(op.attributes)),
             module=op.module,
             source=op.source,
-            evidence="unknown" if op in evaluator.unknown else evidence_of(op, graph),
+            evidence="unknown" if op in evaluator.unknown else evidence,
             is_fixed=is_fixed,
             has_state=graph.has_state(op),
             weight=op.attributes["name"] if op.kind == WEIGHT else None,
             numbers=_numbers(op, graph),
-            rounding=_rounding(op, graph, registry, is_fixed),
+            rounding="a 16-bit kernel" if is_cut else _rounding(op, graph, registry, is_fixed),
         )
 
 

@@ -24,6 +24,7 @@ from maxparity.runners.tapping import tapping
 from maxparity.runners.traced.devices import pretending
 from maxparity.runners.traced.locations import Locations
 from maxparity.runners.traced.originals import ExactWeights
+from maxparity.runners.traced.own_kernels import OwnKernels
 from maxparity.runners.traced.program import Program, State, choices_of_experts, to_torch
 from maxparity.runners.traced.reading import Reader, graphs_of
 from maxparity.runners.traced.sources import Sources
@@ -53,13 +54,14 @@ class Tracer:
     def __init__(self, candidate: Candidate) -> None:
         self.candidate, self.state, self.sources = candidate, State(), Sources(candidate.port)
         self.names = WeightNames()
-        self.taps = Taps()
+        self.taps, self.kernels = Taps(), OwnKernels(candidate.is_pretend)
         self.programs: list[tuple[Program, Registry]] = []
         self._locations, self._numbers = Locations(self.sources), count()
 
     @contextmanager
     def installed(self) -> Iterator["Tracer"]:
         with ExitStack() as stack:
+            stack.callback(self.kernels.close)
             if self.candidate.target:
                 stack.enter_context(pretending(self.candidate.target, self.candidate.devices))
             if self.candidate.has_real_gpus and torch.cuda.is_available():
@@ -112,7 +114,7 @@ class Tracer:
         registry, programs = Registry(self, weights_registry or {}), {}
         for graph, own, taps in compiled.traced:
             self._check_weights(graph, registry.bound)
-            programs[graph.name] = Program(graph, own, taps, registry, self.state)
+            programs[graph.name] = Program(graph, own, taps, registry, self.state, self.kernels)
             self.programs.append((programs[graph.name], registry))
         return programs
 

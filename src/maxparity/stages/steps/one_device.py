@@ -2,11 +2,12 @@
 
 from maxparity.errors import InputError
 from maxparity.records.naming import name_sites, overlap
-from maxparity.records.results import Local
+from maxparity.records.results import Comparison, Local
 from maxparity.records.verdict import Finding
 from maxparity.runners.options import DUMPED, ONE_DEVICE
 from maxparity.stages.job import Job
 from maxparity.stages.steps.candidate_dump import dump
+from maxparity.store.tables import read_result
 
 ASKED = "one_device"
 _DUMP, _REFUSAL = "on one device", "refused on one device"
@@ -36,13 +37,18 @@ def with_outcome(job: Job, findings: list[Finding]) -> list[Finding]:
     plan, entries = job.plan, job.entries | {"dump_max": job.scratch / _DUMP}
     model, arithmetic = open_reference(plan.reference), plan.candidate.arithmetic
     judged = open_evaluations(model, entries, job.probes, arithmetic, plan.alignment).judge()
-    return [_told(finding, [point.local for point in judged]) for finding in findings]
+    split = {fault.tap for fault in read_result(job.entries["compare"], Comparison).faults}
+    alone = [point.local for point in judged if point.local.tap in split]
+    return [_told(finding, alone) for finding in findings]
 
 
 def _told(finding: Finding, alone: list[Local]) -> Finding:
     near = [row for row in alone if any(overlap(row.site, site) for site in finding.sites)]
     if faults := [row.site for row in near if row.state in ("fault", "non_finite")]:
-        return _adding(finding, f"Traced for one device, {name_sites(faults)} still differs.")
+        where = " at some of those taps" * (len(faults) < len(near))
+        return _adding(
+            finding, f"Traced for one device, {name_sites(faults)} still differs{where}."
+        )
     if not near or any(row.state in ("hidden", "unjudged") for row in near):
         return _adding(finding, "Traced for one device, it could not be judged.")
     said = "Traced for one device it is gone, so it comes from how the model is split."
