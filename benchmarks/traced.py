@@ -55,7 +55,8 @@ GROUPS = {
     "quantised": """
         llama+fp8_rows llama+fp8_static llama+fp8_rows+mi300x llama+nvfp4+b200 llama+gptq
         llama+gptq_ordered qwen3_moe+fp8 llama4+fp8_rows_mlp gpt_oss+mxfp4 gpt_oss+mxfp4+b200
-        gpt_oss+mxfp4+mi300x deepseek_v3+fp8 deepseek_v3+fp8+dp_ep+b200 deepseek_v3+fp8+mi300x
+        gpt_oss+mxfp4+mi300x deepseek_v3+fp8 deepseek_v3+fp8+dp_ep deepseek_v3+fp8+b200
+        deepseek_v3+fp8+mi300x
         deepseek_v3+nvfp4_latent+tp_ep+b200 minimax_m2+nvfp4+tp+b200""",
     "faults": " ".join(VARIANTS),
 }

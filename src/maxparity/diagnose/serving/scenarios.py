@@ -99,7 +99,9 @@ def scenarios(
         case "prefix_cache":
             cold, warm = cut(long, steps=0), cut(long)
             longer = cut(long, prompt=end, steps=0)
-            return [one(cold, warm, longer, longer, prefix_cache=True)]
+            # Right after the hit, what it lost has not yet faded into the noise of 16 bits.
+            barely = cut(long, prompt=min(runtime.page_size + 1, long.prompt), steps=0)
+            return [one(cold, warm, longer, longer, barely, prefix_cache=True)]
 
 
 def _batches(requests: list[Request], size: int) -> list[list[Request]]:
