@@ -19,8 +19,9 @@ from maxparity.errors import MaxparityError
 from maxparity.plan.config import parse_config
 from maxparity.plan.resolve import resolve
 from maxparity.records.naming import name_sites
-from maxparity.records.results import Accumulated
+from maxparity.records.results import Accumulated, Comparison
 from maxparity.report.write import write_reports
+from maxparity.stages.route import Route
 from maxparity.store.layout import ACCUMULATED
 from maxparity.store.tables import read_records
 from maxparity.workflow.direct import run_plan
@@ -80,17 +81,27 @@ def settings_of(row, folder):
     return settings | {key: str(path) for key, path in places.items()}
 
 
-def check(row, folder, workers):
+def _logits_error(compared):
+    return f"{read_records(compared / ACCUMULATED, Accumulated)[-1].error:.0e}"
+
+
+def check(row, folder, workers, skips_decoding):
     """Return the row's cells."""
     settings = settings_of(row, folder)
     steps = partial(ChildProcesses, launch=workers.run)
     try:
-        verdict, _ = write_reports(run_plan(resolve(parse_config(settings)), steps=steps))
+        plan = resolve(parse_config(settings))
+        if skips_decoding:
+            run_plan(plan, "compare", steps)
+            route = Route(plan)
+            if "compare" in route.stages() and route.result("compare", Comparison).agrees:
+                return [_logits_error(route.entry("compare").path), "passed, not run", ""]
+        verdict, _ = write_reports(run_plan(plan, steps=steps))
     except MaxparityError as error:
         return ["", "", f"refused: {' '.join(str(error).split())[:300]}"]
     if not verdict.checked or verdict.verdict.endswith("broken"):
         return ["", "", verdict.summary]
-    table = open_run(settings["out"]).entry("compare") / ACCUMULATED
+    error = _logits_error(open_run(settings["out"]).entry("compare"))
     findings = [
         f"{f.cause} ({f.status}) {name_sites(f.sites)}"
         + (f" at {f.source.file}:{f.source.line}" if f.source else "")
@@ -100,7 +111,7 @@ def check(row, folder, workers):
     is_right = verdict.summary.startswith("The graph is right") and "skipped" not in states
     doubt = "" if is_right else verdict.summary
     return [
-        f"{read_records(table, Accumulated)[-1].error:.0e}",
+        error,
         states,
         "; ".join(findings) or doubt,
     ]
@@ -110,12 +121,13 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("names", nargs="*", default=list(GROUPS))
     parser.add_argument("--folder", type=Path, default=Path("results/benchmark"))
+    parser.add_argument("--no-decoding", action="store_true", help="Stop if every site agrees.")
     arguments = parser.parse_args()
     print("| Row | Logits | Graph, decoding, tokenizer | Findings |")
     rows = [row for name in arguments.names for row in GROUPS.get(name, name).split()]
     with closing(Workers(looks_ahead=False)) as workers:
         for row in rows:
-            cells = check(row, arguments.folder.absolute(), workers)
+            cells = check(row, arguments.folder.absolute(), workers, arguments.no_decoding)
             print(f"| {' | '.join([row, *cells])} |", flush=True)
 
 
