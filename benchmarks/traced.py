@@ -38,7 +38,7 @@ PARALLEL = {
 }
 GROUPS = {
     "text": """
-        llama llama+v3 granite granite+v3 phi3 phi3+v3 olmo olmo+v3 olmo2 olmo2+v3 olmo3 qwen2
+        llama llama+v3 granite granite+v3 phi3 phi3+v3 olmo+cpu olmo+v3 olmo2 olmo2+v3 olmo3 qwen2
         qwen3 qwen3_moe qwen3_5 mistral gemma3 gemma3+v3 gpt_oss gpt_oss+v3 lfm2 mamba+cpu
         nemotron_h nemotron_h+v3 llama4 llama4_multimodal hy_v3 laguna minimax_m2+fp8+tp
         deepseek_v2 deepseek_v2+v3 deepseek_v3 deepseek_v3+v3 deepseek_v32+fp8 deepseek_v32+fp8+v3
