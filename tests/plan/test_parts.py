@@ -5,12 +5,15 @@ import json
 import pytest
 import torch
 from safetensors.torch import load_file
-from transformers import AutoConfig, AutoModelForCausalLM
+from tokenizers.processors import TemplateProcessing
+from transformers import AutoConfig, AutoModelForCausalLM, AutoTokenizer
 
+from benchmarks.large_configs import GPT_OSS_120B, QWEN3_235B
 from maxparity.errors import InputError
 from maxparity.plan.config import parse_config
 from maxparity.plan.resolve import resolve
 from maxparity.plan.shrinking import miniature_of
+from maxparity.plan.vocabulary import with_small_vocabulary
 from support.models import save_tokenizer
 
 
@@ -31,6 +34,41 @@ def test_a_miniature_keeps_each_kind_of_layer_and_the_heads(model_type):
     with torch.device("meta"):
         model = AutoModelForCausalLM.from_config(AutoConfig.for_model(**small))
     assert model.num_parameters(exclude_embeddings=True) < 250e6
+
+
+def test_the_experts_shrink_under_the_name_that_the_file_gives_them():
+    resolved = AutoConfig.for_model(**QWEN3_235B).to_dict()
+    assert miniature_of(QWEN3_235B, resolved, 1)["num_experts"] == 16
+
+
+def test_a_quantised_model_that_names_no_dtype_gets_bfloat16():
+    resolved = AutoConfig.for_model(**GPT_OSS_120B).to_dict()
+    assert miniature_of(GPT_OSS_120B, resolved, 1)["dtype"] == "bfloat16"
+
+
+def test_a_large_vocabulary_is_cut_and_every_file_agrees_on_the_new_ids(tmp_path):
+    source, size = tmp_path / "source", 100_000
+    save_tokenizer(source)
+    saved = json.loads((source / "tokenizer.json").read_text())
+    saved["model"]["vocab"] |= {f"filler{n}": n for n in range(len(saved["model"]["vocab"]), size)}
+    (source / "tokenizer.json").write_text(json.dumps(saved))
+    whole = AutoTokenizer.from_pretrained(source)
+    whole.add_special_tokens({"bos_token": "<go>", "eos_token": "<stop>"})
+    whole.backend_tokenizer.post_processor = TemplateProcessing(
+        "<go> $A", special_tokens=[("<go>", whole.bos_token_id)]
+    )
+    whole.save_pretrained(source)
+    config = {"vocab_size": size + 128, "eos_token_id": [whole.eos_token_id, 50_000]}
+    resolved = config | {"pad_token_id": size + 100}
+    files = with_small_vocabulary(source, config, resolved, 2)
+    config = files.pop("config.json")
+    for name, content in files.items():
+        (source / name).write_text(json.dumps(content))
+    small, text = AutoTokenizer.from_pretrained(source), "The village baker. 猫<stop>"
+    pieces = [own.convert_ids_to_tokens(own(text)["input_ids"]) for own in (whole, small)]
+    assert (pieces[1], pieces[1][0]) == (pieces[0], "<go>")
+    assert small.convert_ids_to_tokens(config["eos_token_id"]) == ["<stop>", "filler50000"]
+    assert config["pad_token_id"] < len(small) <= config["vocab_size"] == 8448
 
 
 @pytest.mark.slow

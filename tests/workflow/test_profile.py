@@ -2,10 +2,14 @@
 
 import json
 import os
+import re
+import shlex
 import shutil
 
 import pytest
 import torch
+from max._entrypoints.pipelines import cli_pipeline
+from max.benchmark.benchmark_serving import parse_args
 from playwright.sync_api import sync_playwright
 from torch.utils.flop_counter import FlopCounterMode
 from transformers import AutoModelForCausalLM
@@ -15,6 +19,8 @@ from maxparity.errors import InputError
 from maxparity.plan.config import parse_config
 from maxparity.plan.resolve import resolve
 from maxparity.records.profile import Estimate
+from maxparity.report.gpu_steps import gpu_steps
+from maxparity.report.privacy import Scrubber
 from maxparity.stages.route import Route
 from maxparity.workflow.build import build
 from support.checkout import ROOT, snakemake
@@ -149,6 +155,15 @@ def test_the_page_gives_the_verdict_then_the_plot_and_shows_source_as_text(slow)
         assert widths == sorted(widths, reverse=True)
         assert widths[0] > 10 * widths[-1]
         assert page.evaluate("document.documentElement.scrollWidth") <= 375
+
+
+def test_maxs_own_parsers_take_the_commands_for_a_gpu(tiny, tmp_path):
+    settings = {"model": str(tiny), "devices": "gpu", "out": str(tmp_path), "store": str(tmp_path)}
+    plan = resolve(parse_config(settings))
+    texts = [re.sub(r"\$\{MODEL.*?\}", str(tiny), s.text) for s in gpu_steps(plan, Scrubber(plan))]
+    _, benchmark, generate, *_ = (shlex.split(text)[2:] for text in texts)
+    assert parse_args(benchmark).collect_gpu_stats
+    assert cli_pipeline.make_context("max generate", generate).params["profile"]
 
 
 def test_a_pytorch_candidate_has_no_profile(settings):

@@ -11,7 +11,7 @@ from collections.abc import Callable, Iterable
 from pathlib import Path
 
 from maxparity.errors import InputError
-from maxparity.plan import seeding, shrinking
+from maxparity.plan import seeding, shrinking, vocabulary
 from maxparity.plan.config import Config, user_path
 from maxparity.plan.environment import resolve_environment
 from maxparity.plan.models import (
@@ -80,12 +80,14 @@ def _miniature(source: Path, given: shrinking.Settings, config: Config) -> Path:
 
     def write(folder: Path) -> None:
         resolved = json.loads(run("resolve", folder).splitlines()[-1])
-        _write_config(folder, small := shrinking.miniature_of(given, resolved, devices))
+        small = shrinking.miniature_of(given, resolved, devices)
+        files = vocabulary.with_small_vocabulary(source, small, resolved, devices)
+        _write_json(folder, files)
         run("seed", folder)
         _copy_small_files(source, folder)  # transformers has written its own versions of some
-        _write_config(folder, small)
+        _write_json(folder, files)
 
-    code = [digest_file(Path(str(module.__file__))) for module in (seeding, shrinking)]
+    code = [digest_file(Path(str(module.__file__))) for module in (seeding, shrinking, vocabulary)]
     return _kept(source, [devices, environment.versions, code], user_path(config.store), write)
 
 
@@ -123,7 +125,7 @@ def _first_layers(
         names = [*listed, *(name for header, _ in headers.values() for name in header)]
         kept = set(_names_kept(names, count, shrinking.count_layers(given)))
         copy_tensors(folder / "model.safetensors", source, headers, kept)
-        _write_config(folder, shrinking.with_layers(given, count))
+        _write_json(folder, {"config.json": shrinking.with_layers(given, count)})
 
     return _kept(source, [count, digest_files(source, shards)], store, write)
 
@@ -155,5 +157,6 @@ def _copy_small_files(source: Path, folder: Path) -> None:
         shutil.copyfile(source / name, folder / name)
 
 
-def _write_config(folder: Path, config: shrinking.Settings) -> None:
-    (folder / "config.json").write_text(json.dumps(config, indent=1), encoding="utf-8")
+def _write_json(folder: Path, files: dict[str, shrinking.Settings]) -> None:
+    for name, content in files.items():
+        (folder / name).write_text(json.dumps(content, indent=1), encoding="utf-8")

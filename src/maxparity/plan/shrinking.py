@@ -13,6 +13,7 @@ LAYERS = ("num_hidden_layers", "n_layer", "num_layers", "n_layers")
 TOWERS = re.compile(r"vision|visual|audio|image")
 _PERIOD = re.compile(r"_(step|interval|pattern|freq|period|every_n)$|_every_n_layers$")
 _EXPERTS = ("num_experts", "num_local_experts", "n_routed_experts", "moe_num_experts")
+_TOWER_SIZE = re.compile(r"(hidden|intermediate)_size|(embed|.*(in|out)put)_dim|num_.*heads")
 _WINDOWS = ("sliding_window", "attention_chunk_size", "floor_scale", "index_topk")
 
 
@@ -44,7 +45,8 @@ def miniature_of(given: Settings, resolved: Settings, devices: int) -> Settings:
     """`resolved` is the config as transformers completes it, with its defaults."""
     known = text_part(resolved)
     config = copy.deepcopy(given)
-    config.pop("quantization_config", None)
+    if config.pop("quantization_config", None) and not resolved.get("dtype"):
+        config["dtype"] = "bfloat16"  # what a quantised model's other tensors are
     text, dense = text_part(config), min(known.get("first_k_dense_replace") or 0, 1)
     text.pop("quantization_config", None)
     text[next((key for key in LAYERS if key in known), LAYERS[0])] = count_layers(resolved)
@@ -56,10 +58,16 @@ def miniature_of(given: Settings, resolved: Settings, devices: int) -> Settings:
             changes[key] = min(value, WIDTH * devices)
         elif key in _WINDOWS:
             changes[key] = min(value, WINDOW)
-    text_part(config).update({key: value for key, value in changes.items() if known[key] != value})
+    text = text_part(config)
+    changes = {key: value for key, value in changes.items() if known[key] != value}
+    # transformers may know the number of experts by another name than the file and the port do.
+    for key in [key for key in _EXPERTS if key in changes and key not in text]:
+        changes |= {alias: changes[key] for alias in _EXPERTS if text.get(alias) == known[key]}
+    text.update(changes)
     for tower in (v for k, v in config.items() if k.endswith("_config") and k != "text_config"):
         if isinstance(tower, dict):  # only the text backbone runs
             tower.update({key: 1 for key in (*LAYERS, "depth") if key in tower})
+            tower.update(_narrower(tower, devices))
     return config
 
 
@@ -110,10 +118,19 @@ def _heads(known: Settings, devices: int) -> Settings:
     return changes | {"hidden_size": smaller}
 
 
+def _narrower(tower: Settings, devices: int) -> Settings:
+    """Divide a tower's heads and widths by four, which keeps every ratio among them."""
+    sizes = {k: v for k, v in tower.items() if type(v) is int and _TOWER_SIZE.fullmatch(k)}
+    has_heads = any("heads" in key for key in sizes) and "hidden_size" in sizes
+    if not has_heads or any(value % (4 * devices) for value in sizes.values()):
+        return {}
+    return {key: value // 4 for key, value in sizes.items()}
+
+
 def _experts(known: Settings, devices: int) -> Settings:
     """A token keeps its number of experts, and the router its groups."""
     chosen, groups = known.get("num_experts_per_tok") or 1, known.get("n_group") or 1
     each = max(2, -(-2 * chosen // (known.get("topk_group") or groups)))
     step = groups * devices
-    count = -(-max(LEAST_EXPERTS, groups * each) // step) * step
+    count = -(-max(min(LEAST_EXPERTS, 4 * chosen), groups * each) // step) * step
     return {key: min(known[key], count) for key in _EXPERTS if type(known.get(key)) is int}
