@@ -52,7 +52,11 @@ SPARSE = GROUPED | {"num_experts": 16, "index_n_heads": 4, "index_topk": 2048}
 LLAMA4 = LOCAL_EXPERTS | {"num_experts_per_tok": 1, "intermediate_size_mlp": 256}
 LLAMA4 |= {"no_rope_layer_interval": 2, "attention_chunk_size": 48, "floor_scale": 32}
 NEMOTRON = {"mamba_num_heads": 8, "mamba_head_dim": 64, "n_groups": 2, "ssm_state_size": 16}
-NEMOTRON |= {"moe_intermediate_size": 128, "moe_shared_expert_intermediate_size": 128}
+NEMOTRON |= {
+    "chunk_size": 512,
+    "moe_intermediate_size": 128,
+    "moe_shared_expert_intermediate_size": 128,
+}
 DELTA = {"layer_types": ["linear_attention", "full_attention"], "full_attention_interval": 2}
 DELTA |= {"linear_num_key_heads": 2, "linear_num_value_heads": 4}
 MROPE = {"rope_type": "default", "rope_theta": 10000.0, "mrope_section": [12, 10, 10]}
@@ -221,6 +225,7 @@ VARIANTS = {
     "glm_moe_dsa_sparse": FAMILIES["glm_moe_dsa"].changed(index_topk=32),
     "nemotron_h_clamped": Family("nemotron_h", FAMILIES["nemotron_h"].text),
     "deepseek_v2_yarn": FAMILIES["deepseek_v2"].changed(rope_parameters=LATENT["rope_parameters"]),
+    "nemotron_h_chunked": FAMILIES["nemotron_h"].changed(chunk_size=128),
     "olmo3_yarn": FAMILIES["olmo3"].changed(rope_parameters=YARN),
     "gpt_oss_untruncated": FAMILIES["gpt_oss"].changed(rope_parameters=YARN | {"truncate": False}),
 }

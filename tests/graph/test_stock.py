@@ -23,7 +23,7 @@ EXACT = """
 QUANTISED = """
     llama+fp8_static+mi300x llama+nvfp4+b200 llama4+fp8_rows_mlp deepseek_v3+fp8+dp_ep
     minimax_m2+fp8+tp_ep minimax_m2+nvfp4+tp+b200 deepseek_v3+nvfp4_latent+tp_ep+b200
-    glm_moe_dsa_sparse+fp8""".split()  # noqa: SIM905
+    glm_moe_dsa_sparse+fp8 glm_moe_dsa+fp8+tp_ep""".split()  # noqa: SIM905
 IDS = np.random.default_rng(0).integers(3, 300, 150).tolist()  # past a page and a window
 STEPS = 3
 

@@ -17,17 +17,17 @@ def call_values(arguments: list[Any], result: Any) -> list[dict[Role, Any]]:
     """
     choices = [value for value in _varying([result]) if is_choice(value)]
     ends: dict[Role, list[Any]] = {
-        "in": _parts(arguments),
-        "out": _parts([result]),
-        "ids": choices[:1],
+        "in": _parts(arguments, per_token(arguments)),
+        "out": _parts([result], per_token([result])),
+        "ids": _parts([result], next(iter(choices), None)),
     }
     devices = range(max(1, *map(len, ends.values())))
     return [{end: own[at] for end, own in ends.items() if own[at:]} for at in devices]
 
 
-def _parts(items: list[Any]) -> list[Any]:
-    """Pick the hidden state, with that of the other devices unless they only replicate it."""
-    if (first := per_token(items)) is None:
+def _parts(items: list[Any], first: Any) -> list[Any]:
+    """Add to a value those of the other devices, unless they only replicate it."""
+    if first is None:
         return []
     parts, is_replica = next(_holders(items, first), ([first], True))
     is_alike = len({(part.dtype, str(part.shape[1:])) for part in parts}) == 1

@@ -1,13 +1,14 @@
 """Ops across devices. Their operands are one tensor a device, then one signal buffer a device."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import torch
 from torch import Tensor
 
 from maxparity.graph.data import ValueType
-from maxparity.graph.numbers import Memory
+from maxparity.graph.numbers import Memory, widened
+from maxparity.graph.ops.norms import rms_norm
 from maxparity.graph.ops.table import op
 from maxparity.records.graph import Evidence
 
@@ -44,6 +45,38 @@ def reducescatter(*operands: Tensor | Memory, axis: int, group_size: int) -> lis
         torch.stack(group).sum(0).tensor_split(len(group), axis)[device % len(group)]
         for device, group in enumerate(_groups(operands, group_size))
     ]
+
+
+def _normed(
+    parts: list[Tensor], weights: Sequence[Any], epsilon: float, offset: float
+) -> list[Tensor]:
+    """Return each device's norm, and then each one's input to it."""
+    how = {"epsilon": epsilon, "weight_offset": offset}
+    pairs = zip(parts, weights, strict=True)
+    return [
+        rms_norm(*pair, **how, multiply_before_cast=True, declared=widened) for pair in pairs
+    ] + parts
+
+
+@op("composite.distributed.reduce_scatter_rms_norm", evidence="stock")
+def reducescatter_and_norm(
+    *operands: Any, epsilon: float, weight_offset: float, group_size: int, has_residual: bool
+) -> list[Tensor]:
+    """The norms' weights and the residuals follow the signal buffers."""
+    count = len(operands) // 4
+    parts = reducescatter(*operands[:count], axis=0, group_size=group_size)
+    for device, residual in enumerate(operands[3 * count :] if has_residual else ()):
+        parts[device] = parts[device] + residual.tensor_split(group_size)[device % group_size]
+    return _normed(parts, operands[2 * count : 3 * count], epsilon, weight_offset)
+
+
+@op("composite.distributed.allgather_rms_norm", evidence="read")
+def allgather_and_norm(
+    *operands: Any, epsilon: float, weight_offset: float, group_size: int
+) -> list[Tensor]:
+    count = len(operands) // 3
+    parts = list(map(torch.cat, _groups(operands[:count], group_size)))
+    return _normed(parts, operands[2 * count :], epsilon, weight_offset)
 
 
 @op("distributed.scatter", evidence="read", moves=True)
