@@ -107,7 +107,14 @@ FAMILIES = {
         "lfm2", {"layer_types": ["conv", "full_attention"], "block_auto_adjust_ff_dim": False}
     ),
     "mamba": Family(
-        "mamba", {"dtype": "float32", "hidden_size": 64, "intermediate_size": 128, "state_size": 4}
+        "mamba",
+        {
+            "dtype": "float32",
+            "num_hidden_layers": 4,
+            "hidden_size": 64,
+            "intermediate_size": 128,
+            "state_size": 4,
+        },
     ),
     "deepseek_v2": Family(
         "deepseek_v2",

@@ -27,6 +27,18 @@ class _Host(driver.CPU):  # type: ignore[misc]
     __hash__ = driver.CPU.__hash__
 
 
+class _ExcludesPretendGpus(type):
+    def __call__(cls, *arguments: Any) -> Any:
+        return driver.CPU(*arguments)
+
+    def __instancecheck__(cls, value: object) -> bool:
+        return isinstance(value, driver.CPU) and bool(value.is_host)
+
+
+class _RealCpu(metaclass=_ExcludesPretendGpus):
+    """ModuleV3 tells a CPU by its class, and takes float32 there by default."""
+
+
 def _to_device(device: Any) -> Any:
     return _Host() if device.is_cpu() else _own_to_device(device)
 
@@ -52,6 +64,9 @@ def pretending(target: Target, devices: str) -> Iterator[None]:
                     stack.enter_context(patch.object(module, name, pretend))
         stack.enter_context(patch.object(Signals, "allocate", staticmethod(_signal_buffers)))
         stack.enter_context(patch.object(DeviceRef, "to_device", _to_device))
+        for path, module in list(sys.modules.items()):
+            if path.startswith("max.experimental.") and vars(module).get("CPU") is driver.CPU:
+                stack.enter_context(patch.object(module, "CPU", _RealCpu))
         # These native functions size a kernel's launch, which the evaluator never reads.
         sizes = sys.modules["max.nn.kv_cache.cache_params"]
         stack.enter_context(patch.object(sizes, "mha_decode_num_partitions", lambda *_: 1))
