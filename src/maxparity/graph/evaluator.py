@@ -173,8 +173,9 @@ class Pass:
         if op.kind == WEIGHT:
             weight = self.evaluator.weights(op.attributes["name"], self.exact)
             kind = self.types[op.results[0]]
-            if torch.uint8 in (weight.dtype, dtype := getattr(torch, kind.dtype)):  # raw bytes
-                weight = weight.flatten().view(dtype)
+            dtype = getattr(torch, kind.dtype)
+            if dtype == torch.uint8 or dtype.itemsize == weight.itemsize:  # MAX binds the bytes
+                weight = weight if weight.dtype == dtype else weight.flatten().view(dtype)
             return [weight.reshape(self._shape(kind.dims))]
         if op.kind == CONSTANT:
             return [self._constant(op.attributes["value"], self.types[op.results[0]])]

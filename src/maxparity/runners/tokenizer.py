@@ -40,7 +40,7 @@ class PortTokenizer:
 
     def context_like(self, ids: Sequence[int]) -> Any:
         """Return a context of as many tokens. A processor for images takes only text."""
-        with suppress(ValueError, TypeError):
+        with suppress(ValueError, TypeError, AttributeError):
             return self.context(prompt=list(ids))
         word = self._tokenizer.delegate.eos_token
         added = len(self.context(prompt=word).tokens.all) - 1

@@ -130,8 +130,8 @@ class Tracer:
             size = (
                 torch.Size(map(int, kind.dims)).numel() if kind.dims.is_static else weight.numel()
             )
-            is_bytes = dtype == torch.uint8 or (weight.dtype, dtype.itemsize) == (torch.uint8, 1)
-            if (weight.numel(), weight.dtype) != (size, dtype) and not is_bytes:
+            # MAX binds the bytes. An adapter may pass them through NumPy as another type.
+            if (weight.numel(), weight.itemsize) != (size, dtype.itemsize) and dtype != torch.uint8:
                 raise InputError(
                     f"The graph takes {name} as {kind}, and it was bound as "
                     f"{str(weight.dtype).removeprefix('torch.')}{list(weight.shape)}. Correct the "
