@@ -3,7 +3,9 @@
 import json
 import shutil
 
-from maxparity.plan.quantising import quantise_folder
+from safetensors.torch import load_file, save_file
+
+from maxparity.plan import quantising
 
 _FLOAT8 = {"num_bits": 8, "type": "float", "symmetric": True}
 _GPTQ = {"quant_method": "gptq", "bits": 4, "group_size": 128, "sym": True}
@@ -42,6 +44,7 @@ def quantised(plain, folder, scheme):
         config["quantization_config"] = SCHEMES[scheme]
         config["dtype"] = "float16" if "gptq" in scheme else config["dtype"]
         (draft / "config.json").write_text(json.dumps(config, indent=1))
-        quantise_folder(draft)
+        tensors = quantising.quantised(load_file(plain / "model.safetensors"), SCHEMES[scheme])
+        save_file(tensors, draft / "model.safetensors", {"format": "pt"})
         draft.rename(folder)
     return folder

@@ -1,20 +1,26 @@
 """A miniature, or the first layers, in place of a model that is too large."""
 
 import json
+import re
 
 import pytest
 import torch
-from safetensors.torch import load_file
+from safetensors.torch import load_file, save_file
 from tokenizers.processors import TemplateProcessing
 from transformers import AutoConfig, AutoModelForCausalLM, AutoTokenizer
 
 from benchmarks.large_configs import GPT_OSS_120B, QWEN3_235B
+from benchmarks.schemes import SCHEMES
 from maxparity.errors import InputError
 from maxparity.plan.config import parse_config
+from maxparity.plan.quantising import quantised
 from maxparity.plan.resolve import resolve
 from maxparity.plan.shrinking import miniature_of
 from maxparity.plan.vocabulary import with_small_vocabulary
 from support.models import save_tokenizer
+
+SMALL = {"vocab_size": 320, "hidden_size": 512, "intermediate_size": 384, "num_hidden_layers": 4}
+SMALL |= {"num_attention_heads": 8, "num_key_value_heads": 4}
 
 
 def shrunk(model_type, devices=1, **settings):
@@ -83,6 +89,64 @@ def test_a_miniature_needs_no_weights_and_shows_a_max_ports_fault(verdict_of, tm
     assert [(f.cause, f.status) for f in verdict.findings] == [("sliding_window", "confirmed")]
     assert verdict.not_checked[0].check == "the real weights"
     assert str(tmp_path) not in (tmp_path / "out/report.md").read_text()
+
+
+def miniature(model, settings, *targets):
+    config = parse_config(settings | {"model": str(model), "miniature": True})
+    found = resolve(config, targets).candidate.model
+    return found, load_file(found.path / "model.safetensors")
+
+
+@pytest.mark.slow
+def test_a_miniature_has_the_checkpoints_own_names_types_and_spare_tensors(settings, tmp_path):
+    config = AutoConfig.for_model("llama", **SMALL, tie_word_embeddings=True)
+    config.save_pretrained(model := tmp_path / "model")
+    save_tokenizer(model)
+    real = {
+        name.removeprefix("model."): tensor.to(torch.bfloat16 if tensor.ndim > 1 else None).clone()
+        for name, tensor in AutoModelForCausalLM.from_config(config).state_dict().items()
+    }
+    real["layers.0.self_attn.rotary_emb.inv_freq"] = torch.ones(32)
+    save_file(real, model / "model.safetensors")
+    found, tensors = miniature(model, settings)
+    expected = {n: x.dtype for n, x in real.items() if not re.search(r"inv_freq|\.[23]\.", n)}
+    assert {name: tensor.dtype for name, tensor in tensors.items()} == expected
+    assert torch.equal(tensors["lm_head.weight"], tensors["embed_tokens.weight"])
+    assert found.part.endswith("without the checkpoint's layers.N.self_attn.rotary_emb.inv_freq")
+
+
+@pytest.mark.slow
+def test_a_miniature_stacks_its_experts_if_the_index_does(settings, tmp_path):
+    config = AutoConfig.for_model("qwen3_moe", **SMALL, num_experts=8, num_experts_per_tok=2)
+    config.save_pretrained(model := tmp_path / "model")
+    save_tokenizer(model)
+    assert "model.layers.0.mlp.experts.7.up_proj.weight" in miniature(model, settings)[1]
+    with torch.device("meta"):
+        names = AutoModelForCausalLM.from_config(config).state_dict()
+    index = {"weight_map": dict.fromkeys(names, "absent.safetensors")}
+    (model / "model.safetensors.index.json").write_text(json.dumps(index))
+    assert "model.layers.0.mlp.experts.gate_up_proj" in miniature(model, settings)[1]
+
+
+@pytest.mark.slow
+def test_a_miniature_is_quantised_where_the_checkpoint_is(settings, tmp_path):
+    config = AutoConfig.for_model("llama", **SMALL, dtype="bfloat16")
+    plain = AutoModelForCausalLM.from_config(config).state_dict()
+    config.quantization_config = SCHEMES["fp8"]
+    config.save_pretrained(model := tmp_path / "model")
+    save_tokenizer(model)
+    real = quantised(plain, SCHEMES["fp8"] | {"ignore": ["o_proj"]})
+    save_file(real, model / "model.safetensors")
+    found, tensors = miniature(model, settings)
+    assert found.quantization_config == SCHEMES["fp8"]
+    assert found.part == "a seeded miniature of the model"
+    expected = {n: x.dtype for n, x in real.items() if not re.search(r"\.[23]\.", n)}
+    assert {name: tensor.dtype for name, tensor in tensors.items()} == expected
+    swept, tensors = miniature(model, settings, "config_sweep")
+    assert (swept.quantization_config, {x.itemsize for x in tensors.values()}) == (None, {2})
+    config.quantization_config = {"quant_method": "awq", "bits": 4}
+    config.save_pretrained(model)
+    assert miniature(model, settings)[0].part.endswith("without its quantisation")
 
 
 def test_the_first_layers_need_only_their_shards_and_are_never_parity(verdict_of, tiny, tmp_path):

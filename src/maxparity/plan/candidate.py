@@ -19,13 +19,18 @@ from maxparity.plan.precision import (
     refuse_encoding,
 )
 from maxparity.plan.reads import with_changes
-from maxparity.records.plan import Candidate, ModelFiles
+from maxparity.records.plan import Candidate, Goal, ModelFiles
 from maxparity.store.digests import digest_files
 from maxparity.store.layout import WORK
 
 
 def resolve_candidate(
-    config: Config, devices: str, is_amd: bool, side: str = "candidate", is_open: bool = False
+    config: Config,
+    devices: str,
+    is_amd: bool,
+    side: str = "candidate",
+    is_open: bool = False,
+    goal: Goal = "verdict",
 ) -> Candidate:
     """If `devices` is open, an encoding that needs a GPU gets one."""
     backend, out = config.candidate_backend, user_path(config.out)
@@ -42,7 +47,7 @@ def resolve_candidate(
         skip = [out, user_path(config.store)]
         port = snapshot_port(find_port(key, code), out / WORK / "ports" / side, skip)
     environment = resolve_environment(f"{side}_python", config.candidate_python, backend)
-    model = resolve_part("model", config.model, config.revision, config)
+    model = resolve_part("model", config.model, config.revision, config, goal)
     encoding = config.encoding or default_encoding(model, backend, devices)
     devices = "gpu" if is_open and encoding not in ON_A_CPU else devices
     refuse_encoding("encoding", encoding, backend, devices)

@@ -31,6 +31,7 @@ _WANTED = ["*.safetensors", *_SMALL]
 # training records.
 _UNWANTED = ["*/*", ".*", "consolidated*", "trainer_state.json", "*_results.json"]
 INDEX = "model.safetensors.index.json"
+MODELOPT = "hf_quant_config.json"  # where NVIDIA's checkpoints may state their quantisation
 _LFS_POINTER = b"version https://git-lfs"
 _DTYPES = {"F32": "float32", "BF16": "bfloat16", "F16": "float16"}
 
@@ -97,7 +98,7 @@ def describe_model(key: str, name: str, path: Path, commit: str | None, trust: b
     read_recipe(path)
     config = _text_config(path / "config.json")
     stored, parameters = _read_headers(weights)
-    quantised = config.get("quantization_config") or _modelopt_scheme(path)
+    quantised = scheme_of(path)
     windowed = config.get("use_sliding_window", True)
     return ModelFiles(
         name=name if commit else path.resolve().name,
@@ -132,9 +133,10 @@ def _sizes(config: dict[str, Any], weight_bytes: int, parameters: int) -> Sizes:
     )
 
 
-def _modelopt_scheme(folder: Path) -> dict[str, Any] | None:
-    """NVIDIA's checkpoints may state their quantisation in a file of its own."""
-    if not (path := folder / "hf_quant_config.json").is_file():
+def scheme_of(folder: Path) -> dict[str, Any] | None:
+    if stated := _text_config(folder / "config.json").get("quantization_config"):
+        return dict(stated)
+    if not (path := folder / MODELOPT).is_file():
         return None
     return {"quant_method": "modelopt", **read_object(path).get("quantization", {})}
 

@@ -1,17 +1,13 @@
-"""Quantises a seeded checkpoint as its config.json says, in the layout of that format's files.
-
-The reference's interpreter runs this file as a script, so it imports nothing of maxparity:
-`quantising.py FOLDER`.
-"""
+"""Quantises seeded tensors, in the layout of that format's files."""
 
 import importlib
 import json
 import re
-import sys
-from collections.abc import Mapping
+from collections.abc import Callable, Collection, Mapping
 from fnmatch import fnmatch
-from pathlib import Path
 from typing import Any
+
+from maxparity.plan.stored_as import pattern_of
 
 Tensors = dict[str, Any]  # by what each name ends in
 Scheme = Mapping[str, Any]
@@ -111,19 +107,24 @@ def _unstacked(name: str, tensor: Any) -> Tensors:
     }
 
 
-def _quantised(name: str, tensor: Any, scheme: Scheme) -> Tensors:
+def _writer(scheme: Scheme) -> Callable[[Any, Scheme], Tensors] | None:
     method, described = scheme.get("quant_method"), json.dumps(scheme).lower()
-    if method == "mxfp4":
+    if "nvfp4" in described:
+        return _nvfp4
+    if method == "gptq" and (scheme["bits"], scheme.get("sym", True)) == (4, True):
+        return _gptq if scheme.get("group_size", -1) > 0 else None
+    is_float8 = method in ("fp8", "fbgemm_fp8") or re.search('"fp8"|float-quantized', described)
+    return _fp8 if is_float8 else None
+
+
+def can_write(scheme: Scheme) -> bool:
+    return scheme.get("quant_method") == "mxfp4" or _writer(scheme) is not None
+
+
+def _quantised(name: str, tensor: Any, scheme: Scheme) -> Tensors:
+    if (quantise := _writer(scheme)) is None:
         parts = _mxfp4(tensor.float()) if _STACKED.fullmatch(name) else {}
         return {f"{name}_{end}": part for end, part in parts.items()} or {name: tensor}
-    if "nvfp4" in described:
-        quantise = _nvfp4
-    elif method == "gptq" and (scheme["bits"], scheme.get("sym", True)) == (4, True):
-        quantise = _gptq
-    elif method in ("fp8", "fbgemm_fp8") or re.search('"fp8"|float-quantized', described):
-        quantise = _fp8
-    else:
-        sys.exit(f"There is no writer for this scheme of {method}.")
     if _STACKED.fullmatch(name):
         matrices = _unstacked(name, tensor).items()
         return {n: x for pair in matrices for n, x in _quantised(*pair, scheme).items()}
@@ -134,18 +135,9 @@ def _quantised(name: str, tensor: Any, scheme: Scheme) -> Tensors:
     return {f"{found[1]}.{end}": part for end, part in parts.items()} or {name: tensor}
 
 
-def quantise_folder(folder: Path) -> None:
-    files = importlib.import_module("safetensors.torch")
-    config = json.loads((folder / "config.json").read_bytes())
-    scheme = (config | (config.get("text_config") or {}))["quantization_config"]
-    tensors = {
-        part: values.contiguous()
-        for name, tensor in files.load_file(folder / "model.safetensors").items()
-        for part, values in _quantised(name, tensor, scheme).items()
-    }
-    files.save_file(tensors, folder / "quantised", {"format": "pt"})
-    (folder / "quantised").replace(folder / "model.safetensors")
-
-
-if __name__ == "__main__":
-    quantise_folder(Path(sys.argv[1]))
+def quantised(tensors: Tensors, scheme: Scheme, plain: Collection[str] = ()) -> Tensors:
+    """`plain` holds the patterns of names that the real checkpoint leaves as they are."""
+    found: Tensors = {}
+    for name, tensor in tensors.items():
+        found |= {name: tensor} if pattern_of(name) in plain else _quantised(name, tensor, scheme)
+    return {name: tensor.contiguous() for name, tensor in found.items()}

@@ -48,13 +48,14 @@ def resolve(config: Config, targets: Collection[str] = (), on_cluster: bool = Fa
         raise InputError(
             "On a cluster, devices are never guessed. Set devices=gpu, gpu:0,1 or cpu."
         )
+    config = _as_allocated(config) if on_cluster else config
     prompts = _user_prompts(config)
     gpu = config.gpu_type if on_cluster else hardware.describe_gpu()
     target = find_target(config.gpu_type or gpu)
     is_amd = target.api == "hip" if target else (gpu or "").lower().startswith(("amd", "mi"))
     is_open = config.candidate_backend == "max" and not (config.devices or gpu)
     devices = config.devices or ("gpu" if gpu else "cpu")
-    first = resolve_candidate(config, devices, is_amd, is_open=is_open)
+    first = resolve_candidate(config, devices, is_amd, is_open=is_open, goal=goal)
     require_decoder(goal, first.model)
     candidate = _for_target(first, target, on_cluster)
     # On a cluster, a PyTorch reference holds a GPU only if it is asked to.
@@ -70,7 +71,7 @@ def resolve(config: Config, targets: Collection[str] = (), on_cluster: bool = Fa
     python = None if baseline and baseline.run else config.reference_python
     reference = candidate.model
     if config.reference not in (None, config.model) and not (baseline and baseline.path):
-        reference = resolve_part("reference", str(config.reference), "main", config)
+        reference = resolve_part("reference", str(config.reference), "main", config, goal)
     control, doubts = _control(config, candidate, mode)
     runs = [candidate, *([baseline.run] if baseline and baseline.run else [])]
     uses_gpu = reference_devices != "cpu" or (devices != "cpu" and not candidate.is_pretend)
@@ -119,6 +120,18 @@ def resolve(config: Config, targets: Collection[str] = (), on_cluster: bool = Fa
         goal=goal,
     )
     return with_candidate(plan, candidate)
+
+
+def _as_allocated(config: Config) -> Config:
+    """A job's GPUs are numbered from 0, whichever of the node's they are."""
+    lists = {key: getattr(config, key) or "" for key in ("devices", "reference_devices")}
+    return config.model_copy(
+        update={
+            key: "gpu:" + ",".join(map(str, range(listed.count(",") + 1)))
+            for key, listed in lists.items()
+            if listed.startswith("gpu:") and listed != "gpu:all"
+        }
+    )
 
 
 def _for_target(candidate: Candidate, target: Target | None, on_cluster: bool) -> Candidate:

@@ -1,13 +1,18 @@
 """Completes a config with its defaults, or gives it seeded weights.
 
-The reference's interpreter runs this file as a script, so it imports nothing of maxparity:
-`seeding.py resolve|seed FOLDER TRUST`.
+The reference's interpreter runs it: `python -m maxparity.plan.seeding resolve|seed FOLDER ...`.
 """
 
 import importlib
+import json
 import sys
 import zlib
+from pathlib import Path
 from typing import Any
+
+from maxparity.plan import conforming, quantising
+from maxparity.plan.models import read_object
+from maxparity.plan.stored_as import FILE, SINGLE, pattern_of
 
 MOST_PARAMETERS = 1_500_000_000
 
@@ -31,7 +36,9 @@ def own_tensors(model: Any) -> dict[str, Any]:
     return dict(reversed({id(tensor): (name, tensor) for name, tensor in reversed(named)}.values()))
 
 
-def seed(folder: str, config: Any, trust: bool) -> None:
+def seed(
+    folder: Path, config: Any, trust: bool, like: Path, scheme: quantising.Scheme | None = None
+) -> None:
     """A tensor's values follow from its name and its shape, whatever else the model holds."""
     torch = importlib.import_module("torch")
     if (size := outline(config, trust).num_parameters()) > MOST_PARAMETERS:
@@ -48,14 +55,43 @@ def seed(folder: str, config: Any, trust: bool) -> None:
             tensor.add_(0.2 * torch.randn_like(tensor))
         elif tensor.is_floating_point() and tensor.ndim and "A_log" not in name:
             tensor.normal_(0, 0.5 if "conv" in name and tensor.ndim > 2 else hidden**-0.5)
-    model.save_pretrained(folder)  # under the names and in the layout of the model's checkpoints
+    model.save_pretrained(folder)  # under the names that transformers expects of a checkpoint
+    real = read_object(like / FILE) if (like / FILE).exists() else {}
+    if real or scheme:
+        _save_like(real, folder / SINGLE, own_tensors(model), hidden, scheme)
 
 
-def main(action: str, folder: str, trust: str) -> None:
+def _save_like(
+    real: dict[str, Any], file: Path, own: Any, hidden: int, scheme: quantising.Scheme | None
+) -> None:
+    """Save again as the real checkpoint would, which may hold experts apart or stacked."""
+    files, stored = importlib.import_module("safetensors.torch"), real.get("tensors", {})
+    names = conforming.unpacked(stored)
+    tensors = min(
+        (
+            conforming.conformed(layout, stored, (hidden, real.get("hidden", 0)))
+            for layout in (files.load_file(file), own)
+        ),
+        key=lambda found: len(set(map(pattern_of, found)) - names.keys()) if names else 0,
+    )
+    if scheme:
+        plain = [pattern for pattern, header in names.items() if header]
+        tensors = quantising.quantised(tensors, scheme, plain)
+    tensors |= conforming.spare(tensors, stored if scheme else _unscaled(stored))
+    tensors = {name: tensor.contiguous() for name, tensor in tensors.items()}
+    files.save_file(tensors, draft := file.with_suffix(".draft"), {"format": "pt"})
+    draft.replace(file)
+
+
+def _unscaled(stored: dict[str, Any]) -> dict[str, Any]:
+    return {pattern: header for pattern, header in stored.items() if "scale" not in pattern}
+
+
+def main(action: str, folder: str, trust: str, scheme: str = "null") -> None:
     configs = importlib.import_module("transformers").AutoConfig
     config = configs.from_pretrained(folder, trust_remote_code=trust == "True")
     if action == "seed":
-        seed(folder, config, trust == "True")
+        seed(Path(folder), config, trust == "True", Path(folder), json.loads(scheme))
     else:
         print(config.to_json_string(use_diff=False).replace("\n", ""))
 

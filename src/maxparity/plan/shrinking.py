@@ -71,6 +71,14 @@ def miniature_of(given: Settings, resolved: Settings, devices: int) -> Settings:
     return config
 
 
+def with_scheme_of(given: Settings, small: Settings) -> Settings:
+    """State the quantisation where the given config does."""
+    small = copy.deepcopy(small)
+    for source, target in ((given, small), (text_part(given), text_part(small))):
+        target.update({key: source[key] for key in source.keys() & {"quantization_config"}})
+    return small
+
+
 def with_few_tokens(config: Settings) -> Settings:
     """Cut the vocabulary, which is most of a miniature, for runs that take ids and no text."""
     config = copy.deepcopy(config)

@@ -93,7 +93,7 @@ class Mover:
         if is_same := _shapes(model) == self._shapes:
             weights = self.first.folder / "weights"
         else:
-            seeding.seed(str(weights := folder / "weights"), *_seeded_from(model))
+            seeding.seed(weights := folder / "weights", *_seeded_from(model), like=source.path)
         for file in weights.glob("*.safetensors*"):
             (path / file.name).symlink_to(file)
         text = shrinking.text_part(config)
