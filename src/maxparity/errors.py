@@ -19,6 +19,10 @@ class StageError(MaxparityError):
     """A stage crashed. Nothing was stored for it."""
 
 
+class OutOfMemory(StageError):
+    """A stage crashed for want of the host's memory."""
+
+
 class DamagedEntryError(MaxparityError):
     """A file in the store differs from its manifest."""
 

@@ -18,8 +18,8 @@ pytestmark = pytest.mark.slow
 EXACT = """
     llama_float32_checkpoint+tp llama+dp gemma3+tp mistral qwen3_moe qwen3_moe+tp gpt_oss olmo3
     deepseek_v3+tp_ep deepseek_v3+v3+dp_ep deepseek_v3+allreduce_ep hy_v3+tp_ep qwen3_5 mamba+cpu
-    nemotron_h gemma4 qwen3_vl qwen2_5_vl gemma3_multimodal+v3 mistral3 llama+gptq llama+gptq_ordered
-    gpt_oss+mxfp4""".split()  # noqa: SIM905
+    nemotron_h gemma4 qwen3_vl qwen2_5_vl gemma3_multimodal+v3 mistral3 llama+gptq
+    llama+gptq_ordered gpt_oss+mxfp4""".split()  # noqa: SIM905
 QUANTISED = """
     llama+fp8_static+mi300x llama+nvfp4+b200 llama4+fp8_rows_mlp deepseek_v3+fp8+dp_ep
     minimax_m2+fp8+tp_ep minimax_m2+nvfp4+tp+b200 deepseek_v3+nvfp4_latent+tp_ep+b200

@@ -136,3 +136,14 @@ def test_on_a_cluster_only_compiled_stages_ask_for_gpus(plan):
     assert set(map(gres, traced)) == {None}
     assert {gres("serve_check"), gres("dump_compiled")} == {"gpu:2"}
     assert gres("serve_check", decoding="decode_state") is None
+
+
+def test_a_clusters_job_numbers_its_gpus_from_zero(plan):
+    assert plan(devices="gpu:2,3", on_cluster=True).candidate.devices == "gpu:0,1"
+    assert plan(devices="gpu:2,3", gpus=4).candidate.devices == "gpu:2,3"
+
+
+def test_a_reference_on_the_cpu_keeps_its_key_when_the_candidate_moves(plan):
+    places = [{"devices": "cpu"}, {"devices": "gpu", "gpu_type": "a100"}, {"devices": "gpu:0,1"}]
+    plans = [plan(on_cluster=True, **place) for place in places]
+    assert len({Route(found).key("check_reference") for found in plans}) == 1

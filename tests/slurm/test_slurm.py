@@ -1,5 +1,6 @@
 """The real workflow on a real Slurm: `pixi run test-slurm`."""
 
+import json
 import os
 import re
 import subprocess
@@ -53,16 +54,37 @@ def test_real_max_shares_an_allocation_and_resumes_after_a_cancelled_job(tmp_pat
     assert snakemake(checkout, *PROFILE, **config).started == {"report"}
 
 
-def test_only_max_asks_for_the_gpu_and_a_retry_asks_for_more(tiny, tmp_path):
+def test_only_a_compile_asks_for_the_gpu_and_a_refusal_is_queued_once(tiny, tmp_path):
     checkout, config = copy_checkout(tmp_path), {"model": tiny, "control_model": tiny}
     assert_refused(snakemake(checkout, *PROFILE, **config), "never guessed")
-    outcome = snakemake(
-        checkout, *PROFILE, "--retries", "1", **config, devices="gpu", gpu_type="pretend"
-    )
+    outcome = snakemake(checkout, *PROFILE, **config, devices="gpu:3", gpu_type="pretend")
     assert_refused(outcome, "MAX finds no GPU")  # it is only pretend
-    asked = [(rule, job) for rule, job in jobs(checkout) if "gpu" in job.get("TresPerNode", "")]
-    assert [rule for rule, _ in asked] == ["preflight", "preflight"]
-    first, second = (job for _, job in asked)
-    assert first["TresPerNode"].endswith("gpu:pretend:1")
-    assert int(second["MinMemoryNode"].rstrip("M")) > int(first["MinMemoryNode"].rstrip("M"))
-    assert second["TimeLimit"] > first["TimeLimit"]
+    ((rule, job),) = [(r, job) for r, job in jobs(checkout) if "gpu" in job.get("TresPerNode", "")]
+    assert (rule, job["TresPerNode"].partition("gpu")[2]) == ("serve_check", ":pretend:1")
+    (manifest,) = checkout.glob("results/store/compare/*/manifest.json")
+    recorded = json.loads(manifest.read_text())
+    assert recorded["slurm_job"] in {job["JobId"] for _, job in jobs(checkout)}
+    assert recorded["slurm_node"] == "localhost"
+
+
+@pytest.mark.parametrize(
+    ("ending", "attempts"), [("raise ValueError", 1), ("os.kill(os.getpid(), 9)", 2)]
+)
+def test_only_a_lack_of_memory_is_queued_again_and_asks_for_more(tiny, tmp_path, ending, attempts):
+    checkout = copy_checkout(tmp_path)
+    (checkout / "port.py").write_text(f"import os\n\ndef patch(model):\n    {ending}\n")
+    config = {"model": tiny, "control_model": tiny, "devices": "cpu"}
+    config |= {"candidate_backend": "torch", "candidate_patch": "port.py"}
+    assert snakemake(checkout, *PROFILE, "--retries", "1", **config).status
+    failed = [job for _, job in jobs(checkout) if job["JobState"] == "FAILED"]
+    memory = [int(job["MinMemoryNode"].rstrip("M")) for job in failed]
+    assert len(set(memory)) == len(memory) == attempts
+    assert memory == sorted(memory)
+
+
+def test_a_request_that_no_node_can_meet_is_named(tiny, tmp_path):
+    checkout, config = copy_checkout(tmp_path), {"model": tiny, "devices": "cpu"}
+    more = ("--set-resources", "check_reference:mem_mb=900000")
+    outcome = snakemake(checkout, *PROFILE, *more, **config)
+    assert_refused(outcome, "did not queue check_reference, which asks for mem_mb=900000")
+    assert "Trying to restart" not in outcome.output

@@ -6,6 +6,7 @@ import subprocess
 import sys
 import sysconfig
 import tomllib
+from pathlib import Path
 
 import pytest
 
@@ -151,3 +152,13 @@ def test_the_installed_command_works_outside_the_checkout(settings, tmp_path, so
     )
     assert json.loads((tmp_path / "out/verdict.json").read_text())["verdict"] == "parity"
     assert (site / "maxparity/_workflow/profiles/slurm/config.yaml").exists()
+
+
+def test_the_shell_completes_a_command():
+    words = {
+        "_MAXPARITY_COMPLETE": "complete_bash",
+        "COMP_WORDS": "maxparity ver",
+        "COMP_CWORD": "1",
+    }
+    command = [Path(sys.executable).with_name("maxparity")]
+    assert subprocess.check_output(command, env=os.environ | words, text=True).split() == ["verify"]

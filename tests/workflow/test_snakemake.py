@@ -61,6 +61,12 @@ def test_the_first_run_ends_on_its_verdict(first_run):
         assert (first_run.out / name).stat().st_size
 
 
+def test_each_stage_leaves_a_log_and_its_peak_of_memory(first_run):
+    assert all(log.stat().st_size for log in (first_run.out / "logs").iterdir())
+    (manifest,) = first_run.out.glob("store/compare/*/manifest.json")
+    assert 1e8 < json.loads(manifest.read_text())["peak_bytes"] < 4e9
+
+
 def test_running_again_starts_only_the_report(first_run):
     again = snakemake(first_run.out.parent, **CONFIG)
     assert (again.started, again.verdict["verdict"]) == ({"report"}, "parity")
@@ -284,8 +290,13 @@ def test_snakemakes_own_report_holds_ours(checkout):
     outcome = snakemake(checkout, "--report", "own.zip", **CONFIG)
     assert outcome.status == 0, outcome.output
     assert outcome.verdict["verdict"] == "parity"
+    assert "Missing metadata" not in outcome.output
     with zipfile.ZipFile(checkout / "own.zip") as archive:
         assert any(name.endswith("/verdict.json") for name in archive.namelist())
+        page = archive.read("own/report.html").decode()
+    assert "Read this first" in page
+    times = re.findall(r'"rule": "(\w+)", "runtime": ([\d.]+)', page)
+    assert {rule for rule, seconds in times if float(seconds)} >= {"dump_max", "compare"}
 
 
 def test_report_is_the_default_target(checkout):

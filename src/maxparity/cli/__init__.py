@@ -12,7 +12,6 @@ from maxparity.report.terminal import printable
 
 app = typer.Typer(
     help="Find where a MAX port disagrees with its Hugging Face reference.",
-    add_completion=False,
     no_args_is_help=True,
     pretty_exceptions_enable=False,
 )

@@ -29,11 +29,12 @@ def of_runtime(plan: Plan, candidate: Candidate) -> dict[str, Any]:
 
 
 def of_reference(plan: Plan) -> dict[str, Any]:
+    is_on_cpu = plan.reference.devices == "cpu"
     return {
         **_libraries(plan.reference.environment),
         "attention": plan.reference.attention,
         "devices": plan.reference.devices,
-        "hardware": plan.hardware,
+        "hardware": {"cpu": plan.hardware["cpu"]} if is_on_cpu else plan.hardware,
     }
 
 

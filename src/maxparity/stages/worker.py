@@ -9,9 +9,11 @@ import importlib
 import json
 import logging
 import os
+import resource
 import sys
 import traceback
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
 from functools import cache
 from multiprocessing.connection import Connection
 from pathlib import Path
@@ -29,10 +31,11 @@ from maxparity.stages.steps import built
 from maxparity.stages.watching import watching
 from maxparity.store.layout import WORK
 
-REFUSAL, READ = "refusal.txt", "read.json"
+REFUSAL, READ, PEAK = "refusal.txt", "read.json", ".peak"
 NO_SPACE = 4  # an exit status, since no message can be written
 IDLE, BUILT, SPENT = b"idle", b"built", b"spent"  # its answers
 _NO_TORCH = "transformers without PyTorch"
+_PROCESSOR = "preprocessor_config.json"
 _MODULES = {
     "reference": ["maxparity.reference.runner", "transformers.modeling_utils"],
     "torch": ["maxparity.runners.pytorch"],
@@ -80,8 +83,9 @@ def check_versions(expected: dict[str, str]) -> None:
 def _mentions_torch(plan: Plan) -> bool:
     runs = [plan.candidate, *([plan.baseline.run] if plan.baseline and plan.baseline.run else [])]
     sources = (file for run in runs if run.port for file in run.port.snapshot.parent.rglob("*.py"))
-    is_remote = any(run.model.trust_remote_code for run in runs)
-    return is_remote or any(b"torch" in file.read_bytes() for file in sources)
+    # transformers' processors for images need PyTorch.
+    needs = any(run.model.trust_remote_code or _PROCESSOR in run.model.files for run in runs)
+    return needs or any(b"torch" in file.read_bytes() for file in sources)
 
 
 def _import_transformers_alone() -> None:
@@ -125,6 +129,17 @@ def _import(*modules: str) -> None:
     gc.enable()
 
 
+@contextmanager
+def _measured(file: Path) -> Iterator[None]:
+    """Write the step's peak of resident memory, in bytes. A server that it started counts."""
+    with suppress(OSError):  # then the peak is that of every step that this process has run
+        Path("/proc/self/clear_refs").write_bytes(b"5")
+    yield
+    own = Path("/proc/self/status").read_bytes().partition(b"VmHWM:")[2].split()[:1]
+    children = resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss
+    file.write_bytes(b"%d" % (1024 * max([children, *map(int, own)])))
+
+
 def _run(order: Order) -> int:
     job = order.job
     with order.log.open("ab") as log:
@@ -135,7 +150,9 @@ def _run(order: Order) -> int:
             check_versions(environment.versions)
         _import(*imports_of(job.plan, order.side, job.runner))
         work = getattr(importlib.import_module(order.module), order.function)
-        run_watched(job, order.side, work)
+        logging.info("Running %s", order.function.strip("_").replace("_", " "))
+        with _measured(job.scratch / f"{order.function}{PEAK}"):
+            run_watched(job, order.side, work)
     except InputError as error:
         traceback.print_exc()
         (job.scratch / REFUSAL).write_text(str(error), encoding="utf-8")

@@ -29,6 +29,9 @@ class Manifest(Record):
     seconds: float
     runner: RunnerName | None = None  # what ran the candidate, if the stage concerns it
     hardware: list[str] = []  # of the host that built it
+    peak_bytes: int | None = None  # resident in its largest process, mapped files included
+    slurm_job: str | None = None
+    slurm_node: str | None = None
     files: dict[str, str] = {}  # name -> SHA-256
 
 

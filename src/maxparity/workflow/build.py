@@ -1,6 +1,7 @@
 """Makes sure that a stage's entry is in the store."""
 
 import json
+import os
 import shutil
 import time
 from collections.abc import Callable
@@ -18,7 +19,7 @@ from maxparity.stages.job import Job
 from maxparity.stages.protocol import STAGES
 from maxparity.stages.route import Pending, Route
 from maxparity.stages.stage import Step
-from maxparity.stages.worker import READ
+from maxparity.stages.worker import PEAK, READ
 from maxparity.store.digests import digest_files
 from maxparity.store.entries import LOG, Entry, Manifest
 from maxparity.store.layout import PACKAGE, PROBES
@@ -49,7 +50,9 @@ def build(plan: Plan, stage: str, log: Path, run_step: RunStep | None = None) ->
         say(stage, "started")
         started = time.monotonic()
         log.parent.mkdir(parents=True, exist_ok=True)
-        log.write_bytes(b"")
+        job_id, node = os.environ.get("SLURM_JOB_ID"), os.environ.get("SLURMD_NODENAME")
+        where = f" as Slurm's job {job_id} on {node}" if job_id else ""
+        log.write_text(f"{time.strftime('%F %X')} {stage} {entry.key} started{where}\n", "utf-8")
         with entry.draft() as draft:
             job = Job(
                 plan=plan if stage == "preflight" else route.plan,
@@ -61,8 +64,11 @@ def build(plan: Plan, stage: str, log: Path, run_step: RunStep | None = None) ->
             )
             _run_steps(job, run_step or ChildProcesses(stage, log))
             _refuse_drift(job.plan, stage)
-            shutil.copyfile(log, job.folder / LOG)
             seconds = time.monotonic() - started
+            peak = max((int(file.read_bytes()) for file in draft.glob(f"*{PEAK}")), default=None)
+            with log.open("a", encoding="utf-8") as text:
+                print(f"{time.strftime('%F %X')} {stage} done in {clock(seconds)}", file=text)
+            shutil.copyfile(log, job.folder / LOG)
             manifest = Manifest(
                 stage=stage,
                 key=entry.key,
@@ -71,6 +77,9 @@ def build(plan: Plan, stage: str, log: Path, run_step: RunStep | None = None) ->
                 seconds=round(seconds, 1),
                 runner=None if stage.endswith("_reference") else runner,
                 hardware=list(filter(None, [hardware.describe_cpu(), hardware.describe_gpu()])),
+                peak_bytes=peak,
+                slurm_job=job_id,
+                slurm_node=node,
             )
             entry.publish(job.folder, manifest)
         say(stage, f"done in {clock(seconds)}")

@@ -45,8 +45,7 @@ class Case:
 
     def error(self) -> JobError | None:
         receipts = [*map(self.receipt, self.stages()), self.folder.last_words]
-        found = next((path for path in map(JobError.path, receipts) if path.exists()), None)
-        return JobError.model_validate_json(found.read_bytes()) if found else None
+        return next(filter(None, map(JobError.read, receipts)), None)
 
     def _lacks_only_its_receipt(self, stage: str) -> bool:
         route = self.route

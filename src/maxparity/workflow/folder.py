@@ -17,10 +17,19 @@ class JobError(Record):
     message: str
     log: Path
     is_crash: bool  # as opposed to a refusal
+    lacked_memory: bool = False
 
     @staticmethod
     def path(receipt: str | Path) -> Path:
         return Path(f"{receipt}.error")
+
+    @classmethod
+    def read(cls, receipt: str | Path) -> "JobError | None":
+        path = cls.path(receipt)
+        return cls.model_validate_json(path.read_bytes()) if path.exists() else None
+
+    def write(self, receipt: str | Path) -> None:
+        self.path(receipt).write_text(self.model_dump_json(), encoding="utf-8")
 
 
 class RunFolder:

@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
-from maxparity.errors import MaxparityError, StageError
+from maxparity.errors import MaxparityError, OutOfMemory, StageError
 from maxparity.records.plan import Plan
 from maxparity.records.results import Health
 from maxparity.records.verdict import Verdict
@@ -23,9 +23,10 @@ def _explained(receipt: str | Path, log: Path) -> Iterator[None]:
         JobError.path(receipt).unlink(missing_ok=True)
         yield
     except (MaxparityError, OSError) as error:
-        found = JobError(message=str(error), log=log, is_crash=isinstance(error, StageError))
+        is_crash, lacked = isinstance(error, StageError), isinstance(error, OutOfMemory)
+        found = JobError(message=str(error), log=log, is_crash=is_crash, lacked_memory=lacked)
         try:
-            JobError.path(receipt).write_text(found.model_dump_json(), encoding="utf-8")
+            found.write(receipt)
         except OSError:
             print(f"maxparity: {error}", file=sys.stderr)
         raise SystemExit(1) from None
@@ -70,7 +71,9 @@ def run_report(out: str, log: str, target: str) -> None:
     cases = folder.case_folders().values()
     if not cases:
         with _explained(folder.last_words, Path(log)):
-            folder.last_words.write_text(write_goal(folder.read_plan()), encoding="utf-8")
+            words = write_goal(folder.read_plan())
+            folder.last_words.write_text(words, encoding="utf-8")
+            Path(log).write_text(words, encoding="utf-8")
     if target == "config_sweep":
         return
     verdicts = [case.out / VERDICT for case in cases or [folder]]

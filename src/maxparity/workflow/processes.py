@@ -9,7 +9,7 @@ from pathlib import Path
 
 import psutil
 
-from maxparity.errors import InputError, StageError
+from maxparity.errors import InputError, OutOfMemory, StageError
 from maxparity.stages.job import Job
 from maxparity.stages.stage import Step
 from maxparity.stages.worker import NO_SPACE, REFUSAL, Order
@@ -18,6 +18,7 @@ from maxparity.workflow.sharing import Launch, launch_anywhere
 HEARTBEAT_SECONDS = 20
 SHOWN_LINES = 14
 _NATIVE_STACK = ("Current thread 0x", "Thread 0x")
+_NO_MEMORY = re.compile(r"\bMemoryError|bad_alloc|can('t|not) allocate memory", re.IGNORECASE)
 
 
 def say(stage: str, text: str) -> None:
@@ -49,7 +50,8 @@ class ChildProcesses:
                 "Free some, with `maxparity gc` for one, and run again to resume."
             )
         if status:
-            raise StageError(self._describe_crash(status))
+            lacked = status == 128 + signal.SIGKILL or _NO_MEMORY.search("".join(self._tail(3)))
+            raise (OutOfMemory if lacked else StageError)(self._describe_crash(status))
 
     def _tick(self) -> None:
         if not all(map(_is_alive, self._parents)):

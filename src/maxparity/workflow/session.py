@@ -22,12 +22,13 @@ from maxparity.plan.typed import as_typed
 from maxparity.stages.protocol import STAGES
 from maxparity.store import layout
 from maxparity.store.digests import digest_value
-from maxparity.workflow import invocation
+from maxparity.workflow import invocation, own_report
 from maxparity.workflow.case import Case
 from maxparity.workflow.ending import end_run, end_sheet, stop_on_sigterm
 from maxparity.workflow.folder import JobError, RunFolder
 from maxparity.workflow.planning import Planner
 from maxparity.workflow.processes import say
+from maxparity.workflow.retries import limit_retries
 from maxparity.workflow.sharing import shared_workers
 
 ONLY = ""  # the name of the case when there is no sheet
@@ -77,7 +78,7 @@ class Session:
             return []
         names = layout.SUMMARIES if self._config.get("cases") else layout.OUTPUTS
         out = Path(parse_config({"out": self._config.get("out")}).out).expanduser()
-        return [mark(str(out / name), category="maxparity") for name in names]
+        return [own_report.marked(out / name, mark) for name in names]
 
     def out(self, wildcards: Any) -> str:
         return str(self.folder.out / wildcards.get("case", ONLY))
@@ -94,6 +95,8 @@ class Session:
         if self._workflow.non_local_exec and not self.on_cluster:
             _exit(InputError("Choose a cluster's executor with --profile or --executor."))
         stop_on_sigterm()
+        if self.on_cluster:
+            limit_retries(self._workflow.scheduler)
         # Once a job has explained itself, Snakemake's account of its exit status adds nothing.
         logging.getLogger("snakemake.logging").addFilter(
             lambda record: record.levelno < logging.ERROR or not self._is_explained()
@@ -121,6 +124,9 @@ class Session:
         self._open(folder, self._make_receipts(is_real))
         for name, reason in planner.refused.items() if not is_real else ():
             say("dry run", f"The case {name} is refused. {reason}")
+        if invocation.makes_own_report() and not self.is_module:
+            workflow.report(str(own_report.CAPTIONS / "workflow.rst"))
+            own_report.time_from_store(workflow, self._cases.values())
         if is_real and not self.on_cluster:
             self._share_workers()
         if is_real and ONLY in self._cases:

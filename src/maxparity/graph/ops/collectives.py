@@ -1,6 +1,7 @@
 """Ops across devices. Their operands are one tensor a device, then one signal buffer a device."""
 
 from collections.abc import Mapping, Sequence
+from functools import partial
 from typing import Any
 
 import torch
@@ -51,11 +52,8 @@ def _normed(
     parts: list[Tensor], weights: Sequence[Any], epsilon: float, offset: float
 ) -> list[Tensor]:
     """Return each device's norm, and then each one's input to it."""
-    how = {"epsilon": epsilon, "weight_offset": offset}
-    pairs = zip(parts, weights, strict=True)
-    return [
-        rms_norm(*pair, **how, multiply_before_cast=True, declared=widened) for pair in pairs
-    ] + parts
+    norm = partial(rms_norm, epsilon=epsilon, weight_offset=offset, multiply_before_cast=True)
+    return [norm(*pair, declared=widened) for pair in zip(parts, weights, strict=True)] + parts
 
 
 @op("composite.distributed.reduce_scatter_rms_norm", evidence="stock")
