@@ -16,7 +16,7 @@ from benchmarks.serving_cases import SERVING_CASES
 from maxparity.report.write import write_reports
 from maxparity.workflow.direct import run_stages
 
-SERVED_ONLY = ["sampler-default"]  # only a live server samples
+SERVED_ONLY = ["temperature-squared", "echo-shifted"]  # only a live server shows these
 
 
 def run(case, folder, traced):
@@ -24,6 +24,7 @@ def run(case, folder, traced):
     settings = {
         "custom_architectures": str(case.write(out / "planted")),
         "devices": "cpu",
+        "max_args": case.max_args or {},
         "out": str(out),
         "store": str(folder / "store"),
     }

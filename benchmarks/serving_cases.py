@@ -40,6 +40,7 @@ class ServingCase:
     verdict: str
     cause: str | None  # of the first finding
     source: str
+    max_args: dict | None = None
 
     def write(self, folder):
         folder.mkdir(parents=True, exist_ok=True)
@@ -57,6 +58,7 @@ def harness(name, cause, body):
     return ServingCase(name, "harness", cause, source)
 
 
+ECHO = {"enable_echo": True, "enable_prefix_caching": False}
 # fmt: off
 SERVING_CASES = [
     ServingCase("untouched", "parity", None, ""),
@@ -71,6 +73,10 @@ SERVING_CASES = [
     state("context-wraps", "context_limit", _CACHE, """
         if decoding:
             lengths %= 1000
+    """),
+    state("counter-wraps", "long_decode", _CACHE, """
+        if decoding and contexts[0].tokens.generated_length >= 512:
+            lengths -= 1
     """),
     state("left-by-last-request", "previous_request", _TOKENS, """
         if not done[0]:
@@ -121,6 +127,40 @@ SERVING_CASES = [
             context.sampling_params = replace(context.sampling_params, temperature=2.0, top_k=40)
             return context
     """),
+    harness("top-p-dropped", "sampling", """
+        async def new_context(self, request):
+            context = await super().new_context(request)
+            context.sampling_params = replace(context.sampling_params, top_p=1.0)
+            return context
+    """),
+    ServingCase("temperature-squared", "harness", "sampling", """
+class Model(Model):
+    def __init__(self, *args, **kwargs):
+        super().__init__(*args, **kwargs)
+        from max.pipelines.sampling import sampling_logits_processor as sampling
+        create = sampling.SamplerInputs.create
+
+        def squared(batch, *args, **kwargs):
+            asked = [context.sampling_params for context in batch]
+            for context, own in zip(batch, asked):
+                context.sampling_params = replace(own, temperature=own.temperature**2 / 2)
+            inputs = create(batch, *args, **kwargs)
+            for context, own in zip(batch, asked):
+                context.sampling_params = own
+            return inputs
+
+        sampling.SamplerInputs.create = squared
+"""),
+    ServingCase("echo-shifted", "harness", "prompt_logprobs", """
+class Model(Model):
+    def compute_log_probabilities(self, session, inputs, outputs, sampled, top_n, echo):
+        found = super().compute_log_probabilities(session, inputs, outputs, sampled, top_n, echo)
+        for scores in filter(None, found):
+            values = scores.token_log_probabilities
+            values[:] = values[-1:] + values[:-1]
+        return found
+""", ECHO),
+    ServingCase("untouched-echo", "parity", None, "", ECHO | {"enable_penalties": True}),
     harness("text-stripped", "text_recovery", """
         def __init__(self, *args, **kwargs):
             super().__init__(*args, **kwargs)

@@ -29,6 +29,23 @@ def test_a_failure_is_named_located_and_shrunk(verdict_of, when, condition, shor
     assert finding.fix.startswith("Leave the layers alone")
 
 
+def test_a_fault_that_only_many_steps_reach(verdict_of):
+    verdict = verdict_of("""
+        steps = [0]
+        def tire(module, args, out):
+            steps[0] = steps[0] + 1 if out.shape[1] == 1 else 0
+            return out * (1.1 if steps[0] == 400 else 1)
+        net.layers[1].mlp.register_forward_hook(tire)
+    """)
+    (finding,) = verdict.findings
+    assert (verdict.verdict, finding.condition, finding.step) == (
+        "decode_state",
+        "long_decode",
+        400,
+    )
+    assert finding.sites == ["layers.1.mlp"]
+
+
 def test_state_left_by_a_request_is_not_blamed_on_the_graph(verdict_of):
     verdict = verdict_of("""
         left = [0]

@@ -186,6 +186,14 @@ def test_a_wrong_template_is_found_with_no_server_and_no_compile(judge, tmp_path
     )
 
 
+def test_a_sampling_setting_that_the_port_drops_is_found_with_no_server(judge, tmp_path):
+    case = next(case for case in SERVING_CASES if case.name == "top-p-dropped")
+    verdict = judge(case.write(tmp_path / "my_port"), devices="cpu", encoding="float32")
+    (finding,) = verdict.findings
+    assert (verdict.verdict, finding.cause, finding.owner) == ("harness", "sampling", "port")
+    assert "top_p=1.0 for 0.85" in finding.detail
+
+
 def test_an_architecture_that_needs_a_gpu_gets_a_pretend_one(config, tmp_path):
     model = save_model(tmp_path / "qwen3", "qwen3", hidden_size=128, head_dim=32)
     settings = {"model": str(model), "out": str(config["out"]), "store": str(config["store"])}

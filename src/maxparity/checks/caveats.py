@@ -75,6 +75,8 @@ def _limits(evidence: Evidence, comparison: Comparison) -> dict[str, str]:
     left = [subcheck for subcheck in evidence.subchecks if subcheck.state == "not run"]
     gaps = {subcheck.name.removesuffix(" (traced)"): subcheck.detail for subcheck in left}
     gaps.pop("decoding", None)  # it is listed as a check
+    for subcheck in (s for s in evidence.subchecks if s.state != "not run"):
+        gaps.pop(subcheck.name, None)  # the compiled model did what the traced one did not
     is_mixture = comparison.routing or comparison.unrouted
     if is_mixture and evidence.plan.candidate.arithmetic != "float32":
         gaps["lone tokens in decoding and serving"] = (

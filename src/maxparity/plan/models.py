@@ -203,6 +203,11 @@ def _text_config(path: Path) -> dict[str, Any]:
     return {**config, **(config.get("text_config") or {})}
 
 
+def generation_config(model: ModelFiles) -> dict[str, Any]:
+    path = model.path / "generation_config.json"
+    return read_object(path) if path.exists() else {}
+
+
 def has_experts(model: ModelFiles) -> bool:
     config = _text_config(model.path / "config.json")
     return any(key.endswith("experts") and value for key, value in config.items())

@@ -12,12 +12,13 @@ Condition = Literal[
     "teacher_forced",
     "incremental_decode",
     "context_limit",
+    "long_decode",
     "ragged_prefill",
     "ragged_decode",
     "chunked_prefill",
     "prefix_cache",
 ]
-Mode = Literal["alone", "streamed", "logprobs", "concurrent"]
+Mode = Literal["alone", "streamed", "logprobs", "concurrent", "sampled", "echo"]
 # Stores of format 1 may hold these fields under either name.
 _SUBCHECKS, _MISMATCHES = (
     AliasChoices("subchecks", "rungs"),
@@ -35,6 +36,7 @@ class Runtime(Record):
     prefix_caching: bool = False
     graph_capture: bool = False
     overlap: bool = False  # the server prepares a step while the last one runs
+    penalties: bool = False  # its sampler was built with them
     devices: int = 1
     stop_ids: list[int] | None = None  # None if the candidate has no tokenizer of its own
 
@@ -152,6 +154,13 @@ class Served(Record):
     subchecks: list[Subcheck] = Field(validation_alias=_SUBCHECKS)
     mismatches: list[Mismatch] = Field(validation_alias=_MISMATCHES)
     notes: list[str]
+
+    def __add__(self, other: "Served") -> "Served":
+        return Served(
+            subchecks=self.subchecks + other.subchecks,
+            mismatches=self.mismatches + other.mismatches,
+            notes=self.notes + other.notes,
+        )
 
 
 class ServingResult(Record):

@@ -6,7 +6,9 @@ from maxparity.records.base import Record
 
 # `ids` are the experts that a router chose. `output` is the whole model's, and has no module.
 Role = Literal["in", "out", "ids", "output"]
-LOGITS = "logits"  # the name under which a dump stores the model's output
+LOGITS = "logits"
+THINNED = "logits, thinned"  # evenly spaced ones, of a probe too long to keep them all
+_THINNED_WIDTH = 1024
 
 
 class Tap(NamedTuple):
@@ -56,3 +58,7 @@ class TapRow(Record):
     @property
     def tap(self) -> Tap:
         return Tap(self.site, self.role, self.step, self.shard, self.source)
+
+
+def thinned(vocabulary: int) -> slice:
+    return slice(0, vocabulary, -(-vocabulary // _THINNED_WIDTH))

@@ -1,5 +1,6 @@
 """Dumps the reference at high precision, with the noise that accumulates at the candidate's."""
 
+from collections.abc import Iterator
 from contextlib import ExitStack, closing
 from functools import partial
 from pathlib import Path
@@ -10,6 +11,7 @@ from maxparity.compare.metrics import relative_error
 from maxparity.compare.sketch import write_sketches
 from maxparity.records.base import Arithmetic
 from maxparity.records.probes import Probe
+from maxparity.records.taps import LOGITS, THINNED, thinned
 from maxparity.reference.arithmetic import higher
 from maxparity.reference.hooks import to_numpy
 from maxparity.reference.runner import ReferenceModel
@@ -18,7 +20,7 @@ from maxparity.store.sample import write_sample
 from maxparity.store.sampling import add_sampled
 from maxparity.store.spill import Spill
 from maxparity.store.tables import write_records
-from maxparity.store.tensors import Dump, DumpWriter
+from maxparity.store.tensors import Array, Dump, DumpWriter
 
 
 def dump_reference(
@@ -43,7 +45,7 @@ def dump_taps(
     also_exact: bool,
     last: int = 0,
 ) -> None:
-    """`last` keeps only so many rows at the end of each tap."""
+    """`last` keeps only so many rows at the end of each tap, and thinned logits for all."""
     names: dict[Arithmetic, str] = {"float32": EXACT_NOISE} if also_exact else {}
     with ExitStack() as stack:
         tensors = stack.enter_context(DumpWriter(folder / TENSORS))
@@ -65,15 +67,24 @@ def _dump_probe(
 ) -> None:
     mixers, modules = model.structure.mixers, model.structure.coarse
 
+    def parts(tap: str, rows: Tensor) -> Iterator[tuple[str, Array]]:
+        yield tap, to_numpy(rows[-last:])
+        if last and tap == LOGITS:
+            yield THINNED, to_numpy(rows[:, thinned(rows.shape[1])])
+
     def keep(rounded: Spill, tap: str, rows: Tensor) -> None:
-        rounded.put(tap, to_numpy(rows[-last:]))
+        for part in parts(tap, rows):
+            rounded.put(*part)
 
     def write(tap: str, rows: Tensor) -> None:
-        exact = to_numpy(rows[-last:])
-        add_sampled(tensors, probe.name, probe, tap, exact, mixers)
-        for rounding, noise in noises.items():
-            error = relative_error(spills[rounding].pop(tap), exact)
-            noise.add(probe.name, tap, error[:, None], len(rows) - len(exact))
+        for name, exact in parts(tap, rows):
+            if name == THINNED:
+                tensors.add(probe.name, name, exact)
+            else:
+                add_sampled(tensors, probe.name, probe, name, exact, mixers)
+            for rounding, noise in noises.items():
+                error = relative_error(spills[rounding].pop(name), exact)
+                noise.add(probe.name, name, error[:, None], len(rows) - len(exact))
 
     with ExitStack() as stack:
         spills = {name: stack.enter_context(closing(Spill(tensors.folder))) for name in noises}

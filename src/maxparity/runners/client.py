@@ -1,7 +1,9 @@
 """A client of the two completion routes."""
 
 import json
+import math
 import os
+from collections.abc import Mapping
 from typing import Any, Protocol
 
 import httpx
@@ -70,8 +72,14 @@ class Client:
         return route, body | self._extra
 
     def ask(self, prompt: Prompt, max_tokens: int, mode: Mode) -> Exchange:
-        route, body = self.request(prompt, max_tokens, mode)
-        asked: dict[str, Any] = {"probe": prompt.name, "route": route, "mode": mode}
+        return self._post(*self.request(prompt, max_tokens, mode), prompt.name, mode)
+
+    def complete(self, ids: list[int], settings: Mapping[str, Any]) -> Exchange:
+        body = {"prompt": ids, "return_token_ids": True, **settings}
+        return self._post("/v1/completions", body, "", "echo" if "echo" in body else "sampled")
+
+    def _post(self, route: str, body: dict[str, Any], probe: str, mode: Mode) -> Exchange:
+        asked: dict[str, Any] = {"probe": probe, "route": route, "mode": mode}
         try:
             response = self._http.post(route, json=body | {"model": self._model})
             if response.is_error:
@@ -115,7 +123,9 @@ def _join(chunks: list[Any]) -> dict[str, Any]:
             is_parsed = is_parsed or any(map(message.get, _PARSED))
             whole["text"] += choice.get("text") or message.get("content") or ""
             whole["token_ids"] += choice.get("token_ids") or []
-            whole["logprobs"] += scores.get("token_logprobs") or []
+            whole["logprobs"] += [
+                math.nan if value is None else value for value in scores.get("token_logprobs") or []
+            ]
             whole["logprobs"] += [item["logprob"] for item in scores.get("content") or []]
             if ids := choice.get("prompt_token_ids") or chunk.get("prompt_token_ids"):
                 whole["prompt_ids"] = ids

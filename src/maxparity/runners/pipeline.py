@@ -181,6 +181,7 @@ class MaxModel:
             max_batch_size=self._pipeline.max_batch_size,
             chunked_prefill=self._config.runtime.enable_chunked_prefill,
             prefix_caching=cache.enable_prefix_caching,
+            penalties=self._config.sampling.enable_penalties,
             devices=len(self._model.devices),
         )
 

@@ -1,7 +1,7 @@
 """The port's tokenizer, used as the server uses it, with no server and no model."""
 
 import asyncio
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from typing import Any
 
@@ -28,12 +28,24 @@ class PortTokenizer:
         return PortTokenizer(own, self._config)
 
     def context(self, max_tokens: int | None = None, **content: Any) -> Any:
-        asked = SamplingParamsInput(max_new_tokens=max_tokens, temperature=0)
+        return self._context(self._resolved(max_new_tokens=max_tokens, temperature=0), **content)
+
+    def sampling(self, asked: Mapping[str, Any]) -> tuple[dict[str, Any], dict[str, Any]]:
+        """Return a request's settings as MAX resolves them, and as the port's context has them."""
+        context = self._context(self._resolved(**asked), prompt="The village")
+        return vars(self._resolved(**asked)), vars(context.sampling_params)
+
+    def _resolved(self, **asked: Any) -> Any:
         defaults = self._config.model.sampling_params_defaults  # they add stop tokens
+        return SamplingParams.from_input_and_generation_config(
+            SamplingParamsInput(**asked), defaults
+        )
+
+    def _context(self, sampling: Any, **content: Any) -> Any:
         request = TextGenerationRequest(
             request_id=RequestID(),
             model_name="maxparity",
-            sampling_params=SamplingParams.from_input_and_generation_config(asked, defaults),
+            sampling_params=sampling,
             **content,
         )
         return asyncio.run(self._tokenizer.new_context(request))

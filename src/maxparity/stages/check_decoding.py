@@ -26,6 +26,7 @@ if TYPE_CHECKING:
     from maxparity.runners.traced.evaluated import TracedModel
 
 _ON_CONTROL = "on_control"
+_LONG_DECODE_LAYERS, _LONG_DECODE_PARAMETERS = 6, 100e6  # past either, it would take minutes
 # A port or a control that does not load in another way says nothing about the failure.
 _DOES_NOT_LOAD = (InputError, ValueError, RuntimeError)
 _SHARED = "The stock control fails in the same way, so the fault is MAX's or the evaluator's."
@@ -97,11 +98,13 @@ def _both_ways(job: Job, model: "TracedModel", is_sharp: bool) -> tuple[Stepping
 
     own = job.plan.candidate.arithmetic
     arithmetic: Arithmetic = "float32" if is_sharp else own
-    stepper = Stepper(model, job.probes, job.expected(arithmetic))
+    sizes = job.plan.candidate.model.sizes
+    is_slow = sizes.layers > _LONG_DECODE_LAYERS or sizes.parameters > _LONG_DECODE_PARAMETERS
+    stepper = Stepper(model, job.probes, job.expected(arithmetic), is_slow)
     stepped = stepper.run()
     if stepped.failures and model.state.losses.seen and arithmetic != own:
         # The port keeps 16-bit state outside its graph, which no evaluation can widen.
-        arithmetic, stepper = own, Stepper(model, job.probes, job.expected(own))
+        arithmetic, stepper = own, Stepper(model, job.probes, job.expected(own), is_slow)
         stepped = stepper.run()
     if not stepped.failures and has_narrow_values(model):
         model.state.exact, arithmetic = False, own

@@ -3,6 +3,7 @@
 from dataclasses import replace
 from typing import TYPE_CHECKING
 
+from maxparity.plan.models import generation_config
 from maxparity.records.results import Health
 from maxparity.records.serving import Served
 from maxparity.stages import conditions, keys
@@ -36,6 +37,7 @@ def _dump_traced(job: Job) -> None:
 
 def _check_tokenizer(job: Job, tokenizer: "PortTokenizer") -> Served:
     from maxparity.diagnose.serving.server_check import check_tokenizer
+    from maxparity.diagnose.serving.settings_kept import check_settings
     from maxparity.runners.tokenizer import OfflineClient
 
     if not state.generates(job):  # an encoder's is checked with its embeddings
@@ -43,7 +45,9 @@ def _check_tokenizer(job: Job, tokenizer: "PortTokenizer") -> Served:
     probes, health = job.server_probes, read_result(job.entries["check_reference"], Health)
 
     def check(tried: "PortTokenizer") -> Served:
-        return check_tokenizer(OfflineClient(tried, probes), probes, tried.stop_ids(), health)
+        found = check_tokenizer(OfflineClient(tried, probes), probes, tried.stop_ids(), health)
+        stated = generation_config(job.plan.candidate.model)
+        return found if found.mismatches else found + check_settings(tried.sampling, stated)
 
     served = check(tokenizer)
     state.require_same_day(job, served.mismatches)

@@ -1,6 +1,6 @@
 """step_reference: the reference at the end of max_length, and through its own cache."""
 
-from maxparity.diagnose.serving.scenarios import FULL, LONGEST_FULL, token_ids
+from maxparity.diagnose.serving.scenarios import FULL, LONGEST_DECODE, LONGEST_FULL, token_ids
 from maxparity.records.probes import Probe, Prompt
 from maxparity.records.serving import OwnDecoding
 from maxparity.stages.job import Job
@@ -21,17 +21,17 @@ def run(job: Job) -> None:
         write_result(job.folder, OwnDecoding())
         return
     candidate, model = job.plan.candidate, open_reference(job.plan.reference)
-    if candidate.max_length <= LONGEST_FULL:
-        *ids, last, _ = token_ids(job.probes, candidate.max_length)[FULL]
-        full = Probe(
-            prompt=Prompt(name=FULL),
-            prompt_ids=ids,
-            continuation=[last],
-            stopped=False,
-            reply="",
-            pieces=[],
-        )
-        dump_taps(model, [full], candidate.arithmetic, job.folder, candidate.needs_exact, LAST_ROWS)
+    length = candidate.max_length if candidate.max_length <= LONGEST_FULL else LONGEST_DECODE + 1
+    *ids, last, _ = token_ids(job.probes, length)[FULL]
+    full = Probe(
+        prompt=Prompt(name=FULL),
+        prompt_ids=ids,
+        continuation=[last],
+        stopped=False,
+        reply="",
+        pieces=[],
+    )
+    dump_taps(model, [full], candidate.arithmetic, job.folder, candidate.needs_exact, LAST_ROWS)
     expected = job.expected(
         "float32" if candidate.needs_exact else candidate.arithmetic, job.folder
     )

@@ -20,6 +20,7 @@ _STATE_FIXES: dict[Condition, str] = {
     "teacher_forced": "Check the inputs that the batch processor prepares for a prompt.",
     "incremental_decode": "Check the cache, the positions and the inputs of a decode step.",
     "context_limit": "Check the tables and the cache's pages near max_length.",
+    "long_decode": "Look for a counter, a buffer or a state that only many steps fill.",
     "ragged_prefill": "Check the row offsets, and the order of requests in each input.",
     "ragged_decode": "Check that cache lengths, pages and any other state follow each request.",
     "chunked_prefill": "A later chunk must continue from the cache, at its own positions.",
@@ -34,6 +35,9 @@ _HARNESS_FIXES = {
     "generated_tokens": "Check the sampler's defaults, and what the tokenizer puts in a context.",
     "text_recovery": "Check the tokenizer's decode method.",
     "logprobs": "Check the model's compute_log_probabilities.",
+    "sampling": "Check what the tokenizer puts in a context's sampling_params.",
+    "prompt_logprobs": "Check that the model returns every token's logits when return_logits "
+    "asks for them, and its compute_log_probabilities.",
 }
 _REPORT_IT = "Leave the port alone, and report this to Modular with audit.zip."
 
@@ -96,7 +100,11 @@ def failure_finding(failure: Failure) -> Finding:
 
 
 def mismatch_finding(mismatch: Mismatch) -> Finding:
-    only = "" if mismatch.mode == "alone" else f" It shows only in the mode '{mismatch.mode}'."
+    only = (
+        ""
+        if mismatch.mode in ("alone", "sampled", "echo")
+        else f" It shows only in the mode '{mismatch.mode}'."
+    )
     only += "" if mismatch.repeats else " It did not happen again: suspect a race in the server."
     finding = Finding(
         sites=[],

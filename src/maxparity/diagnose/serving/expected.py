@@ -9,7 +9,7 @@ from maxparity.compare.sides import ReferenceDump
 from maxparity.diagnose.serving.scenarios import FULL
 from maxparity.records.base import Arithmetic
 from maxparity.records.serving import Request
-from maxparity.records.taps import LOGITS
+from maxparity.records.taps import LOGITS, THINNED, thinned
 from maxparity.store.layout import STEPPED_LOGITS, TENSORS
 from maxparity.store.tensors import Array, Dump
 
@@ -39,16 +39,25 @@ class Expected:
         """Return each row that is right there. There are none where the reference is unknown."""
         dump = self._end if request.probe == FULL else self._whole
         whole = dump.tensors.row(request.probe, LOGITS, position) if dump else None
+        if whole is None and dump:
+            whole = dump.tensors.row(request.probe, THINNED, position)
         if self._stepped is None:
             return [] if whole is None else [whole]
         own = self._stepped.row(path_of(request), f"at {position}", position)
         return [] if own is None else [row for row in (own, whole) if row is not None]
 
+    def like(self, right: Array, logits: Array) -> Array:
+        """Return those of a candidate's logits that a row from `rows` holds."""
+        return logits[
+            thinned(self.vocabulary) if len(right) < self.vocabulary else slice(len(right))
+        ]
+
     def limits(self, places: list[tuple[str, int]], errors: Array) -> Array:
         limits = self._whole.limits(LOGITS, places, errors)
         if self._end:
             at_end = [probe == FULL for probe, _ in places]
-            limits[at_end] = np.maximum(limits[at_end], self._end.widest_limit(LOGITS))
+            widest = max(map(self._end.widest_limit, (LOGITS, THINNED)))
+            limits[at_end] = np.maximum(limits[at_end], widest)
         return limits
 
     def widest_limit(self, probe: str, tap: str) -> float:

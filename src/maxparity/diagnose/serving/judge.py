@@ -3,7 +3,7 @@
 import logging
 import traceback
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 
@@ -27,7 +27,7 @@ class Played:
     def rows_of(self, miss: Miss) -> tuple[Array, Array]:
         places = [(row.request, row.position) for row in self.rows]
         at = places.index((miss.request, miss.position))
-        return self.rows[at].logits[: len(self.expected[at])], self.expected[at]
+        return self.rows[at].logits, self.expected[at]
 
 
 class Judge:
@@ -83,13 +83,20 @@ class Judge:
 
     def _note(self, request: Request, row: Row, played: Played) -> None:
         right = [] if self._is_control else self._expected.rows(request, row.position)
-        if not right and (own := self._own.get((row.probe, row.position))) is not None:
-            right = [own]
-        errors = [float(relative_error(row.logits[None, : len(r)], r[None])[0]) for r in right]
+        if not right and (whole := self._own.get((row.probe, row.position))) is not None:
+            right = [whole]
+        own = [
+            row.logits[: len(r)] if self._is_control else self._expected.like(r, row.logits)
+            for r in right
+        ]
+        errors = [
+            float(relative_error(x[None], r[None])[0]) for x, r in zip(own, right, strict=True)
+        ]
         if errors:
-            played.rows.append(row)
-            played.expected.append(right[int(np.argmin(errors))])
-            played.errors.append(min(errors))
+            best = int(np.argmin(errors))
+            played.rows.append(replace(row, logits=own[best].copy()))
+            played.expected.append(right[best])
+            played.errors.append(errors[best])
 
 
 def _miss(row: Row, error: float, limit: float) -> Miss:

@@ -7,7 +7,7 @@ from maxparity.records.probes import Probe
 from maxparity.records.serving import Condition, Request, Runtime, Scenario
 
 FULL = "full"  # a probe that fills max_length. Only its last rows are stored
-LONGEST_FULL = 4096
+LONGEST_FULL, LONGEST_DECODE = 4096, 2000
 TITLES: dict[Condition, str] = {
     "previous_request": "requests A, B, A",
     "teacher_forced": "teacher-forced",
@@ -17,6 +17,7 @@ TITLES: dict[Condition, str] = {
     "ragged_decode": "ragged batch, decode",
     "chunked_prefill": "chunked prefill",
     "prefix_cache": "prefix-cache hit",
+    "long_decode": "long decode",
 }
 # What must hold before a condition can be told apart from it.
 RESTS_ON: dict[Condition, tuple[Condition, ...]] = {
@@ -24,6 +25,7 @@ RESTS_ON: dict[Condition, tuple[Condition, ...]] = {
     "teacher_forced": ("previous_request",),
     "incremental_decode": ("teacher_forced",),
     "context_limit": ("incremental_decode",),
+    "long_decode": ("incremental_decode",),
     "ragged_prefill": ("teacher_forced",),
     "ragged_decode": ("incremental_decode",),
     "chunked_prefill": ("teacher_forced",),
@@ -78,6 +80,10 @@ def scenarios(
         case "context_limit":
             steps = min(6, runtime.max_length // 2)
             return [one(Request(probe=FULL, prompt=runtime.max_length - steps - 1, steps=steps))]
+        case "long_decode":
+            last = min(runtime.max_length - 1, LONGEST_DECODE)
+            prompt = min(first.prompt, last - 1)
+            return [one(Request(probe=FULL, prompt=prompt, steps=last - prompt))]
         case "ragged_prefill" | "ragged_decode" if runtime.max_batch_size < 2:
             return "The candidate takes one request at a time."
         case "ragged_prefill":

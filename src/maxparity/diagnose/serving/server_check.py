@@ -1,7 +1,7 @@
 """Puts every probe to a server, in every mode."""
 
 import json
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from concurrent.futures import ThreadPoolExecutor
 
 from maxparity.diagnose.serving.harness import NearTie, judge_exchange, judge_stop_set
@@ -30,6 +30,7 @@ class ServerCheck:
         self._widest = max(value for values in noise.values() for value in values)
         self._notes: dict[str, str] = {}
         self.exchanges: list[Exchange] = []
+        self.further: dict[Mode, Callable[[], Served]] = {}  # checks that rest on greedy answers
 
     def run(self, titles: Mapping[Mode, str] = TITLES) -> Served:
         subchecks = []
@@ -68,6 +69,8 @@ class ServerCheck:
 
     def shows(self, mismatch: Mismatch) -> bool:
         """Say whether this server has that fault too. Earlier modes fill its caches first."""
+        if mismatch.mode in self.further:
+            return bool(self.further[mismatch.mode]().mismatches)
         modes = list(TITLES)[: list(TITLES).index(mismatch.mode) + 1]
         exchanges = [self._ask_all(mode) for mode in modes][-1]
         return any(other.cause == mismatch.cause for other in self._judge(exchanges))

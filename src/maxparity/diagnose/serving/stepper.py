@@ -26,7 +26,11 @@ _log = logging.getLogger(__name__)
 
 
 class Stepper:
-    def __init__(self, runner: Runner, probes: list[Probe], expected: Expected) -> None:
+    def __init__(
+        self, runner: Runner, probes: list[Probe], expected: Expected, is_slow: bool = False
+    ) -> None:
+        """A runner that `is_slow` is spared the long decode."""
+        self._is_slow = is_slow
         self._probes, self._runtime, self._expected = probes, runner.runtime, expected
         self._judge = Judge(runner, token_ids(probes, runner.runtime.max_length), expected)
         self._passed: set[Condition] = set()
@@ -73,6 +77,10 @@ class Stepper:
     def _plan(self, condition: Condition) -> list[Scenario] | str:
         if not self._passed.issuperset(RESTS_ON[condition]):
             return "A check that it rests on failed."
+        if condition == "long_decode" and (self._failures or self._expected.depends_on_path):
+            return "It needs the other checks to pass, and a reference that decodes as it prefills."
+        if condition == "long_decode" and self._is_slow:
+            return "It is left to the compiled model, or to a run with miniature=true or layers=4."
         can_decode = "incremental_decode" in self._passed
         planned = scenarios(condition, self._probes, self._runtime, can_decode)
         is_unknown = condition == "prefix_cache" and self._expected.depends_on_path
@@ -93,8 +101,13 @@ class Stepper:
 
         _log.info("Shrinking the failure")
         repeats = fails(scenario) is not None
-        # The reference has no logits for a shorter part of the probe that fills max_length.
+        # The reference has no whole logits for a shorter part of the probe that fills max_length.
         is_fixed = (scenario.condition, scenario.requests[0].probe) == ("teacher_forced", FULL)
+        if scenario.condition == "long_decode":  # each trial would take as long again
+            request = scenario.requests[0].model_copy(
+                update={"steps": miss.step + bool(miss.raised)}
+            )
+            scenario, is_fixed = scenario.model_copy(update={"requests": [request]}), True
         shortest, shortest_miss = (
             Shrinker(fails, scenario, miss).run() if repeats and not is_fixed else (scenario, miss)
         )

@@ -1,17 +1,19 @@
 """Checks a real server, then tries the options and the control that attribute its faults."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import ExitStack, closing, contextmanager, suppress
+from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from maxparity.compare.sides import ReferenceDump
 from maxparity.diagnose.serving.harness import IN_THE_TOKENIZER
 from maxparity.errors import StageError
+from maxparity.plan.models import generation_config
 from maxparity.records.plan import Candidate
 from maxparity.records.probes import Probe
 from maxparity.records.results import Health
-from maxparity.records.serving import Mismatch, OptionTried, Runtime
+from maxparity.records.serving import Mismatch, Mode, OptionTried, Runtime, Served
 from maxparity.runners.options import ONE_DEVICE, STEPPED
 from maxparity.stages.job import Job
 from maxparity.stages.steps import state
@@ -19,6 +21,7 @@ from maxparity.store.layout import EXCHANGES, PROBES
 from maxparity.store.tables import read_records, read_result, write_records
 
 if TYPE_CHECKING:
+    from maxparity.diagnose.serving.sampling import Complete
     from maxparity.diagnose.serving.server_check import ServerCheck
 
 
@@ -28,11 +31,17 @@ def check_server(job: Job) -> None:
     plan, runtime = job.plan, state.load_stepping(job).runtime
     with _checking(job, {}) as check:
         served = check.run()
+        if not served.mismatches:
+            served += check.further["sampled"]()
+        if not (served.mismatches or runtime.overlap):
+            served += check.further["echo"]()
     exchanges = check.exchanges
     if runtime.overlap and not plan.serve_url:  # that scheduler refuses logprobs
         with suppress(StageError), _checking(job, STEPPED) as check:
             served = check.instead("logprobs", served)
             exchanges += check.exchanges
+            if not served.mismatches:
+                served += check.further["echo"]()
     write_records(job.folder / EXCHANGES, exchanges)
     mismatches = served.mismatches
     state.require_same_day(job, mismatches)
@@ -42,11 +51,18 @@ def check_server(job: Job) -> None:
         mismatches = with_stop_set(mismatches, runtime.stop_ids, health, job.server_probes)
     if state.is_stock(job):
         mismatches = [mismatch.model_copy(update=state.STOCK) for mismatch in mismatches]
-    elif any(c.probe and c.repeats for c in mismatches) and not plan.serve_url:
+    elif any(_suits_control(job, c) for c in mismatches) and not plan.serve_url:
         state.ask_for(job, "serve_control")
         if job.control.model.files != plan.reference.model.files:
             state.ask_for(job, "control_probes")
     state.save(job, served.model_copy(update={"mismatches": mismatches}))
+
+
+def _suits_control(job: Job, mismatch: Mismatch) -> bool:
+    """Only greedy answers are known for a control with other weights."""
+    is_same = job.control.model.files == job.plan.reference.model.files
+    is_greedy = mismatch.mode not in ("sampled", "echo")
+    return bool(mismatch.probe) and mismatch.repeats and (is_same or is_greedy)
 
 
 def make_control_probes(job: Job) -> None:
@@ -69,9 +85,7 @@ def serve_control(job: Job) -> None:
     changes: dict[str, dict[str, object]] = {}
     try:
         with _checking(job, {}, is_control=True) as check:
-            for mismatch in (
-                mismatch for mismatch in served.mismatches if mismatch.probe and mismatch.repeats
-            ):
+            for mismatch in (c for c in served.mismatches if _suits_control(job, c)):
                 changes[mismatch.cause] = state.control(fails=check.shows(mismatch))
     except StageError as error:
         detail = f"The stock control could not be tried: {error}"
@@ -109,7 +123,34 @@ def _checking(
             serving(candidate, overrides, plan.serve_timeout)
         )
         client = stack.enter_context(closing(Client(url, candidate.model.name, penalised)))
-        yield ServerCheck(client, probes, noise, reference.flips and not is_control)
+        check = ServerCheck(client, probes, noise, reference.flips and not is_control)
+        check.further = _further(job, client.complete, reference)
+        yield check
+
+
+def _further(
+    job: Job, complete: "Complete", reference: ReferenceDump
+) -> dict[Mode, Callable[[], Served]]:
+    from maxparity.diagnose.serving import echo
+    from maxparity.diagnose.serving.rows import rows_of
+    from maxparity.diagnose.serving.sampling import SamplingCheck
+
+    plan, rows = job.plan, partial(rows_of, reference, job.probes)
+    may_ignore = {
+        "penalties": bool(plan.serve_url) or not state.load_stepping(job).runtime.penalties,
+        "min_p": bool(plan.serve_url) or plan.candidate.devices == "cpu",
+    }
+
+    def sample() -> Served:
+        check = SamplingCheck(complete, rows(), {k for k, v in may_ignore.items() if v})
+        return check.run(generation_config(plan.candidate.model))
+
+    def with_echo() -> Served:
+        if not plan.candidate.max_args.get("enable_echo"):  # the request would end the server
+            return Served(subchecks=[echo.NOT_SERVED], mismatches=[], notes=[])
+        return echo.check_echo(complete, rows(), reference.flips)
+
+    return {"sampled": sample, "echo": with_echo}
 
 
 def _as_loaded(candidate: Candidate, widened: Path) -> Candidate:

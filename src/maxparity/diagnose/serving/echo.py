@@ -1,0 +1,55 @@
+"""Checks the logprobs of a prompt's own tokens, by which evaluation harnesses score a model."""
+
+import numpy as np
+from scipy.special import log_softmax
+
+from maxparity.compare.floor import SPARED
+from maxparity.diagnose.serving.rows import ProbeRows
+from maxparity.diagnose.serving.sampling import Complete
+from maxparity.records.serving import Exchange, Mismatch, Served, Subcheck
+
+TITLE = "max serve, echo"
+NOT_SERVED = Subcheck(
+    name="prompt logprobs",
+    state="not run",
+    detail="MAX gives them only if it is served with --enable-echo. To check them, set "
+    "max_args={enable_echo: true}.",
+)
+SHIFTED = (
+    "With echo, the server's logprobs start at the prompt's second token. OpenAI's start with a "
+    "null for the first, so a harness that counts on that scores each token by the next one's."
+)
+_ASKED = {"echo": True, "logprobs": 1, "max_tokens": 1, "temperature": 0}
+
+
+def check_echo(complete: Complete, rows: list[ProbeRows], flips: bool) -> Served:
+    """Each prompt is sent twice, so that it meets the prefix cache."""
+    notes, count = [], 0
+    for own in (own for own in rows for _ in range(2)):
+        answer = complete(own.ids[:-1], _ASKED)
+        if detail := _difference(own, answer, flips):
+            detail = f"/v1/completions with echo, probe {own.name}: {detail}"
+            found = Mismatch(cause="prompt_logprobs", detail=detail, probe=own.name, mode="echo")
+            failed = Subcheck(name=TITLE, state="failed", detail=detail)
+            return Served(subchecks=[failed], mismatches=[found], notes=[])
+        notes = [SHIFTED] * (len(answer.logprobs) < len(own.ids))
+        count += len(own.ids) - 2
+    passed = Subcheck(name=TITLE, state="passed", detail=f"{count} logprobs are the reference's.")
+    return Served(subchecks=[passed], mismatches=[], notes=notes)
+
+
+def _difference(own: ProbeRows, answer: Exchange, flips: bool) -> str | None:
+    sent = len(own.ids) - 1
+    if answer.error:
+        return answer.error
+    if len(answer.logprobs) not in (sent, sent + 1):  # with the token generated after them
+        return f"{len(answer.logprobs)} logprobs came for a prompt of {sent} tokens."
+    served = np.array(answer.logprobs[-sent:-1])
+    right = log_softmax(own.logits[:-1], axis=1)[np.arange(sent - 1), own.ids[1:-1]]
+    wrong = np.flatnonzero(~(np.abs(served - right) <= 2 * own.slack[:-1]))
+    if len(wrong) <= np.ceil(SPARED * sent) * flips:
+        return None
+    return (
+        f"{len(wrong)} of {sent - 1} logprobs differ. The token at position {wrong[0] + 1} gets "
+        f"{served[wrong[0]]:.4g}, and {right[wrong[0]]:.4g} from the reference."
+    )

@@ -1,0 +1,172 @@
+"""Checks a server's sampler against the reference's logits."""
+
+from collections.abc import Callable, Iterator, Mapping
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass, fields, replace
+from itertools import product
+from typing import Any
+
+import numpy as np
+from scipy.special import entr, softmax
+
+from maxparity.diagnose.serving.distributions import Distribution, Sampler, penalised
+from maxparity.diagnose.serving.rows import ProbeRows
+from maxparity.records.serving import Exchange, Mismatch, Served, Subcheck
+from maxparity.store.tensors import Array
+
+Complete = Callable[[list[int], Mapping[str, Any]], Exchange]  # takes ids, and a request's settings
+
+TITLE = "max serve, sampling"
+DRAWS = (64, 256)  # after one prompt, and if those do not fit, after another
+FALSE_ALARMS = 1e-3 / 5  # of a round, for each of five settings at most
+SHORT, AT_ONCE = 4, 8  # tokens of a prompt, and requests
+_TEMPERATURES = (0.1, 0.2, 0.35, 0.5, 0.7, 1.5, 2.0)
+_PENALTIES = {
+    "repetition_penalty": (1.5, 2.0, 0.5, 0.1),
+    "presence_penalty": (2.0, -2.0),
+    "frequency_penalty": (2.0, -2.0),
+}
+_IGNORED = {
+    "penalties": "MAX ignores them unless it is served with --enable-penalties. To check them, "
+    "set max_args={enable_penalties: true}.",
+    "min_p": "MAX's sampler for a CPU ignores it, so do not rely on it there.",
+}
+
+
+@dataclass(frozen=True)
+class _Start:
+    ids: list[int]
+    logits: Array
+    slack: float
+
+
+class SamplingCheck:
+    def __init__(self, complete: Complete, rows: list[ProbeRows], may_ignore: set[str]) -> None:
+        """`may_ignore` names the settings that this server is known to ignore."""
+        self._complete, self._rows = complete, rows
+        self._may_ignore = may_ignore
+        starts = {
+            tuple(own.ids[: at + 1]): _Start(own.ids[: at + 1], own.logits[at], own.slack[at])
+            for own in rows
+            for at in range(min(SHORT, len(own.logits)))
+        }
+        # The flatter a distribution is, the more a setting changes it.
+        self._starts = sorted(starts.values(), key=lambda s: -entr(softmax(s.logits)).sum())[:2]
+
+    def run(self, stated: Mapping[str, Any]) -> Served:
+        """`stated` is the checkpoint's generation_config.json."""
+        first = self._complete(self._starts[0].ids, _asked(vars(Sampler()), 1, 1))
+        if first.error or not first.token_ids:
+            detail = f"The server takes no prompt of token ids: {first.error or 'no token came'}"
+            subcheck = Subcheck(name=TITLE, state="not run", detail=detail)
+            return Served(subchecks=[subcheck], mismatches=[], notes=[])
+        found = {name: self._misfit(sampler) for name, sampler in self._samplers().items()}
+        found |= {"seed": self._unrepeated(), "penalties": self._unpenalised()}
+        ignored = [name for name in _IGNORED if found[name] and self._is_ignored(name)]
+        faults = [text for name, text in found.items() if text and name not in ignored]
+        passed = (
+            f"{', '.join(name for name in found if name not in ignored)}: the tokens are the "
+            "reference's, and so are their frequencies."
+        )
+        detail = " ".join(faults) or passed
+        own = Subcheck(name=TITLE, state="failed" if faults else "passed", detail=detail)
+        gaps = [
+            Subcheck(name=f"sampling with {n}", state="not run", detail=_IGNORED[n])
+            for n in ignored
+        ]
+        probe = self._rows[0].name
+        mismatch = Mismatch(cause="sampling", detail=own.detail, probe=probe, mode="sampled")
+        notes = list(self._unhonoured(stated))
+        return Served(subchecks=[own, *gaps], mismatches=[mismatch] * bool(faults), notes=notes)
+
+    def _samplers(self) -> dict[str, Sampler]:
+        """Choose values that would show if they were ignored."""
+        logits = np.sort(self._starts[0].logits)[::-1]
+        plain, warm = softmax(logits).cumsum(), softmax(logits / 0.8)
+
+        def change(temperature: float) -> float:
+            total = softmax(logits / temperature).cumsum()
+            return float(np.abs(total - plain).max() * (total[0] < 0.8))  # unlike greedy too
+
+        half = float(np.clip(warm[warm.cumsum().searchsorted(0.4)] / warm[0], 0.02, 0.9))
+        return {
+            "temperature": Sampler(max(_TEMPERATURES, key=change)),
+            "top_k": Sampler(0.8, top_k=3),
+            "top_p": Sampler(0.8, top_p=0.4),
+            "min_p": Sampler(0.8, min_p=round(half, 2)),
+        }
+
+    def _misfit(self, expected: Sampler, asked: Mapping[str, Any] | None = None) -> str | None:
+        """Only a misfit after two prompts counts, which squares the chance of a false alarm."""
+        detail = None
+        for number, (start, count) in enumerate(zip(self._starts, DRAWS, strict=False)):
+            seeds = range(1000 * number + 1, 1000 * number + 1 + count)
+            sent = [_asked(vars(expected) if asked is None else asked, 1, seed) for seed in seeds]
+            with ThreadPoolExecutor(AT_ONCE) as pool:
+                answers = list(pool.map(self._complete, [start.ids] * count, sent))
+            if failed := next((a for a in answers if a.error or not a.token_ids), None):
+                return f"With {expected}, a request failed: {failed.error or 'no token came'}"
+            drawn = [answer.token_ids[0] for answer in answers]
+            scores = penalised(start.logits, expected, start.ids, [])
+            misfit = Distribution(scores, expected, start.slack).misfit(drawn, FALSE_ALARMS)
+            if misfit is None:
+                return None
+            detail = f"With {expected}, after the ids {start.ids}, {misfit}."
+        return detail
+
+    def _unrepeated(self) -> str | None:
+        ids, asked = self._starts[0].ids, _asked(vars(Sampler()), 8, 7)
+        first, second = (self._complete(ids, asked).token_ids for _ in range(2))
+        detail = f"With seed=7, the ids {ids} were continued as {first}, and then as {second}."
+        return detail if first != second else None
+
+    def _unpenalised(self) -> str | None:
+        for key in _PENALTIES:
+            for sampler, own, wanted in self._turned_by(key):
+                asked = _asked(vars(sampler), len(wanted), 1)
+                if (served := self._complete(own.ids[: own.prompt], asked).token_ids) != wanted:
+                    return (
+                        f"With {sampler}, probe {own.name} is continued as {served}, and by the "
+                        f"reference as {wanted}."
+                    )
+                break
+        return None
+
+    def _turned_by(self, key: str) -> Iterator[tuple[Sampler, ProbeRows, list[int]]]:
+        """Yield greedy requests whose last token the penalty changes, with no near-tie so far."""
+        for own, value in product(self._rows, _PENALTIES[key]):
+            sampler = Sampler(**{"temperature": 0, key: value})  # type: ignore[arg-type]
+            prompt, rest = own.ids[: own.prompt], own.ids[own.prompt :]
+            for step, at in enumerate(range(own.prompt - 1, len(own.logits))):
+                scores = penalised(own.logits[at], sampler, prompt, rest[:step])
+                second, best = np.sort(scores)[-2:]
+                if best - second <= 2 * own.slack[at] / min(sampler.repetition_penalty, 1):
+                    break
+                if scores.argmax() != rest[step]:
+                    yield sampler, own, [*rest[:step], int(scores.argmax())]
+                    break
+
+    def _is_ignored(self, name: str) -> bool:
+        """A setting that MAX is known to ignore is no fault, if it has no effect at all."""
+        if name not in self._may_ignore:
+            return False
+        if name == "min_p":
+            asked = self._samplers()[name]
+            return self._misfit(replace(asked, min_p=0), vars(asked)) is None
+        return True
+
+    def _unhonoured(self, stated: Mapping[str, Any]) -> Iterator[str]:
+        expected = sampler_of(stated)
+        if expected != Sampler() and (misfit := self._misfit(expected, {})):
+            yield f"A request with no settings does not follow generation_config.json. {misfit}"
+
+
+def sampler_of(stated: Mapping[str, Any]) -> Sampler:
+    numbers = {f.name: stated.get(f.name) for f in fields(Sampler)}
+    found = Sampler(**{k: v for k, v in numbers.items() if isinstance(v, int | float)})  # type: ignore[arg-type]
+    found = replace(found, top_k=found.top_k or -1)
+    return replace(found, temperature=0, top_k=1) if stated.get("do_sample") is False else found
+
+
+def _asked(settings: Mapping[str, Any], tokens: int, seed: int) -> dict[str, Any]:
+    return {**settings, "max_tokens": tokens, "seed": seed, "ignore_eos": True}
