@@ -36,3 +36,23 @@ rule time_ops:
         **stage.params,
     script:
         "../scripts/stage.py"
+
+
+stage = StageRule(session, "time_server")
+
+
+rule time_server:
+    """Time a real server and, on a busy GPU, its kernels."""
+    input:
+        costs=stage.input("profile"),
+        earlier=stage.input("serve_check", "time_ops"),
+    output:
+        receipt=stage.receipt,
+    log:
+        stage.log,
+    resources:
+        **stage.resources,
+    params:
+        **stage.params,
+    script:
+        "../scripts/stage.py"

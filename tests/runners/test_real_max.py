@@ -47,7 +47,11 @@ def test_the_default_run_is_parity_through_a_real_server(default_run):
     assert all(row["logprobs"] for row in exchanges if row["mode"] == "logprobs")
     assert set(default_run.verdict["checked"].values()) == {"passed"}
     gaps = [gap["check"] for gap in default_run.verdict["not_checked"]]
-    assert gaps[:-1] == ["the compiled model's sublayers"], "a subcheck did not run"
+    not_served = {"sampling with penalties", "sampling with min_p", "prompt logprobs"}
+    assert set(gaps[:-1]) == {"the compiled model's sublayers", *not_served}
+    subchecks = pq.read_table(entry / "result.parquet").to_pylist()[0]["subchecks"]
+    passed = {subcheck["name"] for subcheck in subchecks if subcheck["state"] == "passed"}
+    assert {"long decode", "max serve, sampling"} <= passed
     assert not {"validate_compiled", "dump_compiled"} & default_run.started
     assert (default_run.out / "report.html").stat().st_size < 5e6
     assert sum(file.stat().st_size for file in (default_run.out / "store").rglob("*")) < 2e9

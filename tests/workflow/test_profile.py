@@ -1,5 +1,6 @@
 """The target profile on real MAX ports. Only the long test compiles."""
 
+import io
 import json
 import os
 import re
@@ -10,6 +11,7 @@ import pytest
 import torch
 from max._entrypoints.pipelines import cli_pipeline
 from max.benchmark.benchmark_serving import parse_args
+from max.profiler.oneshot._nsys import render_nsys_kernel_summary
 from playwright.sync_api import sync_playwright
 from torch.utils.flop_counter import FlopCounterMode
 from transformers import AutoModelForCausalLM
@@ -18,10 +20,12 @@ from benchmarks.traced import settings_of
 from maxparity.errors import InputError
 from maxparity.plan.config import parse_config
 from maxparity.plan.resolve import resolve
-from maxparity.records.profile import Estimate
+from maxparity.records.profile import Estimate, Latency
 from maxparity.report.gpu_steps import gpu_steps
 from maxparity.report.privacy import Scrubber
+from maxparity.runners.measuring import read_kernels
 from maxparity.stages.route import Route
+from maxparity.stages.time_server import why_no_kernels
 from maxparity.workflow.build import build
 from support.checkout import ROOT, snakemake
 from support.models import save_mixture, save_model
@@ -166,6 +170,26 @@ def test_maxs_own_parsers_take_the_commands_for_a_gpu(tiny, tmp_path):
     assert cli_pipeline.make_context("max generate", generate).params["profile"]
 
 
+def test_maxs_own_table_of_kernels_is_read(tmp_path, monkeypatch):
+    """A script that prints two kernels stands in for nsys."""
+    rows = 'Time (%),Total Time (ns),Instances,Name\\n25,500000,40,"norm<1, 2>"\\n75,1500000,8,gemm'
+    (nsys := tmp_path / "nsys").write_text(f"#!/bin/sh\nprintf '%b\\n' '{rows}'\n")
+    nsys.chmod(0o755)
+    monkeypatch.setenv("PATH", str(tmp_path), prepend=":")
+    output = io.StringIO()
+    assert render_nsys_kernel_summary("run.nsys-rep", 15, output)
+    found = read_kernels(f"{output.getvalue()}\n=== Python ===\n 90.0%  1.00 s  1  execute\n")
+    assert [(k.name, k.share, k.seconds, k.runs) for k in found] == [
+        ("gemm", 0.75, 1.5e-3, 8),
+        ("norm<1, 2>", 0.25, 5e-4, 40),
+    ]
+    idle, busy = (
+        Latency(first_token_seconds=1, between_tokens_seconds=1, utilisation=[share])
+        for share in (0.2, 0.9)
+    )
+    assert ("idle" in why_no_kernels(idle, False), why_no_kernels(busy, False)) == (True, None)
+
+
 def test_a_pytorch_candidate_has_no_profile(settings):
     with pytest.raises(InputError, match="'profile' needs candidate_backend=max"):
         resolve(parse_config(settings), ["profile"])
@@ -181,3 +205,6 @@ def test_on_a_cpu_each_site_gets_its_measured_time(checkout, shared_store, tmp_p
     assert all(seconds.values())
     assert seconds["layers.1.mlp", "prefill"] > seconds["layers.1.mlp", "decode"]
     assert sum(seconds.values()) < 2 * profile["measured"]["prefill_seconds"]
+    assert (
+        0 < profile["latency"]["between_tokens_seconds"] < profile["latency"]["first_token_seconds"]
+    )

@@ -100,6 +100,27 @@ class Timing(Record):
     decode_seconds: float
 
 
+class Latency(Record):
+    """The medians of `max benchmark`, for one request at a time."""
+
+    first_token_seconds: float
+    between_tokens_seconds: float
+    utilisation: list[float]  # the share of the time in which each GPU works
+
+
+class GpuKernel(Record):
+    name: str
+    share: float  # of the GPU's time
+    seconds: float
+    runs: int
+
+
+class ServerTiming(Record):
+    latency: Latency | None = None
+    kernels: list[GpuKernel] = []
+    notes: list[str] = []
+
+
 class Profile(Record):
     model_config = ConfigDict(validate_by_name=True, serialize_by_alias=True)
 
@@ -110,6 +131,8 @@ class Profile(Record):
     findings: list[Slowness]
     lines: list[LineCost]
     measured: Timing | None
+    latency: Latency | None = None
+    gpu_kernels: list[GpuKernel] = []
     notes: list[str]
 
 

@@ -5,14 +5,8 @@ from maxparity.plan.targets import DEFAULT_TARGET, find_target
 from maxparity.records.plan import Plan
 from maxparity.report.command import Command, join
 from maxparity.report.privacy import Scrubber
+from maxparity.runners.measuring import ONE_RUN, load_options
 from maxparity.runners.options import serve_options
-
-_LOAD = (
-    "--backend modular --base-url http://127.0.0.1:8000 --endpoint /v1/completions "
-    "--dataset-name random --random-input-len 256 --random-output-len 64 --num-prompts 16 "
-    "--max-concurrency 1 --collect-gpu-stats --result-filename latency.json"
-)
-_ONE_RUN = "--prompt hello --max-new-tokens 8 --num-warmups 1 --no-device-graph-capture"
 
 
 def gpu_steps(plan: Plan, scrub: Scrubber) -> list[Command]:
@@ -22,12 +16,13 @@ def gpu_steps(plan: Plan, scrub: Scrubber) -> list[Command]:
     changes = {"model": model} | ({"devices": "gpu"} if candidate.devices == "cpu" else {})
     words = serve_options(candidate.model_copy(update={"port": port}), changes)
     options = join(words, scrub)
-    generate = f"max generate {options} {_ONE_RUN}"
+    generate = f"max generate {options} {ONE_RUN}"
+    load = load_options(candidate, "http://127.0.0.1:8000", "latency.json")
     steps = {
         "Start a server.": f"MAX_SERVE_HOST=127.0.0.1 max serve {options}",
         "Beside it, measure the GPU's utilisation, the time to the first token and the time "
         "between tokens. If the GPU is mostly idle, the host is the limit: look no further.": (
-            f"max benchmark --model {join([model], scrub)} {_LOAD}"
+            f"max benchmark {join(['--model', model, *load], scrub)} --collect-gpu-stats"
         ),
     }
     target = candidate.target or find_target(plan.config.get("gpu_type")) or DEFAULT_TARGET

@@ -5,7 +5,15 @@ from collections import defaultdict
 from maxparity.plan.peaks import DEFAULT_PEAK, find_peak
 from maxparity.records.naming import name_sites
 from maxparity.records.plan import Plan
-from maxparity.records.profile import PHASES, Estimate, Profile, SiteCost, Timing, duration
+from maxparity.records.profile import (
+    PHASES,
+    Estimate,
+    Profile,
+    ServerTiming,
+    SiteCost,
+    Timing,
+    duration,
+)
 from maxparity.report.gpu_steps import gpu_steps
 from maxparity.report.privacy import Scrubber
 from maxparity.report.profile_page import render_profile
@@ -23,6 +31,8 @@ def write_profile(plan: Plan) -> tuple[Profile, str]:
     plan, scrub = route.plan, Scrubber(route.plan)
     estimate = route.result("profile", Estimate) if route.runs("profile") else Estimate()
     timing = route.result("time_ops", Timing) if route.runs("time_ops") else None
+    is_timed = route.runs("time_server")
+    served = route.result("time_server", ServerTiming) if is_timed else ServerTiming()
     profile = Profile(
         verdict=verdict.verdict,
         gpu=(find_peak(plan) or DEFAULT_PEAK).name,
@@ -30,7 +40,9 @@ def write_profile(plan: Plan) -> tuple[Profile, str]:
         findings=estimate.findings,
         lines=estimate.lines,
         measured=timing,
-        notes=[*estimate.notes, *_notes(plan, estimate, timing)],
+        latency=served.latency,
+        gpu_kernels=served.kernels,
+        notes=[*estimate.notes, *_notes(plan, estimate, timing, is_timed), *served.notes],
     )
     page = render_profile(scrub.record(profile), scrub.record(verdict), gpu_steps(plan, scrub))
     outputs.require_free(plan.out, [layout.PROFILE_HTML, layout.PROFILE])
@@ -47,7 +59,7 @@ def _with_times(sites: list[SiteCost], timing: Timing | None) -> list[SiteCost]:
     return [row.model_copy(update={"seconds": seconds.get((row.site, row.phase))}) for row in sites]
 
 
-def _notes(plan: Plan, estimate: Estimate, timing: Timing | None) -> list[str]:
+def _notes(plan: Plan, estimate: Estimate, timing: Timing | None, is_timed: bool) -> list[str]:
     if not estimate.sites:
         reason = plan.untraced or "The graph was not compared, as the report explains."
         return [f"Nothing was counted. {reason}"]
@@ -63,7 +75,8 @@ def _notes(plan: Plan, estimate: Estimate, timing: Timing | None) -> list[str]:
             f"of {where} are too low."
         )
     if plan.candidate.devices != "cpu":
-        return [*notes, "No time was measured. The page ends with the commands that measure it."]
+        unmeasured = "No time was measured. The page ends with the commands that measure it."
+        return notes if is_timed else [*notes, unmeasured]
     notes.append("The graph was traced for a CPU. With devices=gpu, copies to the host show too.")
     if timing is None:
         notes.append("No time was measured: only a whole model that is right is compiled for that.")
@@ -88,5 +101,10 @@ def _for_the_terminal(plan: Plan, profile: Profile) -> str:
             if profile.measured:
                 seconds = getattr(profile.measured, f"{phase}_seconds")
                 lines[-1] += f", and {duration(seconds)} as measured on the CPU"
+    if latency := profile.latency:
+        first, between = latency.first_token_seconds, latency.between_tokens_seconds
+        lines.append(
+            f"served: the first token in {duration(first)}, each next in {duration(between)}"
+        )
     lines += [f"note: {note}" for note in profile.notes]
     return "\n".join([*lines, f"profile: {plan.out / layout.PROFILE_HTML}"])

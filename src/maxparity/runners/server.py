@@ -23,6 +23,10 @@ LOOPBACK = "127.0.0.1"
 _log = logging.getLogger(__name__)
 
 
+def max_program(candidate: Candidate) -> list[str]:
+    return [str(candidate.environment.python), "-P", "-m", "maxparity.runners.launch"]
+
+
 @contextmanager
 def serving(candidate: Candidate, overrides: Mapping[str, Any], seconds: int) -> Iterator[str]:
     """Yield the address of a healthy server. It ends with the block, or after `seconds`."""
@@ -34,14 +38,7 @@ def serving(candidate: Candidate, overrides: Mapping[str, Any], seconds: int) ->
     }
     url = f"http://{LOOPBACK}:{port}"
     _log.info("Starting max serve on %s", url)
-    command = [
-        str(candidate.environment.python),
-        "-P",
-        "-m",
-        "maxparity.runners.launch",
-        "serve",
-        *options,
-    ]
+    command = [*max_program(candidate), "serve", *options]
     server = subprocess.Popen(command, env=environment, stdin=subprocess.DEVNULL)
     expired = threading.Event()
 

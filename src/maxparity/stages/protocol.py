@@ -18,6 +18,7 @@ from maxparity.stages import (
     serve_check,
     step_reference,
     time_ops,
+    time_server,
     validate_comparator,
 )
 
@@ -46,6 +47,7 @@ STAGES = {
         serve_check.STAGE,
         profile.STAGE,
         time_ops.STAGE,
+        time_server.STAGE,
     )
 }
 # A sweep reaches no verdict, so it takes no other stage.
