@@ -267,6 +267,8 @@ def seeded(folder, family):
     settings = SIZES | {"vocab_size": -(-len(tokenizer) // 64) * 64} | family.text
     if "layers_block_type" in settings:
         del settings["num_hidden_layers"]
+    if settings["head_dim"] is None:
+        del settings["head_dim"]
     loader = transformers.AutoModelForCausalLM
     if family.outer is not None:
         ids = {name: tokenizer.convert_tokens_to_ids(text) for name, text in family.tokens.items()}

@@ -1,7 +1,11 @@
 """Faults that no cause describes are followed to the operation at which the sides part."""
 
+import json
+
 import pytest
 
+from benchmarks import real_faults
+from benchmarks.reported.cases import REPORTED
 from support.models import save_mixture, save_model
 from support.ports import line_of, write_mlp_port
 
@@ -11,6 +15,15 @@ MLP = """
         gate, up = mlp.gate_proj(x), mlp.up_proj(x)
         {}
     net.layers[1].mlp.forward = forward
+"""
+OWN_MODEL = """
+from transformers import LlamaForCausalLM
+
+class Limited(LlamaForCausalLM):
+    def __init__(self, config):
+        super().__init__(config)
+        limit = config.mlp_limit
+        self.model.layers[1].mlp.up_proj.register_forward_hook(lambda *x: x[2].clamp(max=limit))
 """
 SILU = "torch.nn.functional.silu"
 
@@ -88,6 +101,40 @@ def test_a_fault_in_the_glue_is_followed_through_its_block(verdict_of):
     sentence = "The candidate clamps to 2.0; the reference does not."
     assert told(verdict) == [("operation", "confirmed", sentence)]
     assert verdict.findings[0].sites == ["layers.1"]
+
+
+@pytest.mark.parametrize(
+    ("name", "cause", "words"),
+    [
+        ("mamba_bias_twice", "operation", "The candidate adds a weight or a table; the"),
+        ("qwen3_5_query_unscaled", "operation", "The reference multiplies by 0.25; the"),
+        ("llama4_norm_across_heads", "operation", "takes the mean"),
+        ("lfm2_softmax_router", "operation", "takes a softmax; the reference applies sigmoid"),
+        ("deepseek_no_mscale", "attention_scale", "scales the attention scores"),
+        ("gemma4_router_normalised_twice", "norm_position", "the input of router"),
+    ],
+)
+def test_a_reported_fault_is_explained_to_the_line(tmp_path_factory, name, cause, words):
+    verdict = real_faults.judge(name, REPORTED[name], tmp_path_factory.getbasetemp() / "reported")
+    (finding,) = verdict.findings
+    assert (finding.cause, words in finding.detail) == (cause, True)
+    assert real_faults.score(REPORTED[name], verdict)["explained"]
+
+
+def test_a_key_that_a_max_port_does_not_read_is_named(verdict_of, tmp_path):
+    model = save_model(tmp_path / "model", hidden_size=128, head_dim=32)
+    config = json.loads((model / "config.json").read_text())
+    (model / "own.py").write_text(OWN_MODEL)
+    config |= {"mlp_limit": 0.75, "auto_map": {"AutoModelForCausalLM": "own.Limited"}}
+    (model / "config.json").write_text(json.dumps(config))
+    port = write_mlp_port(tmp_path / "my_port", "return self.down_proj(ops.silu(gate) * up)")
+    settings = {"candidate_backend": "max", "control_model": "", "trust_remote_code": True}
+    verdict = verdict_of(model=model, custom_architectures=port, compile="never", **settings)
+    (finding,) = verdict.findings
+    assert finding.detail.startswith(
+        "The reference clamps to 0.75; MAX does not. 0.75 is the value of mlp_limit in the config. "
+        "The port does not read it"
+    )
 
 
 def test_a_named_cause_has_the_references_line_too(verdict_of):

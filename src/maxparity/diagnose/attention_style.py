@@ -6,6 +6,7 @@ applied here instead. This is used only after it has been seen to reproduce the 
 
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
+from itertools import product
 from typing import Any
 
 import torch
@@ -115,6 +116,7 @@ def possible_styles(kwargs: dict[str, Any]) -> Iterator[Style]:
             speeds = speeds[:half]
         elif torch.equal(speeds[0::2], speeds[1::2]):
             speeds = speeds[0::2]
-        for adjacent in (False, True):
-            yield replace(plain, speeds=speeds, magnitude=float(cos[0, 0]), adjacent=adjacent)
+        turned = replace(plain, speeds=speeds, magnitude=float(cos[0, 0]))
+        for rotates_last, adjacent in product((False, True), repeat=2):
+            yield replace(turned, adjacent=adjacent, rotates_last=rotates_last)
     yield plain

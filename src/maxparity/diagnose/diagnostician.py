@@ -11,6 +11,7 @@ from maxparity.diagnose.causes.weights import recognise
 from maxparity.diagnose.causes.wiring import explain_glue
 from maxparity.diagnose.clues import clues
 from maxparity.diagnose.findings import explained_findings, unexplained_finding
+from maxparity.diagnose.glue_lines import glue_lines
 from maxparity.diagnose.modules import Explainer
 from maxparity.diagnose.origins import head_errors, narrow
 from maxparity.diagnose.proof import Claim
@@ -19,7 +20,7 @@ from maxparity.diagnose.weights_audit import Audit, Difference
 from maxparity.records.diagnosis import AuditRow, Diagnosis
 from maxparity.records.naming import family, name_sites
 from maxparity.records.results import Local
-from maxparity.records.taps import Tap
+from maxparity.records.taps import LOGITS, Tap
 from maxparity.records.verdict import Figure, Finding, Source
 from maxparity.reference.replay import Replay
 
@@ -57,6 +58,7 @@ class Diagnostician:
         depth = {site: at for at, site in enumerate(self._sides.reference.sites)}
         order = {fault.site: at for at, fault in reversed(list(enumerate(self._faults)))}
         findings.sort(key=lambda f: min(at for s, at in order.items() if _is_within(f.sites[0], s)))
+        lines = self._glue_lines()
         return Diagnosis(
             findings=[
                 f.model_copy(
@@ -64,7 +66,9 @@ class Diagnostician:
                         "sites": sorted(f.sites, key=depth.__getitem__),
                         "figures": f.figures or self._local_figures(f),
                         "evidence": f.evidence + self._faulty_calls(f),
-                        "reference_source": f.reference_source or self._call_of(f.sites[0]),
+                        "reference_source": f.reference_source
+                        or lines.get(f.sites[0])
+                        or self._call_of(f.sites[0]),
                     }
                 )
                 for f in findings
@@ -73,6 +77,16 @@ class Diagnostician:
             weights=[self._audit_row(difference) for difference in self._differences],
             skipped=self._skipped.gaps(),
         )
+
+    def _glue_lines(self) -> dict[str, Source | None]:
+        """Give a site the line of its first faulty value that no module computes."""
+        sites = {f.tap: f.site for f in self._faults if f.glue or f.tap == LOGITS}
+        lines: dict[str, Source | None] = {}
+        if sites:
+            ids = min((probe.ids for probe in self._replay.probes), key=len)
+            with self._skipped.if_it_raises("the reference's line", next(iter(sites.values()))):
+                lines = glue_lines(self._replay.runner, ids, sites, self._recording.locate)
+        return {sites[tap]: line for tap, line in reversed(lines.items())}
 
     def _call_of(self, site: str) -> Source | None:
         callers = self._recording.callers

@@ -61,6 +61,11 @@ def tensors_in(value: Any) -> Iterator[Tensor]:
             yield from tensors_in(item)
 
 
+def as_real(value: Tensor) -> Tensor:
+    """View a complex tensor as pairs of real numbers, as a side without that type holds it."""
+    return torch.view_as_real(value) if value.is_complex() else value
+
+
 class Recorder(TorchDispatchMode):
     """It may be entered many times. `locate` gives the source of an operation."""
 
@@ -98,7 +103,7 @@ class Recorder(TorchDispatchMode):
         fixed = [operand for operand in operands if not self.behind(operand)]
         result = func(*args, **kwargs)
         self._tick += 1
-        for at, value in enumerate(tensors_in(result) if parents else ()):
+        for at, value in enumerate(map(as_real, tensors_in(result)) if parents else ()):
             if not value.numel() or _SHAPE_ONLY.search(name):
                 continue
             if len(parents) == 1 and self._is_a_copy(func, value, parents[0]):
@@ -167,6 +172,7 @@ def callers() -> Iterator[FrameType]:
 
 
 def _view(value: Tensor) -> tuple[int, ...]:
+    value = as_real(value)
     return value.untyped_storage().data_ptr(), int(value.storage_offset()), value.numel()
 
 

@@ -64,7 +64,7 @@ def run(job: Job) -> None:
 
 
 def find_partings(job: Job) -> None:
-    from maxparity.diagnose.parting.findings import Partings
+    from maxparity.diagnose.parting.findings import Partings, without_repeats
     from maxparity.diagnose.parting.pairing import Pairing
     from maxparity.diagnose.skipping import Skipped
 
@@ -76,15 +76,23 @@ def find_partings(job: Job) -> None:
     recorded = [module.site for module in parting.wanted_by(job)]
     pairing = Pairing(recorded, first.sides, first.replay, job.scratch / parting.TAPES)
     config = first.replay.runner.model.config.get_text_config().to_dict()
-    partings, findings = Partings(pairing, config, _subject(job)), []
+    partings, findings = Partings(pairing, config, _subject(job), _known(job, comparison)), []
     for finding in diagnosis.findings:
         found = [finding]
         if modules := modules_of(finding, exact, first.sides):
             with skipped.if_it_raises("the operation at which the sides part", finding.sites[0]):
                 found = partings.explain(finding, modules, recorded)
         findings += found
-    changes = {"findings": findings, "skipped": diagnosis.skipped + skipped.gaps()}
+    changes = {"findings": without_repeats(findings), "skipped": diagnosis.skipped + skipped.gaps()}
     _conclude(job, diagnosis.model_copy(update=changes), comparison)
+
+
+def _known(job: Job, comparison: Comparison) -> str | None:
+    """Return a MAX port's source, and the names in the config that MAX resolved for it."""
+    if not (port := job.plan.candidate.port) or job.runner != "traced":
+        return None
+    sources = (file.read_text("utf-8", "replace") for file in port.snapshot.parent.rglob("*.py"))
+    return " ".join([*sources, *(setting.name for setting in comparison.settings)])
 
 
 def _conclude(job: Job, diagnosis: Diagnosis, comparison: Comparison) -> None:

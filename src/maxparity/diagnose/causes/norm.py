@@ -47,8 +47,9 @@ def mistakes(subject: Subject) -> Iterator[Mistake]:
     else:
         does, instead = f"subtracts the mean (LayerNorm){where}", "does not (RMSNorm)"
         yield Mistake("norm_type", does, instead, "Use RMSNorm.", _each(_centre))
-    if is_inner and subject.attention:
-        size = subject.attention.head_dim
+    size = subject.attention.head_dim if subject.attention else 0
+    widths = [norm.weight.shape[-1] for norm in norms if getattr(norm, "weight", None) is not None]
+    if is_inner and size and not any(width % size for width in widths):  # else it is a latent's
         per_head = getattr(first, "weight", None) is None or first.weight.shape[-1] == size
         axes = ("across all heads", "within each head")
         yield Mistake(

@@ -17,13 +17,20 @@ from maxparity.records.verdict import Finding
 CAUSE = "operation"
 MOST_SEARCHES = 4  # for one finding. After that, only what they found is tried
 MOST_TOLD = 3  # values that one finding shows in
+_COMMON = {0, *(2.0**power for power in range(-6, 2))}
 _WIDE = "the sides share no value within that stretch, so the fault may lie anywhere in it"
 _UNRECORDED = "these sites were not recorded, for lack of room"
 
 
 class Partings:
-    def __init__(self, pairing: Pairing, config: Mapping[str, Any], subject: str) -> None:
-        """`config` is the reference's, and `subject` is what to call the candidate."""
+    def __init__(
+        self, pairing: Pairing, config: Mapping[str, Any], subject: str, known: str | None
+    ) -> None:
+        """`config` is the reference's, and `subject` is what to call the candidate.
+
+        `known` is the text in which a key of the config would stand if a MAX port read it.
+        """
+        self._known = known
         self._pairing, self._subject = pairing, subject
         self._settings = plain_settings(config)
 
@@ -34,6 +41,8 @@ class Partings:
         groups: dict[tuple[object, ...], tuple[list[Stretch], list[str], str]] = {}
         left = list(finding.sites)
         for module, account, doubt in self._accounts(modules, recorded):
+            if finding.status != "unexplained" and (doubt or not _is_a_scale(account)):
+                continue
             sites = [site for site in finding.sites if is_within(site, module)]
             left = [site for site in left if site not in sites]
             for alike in _alike(account.stretches):
@@ -101,12 +110,14 @@ class Partings:
             "reference_source": first.reference_source or finding.reference_source,
             "computations": first.computations,
             "evidence": evidence,
+            "fitted": [],
+            "rivals": [],
         }
         return finding.model_copy(update=changes)
 
     def _keys(self, stretch: Stretch) -> Iterator[str]:
-        """Trace the reference's constants back to its config. Small whole ones are everywhere."""
-        numbers = {abs(n) for action in stretch.reference for n in action.numbers} - {0, 1, 2}
+        """Trace the reference's constants back to its config. Halves and small ones are everywhere."""
+        numbers = {abs(n) for action in stretch.reference for n in action.numbers} - _COMMON
         for number in sorted(numbers):
             keys = [
                 setting.name
@@ -116,6 +127,26 @@ class Partings:
             ]
             if keys:
                 yield f"{number:g} is the value of {' and of '.join(keys)} in the config."
+            if keys and self._known is not None and not any(key in self._known for key in keys):
+                yield "The port does not read it: neither its files nor MAX's own config name it."
+
+
+def _is_a_scale(account: Account) -> bool:
+    return all(a.factor for s in account.stretches for a in (*s.reference, *s.candidate))
+
+
+def without_repeats(findings: list[Finding]) -> list[Finding]:
+    """A router's mistake shows in its choice and again in the weights of its experts."""
+
+    def identity(finding: Finding) -> tuple[object, ...]:
+        holders = sorted(site.rpartition(".")[0] for site in finding.sites)
+        return finding.detail, finding.source, finding.reference_source, holders
+
+    return [
+        finding
+        for at, finding in enumerate(findings)
+        if finding.cause != CAUSE or identity(finding) not in map(identity, findings[:at])
+    ]
 
 
 def _alike(stretches: list[Stretch]) -> list[list[Stretch]]:

@@ -70,6 +70,17 @@ class Pair:
         """List the candidate's operations from its last matched values to these, in order."""
         return sorted(_behind(operations, self._parents, self.is_shared, stops))
 
+    def added_to(self, place: str, operations: Iterable[int]) -> list[int]:
+        """List the candidate's operations from its value at a matched place to these, in order.
+
+        If it does something twice, the first result is one that the reference has too, later.
+        """
+        own = Content(self.reference.values(place), self.tokens, self._tolerance)
+        found = _behind(
+            operations, self._parents, lambda at: own.holds(self.candidate.values[at]), ()
+        )
+        return sorted(found) if all(map(self._parents, found)) else []
+
     def ancestors(self, operations: Iterable[int]) -> list[str]:
         """List the candidate's places that lead to these operations, the nearest first."""
         found = sorted(_behind(operations, self._parents, lambda _: False, ()), reverse=True)

@@ -9,7 +9,7 @@ from torch import Tensor
 from torch.utils._python_dispatch import TorchDispatchMode  # PyTorch's way to see each operation
 
 from maxparity.diagnose.skipping import OUT_OF_MEMORY
-from maxparity.reference.tape import Locate, Recorder, Tick, tensors_in
+from maxparity.reference.tape import Locate, Recorder, Tick, as_real, tensors_in
 
 _COSTLY = ("mm", "addmm", "bmm", "convolution")
 
@@ -93,10 +93,11 @@ class _Forcing(TorchDispatchMode):
         results = list(tensors_in(result))
         for at, own in enumerate(results):
             if (value := self._forced.get((self._tick, at))) is not None:
-                results[at] = (own if func._schema.is_mutable else own.clone()).copy_(value)
+                results[at] = own if func._schema.is_mutable else own.clone()
+                as_real(results[at]).copy_(value)
                 result = results[at] if isinstance(result, Tensor) else type(result)(results)
             if (self._tick, at) in self._wanted:
-                self.found.append(results[at].clone())
+                self.found.append(as_real(results[at]).clone())
                 if (self._tick, at) == self._wanted[-1]:
                     raise _Reached
         return result

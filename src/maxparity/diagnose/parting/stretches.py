@@ -91,6 +91,8 @@ def describe(pair: Pair, cut: Cut, place: str) -> Stretch:
     stops = {at for other, way in cut.items() if other != place for at in way.operations}
     own = [rerun.tape.operations[rerun.places[other][0]] for other in places]
     behind = pair.unshared_behind(set(counterpart.operations) - stops, stops)
+    if not places and not behind:
+        behind = pair.added_to(place, counterpart.operations)
     theirs = [pair.candidate.operations[at] for at in behind]
     reference, candidate, is_narrow = _difference(own, theirs)
     if not reference and not candidate:

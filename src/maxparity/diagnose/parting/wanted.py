@@ -18,7 +18,12 @@ HEADS = 32  # for an estimate of the attention scores
 
 def modules_of(finding: Finding, faults: list[Local], sides: Sides) -> dict[str, Local]:
     """Return the modules that hold a finding's sites, each with its fault, the clearest first."""
-    if finding.status != "unexplained" or finding.cause not in ("unknown", "routing"):
+    is_open = finding.status == "unexplained" and finding.cause in ("unknown", "routing")
+    # Inside a sublayer, a scale before a norm gives just what another epsilon does.
+    may_be_a_scale = finding.cause == "norm_epsilon" and any(
+        site.parent in finding.sites for site in sides.reference.sites.values()
+    )
+    if not (is_open or may_be_a_scale):
         return {}
     points, found = {point.tap: point for point in sides.replayed}, dict[str, Local]()
     for fault in sorted(faults, key=lambda fault: -fault.error / (fault.limit or 1)):

@@ -1,0 +1,1 @@
+"""Faults from the public bug reports of other runtimes, rebuilt in a PyTorch candidate."""
