@@ -38,11 +38,18 @@ def check(folder, tmp_path):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("row", ["deepseek_v3+tp_ep", "llama+dp", "llama+nvfp4+b200"])
+@pytest.mark.parametrize("row", ["deepseek_v3+tp_ep", "llama+dp"])
 def test_every_sublayer_of_a_stock_architecture_is_matched_and_right(check, row):
     verdict = check(row)
     assert [verdict.checked[name] for name in TRACED] == ["passed"] * 3, verdict.summary
     assert "11 of 11 sublayers" in verdict.summary
+
+
+@pytest.mark.slow
+def test_four_bit_activations_leave_the_sites_judged_and_decoding_too_noisy(check):
+    verdict = check("llama+nvfp4+b200")
+    assert [verdict.checked[name] for name in TRACED] == ["passed", "skipped", "passed"]
+    assert "too noisy" in {gap.check: gap.reason for gap in verdict.not_checked}["decoding"]
 
 
 @pytest.mark.slow

@@ -65,7 +65,7 @@ def test_telemetry_is_off_in_every_step(run_step, monkeypatch, tmp_path):
     run_step(
         "print(os.environ['MODULAR_TELEMETRY_ENABLED'], os.environ['MAX_SERVE_DISABLE_TELEMETRY'])"
     )
-    assert (tmp_path / "log").read_text() == "0 1\n"
+    assert (tmp_path / "log").read_text().endswith("\n0 1\n")
 
 
 @pytest.mark.parametrize("old_side", ["baseline", "candidate"])

@@ -8,7 +8,6 @@ from maxparity.compare.sides import Sides
 from maxparity.diagnose.divergence import divergences
 from maxparity.diagnose.lines import Lines
 from maxparity.records.plan import Reference
-from maxparity.records.probes import Probe
 from maxparity.records.results import Generation, Local
 from maxparity.records.settings import Setting, paired_settings
 from maxparity.records.taps import LOGITS
@@ -56,7 +55,7 @@ def run(job: Job) -> None:
             for found in generations
         ],
     }
-    padding = _padding(sides, replay.probes, generations) if generations else {}
+    padding = _padding(job, sides, generations) if generations else {}
     config = replay.runner.model.config.get_text_config().to_dict()
     resolved = read_records(job.entries["dump_max"] / SETTINGS, Setting)
     # Weights are held to their declared types, whatever the evaluation.
@@ -82,11 +81,14 @@ def _against_trace(job: Job) -> dict[str, list[str]]:
     return found
 
 
-def _padding(sides: Sides, probes: list[Probe], generations: list[Generation]) -> dict[str, int]:
+def _padding(job: Job, sides: Sides, generations: list[Generation]) -> dict[str, int]:
+    """A row that the checkpoint itself has may win a near-tie, and MAX's sampler masks it."""
+    probes, plan = job.probes, job.plan
+    own = plan.reference.model.sizes.vocabulary if plan.candidate.backend == "max" else 0
     dumps = sides.reference.tensors, sides.candidate.dump
     reference, candidate = (dump.slot(probes[0].name, LOGITS).width for dump in dumps)
     wins = any(
-        token >= reference > wanted
+        token >= max(reference, own) and reference > wanted
         for probe, found in zip(probes, generations, strict=True)
         for token, wanted in zip(found.ids, probe.continuation, strict=False)
     )

@@ -116,7 +116,7 @@ class Partings:
         return finding.model_copy(update=changes)
 
     def _keys(self, stretch: Stretch) -> Iterator[str]:
-        """Trace the reference's constants back to its config. Halves and small ones are everywhere."""
+        """Trace the reference's constants back to its config, except the common ones."""
         numbers = {abs(n) for action in stretch.reference for n in action.numbers} - _COMMON
         for number in sorted(numbers):
             keys = [
