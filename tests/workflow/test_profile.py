@@ -38,10 +38,12 @@ HOSTILE = "<img src=x onerror=alert(1)>"
 
 
 def estimate(settings):
-    """Build only what the costs need, all in this process."""
+    """Build only what the costs need."""
     plan = resolve(parse_config(settings), ["profile"])
     for stage in ("preflight", "check_reference", "dump_reference", "dump_max", "profile"):
-        build(plan, stage, plan.out / "log.txt", lambda job, step: step.work(job))
+        is_reference = stage.endswith("reference")
+        here = (lambda job, step: step.work(job)) if is_reference else None
+        build(plan, stage, plan.out / "log.txt", here)
     return Route(plan).result("profile", Estimate)
 
 

@@ -99,8 +99,8 @@ def send(_counter: Memory, x: Tensor, ids: Tensor, *rest: Tensor, device: int, m
     mail["sent"][device] = _Sent(x, ids, *rest[3:])
 
 
-@_parallel("ep.dispatch_wait")
-@_parallel("ep.dispatch_wait.fp8", "ep.dispatch_wait.block.scaled.nv", evidence="read")
+@_parallel("ep.dispatch_wait", "ep.dispatch_wait.fp8")
+@_parallel("ep.dispatch_wait.block.scaled.nv", evidence="read")
 def receive(
     *_buffers: Any, device: int, mail: Mail, shapes: Shapes, dtypes: tuple[str, ...]
 ) -> list[Tensor]:
