@@ -7,7 +7,7 @@ from maxparity.compare.cones import Cones
 from maxparity.compare.sides import sides_of
 from maxparity.diagnose.lines import Lines, as_source
 from maxparity.diagnose.serving.conclusions import serving_result
-from maxparity.diagnose.serving.stepper import Stepper
+from maxparity.diagnose.serving.stepper import Decodes, Stepper
 from maxparity.errors import InputError
 from maxparity.records.base import Arithmetic, Record
 from maxparity.records.results import Comparison
@@ -100,11 +100,12 @@ def _both_ways(job: Job, model: "TracedModel", is_sharp: bool) -> tuple[Stepping
     arithmetic: Arithmetic = "float32" if is_sharp else own
     sizes = job.plan.candidate.model.sizes
     is_slow = sizes.layers > _LONG_DECODE_LAYERS or sizes.parameters > _LONG_DECODE_PARAMETERS
-    stepper = Stepper(model, job.probes, job.expected(arithmetic), is_slow)
+    decodes: Decodes = "short" if is_slow else "both"
+    stepper = Stepper(model, job.probes, job.expected(arithmetic), decodes)
     stepped = stepper.run()
     if stepped.failures and model.state.losses.seen and arithmetic != own:
         # The port keeps 16-bit state outside its graph, which no evaluation can widen.
-        arithmetic, stepper = own, Stepper(model, job.probes, job.expected(own), is_slow)
+        arithmetic, stepper = own, Stepper(model, job.probes, job.expected(own), decodes)
         stepped = stepper.run()
     if not stepped.failures and has_narrow_values(model):
         model.state.exact, arithmetic = False, own

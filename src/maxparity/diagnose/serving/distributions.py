@@ -1,13 +1,14 @@
 """The tokens that a sampler may draw from the reference's logits, and how often."""
 
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
 
 import numpy as np
 from scipy.special import bdtr, bdtrc, softmax
 
 from maxparity.store.tensors import Array
 
+MOST_TOKENS = 255  # from which MAX's sampler for a CPU draws, if no top_k is set
 QUANTILES = (0.0, 0.25, 0.5, 0.75)  # the likeliest tokens, up to each, are counted together
 
 
@@ -42,7 +43,9 @@ def penalised(
 class Distribution:
     """It holds for any logits within `slack` of the given ones."""
 
-    def __init__(self, logits: Array, sampler: Sampler, slack: float) -> None:
+    def __init__(self, logits: Array, sampler: Sampler, slack: float, in_turn: bool = True) -> None:
+        """With `in_turn`, top-p is a share of what top-k leaves, as in transformers."""
+        self._in_turn = in_turn
         order = np.argsort(-logits, kind="stable")
         self._rank = order.argsort()
         temperature = sampler.temperature or 1.0
@@ -77,17 +80,23 @@ class Distribution:
         return None
 
     def _support(self, side: int) -> int:
-        """Count the tokens that may be allowed, or for side -1 those that surely are.
-
-        Samplers differ in whether top-p is measured before or after top-k, so both are right.
-        """
+        """Count the tokens that may be allowed, or for side -1 those that surely are."""
         sampler, scores, slack = self._sampler, self._scores, side * self._slack
         kept = min(sampler.top_k, len(scores)) if sampler.top_k > 0 else len(scores)
         if sampler.top_p < 1:
             total = self._chances.cumsum()
-            mass = sampler.top_p * np.exp(slack) * (total[kept - 1] if side < 0 else 1)
+            mass = sampler.top_p * np.exp(slack) * (total[kept - 1] if self._in_turn else 1)
             kept = min(kept, int(total.searchsorted(mass)) + 1)
         last = kept - 1 if side > 0 else kept  # a token at the edge may change places with it
         edge = scores[last] if last < len(scores) else -np.inf
         floor = scores[0] + np.log(sampler.min_p) if sampler.min_p else -np.inf
         return max(int((scores >= max(edge, floor) - slack).sum()), 1)
+
+
+def readings(logits: Array, sampler: Sampler, slack: float) -> Iterator[Distribution]:
+    """Yield each way in which a right sampler may read the settings, transformers' first."""
+    for top_k in dict.fromkeys(
+        [sampler.top_k, sampler.top_k if sampler.top_k > 0 else MOST_TOKENS]
+    ):
+        for in_turn in (True, False)[: 1 + (top_k > 0 and sampler.top_p < 1)]:
+            yield Distribution(logits, replace(sampler, top_k=top_k), slack, in_turn)

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 from scipy.special import entr, softmax
 
-from maxparity.diagnose.serving.distributions import Distribution, Sampler, penalised
+from maxparity.diagnose.serving.distributions import MOST_TOKENS, Sampler, penalised, readings
 from maxparity.diagnose.serving.rows import ProbeRows
 from maxparity.records.serving import Exchange, Mismatch, Served, Subcheck
 from maxparity.store.tensors import Array
@@ -62,7 +62,9 @@ class SamplingCheck:
             return Served(subchecks=[subcheck], mismatches=[], notes=[])
         found = {name: self._misfit(sampler) for name, sampler in self._samplers().items()}
         found |= {"seed": self._unrepeated(), "penalties": self._unpenalised()}
-        ignored = [name for name in _IGNORED if found[name] and self._is_ignored(name)]
+        if found["penalties"] and "penalties" in self._may_ignore:
+            found["penalties"] = _IGNORED["penalties"]
+        ignored = [name for name, reason in _IGNORED.items() if found[name] == reason]
         faults = [text for name, text in found.items() if text and name not in ignored]
         passed = (
             f"{', '.join(name for name in found if name not in ignored)}: the tokens are the "
@@ -81,7 +83,7 @@ class SamplingCheck:
 
     def _samplers(self) -> dict[str, Sampler]:
         """Choose values that would show if they were ignored."""
-        logits = np.sort(self._starts[0].logits)[::-1]
+        logits = np.sort(self._starts[0].logits)[::-1][:MOST_TOKENS]
         plain, warm = softmax(logits).cumsum(), softmax(logits / 0.8)
 
         def change(temperature: float) -> float:
@@ -108,9 +110,12 @@ class SamplingCheck:
                 return f"With {expected}, a request failed: {failed.error or 'no token came'}"
             drawn = [answer.token_ids[0] for answer in answers]
             scores = penalised(start.logits, expected, start.ids, [])
-            misfit = Distribution(scores, expected, start.slack).misfit(drawn, FALSE_ALARMS)
-            if misfit is None:
+            if (misfit := _first_misfit(scores, expected, start.slack, drawn)) is None:
                 return None
+            is_excusable = expected.min_p and "min_p" in self._may_ignore and asked is None
+            unfiltered = replace(expected, min_p=0)
+            if is_excusable and not _first_misfit(scores, unfiltered, start.slack, drawn):
+                return _IGNORED["min_p"]
             detail = f"With {expected}, after the ids {start.ids}, {misfit}."
         return detail
 
@@ -146,19 +151,15 @@ class SamplingCheck:
                     yield sampler, own, [*rest[:step], int(scores.argmax())]
                     break
 
-    def _is_ignored(self, name: str) -> bool:
-        """A setting that MAX is known to ignore is no fault, if it has no effect at all."""
-        if name not in self._may_ignore:
-            return False
-        if name == "min_p":
-            asked = self._samplers()[name]
-            return self._misfit(replace(asked, min_p=0), vars(asked)) is None
-        return True
-
     def _unhonoured(self, stated: Mapping[str, Any]) -> Iterator[str]:
         expected = sampler_of(stated)
         if expected != Sampler() and (misfit := self._misfit(expected, {})):
             yield f"A request with no settings does not follow generation_config.json. {misfit}"
+
+
+def _first_misfit(scores: Array, sampler: Sampler, slack: float, drawn: list[int]) -> str | None:
+    misfits = [own.misfit(drawn, FALSE_ALARMS) for own in readings(scores, sampler, slack)]
+    return misfits[0] if all(misfits) else None
 
 
 def sampler_of(stated: Mapping[str, Any]) -> Sampler:

@@ -64,7 +64,7 @@ def scenarios(
         case "teacher_forced":
             full = one(Request(probe=FULL, prompt=runtime.max_length - 1))
             return [
-                one(*(Request(probe=r.probe, prompt=r.prompt + n) for n in range(r.steps + 1)))
+                one(*(Request(probe=r.probe, prompt=r.prompt + n) for n in _prefixes(r)))
                 for r in whole
             ] + [full] * (runtime.max_length <= LONGEST_FULL)
         case "incremental_decode":  # the last one crosses every boundary below its length
@@ -108,6 +108,12 @@ def scenarios(
             # Right after the hit, what it lost has not yet faded into the noise of 16 bits.
             barely = cut(long, prompt=min(runtime.page_size + 1, long.prompt), steps=0)
             return [one(cold, warm, longer, longer, barely, prefix_cache=True)]
+
+
+def _prefixes(request: Request) -> list[int]:
+    """A long probe costs much each time. It ends about four tokens short of its boundary."""
+    every = range(request.steps + 1)
+    return [n for n in every if request.prompt < 100 or 2 <= n <= 6 or n == every[-1]]
 
 
 def _batches(requests: list[Request], size: int) -> list[list[Request]]:

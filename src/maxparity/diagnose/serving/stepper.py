@@ -2,6 +2,7 @@
 
 import logging
 from collections.abc import Collection
+from typing import Literal
 
 import numpy as np
 
@@ -22,15 +23,18 @@ from maxparity.records.serving import (
 )
 from maxparity.runners.interface import Runner
 
+# The long probe from its first token, the long decode, or both. A traced graph may be too slow for
+# the second, and a compiled model that follows it is spared the first.
+Decodes = Literal["short", "long", "both"]
+
 _log = logging.getLogger(__name__)
 
 
 class Stepper:
     def __init__(
-        self, runner: Runner, probes: list[Probe], expected: Expected, is_slow: bool = False
+        self, runner: Runner, probes: list[Probe], expected: Expected, decodes: Decodes = "both"
     ) -> None:
-        """A runner that `is_slow` is spared the long decode."""
-        self._is_slow = is_slow
+        self._decodes = "short" if expected.depends_on_path else decodes
         self._probes, self._runtime, self._expected = probes, runner.runtime, expected
         self._judge = Judge(runner, token_ids(probes, runner.runtime.max_length), expected)
         self._passed: set[Condition] = set()
@@ -79,10 +83,12 @@ class Stepper:
             return "A check that it rests on failed."
         if condition == "long_decode" and (self._failures or self._expected.depends_on_path):
             return "It needs the other checks to pass, and a reference that decodes as it prefills."
-        if condition == "long_decode" and self._is_slow:
+        if condition == "long_decode" and self._decodes == "short":
             return "It is left to the compiled model, or to a run with miniature=true or layers=4."
         can_decode = "incremental_decode" in self._passed
         planned = scenarios(condition, self._probes, self._runtime, can_decode)
+        if condition == "incremental_decode" and self._decodes == "long":
+            return planned[:-1]
         is_unknown = condition == "prefix_cache" and self._expected.depends_on_path
         if is_unknown and not isinstance(planned, str):
             return (

@@ -16,7 +16,8 @@ from maxparity.store.slices import write_slices
 
 
 def step(job: Job, runner: Runner) -> Stepping:
-    stepper = Stepper(runner, job.probes, job.expected())
+    is_traced = "check_decoding" in job.entries
+    stepper = Stepper(runner, job.probes, job.expected(), "long" if is_traced else "both")
     return keep(job, stepper, stepper.run())
 
 
