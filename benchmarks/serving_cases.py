@@ -58,7 +58,7 @@ def harness(name, cause, body):
     return ServingCase(name, "harness", cause, source)
 
 
-ECHO = {"enable_echo": True, "enable_prefix_caching": False}
+ECHO = {"enable_echo": True, "enable_prefix_caching": False, "enable_penalties": True}
 # fmt: off
 SERVING_CASES = [
     ServingCase("untouched", "parity", None, ""),
@@ -150,7 +150,7 @@ class Model(Model):
             return inputs
 
         sampling.SamplerInputs.create = squared
-"""),
+""", ECHO),
     ServingCase("echo-shifted", "harness", "prompt_logprobs", """
 class Model(Model):
     def compute_log_probabilities(self, session, inputs, outputs, sampled, top_n, echo):
@@ -160,7 +160,7 @@ class Model(Model):
             values[:] = values[-1:] + values[:-1]
         return found
 """, ECHO),
-    ServingCase("untouched-echo", "parity", None, "", ECHO | {"enable_penalties": True}),
+    ServingCase("untouched-echo", "parity", None, "", ECHO),
     harness("text-stripped", "text_recovery", """
         def __init__(self, *args, **kwargs):
             super().__init__(*args, **kwargs)

@@ -19,6 +19,7 @@ from maxparity.plan.precision import (
     refuse_encoding,
 )
 from maxparity.plan.reads import with_changes
+from maxparity.plan.shrinking import LENGTH
 from maxparity.records.plan import Candidate, Goal, ModelFiles
 from maxparity.store.digests import digest_files
 from maxparity.store.layout import WORK
@@ -52,6 +53,7 @@ def resolve_candidate(
     devices = "gpu" if is_open and encoding not in ON_A_CPU else devices
     refuse_encoding("encoding", encoding, backend, devices)
     max_args, max_arg_files = _resolve_files(config.max_args)
+    length = min(model.default_max_length, LENGTH) if config.miniature else model.default_max_length
     candidate = Candidate(
         backend=backend,
         model=_with_gguf(model, max_args) if encoding in GGUF else model,
@@ -59,7 +61,7 @@ def resolve_candidate(
         devices=devices,
         encoding=encoding,
         arithmetic="float32",
-        max_length=whole_number(config, "max_length", model.default_max_length),
+        max_length=whole_number(config, "max_length", length),
         port=port,
         max_args=max_args,
         max_arg_files=max_arg_files,

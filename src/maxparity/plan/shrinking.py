@@ -9,6 +9,7 @@ from typing import Any
 Settings = dict[str, Any]
 
 WIDTH, WINDOW, LEAST_EXPERTS, VOCABULARY = 256, 128, 8, 1024
+LENGTH = 4 * WINDOW  # a miniature's max_length, unless one is set
 LAYERS = ("num_hidden_layers", "n_layer", "num_layers", "n_layers")
 TOWERS = re.compile(r"vision|visual|audio|image")
 _PERIOD = re.compile(r"_(step|interval|pattern|freq|period|every_n)$|_every_n_layers$")
