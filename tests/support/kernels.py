@@ -236,6 +236,11 @@ def _cached():
             return kernels.flash_attention_ragged(KV, q, offsets, kv, layer, *how, sinks)
 
         cases[f"attention {mask.name} {has_sinks}"] = attention
+    cases["rope_split_store, wide table"] = lambda qkv, offsets, table, kv, layer: (
+        kernels.rope_split_store_ragged(
+            KV, qkv, offsets, ops.concat([table, -table], 1), kv, layer, HEADS, False
+        )
+    )
     for paired in (False, True):
         cases[f"rope_split_store {paired}"] = lambda qkv, offsets, table, kv, layer, p=paired: (
             kernels.rope_split_store_ragged(KV, qkv, offsets, table, kv, layer, HEADS, p)

@@ -37,7 +37,6 @@ _RESERVED_MAX_ARGS = {
     "port": "remove it: the server takes a free port",
     "headless": "remove it: the check needs the HTTP server",
     "trust_remote_code": "set the key 'trust_remote_code'",
-    "enable_echo": "remove it: echo is turned on for dumps and off for the server",
 }
 
 

@@ -1,17 +1,15 @@
 """Rotary embeddings. A table has one row a position, with each angle's cosine and then its sine."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Sequence
 from functools import partial
 from typing import Any
 
 import torch
 from torch import Tensor
 
-from maxparity.graph.data import ValueType
 from maxparity.graph.ops.cache import KEYS, Cache, places
 from maxparity.graph.ops.norms import rms_norm
 from maxparity.graph.ops.table import Round, op
-from maxparity.records.graph import Evidence
 
 
 def table_rows(table: Tensor, position: Tensor) -> Tensor:
@@ -51,8 +49,9 @@ def rope_at(
     return rotate(x, table_rows(table, ids[0]), interleaved, first=False)
 
 
-def _whole_heads(_: Mapping[str, Any], types: list[ValueType]) -> Evidence:
-    return "kernel" if types[2].dims[-1] == types[3].dims[-1] else "read"
+def _by_heads(table: Tensor, cache: Cache) -> Tensor:
+    """These kernels take a row to be as wide as a head, whatever the table's shape says."""
+    return table.flatten()[: table.numel() // cache.width * cache.width].view(-1, cache.width)
 
 
 def _angles_at(table: Tensor, ids: Tensor, sections: str) -> Tensor:
@@ -71,20 +70,18 @@ def _split_store(
     interleaved: bool,
     prepare: Callable[[Tensor], Sequence[Tensor]] | None = None,
 ) -> Tensor:
-    if angles.shape[-1] != cache.width:
-        raise NotImplementedError("a table that is not as wide as a head")
     heads = torch.unflatten(qkv, 1, (-1, cache.width))
     q, k, v = prepare(heads) if prepare else heads.tensor_split([-2 * cache.heads, -cache.heads], 1)
     cache.append(offsets, rotate(k, angles, interleaved, first=False), v)
     return rotate(q, angles, interleaved, first=False).flatten(1)
 
 
-@op("mo.rope_split_store.ragged.paged", evidence=_whole_heads)
+@op("mo.rope_split_store.ragged.paged", evidence="kernel")
 def rope_split_store(
     qkv: Tensor, offsets: Tensor, table: Tensor, *operands: Any, interleaved: bool
 ) -> Tensor:
     cache = Cache(operands[:-1], operands[-1])
-    angles = table_rows(table, places(offsets, cache.lengths, len(qkv))[1])
+    angles = table_rows(_by_heads(table, cache), places(offsets, cache.lengths, len(qkv))[1])
     return _split_store(qkv, offsets, cache, angles, interleaved)
 
 
@@ -93,8 +90,9 @@ def rope_split_store_at(
     qkv: Tensor, offsets: Tensor, table: Tensor, *rest: Any, interleaved: bool, mrope_section: str
 ) -> Tensor:
     *paged, ids, layer = rest
-    angles = _angles_at(table, ids, mrope_section)
-    return _split_store(qkv, offsets, Cache(paged, layer), angles, interleaved)
+    cache = Cache(paged, layer)
+    angles = _angles_at(_by_heads(table, cache), ids, mrope_section)
+    return _split_store(qkv, offsets, cache, angles, interleaved)
 
 
 @op("mo.rope_split_store.ragged.paged.with_qk_norm", evidence="read")
@@ -110,7 +108,7 @@ def norm_rope_split_store(
         q, rest = heads.tensor_split([-cache.heads * (1 if k_eq_v else 2)], 1)
         return [q * q_weight, rest[:, : cache.heads] * k_weight, rest[:, -cache.heads :]]
 
-    angles = table_rows(table, places(offsets, cache.lengths, len(qkv))[1])
+    angles = table_rows(_by_heads(table, cache), places(offsets, cache.lengths, len(qkv))[1])
     return _split_store(qkv, offsets, cache, angles, interleaved, normalised)
 
 
