@@ -26,7 +26,7 @@ if TYPE_CHECKING:
     from maxparity.runners.traced.evaluated import TracedModel
 
 _ON_CONTROL = "on_control"
-_LONG_DECODE_LAYERS, _LONG_DECODE_PARAMETERS = 6, 100e6  # past either, it would take minutes
+_LONG_DECODE_LAYERS, _LONG_DECODE_PARAMETERS = 6, 20e6  # past either, it would take minutes
 # A port or a control that does not load in another way says nothing about the failure.
 _DOES_NOT_LOAD = (InputError, ValueError, RuntimeError)
 _SHARED = "The stock control fails in the same way, so the fault is MAX's or the evaluator's."
@@ -99,7 +99,8 @@ def _both_ways(job: Job, model: "TracedModel", is_sharp: bool) -> tuple[Stepping
     own = job.plan.candidate.arithmetic
     arithmetic: Arithmetic = "float32" if is_sharp else own
     sizes = job.plan.candidate.model.sizes
-    is_slow = sizes.layers > _LONG_DECODE_LAYERS or sizes.parameters > _LONG_DECODE_PARAMETERS
+    in_layers = sizes.parameters - sizes.vocabulary * sizes.hidden
+    is_slow = sizes.layers > _LONG_DECODE_LAYERS or in_layers > _LONG_DECODE_PARAMETERS
     decodes: Decodes = "short" if is_slow else "both"
     stepper = Stepper(model, job.probes, job.expected(arithmetic), decodes)
     stepped = stepper.run()

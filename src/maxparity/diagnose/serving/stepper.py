@@ -84,7 +84,7 @@ class Stepper:
         if condition == "long_decode" and (self._failures or self._expected.depends_on_path):
             return "It needs the other checks to pass, and a reference that decodes as it prefills."
         if condition == "long_decode" and self._decodes == "short":
-            return "It is left to the compiled model, or to a run with miniature=true or layers=4."
+            return "Tracing it would take long at this size, so it is left to the compiled model."
         can_decode = "incremental_decode" in self._passed
         planned = scenarios(condition, self._probes, self._runtime, can_decode)
         if condition == "incremental_decode" and self._decodes == "long":
