@@ -58,7 +58,7 @@ def harness(name, cause, body):
     return ServingCase(name, "harness", cause, source)
 
 
-ECHO = {"enable_echo": True, "enable_prefix_caching": False, "enable_penalties": True}
+ECHO = {"enable_echo": True, "enable_prefix_caching": False}
 # fmt: off
 SERVING_CASES = [
     ServingCase("untouched", "parity", None, ""),

@@ -59,7 +59,10 @@ GROUPS = {
         gpt_oss+mxfp4+mi300x deepseek_v3+fp8 deepseek_v3+fp8+dp_ep deepseek_v3+fp8+b200
         deepseek_v3+fp8+mi300x
         deepseek_v3+nvfp4_latent+tp_ep+b200 minimax_m2+nvfp4+tp+b200""",
-    "faults": " ".join(VARIANTS),
+    "faults": """
+        llama_float32_checkpoint qwen3_moe_unnormalised mistral_window olmo_clipped+cpu
+        olmo2_epsilon olmo3_yarn gpt_oss_untruncated deepseek_v2_yarn nemotron_h_clamped
+        nemotron_h_chunked glm_moe_dsa_sparse+fp8""",
 }
 
 

@@ -7,6 +7,7 @@ import pytest
 import torch
 from transformers import AutoModel, AutoTokenizer, BertConfig
 
+from benchmarks.families import FAMILIES, seeded
 from maxparity.errors import InputError
 from maxparity.plan.models import resolve_model
 from maxparity.report.write import write_reports
@@ -27,11 +28,15 @@ def save_bert(folder, pooling=None):
     config = BertConfig(num_hidden_layers=2, initializer_range=0.1, **sizes)
     AutoModel.from_config(config).save_pretrained(folder)
     AutoTokenizer.from_pretrained(MINILM).save_pretrained(folder)
-    if pooling:
-        modules = [{"path": "1_Pooling", "type": "sentence_transformers.models.Pooling"}]
-        (folder / "modules.json").write_text(json.dumps(modules))
-        (folder / "1_Pooling").mkdir()
-        (folder / "1_Pooling/config.json").write_text(json.dumps({f"pooling_mode_{pooling}": True}))
+    return with_pooling(folder, pooling) if pooling else folder
+
+
+def with_pooling(folder, pooling, *more):
+    paths = {"Pooling": "1_Pooling"} | dict.fromkeys(more, "")
+    modules = [{"path": p, "type": f"sentence_transformers.models.{n}"} for n, p in paths.items()]
+    (folder / "modules.json").write_text(json.dumps(modules))
+    (folder / "1_Pooling").mkdir()
+    (folder / "1_Pooling/config.json").write_text(json.dumps({f"pooling_mode_{pooling}": True}))
     return folder
 
 
@@ -102,6 +107,14 @@ def test_a_pooling_that_the_checkpoint_does_not_ask_for_is_named(check, tmp_path
     verdict = check(model=str(save_bert(tmp_path / "cls", "cls_token")))
     assert causes(verdict) == [("pooling", "confirmed", [])]
     assert "the mean of the tokens; the checkpoint asks for the first" in verdict.findings[0].detail
+
+
+@pytest.mark.slow
+def test_maxs_qwen3_embedding_takes_the_last_token_and_normalises(check, tmp_path):
+    model = with_pooling(seeded(tmp_path / "qwen3", FAMILIES["qwen3"]), "lasttoken", "Normalize")
+    verdict = check(model=str(model), devices="gpu")
+    states = [verdict.checked[name] for name in ("traced_graph", "decoding", "tokenizer")]
+    assert (states, verdict.findings) == (["passed"] * 3, []), verdict.summary
 
 
 @pytest.mark.long
