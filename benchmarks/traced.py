@@ -3,7 +3,7 @@
     python -m benchmarks.traced [GROUP or ROW ...]
 
 A row is a checkpoint of `benchmarks/families.py`, and then any of these, joined by `+`: a scheme of
-`benchmarks/schemes.py`, `v3` for ModuleV3, a kind of parallelism, and a GPU. For example,
+`benchmarks/schemes.py`, `v3` for ModuleV3, `mended`, a kind of parallelism, and a GPU. For example,
 `deepseek_v3+fp8+dp_ep+b200`. Nothing is compiled, and every stage is stored, so it resumes.
 """
 
@@ -13,6 +13,7 @@ from functools import partial
 from pathlib import Path
 
 from benchmarks.families import FAMILIES, VARIANTS, seeded
+from benchmarks.mended import mended
 from benchmarks.schemes import SCHEMES, quantised
 from maxparity.api import open_run
 from maxparity.errors import MaxparityError
@@ -42,7 +43,7 @@ GROUPS = {
         qwen3 qwen3_moe qwen3_5 mistral gemma3 gemma3+v3 gpt_oss gpt_oss+v3 lfm2 mamba+cpu
         nemotron_h nemotron_h+v3 llama4 llama4_multimodal hy_v3 laguna minimax_m2+fp8+tp
         deepseek_v2 deepseek_v2+v3 deepseek_v3 deepseek_v3+v3 deepseek_v32+fp8 deepseek_v32+fp8+v3
-        glm_moe_dsa+fp8 glm_moe_dsa+fp8+v3""",
+        glm_moe_dsa+fp8 glm_moe_dsa+fp8+v3 laguna+mended gemma3+v3+mended""",
     "multimodal": """
         gemma3_multimodal gemma3_multimodal+v3 gemma4 gemma4+v3 mistral3 pixtral idefics3
         qwen2_5_vl qwen3_vl qwen3_vl_moe qwen3_5_multimodal""",
@@ -76,12 +77,14 @@ def settings_of(row, folder):
         elif word in PARALLEL:
             settings["devices"] = "gpu:0,1"
             settings["max_args"] |= PARALLEL[word]
+        elif word == "mended":
+            settings |= mended(model)
         elif word == "v3":
             settings["max_args"]["prefer_module_v3"] = True
         else:
             settings["devices" if word == "cpu" else "gpu_type"] = word
     places = {"model": model, "out": folder / "traced" / row, "store": folder / "store"}
-    return settings | {key: str(path) for key, path in places.items()}
+    return {key: str(path) for key, path in places.items()} | settings
 
 
 def _logits_error(compared):

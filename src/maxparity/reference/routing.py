@@ -35,12 +35,13 @@ class Choosing:
     any_k: bool = False  # judge the forced choice as a top-k of its own size
     chosen: Array | None = None  # by the module itself
     scores: Tensor | None = None
-    margins: list[Array] = field(default_factory=list)  # of each stage: groups, then experts
+    trails: list[Array] = field(default_factory=list)  # of each stage: groups, then experts
 
     @property
     def margin(self) -> Array:
         """How far each token's forced experts trail the best, as a share of the scores' spread."""
-        worst: Array = np.max(self.margins, axis=0)
+        assert self.scores is not None
+        worst: Array = np.max(self.trails, axis=0) / _spread(self.scores).cpu().numpy()
         return worst
 
     def noise(self, rounded: "Choosing", dtype: torch.dtype) -> Array:
@@ -82,18 +83,18 @@ class Intercept(TorchFunctionMode):
         if width == choosing.experts:
             is_valid = (ids.cpu().numpy() == forced).all(1) & (np.diff(np.sort(forced)) != 0).all(1)
             is_valid &= choosing.any_k or ids.shape[1] == k
-            choosing.margins.append(np.where(is_valid, _margin(scores, ids), np.inf))
+            choosing.trails.append(np.where(is_valid, _trail(scores, ids), np.inf))
         else:  # groups: take those that hold the forced experts, and the best of the rest
             needed = torch.zeros_like(scores).scatter(1, ids // (choosing.experts // width), 1) > 0
             ids = scores.masked_fill(needed, torch.inf).topk(k).indices
-            choosing.margins.append(_margin(scores, ids))
+            choosing.trails.append(_trail(scores, ids) / 2)  # it may add up two experts' noise
         shape = (*args[0].shape[:-1], -1)
         return torch.return_types.topk((scores.gather(1, ids).reshape(shape), ids.reshape(shape)))
 
 
-def _margin(scores: Tensor, ids: Tensor) -> Array:
+def _trail(scores: Tensor, ids: Tensor) -> Array:
     best_left = scores.double().scatter(1, ids, -torch.inf).amax(1)
-    trail = (best_left - scores.double().gather(1, ids).amin(1)) / _spread(scores)
+    trail = best_left - scores.double().gather(1, ids).amin(1)
     margin: Array = trail.nan_to_num(torch.inf, torch.inf).clamp(min=0).cpu().numpy()
     return margin
 

@@ -41,7 +41,7 @@ class Partings:
         groups: dict[tuple[object, ...], tuple[list[Stretch], list[str], str]] = {}
         left = list(finding.sites)
         for module, account, doubt in self._accounts(modules, recorded):
-            if finding.status != "unexplained" and (doubt or not _is_a_scale(account)):
+            if finding.status != "unexplained" and (doubt or not _is_other(account, finding)):
                 continue
             sites = [site for site in finding.sites if is_within(site, module)]
             left = [site for site in left if site not in sites]
@@ -111,6 +111,7 @@ class Partings:
             "computations": first.computations,
             "evidence": evidence,
             "fitted": [],
+            "weights": [],
             "rivals": [],
         }
         return finding.model_copy(update=changes)
@@ -131,7 +132,12 @@ class Partings:
                 yield "The port does not read it: neither its files nor MAX's own config name it."
 
 
-def _is_a_scale(account: Account) -> bool:
+def _is_other(account: Account, finding: Finding) -> bool:
+    """Say whether the sides part in a way that the finding's own cause does not describe."""
+    if finding.weights:
+        return not any(
+            "multiplies matrices" in verbs for s in account.stretches for verbs in s.verbs
+        )
     return all(a.factor for s in account.stretches for a in (*s.reference, *s.candidate))
 
 

@@ -23,7 +23,9 @@ def modules_of(finding: Finding, faults: list[Local], sides: Sides) -> dict[str,
     may_be_a_scale = finding.cause == "norm_epsilon" and any(
         site.parent in finding.sites for site in sides.reference.sites.values()
     )
-    if not (is_open or may_be_a_scale):
+    # A weight that the audit cannot read may be only a layout, beside another fault.
+    may_be_a_layout = (finding.cause, finding.status) == ("weight_values", "suspected")
+    if not (is_open or may_be_a_scale or may_be_a_layout):
         return {}
     points, found = {point.tap: point for point in sides.replayed}, dict[str, Local]()
     for fault in sorted(faults, key=lambda fault: -fault.error / (fault.limit or 1)):
