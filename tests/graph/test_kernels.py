@@ -1,11 +1,17 @@
 """The evaluator against MAX's compiled kernels. Many cases share each compile."""
 
+import gguf
+import numpy as np
 import pytest
 import torch
+from max.dtype import DType
+from max.graph import DeviceRef, Graph, TensorType, ops
+from max.graph.quantization import QuantizationEncoding
 
 from maxparity.graph.ops.table import TABLE, evidence_of
 from support import kernels
 from support.evaluated import compile_graph, evaluate, evaluator_of, execute
+from support.gguf_file import random_rows
 
 pytestmark = pytest.mark.slow
 SEEDS = range(12)
@@ -42,6 +48,22 @@ def test_the_evaluator_computes_what_the_kernel_does(pairs, case):
         torch.testing.assert_close(
             evaluated.double(), compiled.double(), rtol=2e-5, atol=2e-5, equal_nan=True
         )
+
+
+def test_q4_0_leaves_the_rows_past_its_width_unwritten():
+    rows = random_rows(np.random.default_rng(0), "Q4_0", 100, 64)
+
+    def build():
+        kind = TensorType(DType.uint8, rows.shape, DeviceRef.CPU())
+        return Graph("tall", lambda x: ops.dequantize(QuantizationEncoding.Q4_0, x), [kind])
+
+    (compiled,), _ = execute(compile_graph(build()), [rows])
+    (evaluated,), _ = evaluate(evaluator_of(build), [rows])
+    right = gguf.dequantize(rows, gguf.GGMLQuantizationType.Q4_0)
+    written = [True] * 64 + [False] * 36
+    assert (compiled.numpy() == right).all(1).tolist() == written
+    assert torch.equal(evaluated[:64], compiled[:64])
+    assert evaluated[64:].isnan().all()
 
 
 def test_every_op_that_claims_a_kernel_as_evidence_has_a_case():

@@ -300,7 +300,8 @@ def _packed():
     for name in ("Q4_0", "Q4_K", "Q6_K"):
 
         def multiply(table, name=name):
-            rows = random_rows(np.random.default_rng(0), name, 64, 512)
+            # With fewer rows than columns, MAX's dequantising of Q4_0 writes past its result.
+            rows = random_rows(np.random.default_rng(0), name, 512, 512)
             encoding, weight = QuantizationEncoding[name], ops.constant(rows, DType.uint8, CPU)
             x = table.reshape([-1, 512])
             return ops.qmatmul(encoding, None, x, weight), ops.dequantize(encoding, weight)

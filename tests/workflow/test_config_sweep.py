@@ -130,7 +130,8 @@ def test_each_key_of_a_model_with_its_own_code_gets_its_result(checkout, shared_
         "vocab_size": "followed",
     }
     assert {key: keys[key]["result"] for key in expected} == expected
-    assert [key for key in keys if keys[key]["result"] == "wrong"] == ["rope_theta"]
+    # MAX's Llama makes RoPE's table for hidden_size // num_attention_heads, whatever head_dim is.
+    assert [key for key in keys if keys[key]["result"] == "wrong"] == ["head_dim", "rope_theta"]
     assert not [key for key in keys if key.startswith("rope_parameters")]
     attention = ["layers.0.self_attn", "layers.1.self_attn"]
     assert keys["rope_scaling.factor"]["sites"] == keys["rope_theta"]["sites"] == attention

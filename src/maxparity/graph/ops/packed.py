@@ -23,6 +23,14 @@ def _from_gguf(blocks: Tensor, encoding: str) -> Tensor:
     return torch.from_numpy(gguf.dequantize(blocks.to(torch.uint8).contiguous().numpy(), kind))
 
 
+def _dequantize(blocks: Tensor, encoding: str) -> Tensor:
+    """The kernel of Q4_0 writes as many rows as there are columns, however many there are."""
+    values = _from_gguf(blocks, encoding)
+    if encoding == "q4_0":
+        values[values.shape[1] :] = torch.nan
+    return values
+
+
 def _gguf_matmul(x: Tensor, weight: Tensor, encoding: str) -> Tensor:
     blocks = torch.unflatten(x, -1, (-1, _INPUT_BLOCKS[encoding.lower()]))
     largest = blocks.abs().amax(-1, keepdim=True)
@@ -33,7 +41,7 @@ def _gguf_matmul(x: Tensor, weight: Tensor, encoding: str) -> Tensor:
 def _define(encoding: str) -> None:
     op(f"vroom_{encoding}_repack_weights", evidence="kernel", moves=True)(lambda weight: weight)
     op(f"ggml_{encoding}_dequantize", evidence="kernel", widens=False)(
-        lambda blocks: _from_gguf(blocks, encoding)
+        lambda blocks: _dequantize(blocks, encoding)
     )
     op(f"vroom_{encoding}_matmul", evidence="kernel", widens=False, rounds=_ROUNDS)(
         lambda x, weight: _gguf_matmul(x, weight, encoding)
