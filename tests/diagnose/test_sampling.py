@@ -98,6 +98,12 @@ def test_a_setting_that_max_ignores_is_excused_only_if_it_has_no_effect(min_p, s
     assert [subcheck.state for subcheck in served.subchecks] == states
 
 
+def test_a_wrong_temperature_is_not_blamed_on_an_ignored_min_p():
+    complete = server(lambda a: {"min_p": 0, "temperature": a["temperature"] ** 2 / 2})
+    (found,) = SamplingCheck(complete, ROWS, {"min_p"}).run({}).mismatches
+    assert ("With temperature=0.8, after" in found.detail, "min_p" in found.detail) == (True, False)
+
+
 def test_the_checkpoints_defaults_are_honoured_or_reported():
     stated = {"temperature": 0.6, "top_k": 5, "top_p": 0.9, "repetition_penalty": 1.2}
     assert SamplingCheck(server(defaults=stated), ROWS, set()).run(stated).notes == []

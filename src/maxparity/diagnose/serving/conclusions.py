@@ -35,7 +35,7 @@ _HARNESS_FIXES = {
     "generated_tokens": "Check the sampler's defaults, and what the tokenizer puts in a context.",
     "text_recovery": "Check the tokenizer's decode method.",
     "logprobs": "Check the model's compute_log_probabilities.",
-    "sampling": "Check what the tokenizer puts in a context's sampling_params.",
+    "sampling": "Follow a context's sampling_params from the tokenizer to the sampler.",
     "prompt_logprobs": "Check that the model returns every token's logits when return_logits "
     "asks for them, and its compute_log_probabilities.",
 }

@@ -62,6 +62,9 @@ class SamplingCheck:
             return Served(subchecks=[subcheck], mismatches=[], notes=[])
         found = {name: self._misfit(sampler) for name, sampler in self._samplers().items()}
         found |= {"seed": self._unrepeated(), "penalties": self._unpenalised()}
+        if found["min_p"] not in (None, _IGNORED["min_p"]):  # it may be the temperature's fault
+            without = replace(self._samplers()["min_p"], min_p=0)
+            found["min_p"] = self._misfit(without) or found["min_p"]
         if found["penalties"] and "penalties" in self._may_ignore:
             found["penalties"] = _IGNORED["penalties"]
         ignored = [name for name, reason in _IGNORED.items() if found[name] == reason]
