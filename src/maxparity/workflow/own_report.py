@@ -4,6 +4,8 @@ from collections.abc import Callable, Iterable
 from pathlib import Path
 from typing import Any
 
+from snakemake.persistence import RECORD_FORMAT_VERSION, MetadataRecord
+
 from maxparity.stages.protocol import STAGES
 from maxparity.store.entries import MANIFEST
 from maxparity.workflow.case import Case
@@ -19,20 +21,19 @@ def marked(path: Path, mark: Callable[..., Any]) -> Any:
 def time_from_store(workflow: Any, cases: Iterable[Case]) -> None:
     """Snakemake's own records end with a run's receipts, so its charts read the manifests."""
 
-    def metadata(output: Any) -> dict[str, Any]:
+    def metadata(output: Any) -> MetadataRecord:
         stage, _, key = Path(output).name.partition("-")
         ended, seconds = Path(output).stat().st_mtime if Path(output).exists() else 0.0, 0.0
         for case in cases if stage in STAGES else ():
             entry = case.route.entry(stage) if case.has_key(stage, key) else None
             if entry and entry.path.exists():
                 ended, seconds = (entry.path / MANIFEST).stat().st_mtime, entry.manifest().seconds
-        return {
-            "job_hash": key or output.rule.name,
-            "rule": output.rule.name,
-            "starttime": ended - seconds,
-            "endtime": ended,
-            "conda_env": None,
-            "container_img_url": None,
-        }
+        return MetadataRecord(
+            job_hash=hash(key or output.rule.name),
+            rule=output.rule.name,
+            starttime=ended - seconds,
+            endtime=ended,
+            record_format_version=RECORD_FORMAT_VERSION,
+        )
 
     workflow.persistence.metadata = metadata

@@ -49,6 +49,8 @@ class Session:
         self.base = RECEIPTS / digest_value(str(self.folder.out))[:8]
         self._run = ""
         self._cases: dict[str, Case] = {}
+        if not self.is_module:  # Snakemake takes this only while it reads the Snakefile
+            workflow.report(str(own_report.CAPTIONS / "workflow.rst"))
 
     def evidence(self, checkpoints: Any, target: str = "") -> Callable[[Any], list[str]]:
         """Return what gives the receipts that a report needs. It is asked after each checkpoint."""
@@ -125,7 +127,6 @@ class Session:
         for name, reason in planner.refused.items() if not is_real else ():
             say("dry run", f"The case {name} is refused. {reason}")
         if invocation.makes_own_report() and not self.is_module:
-            workflow.report(str(own_report.CAPTIONS / "workflow.rst"))
             own_report.time_from_store(workflow, self._cases.values())
         if is_real and not self.on_cluster:
             self._share_workers()
