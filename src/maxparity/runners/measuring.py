@@ -19,7 +19,7 @@ _UNITS = {"s": 1, "ms": 1e-3, "us": 1e-6, "ns": 1e-9}
 
 def load_options(candidate: Candidate, url: str, results: Path | str) -> list[str]:
     """Return the options of `max benchmark` for one request at a time."""
-    prompt = min(256, candidate.max_length // 2)
+    prompt = min(256, candidate.max_length // 4)  # random tokens grow as they are encoded again
     return [
         *("--backend", "modular", "--base-url", url, "--endpoint", "/v1/completions"),
         *("--dataset-name", "random", "--random-input-len", str(prompt)),
@@ -32,7 +32,13 @@ def latency(candidate: Candidate, url: str, scratch: Path) -> Latency:
     words = ["--model", str(candidate.model.path), *load_options(candidate, url, "latency.json")]
     words += ["--no-collect-gpu-stats" if candidate.devices == "cpu" else "--collect-gpu-stats"]
     words += ["--trust-remote-code"] * candidate.model.trust_remote_code
-    _run(candidate, ["benchmark", *words], scratch)
+    # It would ask port 8001 for metrics, and that may be another server's.
+    words += ["--no-collect-server-stats", f"--metrics-urls.server={url}/metrics"]
+    try:
+        _run(candidate, ["benchmark", *words, "--always-save-result"], scratch)
+    except StageError:  # as it is when a single answer has no text
+        if not (scratch / "latency.json").exists():
+            raise
     found = json.loads((scratch / "latency.json").read_bytes())
     if not found.get("completed"):
         raise StageError("max benchmark had no request answered. Its log says why.")
