@@ -1,6 +1,7 @@
 """Embedding models: sentence-transformers' own, and seeded ones with faulty ports."""
 
 import json
+import re
 import textwrap
 
 import pytest
@@ -118,8 +119,26 @@ def test_maxs_qwen3_embedding_takes_the_last_token_and_normalises(check, tmp_pat
 
 
 @pytest.mark.long
-def test_a_right_encoder_is_compiled_once_and_served(check):
+def test_maxs_mean_is_compiled_to_a_sum(check):
     verdict = check(compile="auto")
+    assert (verdict.verdict, verdict.checked["traced_graph"]) == ("graph", "passed")
+    (finding,) = verdict.findings
+    assert re.search(r"of (\d+) tokens, it is \1 times the mean.*as MAX compiles", finding.detail)
+
+
+@pytest.mark.long
+def test_a_right_encoder_is_compiled_once_and_served(check, tmp_path):
+    port = """
+        own = graph.BertModel.__call__
+
+        def normalised(self, *inputs):
+            x = own(self, *inputs)
+            return x * ops.rsqrt(ops.sum(x * x)) if self.pool_outputs else x
+
+        graph.BertModel.__call__ = normalised
+    """
+    model = with_pooling(save_bert(tmp_path / "model"), "mean_tokens", "Normalize")
+    verdict = check(port, model=str(model), compile="auto")
     assert (verdict.verdict, set(verdict.checked.values())) == ("parity", {"passed"})
 
 

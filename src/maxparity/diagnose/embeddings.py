@@ -54,6 +54,7 @@ class Embeddings:
                 "The embedding is not what any of sentence-transformers' poolings makes of the "
                 "reference's token states."
             )
+            detail += "".join(self._lengths(vectors, tuple(recipe.pooling or ["mean"])))
             fix = f"Take {in_words(recipe.pooling or ['mean'])}, over the real tokens only."
             return outcome(name, [_finding(POOLING, "unexplained", detail, fix)], "")
         agreed = f"{len(vectors)} embeddings are {in_words(way[0])}{', normalised' * way[1]}."
@@ -78,6 +79,18 @@ class Embeddings:
     def _fits(self, vectors: Mapping[str, Array], way: Way) -> bool:
         gaps = (_gap(vector, pooled(self._states[name], *way)) for name, vector in vectors.items())
         return all(gap <= self._limit for gap in gaps)
+
+    def _lengths(self, vectors: Mapping[str, Array], modes: tuple[str, ...]) -> Iterator[str]:
+        """Tell of embeddings that are wrong in their length alone."""
+        units = {name: vector / np.linalg.norm(vector) for name, vector in vectors.items()}
+        if self._fits(units, (modes, True)):
+            name, vector = next(iter(vectors.items()))
+            states = self._states[name]
+            ratio = np.linalg.norm(vector) / np.linalg.norm(pooled(states, modes, False))
+            yield (
+                f" Its direction is right. For probe {name}, of {len(states)} tokens, it is "
+                f"{ratio:.3g} times {in_words(modes)}."
+            )
 
     def _departures(self, way: Way, texts: int) -> Iterator[Finding]:
         recipe, proof = self._recipe, f"That reproduces the embeddings of all {texts} texts."

@@ -5,6 +5,7 @@ So a large model is widened one weight at a time.
 """
 
 import logging
+import math
 from collections import defaultdict
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
@@ -20,8 +21,10 @@ from maxparity.graph.dims import Dims, size_of
 from maxparity.graph.numbers import Memory, padded, rounded, widened
 from maxparity.graph.ops.table import TABLE, Mail, RunError, evidence_of
 from maxparity.graph.schedule import fixed_values, steps_of
+from maxparity.graph.shelf import Shelf
 
 KEPT_BYTES = 1 << 30
+KEPT_OF_A_LARGE_MODEL = 1 << 27  # where the weights outgrow the budget, keeping some gains little
 
 Value = Tensor | Memory
 Weights = Callable[[str, bool], Tensor]  # takes a name, and whether the evaluation is exact
@@ -56,6 +59,9 @@ class Evaluator:
         self.unknown -= self.other.keys()
         self._kept: dict[tuple[int, bool], Tensor] = {}
         self._kept_bytes, self._kept_exact = 0, True
+        weights = (graph.types[v].dims for v, op in self.fixed.items() if op.kind == WEIGHT)
+        is_large = 4 * sum(math.prod(map(int, dims)) for dims in weights) > 2 * KEPT_BYTES
+        self._budget = KEPT_OF_A_LARGE_MODEL if is_large else KEPT_BYTES
 
     def start(self, inputs: Sequence[Value], exact: bool) -> "Pass":
         if exact != self._kept_exact:
@@ -74,7 +80,7 @@ class Evaluator:
         if (found := self._kept.get((value, wide))) is None:
             found = Pass(self, exact).compute_fixed(value)
             found = widened(found) if wide else found
-            if self._kept_bytes + found.nbytes <= KEPT_BYTES or found.nbytes < 1024:
+            if self._kept_bytes + found.nbytes <= self._budget or found.nbytes < 1024:
                 self._kept[value, wide] = found
                 self._kept_bytes += found.nbytes
         return found
@@ -92,6 +98,7 @@ class Pass:
         self.takes_other_rows = False  # than the sizes that it has learnt
         self.before: Watch | None = None
         self.after: Watch | None = None
+        self._results, self._shelf = set(evaluator.graph.body.results), Shelf()
 
     def run(self) -> list[Tensor]:
         with torch.no_grad():
@@ -209,6 +216,8 @@ class Pass:
         for value, result in zip(op.results, results, strict=True):
             if not self.bind(value, result, by_rows):
                 raise ValueError(f"the result is {list(result.shape)}, not {self.types[value]}")
+            if value in self._results and isinstance(result, Tensor):
+                self.values[value] = self._shelf.put(result)
 
     def _keywords(self, op: Op, wanted: frozenset[str]) -> Mapping[str, Any]:
         keywords = {

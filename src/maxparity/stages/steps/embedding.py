@@ -54,10 +54,17 @@ def check_running(job: Job) -> None:
     with open_runner(job.runner, job.plan.candidate, {}, job.widened) as model:
         result = _result(_run(job, cast(Encoder, model), job.plan.candidate.arithmetic))
     if job.plan.traces and result.subchecks[0].state == "failed":
-        result = result.model_copy(update={"verdict": "graph"})
+        findings = [*map(_of_the_compiler, result.findings)]
+        result = result.model_copy(update={"verdict": "graph", "findings": findings})
     if job.runner == "torch" or (result.findings and not job.plan.serve_url):
         write_result(job.folder, result)
     (job.scratch / _SO_FAR).write_text(result.model_dump_json(), encoding="utf-8")
+
+
+def _of_the_compiler(finding: Finding) -> Finding:
+    detail = f"{finding.detail} The traced graph is right, so the fault arises as MAX compiles it."
+    fix = "Report this to Modular with audit.zip. Until then, write the pooling with other ops."
+    return finding.model_copy(update={"detail": detail, "fix": fix})
 
 
 def check_server(job: Job) -> None:
