@@ -136,6 +136,12 @@ def test_a_right_encoder_is_compiled_once_and_served(check, tmp_path):
             return x * ops.rsqrt(ops.sum(x * x)) if self.pool_outputs else x
 
         graph.BertModel.__call__ = normalised
+
+        class Model(bert_arch.pipeline_model):  # so that the server's worker imports this file
+            pass
+
+        import dataclasses
+        ARCHITECTURES = [dataclasses.replace(bert_arch, pipeline_model=Model)]
     """
     model = with_pooling(save_bert(tmp_path / "model"), "mean_tokens", "Normalize")
     verdict = check(port, model=str(model), compile="auto")
