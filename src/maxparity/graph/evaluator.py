@@ -59,8 +59,9 @@ class Evaluator:
         self.unknown -= self.other.keys()
         self._kept: dict[tuple[int, bool], Tensor] = {}
         self._kept_bytes, self._kept_exact = 0, True
-        weights = (graph.types[v].dims for v, op in self.fixed.items() if op.kind == WEIGHT)
-        is_large = 4 * sum(math.prod(map(int, dims)) for dims in weights) > 2 * KEPT_BYTES
+        shapes = (graph.types[v].dims for v, op in self.fixed.items() if op.kind == WEIGHT)
+        sizes = [math.prod([int(dim) for dim in dims]) for dims in shapes]
+        is_large = 4 * sum(sizes) > 2 * KEPT_BYTES
         self._budget = KEPT_OF_A_LARGE_MODEL if is_large else KEPT_BYTES
 
     def start(self, inputs: Sequence[Value], exact: bool) -> "Pass":
