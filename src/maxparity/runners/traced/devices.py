@@ -1,7 +1,7 @@
 """Pretend GPUs: host memory that calls itself a GPU, so that MAX traces its graph for one."""
 
 import sys
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from functools import cache
 from typing import Any
@@ -15,7 +15,7 @@ from max.nn.comm import Signals
 from maxparity.records.plan import Target
 
 _MEMORY = 1 << 44  # MAX must not refuse a model for its size: weights stay in the checkpoint
-_own_to_device = DeviceRef.to_device
+_own_to_device, _own_copy = DeviceRef.to_device, driver.batch_inplace_copy
 
 
 class _Host(driver.CPU):  # type: ignore[misc]
@@ -43,6 +43,13 @@ def _to_device(device: Any) -> Any:
     return _Host() if device.is_cpu() else _own_to_device(device)
 
 
+def _copy_and_wait(dsts: Sequence[Any], srcs: Sequence[Any]) -> None:
+    """MAX frees a staging buffer after the first device's copy, when another's may not have run."""
+    _own_copy(dsts, srcs)
+    for buffer in dsts:
+        buffer.stream.synchronize()
+
+
 @contextmanager
 def pretending(target: Target, devices: str) -> Iterator[None]:
     """MAX's own virtual devices hold no memory, and make it skip the weights and the cache."""
@@ -50,6 +57,7 @@ def pretending(target: Target, devices: str) -> Iterator[None]:
     gpu = _gpu_class(target)
     replacements = {
         "Accelerator": (driver.Accelerator, gpu),
+        "batch_inplace_copy": (_own_copy, _copy_and_wait),
         "enable_all_peer_access": (driver.enable_all_peer_access, lambda: None),
         "is_virtual_device_mode": (driver.is_virtual_device_mode, lambda: False),
     }
