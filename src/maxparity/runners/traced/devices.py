@@ -16,6 +16,7 @@ from maxparity.records.plan import Target
 
 _MEMORY = 1 << 44  # MAX must not refuse a model for its size: weights stay in the checkpoint
 _own_to_device, _own_copy = DeviceRef.to_device, driver.batch_inplace_copy
+_own_spread = driver.copy_pinned_to_destinations
 
 
 class _Host(driver.CPU):  # type: ignore[misc]
@@ -50,6 +51,12 @@ def _copy_and_wait(dsts: Sequence[Any], srcs: Sequence[Any]) -> None:
         buffer.stream.synchronize()
 
 
+def _spread_and_wait(source: Any, destinations: Sequence[Any]) -> None:
+    _own_spread(source, destinations)
+    for buffer in destinations:
+        buffer.stream.synchronize()
+
+
 @contextmanager
 def pretending(target: Target, devices: str) -> Iterator[None]:
     """MAX's own virtual devices hold no memory, and make it skip the weights and the cache."""
@@ -58,6 +65,7 @@ def pretending(target: Target, devices: str) -> Iterator[None]:
     replacements = {
         "Accelerator": (driver.Accelerator, gpu),
         "batch_inplace_copy": (_own_copy, _copy_and_wait),
+        "copy_pinned_to_destinations": (_own_spread, _spread_and_wait),
         "enable_all_peer_access": (driver.enable_all_peer_access, lambda: None),
         "is_virtual_device_mode": (driver.is_virtual_device_mode, lambda: False),
     }
