@@ -54,8 +54,9 @@ class Embeddings:
                 "The embedding is not what any of sentence-transformers' poolings makes of the "
                 "reference's token states."
             )
-            detail += "".join(self._lengths(vectors, tuple(recipe.pooling or ["mean"])))
-            fix = f"Take {in_words(recipe.pooling or ['mean'])}, over the real tokens only."
+            asked = tuple(recipe.pooling or ["mean"])
+            detail += "".join(self._lengths(vectors, asked))
+            fix = f"Take {in_words(asked)}, over the real tokens only."
             return outcome(name, [_finding(POOLING, "unexplained", detail, fix)], "")
         agreed = f"{len(vectors)} embeddings are {in_words(way[0])}{', normalised' * way[1]}."
         unstated = " The checkpoint does not say which it wants." * (not recipe.pooling)

@@ -53,6 +53,7 @@ class Evaluator:
     def __init__(self, graph: TracedGraph, weights: Weights, other: OtherOps | None = None) -> None:
         self.graph, self.weights, self.fixed = graph, weights, fixed_values(graph)
         self.steps = cache(partial(steps_of, graph, fixed=self.fixed))
+        self.results = frozenset(graph.body.results)
         self.other = {op: other for op in graph.body.walk() if other and other.computes(op, graph)}
         # Seeded noise stands in for the results of these, so that all other ops can be judged.
         self.unknown = {op for op in graph.body.walk() if evidence_of(op, graph) == "unknown"}
@@ -99,7 +100,7 @@ class Pass:
         self.takes_other_rows = False  # than the sizes that it has learnt
         self.before: Watch | None = None
         self.after: Watch | None = None
-        self._results, self._shelf = set(evaluator.graph.body.results), Shelf()
+        self._shelf = Shelf()
 
     def run(self) -> list[Tensor]:
         with torch.no_grad():
@@ -217,7 +218,7 @@ class Pass:
         for value, result in zip(op.results, results, strict=True):
             if not self.bind(value, result, by_rows):
                 raise ValueError(f"the result is {list(result.shape)}, not {self.types[value]}")
-            if value in self._results and isinstance(result, Tensor):
+            if value in self.evaluator.results and isinstance(result, Tensor):
                 self.values[value] = self._shelf.put(result)
 
     def _keywords(self, op: Op, wanted: frozenset[str]) -> Mapping[str, Any]:

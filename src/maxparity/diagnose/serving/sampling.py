@@ -60,11 +60,11 @@ class SamplingCheck:
             detail = f"The server takes no prompt of token ids: {first.error or 'no token came'}"
             subcheck = Subcheck(name=TITLE, state="not run", detail=detail)
             return Served(subchecks=[subcheck], mismatches=[], notes=[])
-        found = {name: self._misfit(sampler) for name, sampler in self._samplers().items()}
+        samplers = self._samplers()
+        found = {name: self._misfit(sampler) for name, sampler in samplers.items()}
         found |= {"seed": self._unrepeated(), "penalties": self._unpenalised()}
         if found["min_p"] not in (None, _IGNORED["min_p"]):  # it may be the temperature's fault
-            without = replace(self._samplers()["min_p"], min_p=0)
-            found["min_p"] = self._misfit(without) or found["min_p"]
+            found["min_p"] = self._misfit(replace(samplers["min_p"], min_p=0)) or found["min_p"]
         if found["penalties"] and "penalties" in self._may_ignore:
             found["penalties"] = _IGNORED["penalties"]
         ignored = [name for name, reason in _IGNORED.items() if found[name] == reason]

@@ -54,6 +54,10 @@ def _by_heads(table: Tensor, cache: Cache) -> Tensor:
     return table.flatten()[: table.numel() // cache.width * cache.width].view(-1, cache.width)
 
 
+def _next_angles(table: Tensor, offsets: Tensor, cache: Cache, tokens: int) -> Tensor:
+    return table_rows(_by_heads(table, cache), places(offsets, cache.lengths, tokens)[1])
+
+
 def _angles_at(table: Tensor, ids: Tensor, sections: str) -> Tensor:
     """Each section of a head, which ends at the column named, has its own row of positions."""
     ends = torch.tensor([int(end) for end in sections.split("_") if end][:-1])
@@ -81,7 +85,7 @@ def rope_split_store(
     qkv: Tensor, offsets: Tensor, table: Tensor, *operands: Any, interleaved: bool
 ) -> Tensor:
     cache = Cache(operands[:-1], operands[-1])
-    angles = table_rows(_by_heads(table, cache), places(offsets, cache.lengths, len(qkv))[1])
+    angles = _next_angles(table, offsets, cache, len(qkv))
     return _split_store(qkv, offsets, cache, angles, interleaved)
 
 
@@ -108,7 +112,7 @@ def norm_rope_split_store(
         q, rest = heads.tensor_split([-cache.heads * (1 if k_eq_v else 2)], 1)
         return [q * q_weight, rest[:, : cache.heads] * k_weight, rest[:, -cache.heads :]]
 
-    angles = table_rows(_by_heads(table, cache), places(offsets, cache.lengths, len(qkv))[1])
+    angles = _next_angles(table, offsets, cache, len(qkv))
     return _split_store(qkv, offsets, cache, angles, interleaved, normalised)
 
 

@@ -44,17 +44,20 @@ def _to_device(device: Any) -> Any:
     return _Host() if device.is_cpu() else _own_to_device(device)
 
 
-def _copy_and_wait(dsts: Sequence[Any], srcs: Sequence[Any]) -> None:
+def _wait_for(buffers: Sequence[Any]) -> None:
     """MAX frees a staging buffer after the first device's copy, when another's may not have run."""
-    _own_copy(dsts, srcs)
-    for buffer in dsts:
+    for buffer in buffers:
         buffer.stream.synchronize()
+
+
+def _copy_and_wait(dsts: Sequence[Any], srcs: Sequence[Any]) -> None:
+    _own_copy(dsts, srcs)
+    _wait_for(dsts)
 
 
 def _spread_and_wait(source: Any, destinations: Sequence[Any]) -> None:
     _own_spread(source, destinations)
-    for buffer in destinations:
-        buffer.stream.synchronize()
+    _wait_for(destinations)
 
 
 @contextmanager
