@@ -5,35 +5,30 @@ A port holds an edited copy of one file, and puts the copy's code in place of MA
 
 import ast
 import copy
+import shutil
 import sysconfig
 from dataclasses import dataclass
+from itertools import islice
 from pathlib import Path
+
+from benchmarks import swapping
+from maxparity.store.digests import digest_value
 
 LIBRARIES = Path(sysconfig.get_path("purelib"))
 COPY = "edited.py"
 SIMPLE = (ast.Assign, ast.AugAssign, ast.Return, ast.Expr)
 OPERATORS = {ast.Add: ast.Sub, ast.Sub: ast.Add, ast.Mult: ast.Add, ast.Div: ast.Mult}
 PORT = """\
-import gc
 import importlib
-import types
 from dataclasses import replace
 from pathlib import Path
 
 from max.pipelines import SupportedArchitecture
 
+from .swapping import swap
+
 package = importlib.import_module("max.pipelines.architectures.{package}")
-original = importlib.import_module("{module}").__file__
-edited = Path(__file__).with_name("{copy}")
-codes, pending = {{}}, [compile(edited.read_text(), str(edited), "exec")]
-while pending:
-    code = pending.pop()
-    codes[code.co_qualname, code.co_firstlineno] = code
-    pending += [part for part in code.co_consts if isinstance(part, types.CodeType)]
-gc.unfreeze()  # or it lists none of the functions
-for function in gc.get_objects():
-    if type(function) is types.FunctionType and function.__code__.co_filename == original:
-        function.__code__ = codes[function.__code__.co_qualname, function.__code__.co_firstlineno]
+SWAPPED = swap("{module}", Path(__file__).with_name("{copy}"))
 stock = [found for found in vars(package).values() if isinstance(found, SupportedArchitecture)]
 ARCHITECTURES = [replace(found) for found in stock if found.name == "{name}"]
 """
@@ -43,11 +38,16 @@ ARCHITECTURES = [replace(found) for found in stock if found.name == "{name}"]
 class Mutant:
     file: str  # from `max/` on
     lines: range  # of the statement
-    near: range  # those and, for a dropped statement, its neighbours'
+    near: frozenset[int]  # those or, if it was dropped, the lines of the statements around it
     kind: str
     statement: str  # as it is now
 
-    def write(self, folder, package, name):
+    @property
+    def name(self):
+        return "edit_" + digest_value([self.file, self.lines.start, self.statement])[:10]
+
+    def write(self, ports, package, name):
+        folder = ports / self.name
         lines = (LIBRARIES / self.file).read_text().splitlines()
         first = lines[self.lines.start - 1]
         indent = first[: len(first) - len(first.lstrip())]
@@ -55,6 +55,7 @@ class Mutant:
         lines[self.lines.start - 1 : self.lines.stop - 1] = edited
         folder.mkdir(parents=True, exist_ok=True)
         (folder / COPY).write_text("\n".join(lines) + "\n")
+        shutil.copy(swapping.__file__, folder)
         module = self.file.removesuffix(".py").replace("/", ".")
         source = PORT.format(package=package, module=module, copy=COPY, name=name)
         (folder / "__init__.py").write_text(source)
@@ -63,17 +64,33 @@ class Mutant:
 
 def mutants(file, ran):
     """Yield every edit of the simple statements that hold one of the lines that `ran`."""
-    for parent in ast.walk(ast.parse((LIBRARIES / file).read_text())):
-        for body in (getattr(parent, part, []) for part in ("body", "orelse")):
-            for at, statement in enumerate(body if isinstance(body, list) else []):
-                lines = range(statement.lineno, statement.end_lineno + 1)
-                if isinstance(statement, SIMPLE) and ran.intersection(lines):
-                    for kind, edited in _edits(statement):
-                        yield Mutant(file, lines, lines, kind, ast.unparse(edited))
-                    if _may_be_dropped(statement):
-                        around = body[max(at - 1, 0) : at + 2]
-                        near = range(around[0].lineno, around[-1].end_lineno + 1)
-                        yield Mutant(file, lines, near, "dropped", "pass")
+    tree = ast.parse((LIBRARIES / file).read_text())
+    for function in (node for node in ast.walk(tree) if isinstance(node, ast.FunctionDef)):
+        simple = (node for node in ast.walk(function) if isinstance(node, SIMPLE))
+        statements = sorted((s for s in simple if ran & set(_lines(s))), key=lambda s: s.lineno)
+        for at, statement in enumerate(statements):
+            lines = _lines(statement)
+            for kind, edited in _edits(statement):
+                yield Mutant(file, lines, frozenset(lines), kind, ast.unparse(edited))
+            if _may_be_dropped(statement):
+                yield Mutant(file, lines, _around(statements, at), "dropped", "pass")
+
+
+def _lines(statement):
+    return range(statement.lineno, statement.end_lineno + 1)
+
+
+def _around(statements, at):
+    """A dropped statement has no line. Its neighbours, and the next to read its result, have."""
+    written = _names(statements[at], ast.Store)
+    readers = (later for later in statements[at + 1 :] if written & _names(later, ast.Load))
+    around = [*statements[max(at - 1, 0) : at + 2], *islice(readers, 1)]
+    return frozenset(line for statement in around for line in _lines(statement))
+
+
+def _names(statement, use):
+    names = (node for node in ast.walk(statement) if isinstance(node, ast.Name))
+    return {name.id for name in names if isinstance(name.ctx, use)}
 
 
 def _edits(statement):
@@ -98,5 +115,4 @@ def _may_be_dropped(statement):
     """Any other would leave a name undefined."""
     if not isinstance(statement, ast.Assign):
         return not isinstance(statement, ast.Return)
-    read = {node.id for node in ast.walk(statement.value) if isinstance(node, ast.Name)}
-    return getattr(statement.targets[0], "id", None) in read
+    return getattr(statement.targets[0], "id", None) in _names(statement, ast.Load)

@@ -1,16 +1,22 @@
 """Judges seeded, mechanical edits of MAX's own architectures, traced in bfloat16.
 
-    python -m benchmarks.mutations [--seed N] [--each N] [FAMILY ...]
+    python -m benchmarks.mutations [--seed N] [--each N] [--apart-from N] [FAMILY ...]
 
-An edit counts if the port builds and its logits change. Every stage is stored, so an interrupted
-run resumes.
+An edit counts if the port builds and its logits change. Every step runs in this process, which
+saves most of the time, and each result is kept, so an interrupted run resumes.
 """
 
 import argparse
 import json
 import random
+import sys
 from collections import Counter, defaultdict
+from contextlib import contextmanager
+from functools import partial
+from itertools import islice
 from pathlib import Path
+
+from max.pipelines.lib.arch_lookup import ARCH_LOOKUP
 
 from benchmarks.mutants import COPY, mutants
 from benchmarks.traced import settings_of
@@ -18,14 +24,21 @@ from maxparity.compare.cones import Cones
 from maxparity.compare.metrics import relative_error
 from maxparity.compare.sides import sides_of
 from maxparity.errors import MaxparityError
+from maxparity.plan.code import whole_digest
+from maxparity.plan.config import parse_config
+from maxparity.plan.resolve import resolve
 from maxparity.records.graph import SourceRow
 from maxparity.records.naming import name_sites, overlap
+from maxparity.records.probes import Probe
 from maxparity.report.write import write_reports
+from maxparity.runners.options import DUMPED
+from maxparity.runners.traced.evaluated import load_traced
 from maxparity.stages.route import Route
-from maxparity.store.layout import SOURCES, TENSORS
+from maxparity.stages.steps import built
+from maxparity.store.layout import PROBES, SOURCES, TENSORS
 from maxparity.store.tables import read_records
 from maxparity.store.tensors import Dump
-from maxparity.workflow.direct import run_stages
+from maxparity.workflow.direct import run_plan, run_stages
 
 # A row of benchmarks/traced.py that passes -> MAX's package for it
 FAMILIES = {
@@ -34,18 +47,42 @@ FAMILIES = {
     "qwen3_moe": "qwen3",
     "olmo3": "olmo3",
     "llama": "llama3",
-    "qwen3": "qwen3",
-    "mistral": "mistral",
-    "qwen2": "qwen2",
+    "llama4": "llama4",
+    "deepseek_v3": "deepseekV3",
+    "qwen3_5": "qwen3_5",
+    "hy_v3": "hy_v3",
+    "gemma4": "gemma4",
 }
 EDITED = ("max/pipelines/architectures/", "max/nn/")
 PLUMBING = ("max/nn/kernels", "max/nn/layer/", "max/nn/kv_cache/", "max/nn/comm/")
 CHANGED = 1e-3  # the relative error of some token's logits
 
 
-def dumps(settings):
-    route = Route(run_stages(settings, until="dump_max"))
-    return route.entry("dump_reference").path, route.entry("dump_max").path
+class Kept(dict):
+    """Results by name, in a file."""
+
+    def __init__(self, path):
+        super().__init__(json.loads(path.read_text()) if path.exists() else {})
+        self._path = path
+
+    def __setitem__(self, name, value):
+        super().__setitem__(name, value)
+        self._path.write_text(json.dumps(self, indent=1))
+
+
+@contextmanager
+def undone(port):
+    """Give MAX its own code back."""
+    paths = list(sys.path)
+    try:
+        yield
+    finally:
+        sys.path[:] = paths
+        built.discard()
+        ARCH_LOOKUP._imported_custom_arch_specs.clear()  # or MAX registers a port only once
+        for function, code in getattr(sys.modules.pop(port.name, None), "SWAPPED", {}).items():
+            function.__code__ = code
+        sys.modules.pop(f"{port.name}.swapping", None)
 
 
 def sites_by_line(reference, stock):
@@ -60,25 +97,22 @@ def sites_by_line(reference, stock):
     return found
 
 
-def changes_logits(stock, edited):
-    a, b = (Dump(folder / TENSORS) for folder in (stock, edited))
-    errors = (relative_error(b.read(p, "logits"), a.read(p, "logits")) for p in a.probes)
-    return max(error.max() for error in errors) > CHANGED
-
-
 def score(mutant, sites, verdict):
     def has_site(finding):
         return all(any(overlap(own, site) for site in sites) for own in finding.sites)
 
+    def is_edited(frame):
+        return frame.file.endswith(COPY) and frame.line in mutant.near
+
     def has_line(finding):
-        frames = [finding.source, *finding.source.stack] if finding.source else []
-        return any(f.file.endswith(COPY) and f.line in mutant.near for f in frames)
+        return bool(finding.source) and any(map(is_edited, [finding.source, *finding.source.stack]))
 
     findings = verdict.findings
     return {
         "detected": verdict.verdict == "graph",
         "right site": bool(findings) and all(map(has_site, findings)),
-        "right line": any(map(has_line, findings)),
+        "right line": any(f.source and is_edited(f.source) for f in findings),
+        "on the stack": any(map(has_line, findings)),
         "confirmed": any(f.status == "confirmed" for f in findings),
         "wrong confirmed": any(
             f.status == "confirmed"
@@ -88,46 +122,98 @@ def score(mutant, sites, verdict):
     }
 
 
-def run_family(family, seed, each, folder):
-    settings = settings_of(family, folder)
-    settings["out"] = str(folder / "mutations" / family)
-    reference, stock = dumps(settings)
-    sites = sites_by_line(reference, stock)
-    files = sorted({file for file, _ in sites})
-    edits = [m for file in files for m in mutants(file, {n for f, n in sites if f == file})]
-    random.Random(f"{seed} {family}").shuffle(edits)
-    name = json.loads(Path(settings["model"], "config.json").read_text())["architectures"][0]
-    for mutant in edits:
-        port = mutant.write(folder / "mutations" / "ports" / family, FAMILIES[family], name)
-        own = settings | {"custom_architectures": str(port)}
-        try:
-            if not changes_logits(stock, dumps(own)[1]):
-                continue
-        except (MaxparityError, ValueError):  # it does not build, or has other shapes
-            continue
-        verdict = write_reports(run_stages(own))[0]
-        concerned = {site for line in mutant.lines for site in sites.get((mutant.file, line), ())}
-        scores = score(mutant, concerned, verdict)
+class Family:
+    def __init__(self, name, folder):
+        self.name, self.home = name, folder / "mutations" / name
+        self.settings = settings_of(name, folder) | {"out": str(self.home / "out")}
+        route = Route(run_stages(self.settings, until="dump_max"))
+        reference, stock = (route.entry(f"dump_{side}").path for side in ("reference", "max"))
+        self.sites, self.stock = sites_by_line(reference, stock), Dump(stock / TENSORS)
+        self.probes = read_records(route.entry("check_reference").path / PROBES, Probe)
+        self.counts = Kept(self.home / "counts.json")
+        config = json.loads(Path(self.settings["model"], "config.json").read_text())
+        self.architecture = config["architectures"][0]
+
+    def edits(self, seed):
+        """Yield those that count, in the seed's order."""
+        files = sorted({file for file, _ in self.sites})
+        found = [
+            m for file in files for m in mutants(file, {n for f, n in self.sites if f == file})
+        ]
+        found = list({mutant.name: mutant for mutant in found}.values())
+        random.Random(f"{seed} {self.name}").shuffle(found)
+        for mutant in found:
+            if mutant.name not in self.counts:
+                self.counts[mutant.name] = False  # it stays so if MAX crashes
+                self.counts[mutant.name] = self._changes_logits(mutant)
+            if self.counts[mutant.name]:
+                yield mutant
+
+    def judge(self, mutant):
+        with self._planned(mutant) as plan:
+            try:
+                verdict = write_reports(run_plan(plan, steps=lambda *_: _here))[0]
+            except MaxparityError as error:
+                return {"told": f"refused: {error}", "scores": {}}
+        sites = {s for line in mutant.lines for s in self.sites.get((mutant.file, line), ())}
         told = [
-            f"{f.cause} ({f.status}) {name_sites(f.sites)} line {f.source and f.source.line}"
+            f"{f.cause} ({f.status}) {name_sites(f.sites)} "
+            + (f"{Path(f.source.file).name}:{f.source.line}" if f.source else "")
             for f in verdict.findings
         ]
-        cells = [family, f"{mutant.file}:{mutant.lines.start}", mutant.kind, mutant.statement]
-        print(" | ".join([*cells, "; ".join(told), ", ".join(k for k in scores if scores[k])]))
-        yield scores
-        if not (each := each - 1):
-            return
+        (self.home / "ports" / f"{mutant.name}.json").write_text(verdict.model_dump_json())
+        return {"told": "; ".join(told) or verdict.summary, "scores": score(mutant, sites, verdict)}
+
+    @contextmanager
+    def _planned(self, mutant):
+        port = mutant.write(self.home / "ports", FAMILIES[self.name], self.architecture)
+        with undone(port):
+            yield resolve(parse_config(self.settings | {"custom_architectures": str(port)}))
+
+    def _changes_logits(self, mutant):
+        def changes(model, probe):
+            found, stock = model.prefill(probe.ids), self.stock.read(probe.name, "logits")
+            rows = min(len(found), len(stock))
+            return relative_error(found[-rows:], stock[-rows:]).max() > CHANGED
+
+        with self._planned(mutant) as plan:
+            load = partial(load_traced, plan.candidate, DUMPED, self.home / "widened")
+            try:
+                with load(is_verified=True) as model:
+                    if not any(changes(model, probe) for probe in self.probes):
+                        return False
+                with load():  # MAX's check of the custom ops takes longer, so it comes last
+                    return True
+            except Exception:  # it does not build, or does not run
+                return False
+
+
+def _here(job, step):
+    step.work(job)
 
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("families", nargs="*")
-    parser.add_argument("--seed", type=int, default=1)
-    parser.add_argument("--each", type=int, default=25, help="edits that count, for each family")
+    parser.add_argument("--seed", type=int, default=2)
+    parser.add_argument("--each", type=int, default=21, help="edits that count, for each family")
+    parser.add_argument("--apart-from", default="1:6", help="SEED:EACH of the edits to leave out")
     parser.add_argument("--folder", type=Path, default=Path("results/benchmark"))
     given, totals = parser.parse_args(), Counter()
-    for family in given.families or FAMILIES:
-        for scores in run_family(family, given.seed, given.each, given.folder.absolute()):
+    for name in given.families or FAMILIES:
+        family = Family(name, given.folder.absolute())
+        results = Kept(family.home / f"results-{whole_digest()[:8]}.json")
+        seed, each = map(int, given.apart_from.split(":"))
+        left_out = list(islice(family.edits(seed), each))
+        for mutant in islice(
+            (m for m in family.edits(given.seed) if m not in left_out), given.each
+        ):
+            if mutant.name not in results:
+                results[mutant.name] = family.judge(mutant)
+            told, scores = results[mutant.name].values()
+            cells = [name, mutant.name, f"{mutant.file}:{mutant.lines.start}", mutant.kind]
+            cells += [mutant.statement, told, ", ".join(key for key in scores if scores[key])]
+            print(f"| {' | '.join(cells)} |", flush=True)
             totals.update({"edits": True} | scores)
     print(", ".join(f"{name}: {int(count)}" for name, count in totals.items()))
 

@@ -87,7 +87,7 @@ def test_a_fault_of_rounding_alone_shows_as_declared(judge, tmp_path):
     port = write_mlp_port(tmp_path / "my_port", f"up = (up + 256.0) - 256.0\n{RIGHT}")
     (finding,) = judge(port).findings
     assert finding.sites[0].startswith("layers.1.mlp")
-    assert any("only in the graph's declared types" in line for line in finding.evidence)
+    assert any("only in the declared types" in line for line in finding.evidence)
 
 
 def test_an_unknown_op_is_never_guessed_and_hides_no_fault_elsewhere(judge, tmp_path):

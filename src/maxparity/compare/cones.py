@@ -26,7 +26,7 @@ class Cones:
         self._stops: set[int] = set()
         self._writers = [at for at, op in enumerate(self.ops) if op.has_state]
         for point in points:
-            values = self._values(point, points)
+            values = [row.value for row in self.rows(point.tap)]
             self._cones[point.tap] = self._behind(values)
             self._stops.update(values if point.width else ())
         self._assign_rest()
@@ -46,10 +46,13 @@ class Cones:
             for text, found in taps.items()
         ]
 
-    def _values(self, point: Point, points: Sequence[Point]) -> list[int]:
-        rows = self.taps.get(point.source, [])
-        is_repeated = any(other.source.startswith(f"{rows[0].site}#") for other in points if rows)
-        return [row.value for row in rows if not is_repeated or row.tap.name == point.source]
+    def rows(self, tap: str) -> list[TapRow]:
+        """Return the values, one for each shard, that hold a point."""
+        source = self.points[tap].source
+        rows = self.taps.get(source, [])
+        sources = (other.source for other in self.points.values() if rows)
+        is_repeated = any(other.startswith(f"{rows[0].site}#") for other in sources)
+        return [row for row in rows if not is_repeated or row.tap.name == source]
 
     def _behind(self, values: list[int]) -> set[int]:
         cone: set[int] = set()

@@ -1,7 +1,7 @@
 """Judges a dump by each way in which it was computed.
 
-A traced graph with 16-bit values is evaluated twice. The exact evaluation decides wherever it
-can, since its limits are far tighter, and the one as declared adds what only rounding brings.
+A traced graph or a PyTorch candidate with 16-bit values is computed twice. The exact run decides
+wherever it can, since its limits are far tighter, and the other adds what only rounding brings.
 """
 
 from collections.abc import Callable, Mapping

@@ -15,7 +15,7 @@ from maxparity.compare.sketch import Sketch, read_sketches
 from maxparity.records.base import Arithmetic
 from maxparity.records.sites import Point, Site
 from maxparity.records.taps import LOGITS, Tap, output_of
-from maxparity.store.layout import EXACT_NOISE, GRAPH, NOISE, SITES, TENSORS, WEIGHTS
+from maxparity.store.layout import DECLARED, EXACT_NOISE, GRAPH, NOISE, SITES, TENSORS, WEIGHTS
 from maxparity.store.tables import read_records
 from maxparity.store.tensors import Array, Dump
 
@@ -125,5 +125,6 @@ class Sides:
 def sides_of(
     reference: Path, dump: Path, arithmetic: Arithmetic, given: Mapping[str, str] | None = None
 ) -> Sides:
-    """Open a candidate's dump. That of a traced graph is exact, whatever its arithmetic."""
-    return Sides(reference, dump, "float32" if (dump / GRAPH).exists() else arithmetic, given)
+    """Open a candidate's dump. It is exact if it is traced, or has a twin as declared."""
+    is_exact = (dump / GRAPH).exists() or (dump / DECLARED).exists()
+    return Sides(reference, dump, "float32" if is_exact else arithmetic, given)

@@ -23,7 +23,7 @@ def with_doubts(finding: Finding, comparison: Comparison) -> Finding:
 def as_declared(diagnosis: Diagnosis, comparison: Comparison) -> Diagnosis:
     def explained(finding: Finding) -> Finding:
         line = (
-            "It shows only in the graph's declared types: with every 16-bit value widened to "
+            "It shows only in the declared types: with every 16-bit value widened to "
             "float32, the site agrees. Look for a value that needs float32, such as a position, "
             "a long sum or one that can overflow."
         )

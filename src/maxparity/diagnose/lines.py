@@ -2,8 +2,9 @@
 
 import math
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from difflib import SequenceMatcher
+from itertools import takewhile
 from pathlib import Path
 
 from maxparity.compare.cones import Cones
@@ -50,9 +51,7 @@ class Lines:
         self._adapter = {line.weight: self._sources[line.source] for line in adapted}
 
     def place(self, finding: Finding, faults: list[Local]) -> Finding:
-        site = finding.sites[0]
-        near = [fault for fault in faults if fault.site == site]
-        near = near or [fault for fault in faults if overlap(fault.site, site)]
+        site, near = finding.sites[0], _near(finding, faults)
         ops = [op for fault in near for op in self._cones[fault.tap]]
         weight = _weight_of(self._bound_name(finding.weights[0]), ops) if finding.weights else None
         concerned = [self._reader(weight, ops)] if weight else _concerned(finding, ops)
@@ -68,6 +67,26 @@ class Lines:
                 evidence = [*evidence, line]
         return finding.model_copy(update={"source": as_source(row), "evidence": evidence})
 
+    def is_sure(self, finding: Finding, faults: list[Local]) -> bool:
+        """Say whether just one line holds the value that was fitted, or has the activation."""
+        ops = [op for fault in _near(finding, faults) for op in self._cones[fault.tap]]
+        found = (
+            _concerned(finding, ops) if finding.cause == "activation" else _holders(finding, ops)
+        )
+        lines = {(self._sources[op.source].file, self._sources[op.source].line) for op in found}
+        return finding.status == "confirmed" and len(lines) == 1
+
+    def beside(self, source: Source, others: Sequence[Source]) -> Source:
+        """Give a source by its frame in the innermost function that the others pass through too."""
+        texts = next((row.texts for row in self._sources if row.stack == source.stack), [])
+        stacks = [found.stack[::-1] for found in (source, *others)]
+        frames = zip(*stacks, strict=False)
+        shared = sum(1 for _ in takewhile(lambda own: len(set(map(str, own))) == 1, frames))
+        for at in range(max(len(texts) - shared - 1, 0), len(texts)):
+            if texts[at]:
+                return source.model_copy(update=source.stack[at].model_dump() | {"text": texts[at]})
+        return source
+
     def call(self, site: str, taps: list[str]) -> SourceRow | None:
         """Return the line that calls the site's module or, between modules, the last op's."""
         points = self._cones.points
@@ -79,6 +98,10 @@ class Lines:
                 return self._sources[ops[-1].source]
             if calls and calls[0] is not None:
                 return self._sources[calls[0]]
+            # No op computes it, so the port has left something out before the value's next use.
+            held = {row.value for row in self._cones.taps.get(point.source, [])}
+            if reader := next((op for op in self._cones.ops if held & set(op.operands)), None):
+                return self._sources[reader.source]
         return None
 
     def _bound_name(self, weight: str) -> str:
@@ -104,6 +127,12 @@ class Lines:
                 return op
             made.update(op.results)
         return weight
+
+
+def _near(finding: Finding, faults: list[Local]) -> list[Local]:
+    site = finding.sites[0]
+    near = [fault for fault in faults if fault.site == site]
+    return near or [fault for fault in faults if overlap(fault.site, site)]
 
 
 def as_source(row: SourceRow | None) -> Source | None:

@@ -42,6 +42,9 @@ class Trial:
     def __init__(self, subject: Subject, module: nn.Module) -> None:
         self._subject = subject
         shared: dict[int, Any] = {id(t): t for t in (*module.parameters(), *module.buffers())}
+        held = (value for part in module.modules() for value in vars(part).values())
+        # Most of a copy's time would go to the empty tables of hooks.
+        shared |= {id(x): type(x)() for x in held if isinstance(x, dict | set) and not x}
         configs = [vars(part)["config"] for part in module.modules() if "config" in vars(part)]
         self.module: Any = copy.deepcopy(module, shared | {id(c): copy.copy(c) for c in configs})
         self.scale, self.softcap = subject.scale, subject.softcap

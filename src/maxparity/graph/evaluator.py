@@ -65,9 +65,13 @@ class Evaluator:
         is_large = 4 * sum(sizes) > 2 * KEPT_BYTES
         self._budget = KEPT_OF_A_LARGE_MODEL if is_large else KEPT_BYTES
 
+    def forget(self) -> None:
+        self._kept, self._kept_bytes = {}, 0
+
     def start(self, inputs: Sequence[Value], exact: bool) -> "Pass":
         if exact != self._kept_exact:
-            self._kept, self._kept_bytes, self._kept_exact = {}, 0, exact
+            self.forget()
+            self._kept_exact = exact
         started = Pass(self, exact)
         for at, (value, given) in enumerate(zip(self.graph.body.arguments, inputs, strict=True)):
             if not started.bind(value, given):
@@ -146,10 +150,21 @@ class Pass:
         found: Tensor = self.values[value]
         return found
 
+    def fork(self, values: Mapping[int, Any]) -> "Pass":
+        """Return a pass that knows the same sizes, and holds only those values."""
+        other = Pass(self.evaluator, self.exact)
+        other.values, other.sizes, other._short = dict(values), dict(self.sizes), set(self._short)
+        other._mail.update({kind: dict(sent) for kind, sent in self._mail.items()})
+        other.takes_other_rows = True
+        return other
+
+    def compute(self, op: Op) -> None:
+        self.hold(op, self.results_of(op))
+
     def apply(self, op: Op) -> None:
         if op not in self.evaluator.unknown:
             try:
-                return self._hold(op, self._compute(op))
+                return self.compute(op)
             except RunError as error:
                 if not self.evaluator.unknown:  # else a stand-in may have led to it
                     raise OpError(op, str(error)) from None
@@ -178,7 +193,7 @@ class Pass:
             self.sizes = outer
         return [self.read(value, wide=False) for value in block.results]
 
-    def _compute(self, op: Op) -> Sequence[Any]:
+    def results_of(self, op: Op) -> Sequence[Any]:
         if op.kind == WEIGHT:
             weight = self.evaluator.weights(op.attributes["name"], self.exact)
             kind = self.types[op.results[0]]
@@ -213,7 +228,7 @@ class Pass:
         whole = [self.types[value].dims[:1] for value in op.operands if value not in short]
         return all(self.types[value].dims[:1] not in whole for value in short)
 
-    def _hold(self, op: Op, results: Sequence[Value]) -> None:
+    def hold(self, op: Op, results: Sequence[Value]) -> None:
         by_rows = self._goes_by_rows(op)
         for value, result in zip(op.results, results, strict=True):
             if not self.bind(value, result, by_rows):

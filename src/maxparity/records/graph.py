@@ -39,6 +39,7 @@ class OpRow(Record):
 
 class SourceRow(Source):
     is_own: bool = False  # the line is the user's
+    texts: list[str] = []  # for each frame of the stack that could be the line, and else empty
 
 
 class AdapterLine(Record):

@@ -8,6 +8,7 @@ from maxparity.records.probes import Prompt
 from maxparity.records.quantisation import Quantisation
 
 # Part of MAX's graph, so it must not follow the prompts: that would cost a compile for each.
+EXACT_IN_PYTORCH_UP_TO = 1_000_000_000  # parameters, which are all held in float32 for that
 DEFAULT_MAX_LENGTH = 1024
 
 Goal = Literal["verdict", "config_sweep", "profile"]
@@ -114,8 +115,11 @@ class Candidate(Record):
 
     @property
     def needs_exact(self) -> bool:
-        """Say whether its traced graph is held to float32's noise as well as to its own."""
-        return self.backend == "max" and self.arithmetic != "float32"
+        """Say whether it is held to float32's noise as well as to its own."""
+        is_small = self.model.sizes.parameters <= EXACT_IN_PYTORCH_UP_TO
+        return self.arithmetic != "float32" and (
+            self.backend == "max" or (is_small and not self.quantisation)
+        )
 
 
 class Baseline(Record):

@@ -3,6 +3,7 @@
 from typing import Literal
 
 from maxparity.records.base import Record
+from maxparity.records.repairs import RepairTask
 from maxparity.records.taps import Role
 from maxparity.records.verdict import Source
 
@@ -32,4 +33,9 @@ class Wanted(Record):
 
 
 class Request(Record):
+    """What the candidate is asked, once the catalogue has been tried."""
+
     wanted: list[Wanted]
+    repairs: list[RepairTask] = []
+    numbers: list[float] = []  # that the reference's config states
+    unless_repaired: dict[int, Wanted] = {}  # by finding. It is recorded on the task's probe alone

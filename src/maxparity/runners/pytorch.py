@@ -24,6 +24,7 @@ from maxparity.reference.model import Decoder, Model, load, logits_of
 from maxparity.reference.quantised import emulate, quantised_modules, rounded
 from maxparity.reference.routing import routed
 from maxparity.reference.structure import Structure
+from maxparity.runners.exactly import StayInFloat32
 from maxparity.runners.interface import Forward, Visit
 from maxparity.store.tensors import Array
 from maxparity.tasks import TASKS, Task
@@ -69,8 +70,17 @@ def refuse_unworkable(candidate: Candidate) -> None:
 
 
 @contextmanager
-def load_torch(candidate: Candidate) -> Iterator["TorchModel"]:
-    model = load(candidate.model, candidate.attention, candidate.arithmetic)
+def load_torch(
+    candidate: Candidate, exactly: StayInFloat32 | None = None
+) -> Iterator["TorchModel"]:
+    model = load(
+        candidate.model, candidate.attention, "float32" if exactly else candidate.arithmetic
+    )
+    with exactly or nullcontext():
+        yield _patched(model, candidate)
+
+
+def _patched(model: Model, candidate: Candidate) -> "TorchModel":
     if scheme := candidate.quantisation:
         # As in a checkpoint, the weights are rounded once, and a patch sees them so.
         for module in quantised_modules(model, scheme).values():
@@ -81,7 +91,7 @@ def load_torch(candidate: Candidate) -> Iterator["TorchModel"]:
         import_patch(candidate.port)(model)
     device = torch_device(candidate.devices)
     given = model.to(device), device, candidate.max_length, TASKS[candidate.model.task]
-    yield TorchModel(*given) if given[-1].generates else TorchEncoder(candidate.model, *given)
+    return TorchModel(*given) if given[-1].generates else TorchEncoder(candidate.model, *given)
 
 
 class TorchModel:

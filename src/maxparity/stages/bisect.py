@@ -3,6 +3,7 @@
 from collections import defaultdict
 from dataclasses import replace
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 import pyarrow.parquet as pq
 
@@ -11,11 +12,13 @@ from maxparity.compare.figures import Figures
 from maxparity.diagnose.doubts import as_declared, with_doubts
 from maxparity.diagnose.lines import Lines
 from maxparity.diagnose.own_kernels import with_kernels
-from maxparity.diagnose.parting.wanted import choose, modules_of
+from maxparity.diagnose.parting.wanted import choose, holders_of, modules_of, wanted_of
 from maxparity.records.diagnosis import Diagnosis
 from maxparity.records.graph import Trace
 from maxparity.records.results import Comparison
-from maxparity.records.verdict import Source
+from maxparity.records.settings import plain_settings
+from maxparity.records.tape import Request
+from maxparity.records.verdict import Finding, Source
 from maxparity.stages import conditions
 from maxparity.stages.compare import evaluations_of
 from maxparity.stages.job import Job
@@ -24,6 +27,10 @@ from maxparity.stages.steps import one_device, parting
 from maxparity.store.layout import LOCAL_TOKENS, SOURCES
 from maxparity.store.slices import write_slices
 from maxparity.store.tables import read_records, read_result, write_result
+
+if TYPE_CHECKING:
+    from maxparity.compare.evaluations import Evaluation
+    from maxparity.reference.replay import Replay
 
 _SO_FAR = "diagnosis.json"
 
@@ -45,44 +52,90 @@ def run(job: Job) -> None:
             diagnosis = diagnostician.diagnose(_subject(job))
             diagnoses.append(as_declared(diagnosis, comparison) if is_declared else diagnosis)
     findings = [f for found in diagnoses for f in found.findings]
+    lines, sides = None, evaluations.first.sides
     if (traced := job.entries.get("dump_traced", dumped)) != dumped or evaluations.cones:
-        sides = evaluations.first.sides
         lines = Lines(traced, evaluations.cones or Cones(traced, sides.replayed), sides)
         findings = [lines.place(finding, comparison.faults) for finding in findings]
 
     write_slices(job.folder, figures.slices)
     skipped = [gap for found in diagnoses for gap in found.skipped]
     changes = {"findings": findings, "settings": comparison.settings, "skipped": skipped}
-    diagnosis, candidate = diagnoses[0].model_copy(update=changes), job.plan.candidate
-    exact = [fault for fault in comparison.faults if not fault.is_declared]
-    wanted = choose(findings, exact, evaluations.first.sides, candidate.model.sizes)
-    if wanted and job.runner != "compiled" and not candidate.quantisation:
-        parting.ask_for_tapes(job, wanted)
+    diagnosis = diagnoses[0].model_copy(update=changes)
+    request = _request(job, findings, comparison, evaluations.first, lines)
+    if request.wanted or request.repairs:
+        parting.ask(job, request)
         (job.scratch / _SO_FAR).write_text(diagnosis.model_dump_json(), encoding="utf-8")
     else:
         _conclude(job, diagnosis, comparison)
 
 
+def _request(
+    job: Job,
+    findings: list[Finding],
+    comparison: Comparison,
+    first: "Evaluation[Replay]",
+    lines: Lines | None,
+) -> Request:
+    from maxparity.diagnose.repairs.tasks import tasks_for, write_targets
+
+    candidate = job.plan.candidate
+    if job.runner == "compiled" or candidate.quantisation:
+        return Request(wanted=[])
+    exact = [fault for fault in comparison.faults if not fault.is_declared]
+    wanted = choose(findings, exact, first.sides, candidate.model.sizes)
+    # A kernel of the port's own may crash on what a changed op gives it.
+    if lines is None or read_result(job.entries["dump_max"], Trace).kernels:
+        return Request(wanted=wanted)
+    tokens = pq.read_table(job.entries["compare"] / LOCAL_TOKENS)
+    if tasks := tasks_for(findings, exact, tokens, lines.is_sure):
+        write_targets(tasks, first.sides, first.replay, job.scratch / parting.TARGETS)
+    settings = plain_settings(first.replay.runner.model.config.get_text_config().to_dict())
+    numbers = {float(s.value) for s in settings if s.value[:1].isdigit() and s.name[-3:] != "_id"}
+    unless_repaired = {
+        task.finding: own
+        for task in tasks
+        if not modules_of(findings[task.finding], exact, first.sides)
+        for module in list(holders_of(findings[task.finding], exact, first.sides))[:1]
+        for own in wanted_of(module, first.sides)
+    }
+    return Request(
+        wanted=wanted, repairs=tasks, numbers=sorted(numbers), unless_repaired=unless_repaired
+    )
+
+
 def find_partings(job: Job) -> None:
     from maxparity.diagnose.parting.findings import Partings, without_repeats
     from maxparity.diagnose.parting.pairing import Pairing
+    from maxparity.diagnose.repairs.findings import with_repairs
     from maxparity.diagnose.skipping import Skipped
 
     diagnosis = Diagnosis.model_validate_json((job.scratch / _SO_FAR).read_bytes())
     comparison, skipped = read_result(job.entries["compare"], Comparison), Skipped()
     exact = [fault for fault in comparison.faults if not fault.is_declared]
     # A wrong guess may index past a tensor's end, which a GPU does not recover from.
-    first = evaluations_of(job, job.plan.reference.model_copy(update={"devices": "cpu"})).first
-    recorded = [module.site for module in parting.wanted_by(job)]
-    pairing = Pairing(recorded, first.sides, first.replay, job.scratch / parting.TAPES)
+    evaluations = evaluations_of(job, job.plan.reference.model_copy(update={"devices": "cpu"}))
+    first, cones = evaluations.first, evaluations.cones
+    recorded = [module.site for module in parting.asked(job).wanted]
+    repairs = {found.task.finding: found for found in parting.repairs_found(job)}
+    unrepaired = {
+        task.finding: (module.site, task.probe) for task, module in parting.unrepaired(job)
+    }
+    sites = [*recorded, *(site for site, _ in unrepaired.values())]
+    pairing = Pairing(sites, first.sides, first.replay, job.scratch / parting.TAPES)
     config = first.replay.runner.model.config.get_text_config().to_dict()
-    partings, findings = Partings(pairing, config, _subject(job), _known(job, comparison)), []
-    for finding in diagnosis.findings:
+    lines = Lines(job.entries["dump_max"], cones, first.sides) if cones else None
+    partings = Partings(pairing, config, _subject(job), _known(job, comparison), lines)
+    findings: list[Finding] = []
+    for at, finding in enumerate(diagnosis.findings):
         found = [finding]
-        if modules := modules_of(finding, exact, first.sides):
-            with skipped.if_it_raises("the operation at which the sides part", finding.sites[0]):
+        with skipped.if_it_raises("the operation at which the sides part", finding.sites[0]):
+            if modules := modules_of(finding, exact, first.sides):
                 found = partings.explain(finding, modules, recorded)
-        findings += found
+            elif at in unrepaired:
+                site, probe = unrepaired[at]
+                fault = holders_of(finding, exact, first.sides)[site]
+                found = [partings.place(finding, site, fault, probe)]
+        findings += with_repairs(found, repairs[at]) if at in repairs else found
     changes = {"findings": without_repeats(findings), "skipped": diagnosis.skipped + skipped.gaps()}
     _conclude(job, diagnosis.model_copy(update=changes), comparison)
 
@@ -135,7 +188,7 @@ STAGE = Stage(
     module=__name__,
     steps=[
         Step("reference", run),
-        Step("candidate", parting.record_candidate, when=parting.REQUEST),
+        Step("candidate", parting.examine_candidate, when=parting.REQUEST),
         Step("reference", find_partings, when=parting.REQUEST),
         Step("candidate", one_device.dump_alone, when=one_device.ASKED),
         Step("reference", add_one_device, when=one_device.ASKED),
@@ -143,6 +196,7 @@ STAGE = Stage(
     when=lambda route: conditions.has_faulty_layers(route, "compare"),
     reads=lambda _: ["compare"],
     holds="candidate",
+    takes_built=True,
 )
 COMPILED = replace(
     STAGE,
@@ -151,4 +205,5 @@ COMPILED = replace(
     reads=lambda _: ["compare_compiled"],
     runner=lambda _: "compiled",
     holds="reference",
+    takes_built=False,
 )

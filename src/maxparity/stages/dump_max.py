@@ -4,13 +4,14 @@ from dataclasses import replace
 from typing import TYPE_CHECKING
 
 from maxparity.plan.models import generation_config
+from maxparity.records.plan import Plan
 from maxparity.records.results import Health
 from maxparity.records.serving import Served
 from maxparity.stages import conditions, keys
 from maxparity.stages.job import Job
 from maxparity.stages.stage import Stage, Step
 from maxparity.stages.steps import built, state
-from maxparity.stages.steps.candidate_dump import dump, dump_candidate
+from maxparity.stages.steps.candidate_dump import add_exact, dump, dump_candidate
 from maxparity.store.layout import TOKENIZER
 from maxparity.store.tables import read_result, write_records
 
@@ -24,12 +25,19 @@ def run(job: Job) -> None:
         _dump_traced(job)
     else:
         dump_candidate(job, job.plan.candidate, job.probes, job.folder)
+    if _runs_twice(job.plan):
+        add_exact(job.plan.candidate, job.probes, job.folder, job.scratch)
+
+
+def _runs_twice(plan: Plan) -> bool:
+    """Stored tensors are of a real run, and are compared with one."""
+    return plan.candidate.backend == "torch" and plan.candidate.needs_exact and not plan.baseline
 
 
 def _dump_traced(job: Job) -> None:
     from maxparity.runners.traced.port_errors import refusing
 
-    with built.kept_or_new(job) as model:
+    with built.kept_or_new(job, stays=True) as model:
         with refusing(job.plan.candidate.port, "The model does not run"):
             dump(model, job.probes, job.folder)
         write_records(job.folder / TOKENIZER, [_check_tokenizer(job, model.tokenizer)])
@@ -77,7 +85,10 @@ STAGE = Stage(
     ),
     reads=lambda _: ["check_reference", "preflight"],
     after=_after,
-    key=lambda route: keys.of_compiled_run(route.settled, route.settled.runner),
+    key=lambda route: (
+        keys.of_compiled_run(route.settled, route.settled.runner)
+        | {"twice": _runs_twice(route.settled)}
+    ),
     holds="candidate",
     warms=["reference"],
     takes_built=True,

@@ -35,6 +35,7 @@ class Stage:
     compiles: int = 1  # at most, if its runner compiles
     warms: Sequence[Side] = ()  # whose workers start while it runs, for the stage that comes next
     takes_built: bool = False  # it goes on in the process in which preflight built the model
+    ends_built: bool = False  # no stage after it takes that model, so its process ends
     leads: bool = False  # on a cluster, its job goes on to the stages that follow
     follows: bool = False
     is_checkpoint: bool = False  # another stage's `when` reads its result

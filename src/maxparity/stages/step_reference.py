@@ -49,4 +49,5 @@ STAGE = Stage(
     reads=lambda _: ["dump_reference"],
     key=lambda route: {"page_size": route.plan.page_size},
     warms=["candidate"],
+    ends_built=True,
 )

@@ -103,7 +103,11 @@ def _require_room(route: Route, stage: str) -> None:
     lengths, sizes = [len(probe.ids) for probe in probes], route.plan.reference.model.sizes
     missing = {stage} | {name for name in DUMPS[:2] if _is_missing(route, name)}
     needed = sum(dump_bytes(sizes, lengths, name == "dump_reference") for name in missing)
-    if route.plan.traces and route.plan.candidate.needs_exact and "dump_max" in missing:
+    if (
+        route.plan.runner != "compiled"
+        and route.plan.candidate.needs_exact
+        and "dump_max" in missing
+    ):
         needed += dump_bytes(sizes, lengths, False)  # it is evaluated twice
     require_room(route.plan.store, needed)
 

@@ -2,8 +2,8 @@
 
 Importing MAX or PyTorch takes longer than most steps. So one process serves all of the reference's
 steps, and a process for a traced step imports MAX before its turn. That one loads the port once, so
-it runs a single step, or one more that takes the model it built. It cannot be forked from another:
-MAX starts threads as it is imported.
+it runs a single step, or the later ones that take the model it built. It cannot be forked from
+another: MAX starts threads as it is imported.
 """
 
 import os
@@ -108,6 +108,8 @@ class Workers:
         job = order.job
         if job.runner == "compiled" and order.side != "reference":
             self._retire(lambda _: True)  # a compile wants the memory
+        if STAGES[job.stage].ends_built:
+            self._retire(lambda worker: worker.built_for is not None)
         recipe = self._recipe(job.plan, order.side, job.runner, job.stage)
         run = (job.plan.run_id, job.plan.out)
         spare = self._take(recipe, run) if STAGES[job.stage].takes_built else None

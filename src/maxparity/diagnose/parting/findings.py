@@ -7,12 +7,13 @@ from functools import lru_cache
 from typing import Any
 
 from maxparity.compare.matching import is_within
+from maxparity.diagnose.lines import Lines
 from maxparity.diagnose.parting.pairing import Pairing
 from maxparity.diagnose.parting.proving import Account, clearest_probe, find_account, try_account
 from maxparity.diagnose.parting.stretches import Stretch
 from maxparity.records.results import Local
 from maxparity.records.settings import plain_settings
-from maxparity.records.verdict import Finding
+from maxparity.records.verdict import Finding, Source
 
 CAUSE = "operation"
 MOST_SEARCHES = 4  # for one finding. After that, only what they found is tried
@@ -24,13 +25,18 @@ _UNRECORDED = "these sites were not recorded, for lack of room"
 
 class Partings:
     def __init__(
-        self, pairing: Pairing, config: Mapping[str, Any], subject: str, known: str | None
+        self,
+        pairing: Pairing,
+        config: Mapping[str, Any],
+        subject: str,
+        known: str | None,
+        lines: Lines | None,
     ) -> None:
         """`config` is the reference's, and `subject` is what to call the candidate.
 
         `known` is the text in which a key of the config would stand if a MAX port read it.
         """
-        self._known = known
+        self._known, self._lines = known, lines
         self._pairing, self._subject = pairing, subject
         self._settings = plain_settings(config)
 
@@ -51,6 +57,20 @@ class Partings:
                 groups.setdefault(key, (alike, [], module))[1].extend(sites)
         found = [self._finding(finding, *group, key[0]) for key, group in groups.items()]
         return found + [finding.model_copy(update={"sites": left})] * bool(left)
+
+    def place(self, finding: Finding, module: str, fault: Local, probe: str) -> Finding:
+        """Give a cause that leaves something out the line before which that belongs."""
+        account = find_account(self._pairing.opener(module, fault)(probe))
+        if not account or any(stretch.candidate for stretch in account.stretches):
+            return finding
+        return finding.model_copy(
+            update={"source": self._source(account.stretches[0]) or finding.source}
+        )
+
+    def _source(self, stretch: Stretch) -> Source | None:
+        if self._lines and stretch.source and stretch.around:
+            return self._lines.beside(stretch.source, stretch.around)
+        return stretch.source
 
     def _accounts(
         self, modules: Mapping[str, Local], recorded: list[str]
@@ -92,7 +112,7 @@ class Partings:
             for source in (stretch.reference_source for stretch in alike[1:])
             if source and first.reference_source and source.line != first.reference_source.line
         )
-        source, evidence = first.source or finding.source, [*lines, *finding.evidence]
+        source, evidence = self._source(first) or finding.source, [*lines, *finding.evidence]
         is_rotation = first.verbs == (("rotates",),) * 2
         if source and is_rotation and (made := self._pairing.frequency_line(module)):
             sentences["Its frequencies first differ from the reference's on the line shown."] = None

@@ -24,6 +24,8 @@ class Stretch:
     source: Source | None
     is_narrow: bool
     computations: Computations
+    # If the candidate lacks an operation: the sources, beside `source`, of what surrounds the gap
+    around: tuple[Source, ...] = ()
 
     @property
     def is_reordered(self) -> bool:
@@ -103,14 +105,17 @@ def describe(pair: Pair, cut: Cut, place: str) -> Stretch:
         is_narrow = not is_telling(made) and not actions([made], is_coarse=False)
     before = dict.fromkeys(p for other in places or [place] for p in rerun.parents(other))
     inputs = [other for other in before if other not in places and other not in cut]
+    operations = pair.candidate.operations
+    source = candidate[0].source if candidate else _reader(operations, counterpart.operations)
+    made = operations[counterpart.operations[0]]
+    around = [] if candidate else [made] if made.source and made.source != source else operations
     return Stretch(
         inputs=inputs if places else [place],
         reference=reference,
         candidate=candidate,
         reference_source=reference[0].source if reference else _maker(pair, place),
-        source=candidate[0].source
-        if candidate
-        else _reader(pair.candidate.operations, counterpart.operations),
+        source=source,
+        around=tuple(operation.source for operation in around if operation.source),
         is_narrow=is_narrow,
         computations=Computations(
             candidate=computation(

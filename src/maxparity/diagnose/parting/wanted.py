@@ -17,7 +17,7 @@ HEADS = 32  # for an estimate of the attention scores
 
 
 def modules_of(finding: Finding, faults: list[Local], sides: Sides) -> dict[str, Local]:
-    """Return the modules that hold a finding's sites, each with its fault, the clearest first."""
+    """Return the modules to search for a finding, if its cause may be an operation."""
     is_open = finding.status == "unexplained" and finding.cause in ("unknown", "routing")
     # Inside a sublayer, a scale before a norm gives just what another epsilon does.
     may_be_a_scale = finding.cause == "norm_epsilon" and any(
@@ -25,8 +25,13 @@ def modules_of(finding: Finding, faults: list[Local], sides: Sides) -> dict[str,
     )
     # A weight that the audit cannot read may be only a layout, beside another fault.
     may_be_a_layout = (finding.cause, finding.status) == ("weight_values", "suspected")
-    if not (is_open or may_be_a_scale or may_be_a_layout):
-        return {}
+    return (
+        holders_of(finding, faults, sides) if is_open or may_be_a_scale or may_be_a_layout else {}
+    )
+
+
+def holders_of(finding: Finding, faults: list[Local], sides: Sides) -> dict[str, Local]:
+    """Return the modules that hold a finding's sites, each with its fault, the clearest first."""
     points, found = {point.tap: point for point in sides.replayed}, dict[str, Local]()
     for fault in sorted(faults, key=lambda fault: -fault.error / (fault.limit or 1)):
         module = fault.site if fault.glue else module_of(fault.tap)
@@ -57,10 +62,10 @@ def choose(
         n * (30 * sizes.hidden + 6 * sizes.intermediate + 5 * HEADS * n) for n in lengths
     )
     count = max(MOST_BYTES // each, sum(map(bool, by_finding)))
-    return [wanted for module in list(modules)[:count] for wanted in _wanted(module, sides)]
+    return [wanted for module in list(modules)[:count] for wanted in wanted_of(module, sides)]
 
 
-def _wanted(module: str, sides: Sides) -> Iterator[Wanted]:
+def wanted_of(module: str, sides: Sides) -> Iterator[Wanted]:
     sources, dump = sides.alignment.sources, sides.candidate.dump
     taps: dict[Role, str] = {"in": input_of(module), "out": output_of(module)}
     ends = {role: sources[tap] for role, tap in taps.items() if tap in sources}

@@ -17,7 +17,7 @@ QUERIES_AT_ONCE = 256
 CPU_KEY_BLOCK = 128  # the CPU's kernel adds a sink to the sum once for each such block of keys
 
 # Whether the query at position q sees the key at position k, given the window's size.
-_MASKS: dict[str, Callable[[Tensor, Tensor, int], Tensor]] = {
+MASKS: dict[str, Callable[[Tensor, Tensor, int], Tensor]] = {
     "null": lambda q, k, _: (q >= 0) & (k >= 0),
     "causal": lambda q, k, _: k <= q,
     "chunked_causal": lambda q, k, size: (k <= q) & (k // size == q // size),
@@ -60,7 +60,7 @@ def over_cache(
         repeats = math.ceil(len(keys) / CPU_KEY_BLOCK) if on_cpu else 1
         for first in range(start, end, QUERIES_AT_ONCE):
             rows = slice(first, min(first + QUERIES_AT_ONCE, end))
-            seen = _MASKS[mask](
+            seen = MASKS[mask](
                 torch.arange(rows.start, rows.stop)[:, None] - start + done, keys, size
             )
             if chosen is not None:
@@ -89,7 +89,7 @@ def _paged(
 
 
 def _paged_evidence(attributes: Mapping[str, Any], _: list[ValueType]) -> Evidence:
-    return "kernel" if attributes["mask_str"] in _MASKS else "unknown"
+    return "kernel" if attributes["mask_str"] in MASKS else "unknown"
 
 
 @op("mo.mha.ragged.paged", evidence=_paged_evidence)
@@ -113,7 +113,7 @@ def paged_with_sinks(
 def _whole(q: Tensor, k: Tensor, v: Tensor, scale: Tensor, mask: str, size: int) -> Tensor:
     """The queries are the last of the keys' positions."""
     keys = torch.arange(len(k))
-    return attend(q, k, v, _MASKS[mask](keys[len(k) - len(q) :, None], keys, size), scale)
+    return attend(q, k, v, MASKS[mask](keys[len(k) - len(q) :, None], keys, size), scale)
 
 
 @op("mo.mha.no_cache", evidence="read")

@@ -1,6 +1,5 @@
 """A candidate whose graph is traced and evaluated. Nothing is compiled."""
 
-import re
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
@@ -22,12 +21,11 @@ from maxparity.runners.traced.port_errors import refusing
 from maxparity.runners.traced.program import to_torch
 from maxparity.runners.traced.storing import has_narrow_values, write_trace
 from maxparity.runners.traced.tracer import Tracer
+from maxparity.runners.traced.verifying import verifier
 from maxparity.runners.widen import widening
 from maxparity.store.layout import DECLARED
 from maxparity.store.tensors import Array
 from maxparity.tasks import TASKS
-
-_own_verify = KernelLibrary.verify_custom_op
 
 
 class TracedModel(MaxModel):
@@ -58,6 +56,13 @@ class TracedModel(MaxModel):
             self.state.exact = False
             dump_again(folder / DECLARED)
         write_trace(self, folder)
+
+    def rest(self) -> None:
+        """Be exact again, and free what can be computed anew."""
+        self.state.exact = True
+        self.state.begin_pass()
+        for program, _ in self.tracer.programs:
+            program.evaluator.forget()
 
     def prefill(self, ids: Sequence[int]) -> Array:
         with patch.object(self.state, "tokens", len(ids)):
@@ -97,15 +102,6 @@ def _is_same(buffer: Any, tensor: torch.Tensor) -> bool:
     return is_alike and torch.allclose(found, tensor, rtol=0, atol=0, equal_nan=True)
 
 
-def _verify(library: Any, op: Any) -> None:
-    """MAX 26.7 cannot import its own kernels for Mamba, whose graph can still be judged."""
-    try:
-        _own_verify(library, op)
-    except ValueError as error:
-        if not re.search("failed to import kernels from '.*/lib/mojo/", str(error)):
-            raise
-
-
 @contextmanager
 def load_traced(
     candidate: Candidate, overrides: Mapping[str, Any], widened: Path, is_verified: bool = False
@@ -121,7 +117,7 @@ def load_traced(
             config, tracer
         )
 
-    verify = (lambda *_: None) if is_verified else _verify
+    verify = (lambda *_: None) if is_verified else verifier(candidate.environment)
     with patch.object(KernelLibrary, "verify_custom_op", verify), ExitStack() as stack:
         with refusing(candidate.port, "The model cannot be built"):
             model = widening(load, candidate, widened)

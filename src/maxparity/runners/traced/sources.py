@@ -65,6 +65,15 @@ class Sources:
     def rows(self) -> list[SourceRow]:
         return [self._row(*stacks) for stacks in self._numbers]
 
+    def stacks(self) -> list[Stack]:
+        return [stack for stack, _ in self._numbers]
+
+    def from_frame(self, number: int, frame: tuple[str, int]) -> SourceRow:
+        """Describe a stack by that frame or one around it, and by none that it calls."""
+        stack, built = list(self._numbers)[number]
+        outer, whole = self._row(stack[stack.index(frame) :], built), self._row(stack, built)
+        return outer.model_copy(update={"stack": whole.stack, "texts": whole.texts})
+
     def is_own(self, file: str) -> bool:
         if self._port is None or file.startswith(_MAXPARITY):
             return False
@@ -114,17 +123,23 @@ class Sources:
 
     def _row(self, stack: Stack, built: Stack) -> SourceRow:
         file, line = self._pick(stack, built)
+        is_shown = self.is_own if self.is_own(file) else lambda name: _STOCK in name
         return SourceRow(
             file=self._name(file),
             line=line,
-            text=linecache.getline(file, line).strip()[:300],
+            text=_text(file, line),
             stack=[_frame(self._name(name), at) for name, at in stack],
             is_own=self.is_own(file),
+            texts=[_text(name, at) if is_shown(name) else "" for name, at in stack],
         )
 
     def _name(self, file: str) -> str:
         homes = (self._port.snapshot.parent, self._port.source.parent) if self._port else ()
         return _from_package(file, tuple(map(str, homes)))
+
+
+def _text(file: str, line: int) -> str:
+    return linecache.getline(file, line).strip()[:300]
 
 
 @cache

@@ -1,4 +1,4 @@
-"""The model that preflight built, kept in its process so that dump_max need not build it again."""
+"""The model that preflight built, kept in its process for dump_max and for bisect."""
 
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
@@ -33,13 +33,22 @@ def build(job: Job, candidate: Candidate) -> None:
 
 
 @contextmanager
-def kept_or_new(job: Job) -> Iterator["TracedModel"]:
+def kept_or_new(job: Job, stays: bool = False) -> Iterator["TracedModel"]:
+    """With `stays`, a model that was kept is kept on, without what its passes have left."""
     from maxparity.runners.traced.evaluated import load_traced
 
-    if _kept:
-        hooks, model = _kept.pop()
-        with hooks:
-            yield model
-    else:
+    if not _kept:
         with load_traced(job.plan.candidate, DUMPED, job.widened, is_verified=True) as model:
             yield model
+        return
+    hooks, model = _kept.pop()
+    with hooks:
+        yield model
+        if stays:
+            model.rest()
+            _kept.append((hooks.pop_all(), model))
+
+
+def discard() -> None:
+    while _kept:
+        _kept.pop()[0].close()

@@ -1,5 +1,6 @@
 """Dumps a candidate, whichever runner holds it."""
 
+import logging
 from functools import partial
 from pathlib import Path
 
@@ -13,15 +14,36 @@ from maxparity.runners.opening import open_runner
 from maxparity.runners.options import DUMPED
 from maxparity.stages.job import Job, with_repeat
 from maxparity.stages.steps.generation import write_generations
-from maxparity.store.layout import SETTINGS, TENSORS, WEIGHTS
+from maxparity.store.layout import DECLARED, SETTINGS, TENSORS, WEIGHTS
 from maxparity.store.sampling import add_sampled
 from maxparity.store.tables import write_records
 from maxparity.store.tensors import Array, DumpWriter
+
+_log = logging.getLogger(__name__)
 
 
 def dump_candidate(job: Job, candidate: Candidate, probes: list[Probe], folder: Path) -> None:
     with open_runner(job.runner, candidate, DUMPED, job.widened, is_tapped=True) as runner:
         dump(runner, probes, folder)
+
+
+def add_exact(candidate: Candidate, probes: list[Probe], folder: Path, scratch: Path) -> None:
+    """Put a PyTorch candidate's run in float32 in its dump's place, and keep that as declared."""
+    from maxparity.runners.exactly import StayInFloat32
+    from maxparity.runners.pytorch import load_torch
+
+    exact, mode = scratch / "exact", StayInFloat32()
+    try:
+        with load_torch(candidate, mode) as runner:
+            dump_values(runner, probes, exact)
+    except Exception:  # such as a kernel that takes only 16 bits
+        _log.exception("The candidate does not run in float32")
+        return
+    if not mode.has_rounded:
+        (folder / DECLARED).mkdir()
+        for name in (TENSORS, WEIGHTS):
+            (folder / name).rename(folder / DECLARED / name)
+            (exact / name).rename(folder / name)
 
 
 def dump(runner: Runner, probes: list[Probe], folder: Path) -> None:

@@ -6,6 +6,7 @@ from maxparity.records.results import Comparison, Local
 from maxparity.records.verdict import Finding
 from maxparity.runners.options import DUMPED, ONE_DEVICE
 from maxparity.stages.job import Job
+from maxparity.stages.steps import built
 from maxparity.stages.steps.candidate_dump import dump
 from maxparity.store.tables import read_result
 
@@ -20,6 +21,7 @@ def applies(job: Job) -> bool:
 def dump_alone(job: Job) -> None:
     from maxparity.runners.traced.evaluated import load_traced
 
+    built.discard()
     try:
         with load_traced(job.plan.candidate, DUMPED | ONE_DEVICE, job.widened, True) as model:
             dump(model, job.probes, job.scratch / _DUMP)

@@ -1,58 +1,103 @@
 """The steps of bisect that follow a fault into the operations of both sides."""
 
 import logging
-from contextlib import ExitStack
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
 from pathlib import Path
 from typing import TYPE_CHECKING
 
 from maxparity.compare.cones import Cones
 from maxparity.compare.sides import sides_of
 from maxparity.records.probes import Probe
+from maxparity.records.repairs import Repairs, RepairTask
 from maxparity.records.tape import TABLES, Request, Wanted
 from maxparity.records.taps import Tap
-from maxparity.runners.options import DUMPED
 from maxparity.stages.job import Job
-from maxparity.store.tensors import Array
+from maxparity.stages.steps import built
+from maxparity.store.tables import read_records, write_records
+from maxparity.store.tensors import Array, Dump
 
 if TYPE_CHECKING:
     from maxparity.reference.tape import Recorder
     from maxparity.runners.interface import Runner
+    from maxparity.runners.traced.evaluated import TracedModel
 
-REQUEST, TAPES = "request.json", "tapes"
+REQUEST, TAPES, TARGETS, REPAIRS = "request.json", "tapes", "targets", "repairs.parquet"
 
 _log = logging.getLogger(__name__)
 
 
-def ask_for_tapes(job: Job, wanted: list[Wanted]) -> None:
-    (job.scratch / REQUEST).write_text(Request(wanted=wanted).model_dump_json(), encoding="utf-8")
+def ask(job: Job, request: Request) -> None:
+    (job.scratch / REQUEST).write_text(request.model_dump_json(), encoding="utf-8")
 
 
-def wanted_by(job: Job) -> list[Wanted]:
-    return Request.model_validate_json((job.scratch / REQUEST).read_bytes()).wanted
+def asked(job: Job) -> Request:
+    return Request.model_validate_json((job.scratch / REQUEST).read_bytes())
 
 
-def record_candidate(job: Job) -> None:
-    """The findings stand without tapes, so a candidate that cannot be recorded costs no verdict."""
-    try:
-        (_record_graph if job.runner == "traced" else _record_modules)(job, wanted_by(job))
-    except Exception:
-        _log.exception("The candidate could not be recorded")
+def repairs_found(job: Job) -> list[Repairs]:
+    return read_records(file, Repairs) if (file := job.scratch / REPAIRS).exists() else []
 
 
-def _record_graph(job: Job, wanted: list[Wanted]) -> None:
-    from maxparity.runners.traced.evaluated import load_traced
-    from maxparity.runners.traced.taping import attach_to_ops, tables_of
-
+def examine_candidate(job: Job) -> None:
+    request = asked(job)
+    if job.runner != "traced":
+        with _optional("recorded"):
+            _record_modules(job, request.wanted)
+        return
     dump = job.entries["dump_max"]
     sides = sides_of(job.entries["dump_reference"], dump, "float32", job.plan.alignment)
     cones = Cones(dump, sides.replayed)
+    with _optional("loaded"), built.kept_or_new(job) as model:
+        with _optional("repaired"):
+            _repair(job, model, cones, request)
+        with _optional("recorded"):
+            _record_graph(job, model, cones, request.wanted, job.probes)
+            for task, module in unrepaired(job):
+                probes = [probe for probe in job.probes if probe.name == task.probe]
+                if not (job.scratch / TAPES / module.site / task.probe).exists():
+                    _record_graph(job, model, cones, [module], probes)
+
+
+def unrepaired(job: Job) -> list[tuple[RepairTask, Wanted]]:
+    """List the known causes that no change mends, which usually leave something out."""
+    wanted, tasks = (
+        asked(job).unless_repaired,
+        [r.task for r in repairs_found(job) if not r.has_plain],
+    )
+    return [(task, wanted[task.finding]) for task in tasks if task.finding in wanted]
+
+
+@contextmanager
+def _optional(what: str) -> Iterator[None]:
+    """The findings stand without it, so it costs no verdict."""
+    try:
+        yield
+    except Exception:
+        _log.exception("The candidate could not be %s", what)
+
+
+def _record_graph(
+    job: Job, model: "TracedModel", cones: Cones, wanted: list[Wanted], probes: list[Probe]
+) -> None:
+    from maxparity.runners.traced.taping import attach_to_ops, tables_of
+
     rows = [[row for tap in module.taps for row in cones[tap]] for module in wanted]
-    with load_traced(job.plan.candidate, DUMPED, job.widened, is_verified=True) as model:
-        for probe in job.probes:
-            with ExitStack() as stack:
-                _record(model, probe, wanted, attach_to_ops(model, rows, stack), job.scratch)
-        for module, cone in zip(wanted, rows, strict=True):
-            tables_of(model, cone).save(job.scratch / TAPES / module.site / TABLES, {})
+    for probe in probes if wanted else ():
+        with ExitStack() as stack:
+            _record(model, probe, wanted, attach_to_ops(model, rows, stack), job.scratch)
+    model.visit = None
+    for module, cone in zip(wanted, rows, strict=True):
+        if not (folder := job.scratch / TAPES / module.site / TABLES).exists():
+            tables_of(model, cone).save(folder, {})
+
+
+def _repair(job: Job, model: "TracedModel", cones: Cones, request: Request) -> None:
+    from maxparity.runners.traced.repairing import Repairer
+
+    if request.repairs:
+        repairer = Repairer(model, cones, job.probes, Dump(job.scratch / TARGETS), request.numbers)
+        write_records(job.scratch / REPAIRS, list(map(repairer.repairs, request.repairs)))
 
 
 def _record_modules(job: Job, wanted: list[Wanted]) -> None:

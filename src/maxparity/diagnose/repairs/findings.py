@@ -1,0 +1,94 @@
+"""Gives a finding the line at which one small change mends its site."""
+
+from maxparity.diagnose.parting.findings import CAUSE
+from maxparity.records.naming import overlap
+from maxparity.records.repairs import PLAIN, Repair, Repairs
+from maxparity.records.sites import module_of
+from maxparity.records.verdict import Finding, Source
+
+MOST_OTHERS = 3
+
+
+def with_repairs(findings: list[Finding], repairs: Repairs) -> list[Finding]:
+    """`findings` are what the search for an operation has made of the one that was repaired."""
+    if not repairs.found:
+        spoilt = {"source": repairs.not_finite} if repairs.not_finite else {}
+        return [f.model_copy(update=spoilt if f.cause == "non_finite" else {}) for f in findings]
+    lines = {_line(finding.source) for finding in findings if finding.status == "confirmed"}
+    ranked = sorted(
+        repairs.found, key=lambda r: (-len(r.taps), r.oddness, _line(r.source) not in lines)
+    )
+    by_line: dict[object, Repair] = {}
+    for repair in ranked:
+        by_line.setdefault(_line(repair.source), repair)
+    best, *others = by_line.values()
+    is_plain = best.oddness <= PLAIN
+    # An odd number can make up for a scale that is missing elsewhere.
+    if not is_plain and any(f.status == "confirmed" and not f.fitted for f in findings):
+        return findings
+    is_everywhere = len(best.taps) == len(repairs.task.limits)
+    is_sure = is_everywhere and repairs.is_complete
+    is_sure &= all(other.oddness > max(best.oddness, PLAIN) for other in others)
+    if is_everywhere and all(f.cause in (CAUSE, "unknown", "routing") for f in findings):
+        return [_as_operation(findings, best, others, is_sure and is_plain)]
+    mended = [module_of(tap) or site for tap in best.taps for site in findings[0].sites[:1]]
+    return [
+        _placed(finding, best, others)
+        if len(findings) == 1 or any(overlap(a, b) for a in finding.sites for b in mended)
+        else finding
+        for finding in findings
+    ]
+
+
+def _as_operation(
+    findings: list[Finding], repair: Repair, others: list[Repair], is_sure: bool
+) -> Finding:
+    """One change mends every site, so they have one fault, in however many values it shows."""
+    told = min(findings, key=lambda f: ("confirmed", "suspected", "unexplained").index(f.status))
+    sites = sorted({site for finding in findings for site in finding.sites}, key=_in_depth)
+    found = _placed(told, repair, others).model_copy(update={"sites": sites})
+    is_proved = all(finding.status == "confirmed" for finding in findings)
+    if is_proved or (told.cause == CAUSE and not is_sure):
+        status = "confirmed" if is_proved else "suspected"
+        return found.model_copy(update={"status": status, "fix": _fix(repair)})
+    proof = (
+        "No other small change to one op does that."
+        if is_sure
+        else "This is not confirmed: another change may do so too."
+    )
+    changes = {
+        "cause": CAUSE,
+        "status": "confirmed" if is_sure else "suspected",
+        "detail": f"{_sentence(repair)} {proof}",
+        "fix": _fix(repair),
+        "evidence": [line for line in found.evidence if line != _sentence(repair)],
+    }
+    return found.model_copy(update=changes)
+
+
+def _placed(finding: Finding, repair: Repair, others: list[Repair]) -> Finding:
+    evidence = [_sentence(repair)]
+    evidence += [
+        f"So it does if, at {r.source.file}, line {r.source.line}, {r.says}."
+        for r in others[:MOST_OTHERS]
+    ]
+    if finding.cause == CAUSE and (was := finding.source) and _line(was) != _line(repair.source):
+        evidence.append(f"The tokens' values first differ at {was.file}, line {was.line}.")
+    changes = {"source": repair.source, "evidence": [*evidence, *finding.evidence]}
+    return finding.model_copy(update=changes)
+
+
+def _sentence(repair: Repair) -> str:
+    return f"MAX agrees with the reference on every probe if, on the line shown, {repair.says}."
+
+
+def _fix(repair: Repair) -> str:
+    return f"Change that line, or what it is given, so that {repair.says}."
+
+
+def _line(source: Source | None) -> tuple[str, int] | None:
+    return (source.file, source.line) if source else None
+
+
+def _in_depth(site: str) -> list[str]:
+    return [part.zfill(6) if part.isdigit() else part for part in site.split(".")]

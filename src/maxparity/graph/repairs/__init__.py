@@ -1,0 +1,1 @@
+"""Changes one op of a traced graph at a time, to find what makes a faulty site agree."""

@@ -1,0 +1,38 @@
+"""Lets a changed op give another shape than was traced, as it would if it were traced again."""
+
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from maxparity.graph.data import Op
+from maxparity.graph.evaluator import Pass
+
+
+def compute(run: Pass, op: Op) -> None:
+    """`run` holds what the unchanged op gave. Only a table may change in size."""
+    if op.results and op.results[0] in run.evaluator.fixed:
+        results = _of_a_table(run, op)
+        run.values.update(zip(op.results, results, strict=True))
+        return
+    results = run.results_of(op)
+    if op.kind == "transpose":  # a reshape usually follows
+        results = [results[0].reshape(run.read(op.results[0]).shape)]
+    run.hold(op, results)
+
+
+def _of_a_table(run: Pass, op: Op) -> Any:
+    if op.kind not in ("range", "reshape", "rebind_tensor_shape"):
+        return run.results_of(op)
+    before: Tensor = run.read(op.results[0])
+    if op.kind == "range":
+        start, stop, step = (run.read(value).item() for value in op.operands)
+        if abs(stop - start) > 4 * len(before) * abs(step):
+            raise ValueError("The table would be much longer.")
+        return [torch.arange(start, stop, step, dtype=before.dtype)]
+    given, shape = run.read(op.operands[0], wide=False), list(before.shape)
+    # The last axis that can take up the difference does.
+    fits = (at for at, size in enumerate(shape) if size * given.numel() % before.numel() == 0)
+    if (axis := max(fits, default=None)) is not None:
+        shape[axis] = -1
+    return [given.reshape(shape)]
