@@ -9,6 +9,7 @@ saves most of the time, and each result is kept, so an interrupted run resumes.
 import argparse
 import json
 import random
+import re
 import sys
 from collections import Counter, defaultdict
 from contextlib import contextmanager
@@ -107,6 +108,11 @@ def score(mutant, sites, verdict):
     def has_line(finding):
         return bool(finding.source) and any(map(is_edited, [finding.source, *finding.source.stack]))
 
+    def surrounds(finding):
+        """A finding says between which two lines something is missing."""
+        firsts = re.findall(rf"belongs between \S*{COPY}, line (\d+)", " ".join(finding.evidence))
+        return any(int(first) < mutant.lines.start < finding.source.line for first in firsts)
+
     findings = verdict.findings
     return {
         "detected": verdict.verdict == "graph",
@@ -116,7 +122,7 @@ def score(mutant, sites, verdict):
         "confirmed": any(f.status == "confirmed" for f in findings),
         "wrong confirmed": any(
             f.status == "confirmed"
-            and not (has_site(f) and (has_line(f) or f.cause != "operation"))
+            and not (has_site(f) and (has_line(f) or surrounds(f) or f.cause != "operation"))
             for f in findings
         ),
     }

@@ -170,3 +170,63 @@ def test_a_max_port_in_bfloat16(verdict_of, tmp_path, tmp_path_factory, devices)
     verdict = verdict_of(model=model, custom_architectures=port, devices=devices, **settings)
     assert told(verdict) == [("operation", "confirmed", sentence)]
     assert verdict.findings[0].source.line == line_of(port, line)
+
+
+def test_one_computation_is_not_listed_as_its_own_rivals(verdict_of, tmp_path):
+    verdict = verdict_of(
+        """
+        own = dict(model.config.rope_parameters, partial_rotary_factor=1.0)
+        config = type(model.config)(**model.config.to_dict() | {"rope_parameters": own})
+        net.rotary_emb = type(net.rotary_emb)(config)
+        """,
+        model=save_model(tmp_path / "model", "glm", num_hidden_layers=2),
+    )
+    (finding,) = verdict.findings
+    assert (finding.cause, finding.status, finding.rivals) == ("rope_partial", "confirmed", [])
+
+
+@pytest.mark.parametrize("given", ["layer.input_layernorm(x)", "x"])
+def test_a_sequential_block_where_one_norm_feeds_both_sublayers(verdict_of, tmp_path, given):
+    verdict = verdict_of(
+        f"""
+        def forward(x, layer=net.layers[1], **options):
+            x = x + layer.self_attn(layer.input_layernorm(x), **options)[0]
+            return x + layer.mlp({given})
+        net.layers[1].forward = forward
+        """,
+        model=save_model(tmp_path / "model", "cohere"),
+    )
+    (finding,) = verdict.findings
+    assert (finding.cause, finding.status) == ("parallel_residual", "confirmed")
+    assert finding.sites == ["layers.1"]
+
+
+def test_a_norm_that_is_never_called_is_found_in_its_block(verdict_of):
+    verdict = verdict_of(
+        """
+        def forward(x, layer=net.layers[1], **options):
+            x = x + layer.self_attn(layer.input_layernorm(x), **options)[0]
+            return x + layer.mlp(x)
+        net.layers[1].forward = forward
+        """
+    )
+    (finding,) = verdict.findings
+    assert finding.status == "confirmed"
+    assert finding.sites[0].startswith("layers.1")
+
+
+def test_a_bfloat16_candidate_is_judged_exactly_too(verdict_of):
+    body = f"return mlp.down_proj(({SILU}(gate) * up).bfloat16()) * {{}}"
+    assert verdict_of(MLP.format(body.format(1)), encoding="bfloat16").verdict == "parity"
+    (finding,) = verdict_of(MLP.format(body.format(1.0002)), encoding="bfloat16").findings
+    assert (finding.sites, finding.status) == (["layers.1.mlp"], "confirmed")
+    assert finding.fitted[0].candidate == pytest.approx(1.0002, rel=1e-5)
+
+
+@pytest.mark.parametrize(
+    "statement",
+    ["assert x.itemsize == 2", "up = (up.double() * 4096).round().to(up.dtype) / 4096"],
+)
+def test_a_candidate_that_cannot_run_exactly_is_judged_as_declared(verdict_of, statement):
+    body = f"{statement}\n        return mlp.down_proj({SILU}(gate) * up)"
+    assert verdict_of(MLP.format(body), encoding="bfloat16").verdict == "parity"

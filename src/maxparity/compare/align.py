@@ -68,6 +68,9 @@ def align(
     matched: set[str] = set()
     vocabulary = reference.slot(probe, LOGITS).width
 
+    def rows_of(source: str) -> int:
+        return candidate.slot(probe, source).rows
+
     def source_of(tap: str) -> str | None:
         """A tap counts only if the candidate gave it on every probe."""
         if tap not in names:
@@ -101,6 +104,14 @@ def align(
                     unchecked.append(module_of(tap))
             elif content != (content := candidate.slot(probe, source).sha256):
                 site, glue = _owner(tap, unchecked, points, sites)
+                # The choice of the last token is part of what follows it, not of the last block.
+                if (
+                    glue
+                    and points
+                    and _enters_outer(tap, sites)
+                    and rows_of(source) == 1 < rows_of(points[-1].source)
+                ):
+                    site = module_of(tap)
                 untapped = [
                     n for n in unchecked if _is_sublayer(sites[n]) and not is_within(n, site)
                 ]
@@ -132,6 +143,10 @@ def align(
         [matcher.matches[name] for name in called if name in matcher.matches],
         matcher.routing(),
     )
+
+
+def _enters_outer(tap: str, sites: Mapping[str, Site]) -> bool:
+    return Tap.parse(tap).role == "in" and sites[module_of(tap)].level == "outer"
 
 
 def _is_sublayer(site: Site) -> bool:

@@ -7,6 +7,7 @@ from dataclasses import replace
 from maxparity.compare.figures import Figures
 from maxparity.compare.sides import Sides
 from maxparity.diagnose.calls import Recording, is_routing
+from maxparity.diagnose.causes.shared_input import explain_sequence
 from maxparity.diagnose.causes.weights import recognise
 from maxparity.diagnose.causes.wiring import explain_glue
 from maxparity.diagnose.clues import clues
@@ -134,11 +135,14 @@ class Diagnostician:
         for fault in self._faults:
             if fault.glue and fault.state == "fault" and not self._recording.can_replay(fault):
                 by_site[fault.site].append(fault)
-        claims: dict[str, Claim] = {}
+        claims, modules = dict[str, Claim](), self._replay.runner.structure.modules
         for faults in by_site.values():
             probes = set.intersection(*(self._probes[fault.tap] for fault in faults))
             with self._skipped.if_it_raises("the causes in wiring", faults[0].site):
                 claims |= explain_glue(faults, self._sides, probes)
+                for fault in (fault for fault in faults if fault.role == "in"):
+                    if claim := explain_sequence(fault, self._sides, modules, probes):
+                        claims[fault.tap] = claim
         return {tap: [claim] for tap, claim in claims.items()}
 
     def _unexplained(self, faults: list[Local]) -> list[Finding]:

@@ -2,9 +2,8 @@
 
 import math
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from difflib import SequenceMatcher
-from itertools import takewhile
 from pathlib import Path
 
 from maxparity.compare.cones import Cones
@@ -45,17 +44,17 @@ _CLOSE = 0.02  # between a fitted value and the constant that it stands for
 
 class Lines:
     def __init__(self, dump: Path, cones: Cones, sides: Sides) -> None:
-        self._sides = sides
-        self._cones, self._sources = cones, read_records(dump / SOURCES, SourceRow)
+        self.sides = sides
+        self.cones, self.sources = cones, read_records(dump / SOURCES, SourceRow)
         adapted = read_result(dump, Trace).adapter_lines
-        self._adapter = {line.weight: self._sources[line.source] for line in adapted}
+        self._adapter = {line.weight: self.sources[line.source] for line in adapted}
 
     def place(self, finding: Finding, faults: list[Local]) -> Finding:
-        site, near = finding.sites[0], _near(finding, faults)
-        ops = [op for fault in near for op in self._cones[fault.tap]]
+        site, near = finding.sites[0], faults_near(finding, faults)
+        ops = [op for fault in near for op in self.cones[fault.tap]]
         weight = _weight_of(self._bound_name(finding.weights[0]), ops) if finding.weights else None
         concerned = [self._reader(weight, ops)] if weight else _concerned(finding, ops)
-        rows = [self._sources[op.source] for op in concerned]
+        rows = [self.sources[op.source] for op in concerned]
         row = next((row for row in rows if row.is_own), rows[0] if rows else None)
         row = row or self.call(site, [fault.tap for fault in near])
         evidence = finding.evidence
@@ -69,47 +68,36 @@ class Lines:
 
     def is_sure(self, finding: Finding, faults: list[Local]) -> bool:
         """Say whether just one line holds the value that was fitted, or has the activation."""
-        ops = [op for fault in _near(finding, faults) for op in self._cones[fault.tap]]
+        ops = [op for fault in faults_near(finding, faults) for op in self.cones[fault.tap]]
         found = (
             _concerned(finding, ops) if finding.cause == "activation" else _holders(finding, ops)
         )
-        lines = {(self._sources[op.source].file, self._sources[op.source].line) for op in found}
+        lines = {(self.sources[op.source].file, self.sources[op.source].line) for op in found}
         return finding.status == "confirmed" and len(lines) == 1
-
-    def beside(self, source: Source, others: Sequence[Source]) -> Source:
-        """Give a source by its frame in the innermost function that the others pass through too."""
-        texts = next((row.texts for row in self._sources if row.stack == source.stack), [])
-        stacks = [found.stack[::-1] for found in (source, *others)]
-        frames = zip(*stacks, strict=False)
-        shared = sum(1 for _ in takewhile(lambda own: len(set(map(str, own))) == 1, frames))
-        for at in range(max(len(texts) - shared - 1, 0), len(texts)):
-            if texts[at]:
-                return source.model_copy(update=source.stack[at].model_dump() | {"text": texts[at]})
-        return source
 
     def call(self, site: str, taps: list[str]) -> SourceRow | None:
         """Return the line that calls the site's module or, between modules, the last op's."""
-        points = self._cones.points
+        points = self.cones.points
         own = [point.tap for point in points.values() if point.tap == output_of(site)]
         for point in (points[tap] for tap in (*taps, *own) if tap in points):
-            ops = [op for op in self._cones[point.tap] if not op.is_fixed]
-            calls = [row.source for row in self._cones.taps.get(point.source, [])]
+            ops = [op for op in self.cones[point.tap] if not op.is_fixed]
+            calls = [row.source for row in self.cones.taps.get(point.source, [])]
             if ops and (point.glue or not calls or calls[0] is None):
-                return self._sources[ops[-1].source]
+                return self.sources[ops[-1].source]
             if calls and calls[0] is not None:
-                return self._sources[calls[0]]
+                return self.sources[calls[0]]
             # No op computes it, so the port has left something out before the value's next use.
-            held = {row.value for row in self._cones.taps.get(point.source, [])}
-            if reader := next((op for op in self._cones.ops if held & set(op.operands)), None):
-                return self._sources[reader.source]
+            held = {row.value for row in self.cones.taps.get(point.source, [])}
+            if reader := next((op for op in self.cones.ops if held & set(op.operands)), None):
+                return self.sources[reader.source]
         return None
 
     def _bound_name(self, weight: str) -> str:
         """Give the port's name for a weight, by the content of any weight of the same module."""
         module, _, leaf = weight.rpartition(".")
-        if any(name.rpartition(".")[0] == module for name in self._sides.sketches[1]):
+        if any(name.rpartition(".")[0] == module for name in self.sides.sketches[1]):
             return weight  # a weight that is bound in another's place would mislead
-        for name, parts in self._sides.identified.items():
+        for name, parts in self.sides.identified.items():
             if any(part.rpartition(".")[0] == module for part in parts):
                 return f"{name.rpartition('.')[0]}.{leaf}"
         return weight
@@ -129,10 +117,13 @@ class Lines:
         return weight
 
 
-def _near(finding: Finding, faults: list[Local]) -> list[Local]:
-    site = finding.sites[0]
-    near = [fault for fault in faults if fault.site == site]
-    return near or [fault for fault in faults if overlap(fault.site, site)]
+def faults_near(finding: Finding, faults: list[Local]) -> list[Local]:
+    """Return those of its first site that has any. One with no tap has none."""
+    for site in finding.sites:
+        near = [fault for fault in faults if fault.site == site]
+        if near := near or [fault for fault in faults if overlap(fault.site, site)]:
+            return near
+    return []
 
 
 def as_source(row: SourceRow | None) -> Source | None:

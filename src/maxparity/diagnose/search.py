@@ -67,7 +67,18 @@ def rivals_of(replay: ModuleReplay, guesses: Guesses, mistakes: Sequence[Mistake
     bases = ([other for other in guesses if other is not guess] for guess in guesses)
     hopeless = math.log(FAR_ABOVE * replay.judge(guesses).limit.max())
     grown = (more for base in bases for more in _extend(replay, base, others, set(), hopeless))
-    return [rival for rival in grown if replay.judge(rival).passes]
+    return _unlike(replay, guesses, [rival for rival in grown if replay.judge(rival).passes])
+
+
+def _unlike(replay: ModuleReplay, guesses: Guesses, rivals: list[Guesses]) -> list[Guesses]:
+    """Drop the same causes in other words, which leave the very same error at every token."""
+
+    def is_same(rival: Guesses) -> bool:
+        causes = [sorted(guess.mistake.cause for guess in own) for own in (guesses, rival)]
+        errors = replay.judge(guesses).error, replay.judge(rival).error
+        return causes[0] == causes[1] and np.allclose(*errors, rtol=1e-3, atol=0)
+
+    return [rival for rival in rivals if not is_same(rival)]
 
 
 def prune(replay: ModuleReplay, guesses: Guesses) -> Guesses:
@@ -148,4 +159,4 @@ def _choose(replay: ModuleReplay, passing: list[Guesses]) -> Explanation:
             rounded = fit.round_values(replay, pruned)
             distinct[identities] = rounded if replay.judge(rounded).passes else pruned
     best, *rivals = sorted(distinct.values(), key=rank)
-    return Explanation(best, rivals)
+    return Explanation(best, _unlike(replay, best, rivals))

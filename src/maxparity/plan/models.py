@@ -11,10 +11,6 @@ from fnmatch import fnmatch
 from pathlib import Path
 from typing import Any
 
-import httpx
-from huggingface_hub import errors as hub_errors
-from huggingface_hub import snapshot_download
-from huggingface_hub.utils.tqdm import tqdm
 from safetensors import SafetensorError, safe_open
 
 from maxparity.errors import InputError
@@ -29,7 +25,7 @@ _SMALL = ["*.json", "*.txt", "*.model", "*.tiktoken", "*.jinja", "*.py"]
 _WANTED = ["*.safetensors", *_SMALL]
 # Subfolders hold other formats. The rest are macOS's own files, a second copy of the weights and
 # training records.
-_UNWANTED = ["*/*", ".*", "consolidated*", "trainer_state.json", "*_results.json"]
+UNWANTED = ["*/*", ".*", "consolidated*", "trainer_state.json", "*_results.json"]
 INDEX = "model.safetensors.index.json"
 MODELOPT = "hf_quant_config.json"  # where NVIDIA's checkpoints may state their quantisation
 _LFS_POINTER = b"version https://git-lfs"
@@ -52,13 +48,6 @@ def no_downloads() -> Iterator[None]:
         _may_download.reset(token)
 
 
-class _Progress(tqdm):
-    """Stays out of sight when everything is cached."""
-
-    def __init__(self, *args: Any, **kwargs: Any) -> None:
-        super().__init__(*args, **kwargs | {"delay": 2})  # type: ignore[no-untyped-call]
-
-
 def resolve_model(key: str, name: str, revision: str = "main", trust: bool = False) -> ModelFiles:
     """Resolve the value of the config key `key`, downloading what is not cached."""
     return describe_model(key, name, *find_model(key, name, revision), trust)
@@ -75,9 +64,11 @@ def find_model(
             f"{key}: '{name}' is not a folder. Give the folder that holds config.json, "
             "or a Hub id such as HuggingFaceTB/SmolLM2-135M-Instruct."
         )
-    path = _download(key, name, revision, [*weights, *_SMALL])
+    from maxparity.plan.hub import download  # noqa: PLC0415  # every job starts sooner without it
+
+    path = download(key, name, revision, [*weights, *_SMALL])
     if (path / MODULES).exists() and not any(path.glob(POOLING_FILES)):
-        _download(key, name, path.name, [POOLING_FILES])
+        download(key, name, path.name, [POOLING_FILES])
     return path, path.name
 
 
@@ -147,48 +138,7 @@ def _prints_the_date(folder: Path, names: list[str]) -> bool:
 
 
 def _is_wanted(name: str) -> bool:
-    return any(fnmatch(name, p) for p in _WANTED) and not any(fnmatch(name, p) for p in _UNWANTED)
-
-
-def _fetch(name: str, revision: str, patterns: list[str]) -> str:
-    def snapshot(is_local: bool) -> str:
-        return snapshot_download(
-            name,
-            revision=revision,
-            allow_patterns=patterns,
-            ignore_patterns=None if POOLING_FILES in patterns else _UNWANTED,
-            tqdm_class=_Progress,
-            local_files_only=is_local,
-        )
-
-    try:
-        return snapshot(not may_download())
-    except (httpx.TransportError, hub_errors.OfflineModeIsEnabled):
-        return snapshot(True)  # for a branch the library does this itself, but not for a commit
-
-
-def _download(key: str, name: str, revision: str, patterns: list[str]) -> Path:
-    try:
-        folder = _fetch(name, revision, patterns)
-    except hub_errors.GatedRepoError:
-        problem = f"is gated. Accept its terms on huggingface.co/{name}, then run `hf auth login`"
-    except hub_errors.RevisionNotFoundError:
-        problem = f"has no revision '{revision}'. Set 'revision' to a branch, tag or commit"
-    except (hub_errors.HfHubHTTPError, hub_errors.HFValidationError):
-        problem = (
-            "is neither a local folder nor a model that the Hub serves. "
-            "Check the spelling; for a private model, run `hf auth login`"
-        )
-    except hub_errors.LocalEntryNotFoundError:
-        if not may_download():
-            raise NotCachedError(f"A real run first downloads {name}.") from None
-        problem = (
-            "is not a local folder, is not cached, and could not be fetched from the Hub. "
-            f"Check the spelling and the network, or run `hf download {name}` where there is one"
-        )
-    else:
-        return Path(folder)
-    raise InputError(f"{key}: '{name}' {problem}.")
+    return any(fnmatch(name, p) for p in _WANTED) and not any(fnmatch(name, p) for p in UNWANTED)
 
 
 def read_object(path: Path) -> dict[str, Any]:

@@ -83,7 +83,8 @@ def gather_shards(values: Values) -> Values:
 
 def _of_same_tokens(tap: Tap, parts: list[Array], inputs: list[Array]) -> Array | None:
     """Return a replica, the shards' sum, or their columns side by side."""
-    if tap.role == "ids" or len({part.shape[:-1] for part in parts}) > 1 or not _differ(parts):
+    is_alone = len(parts) == 1 or len({part.shape[:-1] for part in parts}) > 1
+    if tap.role == "ids" or is_alone or not _differ(parts):
         return parts[0]
     # Split along its inner width, a module gives partial sums for an allreduce.
     is_partial = bool(inputs) and len({part.shape for part in parts}) == 1

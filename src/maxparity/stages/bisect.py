@@ -10,6 +10,7 @@ import pyarrow.parquet as pq
 from maxparity.compare.cones import Cones
 from maxparity.compare.figures import Figures
 from maxparity.diagnose.doubts import as_declared, with_doubts
+from maxparity.diagnose.gaps import Gaps
 from maxparity.diagnose.lines import Lines
 from maxparity.diagnose.own_kernels import with_kernels
 from maxparity.diagnose.parting.wanted import choose, holders_of, modules_of, wanted_of
@@ -55,7 +56,8 @@ def run(job: Job) -> None:
     lines, sides = None, evaluations.first.sides
     if (traced := job.entries.get("dump_traced", dumped)) != dumped or evaluations.cones:
         lines = Lines(traced, evaluations.cones or Cones(traced, sides.replayed), sides)
-        findings = [lines.place(finding, comparison.faults) for finding in findings]
+        placed = (lines.place(finding, comparison.faults) for finding in findings)
+        findings = [Gaps(lines).place_skipped(finding, comparison.faults) for finding in placed]
 
     write_slices(job.folder, figures.slices)
     skipped = [gap for found in diagnoses for gap in found.skipped]
@@ -123,8 +125,8 @@ def find_partings(job: Job) -> None:
     sites = [*recorded, *(site for site, _ in unrepaired.values())]
     pairing = Pairing(sites, first.sides, first.replay, job.scratch / parting.TAPES)
     config = first.replay.runner.model.config.get_text_config().to_dict()
-    lines = Lines(job.entries["dump_max"], cones, first.sides) if cones else None
-    partings = Partings(pairing, config, _subject(job), _known(job, comparison), lines)
+    gaps = Gaps(Lines(job.entries["dump_max"], cones, first.sides)) if cones else None
+    partings = Partings(pairing, config, _subject(job), _known(job, comparison), gaps)
     findings: list[Finding] = []
     for at, finding in enumerate(diagnosis.findings):
         found = [finding]

@@ -7,7 +7,7 @@ from functools import lru_cache
 from typing import Any
 
 from maxparity.compare.matching import is_within
-from maxparity.diagnose.lines import Lines
+from maxparity.diagnose.gaps import UNUSED, Gaps
 from maxparity.diagnose.parting.pairing import Pairing
 from maxparity.diagnose.parting.proving import Account, clearest_probe, find_account, try_account
 from maxparity.diagnose.parting.stretches import Stretch
@@ -30,13 +30,13 @@ class Partings:
         config: Mapping[str, Any],
         subject: str,
         known: str | None,
-        lines: Lines | None,
+        gaps: Gaps | None,
     ) -> None:
         """`config` is the reference's, and `subject` is what to call the candidate.
 
         `known` is the text in which a key of the config would stand if a MAX port read it.
         """
-        self._known, self._lines = known, lines
+        self._known, self._gaps = known, gaps
         self._pairing, self._subject = pairing, subject
         self._settings = plain_settings(config)
 
@@ -61,16 +61,16 @@ class Partings:
     def place(self, finding: Finding, module: str, fault: Local, probe: str) -> Finding:
         """Give a cause that leaves something out the line before which that belongs."""
         account = find_account(self._pairing.opener(module, fault)(probe))
-        if not account or any(stretch.candidate for stretch in account.stretches):
-            return finding
-        return finding.model_copy(
-            update={"source": self._source(account.stretches[0]) or finding.source}
-        )
+        source, told = self._gaps.unused(module) if self._gaps else None, [UNUSED]
+        if account and account.stretches[0].is_a_gap:
+            source, told = self._source(account.stretches[0], module)
+        changes = {"source": source, "evidence": [*told, *finding.evidence]}
+        return finding.model_copy(update=changes) if source else finding
 
-    def _source(self, stretch: Stretch) -> Source | None:
-        if self._lines and stretch.source and stretch.around:
-            return self._lines.beside(stretch.source, stretch.around)
-        return stretch.source
+    def _source(self, stretch: Stretch, module: str) -> tuple[Source | None, list[str]]:
+        if self._gaps and stretch.source and stretch.is_a_gap:
+            return self._gaps.between(stretch.source, stretch.maker, module)
+        return stretch.source, []
 
     def _accounts(
         self, modules: Mapping[str, Local], recorded: list[str]
@@ -112,7 +112,8 @@ class Partings:
             for source in (stretch.reference_source for stretch in alike[1:])
             if source and first.reference_source and source.line != first.reference_source.line
         )
-        source, evidence = self._source(first) or finding.source, [*lines, *finding.evidence]
+        source, told = self._source(first, module)
+        source, evidence = source or finding.source, [*told, *lines, *finding.evidence]
         is_rotation = first.verbs == (("rotates",),) * 2
         if source and is_rotation and (made := self._pairing.frequency_line(module)):
             sentences["Its frequencies first differ from the reference's on the line shown."] = None

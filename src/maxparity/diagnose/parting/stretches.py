@@ -24,12 +24,16 @@ class Stretch:
     source: Source | None
     is_narrow: bool
     computations: Computations
-    # If the candidate lacks an operation: the sources, beside `source`, of what surrounds the gap
-    around: tuple[Source, ...] = ()
+    maker: Source | None  # of the candidate's value at its end
 
     @property
     def is_reordered(self) -> bool:
         return len(self.reference) > 1 and not any(_unlike(self.reference, self.candidate))
+
+    @property
+    def is_a_gap(self) -> bool:
+        """Say whether the candidate does nothing where the reference computes."""
+        return bool(self.reference) and not self.candidate
 
     @property
     def verbs(self) -> tuple[tuple[str, ...], ...]:
@@ -107,15 +111,13 @@ def describe(pair: Pair, cut: Cut, place: str) -> Stretch:
     inputs = [other for other in before if other not in places and other not in cut]
     operations = pair.candidate.operations
     source = candidate[0].source if candidate else _reader(operations, counterpart.operations)
-    made = operations[counterpart.operations[0]]
-    around = [] if candidate else [made] if made.source and made.source != source else operations
     return Stretch(
         inputs=inputs if places else [place],
         reference=reference,
         candidate=candidate,
         reference_source=reference[0].source if reference else _maker(pair, place),
         source=source,
-        around=tuple(operation.source for operation in around if operation.source),
+        maker=operations[counterpart.operations[0]].source,
         is_narrow=is_narrow,
         computations=Computations(
             candidate=computation(
@@ -173,11 +175,11 @@ def _maker(pair: Pair, place: str) -> Source | None:
 
 
 def _reader(operations: list[Operation], made: Sequence[int]) -> Source | None:
-    """Name the line that goes on with those results."""
+    """Name the line that computes with those results, or joins them to others."""
     reached = set(made)
     for at, operation in enumerate(operations):
         if reached.intersection(operation.parents):
-            if actions([operation], is_coarse=False):
+            if operation.name == "cat" or actions([operation], is_coarse=False):
                 return operation.source
             reached.add(at)
     return operations[made[0]].source

@@ -33,20 +33,27 @@ def modules_of(finding: Finding, faults: list[Local], sides: Sides) -> dict[str,
 def holders_of(finding: Finding, faults: list[Local], sides: Sides) -> dict[str, Local]:
     """Return the modules that hold a finding's sites, each with its fault, the clearest first."""
     points, found = {point.tap: point for point in sides.replayed}, dict[str, Local]()
+    sites = sides.reference.sites
     for fault in sorted(faults, key=lambda fault: -fault.error / (fault.limit or 1)):
-        module = fault.site if fault.glue else module_of(fault.tap)
+        # A block's own fault lies in its sums, or in a module of it that has no tap.
+        is_own = fault.glue or (fault.site in sites and sites[fault.site].level == "block")
+        module = fault.site if is_own else module_of(fault.tap)
         is_its = (fault.role == "ids") == (finding.cause == "routing") and (
             fault.site in finding.sites
-            if fault.glue
+            if is_own
             else any(is_within(site, module) for site in finding.sites)
         )
-        if is_its and module in sides.reference.sites and fault.tap in points:
-            # A block is recorded whole, so its sums can be told only if its sublayers are right.
-            inner = (other for other in faults if is_within(other.site, module) and not other.glue)
-            is_plain = Tap.parse(fault.tap).step == 1 and not points[fault.tap].untapped
-            is_block = sides.reference.sites[module].level == "block"
-            if is_plain and fault.glue == is_block and not (is_block and any(inner)):
-                found.setdefault(module, fault)
+        if not (is_its and module in sites and fault.tap in points):
+            continue
+        if sites[module].level == "sublayer" and input_of(module) not in sides.alignment.sources:
+            module, is_own = sites[module].parent or module, True  # the candidate may never call it
+        # A block is recorded whole, so it can be searched only if its other sublayers are right.
+        others = (f for f in faults if f.site not in (module, fault.site) and not f.glue)
+        is_plain = Tap.parse(fault.tap).step == 1 and not points[fault.tap].untapped
+        is_block = sites[module].level == "block"
+        is_mixed = is_block and any(is_within(other.site, module) for other in others)
+        if is_plain and is_own == is_block and not is_mixed:
+            found.setdefault(module, fault)
     return found
 
 

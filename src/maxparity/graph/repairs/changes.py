@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Collection, Iterator
 from dataclasses import dataclass, replace
-from itertools import combinations
+from itertools import combinations, permutations
 from typing import Any
 
 import torch
@@ -16,7 +16,7 @@ from maxparity.graph.repairs.region import Make, Region
 from maxparity.graph.repairs.resizing import compute
 
 MOST_INTEGERS = 6  # in a constant that holds axes, bounds or sizes
-MOST_OPERANDS = 6
+MOST_OPERANDS, MOST_AXES = 6, 4
 _ALIKE = (
     ("add", "sub", "mul", "div"),
     ("silu", "gelu", "gelu_tanh", "gelu_quick", "relu", "sigmoid", "tanh"),
@@ -82,6 +82,8 @@ def _of_constant(held: Tensor, numbers: Collection[float]) -> Iterator[Change]:
         others = [[other] for other in _near(own[0], numbers)]
     elif sorted(own) == list(range(len(own))):  # an order of axes
         others = [_exchanged(own, *pair) for pair in combinations(own, 2)]
+        if len(own) <= MOST_AXES:
+            others = [list(order) for order in permutations(own)][1:]
     for other in others:
         new, old = (values[0] if len(values) == 1 else values for values in (other, own))
         make = _holding(torch.tensor(other, dtype=held.dtype).view(held.shape))

@@ -133,6 +133,10 @@ class Repairer:
     def _rows(self, tap: str, tokens: int, results: list[Tensor]) -> Array:
         point, own = self._cones.points[tap], self._cones.rows(tap)
         values = [(row.tap, result.numpy()) for row, result in zip(own, results, strict=False)]
+        if results[0].shape[-1] >= point.width:  # then shards that differ are parts of a sum
+            values += [
+                (shard._replace(role="in"), rows) for shard, rows in values if shard.role == "out"
+            ]
         found = token_rows(gather_shards(values), tokens)
         rows = next((rows for _, rows in found), results[0].numpy())
         return rows.reshape(-1, rows.shape[-1])[:, point.first_column :][:, : point.width]

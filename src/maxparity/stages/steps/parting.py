@@ -6,6 +6,8 @@ from contextlib import ExitStack, contextmanager
 from pathlib import Path
 from typing import TYPE_CHECKING
 
+from pydantic import TypeAdapter
+
 from maxparity.compare.cones import Cones
 from maxparity.compare.sides import sides_of
 from maxparity.records.probes import Probe
@@ -14,7 +16,6 @@ from maxparity.records.tape import TABLES, Request, Wanted
 from maxparity.records.taps import Tap
 from maxparity.stages.job import Job
 from maxparity.stages.steps import built
-from maxparity.store.tables import read_records, write_records
 from maxparity.store.tensors import Array, Dump
 
 if TYPE_CHECKING:
@@ -22,8 +23,9 @@ if TYPE_CHECKING:
     from maxparity.runners.interface import Runner
     from maxparity.runners.traced.evaluated import TracedModel
 
-REQUEST, TAPES, TARGETS, REPAIRS = "request.json", "tapes", "targets", "repairs.parquet"
+REQUEST, TAPES, TARGETS, REPAIRS = "request.json", "tapes", "targets", "repairs.json"
 
+_REPAIRS = TypeAdapter(list[Repairs])
 _log = logging.getLogger(__name__)
 
 
@@ -36,7 +38,8 @@ def asked(job: Job) -> Request:
 
 
 def repairs_found(job: Job) -> list[Repairs]:
-    return read_records(file, Repairs) if (file := job.scratch / REPAIRS).exists() else []
+    file = job.scratch / REPAIRS
+    return _REPAIRS.validate_json(file.read_bytes()) if file.exists() else []
 
 
 def examine_candidate(job: Job) -> None:
@@ -97,7 +100,8 @@ def _repair(job: Job, model: "TracedModel", cones: Cones, request: Request) -> N
 
     if request.repairs:
         repairer = Repairer(model, cones, job.probes, Dump(job.scratch / TARGETS), request.numbers)
-        write_records(job.scratch / REPAIRS, list(map(repairer.repairs, request.repairs)))
+        found = list(map(repairer.repairs, request.repairs))
+        (job.scratch / REPAIRS).write_bytes(_REPAIRS.dump_json(found))
 
 
 def _record_modules(job: Job, wanted: list[Wanted]) -> None:

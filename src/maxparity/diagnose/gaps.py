@@ -1,0 +1,95 @@
+"""Gives a line to what a port leaves out, which has no op of its own."""
+
+import re
+from collections import Counter
+from functools import cached_property
+from itertools import takewhile
+
+from maxparity.compare.matching import is_within
+from maxparity.diagnose.lines import Lines, faults_near
+from maxparity.records.graph import OpRow
+from maxparity.records.results import Local
+from maxparity.records.sites import module_of
+from maxparity.records.taps import output_of
+from maxparity.records.verdict import Finding, Source
+
+UNUSED = "Nothing reads the value that the line shown computes."
+AFTER = "What is missing belongs after the line shown."
+_MOVES = "^(reshape|rebind|transfer|cast|transpose|slice|split|broadcast|shape_to)"
+
+
+class Gaps:
+    def __init__(self, lines: Lines) -> None:
+        self._lines, self._sides = lines, lines.sides
+        self._cones, self._sources = lines.cones, lines.sources
+
+    def between(self, reader: Source, maker: Source | None, site: str) -> tuple[Source, list[str]]:
+        """Choose the function that has a value made and then goes on with it, and say so."""
+        if unused := self.unused(site):
+            return unused, [UNUSED]
+        if not maker or maker.stack == reader.stack:
+            return self._beside(reader, self._lines.call(site, [])), [AFTER]
+        made = self._beside(maker, reader)
+        told = f"What is missing belongs between {made.file}, line {made.line}, and the line shown."
+        return self._beside(reader, maker), [told]
+
+    def place_skipped(self, finding: Finding, faults: list[Local]) -> Finding:
+        """Where the port only moves a value past modules of the reference, it skips them."""
+        for tap in [fault.tap for fault in faults_near(finding, faults)[:1]]:
+            ops = [op for op in self._cones[tap] if not op.is_fixed]
+            made = {value for op in ops for value in op.results}
+            given = [(op, v) for op in ops for v in op.operands[:1] if v not in made]
+            given = [(op, v) for op, v in given if v in self._cones.producers]
+            has_weights = any(op.weight for op in self._cones[tap])
+            if self._cones.points[tap].untapped and given and not has_weights:
+                reader, value = given[0]
+                maker = self._cones.ops[self._cones.producers[value]]
+                sources = (self._sources[op.source] for op in (reader, maker))
+                source, told = self.between(*sources, finding.sites[0])
+                evidence = ["No weight is used there.", *told, *finding.evidence]
+                return finding.model_copy(update={"source": source, "evidence": evidence})
+        return finding
+
+    def unused(self, site: str) -> Source | None:
+        """Name the line of a site that computes a value which nothing reads, if just one does."""
+        name = self._sides.alignment.names.get(output_of(site), "")
+        own = [op for op in self._cones.ops if name and is_within(op.module, module_of(name))]
+        wanted = {row.value for row in self._cones.taps.get(name, [])}
+        wanted |= {value for op in self._cones.ops if op.has_state for value in op.operands}
+        wanted |= self._readers.keys() - {value for op in own for value in op.operands}
+        found: list[OpRow] = []
+        lines: dict[tuple[str, int], Source] = {}
+        for op in reversed(own):
+            if op.has_state or not wanted.isdisjoint(op.results):
+                wanted.update(op.operands)
+                # The last op before it that counts shows in which function it is dropped.
+                while found and not op.is_fixed:
+                    source = self._beside(*(self._sources[o.source] for o in (found.pop(), op)))
+                    lines[source.file, source.line] = source
+            elif self._readers.keys().isdisjoint(op.results) and self._computes_for_nothing(op):
+                found.append(op)
+        return next(iter(lines.values())) if len(lines) == 1 else None
+
+    def _computes_for_nothing(self, op: OpRow) -> bool:
+        """Follow it back through ops that only move a value, and have no other reader."""
+        while re.search(_MOVES, op.kind) and op.operands:
+            value = op.operands[0]
+            if value not in self._cones.producers or self._readers[value] > 1:
+                return False
+            op = self._cones.ops[self._cones.producers[value]]
+        return not op.is_fixed and not re.search(_MOVES, op.kind)
+
+    @cached_property
+    def _readers(self) -> Counter[int]:
+        return Counter(value for op in self._cones.ops for value in op.operands)
+
+    def _beside(self, source: Source, other: Source | None) -> Source:
+        """Give a source by its outermost frame that the other does not share."""
+        texts = next((row.texts for row in self._sources if row.stack == source.stack), [])
+        pairs = zip(source.stack[::-1], other.stack[::-1] if other else (), strict=False)
+        shared = sum(1 for _ in takewhile(lambda pair: pair[0] == pair[1], pairs))
+        at = next((at for at in reversed(range(len(texts) - shared)) if texts[at]), None)
+        found = source.model_dump()
+        if other and at is not None:
+            found |= source.stack[at].model_dump() | {"text": texts[at]}
+        return Source.model_validate(found)

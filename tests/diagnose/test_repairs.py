@@ -1,0 +1,81 @@
+"""The line of a fault in a real MAX port is the one at which a small change mends its site."""
+
+import pytest
+
+from support.models import save_model
+from support.ports import line_of, write_mlp_port, write_port
+
+pytestmark = pytest.mark.slow
+OWN_ROPE = """
+from max.dtype import DType
+from max.graph import DeviceRef, ops
+from max.nn.rotary_embedding import RotaryEmbedding
+
+def frequencies(self):
+    steps = ops.range(0, self.head_dim, 2, dtype=DType.float64, device=DeviceRef.CPU())
+    exponents = steps * 1.0 / self.head_dim
+    powers = self.theta**exponents
+    inverse = 1.0 / (powers + 0.5)
+    return inverse.cast(DType.float32).to(steps.device)
+
+RotaryEmbedding._compute_inv_freqs = frequencies
+ARCHITECTURES = [replace(llama_arch)]
+"""
+
+
+@pytest.fixture(scope="module")
+def model(tmp_path_factory):
+    return save_model(tmp_path_factory.mktemp("llama"), hidden_size=128, head_dim=32)
+
+
+@pytest.fixture
+def finding_of(verdict_of, model):
+    def run(port, **more):
+        settings = {"candidate_backend": "max", "control_model": "", "compile": "never"}
+        (finding,) = verdict_of(model=model, custom_architectures=port, **settings, **more).findings
+        return finding
+
+    return run
+
+
+def test_a_wrong_table_is_followed_to_the_line_that_computes_it(finding_of, tmp_path):
+    port = write_port(tmp_path / "my_port", OWN_ROPE)
+    finding = finding_of(port, devices="gpu:0,1", encoding="bfloat16")
+    assert (finding.cause, finding.status) == ("operation", "confirmed")
+    assert finding.sites == [f"layers.{number}.self_attn" for number in range(3)]
+    assert finding.source.line == line_of(port, "powers + 0.5")
+    assert "the constant is 0 and not 0.5" in finding.fix
+
+
+def test_a_named_cause_gets_the_line_that_mends_it(finding_of, tmp_path):
+    body = """
+        active = ops.silu(gate)
+        mixed = active + up
+        return self.down_proj(mixed)
+    """
+    port = write_mlp_port(tmp_path / "my_port", body)
+    finding = finding_of(port)
+    assert (finding.cause, finding.source.line) == ("gating", line_of(port, "active + up"))
+    assert "mul takes the place of add" in finding.evidence[0]
+
+
+def test_a_value_that_is_computed_and_never_used_is_shown(finding_of, tmp_path):
+    body = """
+        active = ops.silu(gate)
+        mixed = gate * up
+        return self.down_proj(mixed)
+    """
+    port = write_mlp_port(tmp_path / "my_port", body)
+    finding = finding_of(port)
+    assert (finding.cause, finding.source.line) == ("activation", line_of(port, "ops.silu"))
+
+
+def test_a_value_that_is_not_finite_has_the_line_that_first_makes_one(finding_of, tmp_path):
+    body = """
+        root = ops.sqrt(up)
+        squared = root * root
+        return self.down_proj(ops.silu(gate) * squared)
+    """
+    port = write_mlp_port(tmp_path / "my_port", body)
+    finding = finding_of(port)
+    assert (finding.cause, finding.source.line) == ("non_finite", line_of(port, "ops.sqrt"))
