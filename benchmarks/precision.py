@@ -11,6 +11,7 @@ import random
 import sys
 from collections import Counter
 from pathlib import Path
+from unittest.mock import patch
 
 from benchmarks.sweep import seeded
 from maxparity.records.results import Comparison, Local
@@ -42,6 +43,7 @@ def patch(model, correct=patch):
 """
 
 
+@patch("maxparity.records.plan.EXACT_IN_PYTORCH_UP_TO", 0)  # or its limits would be float32's
 def measure(kind, encoding, seed):
     model_type, changes = MODELS[kind]
     model = str(seeded(FOLDER / "precision" / kind, model_type, small_vocabulary=True, **changes))

@@ -19,6 +19,13 @@ from support.processes import end_within
 
 RIGHT = "return self.down_proj(ops.silu(gate) * up)"
 WRONG = RIGHT.replace("silu", "relu")
+GUESS = """
+import psutil, torch
+
+def patch(model):
+    print("started by", psutil.Process().parents()[1].pid)
+    model.model.layers[1].mlp.act_fn = torch.nn.ReLU()
+"""
 
 
 class Watching:
@@ -76,6 +83,13 @@ def test_a_watch_outlives_its_port_and_ends_where_a_cold_run_does(tiny, tmp_path
         text = watch.until()
         assert "new: activation at layers.1.mlp" in text
         assert f"my_port/__init__.py, line {line_of(port, WRONG)}" in text
+        (tmp_path / "guess.py").write_text(GUESS)
+        status, told = maxparity("try", "--patch", "guess.py", "--out", out, cwd=tmp_path)
+        assert (status, f"started by {watch.process.pid}" in told) == (0, True), told
+        status, told = maxparity("try", "rms_norm_eps=1e-6", "--out", out)
+        assert (status, told.startswith("still fails: layers.1.mlp")) == (1, True), told
+        status, told = maxparity("try", "rms_norm_epsilon=1", "--out", out)
+        assert (status, "Did you mean 'rms_norm_eps'" in told) == (2, True), told
         status, refusal = maxparity("watch", *words, f"out={out}", f"store={store}")
         assert (status, "Another run is using" in refusal) == (2, True)
         workers = psutil.Process(watch.process.pid).children(recursive=True)

@@ -1,7 +1,5 @@
 """`maxparity try`."""
 
-import subprocess
-import tempfile
 from pathlib import Path
 from typing import Annotated
 
@@ -13,7 +11,7 @@ from maxparity.plan.typed import split_pairs
 from maxparity.records.guess import GuessRequest
 from maxparity.records.sites import module_of
 from maxparity.store.layout import TRACED_AS
-from maxparity.workflow.environment import child_environment
+from maxparity.workflow.guessing import run_guess
 
 _PATCH = """\
 # Make the reference do what you think that the candidate does.
@@ -65,13 +63,7 @@ def try_guess(
         patch=patch,
         alignment=finished.plan.alignment,
     )
-    python = str(finished.plan.reference.environment.python)
-    with tempfile.TemporaryDirectory() as scratch:
-        command = [python, "-P", "-m", "maxparity.diagnose.replay_guess", request.model_dump_json()]
-        status = subprocess.call(
-            command, env=child_environment(finished.plan, python, Path(scratch))
-        )
-    raise typer.Exit(status)
+    raise typer.Exit(run_guess(finished.plan, request))
 
 
 def _start_patch(path: Path, site: str, run: Run) -> None:

@@ -44,8 +44,8 @@ class Gaps:
             if self._cones.points[tap].untapped and given and not has_weights:
                 reader, value = given[0]
                 maker = self._cones.ops[self._cones.producers[value]]
-                sources = (self._sources[op.source] for op in (reader, maker))
-                source, told = self.between(*sources, finding.sites[0])
+                read, made_at = (self._sources[op.source] for op in (reader, maker))
+                source, told = self.between(read, made_at, finding.sites[0])
                 evidence = ["No weight is used there.", *told, *finding.evidence]
                 return finding.model_copy(update={"source": source, "evidence": evidence})
         return finding

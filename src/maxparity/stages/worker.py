@@ -52,13 +52,14 @@ class Order(Record):
     module: str
     function: str
     log: Path
+    runs_own_code: bool = False  # of the user's, beside any of the models'
 
     @property
     def is_shareable(self) -> bool:
         """Say whether its process may serve later steps: it holds no user's code and no GPU."""
         reference = self.job.plan.reference
         is_plain = reference.devices == "cpu" and not has_own_code(reference)
-        return self.side == "reference" and is_plain
+        return self.side == "reference" and is_plain and not self.runs_own_code
 
 
 def imports_of(plan: Plan, side: Side, runner: RunnerName) -> tuple[str, ...]:

@@ -39,6 +39,7 @@ class RunFolder:
         self.plan = self.work / "plan.json"
         self.cases = self.work / "cases.txt"
         self.last_words = self.work / "last_words.txt"  # the verdict, printed last
+        self.watch = self.work / "watch"  # a link to the socket of a running watch's workers
         self.logs = out / "logs"
 
     def locked(self) -> AbstractContextManager[object]:

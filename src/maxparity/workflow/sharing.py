@@ -40,7 +40,7 @@ def _serve(workers: Workers, job: Connection) -> None:
 
     with job, suppress(EOFError, ConnectionError):
         status = workers.run(Order.model_validate_json(job.recv_bytes()), end_if_abandoned)
-        job.send(status)
+        job.send_bytes(b"%d" % status)
 
 
 def launch_anywhere(order: Order, tick: Tick) -> int:
@@ -48,11 +48,15 @@ def launch_anywhere(order: Order, tick: Tick) -> int:
     if not os.path.exists(address := os.environ.get(ADDRESS, "")):
         with closing(Workers(looks_ahead=False)) as workers:
             return workers.run(order, tick)
+    return launch_at(address, order, tick)
+
+
+def launch_at(address: str, order: Order, tick: Tick) -> int:
     try:
         with Client(address) as run:
             run.send_bytes(order.model_dump_json().encode())
             while not run.poll(TICK_SECONDS):
                 tick()
-            return int(run.recv())
+            return int(run.recv_bytes())
     except (EOFError, ConnectionError):
         raise StageError(f"{order.job.stage} lost the run that started it. Run again.") from None

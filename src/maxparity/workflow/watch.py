@@ -1,5 +1,6 @@
 """Runs again at every save, with the imports already done."""
 
+import os
 import shlex
 import shutil
 import sys
@@ -23,10 +24,12 @@ from maxparity.stages.worker import Order
 from maxparity.store import layout, outputs
 from maxparity.store.usage import in_use
 from maxparity.workflow.direct import run_plan
+from maxparity.workflow.environment import ADDRESS
 from maxparity.workflow.folder import RunFolder
 from maxparity.workflow.processes import ChildProcesses, say
 from maxparity.workflow.saves import Saves
-from maxparity.workflow.workers import Tick, Workers
+from maxparity.workflow.sharing import shared_workers
+from maxparity.workflow.workers import Tick
 
 TRACED_STEPS = 2  # of an edit that leaves the graph right: preflight and check_decoding
 WAITING = "Waiting for a save. Ctrl-C ends the watch."
@@ -50,7 +53,11 @@ class Watch:
             self._folder.withdraw_verdict()
             self._folder.cases.unlink(missing_ok=True)
             self._saves = stack.enter_context(closing(Saves(self._places)))
-            self._workers = stack.enter_context(closing(Workers()))
+            self._workers = stack.enter_context(shared_workers())
+            self._folder.watch.unlink(missing_ok=True)
+            if address := os.environ.get(ADDRESS):  # for `maxparity try`
+                self._folder.watch.symlink_to(address)
+                stack.callback(self._folder.watch.unlink, missing_ok=True)
             self._saves.follow(self._files)
             self._plan()  # what is wrong from the start ends the command
             while True:

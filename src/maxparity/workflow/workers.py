@@ -126,6 +126,8 @@ class Workers:
         finally:
             for used in filter(None, {spare, worker}):
                 self._release(used, run)
+            if order.runs_own_code:
+                self.prepare(job.plan, order.side)
 
     def prepare(self, plan: Plan, side: Side, count: int = 1) -> None:
         """Have so many processes of that side waiting, if its steps can use one."""
