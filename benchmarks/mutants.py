@@ -39,6 +39,7 @@ class Mutant:
     file: str  # from `max/` on
     lines: range  # of the statement
     near: frozenset[int]  # those or, if it was dropped, the lines of the statements around it
+    function: range
     kind: str
     statement: str  # as it is now
 
@@ -71,9 +72,13 @@ def mutants(file, ran):
         for at, statement in enumerate(statements):
             lines = _lines(statement)
             for kind, edited in _edits(statement):
-                yield Mutant(file, lines, frozenset(lines), kind, ast.unparse(edited))
+                yield Mutant(
+                    file, lines, frozenset(lines), _lines(function), kind, ast.unparse(edited)
+                )
             if _may_be_dropped(statement):
-                yield Mutant(file, lines, _around(statements, at), "dropped", "pass")
+                yield Mutant(
+                    file, lines, _around(statements, at), _lines(function), "dropped", "pass"
+                )
 
 
 def _lines(statement):

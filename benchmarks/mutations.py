@@ -1,9 +1,10 @@
 """Judges seeded, mechanical edits of MAX's own architectures, traced in bfloat16.
 
-    python -m benchmarks.mutations [--seed N] [--each N] [--apart-from N] [FAMILY ...]
+    python -m benchmarks.mutations [--seed N] [--each N] [--tuned] [FAMILY ...]
 
-An edit counts if the port builds and its logits change. Every step runs in this process, which
-saves most of the time, and each result is kept, so an interrupted run resumes.
+An edit counts if the port builds and its logits change. Those in tuned_edits.txt were judged while
+the diagnosis was written, so they are left out, unless `--tuned` asks for them alone. Every step
+runs in this process, which saves most of the time. Each result is kept, so a run resumes.
 """
 
 import argparse
@@ -110,8 +111,14 @@ def score(mutant, sites, verdict):
 
     def surrounds(finding):
         """A finding says between which two lines something is missing."""
-        firsts = re.findall(rf"belongs between \S*{COPY}, line (\d+)", " ".join(finding.evidence))
-        return any(int(first) < mutant.lines.start < finding.source.line for first in firsts)
+        told = next((line for line in finding.evidence if "belongs between" in line), "")
+        ends = [(file, int(line)) for file, line in re.findall(r"(\S+), line (\d+)", told)]
+        sides = [
+            (line > mutant.lines.start) == is_later
+            for is_later, (file, line) in enumerate(ends)
+            if file.endswith(COPY) and line in mutant.function
+        ]
+        return mutant.kind == "dropped" and bool(sides) and all(sides)
 
     findings = verdict.findings
     return {
@@ -140,13 +147,15 @@ class Family:
         config = json.loads(Path(self.settings["model"], "config.json").read_text())
         self.architecture = config["architectures"][0]
 
-    def edits(self, seed):
+    def edits(self, seed, are_tuned):
         """Yield those that count, in the seed's order."""
         files = sorted({file for file, _ in self.sites})
         found = [
             m for file in files for m in mutants(file, {n for f, n in self.sites if f == file})
         ]
-        found = list({mutant.name: mutant for mutant in found}.values())
+        rows = map(str.split, Path(__file__).with_name("tuned_edits.txt").read_text().splitlines())
+        tuned = {f"edit_{edit}" for family, *edits in rows if family == self.name for edit in edits}
+        found = list({m.name: m for m in found if (m.name in tuned) == are_tuned}.values())
         random.Random(f"{seed} {self.name}").shuffle(found)
         for mutant in found:
             if mutant.name not in self.counts:
@@ -201,19 +210,15 @@ def _here(job, step):
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("families", nargs="*")
-    parser.add_argument("--seed", type=int, default=2)
-    parser.add_argument("--each", type=int, default=21, help="edits that count, for each family")
-    parser.add_argument("--apart-from", default="1:6", help="SEED:EACH of the edits to leave out")
+    parser.add_argument("--seed", type=int, default=3)
+    parser.add_argument("--each", type=int, default=22, help="edits that count, for each family")
+    parser.add_argument("--tuned", action="store_true")
     parser.add_argument("--folder", type=Path, default=Path("results/benchmark"))
     given, totals = parser.parse_args(), Counter()
     for name in given.families or FAMILIES:
         family = Family(name, given.folder.absolute())
         results = Kept(family.home / f"results-{whole_digest()[:8]}.json")
-        seed, each = map(int, given.apart_from.split(":"))
-        left_out = list(islice(family.edits(seed), each))
-        for mutant in islice(
-            (m for m in family.edits(given.seed) if m not in left_out), given.each
-        ):
+        for mutant in islice(family.edits(given.seed, given.tuned), given.each):
             if mutant.name not in results:
                 results[mutant.name] = family.judge(mutant)
             told, scores = results[mutant.name].values()

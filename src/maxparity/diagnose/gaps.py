@@ -2,7 +2,7 @@
 
 import re
 from collections import Counter
-from functools import cached_property
+from functools import cached_property, partial
 from itertools import takewhile
 
 from maxparity.compare.matching import is_within
@@ -14,6 +14,7 @@ from maxparity.records.taps import output_of
 from maxparity.records.verdict import Finding, Source
 
 UNUSED = "Nothing reads the value that the line shown computes."
+WITHIN = "The reference does that in the midst of what the line shown computes."
 AFTER = "What is missing belongs after the line shown."
 _MOVES = "^(reshape|rebind|transfer|cast|transpose|slice|split|broadcast|shape_to)"
 
@@ -27,11 +28,13 @@ class Gaps:
         """Choose the function that has a value made and then goes on with it, and say so."""
         if unused := self.unused(site):
             return unused, [UNUSED]
-        if not maker or maker.stack == reader.stack:
+        if not maker:  # then `reader` computes the site's result
             return self._beside(reader, self._lines.call(site, [])), [AFTER]
-        made = self._beside(maker, reader)
-        told = f"What is missing belongs between {made.file}, line {made.line}, and the line shown."
-        return self._beside(reader, maker), [told]
+        made, read = self._beside(maker, reader), self._beside(reader, maker)
+        if _named(made) == _named(read):
+            return read, [WITHIN]
+        told = f"What is missing belongs between {_named(made)}, and {_named(read)}."
+        return made if self._is_own(made) > self._is_own(read) else read, [told]
 
     def place_skipped(self, finding: Finding, faults: list[Local]) -> Finding:
         """Where the port only moves a value past modules of the reference, it skips them."""
@@ -57,18 +60,25 @@ class Gaps:
         wanted = {row.value for row in self._cones.taps.get(name, [])}
         wanted |= {value for op in self._cones.ops if op.has_state for value in op.operands}
         wanted |= self._readers.keys() - {value for op in own for value in op.operands}
-        found: list[OpRow] = []
-        lines: dict[tuple[str, int], Source] = {}
-        for op in reversed(own):
+        live: list[int] = []
+        dead: list[int] = []
+        for at, op in reversed(list(enumerate(own))):
             if op.has_state or not wanted.isdisjoint(op.results):
                 wanted.update(op.operands)
-                # The last op before it that counts shows in which function it is dropped.
-                while found and not op.is_fixed:
-                    source = self._beside(*(self._sources[o.source] for o in (found.pop(), op)))
-                    lines[source.file, source.line] = source
+                live += [] if op.is_fixed else [at]
             elif self._readers.keys().isdisjoint(op.results) and self._computes_for_nothing(op):
-                found.append(op)
+                dead.append(at)
+        lines: dict[str, Source] = {}
+        for at in dead:
+            # The ops before and after it that count show in which function it is dropped.
+            sides = [n for n in live if n < at][:1] + [n for n in live if n > at][-1:]
+            source, *others = (self._sources[own[n].source] for n in (at, *sides))
+            found = self._beside(source, max(others, key=partial(_shared, source), default=None))
+            lines[_named(found)] = found
         return next(iter(lines.values())) if len(lines) == 1 else None
+
+    def _is_own(self, source: Source) -> bool:
+        return any(row.is_own and row.file == source.file for row in self._sources)
 
     def _computes_for_nothing(self, op: OpRow) -> bool:
         """Follow it back through ops that only move a value, and have no other reader."""
@@ -86,10 +96,18 @@ class Gaps:
     def _beside(self, source: Source, other: Source | None) -> Source:
         """Give a source by its outermost frame that the other does not share."""
         texts = next((row.texts for row in self._sources if row.stack == source.stack), [])
-        pairs = zip(source.stack[::-1], other.stack[::-1] if other else (), strict=False)
-        shared = sum(1 for _ in takewhile(lambda pair: pair[0] == pair[1], pairs))
+        shared = _shared(source, other) if other else 0
         at = next((at for at in reversed(range(len(texts) - shared)) if texts[at]), None)
         found = source.model_dump()
         if other and at is not None:
             found |= source.stack[at].model_dump() | {"text": texts[at]}
         return Source.model_validate(found)
+
+
+def _shared(source: Source, other: Source) -> int:
+    pairs = zip(source.stack[::-1], other.stack[::-1], strict=False)
+    return sum(1 for _ in takewhile(lambda pair: pair[0] == pair[1], pairs))
+
+
+def _named(source: Source) -> str:
+    return f"{source.file}, line {source.line}"

@@ -12,6 +12,8 @@ from torch import Tensor
 from maxparity.diagnose.parting.content import Content, plain
 from maxparity.diagnose.parting.layouts import Counterpart, Fibres, Order, counterparts
 from maxparity.diagnose.parting.rerun import Rerun
+from maxparity.diagnose.parting.words import actions
+from maxparity.records.tape import Operation
 from maxparity.reference.tape import Tape
 
 T = TypeVar("T")
@@ -85,6 +87,20 @@ class Pair:
         """List the candidate's places that lead to these operations, the nearest first."""
         found = sorted(_behind(operations, self._parents, lambda _: False, ()), reverse=True)
         return list(dict.fromkeys(self.candidate.operations[at].place for at in found))
+
+    def ends_of(self, counterpart: Counterpart) -> tuple[Operation, Operation | None]:
+        """Find what computes a value, and what first reads it once it is cut out of any larger."""
+        operations, wanted = self.candidate.operations, counterpart.values[0]
+        own = Content([wanted], self.tokens, self._tolerance)
+        alike = (
+            at
+            for at, value in enumerate(self.candidate.values)
+            if value is not None and value.numel() == wanted.numel() and own.holds(value)
+        )
+        made = whole = next(alike, counterpart.operations[0])
+        while operations[made].parents and not actions([operations[made]], is_coarse=False):
+            made = operations[made].parents[0]
+        return operations[made], next((op for op in operations if whole in op.parents), None)
 
     def place_of(self, counterpart: Counterpart) -> str:
         return self.candidate.operations[counterpart.operations[0]].place

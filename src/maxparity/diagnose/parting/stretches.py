@@ -24,7 +24,7 @@ class Stretch:
     source: Source | None
     is_narrow: bool
     computations: Computations
-    maker: Source | None  # of the candidate's value at its end
+    maker: Source | None  # of the candidate's value at its end, if the module goes on with that
 
     @property
     def is_reordered(self) -> bool:
@@ -99,6 +99,9 @@ def describe(pair: Pair, cut: Cut, place: str) -> Stretch:
     behind = pair.unshared_behind(set(counterpart.operations) - stops, stops)
     if not places and not behind:
         behind = pair.added_to(place, counterpart.operations)
+    if counterpart.values[0].is_floating_point():  # how indices are computed says nothing of it
+        held = pair.candidate.values
+        behind = [at for at in behind if (v := held[at]) is None or v.is_floating_point()]
     theirs = [pair.candidate.operations[at] for at in behind]
     reference, candidate, is_narrow = _difference(own, theirs)
     if not reference and not candidate:
@@ -109,15 +112,16 @@ def describe(pair: Pair, cut: Cut, place: str) -> Stretch:
         is_narrow = not is_telling(made) and not actions([made], is_coarse=False)
     before = dict.fromkeys(p for other in places or [place] for p in rerun.parents(other))
     inputs = [other for other in before if other not in places and other not in cut]
-    operations = pair.candidate.operations
-    source = candidate[0].source if candidate else _reader(operations, counterpart.operations)
+    maker, reader = pair.ends_of(counterpart)
+    # Of what only the candidate does, the last step brings it into the value.
+    source = candidate[0 if reference else -1].source if candidate else (reader or maker).source
     return Stretch(
         inputs=inputs if places else [place],
         reference=reference,
         candidate=candidate,
         reference_source=reference[0].source if reference else _maker(pair, place),
         source=source,
-        maker=operations[counterpart.operations[0]].source,
+        maker=maker.source if reader else None,
         is_narrow=is_narrow,
         computations=Computations(
             candidate=computation(
@@ -175,11 +179,11 @@ def _maker(pair: Pair, place: str) -> Source | None:
 
 
 def _reader(operations: list[Operation], made: Sequence[int]) -> Source | None:
-    """Name the line that computes with those results, or joins them to others."""
+    """Name the line that goes on with those results."""
     reached = set(made)
     for at, operation in enumerate(operations):
         if reached.intersection(operation.parents):
-            if operation.name == "cat" or actions([operation], is_coarse=False):
+            if actions([operation], is_coarse=False):
                 return operation.source
             reached.add(at)
     return operations[made[0]].source

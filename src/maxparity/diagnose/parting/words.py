@@ -35,6 +35,7 @@ _VERBS = {
         *("index", "index_select", "gather", "cat", "stack", "roll", "flip", "repeat", "where"),
         *("slice", "select", "split", "split_with_sizes", "unbind", "constant_pad_nd"),
         *("copy", "clone", "index_put", "view", "_unsafe_view", "permute", "transpose"),
+        *("alias", "expand", "squeeze", "unsqueeze"),
     ),
 }
 _VERB_OF = {name: verb for verb, names in _VERBS.items() for name in names}
