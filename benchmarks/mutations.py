@@ -8,6 +8,7 @@ runs in this process, which saves most of the time. Each result is kept, so a ru
 """
 
 import argparse
+import gc
 import json
 import random
 import re
@@ -54,9 +55,16 @@ FAMILIES = {
     "qwen3_5": "qwen3_5",
     "hy_v3": "hy_v3",
     "gemma4": "gemma4",
+    "olmo2": "olmo2",
+    "lfm2": "lfm2",
+    "deepseek_v2": "deepseekV2",
+    "llama+v3": "llama3_modulev3",
+    "olmo2+v3": "olmo2_modulev3",
+    "gpt_oss+v3": "gpt_oss_modulev3",
 }
-EDITED = ("max/pipelines/architectures/", "max/nn/")
+EDITED = ("max/pipelines/architectures/", "max/nn/", "max/experimental/nn/")
 PLUMBING = ("max/nn/kernels", "max/nn/layer/", "max/nn/kv_cache/", "max/nn/comm/")
+PLUMBING += tuple(f"max/experimental/nn/{name}" for name in ("module", "common_layers/func", "_"))
 CHANGED = 1e-3  # the relative error of some token's logits
 
 
@@ -85,6 +93,7 @@ def undone(port):
         for function, code in getattr(sys.modules.pop(port.name, None), "SWAPPED", {}).items():
             function.__code__ = code
         sys.modules.pop(f"{port.name}.swapping", None)
+        gc.collect()
 
 
 def sites_by_line(reference, stock):
@@ -145,7 +154,7 @@ class Family:
         self.probes = read_records(route.entry("check_reference").path / PROBES, Probe)
         self.counts = Kept(self.home / "counts.json")
         config = json.loads(Path(self.settings["model"], "config.json").read_text())
-        self.architecture = config["architectures"][0]
+        self.architecture = config["architectures"][0] + "_ModuleV3" * name.endswith("+v3")
 
     def edits(self, seed, are_tuned):
         """Yield those that count, in the seed's order."""

@@ -16,7 +16,6 @@ def swap(module, edited):
     gc.unfreeze()  # or it lists none of the functions
     functions = (found for found in gc.get_objects() if type(found) is types.FunctionType)
     before = {own: own.__code__ for own in functions if own.__code__.co_filename == original}
-    gc.freeze()
     for function, code in before.items():
         function.__code__ = codes.get((code.co_qualname, code.co_firstlineno), code)
     return before
