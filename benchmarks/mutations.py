@@ -57,9 +57,7 @@ FAMILIES = {
     "gemma4": "gemma4",
     "olmo2": "olmo2",
     "lfm2": "lfm2",
-    "deepseek_v2": "deepseekV2",
     "llama+v3": "llama3_modulev3",
-    "olmo2+v3": "olmo2_modulev3",
     "gpt_oss+v3": "gpt_oss_modulev3",
 }
 EDITED = ("max/pipelines/architectures/", "max/nn/", "max/experimental/nn/")

@@ -1,7 +1,10 @@
 """Mixtures of experts: the routing is forced, and judged apart."""
 
+import numpy as np
 import pytest
+import torch
 
+from maxparity.reference.routing import Choosing, Intercept
 from support.models import MIXTURES, edit_weights, save_mixture
 
 pytestmark = pytest.mark.slow
@@ -42,3 +45,15 @@ def test_an_expert_that_no_token_reaches_is_listed(verdict_of, mixtures, tmp_pat
 
     verdict = verdict_of(model=edit_weights(mixtures["glm4_moe"], tmp_path / "m", shun))
     assert any(gap.check.endswith("3] of layers.1.mlp") for gap in verdict.not_checked)
+
+
+@pytest.mark.parametrize(("third", "is_near"), [(0.5999, True), (0.4, False)])
+def test_a_near_tie_of_groups_excuses_the_experts_of_the_other_group(third, is_near):
+    """The candidate opens the groups 0 and 2, where the reference opens 0 and 1."""
+    scores = torch.tensor([[0.9, 0.7, 0.8, 0.4, 0.6, third]])
+    choosing = Choosing(6, np.array([[0, 1]]))
+    with Intercept(choosing):
+        groups = scores.view(1, 3, 2).sum(-1).topk(2).indices
+        is_open = torch.zeros(1, 3).scatter(1, groups, 1).repeat_interleave(2, 1) > 0
+        scores.masked_fill(~is_open, -torch.inf).topk(2)
+    assert (choosing.margin[0] < 1e-3) == is_near

@@ -79,3 +79,18 @@ def test_a_value_that_is_not_finite_has_the_line_that_first_makes_one(finding_of
     port = write_mlp_port(tmp_path / "my_port", body)
     finding = finding_of(port)
     assert (finding.cause, finding.source.line) == ("non_finite", line_of(port, "ops.sqrt"))
+
+
+def test_a_fault_inside_a_loop_has_its_line(finding_of, tmp_path):
+    body = """
+        def turn(count, total):
+            half = up * 0.5
+            more = total * half
+            return [count + 1, more]
+        start = [ops.constant(0, DType.int32, up.device), up - up]
+        _, total = ops.while_loop(start, lambda count, _: count < 2, turn)
+        return self.down_proj(ops.silu(gate) * total)
+    """
+    port = write_mlp_port(tmp_path / "my_port", body)
+    finding = finding_of(port, devices="cpu")
+    assert finding.source.line == line_of(port, "total * half")

@@ -150,13 +150,11 @@ class Pass:
         found: Tensor = self.values[value]
         return found
 
-    def fork(self, values: Mapping[int, Any]) -> "Pass":
-        """Return a pass that knows the same sizes, and holds only those values."""
-        other = Pass(self.evaluator, self.exact)
-        other.values, other.sizes, other._short = dict(values), dict(self.sizes), set(self._short)
-        other._mail.update({kind: dict(sent) for kind, sent in self._mail.items()})
-        other.takes_other_rows = True
-        return other
+    def adopt(self, other: "Pass", values: Mapping[int, Any]) -> None:
+        """Know the sizes that the other knows, and hold those values."""
+        self.values, self.sizes, self._short = dict(values), dict(other.sizes), set(other._short)
+        self._mail.update({kind: dict(sent) for kind, sent in other._mail.items()})
+        self.takes_other_rows = True
 
     def compute(self, op: Op) -> None:
         self.hold(op, self.results_of(op))

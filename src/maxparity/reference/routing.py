@@ -36,6 +36,7 @@ class Choosing:
     chosen: Array | None = None  # by the module itself
     scores: Tensor | None = None
     trails: list[Array] = field(default_factory=list)  # of each stage: groups, then experts
+    leads: Tensor | None = None  # by how much each group is surely open, if there are groups
 
     @property
     def margin(self) -> Array:
@@ -83,18 +84,24 @@ class Intercept(TorchFunctionMode):
         if width == choosing.experts:
             is_valid = (ids.cpu().numpy() == forced).all(1) & (np.diff(np.sort(forced)) != 0).all(1)
             is_valid &= choosing.any_k or ids.shape[1] == k
-            choosing.trails.append(np.where(is_valid, _trail(scores, ids), np.inf))
+            choosing.trails.append(np.where(is_valid, _trail(scores, ids, choosing.leads), np.inf))
         else:  # groups: take those that hold the forced experts, and the best of the rest
             needed = torch.zeros_like(scores).scatter(1, ids // (choosing.experts // width), 1) > 0
             ids = scores.masked_fill(needed, torch.inf).topk(k).indices
             choosing.trails.append(_trail(scores, ids) / 2)  # it may add up two experts' noise
+            # The candidate may have opened another group than one that holds no forced expert.
+            closed = scores.double().scatter(1, ids, -torch.inf).amax(1, keepdim=True)
+            choosing.leads = ((scores.double() - closed) / 2).masked_fill(needed, torch.inf)
         shape = (*args[0].shape[:-1], -1)
         return torch.return_types.topk((scores.gather(1, ids).reshape(shape), ids.reshape(shape)))
 
 
-def _trail(scores: Tensor, ids: Tensor) -> Array:
-    best_left = scores.double().scatter(1, ids, -torch.inf).amax(1)
-    trail = best_left - scores.double().gather(1, ids).amin(1)
+def _trail(scores: Tensor, ids: Tensor, leads: Tensor | None = None) -> Array:
+    last = scores.double().gather(1, ids).amin(1, keepdim=True)
+    ahead = scores.double().scatter(1, ids, -torch.inf) - last
+    if leads is not None:
+        ahead = ahead.minimum(leads.repeat_interleave(scores.shape[1] // leads.shape[1], 1))
+    trail = ahead.amax(1)
     margin: Array = trail.nan_to_num(torch.inf, torch.inf).clamp(min=0).cpu().numpy()
     return margin
 

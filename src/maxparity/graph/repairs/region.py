@@ -1,5 +1,6 @@
 """Runs some ops of a pass again, with a few of them changed."""
 
+import math
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from typing import Any
@@ -45,6 +46,22 @@ def _rewind(writes: list[Write], since: int = 0) -> list[Write]:
     return undone
 
 
+class _Trial(Pass):
+    """A pass in which an op that fails ends it, in a loop too."""
+
+    def __init__(self, origin: Pass, values: Mapping[int, Any], make: Make, most: float) -> None:
+        super().__init__(origin.evaluator, origin.exact)
+        self.adopt(origin, values)
+        self._make, self._most, self.work = make, most, 0
+
+    def apply(self, op: Op) -> None:
+        self._make(self, op)
+        values = (self.values.get(value) for value in (*op.operands, *op.results))
+        self.work += WORK_OF_AN_OP + sum(x.numel() for x in values if isinstance(x, Tensor))
+        if self.work > self._most:
+            raise RunError("A loop does not end.")
+
+
 class Region:
     """The ops that lead to some values. It watches a pass, and is whole after its last op."""
 
@@ -52,13 +69,14 @@ class Region:
         self, run: Pass, ops: Sequence[Op], results: Sequence[int], writes: list[Write]
     ) -> None:
         self._graph, self._fixed = run.evaluator.graph, run.evaluator.fixed
-        self.ops, self._results, self._writes = (
-            needed_ops(self._graph, ops, results),
-            results,
-            writes,
-        )
-        self._live = [op for op in self.ops if not self.is_fixed(op)]
+        needed, self._results, self._writes = needed_ops(self._graph, ops, results), results, writes
+        self._inner = {op: [own for block in op.blocks for own in block.walk()] for op in needed}
+        self.ops = [own for op in needed for own in (*self._inner[op], op)]
+        # A block runs only its ops that an input reaches.
+        self._steps = [op for op in self.ops if op in self._inner or self.is_fixed(op)]
+        self._live = [op for op in needed if not self.is_fixed(op)]
         self._own, self._made = set(self._live), {v for op in self.ops for v in op.results}
+        self._seen: dict[int, Any] = {}
         self._given: dict[int, Any] = {}
         self._since, self._base = 0, run
         self.work = 0
@@ -80,18 +98,21 @@ class Region:
         """Inside the block the buffers are as the region's first op found them."""
         undone = _rewind(self._writes, self._since)
         try:
-            self._base = run.fork(self._given)
-            for op in self.ops:
-                self._compute(self._base, op)
+            self._base = base = _Trial(run, self._given, self._noting, math.inf)
+            for op in self._steps:
+                base.apply(op)
             _rewind(self._writes, self._since)
-            self._whole, self.work = self.work, 0
+            self._whole = base.work
             yield
         finally:
             self._writes += _rewind(undone)
-            self._given, self._base = {}, run
+            self._given, self._seen, self._base = {}, {}, run
 
     def value(self, value: int) -> Any:
-        return self._base.read(value)
+        """Inside a loop, give that of its last turn. Give None in a branch that was not taken."""
+        if value in self._base.values or value in self._fixed:
+            return self._base.read(value)
+        return self._seen.get(value)
 
     def first_not_finite(self) -> Op | None:
         """Follow a result that is not finite back to the op that made it from finite values."""
@@ -101,36 +122,35 @@ class Region:
             return isinstance(held, Tensor) and not held.float().isfinite().all()
 
         found, spoilt = None, set(filter(is_spoilt, self._results))
-        for op in reversed(self.ops):
+        for op in reversed(self._steps):
             if spoilt.intersection(op.results):
                 found, spoilt = op, set(filter(is_spoilt, op.operands))
         return found
 
     def run(self, changes: Mapping[Op, Make]) -> list[Tensor] | None:
         """Return the results, or None if the changed ops do not fit the others."""
-        trial, most = self._base.fork(self._base.values), self.work + 4 * self._whole
 
-        def count(*_: object) -> None:
-            self.work += WORK_OF_AN_OP
-            if self.work > most:
-                raise RunError("a loop does not end")
+        def make(run: Pass, op: Op) -> None:
+            changes.get(op, compute)(run, op)
 
-        trial.before = count
+        trial = _Trial(self._base, self._base.values, make, 4 * self._whole)
         try:
             for op in self._reached(changes):
-                self._compute(trial, op, changes.get(op, compute))
+                trial.apply(op)
             return [trial.read(value) for value in self._results]
         except _REFUSED:
             return None
         finally:
+            self.work += trial.work
             _rewind(self._writes, self._since)
 
     def _reached(self, changed: Mapping[Op, Make]) -> list[Op]:
         """An op that reads a buffer needs every write to it, and any of them may reach it."""
         for with_state in (False, True):
             ops, values = [], set[int]()
-            for op in self.ops:
-                is_due = op in changed or (with_state and self._graph.has_state(op))
+            for op in self._steps:
+                is_changed = any(own in changed for own in (op, *self._inner.get(op, ())))
+                is_due = is_changed or (with_state and self._graph.has_state(op))
                 if is_due or not values.isdisjoint(op.reads()):
                     ops.append(op)
                     values.update(op.results)
@@ -138,7 +158,7 @@ class Region:
                 break
         return ops
 
-    def _compute(self, run: Pass, op: Op, make: Make = Pass.compute) -> None:
-        make(run, op)
-        values = (run.values.get(value) for value in (*op.operands, *op.results))
-        self.work += WORK_OF_AN_OP + sum(x.numel() for x in values if isinstance(x, Tensor))
+    def _noting(self, run: Pass, op: Op) -> None:
+        run.compute(op)
+        if op not in self._inner:
+            self._seen |= {v: run.values[v] for v in (*op.operands, *op.results) if v in run.values}

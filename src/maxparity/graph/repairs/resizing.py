@@ -16,7 +16,7 @@ def compute(run: Pass, op: Op) -> None:
         run.values.update(zip(op.results, results, strict=True))
         return
     results = run.results_of(op)
-    if op.kind == "transpose":  # a reshape usually follows
+    if op.kind == "transpose" and op.results[0] in run.values:  # a reshape usually follows
         results = [results[0].reshape(run.read(op.results[0]).shape)]
     run.hold(op, results)
 
