@@ -43,6 +43,12 @@ def own_compile_cache(monkeypatch):
 
 
 @pytest.fixture
+def only_as_declared(monkeypatch):
+    """Judge a 16-bit PyTorch candidate by its own noise, as one too large to run exactly is."""
+    monkeypatch.setattr("maxparity.records.plan.EXACT_IN_PYTORCH_UP_TO", 0)
+
+
+@pytest.fixture
 def settings(tiny, shared_store, tmp_path):
     """A PyTorch candidate on the tiny model."""
     return {

@@ -26,6 +26,7 @@ def test_theta_is_fitted_and_reported(verdict_of, tiny, tmp_path, encoding):
     assert any("rope_theta = 73000, the reference's 10000" in note for note in verdict.notes)
 
 
+@pytest.mark.usefixtures("only_as_declared")
 def test_two_causes_that_noise_cannot_separate_are_both_named(verdict_of, tiny, tmp_path):
     """Theta 10000 spread over 14 of 16 dimensions turns them as theta 37276 does over all."""
     rope = {"rope_type": "default", "rope_theta": 37000.0}
@@ -71,6 +72,7 @@ def test_a_rival_that_fits_as_well_is_named(verdict_of):
     assert finding.rivals == ["scales the attention scores by 0.5"]
 
 
+@pytest.mark.usefixtures("only_as_declared")
 def test_an_error_near_the_noise_is_not_confirmed(verdict_of):
     verdict = verdict_of("net.norm.weight *= 1.018", encoding="bfloat16")
     assert [(f.status, f.sites) for f in verdict.findings] == [("suspected", ["norm"])]

@@ -16,6 +16,7 @@ def mixtures(tmp_path_factory):
 
 
 @pytest.mark.parametrize("kind", ["qwen2_moe", "glm4_moe"])
+@pytest.mark.usefixtures("only_as_declared")
 def test_near_ties_in_bfloat16_are_counted_and_are_no_fault(verdict_of, mixtures, kind):
     verdict = verdict_of(model=mixtures[kind], encoding="bfloat16")
     assert verdict.verdict == "parity"

@@ -134,7 +134,10 @@ class Program:
         every = EveryToken(started, state.tokens) if state.tokens else None
         if state.watch:
             state.watch(started)
-        results = started.run()
+        try:
+            results = started.run()
+        finally:  # a watcher holds its pass, so both would wait for the garbage collector
+            started.before = started.after = None
         narrowed = self._narrowed(results)
         buffers = list(map(_to_buffer, narrowed))
         for narrow, original in zip(narrowed, results, strict=False):
