@@ -30,8 +30,9 @@ def run(job: Job) -> None:
 
 
 def _runs_twice(plan: Plan) -> bool:
-    """Stored tensors are of a real run, and are compared with one."""
-    return plan.candidate.backend == "torch" and plan.candidate.needs_exact and not plan.baseline
+    """Stored tensors are of a real run, and another checkpoint may have been rounded already."""
+    candidate, is_same = plan.candidate, plan.candidate.model.files == plan.reference.model.files
+    return candidate.backend == "torch" and candidate.needs_exact and is_same and not plan.baseline
 
 
 def _dump_traced(job: Job) -> None:
