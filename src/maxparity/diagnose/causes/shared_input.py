@@ -30,6 +30,8 @@ def explain_sequence(
     ]
     if [tap.role for tap in same] != ["out", "in", "in"] or same[-1].name != fault.tap:
         return None
+    if any(sides.reference.sites[tap.site].parent != fault.site for tap in same):
+        return None
     norm, first = same[0].site, same[1].site
     taps = fault.tap, input_of(norm), output_of(first)
     if not set(taps) <= sources.keys():
