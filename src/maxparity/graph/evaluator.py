@@ -62,8 +62,8 @@ class Evaluator:
         self._kept_bytes, self._kept_exact = 0, True
         shapes = (graph.types[v].dims for v, op in self.fixed.items() if op.kind == WEIGHT)
         sizes = [math.prod([int(dim) for dim in dims]) for dims in shapes]
-        is_large = 4 * sum(sizes) > 2 * KEPT_BYTES
-        self._budget = KEPT_OF_A_LARGE_MODEL if is_large else KEPT_BYTES
+        self.is_large = 4 * sum(sizes) > 2 * KEPT_BYTES
+        self._budget = KEPT_OF_A_LARGE_MODEL if self.is_large else KEPT_BYTES
 
     def forget(self) -> None:
         self._kept, self._kept_bytes = {}, 0
@@ -104,7 +104,7 @@ class Pass:
         self.takes_other_rows = False  # than the sizes that it has learnt
         self.before: Watch | None = None
         self.after: Watch | None = None
-        self._shelf = Shelf()
+        self._shelf = Shelf(is_full=evaluator.is_large)
 
     def run(self) -> list[Tensor]:
         with torch.no_grad():

@@ -6,12 +6,12 @@ import torch
 from torch import Tensor
 
 IN_MEMORY_BYTES = 256 << 20
-_SMALL_BYTES = 1 << 20
+_SMALL_BYTES = 1 << 16
 
 
 class Shelf:
-    def __init__(self) -> None:
-        self._bytes = 0
+    def __init__(self, is_full: bool = False) -> None:
+        self._bytes = IN_MEMORY_BYTES * is_full
 
     def put(self, tensor: Tensor) -> Tensor:
         """Return the same values. The kernel may drop a mapped copy's pages when it needs room."""
