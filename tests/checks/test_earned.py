@@ -53,7 +53,6 @@ def test_a_length_beyond_max_length_is_in_the_summary(verdict_of, tmp_path):
     assert "sliding_window" in verdict.summary
 
 
-@pytest.mark.usefixtures("only_as_declared")
 def test_a_site_too_noisy_to_judge_is_not_passed(verdict_of, tiny, tmp_path):
     def sharpen(weights):
         for part in "qk":

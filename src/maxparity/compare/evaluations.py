@@ -72,6 +72,9 @@ class Evaluations(Generic[P]):
         if self.declared:
             declared = {j.local.tap: _changed(j, is_declared=True) for j in self.declared.judge()}
             judged = _merged(judged, declared, self._taps("rounding"))
+            # A PyTorch candidate as declared is the one that really runs.
+            noisy = {tap for tap, j in declared.items() if j.local.too_noisy and not self.cones}
+            judged = [_changed(j, too_noisy=True) if j.local.tap in noisy else j for j in judged]
         unknown = self._taps("unknown_ops")
         return [_changed(j, state="unjudged") if j.local.tap in unknown else j for j in judged]
 

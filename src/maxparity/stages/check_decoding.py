@@ -10,6 +10,7 @@ from maxparity.diagnose.serving.conclusions import serving_result
 from maxparity.diagnose.serving.stepper import Decodes, Stepper
 from maxparity.errors import InputError
 from maxparity.records.base import Arithmetic, Record
+from maxparity.records.plan import Plan
 from maxparity.records.results import Comparison
 from maxparity.records.serving import Failure, Served, ServingResult, Stepping, Subcheck
 from maxparity.records.verdict import Finding
@@ -98,10 +99,7 @@ def _both_ways(job: Job, model: "TracedModel", is_sharp: bool) -> tuple[Stepping
 
     own = job.plan.candidate.arithmetic
     arithmetic: Arithmetic = "float32" if is_sharp else own
-    sizes = job.plan.candidate.model.sizes
-    in_layers = sizes.parameters - sizes.vocabulary * sizes.hidden
-    is_slow = sizes.layers > _LONG_DECODE_LAYERS or in_layers > _LONG_DECODE_PARAMETERS
-    decodes: Decodes = "short" if is_slow else "both"
+    decodes = _decodes(job.plan)
     stepper = Stepper(model, job.probes, job.expected(arithmetic), decodes)
     stepped = stepper.run()
     if stepped.failures and model.state.losses.seen and arithmetic != own:
@@ -119,6 +117,14 @@ def _both_ways(job: Job, model: "TracedModel", is_sharp: bool) -> tuple[Stepping
         ]
         stepped = declared.model_copy(update={"subchecks": subchecks})
     return stepping.keep(job, stepper, stepped), arithmetic
+
+
+def _decodes(plan: Plan) -> Decodes:
+    sizes = plan.candidate.model.sizes
+    in_layers = sizes.parameters - sizes.vocabulary * sizes.hidden
+    if sizes.layers <= _LONG_DECODE_LAYERS and in_layers <= _LONG_DECODE_PARAMETERS:
+        return "both"
+    return "neither" if plan.can_compile else "short"
 
 
 def _attribute(job: Job, stepped: Stepping, how: _Arithmetic) -> None:
@@ -162,7 +168,9 @@ STAGE = Stage(
     ],
     when=lambda route: route.settled.traces and conditions.has_right_layers(route, "compare"),
     reads=lambda _: ["compare", "step_reference"],
-    key=lambda route: keys.of_control(route.settled, "traced"),
+    key=lambda route: (
+        keys.of_control(route.settled, "traced") | {"decodes": _decodes(route.settled)}
+    ),
     holds="candidate",
     is_checkpoint=True,
 )

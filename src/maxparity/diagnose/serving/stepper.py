@@ -23,9 +23,10 @@ from maxparity.records.serving import (
 )
 from maxparity.runners.interface import Runner
 
-# The long probe from its first token, the long decode, or both. A traced graph may be too slow for
-# the second, and a compiled model that follows it is spared the first.
-Decodes = Literal["short", "long", "both"]
+# The long probe from its first token, the long decode, both or neither. A traced graph may be too
+# slow for the second. A compiled model that follows it has that, which spares both the first.
+Decodes = Literal["short", "long", "both", "neither"]
+FIRST_STEPS = 8  # of the long probe from its first token, where the rest is spared
 
 _log = logging.getLogger(__name__)
 
@@ -83,12 +84,15 @@ class Stepper:
             return "A check that it rests on failed."
         if condition == "long_decode" and (self._failures or self._expected.depends_on_path):
             return "It needs the other checks to pass, and a reference that decodes as it prefills."
-        if condition == "long_decode" and self._decodes == "short":
+        if condition == "long_decode" and self._decodes in ("short", "neither"):
             return "Tracing it would take long at this size, so it is left to the compiled model."
         can_decode = "incremental_decode" in self._passed
         planned = scenarios(condition, self._probes, self._runtime, can_decode)
-        if condition == "incremental_decode" and self._decodes == "long":
-            return planned[:-1]
+        is_spared = condition == "incremental_decode" and self._decodes in ("long", "neither")
+        if is_spared and not isinstance(planned, str):
+            (request,) = planned[-1].requests
+            first = request.model_copy(update={"steps": min(request.steps, FIRST_STEPS)})
+            return [*planned[:-1], planned[-1].model_copy(update={"requests": [first]})]
         is_unknown = condition == "prefix_cache" and self._expected.depends_on_path
         if is_unknown and not isinstance(planned, str):
             return (
