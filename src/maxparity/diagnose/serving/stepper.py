@@ -88,13 +88,15 @@ class Stepper:
             return "Tracing it would take long at this size, so it is left to the compiled model."
         can_decode = "incremental_decode" in self._passed
         planned = scenarios(condition, self._probes, self._runtime, can_decode)
-        is_spared = condition == "incremental_decode" and self._decodes in ("long", "neither")
-        if is_spared and not isinstance(planned, str):
+        if isinstance(planned, str):
+            return planned
+        if condition == "teacher_forced" and self._decodes == "neither":
+            return planned[:1] + planned[len(self._probes) :]  # the compiled model takes the rest
+        if condition == "incremental_decode" and self._decodes in ("long", "neither"):
             (request,) = planned[-1].requests
             first = request.model_copy(update={"steps": min(request.steps, FIRST_STEPS)})
             return [*planned[:-1], planned[-1].model_copy(update={"requests": [first]})]
-        is_unknown = condition == "prefix_cache" and self._expected.depends_on_path
-        if is_unknown and not isinstance(planned, str):
+        if condition == "prefix_cache" and self._expected.depends_on_path:
             return (
                 "The reference keeps no prefix cache, and its logits depend on how it is stepped."
             )
