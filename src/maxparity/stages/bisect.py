@@ -137,7 +137,7 @@ def find_partings(job: Job) -> None:
                 site, probe = unrepaired[at]
                 fault = holders_of(finding, exact, first.sides)[site]
                 found = [partings.place(finding, site, fault, probe)]
-        findings += with_repairs(found, repairs[at]) if at in repairs else found
+        findings += with_repairs(finding, found, repairs[at]) if at in repairs else found
     changes = {"findings": without_repeats(findings), "skipped": diagnosis.skipped + skipped.gaps()}
     _conclude(job, diagnosis.model_copy(update=changes), comparison)
 

@@ -9,8 +9,8 @@ from maxparity.records.verdict import Finding, Source
 MOST_OTHERS = 3
 
 
-def with_repairs(findings: list[Finding], repairs: Repairs) -> list[Finding]:
-    """`findings` are what the search for an operation has made of the one that was repaired."""
+def with_repairs(whole: Finding, findings: list[Finding], repairs: Repairs) -> list[Finding]:
+    """`findings` are what the search for an operation has made of the `whole` one."""
     if not repairs.found:
         spoilt = {"source": repairs.not_finite} if repairs.not_finite else {}
         return [f.model_copy(update=spoilt if f.cause == "non_finite" else {}) for f in findings]
@@ -30,6 +30,7 @@ def with_repairs(findings: list[Finding], repairs: Repairs) -> list[Finding]:
     is_sure = is_everywhere and repairs.is_complete
     is_sure &= all(other.oddness > max(best.oddness, PLAIN) for other in others)
     if is_everywhere and all(f.cause in (CAUSE, "unknown", "routing") for f in findings):
+        findings = [finding if _is_told(finding) else whole for finding in findings]
         return [_as_operation(findings, best, others, is_sure and is_plain)]
     mended = [module_of(tap) or site for tap in best.taps for site in findings[0].sites[:1]]
     return [
@@ -38,6 +39,11 @@ def with_repairs(findings: list[Finding], repairs: Repairs) -> list[Finding]:
         else finding
         for finding in findings
     ]
+
+
+def _is_told(finding: Finding) -> bool:
+    """The lines of a long stretch say less than the module's call, unless both sides rotate."""
+    return finding.status == "confirmed" or "rotates, and so does" in finding.detail
 
 
 def _as_operation(
@@ -52,7 +58,7 @@ def _as_operation(
         status = "confirmed" if is_proved else "suspected"
         return found.model_copy(update={"status": status, "fix": _fix(repair)})
     proof = (
-        "No other small change to one op does that."
+        "No change as simple does that on another line."
         if is_sure
         else "This is not confirmed: another change may do so too."
     )
