@@ -181,7 +181,7 @@ rule mine:
     outcome = snakemake(outer, "mine")
     assert outcome.status == 0, outcome.output
     assert json.loads((outer / "copy.json").read_text())["verdict"] == "graph"
-    (outer / "port.py").write_text(SOUND)
+    (outer / "port.py").write_text(f"{SOUND}# The store has never seen this.\n")
     assert snakemake(outer, "mine").status == 0
     assert json.loads((outer / "copy.json").read_text())["verdict"] == "parity"
 

@@ -57,6 +57,8 @@ class Session:
 
         def receipts(wildcards: Any) -> list[str]:
             self._begin(target)
+            if self.is_module:  # or Snakemake passes over a report that waits for a checkpoint
+                self._workflow.dag.forcefiles.update(map(str, self._report_paths()))
             name = wildcards.get("case", ONLY)
             if name not in self._cases:
                 return [str(self.base / self._run / f"report_of-{case}") for case in self._cases]
@@ -78,9 +80,12 @@ class Session:
         """Declare outputs only where Snakemake needs them. With none, a report always runs."""
         if not (self.is_module or invocation.makes_own_report()):
             return []
+        return [own_report.marked(path, mark) for path in self._report_paths()]
+
+    def _report_paths(self) -> list[Path]:
         names = layout.SUMMARIES if self._config.get("cases") else layout.OUTPUTS
         out = Path(parse_config({"out": self._config.get("out")}).out).expanduser()
-        return [own_report.marked(out / name, mark) for name in names]
+        return [out / name for name in names]
 
     def out(self, wildcards: Any) -> str:
         return str(self.folder.out / wildcards.get("case", ONLY))
