@@ -8,8 +8,9 @@ from maxparity.records.probes import Prompt
 from maxparity.records.quantisation import Quantisation
 
 # Part of MAX's graph, so it must not follow the prompts: that would cost a compile for each.
-EXACT_IN_PYTORCH_UP_TO = 1_000_000_000  # parameters, which are all held in float32 for that
 DEFAULT_MAX_LENGTH = 1024
+
+EXACT_IN_PYTORCH_UP_TO = 1_000_000_000  # parameters, which are all held in float32 for that
 
 Goal = Literal["verdict", "config_sweep", "profile"]
 

@@ -51,7 +51,8 @@ def explain_sequence(
         error = relative_error(target, rows)
         return Outcome(error, rule.limit(error, np.zeros_like(error)), np.ones(len(error), bool))
 
-    right, without = normalised(given), judge(normalised(given))
+    right = normalised(given)
+    without = judge(right)
     norm, first, second = (name.rpartition(".")[2] for name in (norm, first, second))
     mistakes = {f"{norm} of ": normalised(given + added), "": given + added}
     for how, rows in mistakes.items():

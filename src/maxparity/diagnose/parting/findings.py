@@ -61,9 +61,10 @@ class Partings:
     def place(self, finding: Finding, module: str, fault: Local, probe: str) -> Finding:
         """Give a cause that leaves something out the line before which that belongs."""
         account = find_account(self._pairing.opener(module, fault)(probe))
-        source, told = self._gaps.unused(module) if self._gaps else None, [UNUSED]
         if account and account.stretches[0].is_a_gap:
             source, told = self._source(account.stretches[0], module)
+        else:
+            source, told = self._gaps.unused(module) if self._gaps else None, [UNUSED]
         changes = {"source": source, "evidence": [*told, *finding.evidence]}
         return finding.model_copy(update=changes) if source else finding
 

@@ -52,7 +52,7 @@ class Repairer:
 
         def look(_: str, site: Site) -> None:
             if op := site.region.first_not_finite():
-                seen["not_finite"] = self._source(op, self._stack_of(op))
+                seen["not_finite"] = self._source(op, self._stack_of(op)[0])
             changes, seen["is_complete"] = search(site, self._stack_of, self._numbers)
             found.extend(changes)
 
@@ -82,11 +82,11 @@ class Repairer:
         }
 
     def _record(self, spot: Spot, op: Op, change: Change, taps: set[str]) -> Repair:
-        source = self._source(op, spot.stack[-1:])
+        source = self._source(op, spot.stack[-1])
         return Repair(says=change.says, source=source, oddness=change.oddness, taps=sorted(taps))
 
-    def _source(self, op: Op, frames: Stack) -> Source:
-        row = self._model.tracer.sources.from_frame(op.source, frames[0])
+    def _source(self, op: Op, frame: tuple[str, int]) -> Source:
+        row = self._model.tracer.sources.from_frame(op.source, frame)
         return Source.model_validate(row.model_dump())
 
     def _stack_of(self, op: Op) -> Stack:
