@@ -64,9 +64,11 @@ class Run:
     def tensor(self, side: Side, tap: str, probe: str = "short") -> Array:
         """Return a read-only [tokens, width] array. The reference's names work on both sides."""
         dump, alignment = self._dump(side), self._sides.alignment
+        reference = self._dump("reference")
+        count = reference.slot(probe, tap).rows if reference.has(probe, tap) else 0
         if side == "candidate" and not dump.has(probe, tap):
             tap = alignment.names.get(tap) or alignment.sources.get(tap, tap)
-        return dump.read(probe, tap)
+        return dump.read(probe, tap)[-count:]  # the same tokens on both sides
 
     def metrics(self, name: str = "local") -> pa.Table:
         """Return one of compare's tables. docs/tables.md describes their columns."""

@@ -8,7 +8,7 @@ from maxparity.diagnose.serving.scenarios import LONGEST_FULL
 from maxparity.records.naming import name_sites
 from maxparity.records.results import Comparison
 from maxparity.records.verdict import NotChecked
-from maxparity.store.sampling import SAMPLE, WHOLE_UP_TO
+from maxparity.store.sampling import WHOLE_UP_TO
 
 
 def not_checked(evidence: Evidence, skips: list[NotChecked]) -> list[NotChecked]:
@@ -88,9 +88,12 @@ def _limits(evidence: Evidence, comparison: Comparison) -> dict[str, str]:
             "They are padding, beyond the tokenizer's ids."
             + " At times one is the highest, so they must be masked." * comparison.padding_wins
         )
-    if comparison.longest_position >= WHOLE_UP_TO:
-        gaps[f"most tokens of probes longer than {WHOLE_UP_TO}"] = (
-            f"Outside attention and other token mixers, only their last {SAMPLE} are compared."
+    if comparison.sampled:
+        gaps[f"the early tokens of {', '.join(comparison.sampled)}, site by site"] = (
+            "They are compared at each token mixer and after each block, and not at the other "
+            "sites or the head."
+            + f" Set all_rows=true to keep all of a probe of up to {WHOLE_UP_TO} tokens."
+            * (not evidence.plan.all_rows)
         )
     reason = "No probe is longer. Add one with 'prompts'."
     if _reaches_the_end(evidence):

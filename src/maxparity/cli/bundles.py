@@ -26,6 +26,7 @@ BundleFile = Annotated[Path, typer.Argument(help="An audit.zip.")]
 _TAKEN = (
     "devices", "encoding", "quantisation", "alignment", "candidate_backend", "reference_backend",
     "reference_encoding", "check_text", "new_tokens", "miniature", "layers", "gpu_type",
+    "all_rows",
 )  # fmt: skip
 _ATTENTIONS = ("eager", "sdpa", "flex_attention")
 

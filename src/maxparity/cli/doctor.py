@@ -21,6 +21,7 @@ from maxparity.records.plan import Environment, Plan
 from maxparity.records.results import Preflight
 from maxparity.report.terminal import printable
 from maxparity.stages.route import Route
+from maxparity.store.sampling import WHOLE_UP_TO
 from maxparity.workflow.build import build
 from maxparity.workflow.environment import child_environment
 
@@ -129,10 +130,11 @@ def _writable(key: str, config: Config) -> str:
 def _disk(plan: Plan, store: Path) -> str:
     existing = _nearest(store)
     lengths = [*plan.filler_probes.values(), *[SHORT_PROBE] * len(plan.prompts)]
-    needed = sum(dump_bytes(plan.reference.model.sizes, lengths, side) for side in (True, False))
+    rows = [(length, min(length, WHOLE_UP_TO)) for length in lengths]
+    needed = sum(dump_bytes(plan.reference.model.sizes, rows, side) for side in (True, False))
     require_room(existing, needed)
     free = shutil.disk_usage(existing).free
-    return f"a run needs about {needed / 1e9:.2g} GB, of {free / 1e9:.0f} GB free."
+    return f"a run needs up to {needed / 1e9:.2g} GB, of {free / 1e9:.0f} GB free."
 
 
 def _registration(plan: Plan) -> str:

@@ -9,6 +9,7 @@ from maxparity.compare.accumulated import accumulate
 from maxparity.compare.matching import match_names, outermost
 from maxparity.compare.sides import Sides
 from maxparity.compare.standalone import Tolerance
+from maxparity.records.naming import depth_in_block, is_block
 from maxparity.records.results import AgainstBaseline
 from maxparity.records.sites import Site, module_of
 from maxparity.records.taps import LOGITS, Tap, input_of, output_of
@@ -77,19 +78,14 @@ def _sources(baseline: Dump, candidate: Dump, sides: Sides | None) -> dict[str, 
     by_place, manual = _landmarks(candidate), _landmarks(baseline)
     found = {manual[name]: tap for name, tap in by_place.items() if name in manual} | found
     found |= by_place | {tap: tap for tap in sources}
-    return {tap: found[tap] for tap in taps if tap in found and _depth_in_block(tap) <= 1}
-
-
-def _depth_in_block(tap: str) -> int:
-    parts = module_of(tap).split(".")
-    return next((len(parts) - 1 - at for at, part in enumerate(parts) if part.isdigit()), 0)
+    return {tap: found[tap] for tap in taps if tap in found and depth_in_block(module_of(tap)) <= 1}
 
 
 def _landmarks(dump: Dump) -> dict[str, str]:
     """Find the taps that the manual method saves, by their place alone."""
     taps = dump.taps(dump.probes[0])
     outputs = [module_of(tap) for tap in taps if Tap.parse(tap).role == "out"]
-    blocks = outermost([name for name in outputs if name.rpartition(".")[2].isdigit()])
+    blocks = outermost(list(filter(is_block, outputs)))
     found = {f"layer_{n}": output_of(block) for n, block in enumerate(blocks)} | {
         LAST_LOGITS: LOGITS
     }

@@ -1,6 +1,7 @@
 """Matches the candidate's taps to the reference's, and says which site computed each."""
 
-from collections.abc import Mapping
+import hashlib
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from itertools import groupby, takewhile
 
@@ -40,6 +41,18 @@ class CandidateRows:
     def chosen_experts(self, probe: str) -> dict[str, Array]:
         taps = self.routing.items()
         return {site: self.dump.read(probe, tap) for site, tap in taps if self.dump.has(probe, tap)}
+
+    def digests(self, probe: str, points: Sequence[Point]) -> dict[str, str]:
+        """Digest, for each point, every value that a replay has been given by then."""
+        if points and not points[-1].width:  # a choice of experts that is out of its order
+            return {}
+        digests, chain = {}, hashlib.sha256(probe.encode())
+        for point in points:
+            has = self.dump.has(probe, point.source)
+            content = self.dump.slot(probe, point.source).sha256 if has else ""
+            chain.update(repr((point.tap, point.first_column, point.width, content)).encode())
+            digests[point.tap] = chain.hexdigest()
+        return digests
 
     def read(self, probe: str, point: Point) -> Array | None:
         """Return the probe's last rows, usually all of them, or None if the tap gave none."""

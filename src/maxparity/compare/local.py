@@ -10,8 +10,9 @@ import numpy as np
 
 from maxparity.compare.floor import Rule
 from maxparity.compare.measurement import Measurement
+from maxparity.records.naming import is_block
 from maxparity.records.results import Local
-from maxparity.records.sites import Point
+from maxparity.records.sites import Point, module_of
 from maxparity.records.taps import Tap
 from maxparity.store.tensors import Array
 
@@ -36,7 +37,19 @@ def judge(points: Sequence[Point], measurements: list[Measurement], rule: Rule) 
             visible.append(measurement)
         if not measurement.finite:
             poisoned.add(measurement.probe)
-    return [_judge(point, by_tap[point.tap], rule) for point in points if point.tap in by_tap]
+    judged = []
+    # Where a faulty point has only a probe's last rows, the earlier ones carry its error to the
+    # end of the block, as nothing replaces them.
+    first: dict[str, int] = defaultdict(int)
+    for point in (point for point in points if point.tap in by_tap):
+        own = by_tap[point.tap]
+        judged.append(_judge(point, [m.since(first[m.probe]) for m in own], rule))
+        for measurement in own:
+            if measurement.start and judged[-1].local.state != "ok":
+                first[measurement.probe] = max(first[measurement.probe], measurement.start)
+            elif not measurement.start and is_block(module_of(point.tap)):
+                first[measurement.probe] = 0
+    return judged
 
 
 def judge_replay(points: Sequence[Point], replay: Replayer, rule: Rule) -> list[Judged]:

@@ -9,7 +9,7 @@ from maxparity.compare.fused import FUSED
 from maxparity.compare.identify import layer_of
 from maxparity.compare.resemblance import resembles
 from maxparity.errors import InputError, did_you_mean
-from maxparity.records.naming import family
+from maxparity.records.naming import family, is_block
 from maxparity.records.sites import Match, Site, module_of
 from maxparity.records.taps import LOGITS, Tap
 from maxparity.store.tensors import Dump
@@ -182,7 +182,7 @@ class Matcher:
             inside = {
                 name: held
                 for name, held in holdings
-                if all(is_within(h, site) for h in held) and not name.rpartition(".")[2].isdigit()
+                if all(is_within(h, site) for h in held) and not is_block(name)
             }
             if not (span := outermost(list(inside))):
                 continue
@@ -215,7 +215,7 @@ class Matcher:
 
     def _blocks_by_order(self) -> None:
         site = [name for name in self._reference_modules if self._sites[name].level == "block"]
-        numbered = outermost([n for n in self._candidate_modules if n.rpartition(".")[2].isdigit()])
+        numbered = outermost(list(filter(is_block, self._candidate_modules)))
         for name, tapped in zip(site, numbered, strict=True) if len(site) == len(numbered) else ():
             if name not in self._spans:
                 self._add(name, [tapped], "order")

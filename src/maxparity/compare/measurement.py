@@ -1,12 +1,14 @@
 """One tap's error and noise on one probe."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
 from maxparity.compare.metrics import relative_error
 from maxparity.records.probes import Probe
 from maxparity.store.tensors import Array
+
+_WORST = ("actual", "exact")
 
 
 @dataclass(frozen=True)
@@ -18,6 +20,24 @@ class Measurement:
     noise: Array  # the reference at the candidate's arithmetic against the same
     finite: bool
     worst: tuple[Array, Array] | None = None  # both rows of the token with the largest error
+
+    def since(self, position: int) -> "Measurement":
+        if (cut := position - self.start) <= 0:
+            return self
+        worst = self.worst if self.error.argmax() >= cut else None
+        error, noise = self.error[cut:], self.noise[cut:]
+        return replace(self, start=position, error=error, noise=noise, worst=worst)
+
+    def arrays(self) -> dict[str, Array]:
+        own = {"error": self.error, "noise": self.noise, "finite": np.array([self.finite])}
+        return own | dict(zip(_WORST, self.worst or (), strict=False))
+
+    @classmethod
+    def from_arrays(cls, tap: str, probe: Probe, arrays: dict[str, Array]) -> "Measurement":
+        error, (actual, exact) = arrays["error"], map(arrays.get, _WORST)
+        worst = None if actual is None or exact is None else (actual, exact)
+        start, finite = len(probe.ids) - len(error), bool(arrays["finite"][0])
+        return cls(tap, probe.name, start, error, arrays["noise"], finite, worst)
 
 
 def measure(tap: str, probe: Probe, actual: Array, exact: Array, rounded: Array) -> Measurement:

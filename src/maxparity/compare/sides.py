@@ -14,8 +14,17 @@ from maxparity.compare.identify import identify
 from maxparity.compare.sketch import Sketch, read_sketches
 from maxparity.records.base import Arithmetic
 from maxparity.records.sites import Point, Site
-from maxparity.records.taps import LOGITS, Tap, output_of
-from maxparity.store.layout import DECLARED, EXACT_NOISE, GRAPH, NOISE, SITES, TENSORS, WEIGHTS
+from maxparity.records.taps import LOGITS, THINNED, Tap, output_of
+from maxparity.store.layout import (
+    DECLARED,
+    EXACT_NOISE,
+    GRAPH,
+    NOISE,
+    SITES,
+    TENSORS,
+    THINNED_LOGITS,
+    WEIGHTS,
+)
 from maxparity.store.tables import read_records
 from maxparity.store.tensors import Array, Dump
 
@@ -25,12 +34,19 @@ _DEVIATIONS = 5  # the farthest of a vocabulary's logits strays about this many
 class ReferenceDump:
     def __init__(self, folder: Path, arithmetic: Arithmetic) -> None:
         self.tensors = Dump(folder / TENSORS)
+        thinned = folder / THINNED_LOGITS
+        self._thinned = Dump(thinned) if thinned.exists() else self.tensors
         self.sites = {site.name: site for site in read_records(folder / SITES, Site)}
         is_exact = arithmetic == "float32" and (folder / EXACT_NOISE).exists()
         self._noise = Dump(folder / (EXACT_NOISE if is_exact else NOISE))
         self.flips = arithmetic != "float32" and any(s.experts for s in self.sites.values())
         self._rule = replace(ACCUMULATED_RULES[arithmetic], spared=SPARED * self.flips)
         self._widest: dict[str, float] = {}
+
+    def logits_at(self, probe: str, position: int) -> Array | None:
+        """Return all of a token's logits or, failing that, the thinned ones."""
+        whole = self.tensors.row(probe, LOGITS, position)
+        return self._thinned.row(probe, THINNED, position) if whole is None else whole
 
     def limiter(self, tap: str, pairs: Pairs) -> Callable[[Array], Array]:
         """Return what gives, for the errors of those rows, the accumulated error each may have."""

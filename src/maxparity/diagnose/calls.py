@@ -1,5 +1,6 @@
 """Records how faulty modules are called when the reference is fed the candidate's values."""
 
+import math
 from collections import Counter
 from collections.abc import Mapping
 from contextlib import ExitStack, suppress
@@ -9,6 +10,7 @@ from typing import Any, Literal
 import numpy as np
 import torch
 from torch import Tensor, nn
+from torch.nn import functional
 
 from maxparity.compare.sides import Sides
 from maxparity.diagnose.mistake import Subject
@@ -23,6 +25,8 @@ from maxparity.reference.arithmetic import Precision, higher
 from maxparity.reference.frames import model_frames, modelling_file, source_of
 from maxparity.reference.hooks import Call
 from maxparity.reference.replay import Replay, forced
+from maxparity.store.memo import Memo
+from maxparity.store.tensors import Array
 
 
 class _AllSeen(Exception):
@@ -44,9 +48,19 @@ def _call(fault: Local) -> str:
 
 class Recording:
     def __init__(
-        self, faults: list[Local], sides: Sides, replay: Replay, differences: list[Difference]
+        self,
+        faults: list[Local],
+        sides: Sides,
+        replay: Replay,
+        differences: list[Difference],
+        memo: Memo | None = None,
     ) -> None:
-        self._differences = differences
+        self._differences, self._memo = differences, memo
+        self._digests = {
+            probe.name: sides.candidate.digests(probe.name, sides.replayed)
+            for probe in replay.probes
+        }
+        self._takes_each_alone: set[str] = set()
         self._sides, self._replay, self._runner = sides, replay, replay.runner
         self._points = {point.tap: point for point in sides.alignment.points}
         self._calls: dict[tuple[str, str], dict[Precision, Call]] = {}
@@ -85,11 +99,15 @@ class Recording:
             target = self._sides.candidate.read(probe.name, self._points[fault.tap])
             assert target is not None
             calls, start = self._calls[_call(fault), probe.name], len(probe.ids) - len(target)
+            left_out = start if head or _call(fault) in self._takes_each_alone else 0
             if head:
-                calls, start = self._after_head(probe, head, len(target)), 0
+                calls = self._after_head(probe, head, len(target))
+            elif left_out:
+                calls = {at: ((args[0][:, start:],), {}) for at, (args, _) in calls.items()}
             chosen = self._sides.candidate.chosen_experts(probe.name).get(fault.site)
             fit = fit_rows(len(target), len(samples))
-            samples.append(Sample(probe.name, calls, target, start, fit, chosen))
+            digest = self._digests[probe.name].get(fault.tap, "")
+            samples.append(Sample(probe.name, calls, target, start, fit, chosen, left_out, digest))
         config = self._runner.model.config.get_text_config()
         scale, softcap = (
             self._logit_transform(fault.site, config) if fault.tap == LOGITS else (1.0, None)
@@ -108,7 +126,7 @@ class Recording:
             experts=self._sides.reference.sites[fault.site].experts,
             chosen=0 if samples[0].experts is None else samples[0].experts.shape[1],
         )
-        return ModuleReplay(subject, samples, self._runner.device)
+        return ModuleReplay(subject, samples, self._runner.device, self._memo)
 
     def _role(self, site: str) -> Literal["embedding", "head", "other"]:
         module = self._runner.structure.modules.get(site)
@@ -149,12 +167,26 @@ class Recording:
             for precision, (args, kwargs) in seen.items():
                 shape = (1, len(first.ids), rows.shape[1])
                 is_plain = len(args) == 1 and not kwargs and getattr(args[0], "shape", ()) == shape
-                if not is_plain or len(rows) != len(probe.ids) or not np.isfinite(rows).all():
+                if not is_plain or not np.isfinite(rows).all():
                     return False
-                given = torch.tensor(rows)[None].to(args[0])
+                if (missing := len(probe.ids) - len(rows)) and not self._needs_only(
+                    call, probe, rows
+                ):
+                    return False
+                given = functional.pad(torch.tensor(rows), (0, 0, missing, 0))[None].to(args[0])
                 found.setdefault((call, probe.name), {})[precision] = (given,), {}
+                self._takes_each_alone |= {call} if missing else set()
         self._calls |= found
         return True
+
+    def _needs_only(self, call: str, probe: Probe, rows: Array) -> bool:
+        """Say whether those last rows of a module's input give all that is stored of its output."""
+        site, dump = call.partition("#")[0], self._sides.candidate.dump
+        source = self._sides.alignment.sources.get(f"{call}:out", "")
+        is_alone = site not in self._runner.structure.mixers
+        is_alone &= not self._sides.reference.sites[site].experts
+        stored = dump.slot(probe.name, source).rows if dump.has(probe.name, source) else math.inf
+        return is_alone and stored <= len(rows)
 
     def _record(self, probe: Probe, precision: Precision) -> None:
         def force(tap: str, rows: Tensor) -> Tensor | None:

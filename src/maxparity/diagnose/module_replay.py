@@ -20,6 +20,7 @@ from maxparity.records.base import Arithmetic
 from maxparity.reference.arithmetic import Precision, dtype_of, higher, operations
 from maxparity.reference.hooks import Call, hidden_of, to_numpy, with_hidden
 from maxparity.reference.routing import Choosing
+from maxparity.store.memo import Memo
 from maxparity.store.tensors import Array
 
 
@@ -33,6 +34,12 @@ class Sample:
     start: int  # position of the target's first row
     fit: Array  # which rows a parameter may be fitted on
     experts: Array | None = None  # that the candidate chose
+    left_out: int = 0  # first tokens that the calls lack, where the module takes each alone
+    digest: str = ""  # of the calls and the target, if they can be told again
+
+    @property
+    def tokens(self) -> int:
+        return self.start + len(self.target) - self.left_out
 
 
 def fit_rows(count: int, probe_index: int) -> Array:
@@ -58,7 +65,14 @@ class Outcome:
 
 
 class ModuleReplay:
-    def __init__(self, subject: Subject, samples: list[Sample], device: torch.device) -> None:
+    def __init__(
+        self,
+        subject: Subject,
+        samples: list[Sample],
+        device: torch.device,
+        memo: Memo | None = None,
+    ) -> None:
+        self._memo = memo if all(sample.digest for sample in samples) else None
         self.subject, self.samples, self._device = subject, samples, device
         self.arithmetic: Arithmetic = subject.arithmetic
         self.rule, self.high = LOCAL_RULES[self.arithmetic], higher(self.arithmetic)
@@ -91,18 +105,29 @@ class ModuleReplay:
         """Measure error and noise afresh, since a mistake changes the noise too."""
         key = tuple(guesses)
         if key not in self._outcomes:
-            measure = {
-                "values": self._values,
-                "choice": self._choice,
-                "non_finite": self._non_finite,
-            }[self.subject.symptom]
-            measured = [measure(guesses, sample) for sample in self.samples]
-            error, noise = map(np.concatenate, zip(*measured, strict=True))
+            error, noise = self._recalled(guesses)
             held_out = ~np.concatenate([sample.fit for sample in self.samples])
             if self.subject.symptom == "choice":
                 held_out = np.ones(len(error), bool)
             self._outcomes[key] = Outcome(error, self.rule.limit(error, noise), held_out)
         return self._outcomes[key]
+
+    def _recalled(self, guesses: Sequence[Guess]) -> tuple[Array, Array]:
+        """The digests say nothing of weights that a guess rebuilds from the candidate's."""
+        if self._memo is None or any(guess.mistake.weights for guess in guesses):
+            return self._measured(guesses)
+        key = [self.arithmetic, self.subject.symptom, [sample.digest for sample in self.samples]]
+        key += [[*guess.mistake.identity, repr(guess.value)] for guess in guesses]
+        if not (found := self._memo.get(key)):
+            found = dict(zip(("error", "noise"), self._measured(guesses), strict=True))
+            self._memo.put(key, found)
+        return found["error"], found["noise"]
+
+    def _measured(self, guesses: Sequence[Guess]) -> tuple[Array, Array]:
+        measures = {"values": self._values, "choice": self._choice, "non_finite": self._non_finite}
+        measured = [measures[self.subject.symptom](guesses, sample) for sample in self.samples]
+        error, noise = map(np.concatenate, zip(*measured, strict=True))
+        return error, noise
 
     def _values(self, guesses: Sequence[Guess], sample: Sample) -> tuple[Array, Array]:
         exact, rounded = (self.run(guesses, sample, p) for p in (self.high, self.arithmetic))
@@ -156,9 +181,8 @@ class ModuleReplay:
         args, kwargs = sample.calls.get(precision) or _cast(sample.calls[self.high], precision)
         with torch.no_grad(), operations(precision):
             output = trial(args, kwargs, sample.experts)
-        tokens = sample.start + len(sample.target)
         width = sample.target.shape[1] if self.subject.role == "head" else None  # less any padding
-        return to_numpy(output.reshape(tokens, -1)[sample.start :, :width])
+        return to_numpy(output.reshape(sample.tokens, -1)[-len(sample.target) :, :width])
 
     def _find_attention_style(self) -> None:
         """Adopt the first style under which our attention gives the module's own output."""
@@ -166,7 +190,7 @@ class ModuleReplay:
             self.subject.module, "config"
         ):
             return
-        longest = max(self.samples, key=lambda sample: sample.start + len(sample.target))
+        longest = max(self.samples, key=lambda sample: sample.tokens)
         native = self.run([], longest)
         for style in possible_styles(longest.calls[self.high][1]):
             trial = self._trial(self.high)

@@ -27,6 +27,7 @@ from maxparity.records.verdict import Fitted, Source
 from maxparity.reference.tape import Locate
 
 MOST_VAIN_SEARCHES = 3  # in one kind of site; after that, only known explanations are tried
+CLEAR = 100  # limits
 Mistakes = dict[tuple[str, str], Mistake]  # by identity
 
 
@@ -34,7 +35,7 @@ class Explainer:
     def __init__(self, differences: list[Difference], skipped: Skipped, locate: Locate) -> None:
         self._differences, self._skipped, self._locate = differences, skipped, locate
         self._lines: dict[tuple[str, str], Source | None] = {}  # by a mistake's identity
-        self._known: list[Explanation] = []
+        self._known: list[tuple[str, Explanation]] = []  # each with its kind of site
         self._vain: Counter[str] = Counter()
 
     @property
@@ -70,17 +71,19 @@ class Explainer:
             return search_singly(replay, every)
         bound = [Guess(mistake) for mistake in every if mistake.weights]
         starts = [bound]
-        for known in self._known:
+        for learnt_at, known in self._known:
             here = _translate(known.guesses, mistakes)
             # A known cause must not stand in for a difference that this site's weights show.
             if set(bound) <= set(here) and (guesses := first_passing(replay, [here])):
+                if learnt_at == kind and guesses == here and _is_needed_clearly(replay, guesses):
+                    return Explanation(guesses, known.rivals)
                 contenders = [mistake for mistake in every if mistake.identity not in known.idle]
                 return Explanation(guesses, known.rivals + rivals_of(replay, guesses, contenders))
             starts += [here, bound + [guess for guess in here if guess not in bound]]
         is_worthwhile = self._vain[kind] < MOST_VAIN_SEARCHES or first_passing(replay, starts)
         found = search(replay, every, starts) if is_worthwhile else None
         self._vain[kind] += found is None
-        self._known += [found] if found else []
+        self._known += [(kind, found)] if found else []
         return found
 
     def suspicion(self, site: str) -> Claim | None:
@@ -99,6 +102,12 @@ class Explainer:
         return Claim(
             _owner(site, weights), found[0].cause, does, "", found[0].fix, None, weights=weights
         )
+
+
+def _is_needed_clearly(replay: ModuleReplay, guesses: Guesses) -> bool:
+    """Say whether, without any one of them, most tokens fail too far for noise to hide a rival."""
+    outcomes = (replay.judge([g for g in guesses if g is not guess]) for guess in guesses)
+    return all(np.median(outcome.error / outcome.limit) > CLEAR for outcome in outcomes)
 
 
 def _owner(site: str, weights: tuple[str, ...]) -> str:

@@ -31,7 +31,9 @@ def narrow(faults: list[Local], sides: Sides, replay: Replay) -> list[Local]:
     if not finer:
         return faults
     points = [*sides.alignment.points, *finer]
-    judged = judge(points, replay(points), LOCAL_RULES[replay.arithmetic])
+    whole = [probe for probe in replay.probes if not probe.is_brief]  # others lack the finer taps
+    measured = [measurement for probe in whole for measurement in replay.of_probe(probe, points)]
+    judged = judge(points, measured, LOCAL_RULES[replay.arithmetic])
     failing = {j.local.tap: j.local for j in judged if j.local.state in ("fault", "non_finite")}
     narrowed = []
     for fault in faults:
@@ -65,4 +67,6 @@ def head_errors(replay: ModuleReplay, sides: Sides) -> list[str]:
         sides.candidate.dump.read(sample.probe, source),
         replay.run([Guess(bypass)], sample),
     )
-    return [by_head(actual, expected, style.head_dim)] if actual.shape == expected.shape else []
+    if actual.shape[1] != expected.shape[1] or len(actual) > len(expected):
+        return []
+    return [by_head(actual, expected[-len(actual) :], style.head_dim)]

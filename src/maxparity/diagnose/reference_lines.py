@@ -23,7 +23,7 @@ def reference_line(
     failing = zip(replay.samples, replay.by_sample(replay.judge(others).failing), strict=True)
     sample = min(failing, key=lambda pair: (not pair[1].any(), len(pair[0].target)))[0]
     plain, altered = (Rerun(*replay.as_function(g, sample), locate) for g in ([], [guess]))
-    altered.tape.ends["in"] = altered.output.reshape(sample.start + len(sample.target), -1)
+    altered.tape.ends["in"] = altered.output.reshape(sample.tokens, -1)
     pair = Pair(plain, altered.tape, Goal(None, lambda _: 0), TOLERANCE)
     places = pair.unmatched_behind(plain.last) or plain.parents(plain.last)
     operations = [plain.tape.operations[plain.places[place][0]] for place in places]

@@ -83,6 +83,7 @@ class Config(BaseModel):
         default=DEFAULT_MODEL, description="A model that MAX serves correctly"
     )
     check_text: bool = Field(default=True, description="Require sane text from the reference")
+    all_rows: bool = Field(default=False, description="Store every token of the built-in probes")
     fresh: bool = Field(default=False, description="Measure again instead of reusing")
     prompts: str | None = Field(
         default=None, description="File of prompts to add to the built-in probes"

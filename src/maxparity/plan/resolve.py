@@ -104,6 +104,7 @@ def resolve(config: Config, targets: Collection[str] = (), on_cluster: bool = Fa
         out=user_path(config.out),
         store=user_path(config.store),
         fresh=config.fresh,
+        all_rows=config.all_rows,
         run_id=uuid.uuid4().hex,
         checks=[
             name for name, option in CHECKS.items() if name in targets or option in candidate.debug

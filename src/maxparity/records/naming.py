@@ -29,3 +29,13 @@ def _ranges(numbers: list[int]) -> str:
 def overlap(a: str, b: str) -> bool:
     """Say whether two sites are one, or one holds the other."""
     return f"{a}.".startswith(f"{b}.") or f"{b}.".startswith(f"{a}.")
+
+
+def is_block(module: str) -> bool:
+    return module.rpartition(".")[2].isdigit()
+
+
+def depth_in_block(module: str) -> int:
+    """Return 1 for a sublayer, and 0 for a block or a module outside any."""
+    parts = module.split(".")
+    return next((len(parts) - 1 - at for at, part in enumerate(parts) if part.isdigit()), 0)

@@ -162,6 +162,7 @@ class Plan(Record):
     untraced: str | None = None  # why a MAX candidate's graph cannot be traced
     unused_debug: dict[str, str] = {}  # inherited options that nothing compiled will meet
     page_size: int = 128  # of the KV cache, as far as the options tell
+    all_rows: bool = False
     goal: Goal = "verdict"  # a profile comes with a verdict, and a sweep with none
 
     @property

@@ -42,6 +42,7 @@ class Probe(Record):
     pieces: list[str]  # each token of `ids` as text
     choices: list[list[Choice]] = []  # the reference's best tokens at each step
     prefixes: list[Prefix] = []  # the shortest first
+    is_brief: bool = False  # dumps keep few of its rows
 
     @property
     def name(self) -> str:

@@ -35,6 +35,7 @@ class Health(Record):
     declares_penalty: bool = False  # its generation config has a repetition penalty
     loads: bool = True  # transformers has the model, so there is something to replay
     lengths: list[Length] = []
+    has_experts: bool = False
 
 
 class Check(Record):
@@ -152,6 +153,7 @@ class Comparison(Record):
     logits: Logits | None
     logits_within_noise: bool
     longest_position: int
+    sampled: list[str] = []  # probes of which only the last rows reach every site
     inputs_at_fault: bool = False  # the faults follow from earlier requests or from other ids
     routing: list[Routing] = []
     unrouted: list[str] = []  # modules that route, and whose choice of experts has no tap

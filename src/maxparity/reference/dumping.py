@@ -11,13 +11,22 @@ from maxparity.compare.metrics import relative_error
 from maxparity.compare.sketch import write_sketches
 from maxparity.records.base import Arithmetic
 from maxparity.records.probes import Probe
+from maxparity.records.sites import module_of
 from maxparity.records.taps import LOGITS, THINNED, thinned
 from maxparity.reference.arithmetic import higher
 from maxparity.reference.hooks import to_numpy
 from maxparity.reference.runner import ReferenceModel
-from maxparity.store.layout import EXACT_NOISE, NOISE, SAMPLE, SITES, TENSORS, WEIGHTS
+from maxparity.store.layout import (
+    EXACT_NOISE,
+    NOISE,
+    SAMPLE,
+    SITES,
+    TENSORS,
+    THINNED_LOGITS,
+    WEIGHTS,
+)
 from maxparity.store.sample import write_sample
-from maxparity.store.sampling import add_sampled
+from maxparity.store.sampling import add_last, sample_size
 from maxparity.store.spill import Spill
 from maxparity.store.tables import write_records
 from maxparity.store.tensors import Array, Dump, DumpWriter
@@ -47,14 +56,16 @@ def dump_taps(
 ) -> None:
     """`last` keeps only so many rows at the end of each tap, and thinned logits for all."""
     names: dict[Arithmetic, str] = {"float32": EXACT_NOISE} if also_exact else {}
+    is_any_brief = any(probe.is_brief for probe in probes)
     with ExitStack() as stack:
         tensors = stack.enter_context(DumpWriter(folder / TENSORS))
         noises = {
             rounding: stack.enter_context(DumpWriter(folder / name))
             for rounding, name in (names | {arithmetic: NOISE}).items()
         }
+        thin = stack.enter_context(DumpWriter(folder / THINNED_LOGITS)) if is_any_brief else tensors
         for probe in probes:
-            _dump_probe(model, probe, tensors, noises, last)
+            _dump_probe(model, probe, tensors, thin, noises, last)
     write_records(folder / SITES, list(model.structure.sites.values()))
 
 
@@ -62,6 +73,7 @@ def _dump_probe(
     model: ReferenceModel,
     probe: Probe,
     tensors: DumpWriter,
+    thin: DumpWriter,
     noises: dict[Arithmetic, DumpWriter],
     last: int,
 ) -> None:
@@ -69,7 +81,7 @@ def _dump_probe(
 
     def parts(tap: str, rows: Tensor) -> Iterator[tuple[str, Array]]:
         yield tap, to_numpy(rows[-last:])
-        if last and tap == LOGITS:
+        if (last or probe.is_brief) and tap == LOGITS:
             yield THINNED, to_numpy(rows[:, thinned(rows.shape[1])])
 
     def keep(rounded: Spill, tap: str, rows: Tensor) -> None:
@@ -79,9 +91,11 @@ def _dump_probe(
     def write(tap: str, rows: Tensor) -> None:
         for name, exact in parts(tap, rows):
             if name == THINNED:
-                tensors.add(probe.name, name, exact)
+                thin.add(probe.name, name, exact)
             else:
-                add_sampled(tensors, probe.name, probe, name, exact, mixers)
+                is_whole = module_of(name) in mixers and not probe.is_brief
+                count = len(exact) if is_whole else sample_size(probe)
+                add_last(tensors, probe.name, probe, name, exact, count)
             for rounding, noise in noises.items():
                 error = relative_error(spills[rounding].pop(name), exact)
                 noise.add(probe.name, name, error[:, None], len(rows) - len(exact))

@@ -92,7 +92,8 @@ def examine(
     prompts, encoded = prompts + crossing, encoded + encode_all(tokenizer, crossing, max_length)
     is_random = _looks_random(model)
     device = torch_device(reference.devices)
-    blocks = [] if is_small else Structure(model).at("block").values()
+    structure = Structure(model)
+    blocks = [] if is_small else structure.at("block").values()
     with widening(model) if device.type == "cpu" else computing(model, blocks, "float32", device):
         probes = [
             make_probe(model, tokenizer, *pair, device)
@@ -123,6 +124,7 @@ def examine(
         stop_ids=sorted(stop_ids(model, tokenizer)),
         declared_stop_ids=sorted(declared_stop_ids(model, tokenizer)),
         declares_penalty=model.generation_config.repetition_penalty not in (None, 1),
+        has_experts=any(site.experts for site in structure.sites.values()),
     )
     return health, probes + extra
 

@@ -4,18 +4,18 @@ It is one forward pass. At each point the reference's value is measured against 
 and then replaced by it, so no error is inherited and the glue between modules is checked too.
 """
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from contextlib import closing
 
 import numpy as np
 import torch
-from torch import Tensor, nn
+from torch import Tensor
 
 from maxparity.compare.align import CandidateRows
 from maxparity.compare.measurement import Measurement, measure
 from maxparity.records.base import Arithmetic
 from maxparity.records.probes import Probe
-from maxparity.records.sites import Point
+from maxparity.records.sites import Point, module_of
 from maxparity.records.taps import Tap, output_of
 from maxparity.reference.arithmetic import dtype_of, higher
 from maxparity.reference.hooks import to_numpy
@@ -37,18 +37,17 @@ class Replay:
 
     def __call__(self, points: Sequence[Point]) -> list[Measurement]:
         """Measure the local error and the local noise floor at each point."""
-        by_tap = {point.tap: point for point in points}
-        modules = self.runner.structure.modules
-        return [m for probe in self.probes for m in self._replay(probe, by_tap, modules)]
+        return [m for probe in self.probes for m in self.of_probe(probe, points)]
 
-    def _replay(
-        self, probe: Probe, points: Mapping[str, Point], modules: Mapping[str, nn.Module]
-    ) -> list[Measurement]:
+    def of_probe(self, probe: Probe, points: Sequence[Point]) -> list[Measurement]:
+        by_tap = {point.tap: point for point in points}
+        hooked = {module_of(tap) for tap in by_tap}
+        modules = {n: m for n, m in self.runner.structure.modules.items() if n in hooked}
         rounded = Spill(None)
         measurements: list[Measurement] = []
 
         def candidate(tap: str, rows: Tensor) -> Array | None:
-            found = self.candidate.read(probe.name, points[tap]) if tap in points else None
+            found = self.candidate.read(probe.name, by_tap[tap]) if tap in by_tap else None
             return found if found is not None and found.shape[1] == rows.shape[1] else None
 
         def at_their_arithmetic(tap: str, rows: Tensor) -> Tensor | None:

@@ -9,7 +9,9 @@ from maxparity.compare.sides import Sides
 from maxparity.records.base import Arithmetic
 from maxparity.records.probes import Probe
 from maxparity.reference.replay import Replay
+from maxparity.reference.resuming import ResumingReplay
 from maxparity.reference.runner import ReferenceModel
+from maxparity.store.memo import Memo
 
 
 def open_evaluations(
@@ -18,8 +20,11 @@ def open_evaluations(
     probes: list[Probe],
     arithmetic: Arithmetic,
     given: Mapping[str, str],
+    memo: Memo | None = None,
 ) -> Evaluations[Replay]:
     def replayer(sides: Sides) -> Replay:
+        if memo:
+            return ResumingReplay(model, sides.candidate, probes, sides.arithmetic, memo)
         return Replay(model, sides.candidate, probes, sides.arithmetic)
 
     rule = FLOAT4_RULE if model.quantisation and model.quantisation.format == "nvfp4" else None

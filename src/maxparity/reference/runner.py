@@ -8,7 +8,7 @@ from torch import Tensor, nn
 
 from maxparity.records.plan import Reference
 from maxparity.records.taps import LOGITS, output_of
-from maxparity.reference.arithmetic import Casts, Precision, computing
+from maxparity.reference.arithmetic import Casts, Precision, cast, computing
 from maxparity.reference.devices import torch_device
 from maxparity.reference.hooks import Visitor, visiting
 from maxparity.reference.model import Model, load, logits_of, used_vocabulary
@@ -37,6 +37,11 @@ class ReferenceModel:
     def computing(self, precision: Precision) -> AbstractContextManager[None]:
         blocks = self.structure.at("block").values()
         return computing(self.model, blocks, precision, self.device, self._casts)
+
+    def cast_ahead(self) -> None:
+        for precision in ("float32", "float64") if self._casts is not None else ():
+            with cast(self.model.modules(), precision, self.device, self._casts):
+                pass
 
     def decoding(self) -> AbstractContextManager[None]:
         """Compute in float32, in the way that suits many passes over single tokens."""

@@ -1,6 +1,7 @@
 """Names a model's modules as sites, and sorts them by level."""
 
 from collections.abc import Iterator, Mapping
+from functools import cached_property
 
 from torch import Tensor, nn
 
@@ -42,7 +43,7 @@ class Structure:
     def coarse(self) -> dict[str, nn.Module]:
         return self.at("outer", "block", "sublayer")
 
-    @property
+    @cached_property
     def mixers(self) -> set[str]:
         """Name the sublayers whose output may depend on other tokens."""
         return {name for name, module in self.at("sublayer").items() if not _is_per_token(module)}

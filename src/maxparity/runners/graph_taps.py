@@ -57,7 +57,7 @@ class Taps:
     values: Values = field(default_factory=list)
     weights: dict[str, Any] = field(default_factory=dict)  # bound to the tapped graphs
     configs: list[Any] = field(default_factory=list)  # held by their outermost modules
-    mixers: set[str] = field(default_factory=set)
+    mixers: set[str] = field(default_factory=set)  # with the marks, which are kept whole too
     roots: list[Any] = field(default_factory=list)
     shards: list[tuple[Any, list[Any]]] = field(default_factory=list)
     layouts: dict[str, Layout] = field(default_factory=dict)
@@ -115,7 +115,7 @@ class Taps:
                     (tap(path, role, rows=str(value.shape[:1])), own + outputs.add(value))
                     for role, value in call.values.items()
                 ]
-                self.mixers |= {path} if call.mixes else set()
+                self.mixers |= {path} if call.mixes or call.mark else set()
         self.layouts[graph.name] = Layout(own, own + len(outputs.values), taps, names)
         return outputs.values
 

@@ -2,16 +2,21 @@
 
 from typing import TYPE_CHECKING, Any
 
+from maxparity.plan.disk import dump_bytes
+from maxparity.records.probes import Probe
 from maxparity.stages import keys
 from maxparity.stages.job import Job
 from maxparity.stages.stage import Stage, Step
 from maxparity.store.digests import digest_value
 from maxparity.store.layout import PROBES, SERVER_PROBES
+from maxparity.store.sampling import sample_size
 from maxparity.store.tables import write_records, write_result
 from maxparity.tasks import TASKS
 
 if TYPE_CHECKING:
     from maxparity.stages.route import Route
+
+BRIEF_ABOVE = 200_000_000  # bytes of a whole dump of the candidate
 
 
 def run(job: Job) -> None:
@@ -29,8 +34,23 @@ def run(job: Job) -> None:
         may_not_load=bool(plan.baseline or plan.candidate.unemulated),
     )
     write_result(job.folder, health)
-    write_records(job.folder / PROBES, [p for p in probes if p.prompt not in served])
+    dumped = [probe for probe in probes if probe.prompt not in served]
+    # An expert sees few of the tokens, so a mixture can spare none.
+    may_spare = health.loads and not (plan.all_rows or plan.baseline or health.has_experts)
+    write_records(job.folder / PROBES, _briefly(job, dumped) if may_spare else dumped)
     write_records(job.folder / SERVER_PROBES, [p for p in probes if p.prompt in served])
+
+
+def _briefly(job: Job, probes: list[Probe]) -> list[Probe]:
+    """Where dumps are large, keep whole only the first probe and the user's own."""
+    model = job.plan.reference.model
+    lengths = [(len(probe.ids), sample_size(probe)) for probe in probes]
+    if not TASKS[model.task].generates or dump_bytes(model.sizes, lengths, False) < BRIEF_ABOVE:
+        return probes
+    return probes[:1] + [
+        probe.model_copy(update={"is_brief": not probe.name.startswith("user-")})
+        for probe in probes[1:]
+    ]
 
 
 def _key(route: "Route") -> dict[str, Any]:
@@ -44,6 +64,7 @@ def _key(route: "Route") -> dict[str, Any]:
         "prompts": digest_value([prompt.model_dump() for prompt in plan.prompts]),
         "lengths": [plan.filler_probes, first.max_length],
         "check_text": plan.check_text,
+        "all_rows": plan.all_rows or bool(plan.baseline),
         "may_not_load": bool(plan.baseline or first.unemulated),
     }
 

@@ -19,17 +19,20 @@ from maxparity.store.tables import read_records, write_result
 
 if TYPE_CHECKING:
     from maxparity.reference.replay import Replay
+    from maxparity.store.memo import Memo
 
 CLEARLY = 2  # limits by which an error must exceed the compiled limit, to be sure to show there
 
 
-def evaluations_of(job: Job, reference: Reference | None = None) -> Evaluations["Replay"]:
+def evaluations_of(
+    job: Job, reference: Reference | None = None, memo: "Memo | None" = None
+) -> Evaluations["Replay"]:
     from maxparity.reference.replays import open_evaluations
     from maxparity.reference.runner import open_reference
 
     plan, model = job.plan, open_reference(reference or job.plan.reference)
     return open_evaluations(
-        model, job.entries, job.probes, plan.candidate.arithmetic, plan.alignment
+        model, job.entries, job.probes, plan.candidate.arithmetic, plan.alignment, memo
     )
 
 
@@ -37,8 +40,9 @@ def run(job: Job) -> None:
     from maxparity.diagnose.unreached import audit_unreached
     from maxparity.reference.model import load_tokenizer
 
-    evaluations = evaluations_of(job)
-    comparison = evaluations.compare(job.folder)
+    with job.memo() as memo:
+        evaluations = evaluations_of(job, memo=memo)
+        comparison = evaluations.compare(job.folder)
     if "dump_traced" in job.entries:
         comparison = comparison.model_copy(update=_against_trace(job))
     sides, replay = evaluations.first.sides, evaluations.first.replay

@@ -25,11 +25,11 @@ def run(job: Job) -> None:
         _dump_traced(job)
     else:
         dump_candidate(job, job.plan.candidate, job.probes, job.folder)
-    if _runs_twice(job.plan):
+    if runs_twice(job.plan):
         add_exact(job.plan.candidate, job.probes, job.folder, job.scratch)
 
 
-def _runs_twice(plan: Plan) -> bool:
+def runs_twice(plan: Plan) -> bool:
     """Stored tensors are of a real run, and another checkpoint may have been rounded already."""
     candidate, is_same = plan.candidate, plan.candidate.model.files == plan.reference.model.files
     return candidate.backend == "torch" and candidate.needs_exact and is_same and not plan.baseline
@@ -88,7 +88,7 @@ STAGE = Stage(
     after=_after,
     key=lambda route: (
         keys.of_compiled_run(route.settled, route.settled.runner)
-        | {"twice": _runs_twice(route.settled)}
+        | {"twice": runs_twice(route.settled)}
     ),
     holds="candidate",
     warms=["reference"],

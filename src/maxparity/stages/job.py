@@ -1,14 +1,21 @@
 """What a step is given."""
 
+import logging
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from maxparity.diagnose.serving.expected import Expected
 from maxparity.records.base import Arithmetic, Record, RunnerName
 from maxparity.records.plan import Candidate, ModelFiles, Plan
 from maxparity.records.probes import Probe
 from maxparity.records.results import Preflight
-from maxparity.store.layout import PROBES, REPEAT, SERVER_PROBES
+from maxparity.store.layout import MEMOS, PROBES, REPEAT, SERVER_PROBES, WORK
 from maxparity.store.tables import read_records, read_result
+
+if TYPE_CHECKING:
+    from maxparity.store.memo import Memo
 
 
 class Job(Record):
@@ -31,6 +38,17 @@ class Job(Record):
     @property
     def control_probes(self) -> list[Probe]:
         return read_records(self.folder / PROBES, Probe)
+
+    @contextmanager
+    def memo(self) -> Iterator["Memo"]:
+        """Open what this stage worked out in the last run, with the same reference and code."""
+        from maxparity.store.memo import memo_in
+
+        plan, file = self.plan, self.plan.out / WORK / MEMOS / self.stage
+        basis = [self.entries["dump_reference"].name, plan.code, plan.threads]
+        with memo_in(file, basis, plan.fresh) as memo:
+            yield memo
+        logging.info("Reused %d results of the last run", memo.hits)
 
     def expected(
         self, arithmetic: Arithmetic | None = None, stepped: Path | None = None

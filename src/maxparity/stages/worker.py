@@ -1,6 +1,7 @@
 """Runs steps as they are ordered: `python -m maxparity.stages.worker DESCRIPTOR [IMPORTS]`.
 
-It answers on that descriptor when it is ready, and after each step that succeeds.
+It answers on that descriptor when it is ready, and after each step that succeeds. A reference that
+is sent before its first answer is loaded first.
 """
 
 import faulthandler
@@ -24,7 +25,7 @@ from maxparity.errors import NO_ROOM, InputError, StageError
 from maxparity.plan.installed import installed
 from maxparity.plan.reads import has_own_code
 from maxparity.records.base import Record, RunnerName
-from maxparity.records.plan import Plan
+from maxparity.records.plan import Plan, Reference
 from maxparity.stages.job import Job
 from maxparity.stages.stage import Side
 from maxparity.stages.steps import built
@@ -57,9 +58,12 @@ class Order(Record):
     @property
     def is_shareable(self) -> bool:
         """Say whether its process may serve later steps: it holds no user's code and no GPU."""
-        reference = self.job.plan.reference
-        is_plain = reference.devices == "cpu" and not has_own_code(reference)
+        is_plain = is_plain_reference(self.job.plan.reference)
         return self.side == "reference" and is_plain and not self.runs_own_code
+
+
+def is_plain_reference(reference: Reference) -> bool:
+    return reference.devices == "cpu" and not has_own_code(reference)
 
 
 def imports_of(plan: Plan, side: Side, runner: RunnerName) -> tuple[str, ...]:
@@ -167,6 +171,14 @@ def _run(order: Order) -> int:
     return 0
 
 
+def _load_ahead(reference: Reference) -> None:
+    from maxparity.reference.runner import KEPT_UP_TO, open_reference
+
+    if reference.model.sizes.parameters < KEPT_UP_TO:
+        with suppress(Exception):  # the step that needs it says why it does not load
+            open_reference(reference).cast_ahead()
+
+
 def main(descriptor: str, *imports: str) -> int:
     faulthandler.enable()
     logging.basicConfig(level=logging.INFO, format="%(asctime)s %(message)s", datefmt="%X")
@@ -174,6 +186,8 @@ def main(descriptor: str, *imports: str) -> int:
     os.set_inheritable(int(descriptor), False)
     connection = Connection(int(descriptor))
     _import(*imports)
+    if connection.poll():
+        _load_ahead(Reference.model_validate_json(connection.recv_bytes()))
     connection.send_bytes(answer := IDLE)
     while answer != SPENT:
         gc.collect()

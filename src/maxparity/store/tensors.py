@@ -65,7 +65,7 @@ class DumpWriter:
         self._writers: dict[str, pq.ParquetWriter] = {}
         self._groups: dict[str, int] = {}
         self._stored: dict[tuple[str, int, str], int] = {}
-        self._slots: list[Slot] = []
+        self.slots: list[Slot] = []
         self._recent: deque[tuple[bytes, str]] = deque(maxlen=RECENT)
 
     def add(self, probe: str, tap: str, rows: Array, start: int = 0) -> None:
@@ -76,7 +76,7 @@ class DumpWriter:
         digest = self._digest(rows.tobytes())
         if (file, start, digest) not in self._stored:
             self._stored[file, start, digest] = self._append(file, rows, start)
-        self._slots.append(
+        self.slots.append(
             Slot(
                 probe=probe,
                 tap=tap,
@@ -136,7 +136,7 @@ class DumpWriter:
         """Make the dump readable."""
         for writer in self._writers.values():
             writer.close()
-        write_records(self.folder / INDEX, self._slots)
+        write_records(self.folder / INDEX, self.slots)
 
 
 class Dump:

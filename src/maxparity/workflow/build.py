@@ -15,6 +15,7 @@ from maxparity.plan.disk import dump_bytes, require_room
 from maxparity.plan.reads import edited_since_planned, note_reads
 from maxparity.records.plan import Finished, Plan
 from maxparity.records.probes import Probe
+from maxparity.stages.dump_max import runs_twice
 from maxparity.stages.job import Job
 from maxparity.stages.protocol import STAGES
 from maxparity.stages.route import Pending, Route
@@ -23,6 +24,7 @@ from maxparity.stages.worker import PEAK, READ
 from maxparity.store.digests import digest_files
 from maxparity.store.entries import LOG, Entry, Manifest
 from maxparity.store.layout import PACKAGE, PROBES
+from maxparity.store.sampling import sample_size
 from maxparity.store.tables import RESULT, read_records
 from maxparity.store.usage import reserve
 from maxparity.workflow.processes import ChildProcesses, clock, say
@@ -100,14 +102,13 @@ def _run_steps(job: Job, run_step: RunStep) -> None:
 def _require_room(route: Route, stage: str) -> None:
     """Ask for the room of both dumps before the first is made."""
     probes = read_records(route.entry("check_reference").path / PROBES, Probe)
-    lengths, sizes = [len(probe.ids) for probe in probes], route.plan.reference.model.sizes
+    lengths = [(len(probe.ids), sample_size(probe)) for probe in probes]
+    sizes = route.plan.reference.model.sizes
     missing = {stage} | {name for name in DUMPS[:2] if _is_missing(route, name)}
     needed = sum(dump_bytes(sizes, lengths, name == "dump_reference") for name in missing)
-    if (
-        route.plan.runner != "compiled"
-        and route.plan.candidate.needs_exact
-        and "dump_max" in missing
-    ):
+    plan = route.plan
+    is_twice = plan.candidate.needs_exact if plan.runner == "traced" else runs_twice(plan)
+    if is_twice and "dump_max" in missing:
         needed += dump_bytes(sizes, lengths, False)  # it is evaluated twice
     require_room(route.plan.store, needed)
 

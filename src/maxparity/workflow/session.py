@@ -146,6 +146,8 @@ class Session:
         for case in list(self._cases.values())[:1]:
             if not case.route.entry("preflight").path.exists():
                 workers.prepare(case.route.submitted, "candidate")
+                if case.route.entry("check_reference").path.exists():  # so the port was edited
+                    workers.load_reference(case.route.submitted)
 
     def _make_receipts(self, is_real: bool) -> str:
         """Each run has its own, so that a dry run leaves a real one alone."""

@@ -24,7 +24,7 @@ from maxparity.records.base import RunnerName
 from maxparity.records.plan import Environment, Plan
 from maxparity.stages.protocol import STAGES
 from maxparity.stages.stage import Side
-from maxparity.stages.worker import BUILT, IDLE, SPENT, Order, imports_of
+from maxparity.stages.worker import BUILT, IDLE, SPENT, Order, imports_of, is_plain_reference
 from maxparity.store.layout import PACKAGE
 from maxparity.workflow import guard
 from maxparity.workflow.compile_cache import cache_apart
@@ -138,6 +138,14 @@ class Workers:
         with self._lock:
             waiting = sum(w.recipe == recipe and not w.built_for for w in self._idle)
             self._idle += [_Worker(recipe) for _ in range(count - waiting)]
+
+    def load_reference(self, plan: Plan) -> None:
+        """Start the reference's process, and have it load a small model before its first step."""
+        if is_plain_reference(plan.reference):
+            worker = _Worker(self._recipe(plan, "reference", "traced", ""))
+            worker.connection.send_bytes(plan.reference.model_dump_json().encode())
+            with self._lock:
+                self._idle.append(worker)
 
     def close(self) -> None:
         self._retire(lambda _: True)

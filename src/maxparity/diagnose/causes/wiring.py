@@ -11,6 +11,7 @@ from maxparity.compare.metrics import relative_error
 from maxparity.compare.sides import Sides
 from maxparity.diagnose.module_replay import Outcome, fit_rows
 from maxparity.diagnose.proof import Claim, prove
+from maxparity.records.naming import is_block
 from maxparity.records.results import Local
 from maxparity.records.sites import module_of
 from maxparity.records.taps import LOGITS, Tap, input_of, output_of
@@ -179,7 +180,7 @@ def _moved_norms(actual: Formula, expected: Formula) -> tuple[str, ...]:
 def _label(tap: str, site: str) -> str:
     """Name a tap without its layer's number, so that all layers read alike."""
     module, end = module_of(tap), "input" if Tap.parse(tap).role == "in" else "output"
-    if module == site and module.rpartition(".")[2].isdigit():
+    if module == site and is_block(module):
         return f"the block's {end}"
     name = module.removeprefix(f"{site}.")
     return name if end == "output" else f"the input of {name}"

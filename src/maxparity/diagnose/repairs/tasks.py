@@ -81,12 +81,14 @@ def write_targets(tasks: list[RepairTask], sides: Sides, replay: Replay, folder:
     taps: Collection[str] = {tap for task in tasks for tap in task.limits}
 
     def visit(probe: Probe, left: set[str], tap: str, rows: Tensor) -> Tensor | None:
+        actual = sides.candidate.read(probe.name, points[tap]) if tap in points else None
         if tap in left:
             left.remove(tap)
             # After a value that is not finite, the reference no longer has the candidate's inputs.
             if rows.isfinite().all():
-                writer.add(probe.name, tap, to_numpy(rows))
-        actual = sides.candidate.read(probe.name, points[tap]) if tap in points else None
+                writer.add(
+                    probe.name, tap, to_numpy(rows if actual is None else rows[-len(actual) :])
+                )
         own = None if actual is None else forced(rows, actual)
         if not left or (own is None and actual is not None):
             raise _AllSeen

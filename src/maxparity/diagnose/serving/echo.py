@@ -33,7 +33,7 @@ def check_echo(complete: Complete, rows: list[ProbeRows], flips: bool) -> Served
             failed = Subcheck(name=TITLE, state="failed", detail=detail)
             return Served(subchecks=[failed], mismatches=[found], notes=[])
         notes = [SHIFTED] * (len(answer.logprobs) < len(own.ids))
-        count += len(own.ids) - 2
+        count += len(own.logits) - 1
     passed = Subcheck(name=TITLE, state="passed", detail=f"{count} logprobs are the reference's.")
     return Served(subchecks=[passed], mismatches=[], notes=notes)
 
@@ -44,12 +44,13 @@ def _difference(own: ProbeRows, answer: Exchange, flips: bool) -> str | None:
         return answer.error
     if len(answer.logprobs) not in (sent, sent + 1):  # with the token generated after them
         return f"{len(answer.logprobs)} logprobs came for a prompt of {sent} tokens."
-    served = np.array(answer.logprobs[-sent:-1])
-    right = log_softmax(own.logits[:-1], axis=1)[np.arange(sent - 1), own.ids[1:-1]]
+    served, tokens = np.array(answer.logprobs[-sent:-1][own.start :]), own.ids[own.start + 1 : -1]
+    right = log_softmax(own.logits[:-1], axis=1)[np.arange(len(tokens)), tokens]
     wrong = np.flatnonzero(~(np.abs(served - right) <= 2 * own.slack[:-1]))
-    if len(wrong) <= np.ceil(SPARED * sent) * flips:
+    if len(wrong) <= np.ceil(SPARED * len(own.logits)) * flips:
         return None
+    position = own.start + wrong[0] + 1
     return (
-        f"{len(wrong)} of {sent - 1} logprobs differ. The token at position {wrong[0] + 1} gets "
+        f"{len(wrong)} of {len(tokens)} logprobs differ. The token at position {position} gets "
         f"{served[wrong[0]]:.4g}, and {right[wrong[0]]:.4g} from the reference."
     )

@@ -27,6 +27,8 @@ class Expected:
         folder = stepped / STEPPED_LOGITS
         self._stepped = Dump(folder) if folder.exists() else None
         self.probes, self.flips = self._whole.tensors.probes, self._whole.flips
+        # Of the other probes, the reference has only the last rows.
+        self.whole = [p for p in self.probes if not self._whole.tensors.slot(p, LOGITS).start]
         self.vocabulary = self._whole.tensors.slot(self.probes[0], LOGITS).width
         self.ceiling = LOCAL_RULES[arithmetic].ceiling
 
@@ -38,9 +40,7 @@ class Expected:
     def rows(self, request: Request, position: int) -> list[Array]:
         """Return each row that is right there. There are none where the reference is unknown."""
         dump = self._end if request.probe == FULL else self._whole
-        whole = dump.tensors.row(request.probe, LOGITS, position) if dump else None
-        if whole is None and dump:
-            whole = dump.tensors.row(request.probe, THINNED, position)
+        whole = dump.logits_at(request.probe, position) if dump else None
         if self._stepped is None:
             return [] if whole is None else [whole]
         own = self._stepped.row(path_of(request), f"at {position}", position)

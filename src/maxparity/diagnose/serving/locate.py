@@ -24,16 +24,16 @@ class Locator:
         self._own: dict[str, Mapping[str, Array]] = {}
 
     def __call__(self, scenario: Scenario) -> Origin | None:
-        for request in scenario.requests:
-            # The reference has only the last rows of such a probe.
+        self._own = {}
+        for request in sorted(scenario.requests, key=lambda r: r.prompt + r.steps):
             if (
-                request.probe not in self._reference.probes
+                request.probe not in self._reference.whole
                 and scenario.condition != "teacher_forced"
             ):
                 length = request.prompt + request.steps
                 whole = [Request(probe=request.probe, prompt=length)]
                 for _, taps in self._passes(Scenario(condition="teacher_forced", requests=whole)):
-                    self._own[request.probe] = taps
+                    self._own[request.probe] = dict(taps)
         for rows, taps in self._passes(scenario):
             if origin := self._other_ids(rows, taps) or self._first_bad(rows, taps):
                 return origin
@@ -88,8 +88,8 @@ class Locator:
         return None
 
     def _expected(self, point: Point, probe: str, position: int) -> Array | None:
-        if probe not in self._own:
-            return self._reference.tap(probe, point.tap, position)
-        rows = self._own[probe].get(point.source)
+        if (stored := self._reference.tap(probe, point.tap, position)) is not None:
+            return stored
+        rows = self._own.get(probe, {}).get(point.source)
         whole = rows is not None and position < len(rows) and len(rows) > 1
         return rows[position, : point.width] if rows is not None and whole else None

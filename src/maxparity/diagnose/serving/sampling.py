@@ -48,6 +48,7 @@ class SamplingCheck:
         starts = {
             tuple(own.ids[: at + 1]): _Start(own.ids[: at + 1], own.logits[at], own.slack[at])
             for own in rows
+            if not own.start
             for at in range(min(SHORT, len(own.logits)))
         }
         # The flatter a distribution is, the more a setting changes it.
@@ -145,7 +146,7 @@ class SamplingCheck:
         for own, value in product(self._rows, _PENALTIES[key]):
             sampler = Sampler(**{"temperature": 0, key: value})  # type: ignore[arg-type]
             prompt, rest = own.ids[: own.prompt], own.ids[own.prompt :]
-            for step, at in enumerate(range(own.prompt - 1, len(own.logits))):
+            for step, at in enumerate(range(own.prompt - 1 - own.start, len(own.logits))):
                 scores = penalised(own.logits[at], sampler, prompt, rest[:step])
                 second, best = np.sort(scores)[-2:]
                 if best - second <= 2 * own.slack[at] / min(sampler.repetition_penalty, 1):

@@ -124,7 +124,10 @@ class Program:
             for narrow, original in zip(declared, exact, strict=False):
                 if narrow.dtype in NARROW_DTYPES:
                     self._state.casts.add(original, narrow.dtype, narrow)
-        return list(map(_to_buffer, declared))
+        # Only a result that is fixed lives on in the evaluator.
+        is_kept = not self.evaluator.fixed.keys().isdisjoint(self.evaluator.results)
+        is_own = len(declared) == 1 and not is_kept and not self._has_buffers(given)
+        return [_to_buffer(x, is_own and x.dtype not in NARROW_DTYPES) for x in declared]
 
     def _run(self, given: list[Value]) -> list[Any]:
         state = self._state
@@ -184,8 +187,9 @@ class Program:
         return [x.to(getattr(torch, k.dtype)) for x, k in zip(results, kinds, strict=False)]
 
 
-def _to_buffer(tensor: Tensor) -> Any:
-    tensor = tensor.clone(memory_format=torch.contiguous_format)
+def _to_buffer(tensor: Tensor, is_own: bool = False) -> Any:
+    if not (is_own and tensor.is_contiguous() and not tensor.storage_offset()):
+        tensor = tensor.clone(memory_format=torch.contiguous_format)
     if tensor.is_floating_point() and tensor.itemsize == 1:
         dtype = getattr(DType, str(tensor.dtype).removeprefix("torch."))
         return Buffer.from_dlpack(tensor.view(torch.uint8)).view(dtype)

@@ -15,7 +15,7 @@ from maxparity.runners.options import DUMPED
 from maxparity.stages.job import Job, with_repeat
 from maxparity.stages.steps.generation import write_generations
 from maxparity.store.layout import DECLARED, SETTINGS, TENSORS, WEIGHTS
-from maxparity.store.sampling import add_sampled
+from maxparity.store.sampling import CandidateSampler
 from maxparity.store.tables import write_records
 from maxparity.store.tensors import Array, DumpWriter
 
@@ -57,11 +57,14 @@ def dump_values(runner: Runner, probes: list[Probe], folder: Path) -> None:
     """Write every tap, and a sketch of every weight."""
 
     def write(name: str, probe: Probe, tap: Tap, rows: Array) -> None:
-        add_sampled(writer, name, probe, tap.name, rows, runner.mixers)
+        sampler.add(name, probe, tap.name, rows)
 
     with DumpWriter(folder / TENSORS) as writer:
+        sampler = CandidateSampler(writer, runner.mixers)
         for name, probe in with_repeat(probes):
             runner.visit = partial(write, name, probe)
-            add_sampled(writer, name, probe, LOGITS, runner.prefill(probe.ids), set())
+            sampler.add(name, probe, LOGITS, runner.prefill(probe.ids))
+            if name == probes[0].name:
+                sampler.learn_from(name)
     runner.visit = None
     write_sketches(folder / WEIGHTS, runner.weights())

@@ -1,0 +1,49 @@
+"""Results of the last run in a folder, each under a digest of all that it follows from."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from pathlib import Path
+
+from safetensors import SafetensorError
+from safetensors.numpy import load_file, save_file
+
+from maxparity.store.digests import digest_value
+from maxparity.store.tensors import Array
+
+Arrays = dict[str, Array]
+
+
+class Memo:
+    def __init__(self, earlier: Arrays | None = None, basis: object = None) -> None:
+        """`basis` is what every result follows from."""
+        self._basis, self._earlier = digest_value(basis), dict[str, Arrays]()
+        self.used: Arrays = {}
+        self.hits = 0
+        for name, array in (earlier or {}).items():
+            digest, _, field = name.partition("/")
+            self._earlier.setdefault(digest, {})[field] = array
+
+    def get(self, key: object) -> Arrays | None:
+        if found := self._earlier.get(self._digest(key)):
+            self.hits += 1
+            self.put(key, found)
+        return found
+
+    def put(self, key: object, arrays: Arrays) -> None:
+        digest = self._digest(key)
+        self.used |= {f"{digest}/{field}": array.copy() for field, array in arrays.items()}
+
+    def _digest(self, key: object) -> str:
+        return digest_value([self._basis, key])
+
+
+@contextmanager
+def memo_in(file: Path, basis: object, is_fresh: bool) -> Iterator[Memo]:
+    """The file is left with what this run has used, so it does not grow."""
+    earlier = None
+    with suppress(OSError, SafetensorError):
+        earlier = None if is_fresh else load_file(file)
+    yield (memo := Memo(earlier, basis))
+    with suppress(OSError, SafetensorError):  # it only saves time
+        file.parent.mkdir(parents=True, exist_ok=True)
+        save_file(memo.used, file)
