@@ -1,6 +1,6 @@
 """Times the loop from an edit to a verdict, against what people do without maxparity.
 
-    python -m benchmarks.speed [warm] [cold] [parity]
+    python -m benchmarks.speed [warm] [sheet] [cold] [parity]
 
 Run it on an idle machine. `cold` and `parity` compile into empty caches of their own.
 """
@@ -15,9 +15,15 @@ import tempfile
 import time
 from pathlib import Path
 from statistics import median
+from unittest.mock import patch
 
+import httpx
+
+from maxparity.api import open_run
 from maxparity.plan.config import DEFAULT_MODEL
 from maxparity.plan.models import resolve_model
+from maxparity.runners.server import serving
+from maxparity.store.entries import MANIFEST
 from maxparity.workflow.watch import WAITING
 
 FOLDER = Path("results/benchmark/speed").absolute()
@@ -28,8 +34,9 @@ QUIET = {
     "MODULAR_CRASH_REPORTING_ENABLED": "0",
 }
 LAUNCH = "from max._entrypoints.pipelines import main; main()"
-PAUSE_SECONDS = 20
-TURNS, COLD_TURNS = 5, 3
+PAUSE_SECONDS = 10
+TURNS, CASES = 3, 200
+MAXPARITY = [sys.executable, "-c", "from maxparity.cli import main; main()"]
 SNAKEMAKE = [sys.executable, "-m", "snakemake", "--cores", "1"]
 
 
@@ -77,20 +84,30 @@ def show(what, seconds, against, usual):
     )
 
 
+def stages(folder):
+    run, names = open_run(folder), ("preflight", "dump_max", "compare", "bisect")
+    seconds = (json.loads((run.entry(name) / MANIFEST).read_bytes())["seconds"] for name in names)
+    print("  of which", dict(zip(names, seconds, strict=True)), flush=True)
+
+
 def watched():
-    """Time the second edit, after a pause in which a person would make it."""
-    command = [sys.executable, "-c", "from maxparity.cli import main; main()", "watch"]
-    command += ["devices=cpu", f"out={FOLDER}", f"store={FOLDER}/store"]
+    """Time later edits and a guess, each after a pause in which a person would make it."""
+    command = [*MAXPARITY, "watch", "devices=cpu", f"out={FOLDER}", f"store={FOLDER}/store"]
     command += [f"custom_architectures={edited_port()}"]
+    edits = []
     with subprocess.Popen(command, stdout=subprocess.PIPE, text=True) as watch:
         try:
             next(line for line in watch.stdout if WAITING in line)
+            for _ in range(TURNS):
+                time.sleep(PAUSE_SECONDS)
+                started = time.perf_counter()
+                edited_port()
+                verdict = next(line for line in watch.stdout if line.startswith("verdict: "))
+                assert verdict.startswith("verdict: graph")
+                edits.append(time.perf_counter() - started)
             time.sleep(PAUSE_SECONDS)
-            started = time.perf_counter()
-            edited_port()
-            verdict = next(line for line in watch.stdout if line.startswith("verdict: "))
-            assert verdict.startswith("verdict: graph")
-            return time.perf_counter() - started
+            guess = [*MAXPARITY, "try", "hidden_act=gelu", "--out", FOLDER]
+            return median(edits), median(timed(*guess, ok=(1,)) for _ in range(TURNS))
         finally:
             watch.terminate()
 
@@ -100,7 +117,11 @@ def warm():
     turns = [(generate(), report(FOLDER, edited_port())) for _ in range(TURNS)]
     usual, edit = map(median, zip(*turns, strict=True))
     show("Edit of the graph", edit, "warm `max generate`", usual)
-    show("The same under `maxparity watch`", watched(), "warm `max generate`", usual)
+    stages(FOLDER)
+    edit, guess = watched()
+    show("The same under `maxparity watch`", edit, "warm `max generate`", usual)
+    stages(FOLDER)
+    show("`maxparity try` under a watch", guess, "warm `max generate`", usual)
     with tempfile.TemporaryDirectory() as folder:
         Path(folder, "Snakefile").write_text("rule only:\n    shell: 'true'\n")
         bare = min(timed(*SNAKEMAKE, cwd=folder) for _ in range(3))
@@ -108,25 +129,51 @@ def warm():
     show("Nothing stale", idle, "one-rule workflow", bare)
 
 
-def cold_turn():
+def sheet():
     with tempfile.TemporaryDirectory() as folder:
-        faulty = report(f"{folder}/faulty", EXAMPLE.absolute(), cache=f"{folder}/unused")
-        compiling = generate(cache=f"{folder}/usual")
-    print(f"{faulty:.1f} s against {compiling:.1f} s", file=sys.stderr)
-    return faulty, compiling
+        rows = (f"case{n},{n + 1},{EXAMPLE.absolute()}\n" for n in range(CASES))
+        (cases := Path(folder, "cases.csv")).write_text(
+            "name,new_tokens,custom_architectures\n" + "".join(rows)
+        )
+        config = ["devices=cpu", f"cases={cases}", f"out={folder}", f"store={folder}/store"]
+        seconds = timed(*SNAKEMAKE, "-n", "report", "--config", *config)
+    print(f"A dry run of {CASES} cases takes {seconds:.1f} s.", flush=True)
+
+
+def show_size(store):
+    size = sum(file.stat().st_size for file in Path(store).rglob("*") if file.is_file())
+    print(f"  which leaves {size / 1e6:.0f} MB in the store", flush=True)
 
 
 def cold():
-    faulty, compiling = map(median, zip(*(cold_turn() for _ in range(COLD_TURNS)), strict=True))
-    show("First verdict on a faulty port", faulty, "cold `max generate`", compiling)
+    with tempfile.TemporaryDirectory() as folder:
+        faulty = report(f"{folder}/faulty", EXAMPLE.absolute(), cache=f"{folder}/unused")
+        show("First verdict on a faulty port", faulty, "cold `max generate`", generate(folder))
+        show_size(f"{folder}/faulty/store")
+
+
+def first_answer(candidate, cache):
+    started = time.perf_counter()
+    with (
+        patch.dict(os.environ, QUIET | {"MODULAR_CACHE_DIR": cache}),
+        serving(candidate, {}, 3600) as url,
+        httpx.Client(base_url=f"{url}/v1", trust_env=False, timeout=600) as client,
+    ):
+        model = client.get("/models").json()["data"][0]["id"]
+        request = {"model": model, "prompt": "Hello", "max_tokens": 16}
+        client.post("/completions", json=request).raise_for_status()
+        return time.perf_counter() - started
 
 
 def parity():
     with tempfile.TemporaryDirectory() as folder:
         right = report(f"{folder}/right", cache=f"{folder}/cache", expected="parity")
-        show("First `parity`", right, "cold `max generate`", generate(cache=f"{folder}/usual"))
+        usual = first_answer(open_run(f"{folder}/right").plan.candidate, f"{folder}/usual")
+        show("First `parity`", right, "cold `max serve`", usual)
+        show_size(f"{folder}/right/store")
 
 
 if __name__ == "__main__":
-    for name in sys.argv[1:] or ["warm", "cold", "parity"]:
-        {"warm": warm, "cold": cold, "parity": parity}[name]()
+    parts = {"warm": warm, "sheet": sheet, "cold": cold, "parity": parity}
+    for name in sys.argv[1:] or parts:
+        parts[name]()

@@ -1,0 +1,70 @@
+"""Dumps that keep only a probe's last rows at most sites."""
+
+import pytest
+
+from maxparity.api import open_run
+from support.models import save_model
+
+AT_TOKEN = """
+def spoil(module, args, out):
+    out[:, 100:101] *= 1.02
+net.layers[1].mlp.register_forward_hook(spoil)
+"""
+STACKED = """
+net.layers[0].mlp.act_fn = torch.nn.ReLU()
+net.layers[1].post_attention_layernorm.weight *= 1.05
+net.layers[2].self_attn.scaling *= 2
+"""
+
+
+@pytest.fixture(scope="module")
+def shared_store(tmp_path_factory):
+    return tmp_path_factory.mktemp("store")
+
+
+@pytest.fixture(autouse=True)
+def _every_dump_is_large(monkeypatch):
+    monkeypatch.setattr("maxparity.stages.check_reference.BRIEF_ABOVE", 0)
+
+
+def told(verdict):
+    return [(finding.sites, finding.status) for finding in verdict.findings]
+
+
+def test_a_right_candidate_passes_in_less_room(verdict_of, settings):
+    def measured(**overrides):
+        verdict, run = verdict_of(**overrides), open_run(settings["out"])
+        assert verdict.verdict == "parity"
+        rows = {
+            len(run.tensor(side, f"layers.1.{name}:out", "long"))
+            for side in ("reference", "candidate")
+            for name in ("mlp", "self_attn")
+        }
+        size = sum(file.stat().st_size for file in (run.entry("dump_max") / "tensors").iterdir())
+        return rows, size, any("all_rows" in gap.reason for gap in verdict.not_checked)
+
+    few, small, is_said = measured()
+    every, large, is_said_again = measured(all_rows=True)
+    assert (few, is_said, is_said_again) == ({16}, True, False)
+    assert len(every) == 1 < 256 < min(every)
+    assert small < large / 2
+
+
+def test_the_rows_left_out_carry_no_error_to_other_sites(verdict_of):
+    sites = ["layers.0.mlp", "layers.1.post_attention_layernorm", "layers.2.self_attn"]
+    assert told(verdict_of(STACKED)) == [([site], "confirmed") for site in sites]
+
+
+def test_a_fault_in_a_row_left_out_shows_at_its_block(verdict_of):
+    verdict = verdict_of(AT_TOKEN)
+    assert (verdict.verdict, [f.sites for f in verdict.findings]) == ("graph", [["layers.1"]])
+    assert [f.sites for f in verdict_of(AT_TOKEN, all_rows=True).findings] == [["layers.1.mlp"]]
+
+
+def test_a_long_prompt_of_the_users_blames_no_later_attention(verdict_of, tmp_path):
+    model = save_model(tmp_path / "model", max_position_embeddings=1024)
+    (tmp_path / "prompts.txt").write_text("zq " * 200)
+    fault = "net.layers[0].mlp.act_fn = torch.nn.ReLU()"
+    verdict = verdict_of(fault, model=model, prompts=tmp_path / "prompts.txt")
+    assert told(verdict) == [(["layers.0.mlp"], "confirmed")]
+    assert any("user-1" in gap.check for gap in verdict.not_checked)
