@@ -5,6 +5,7 @@ A port holds an edited copy of one file, and puts the copy's code in place of MA
 
 import ast
 import copy
+import random
 import shutil
 import sysconfig
 from dataclasses import dataclass
@@ -17,7 +18,12 @@ from maxparity.store.digests import digest_value
 LIBRARIES = Path(sysconfig.get_path("purelib"))
 COPY = "edited.py"
 SIMPLE = (ast.Assign, ast.AugAssign, ast.Return, ast.Expr)
-OPERATORS = {ast.Add: ast.Sub, ast.Sub: ast.Add, ast.Mult: ast.Add, ast.Div: ast.Mult}
+OPERATORS = {
+    ast.Add: [ast.Sub, ast.Mult],
+    ast.Sub: [ast.Add, ast.Mult],
+    ast.Mult: [ast.Add, ast.Div],
+    ast.Div: [ast.Mult, ast.Sub],
+}
 PORT = """\
 import importlib
 from dataclasses import replace
@@ -63,15 +69,18 @@ class Mutant:
         return folder
 
 
-def mutants(file, ran):
-    """Yield every edit of the simple statements that hold one of the lines that `ran`."""
+def mutants(file, ran, seed):
+    """Yield an edit at each place of the simple statements that hold one of the lines that `ran`.
+
+    The seed chooses the new constant or operator.
+    """
     tree = ast.parse((LIBRARIES / file).read_text())
     for function in (node for node in ast.walk(tree) if isinstance(node, ast.FunctionDef)):
         simple = (node for node in ast.walk(function) if isinstance(node, SIMPLE))
         statements = sorted((s for s in simple if ran & set(_lines(s))), key=lambda s: s.lineno)
         for at, statement in enumerate(statements):
             lines = _lines(statement)
-            for kind, edited in _edits(statement):
+            for kind, edited in _edits(statement, random.Random(f"{seed} {file} {lines.start}")):
                 yield Mutant(
                     file, lines, frozenset(lines), _lines(function), kind, ast.unparse(edited)
                 )
@@ -98,7 +107,7 @@ def _names(statement, use):
     return {name.id for name in names if isinstance(name.ctx, use)}
 
 
-def _edits(statement):
+def _edits(statement, draws):
     for at, _ in enumerate(ast.walk(statement)):
         edited = copy.deepcopy(statement)
         node = list(ast.walk(edited))[at]
@@ -106,14 +115,20 @@ def _edits(statement):
             node.value = not node.value
             yield "flag", edited
         elif isinstance(node, ast.Constant) and isinstance(node.value, int | float):
-            node.value = node.value + 1 if isinstance(node.value, int) else 1.5 * node.value + 0.1
+            node.value = _other_number(node.value, draws)
             yield "constant", edited
         elif isinstance(node, ast.BinOp | ast.AugAssign) and type(node.op) in OPERATORS:
-            node.op = OPERATORS[type(node.op)]()
+            node.op = draws.choice(OPERATORS[type(node.op)])()
             yield "operator", edited
         elif isinstance(node, ast.Call) and len(node.args) == 2:
             node.args.reverse()
             yield "arguments", edited
+
+
+def _other_number(value, draws):
+    if isinstance(value, int):
+        return value + draws.choice([1, 2, -1] if value > 0 else [1, 2])
+    return float(f"{(value or 0.1) * draws.choice([0.5, 0.75, 1.25, 1.5, 2, 10]):.6g}")
 
 
 def _may_be_dropped(statement):

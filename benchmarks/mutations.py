@@ -1,10 +1,10 @@
 """Judges seeded, mechanical edits of MAX's own architectures, traced in bfloat16.
 
-    python -m benchmarks.mutations [--seed N] [--each N] [--tuned] [FAMILY ...]
+    python -m benchmarks.mutations [--seed N] [--each N] [FAMILY ...]
 
-An edit counts if the port builds and its logits change. Those in tuned_edits.txt were judged while
-the diagnosis was written, so they are left out, unless `--tuned` asks for them alone. Every step
-runs in this process, which saves most of the time. Each result is kept, so a run resumes.
+An edit counts if the port builds, every op can be evaluated, and its logits change. Those in
+tuned_edits.txt were judged while the diagnosis was written, so the others are also scored apart.
+Every step runs in this process, which saves most of the time. Each result is kept, so a run resumes.
 """
 
 import argparse
@@ -59,6 +59,9 @@ FAMILIES = {
     "lfm2": "lfm2",
     "llama+v3": "llama3_modulev3",
     "gpt_oss+v3": "gpt_oss_modulev3",
+    "nemotron_h": "nemotron_h",
+    "deepseek_v2": "deepseekV2",
+    "qwen3+tp": "qwen3",
 }
 EDITED = ("max/pipelines/architectures/", "max/nn/", "max/experimental/nn/")
 PLUMBING = ("max/nn/kernels", "max/nn/layer/", "max/nn/kv_cache/", "max/nn/comm/")
@@ -154,16 +157,16 @@ class Family:
         config = json.loads(Path(self.settings["model"], "config.json").read_text())
         self.architecture = config["architectures"][0] + "_ModuleV3" * name.endswith("+v3")
 
-    def edits(self, seed, are_tuned):
+    def edits(self, seed):
         """Yield those that count, in the seed's order."""
-        files = sorted({file for file, _ in self.sites})
+        draws = f"{seed} {self.name}"
         found = [
-            m for file in files for m in mutants(file, {n for f, n in self.sites if f == file})
+            mutant
+            for file in sorted({file for file, _ in self.sites})
+            for mutant in mutants(file, {n for f, n in self.sites if f == file}, draws)
         ]
-        rows = map(str.split, Path(__file__).with_name("tuned_edits.txt").read_text().splitlines())
-        tuned = {f"edit_{edit}" for family, *edits in rows if family == self.name for edit in edits}
-        found = list({m.name: m for m in found if (m.name in tuned) == are_tuned}.values())
-        random.Random(f"{seed} {self.name}").shuffle(found)
+        found = list({mutant.name: mutant for mutant in found}.values())
+        random.Random(draws).shuffle(found)
         for mutant in found:
             if mutant.name not in self.counts:
                 self.counts[mutant.name] = False  # it stays so if MAX crashes
@@ -202,7 +205,8 @@ class Family:
             load = partial(load_traced, plan.candidate, DUMPED, self.home / "widened")
             try:
                 with load(is_verified=True) as model:
-                    if not any(changes(model, probe) for probe in self.probes):
+                    # Noise stands in for an op that cannot take its operands.
+                    if not any(changes(model, p) for p in self.probes) or model.unknown_kinds:
                         return False
                 with load():  # MAX's check of the custom ops takes longer, so it comes last
                     return True
@@ -217,23 +221,26 @@ def _here(job, step):
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("families", nargs="*")
-    parser.add_argument("--seed", type=int, default=3)
-    parser.add_argument("--each", type=int, default=22, help="edits that count, for each family")
-    parser.add_argument("--tuned", action="store_true")
+    parser.add_argument("--seed", type=int, default=5)
+    parser.add_argument("--each", type=int, default=13, help="edits that count, for each family")
     parser.add_argument("--folder", type=Path, default=Path("results/benchmark"))
-    given, totals = parser.parse_args(), Counter()
+    given, totals = parser.parse_args(), {"all": Counter(), "not tuned on": Counter()}
+    tuned = Path(__file__).with_name("tuned_edits.txt").read_text().split()
     for name in given.families or FAMILIES:
         family = Family(name, given.folder.absolute())
         results = Kept(family.home / f"results-{whole_digest()[:8]}.json")
-        for mutant in islice(family.edits(given.seed, given.tuned), given.each):
+        for mutant in islice(family.edits(given.seed), given.each):
             if mutant.name not in results:
                 results[mutant.name] = family.judge(mutant)
             told, scores = results[mutant.name].values()
             cells = [name, mutant.name, f"{mutant.file}:{mutant.lines.start}", mutant.kind]
             cells += [mutant.statement, told, ", ".join(key for key in scores if scores[key])]
             print(f"| {' | '.join(cells)} |", flush=True)
-            totals.update({"edits": True} | scores)
-    print(", ".join(f"{name}: {int(count)}" for name, count in totals.items()))
+            totals["all"].update({"edits": True} | scores)
+            if mutant.name.removeprefix("edit_") not in tuned:
+                totals["not tuned on"].update({"edits": True} | scores)
+    for group, counts in totals.items():
+        print(f"{group}:", ", ".join(f"{name} {int(count)}" for name, count in counts.items()))
 
 
 if __name__ == "__main__":

@@ -199,6 +199,7 @@ def _single():
             ops.range(count, 0, -1, out_dim="counted", dtype=I64, device=CPU),
             ops.range(0.5, 4.5, 0.25, dtype=F32, device=CPU),
             ops.range(0, x.shape[1], dtype=I64, device=CPU, out_dim=x.shape[1]),
+            ops.range(1, count + 1, 2, dtype=I64, device=CPU, out_dim=x.shape[1]),
         ),
         "shape": lambda x: ops.shape_to_tensor(x.shape),
         "gather": lambda x, at: (ops.gather(x, at, 0), ops.gather(x, at, -1)),

@@ -17,8 +17,10 @@ from maxparity.compare.floor import LOCAL_RULES, Rule
 from maxparity.compare.local import Judged, Replayer, judge_replay
 from maxparity.compare.sides import Sides, sides_of
 from maxparity.records.base import Arithmetic
+from maxparity.records.graph import OpRow, SourceRow
 from maxparity.records.results import Comparison, Concern
-from maxparity.store.layout import DECLARED, GRAPH
+from maxparity.store.layout import DECLARED, GRAPH, SOURCES
+from maxparity.store.tables import read_records
 
 P = TypeVar("P", bound=Replayer)
 _BAD = ("fault", "non_finite")
@@ -50,7 +52,7 @@ class Evaluations(Generic[P]):
             sides, replayer(sides), rule if sides.arithmetic == arithmetic else None
         )
         self.cones = Cones(dump, sides.replayed) if (dump / GRAPH).exists() else None
-        self.declared = None
+        self._dump, self.declared = dump, None
         if (dump / DECLARED).exists():
             declared = Sides(reference, dump / DECLARED, arithmetic, given)
             self.declared = Evaluation(declared, replayer(declared), rule)
@@ -61,7 +63,7 @@ class Evaluations(Generic[P]):
             return {"unknown_ops": [], "read_ops": [], "faulty_kernels": [], "rounding": []}
         concerns = self.cones.concerns
         return {
-            "unknown_ops": concerns(lambda op: op.kind if op.evidence == "unknown" else None),
+            "unknown_ops": concerns(self._as_unknown),
             "read_ops": concerns(lambda op: op.kind if op.evidence == "read" else None),
             "faulty_kernels": concerns(lambda op: op.kernel_fault),
             "rounding": concerns(lambda op: op.rounding) if self.declared else [],
@@ -88,6 +90,18 @@ class Evaluations(Generic[P]):
         if self.declared and not is_rounded and comparison.logits_within_noise:
             changes["logits_within_noise"] = _logits_agree(self.declared.sides)
         return comparison.model_copy(update=changes)
+
+    def _as_unknown(self, op: OpRow) -> str | None:
+        if not op.failure:
+            return op.kind if op.evidence == "unknown" else None
+        at = self._sources[op.source]
+        return (
+            f"{op.kind} with the operands that it gets at {at.file}, line {at.line} ({op.failure})"
+        )
+
+    @cached_property
+    def _sources(self) -> list[SourceRow]:
+        return read_records(self._dump / SOURCES, SourceRow)
 
     def _taps(self, concern: str) -> set[str]:
         return {tap for found in self.concerns[concern] for tap in found.taps}

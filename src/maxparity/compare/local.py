@@ -37,13 +37,17 @@ def judge(points: Sequence[Point], measurements: list[Measurement], rule: Rule) 
             visible.append(measurement)
         if not measurement.finite:
             poisoned.add(measurement.probe)
-    judged = []
+    judged, has_failed = [], False
     # Where a faulty point has only a probe's last rows, the earlier ones carry its error to the
     # end of the block, as nothing replaces them.
     first: dict[str, int] = defaultdict(int)
     for point in (point for point in points if point.tap in by_tap):
         own = by_tap[point.tap]
-        judged.append(_judge(point, [m.since(first[m.probe]) for m in own], rule))
+        usable = [m.since(first[m.probe]) for m in own]
+        # An earlier fault can make values so large that the reference overflows on them too.
+        usable = [m.where_the_reference_holds() if has_failed else m for m in usable]
+        judged.append(_judge(point, usable, rule))
+        has_failed |= judged[-1].local.state in ("fault", "non_finite")
         for measurement in own:
             if measurement.start and judged[-1].local.state != "ok":
                 first[measurement.probe] = max(first[measurement.probe], measurement.start)

@@ -28,6 +28,11 @@ class Measurement:
         error, noise = self.error[cut:], self.noise[cut:]
         return replace(self, start=position, error=error, noise=noise, worst=worst)
 
+    def where_the_reference_holds(self) -> "Measurement":
+        if (holds := np.isfinite(self.noise) | np.isfinite(self.error)).all():
+            return self
+        return replace(self, error=np.where(holds, self.error, 0), worst=None)
+
     def arrays(self) -> dict[str, Array]:
         own = {"error": self.error, "noise": self.noise, "finite": np.array([self.finite])}
         return own | dict(zip(_WORST, self.worst or (), strict=False))

@@ -87,7 +87,8 @@ class Gaps:
             if value not in self._cones.producers or self._readers[value] > 1:
                 return False
             op = self._cones.ops[self._cones.producers[value]]
-        return not op.is_fixed and not re.search(_MOVES, op.kind)
+        is_float = any("float" in kind for kind in op.types)  # an unused size or flag is common
+        return is_float and not op.is_fixed and not re.search(_MOVES, op.kind)
 
     @cached_property
     def _readers(self) -> Counter[int]:

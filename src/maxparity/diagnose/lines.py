@@ -161,7 +161,7 @@ def _is_of_kind(op: OpRow, pattern: str) -> bool:
 
 def _holders(finding: Finding, ops: list[OpRow]) -> Iterator[OpRow]:
     """Yield the ops that take a fitted value, or its inverse, as an attribute or a constant."""
-    values = [f.candidate for f in finding.fitted if f.candidate not in (None, 0, 1)]
+    values = [f.candidate for f in finding.fitted if f.candidate not in (None, 0, 1, -1)]
     wanted = [number for value in values if value for number in (value, 1 / value)]
     constants: set[int] = set()
     for op in ops:

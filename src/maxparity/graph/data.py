@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from maxparity.graph.dims import Dims
+from maxparity.records.graph import OpRow
 from maxparity.store.tensors import Array
 
 NARROW = ("bfloat16", "float16")  # what the exact evaluation widens
@@ -83,3 +84,8 @@ class TracedGraph:
 
     def has_state(self, op: Op) -> bool:
         return any(self.types[value].is_buffer for value in (*op.reads(), *op.results))
+
+
+def identity_of(op: Op | OpRow) -> tuple[object, ...]:
+    """Give what an op and its stored row share, and no other op has."""
+    return op.kind, *op.results, *op.operands[:1]

@@ -58,6 +58,7 @@ class Evaluator:
         # Seeded noise stands in for the results of these, so that all other ops can be judged.
         self.unknown = {op for op in graph.body.walk() if evidence_of(op, graph) == "unknown"}
         self.unknown -= self.other.keys()
+        self.failures: dict[Op, str] = {}  # why it could not compute those of them that it knows
         self._kept: dict[tuple[int, bool], Tensor] = {}
         self._kept_bytes, self._kept_exact = 0, True
         shapes = (graph.types[v].dims for v, op in self.fixed.items() if op.kind == WEIGHT)
@@ -170,6 +171,7 @@ class Pass:
                 if "alloc" in str(error):
                     raise MemoryError(str(error)) from error
                 _log.warning("The op %s could not be evaluated: %r", op.kind, error)
+                self.evaluator.failures[op] = str(error).partition("\n")[0][:200]
             self.evaluator.unknown.add(op)
         for value in op.results:
             self.bind(value, self._stand_in(self.types[value]))

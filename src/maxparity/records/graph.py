@@ -9,6 +9,7 @@ from maxparity.records.verdict import Frame, Source
 # What shows that the evaluator computes an op rightly: a test against the compiled kernel, a test
 # through a stock architecture that agrees with transformers, or only a reading of its source.
 Evidence = Literal["kernel", "stock", "read", "unknown"]
+Stack = tuple[tuple[str, int], ...]  # files and lines, innermost first
 
 
 class OpRow(Record):
@@ -26,6 +27,7 @@ class OpRow(Record):
     weight: str | None = None  # the name of the one that it stands for
     numbers: list[float] = []  # its scalar constant, or its attributes' values
     rounding: str | None = None  # why even the exact evaluation is rounded here
+    failure: str | None = None  # why it is unknown, though its kind is not
 
     @property
     def kernel_fault(self) -> str | None:

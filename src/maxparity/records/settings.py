@@ -34,3 +34,11 @@ def paired_settings(candidate: list[Setting], config: Mapping[str, Any]) -> list
         SettingPair(name=s.name, candidate=s.value, reference=reference.get(s.name, ""))
         for s in candidate
     ]
+
+
+def stated_numbers(config: Mapping[str, Any]) -> dict[str, float]:
+    """Return a config's numbers by key, without its token ids."""
+    settings = (setting for setting in plain_settings(config) if not setting.name.endswith("_id"))
+    return {
+        setting.name: float(setting.value) for setting in settings if setting.value[:1].isdigit()
+    }

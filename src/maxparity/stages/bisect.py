@@ -17,7 +17,7 @@ from maxparity.diagnose.parting.wanted import choose, holders_of, modules_of, wa
 from maxparity.records.diagnosis import Diagnosis
 from maxparity.records.graph import Trace
 from maxparity.records.results import Comparison
-from maxparity.records.settings import plain_settings
+from maxparity.records.settings import stated_numbers
 from maxparity.records.tape import Request
 from maxparity.records.verdict import Finding, Source
 from maxparity.stages import conditions
@@ -96,8 +96,9 @@ def _request(
     tokens = pq.read_table(job.entries["compare"] / LOCAL_TOKENS)
     if tasks := tasks_for(findings, exact, tokens, lines.is_sure):
         write_targets(tasks, first.sides, first.replay, job.scratch / parting.TARGETS)
-    settings = plain_settings(first.replay.runner.model.config.get_text_config().to_dict())
-    numbers = {float(s.value) for s in settings if s.value[:1].isdigit() and s.name[-3:] != "_id"}
+    numbers = set(
+        stated_numbers(first.replay.runner.model.config.get_text_config().to_dict()).values()
+    )
     unless_repaired = {
         task.finding: own
         for task in tasks

@@ -12,7 +12,7 @@ from maxparity.diagnose.parting.pairing import Pairing
 from maxparity.diagnose.parting.proving import Account, clearest_probe, find_account, try_account
 from maxparity.diagnose.parting.stretches import Stretch
 from maxparity.records.results import Local
-from maxparity.records.settings import plain_settings
+from maxparity.records.settings import stated_numbers
 from maxparity.records.verdict import Finding, Source
 
 CAUSE = "operation"
@@ -38,7 +38,7 @@ class Partings:
         """
         self._known, self._gaps = known, gaps
         self._pairing, self._subject = pairing, subject
-        self._settings = plain_settings(config)
+        self._stated = stated_numbers(config)
 
     def explain(
         self, finding: Finding, modules: Mapping[str, Local], recorded: list[str]
@@ -142,12 +142,8 @@ class Partings:
         """Trace the reference's constants back to its config, except the common ones."""
         numbers = {abs(n) for action in stretch.reference for n in action.numbers} - _COMMON
         for number in sorted(numbers):
-            keys = [
-                setting.name
-                for setting in self._settings
-                if setting.value[:1].isdigit() and not setting.name.endswith("_id")
-                if math.isclose(float(setting.value), number, rel_tol=1e-6)
-            ]
+            stated = self._stated.items()
+            keys = [key for key, value in stated if math.isclose(value, number, rel_tol=1e-6)]
             if keys:
                 yield f"{number:g} is the value of {' and of '.join(keys)} in the config."
             if keys and self._known is not None and not any(key in self._known for key in keys):

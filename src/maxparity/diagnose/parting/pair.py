@@ -100,7 +100,24 @@ class Pair:
         made = whole = next(alike, counterpart.operations[0])
         while operations[made].parents and not actions([operations[made]], is_coarse=False):
             made = operations[made].parents[0]
-        return operations[made], next((op for op in operations if whole in op.parents), None)
+        return operations[made], self._reader(whole, operations[made], wanted)
+
+    def _reader(self, start: int, maker: Operation, wanted: Tensor) -> Operation | None:
+        """Look past what the maker's own line only moves, as into a cache."""
+        reached = {start}
+        for at, (operation, value) in enumerate(
+            zip(self.candidate.operations, self.candidate.values, strict=True)
+        ):
+            if reached.intersection(operation.parents):
+                if actions([operation], is_coarse=False):
+                    return operation
+                holds = value is None or Content([value], self.tokens, self._tolerance).holds(
+                    wanted
+                )
+                if holds and operation.source != maker.source:
+                    return operation
+                reached |= {at} if holds else set()
+        return None
 
     def place_of(self, counterpart: Counterpart) -> str:
         return self.candidate.operations[counterpart.operations[0]].place

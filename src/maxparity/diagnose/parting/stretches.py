@@ -112,16 +112,18 @@ def describe(pair: Pair, cut: Cut, place: str) -> Stretch:
         is_narrow = not is_telling(made) and not actions([made], is_coarse=False)
     before = dict.fromkeys(p for other in places or [place] for p in rerun.parents(other))
     inputs = [other for other in before if other not in places and other not in cut]
-    maker, reader = pair.ends_of(counterpart)
-    # Of what only the candidate does, the last step brings it into the value.
-    source = candidate[0 if reference else -1].source if candidate else (reader or maker).source
+    if candidate:  # of what only the candidate does, the last step brings it into the value
+        source, made_at = candidate[0 if reference else -1].source, None
+    else:
+        maker, reader = pair.ends_of(counterpart)
+        source, made_at = (reader or maker).source, maker.source if reader else None
     return Stretch(
         inputs=inputs if places else [place],
         reference=reference,
         candidate=candidate,
         reference_source=reference[0].source if reference else _maker(pair, place),
         source=source,
-        maker=maker.source if reader else None,
+        maker=made_at,
         is_narrow=is_narrow,
         computations=Computations(
             candidate=computation(

@@ -107,7 +107,7 @@ def band_part(x: Tensor, lower: Tensor, upper: Tensor, exclude: Tensor) -> Tenso
 @op("range", evidence="kernel")
 def range_(start: Tensor, stop: Tensor, step: Tensor, *, shapes: Shapes) -> Tensor:
     (count,) = shapes[0]
-    if count < 0 or not start.is_floating_point():
+    if count < 0:  # a size that is known is filled, wherever `stop` is
         count = max(int(torch.ceil((stop - start).double() / step)), 0)
     return start + step * torch.arange(count, dtype=start.dtype)
 

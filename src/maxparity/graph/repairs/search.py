@@ -11,7 +11,8 @@ from torch import Tensor
 from maxparity.graph.data import Op
 from maxparity.graph.repairs.changes import Change, Dial, changes_of, dials_of
 from maxparity.graph.repairs.region import Make, Region
-from maxparity.graph.repairs.spots import Spot, Stack, spots
+from maxparity.graph.repairs.spots import Spot, spots
+from maxparity.records.graph import Stack
 from maxparity.store.tensors import Array
 
 MOST_WORK = 2e10  # values that the trials of one finding may read and write

@@ -5,8 +5,8 @@ from collections.abc import Callable, Iterator, Sequence
 from typing import NamedTuple
 
 from maxparity.graph.data import Op
+from maxparity.records.graph import Stack
 
-Stack = tuple[tuple[str, int], ...]  # files and lines, innermost first
 MOST_ON_A_LINE = 8  # ops of one kind. Any more were made by a loop
 
 

@@ -9,12 +9,13 @@ from unittest.mock import patch
 from torch import Tensor
 
 from maxparity.compare.cones import Cones
-from maxparity.graph.data import Op
+from maxparity.graph.data import Op, identity_of
 from maxparity.graph.evaluator import Pass
 from maxparity.graph.repairs.changes import Change
 from maxparity.graph.repairs.region import Region, Write, journalled
 from maxparity.graph.repairs.search import Mend, Site, search
-from maxparity.graph.repairs.spots import Spot, Stack
+from maxparity.graph.repairs.spots import Spot
+from maxparity.records.graph import Stack
 from maxparity.records.probes import Probe
 from maxparity.records.repairs import Repair, Repairs, RepairTask
 from maxparity.records.verdict import Source
@@ -125,8 +126,8 @@ class Repairer:
         """Return None in a graph that does not compute the tap."""
         body = run.evaluator.graph.body
         results = [row.value for row in self._cones.rows(tap)] or list(body.results[:1])
-        wanted = {(row.kind, *row.results, *row.operands[:1]) for row in self._cones[tap]}
-        ops = [op for op in body.ops if (op.kind, *op.results, *op.operands[:1]) in wanted]
+        wanted = {identity_of(row) for row in self._cones[tap]}
+        ops = [op for op in body.ops if identity_of(op) in wanted]
         made = {value for op in ops for value in op.results}
         return Region(run, ops, results, writes) if made.issuperset(results) else None
 

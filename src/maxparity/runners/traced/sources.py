@@ -11,12 +11,10 @@ from functools import cache
 from pathlib import Path
 from typing import Any
 
-from maxparity.records.graph import SourceRow
+from maxparity.records.graph import SourceRow, Stack
 from maxparity.records.plan import Port
 from maxparity.records.verdict import Frame
 from maxparity.store.layout import PACKAGE
-
-Stack = tuple[tuple[str, int], ...]  # files and lines, innermost first
 
 _MAXPARITY = f"{PACKAGE}{os.sep}"
 _ENTRY = f"{_MAXPARITY}runners{os.sep}pipeline.py"  # the frames around it are never the port's

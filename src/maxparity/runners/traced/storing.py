@@ -92,6 +92,7 @@ def _op_rows(program: Program, registry: Registry, kernels: OwnKernels) -> Itera
             module=op.module,
             source=op.source,
             evidence="unknown" if op in evaluator.unknown else evidence,
+            failure=evaluator.failures.get(op) if op in evaluator.unknown else None,
             is_fixed=is_fixed,
             has_state=graph.has_state(op),
             weight=op.attributes["name"] if op.kind == WEIGHT else None,

@@ -9,7 +9,7 @@ from unittest.mock import patch
 from torch import Tensor
 from torch.utils._python_dispatch import _disable_current_modes  # nothing public suspends a mode
 
-from maxparity.graph.data import Op
+from maxparity.graph.data import Op, identity_of
 from maxparity.graph.evaluator import Pass
 from maxparity.graph.numbers import Memory, widened
 from maxparity.graph.ops import attention
@@ -105,13 +105,13 @@ def attach_to_ops(
     sources = [Source.model_validate(row.model_dump()) for row in model.tracer.sources.rows()]
     sublayers = [_Sublayer(rows, sources) for rows in cones]
     owners = {
-        (row.kind, *row.results, *row.operands[:1]): sublayer
+        identity_of(row): sublayer
         for rows, sublayer in zip(cones, sublayers, strict=True)
         for row in rows
     }
 
     def owner(op: Op) -> _Sublayer | None:
-        return owners.get((op.kind, *op.results, *op.operands[:1]))
+        return owners.get(identity_of(op))
 
     def before(run: Pass, op: Op) -> None:
         if sublayer := owner(op):
