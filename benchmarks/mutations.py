@@ -4,7 +4,7 @@
 
 An edit counts if the port builds, every op can be evaluated, and its logits change. Those in
 tuned_edits.txt were judged while the diagnosis was written, so the others are also scored apart.
-Every step runs in this process, which saves most of the time. Each result is kept, so a run resumes.
+Every step runs in this process, which saves most of the time. A run resumes.
 """
 
 import argparse
@@ -59,7 +59,6 @@ FAMILIES = {
     "lfm2": "lfm2",
     "llama+v3": "llama3_modulev3",
     "gpt_oss+v3": "gpt_oss_modulev3",
-    "nemotron_h": "nemotron_h",
     "deepseek_v2": "deepseekV2",
     "qwen3+tp": "qwen3",
 }

@@ -15,6 +15,7 @@ from maxparity.compare.comparison import compare_sides
 from maxparity.compare.cones import Cones
 from maxparity.compare.floor import LOCAL_RULES, Rule
 from maxparity.compare.local import Judged, Replayer, judge_replay
+from maxparity.compare.replicas import inputs_apart
 from maxparity.compare.sides import Sides, sides_of
 from maxparity.records.base import Arithmetic
 from maxparity.records.graph import OpRow, SourceRow
@@ -78,7 +79,25 @@ class Evaluations(Generic[P]):
             noisy = {tap for tap, j in declared.items() if j.local.too_noisy and not self.cones}
             judged = [_changed(j, too_noisy=True) if j.local.tap in noisy else j for j in judged]
         unknown = self._taps("unknown_ops")
-        return [_changed(j, state="unjudged") if j.local.tap in unknown else j for j in judged]
+        judged = [_changed(j, state="unjudged") if j.local.tap in unknown else j for j in judged]
+        return self._until_apart(judged)
+
+    def _until_apart(self, judged: list[Judged]) -> list[Judged]:
+        """Once the devices differ, no one value is the candidate's, so nothing can be replayed."""
+        sides, faulty = self.first.sides, {j.local.tap for j in judged if j.local.state == "fault"}
+        is_split = self.cones and any(" on gpu:1" in t for op in self.cones.ops for t in op.types)
+        # A module may rightly take partial sums, and add them up itself.
+        found = (a for a in inputs_apart(sides) if a.after[0].tap in faulty) if is_split else ()
+        if not (apart := next(iter(found), None)):
+            return judged
+        taps = [j.local.tap for j in judged]
+        at = taps.index(apart.after[0].tap)
+        if at and judged[at - 1].local.glue and judged[at - 1].local.state == "fault":
+            at -= 1  # a block's output has shown it already
+        site = apart.before[-1].site if apart.before else apart.module
+        block = sides.reference.sites[site].parent or site
+        first = _changed(judged[at], site=block, glue=True, is_apart=True)
+        return [*judged[:at], first, *(_changed(j, state="unjudged") for j in judged[at + 1 :])]
 
     def compare(self, folder: Path) -> Comparison:
         judged = self.judge()

@@ -58,12 +58,12 @@ class Gaps:
         name = self._sides.alignment.names.get(output_of(site), "")
         own = [op for op in self._cones.ops if name and is_within(op.module, module_of(name))]
         wanted = {row.value for row in self._cones.taps.get(name, [])}
-        wanted |= {value for op in self._cones.ops if op.has_state for value in op.operands}
+        wanted |= {value for op in self._cones.ops if _keeps(op) for value in op.operands}
         wanted |= self._readers.keys() - {value for op in own for value in op.operands}
         live: list[int] = []
         dead: list[int] = []
         for at, op in reversed(list(enumerate(own))):
-            if op.has_state or not wanted.isdisjoint(op.results):
+            if _keeps(op) or not wanted.isdisjoint(op.results):
                 wanted.update(op.operands)
                 live += [] if op.is_fixed else [at]
             elif self._readers.keys().isdisjoint(op.results) and self._computes_for_nothing(op):
@@ -103,6 +103,11 @@ class Gaps:
         if other and at is not None:
             found |= source.stack[at].model_dump() | {"text": texts[at]}
         return Source.model_validate(found)
+
+
+def _keeps(op: OpRow) -> bool:
+    """The buffers of a collective hold only its signals."""
+    return op.has_state and "distributed." not in op.kind
 
 
 def _shared(source: Source, other: Source) -> int:

@@ -69,9 +69,9 @@ class Lines:
     def is_sure(self, finding: Finding, faults: list[Local]) -> bool:
         """Say whether just one line holds the value that was fitted, or has the activation."""
         ops = [op for fault in faults_near(finding, faults) for op in self.cones[fault.tap]]
-        found = (
-            _concerned(finding, ops) if finding.cause == "activation" else _holders(finding, ops)
-        )
+        # A mixture has several MLPs, and the one activation that is there may be another's.
+        is_plain = finding.cause == "activation" and not any("grouped" in op.kind for op in ops)
+        found = _concerned(finding, ops) if is_plain else _holders(finding, ops)
         lines = {(self.sources[op.source].file, self.sources[op.source].line) for op in found}
         return finding.status == "confirmed" and len(lines) == 1
 

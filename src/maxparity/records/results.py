@@ -71,6 +71,7 @@ class Local(Record):
     widest: float = 0  # the highest limit: a fault of this size on one token is seen
     visible: float = 0  # the median limit: a fault of this size on most tokens is seen
     figure: Figure | None = None
+    is_apart: bool = False  # the devices first hold different values here
     is_declared: bool = False  # it was judged on the evaluation as declared, not the exact one
     too_noisy: bool = False  # some error is within its limit, and too large to call agreement
 

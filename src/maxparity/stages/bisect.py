@@ -16,7 +16,7 @@ from maxparity.diagnose.own_kernels import with_kernels
 from maxparity.diagnose.parting.wanted import choose, holders_of, modules_of, wanted_of
 from maxparity.records.diagnosis import Diagnosis
 from maxparity.records.graph import Trace
-from maxparity.records.results import Comparison
+from maxparity.records.results import Comparison, Local
 from maxparity.records.settings import stated_numbers
 from maxparity.records.tape import Request
 from maxparity.records.verdict import Finding, Source
@@ -38,6 +38,7 @@ _SO_FAR = "diagnosis.json"
 
 def run(job: Job) -> None:
     from maxparity.diagnose.diagnostician import Diagnostician
+    from maxparity.diagnose.replicas import with_replicas
     from maxparity.diagnose.weights_audit import Audit
 
     compared, dumped = job.entries["compare"], job.entries["dump_max"]
@@ -63,6 +64,8 @@ def run(job: Job) -> None:
         lines = Lines(traced, evaluations.cones or Cones(traced, sides.replayed), sides)
         placed = (lines.place(finding, comparison.faults) for finding in findings)
         findings = [Gaps(lines).place_skipped(finding, comparison.faults) for finding in placed]
+    for fault in (fault for fault in comparison.faults if fault.is_apart):
+        findings = with_replicas(findings, fault, sides, lines)
 
     write_slices(job.folder, figures.slices)
     skipped = [gap for found in diagnoses for gap in found.skipped]
@@ -88,7 +91,7 @@ def _request(
     candidate = job.plan.candidate
     if job.runner == "compiled" or candidate.quantisation:
         return Request(wanted=[])
-    exact = [fault for fault in comparison.faults if not fault.is_declared]
+    exact = _searchable(comparison)
     wanted = choose(findings, exact, first.sides, candidate.model.sizes)
     # A kernel of the port's own may crash on what a changed op gives it.
     if lines is None or read_result(job.entries["dump_max"], Trace).kernels:
@@ -119,7 +122,7 @@ def find_partings(job: Job) -> None:
 
     diagnosis = Diagnosis.model_validate_json((job.scratch / _SO_FAR).read_bytes())
     comparison, skipped = read_result(job.entries["compare"], Comparison), Skipped()
-    exact = [fault for fault in comparison.faults if not fault.is_declared]
+    exact = _searchable(comparison)
     # A wrong guess may index past a tensor's end, which a GPU does not recover from.
     evaluations = evaluations_of(job, job.plan.reference.model_copy(update={"devices": "cpu"}))
     first, cones = evaluations.first, evaluations.cones
@@ -146,6 +149,10 @@ def find_partings(job: Job) -> None:
         findings += with_repairs(finding, found, repairs[at]) if at in repairs else found
     changes = {"findings": without_repeats(findings), "skipped": diagnosis.skipped + skipped.gaps()}
     _conclude(job, diagnosis.model_copy(update=changes), comparison)
+
+
+def _searchable(comparison: Comparison) -> list[Local]:
+    return [fault for fault in comparison.faults if not (fault.is_declared or fault.is_apart)]
 
 
 def _known(job: Job, comparison: Comparison) -> str | None:

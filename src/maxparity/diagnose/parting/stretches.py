@@ -10,6 +10,7 @@ from maxparity.diagnose.parting.words import MOVES, Action, actions, is_telling,
 from maxparity.records.computations import Computations
 from maxparity.records.tape import Operation
 from maxparity.records.verdict import Source
+from maxparity.reference.tape import Tape
 
 MOST_ACTIONS = 4  # on a side, for the stretch to count as one operation
 MOST_IN_A_ROW = 3  # partings
@@ -95,14 +96,15 @@ def describe(pair: Pair, cut: Cut, place: str) -> Stretch:
     rerun, counterpart = pair.reference, cut[place]
     places = pair.unmatched_behind(place, cut)
     stops = {at for other, way in cut.items() if other != place for at in way.operations}
-    own = [rerun.tape.operations[rerun.places[other][0]] for other in places]
+    firsts = [rerun.places[other][0] for other in places]
+    own = [rerun.tape.operations[at] for at in _effective(rerun.tape, firsts)]
     behind = pair.unshared_behind(set(counterpart.operations) - stops, stops)
     if not places and not behind:
         behind = pair.added_to(place, counterpart.operations)
     if counterpart.values[0].is_floating_point():  # how indices are computed says nothing of it
         held = pair.candidate.values
         behind = [at for at in behind if (v := held[at]) is None or v.is_floating_point()]
-    theirs = [pair.candidate.operations[at] for at in behind]
+    theirs = [pair.candidate.operations[at] for at in _effective(pair.candidate, behind)]
     reference, candidate, is_narrow = _difference(own, theirs)
     if not reference and not candidate:
         made = pair.candidate.operations[counterpart.operations[0]]
@@ -132,6 +134,19 @@ def describe(pair: Pair, cut: Cut, place: str) -> Stretch:
             reference=computation(rerun.tape.operations, own, rerun.places[place], reference),
         ),
     )
+
+
+def _effective(tape: Tape, operations: list[int]) -> list[int]:
+    """Leave out what changes no value, such as the 1e-20 that guards a division."""
+
+    def is_idle(at: int) -> bool:
+        operation, value = tape.operations[at], tape.values[at]
+        if operation.name != "add" or not operation.numbers or len(operation.parents) != 1:
+            return False
+        given = tape.values[operation.parents[0]]
+        return value is not None and given is not None and value.flatten().equal(given.flatten())
+
+    return [at for at in operations if not is_idle(at)] or operations
 
 
 def _difference(

@@ -14,10 +14,15 @@ def with_repairs(whole: Finding, findings: list[Finding], repairs: Repairs) -> l
     if not repairs.found:
         spoilt = {"source": repairs.not_finite} if repairs.not_finite else {}
         return [f.model_copy(update=spoilt if f.cause == "non_finite" else {}) for f in findings]
-    lines = {_line(finding.source) for finding in findings if finding.status == "confirmed"}
-    ranked = sorted(
-        repairs.found, key=lambda r: (-len(r.taps), r.oddness, _line(r.source) not in lines)
-    )
+    parted = {_line(finding.source) for finding in findings if finding.cause == CAUSE}
+    named = {_line(finding.source) for finding in findings if finding.status == "confirmed"}
+
+    def rank(repair: Repair) -> tuple[int, bool, float, bool]:
+        """A plain change comes first where the values are also seen to part."""
+        is_backed = repair.oddness <= PLAIN and _line(repair.source) in parted
+        return -len(repair.taps), not is_backed, repair.oddness, _line(repair.source) not in named
+
+    ranked = sorted(repairs.found, key=rank)
     by_line: dict[object, Repair] = {}
     for repair in ranked:
         by_line.setdefault(_line(repair.source), repair)

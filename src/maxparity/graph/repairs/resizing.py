@@ -10,12 +10,15 @@ from maxparity.graph.evaluator import Pass
 
 
 def compute(run: Pass, op: Op) -> None:
-    """`run` holds what the unchanged op gave. Only a table may change in size."""
+    """`run` holds what the unchanged op gave. Only a table or a reduction may change in size."""
     if op.results and op.results[0] in run.evaluator.fixed:
         results = _of_a_table(run, op)
         run.values.update(zip(op.results, results, strict=True))
         return
     results = run.results_of(op)
+    if op.kind.startswith("reduce."):  # along another axis. A broadcast follows
+        run.values.update(zip(op.results, results, strict=True))
+        return
     if op.kind == "transpose" and op.results[0] in run.values:  # a reshape usually follows
         results = [results[0].reshape(run.read(op.results[0]).shape)]
     run.hold(op, results)

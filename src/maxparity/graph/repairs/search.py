@@ -38,7 +38,7 @@ class Site:
         if (results := self.region.run(changes)) is None:
             return None
         rows = self.rows(results)[-len(self.target) :]
-        if not np.isfinite(rows).all():
+        if rows.shape[1] != self.target.shape[1] or not np.isfinite(rows).all():
             return None
         target = self.target[-len(rows) :].astype(np.float64)
         sizes = np.linalg.norm(target, axis=1, keepdims=True)
