@@ -5,7 +5,6 @@ import pytest
 from support.models import save_model
 from support.ports import line_of, write_mlp_port, write_port
 
-pytestmark = pytest.mark.slow
 OWN_ROPE = """
 from max.dtype import DType
 from max.graph import DeviceRef, ops
@@ -45,6 +44,22 @@ def test_a_wrong_table_is_followed_to_the_line_that_computes_it(finding_of, tmp_
     assert finding.sites == [f"layers.{number}.self_attn" for number in range(3)]
     assert finding.source.line == line_of(port, "powers + 0.5")
     assert "the constant is 0 and not 0.5" in finding.fix
+
+
+def test_a_table_of_another_size_is_followed_to_its_range(finding_of, tmp_path):
+    source = OWN_ROPE.replace("self.head_dim, 2,", "self.head_dim, 4,").replace(" + 0.5", "")
+    port = write_port(tmp_path / "my_port", source)
+    assert finding_of(port, devices="cpu").source.line == line_of(port, "ops.range")
+
+
+def test_a_sum_along_another_axis_has_its_line(finding_of, tmp_path):
+    body = """
+        size = ops.sum(up * up, axis=0)
+        share = up * up / size
+        return self.down_proj(ops.silu(gate) * up * ops.sum(share, axis=-1))
+    """
+    port = write_mlp_port(tmp_path / "my_port", body)
+    assert finding_of(port, devices="cpu").source.line == line_of(port, "axis=0")
 
 
 def test_a_named_cause_gets_the_line_that_mends_it(finding_of, tmp_path):
@@ -94,3 +109,14 @@ def test_a_fault_inside_a_loop_has_its_line(finding_of, tmp_path):
     port = write_mlp_port(tmp_path / "my_port", body)
     finding = finding_of(port, devices="cpu")
     assert finding.source.line == line_of(port, "total * half")
+
+
+def test_an_op_that_cannot_take_its_operands_is_named_with_its_line(verdict_of, model, tmp_path):
+    body = """
+        return self.down_proj(ops.silu(gate) * up * ops.sum(ops.top_k(up, 300, axis=0)[0], axis=0))
+    """
+    port = write_mlp_port(tmp_path / "my_port", body)
+    settings = {"candidate_backend": "max", "control_model": "", "compile": "never"}
+    verdict = verdict_of(model=model, custom_architectures=port, **settings)
+    assert verdict.verdict == "inconclusive"
+    assert f"line {line_of(port, 'ops.top_k')}" in verdict.summary

@@ -128,3 +128,54 @@ def test_a_job_for_30_billion_parameters_asks_for_what_it_loads(folder, row, sta
         < memory_mb(plan.model_copy(update=sides), STAGES[stage], 1) / 1e3
         < gigabytes[1]
     )
+
+
+NO_ALLREDUCE = """
+from max.pipelines.architectures.qwen3 import qwen3_arch
+from max.pipelines.architectures.qwen3.qwen3 import Qwen3TransformerBlock as Block
+
+ARCHITECTURES = [qwen3_arch]
+call = Block.__call__
+
+def with_one_sum(self, *args, **kwargs):
+    allreduce, sums = self.allreduce, iter(range(2))
+    self.allreduce = lambda xs, signals: xs if next(sums) == {} else allreduce(xs, signals)
+    return call(self, *args, **kwargs)
+
+Block.__call__ = with_one_sum
+"""
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(("left_out", "sublayer"), [(0, "self_attn"), (1, "mlp")])
+def test_replicas_that_differ_are_one_finding_where_they_first_do(check, left_out, sublayer):
+    (finding,) = check("qwen3+tp", NO_ALLREDUCE.format(left_out)).findings
+    assert (finding.sites, finding.cause, finding.status) == (
+        ["layers.0"],
+        "operation",
+        "confirmed",
+    )
+    assert f"its own part of the output of layers.0.{sublayer}" in finding.detail
+    assert "allreduce" in finding.fix
+
+
+@pytest.mark.slow
+def test_a_change_that_does_not_fit_leaves_the_search_for_a_line_going(check):
+    (finding,) = check(
+        "qwen3+tp",
+        """
+        from max.graph import ops
+        from max.nn import MLP
+        from max.pipelines.architectures.qwen3 import qwen3_arch
+
+        ARCHITECTURES = [qwen3_arch]
+
+        def added(self, x):
+            active = ops.silu(self.gate_proj(x))
+            mixed = active + self.up_proj(x)
+            return self.down_proj(mixed)
+
+        MLP.__call__ = added
+        """,
+    ).findings
+    assert finding.source.text.startswith("mixed =")

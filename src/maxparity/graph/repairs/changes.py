@@ -103,9 +103,11 @@ def _of_operands(op: Op, region: Region) -> Iterator[Change]:
         if x.shape == result.shape and x.is_floating_point() == result.is_floating_point():
             yield Change(f"{op.kind} is left out", _passing(at), 1.5)
     if op.kind == "concat" or (region.is_fixed(op) and len(given) == 2):
-        for a, b in combinations([at for at, size in enumerate(result.shape) if size > 1], 2):
-            says = f"the axes {a} and {b} of the result of {op.kind} change places"
-            yield Change(says, _transposing(a, b), 1)
+        axes = [at for at, size in enumerate(result.shape) if size > 1]
+        orders = [_exchanged(axes, *pair) for pair in combinations(range(len(axes)), 2)]
+        for order in orders + [[*axes[at:], *axes[:at]] for at in (1, 2) if len(axes) == 3]:
+            says = f"the axes {axes} of the result of {op.kind} come in the order {order}"
+            yield Change(says, _permuting(axes, order), 1)
 
 
 def _of_attributes(op: Op, numbers: Collection[float]) -> Iterator[Change]:
@@ -157,10 +159,10 @@ def _passing(at: int) -> Make:
     return lambda run, op: run.values.update({op.results[0]: run.read(op.operands[at])})
 
 
-def _transposing(a: int, b: int) -> Make:
+def _permuting(axes: list[int], order: list[int]) -> Make:
     def make(run: Pass, op: Op) -> None:
         compute(run, op)
         result = run.values[op.results[0]]
-        run.values[op.results[0]] = result.transpose(a, b).reshape(result.shape)
+        run.values[op.results[0]] = result.movedim(order, axes).reshape(result.shape)
 
     return make

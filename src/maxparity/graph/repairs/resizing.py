@@ -34,8 +34,10 @@ def _of_a_table(run: Pass, op: Op) -> Any:
             raise ValueError("The table would be much longer.")
         return [torch.arange(start, stop, step, dtype=before.dtype)]
     given, shape = run.read(op.operands[0], wide=False), list(before.shape)
-    # The last axis that can take up the difference does.
-    fits = (at for at, size in enumerate(shape) if size * given.numel() % before.numel() == 0)
-    if (axis := max(fits, default=None)) is not None:
-        shape[axis] = -1
+    traced = map(int, run.types[op.operands[0]].dims)
+    changed = {old for old, new in zip(traced, given.shape, strict=False) if old != new}
+    # The axis that has changed takes up the difference, or else the last that can.
+    fits = [at for at, size in enumerate(shape) if size * given.numel() % before.numel() == 0]
+    if fits:
+        shape[max(fits, key=lambda at: (shape[at] in changed, shape[at] > 1, at))] = -1
     return [given.reshape(shape)]
