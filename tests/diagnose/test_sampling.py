@@ -26,7 +26,7 @@ def probe(prompt):
     ids = list(prompt)
     for _ in range(8):
         ids.append(int(TABLE[ids[-1]].argmax()))
-    return ProbeRows("own", ids, len(prompt), TABLE[ids[:-1]], np.full(len(ids) - 1, 2e-3))
+    return ProbeRows("own", ids, len(prompt), 0, TABLE[ids[:-1]], np.full(len(ids) - 1, 2e-3))
 
 
 ROWS = [probe([3, 9, 27, 17, 51]), probe([40, 8, 1, 5, 60, 33]), probe(range(2, 40))]
