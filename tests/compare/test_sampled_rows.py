@@ -68,3 +68,16 @@ def test_a_long_prompt_of_the_users_blames_no_later_attention(verdict_of, tmp_pa
     verdict = verdict_of(fault, model=model, prompts=tmp_path / "prompts.txt")
     assert told(verdict) == [(["layers.0.mlp"], "confirmed")]
     assert any("user-1" in gap.check for gap in verdict.not_checked)
+
+
+def test_a_fault_of_decoding_is_located_where_the_reference_kept_no_rows(verdict_of):
+    verdict = verdict_of("""
+        def shift(module, args, kwargs):
+            at = kwargs["position_ids"]
+            if at.numel() == 1 and at[0, 0] == 128:
+                return args, {"position_ids": at - 128}
+        net.rotary_emb.register_forward_pre_hook(shift, with_kwargs=True)
+    """)
+    (finding,) = verdict.findings
+    assert (finding.condition, finding.shortest_prompt) == ("incremental_decode", 128)
+    assert finding.sites == ["layers.0.self_attn"]

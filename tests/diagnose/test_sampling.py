@@ -22,14 +22,15 @@ TABLE = 2 * np.random.default_rng(0).standard_normal((64, 64))  # the logits aft
 TABLE[np.arange(64), np.arange(64)] += 2
 
 
-def probe(prompt):
+def probe(prompt, start=0):
     ids = list(prompt)
     for _ in range(8):
         ids.append(int(TABLE[ids[-1]].argmax()))
-    return ProbeRows("own", ids, len(prompt), 0, TABLE[ids[:-1]], np.full(len(ids) - 1, 2e-3))
+    logits = TABLE[ids[start:-1]]
+    return ProbeRows("own", ids, len(prompt), start, logits, np.full(len(logits), 2e-3))
 
 
-ROWS = [probe([3, 9, 27, 17, 51]), probe([40, 8, 1, 5, 60, 33]), probe(range(2, 40))]
+ROWS = [probe([3, 9, 27, 17, 51]), probe([40, 8, 1, 5, 60, 33]), probe(range(2, 40), start=30)]
 
 
 def chances(ids, generated, sampler):
