@@ -206,7 +206,6 @@ def saved(tmp_path_factory):
     return save
 
 
-@pytest.mark.slow
 @pytest.mark.parametrize("cause", PLANTS)
 def test_a_planted_cause_is_confirmed(verdict_of, saved, tmp_path, cause):
     plant = PLANTS[cause]

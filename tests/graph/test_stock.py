@@ -14,7 +14,6 @@ from maxparity.reference.runner import ReferenceModel
 from maxparity.runners.options import DUMPED
 from maxparity.runners.traced.evaluated import load_traced
 
-pytestmark = pytest.mark.slow
 EXACT = """
     llama_float32_checkpoint+tp llama+dp gemma3+tp mistral qwen3_moe qwen3_moe+tp gpt_oss olmo3
     deepseek_v3+tp_ep deepseek_v3+v3+dp_ep deepseek_v3+allreduce_ep hy_v3+tp_ep qwen3_5 mamba+cpu

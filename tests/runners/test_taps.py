@@ -1,6 +1,6 @@
 """What the taps add to real MAX graphs, in both module APIs. Tracing needs no compile.
 
-MAX is imported inside the tests, which keeps it out of test-fast.
+MAX is imported inside the tests, which keeps it out of `pixi run test`.
 """
 # ruff: noqa: PLC0415
 
