@@ -2,6 +2,9 @@
 
 import pytest
 
+from benchmarks.traced import settings_of
+from maxparity.report.write import write_reports
+from maxparity.workflow.direct import run_stages
 from support.models import save_model
 from support.ports import line_of, write_mlp_port, write_port
 
@@ -121,3 +124,17 @@ def test_an_op_that_cannot_take_its_operands_is_named_with_its_line(verdict_of, 
     verdict = verdict_of(model=model, custom_architectures=port, **settings)
     assert verdict.verdict == "inconclusive"
     assert f"line {line_of(port, 'ops.top_k')}" in verdict.summary
+
+
+@pytest.mark.slow
+def test_a_value_that_never_reaches_the_cache_is_shown(tmp_path):
+    source = """
+        from max.pipelines.architectures.llama4 import layers, llama4_arch
+
+        layers.store_v_cache_ragged = lambda *_: None
+        ARCHITECTURES = [llama4_arch]
+    """
+    port = {"custom_architectures": str(write_port(tmp_path / "my_port", source))}
+    (finding,) = write_reports(run_stages(settings_of("llama4", tmp_path) | port))[0].findings
+    assert (finding.cause, finding.source.text[:3]) == ("non_finite", "x_v")
+    assert "KV cache" in finding.evidence[0]

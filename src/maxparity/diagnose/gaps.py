@@ -24,8 +24,13 @@ class Gaps:
         self._lines, self._sides = lines, lines.sides
         self._cones, self._sources = lines.cones, lines.sources
 
-    def between(self, reader: Source, maker: Source | None, site: str) -> tuple[Source, list[str]]:
-        """Choose the function that has a value made and then goes on with it, and say so."""
+    def between(
+        self, reader: Source, maker: Source | None, site: str, user: Source | None = None
+    ) -> tuple[Source, list[str]]:
+        """Choose the function that has a value made and then goes on with it, and say so.
+
+        If `reader` only moves the value, `user` is the first to compute with it.
+        """
         if unused := self.unused(site):
             return unused, [UNUSED]
         if not maker:  # then `reader` computes the site's result
@@ -33,7 +38,8 @@ class Gaps:
         made, read = self._beside(maker, reader), self._beside(reader, maker)
         if _named(made) == _named(read):
             return read, [WITHIN]
-        told = f"What is missing belongs between {_named(made)}, and {_named(read)}."
+        last = self._beside(user, maker) if user else read
+        told = f"What is missing belongs between {_named(made)}, and {_named(last)}."
         return made if self._is_own(made) > self._is_own(read) else read, [told]
 
     def place_skipped(self, finding: Finding, faults: list[Local]) -> Finding:
@@ -53,8 +59,11 @@ class Gaps:
                 return finding.model_copy(update={"source": source, "evidence": evidence})
         return finding
 
-    def unused(self, site: str) -> Source | None:
-        """Name the line of a site that computes a value which nothing reads, if just one does."""
+    def unused(self, site: str, or_part: bool = False) -> Source | None:
+        """Name the line of a site that computes a value which nothing reads, if just one does.
+
+        With `or_part`, it may be a part that is cut from a value which is read.
+        """
         name = self._sides.alignment.names.get(output_of(site), "")
         own = [op for op in self._cones.ops if name and is_within(op.module, module_of(name))]
         wanted = {row.value for row in self._cones.taps.get(name, [])}
@@ -66,8 +75,9 @@ class Gaps:
             if _keeps(op) or not wanted.isdisjoint(op.results):
                 wanted.update(op.operands)
                 live += [] if op.is_fixed else [at]
-            elif self._readers.keys().isdisjoint(op.results) and self._computes_for_nothing(op):
-                dead.append(at)
+            elif self._readers.keys().isdisjoint(op.results):
+                is_part = or_part and not op.is_fixed and _is_float(op)
+                dead += [at] * (is_part or self._computes_for_nothing(op))
         lines: dict[str, Source] = {}
         for at in dead:
             # The ops before and after it that count show in which function it is dropped.
@@ -87,8 +97,7 @@ class Gaps:
             if value not in self._cones.producers or self._readers[value] > 1:
                 return False
             op = self._cones.ops[self._cones.producers[value]]
-        is_float = any("float" in kind for kind in op.types)  # an unused size or flag is common
-        return is_float and not op.is_fixed and not re.search(_MOVES, op.kind)
+        return _is_float(op) and not op.is_fixed and not re.search(_MOVES, op.kind)
 
     @cached_property
     def _readers(self) -> Counter[int]:
@@ -103,6 +112,11 @@ class Gaps:
         if other and at is not None:
             found |= source.stack[at].model_dump() | {"text": texts[at]}
         return Source.model_validate(found)
+
+
+def _is_float(op: OpRow) -> bool:
+    """A size or a flag that nothing reads is common, and no mistake."""
+    return any("float" in kind for kind in op.types)
 
 
 def _keeps(op: OpRow) -> bool:

@@ -26,6 +26,7 @@ class Repairs(Record):
     found: list[Repair]
     is_complete: bool  # else the search ran out of work, and there may be others
     not_finite: Source | None = None  # the op that first gives such a value
+    reads_a_buffer: bool = False  # that op does
 
     @property
     def has_plain(self) -> bool:

@@ -60,17 +60,18 @@ class Partings:
 
     def place(self, finding: Finding, module: str, fault: Local, probe: str) -> Finding:
         """Give a cause that leaves something out the line before which that belongs."""
-        account = find_account(self._pairing.opener(module, fault)(probe))
+        is_spoilt = finding.cause == "non_finite"  # then no value can be matched
+        account = None if is_spoilt else find_account(self._pairing.opener(module, fault)(probe))
         if account and account.stretches[0].is_a_gap:
             source, told = self._source(account.stretches[0], module)
         else:
-            source, told = self._gaps.unused(module) if self._gaps else None, [UNUSED]
+            source, told = self._gaps.unused(module, is_spoilt) if self._gaps else None, [UNUSED]
         changes = {"source": source, "evidence": [*told, *finding.evidence]}
         return finding.model_copy(update=changes) if source else finding
 
     def _source(self, stretch: Stretch, module: str) -> tuple[Source | None, list[str]]:
         if self._gaps and stretch.source and stretch.is_a_gap:
-            return self._gaps.between(stretch.source, stretch.maker, module)
+            return self._gaps.between(stretch.source, stretch.maker, module, stretch.user)
         return stretch.source, []
 
     def _accounts(

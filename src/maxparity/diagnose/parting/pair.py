@@ -88,36 +88,31 @@ class Pair:
         found = sorted(_behind(operations, self._parents, lambda _: False, ()), reverse=True)
         return list(dict.fromkeys(self.candidate.operations[at].place for at in found))
 
-    def ends_of(self, counterpart: Counterpart) -> tuple[Operation, Operation | None]:
-        """Find what computes a value, and what first reads it once it is cut out of any larger."""
+    def ends_of(self, counterpart: Counterpart) -> tuple[Operation, list[Operation]]:
+        """Find what computes a value, and what reads it until something computes with it."""
         operations, wanted = self.candidate.operations, counterpart.values[0]
         own = Content([wanted], self.tokens, self._tolerance)
-        alike = (
+        alike = [
             at
             for at, value in enumerate(self.candidate.values)
             if value is not None and value.numel() == wanted.numel() and own.holds(value)
-        )
-        made = whole = next(alike, counterpart.operations[0])
+        ] or counterpart.operations[:1]
+        made = alike[0]
         while operations[made].parents and not actions([operations[made]], is_coarse=False):
             made = operations[made].parents[0]
-        return operations[made], self._reader(whole, operations[made], wanted)
-
-    def _reader(self, start: int, maker: Operation, wanted: Tensor) -> Operation | None:
-        """Look past what the maker's own line only moves, as into a cache."""
-        reached = {start}
+        reached, readers = set(alike), []
         for at, (operation, value) in enumerate(
-            zip(self.candidate.operations, self.candidate.values, strict=True)
+            zip(operations, self.candidate.values, strict=True)
         ):
-            if reached.intersection(operation.parents):
-                if actions([operation], is_coarse=False):
-                    return operation
-                holds = value is None or Content([value], self.tokens, self._tolerance).holds(
-                    wanted
-                )
-                if holds and operation.source != maker.source:
-                    return operation
-                reached |= {at} if holds else set()
-        return None
+            if not reached.intersection(operation.parents):
+                continue
+            if actions([operation], is_coarse=False):
+                return operations[made], [*readers, operation]
+            if value is None or Content([value], self.tokens, self._tolerance).holds(wanted):
+                reached.add(at)
+                # The maker's own line may only move it, as into a cache.
+                readers += [operation] * (operation.source != operations[made].source)
+        return operations[made], readers
 
     def place_of(self, counterpart: Counterpart) -> str:
         return self.candidate.operations[counterpart.operations[0]].place

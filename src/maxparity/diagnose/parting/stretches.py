@@ -26,6 +26,7 @@ class Stretch:
     is_narrow: bool
     computations: Computations
     maker: Source | None  # of the candidate's value at its end, if the module goes on with that
+    user: Source | None  # the first to compute with it
 
     @property
     def is_reordered(self) -> bool:
@@ -114,11 +115,13 @@ def describe(pair: Pair, cut: Cut, place: str) -> Stretch:
         is_narrow = not is_telling(made) and not actions([made], is_coarse=False)
     before = dict.fromkeys(p for other in places or [place] for p in rerun.parents(other))
     inputs = [other for other in before if other not in places and other not in cut]
+    made_at = used_at = None
     if candidate:  # of what only the candidate does, the last step brings it into the value
-        source, made_at = candidate[0 if reference else -1].source, None
+        source = candidate[0 if reference else -1].source
     else:
-        maker, reader = pair.ends_of(counterpart)
-        source, made_at = (reader or maker).source, maker.source if reader else None
+        maker, readers = pair.ends_of(counterpart)
+        source = (readers or [maker])[0].source
+        made_at, used_at = (maker.source, readers[-1].source) if readers else (None, None)
     return Stretch(
         inputs=inputs if places else [place],
         reference=reference,
@@ -126,6 +129,7 @@ def describe(pair: Pair, cut: Cut, place: str) -> Stretch:
         reference_source=reference[0].source if reference else _maker(pair, place),
         source=source,
         maker=made_at,
+        user=used_at,
         is_narrow=is_narrow,
         computations=Computations(
             candidate=computation(

@@ -1,5 +1,6 @@
 """Gives a finding the line at which one small change mends its site."""
 
+from maxparity.diagnose.gaps import UNUSED
 from maxparity.diagnose.parting.findings import CAUSE
 from maxparity.records.naming import overlap
 from maxparity.records.repairs import PLAIN, Repair, Repairs
@@ -12,8 +13,7 @@ MOST_OTHERS = 3
 def with_repairs(whole: Finding, findings: list[Finding], repairs: Repairs) -> list[Finding]:
     """`findings` are what the search for an operation has made of the `whole` one."""
     if not repairs.found:
-        spoilt = {"source": repairs.not_finite} if repairs.not_finite else {}
-        return [f.model_copy(update=spoilt if f.cause == "non_finite" else {}) for f in findings]
+        return [_as_spoilt(whole, f, repairs) if f.cause == "non_finite" else f for f in findings]
     parted = {_line(finding.source) for finding in findings if finding.cause == CAUSE}
     named = {_line(finding.source) for finding in findings if finding.status == "confirmed"}
 
@@ -44,6 +44,20 @@ def with_repairs(whole: Finding, findings: list[Finding], repairs: Repairs) -> l
         else finding
         for finding in findings
     ]
+
+
+def _as_spoilt(whole: Finding, finding: Finding, repairs: Repairs) -> Finding:
+    """A value that nothing reads tells most if it should have gone into the cache."""
+    if (first := repairs.not_finite) is None:
+        return whole
+    if not repairs.reads_a_buffer:
+        return whole.model_copy(update={"source": first})
+    told = (
+        f"The op at {first.file}, line {first.line}, gets finite values and reads a buffer, "
+        "such as the KV cache. It may read a part that nothing has written."
+    )
+    source = finding.source if UNUSED in finding.evidence else first
+    return finding.model_copy(update={"source": source, "evidence": [told, *finding.evidence]})
 
 
 def _is_told(finding: Finding) -> bool:

@@ -84,6 +84,9 @@ class Region:
     def is_fixed(self, op: Op) -> bool:
         return bool(op.results) and op.results[0] in self._fixed
 
+    def has_state(self, op: Op) -> bool:
+        return self._graph.has_state(op)
+
     def before(self, run: Pass, op: Op) -> None:
         if op in self._own:
             self._since = len(self._writes) if op is self._live[0] else self._since

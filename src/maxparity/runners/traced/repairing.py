@@ -54,6 +54,7 @@ class Repairer:
         def look(_: str, site: Site) -> None:
             if op := site.region.first_not_finite():
                 seen["not_finite"] = self._source(op, self._stack_of(op)[0])
+                seen["reads_a_buffer"] = site.region.has_state(op)
             changes, seen["is_complete"] = search(site, self._stack_of, self._numbers)
             found.extend(changes)
 
