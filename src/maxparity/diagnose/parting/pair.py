@@ -101,18 +101,23 @@ class Pair:
         while operations[made].parents and not actions([operations[made]], is_coarse=False):
             made = operations[made].parents[0]
         reached, readers = set(alike), []
-        for at, (operation, value) in enumerate(
-            zip(operations, self.candidate.values, strict=True)
-        ):
-            if not reached.intersection(operation.parents):
+        for at, operation in enumerate(operations):
+            if not (parents := reached.intersection(operation.parents)):
                 continue
             if actions([operation], is_coarse=False):
                 return operations[made], [*readers, operation]
-            if value is None or Content([value], self.tokens, self._tolerance).holds(wanted):
+            if self._keeps(at, max(parents), own, wanted):
                 reached.add(at)
                 # The maker's own line may only move it, as into a cache.
                 readers += [operation] * (operation.source != operations[made].source)
         return operations[made], readers
+
+    def _keeps(self, at: int, parent: int, own: Content, wanted: Tensor) -> bool:
+        """Say whether a move still has a value, or one device's part of it. Only a cut may not."""
+        value, given = self.candidate.values[at], self.candidate.values[parent]
+        if value is None or given is None or value.numel() >= given.numel():
+            return True
+        return own.holds(value) or Content([value], self.tokens, self._tolerance).holds(wanted)
 
     def place_of(self, counterpart: Counterpart) -> str:
         return self.candidate.operations[counterpart.operations[0]].place
