@@ -100,7 +100,7 @@ class Pair:
         made = alike[0]
         while operations[made].parents and not actions([operations[made]], is_coarse=False):
             made = operations[made].parents[0]
-        reached, readers = set(alike), []
+        reached, readers = set(alike), list[Operation]()
         for at, operation in enumerate(operations):
             if not (parents := reached.intersection(operation.parents)):
                 continue
