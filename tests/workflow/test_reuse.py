@@ -40,9 +40,9 @@ def replayed(monkeypatch):
 
 
 def test_unchanged_sublayers_are_not_replayed_or_judged_again(verdict_of, deep, replayed, tmp_path):
-    def run(scale, **overrides):
+    def run(scale):
         replayed.clear()
-        verdict = verdict_of(EARLY + LATE.format(scale), model=deep, **overrides)
+        verdict = verdict_of(EARLY + LATE.format(scale), model=deep)
         return verdict.findings, stored(tmp_path / "out"), Counter(replayed)
 
     run(1.25)

@@ -57,7 +57,7 @@ class Recording:
     ) -> None:
         self._differences, self._memo = differences, memo
         self._digests = {
-            probe.name: sides.candidate.digests(probe.name, sides.replayed)
+            probe.name: sides.candidate.digests(probe.name, sides.replayed) if memo else {}
             for probe in replay.probes
         }
         self._takes_each_alone: set[str] = set()

@@ -6,6 +6,7 @@ and then replaced by it, so no error is inherited and the glue between modules i
 
 from collections.abc import Sequence
 from contextlib import closing
+from dataclasses import dataclass
 
 import numpy as np
 import torch
@@ -24,16 +25,12 @@ from maxparity.store.spill import Spill
 from maxparity.store.tensors import Array
 
 
+@dataclass(eq=False)
 class Replay:
-    def __init__(
-        self,
-        runner: ReferenceModel,
-        candidate: CandidateRows,
-        probes: list[Probe],
-        arithmetic: Arithmetic,
-    ) -> None:
-        self.runner, self.candidate = runner, candidate
-        self.probes, self.arithmetic = probes, arithmetic
+    runner: ReferenceModel
+    candidate: CandidateRows
+    probes: list[Probe]
+    arithmetic: Arithmetic
 
     def __call__(self, points: Sequence[Point]) -> list[Measurement]:
         """Measure the local error and the local noise floor at each point."""

@@ -2,42 +2,33 @@
 
 from collections.abc import Callable, Sequence
 from contextlib import ExitStack
+from dataclasses import dataclass, field
 from functools import partial
 from typing import Any
 from unittest.mock import patch
 
 from torch import Tensor, nn
 
-from maxparity.compare.align import CandidateRows
 from maxparity.compare.measurement import Measurement
-from maxparity.records.base import Arithmetic
 from maxparity.records.probes import Probe
 from maxparity.records.sites import Point
 from maxparity.records.taps import output_of
 from maxparity.reference.hooks import hidden_of
 from maxparity.reference.replay import Replay
-from maxparity.reference.runner import ReferenceModel
 from maxparity.store.memo import Memo
 
 
+@dataclass(eq=False)
 class ResumingReplay(Replay):
-    def __init__(
-        self,
-        runner: ReferenceModel,
-        candidate: CandidateRows,
-        probes: list[Probe],
-        arithmetic: Arithmetic,
-        memo: Memo,
-    ) -> None:
-        super().__init__(runner, candidate, probes, arithmetic)
-        self._memo = memo
-        self._plain: set[type] = set()  # blocks that were seen to return only a hidden state
+    memo: Memo
+    # Kinds of block that were seen to return only a hidden state.
+    _plain: set[type] = field(default_factory=set, init=False)
 
     def of_probe(self, probe: Probe, points: Sequence[Point]) -> list[Measurement]:
         digests = self.candidate.digests(probe.name, points)
         known: dict[str, Measurement] = {}
         for tap, digest in digests.items():
-            if not (arrays := self._memo.get([self.arithmetic, digest])):
+            if not (arrays := self.memo.get([self.arithmetic, digest])):
                 break
             known[tap] = Measurement.from_arrays(tap, probe, arrays)
         if len(known) == len(points):
@@ -50,7 +41,7 @@ class ResumingReplay(Replay):
                     stack.enter_context(patch.object(block, "forward", passing))
             new = [m for m in super().of_probe(probe, points) if m.tap not in known]
         for measurement in (m for m in new if m.tap in digests):
-            self._memo.put([self.arithmetic, digests[measurement.tap]], measurement.arrays())
+            self.memo.put([self.arithmetic, digests[measurement.tap]], measurement.arrays())
         return [*known.values(), *new]
 
     def _pass_over(

@@ -43,16 +43,12 @@ def run(job: Job) -> None:
 
     compared, dumped = job.entries["compare"], job.entries["dump_max"]
     comparison, evaluations = read_result(compared, Comparison), evaluations_of(job)
-    figures, diagnoses = Figures(), []
+    figures, diagnoses, probes = Figures(), [], _probes_by_tap(compared)
     with job.memo() as memo:
         for evaluation in filter(None, (evaluations.first, evaluations.declared)):
             is_declared = evaluation is evaluations.declared
             if faults := [fault for fault in comparison.faults if fault.is_declared == is_declared]:
-                sides, replay, probes = (
-                    evaluation.sides,
-                    evaluation.replay,
-                    _probes_by_tap(compared),
-                )
+                sides, replay = evaluation.sides, evaluation.replay
                 audit = Audit(replay.runner, sides)
                 diagnostician = Diagnostician(faults, probes, sides, replay, audit, memo)
                 diagnostician.figures = figures

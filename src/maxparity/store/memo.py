@@ -14,12 +14,12 @@ Arrays = dict[str, Array]
 
 
 class Memo:
-    def __init__(self, earlier: Arrays | None = None, basis: object = None) -> None:
+    def __init__(self, earlier: Arrays, basis: object) -> None:
         """`basis` is what every result follows from."""
         self._basis, self._earlier = digest_value(basis), dict[str, Arrays]()
         self.used: Arrays = {}
         self.hits = 0
-        for name, array in (earlier or {}).items():
+        for name, array in earlier.items():
             digest, _, field = name.partition("/")
             self._earlier.setdefault(digest, {})[field] = array
 
@@ -40,9 +40,9 @@ class Memo:
 @contextmanager
 def memo_in(file: Path, basis: object, is_fresh: bool) -> Iterator[Memo]:
     """The file is left with what this run has used, so it does not grow."""
-    earlier = None
+    earlier: Arrays = {}
     with suppress(OSError, SafetensorError):
-        earlier = None if is_fresh else load_file(file)
+        earlier = {} if is_fresh else load_file(file)
     yield (memo := Memo(earlier, basis))
     with suppress(OSError, SafetensorError):  # it only saves time
         file.parent.mkdir(parents=True, exist_ok=True)
