@@ -1,6 +1,6 @@
 """Adapter of every rule that fills an entry of the store."""
 
-from maxparity.workflow.jobs import run_stage
+from maxparity.workflow.relay import run_job
 
 params = snakemake.params
-run_stage(params.out, params.stage, snakemake.output.receipt, snakemake.log[0])
+run_job("stage", params.out, params.stage, snakemake.output.receipt, snakemake.log[0])

@@ -1,3 +1,4 @@
+import os
 import subprocess
 import sys
 import uuid
@@ -14,13 +15,14 @@ from maxparity.stages.job import Job
 from maxparity.stages.stage import Step
 from maxparity.workflow import guard, processes
 from maxparity.workflow.compile_cache import cache_apart
+from maxparity.workflow.relay import ADDRESS, hand_over
 from maxparity.workflow.sharing import shared_workers
 from support.processes import end_within
 
 
 @pytest.fixture
 def run_step(settings, tmp_path, monkeypatch):
-    def run(body, side="workflow"):
+    def run(body, side="workflow", launch=processes.launch_alone):
         name = f"step_{uuid.uuid4().hex}"
         (tmp_path / f"{name}.py").write_text(f"import os, time\ndef run(job):\n    {body}")
         monkeypatch.setenv("PYTHONPATH", str(tmp_path))
@@ -34,7 +36,7 @@ def run_step(settings, tmp_path, monkeypatch):
             runner="torch",
         )
         work = SimpleNamespace(__module__=name, __name__="run")
-        processes.ChildProcesses("dump_max", tmp_path / "log")(job, Step(side, work))
+        processes.ChildProcesses("dump_max", tmp_path / "log", launch)(job, Step(side, work))
 
     return run
 
@@ -104,8 +106,11 @@ def test_the_guard_ends_grandchildren_when_its_parent_is_gone():
 
 @pytest.mark.slow
 def test_a_runs_jobs_share_the_references_process_until_it_fails(run_step, tmp_path):
+    def in_the_run(order, _):
+        return hand_over(os.environ[ADDRESS], "step", order.model_dump_json())
+
     def process_of(side, body=""):
-        run_step(f"print(os.getpid()); {body}", side)
+        run_step(f"print(os.getpid()); {body}", side, in_the_run)
         return (tmp_path / "log").read_text().split()[-1]
 
     with shared_workers():

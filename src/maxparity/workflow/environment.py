@@ -7,8 +7,8 @@ from pathlib import Path
 from maxparity.records.plan import Plan
 from maxparity.store.digests import cache_folder
 from maxparity.store.layout import COMPILE_CACHE, PACKAGE
+from maxparity.workflow.relay import ADDRESS
 
-ADDRESS = "MAXPARITY_WORKERS"  # where the jobs of a run reach its workers
 _QUIET = {
     "MAX_SERVE_DISABLE_TELEMETRY": "1",
     "MODULAR_TELEMETRY_ENABLED": "0",

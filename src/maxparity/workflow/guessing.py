@@ -7,7 +7,6 @@ import tempfile
 from contextlib import suppress
 from pathlib import Path
 
-from maxparity.errors import StageError
 from maxparity.records.guess import GuessRequest
 from maxparity.records.plan import Plan
 from maxparity.stages.job import Job
@@ -15,14 +14,14 @@ from maxparity.stages.steps import guessing
 from maxparity.stages.worker import Order
 from maxparity.workflow.environment import child_environment
 from maxparity.workflow.folder import RunFolder
-from maxparity.workflow.sharing import launch_at
+from maxparity.workflow.relay import hand_over
 
 
 def run_guess(plan: Plan, request: GuessRequest) -> int:
     """Print its outcome, and return the exit status."""
     socket, python = RunFolder(plan.out).watch, str(plan.reference.environment.python)
     with tempfile.TemporaryDirectory() as scratch:
-        with suppress(OSError, StageError):  # there is no watch, or it has ended
+        with suppress(OSError, EOFError):  # there is no watch, or it has ended
             if socket.stat().st_uid == os.getuid():
                 return _in_the_watch(plan, request, os.readlink(socket), Path(scratch))
         command = [python, "-P", "-m", "maxparity.diagnose.replay_guess", request.model_dump_json()]
@@ -39,7 +38,7 @@ def _in_the_watch(plan: Plan, request: GuessRequest, address: str, scratch: Path
         log=scratch / "log",
         runs_own_code=bool(request.patch),
     )
-    launch_at(address, order, lambda: None)
+    hand_over(address, "step", order.model_dump_json())
     status = int((scratch / guessing.STATUS).read_bytes())
     # The log's first line names the step.
     told = order.log.read_text("utf-8", "replace").partition("\n")[2]

@@ -1,6 +1,5 @@
 """The bodies of Snakemake's jobs. A failure that we can explain ends without a traceback."""
 
-import signal
 import sys
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
@@ -12,9 +11,11 @@ from maxparity.records.results import Health
 from maxparity.records.verdict import Verdict
 from maxparity.stages.protocol import STAGES
 from maxparity.stages.route import Route
+from maxparity.stages.worker import Order
 from maxparity.store.layout import VERDICT
 from maxparity.workflow.build import build
 from maxparity.workflow.folder import JobError, RunFolder
+from maxparity.workflow.processes import ChildProcesses, Launch, launch_alone
 
 
 @contextmanager
@@ -34,15 +35,14 @@ def _explained(receipt: str | Path, log: Path) -> Iterator[None]:
         raise SystemExit(130) from None
 
 
-def run_stage(out: str, stage: str, receipt: str, log: str) -> None:
-    signal.signal(signal.SIGTERM, signal.default_int_handler)  # so that its draft is removed
+def run_stage(out: str, stage: str, receipt: str, log: str, launch: Launch = launch_alone) -> int:
     plan, own_log = RunFolder(Path(out)).read_plan(), Path(log).resolve()
     built = {stage}
     with _explained(receipt, own_log):
         runner = Route(plan).runner(stage)
         # On a cluster dump_reference starts before the gate, which a broken reference will close.
         if stage != "dump_reference" or _can_replay(plan):
-            build(plan, stage, own_log)
+            build(plan, stage, own_log, ChildProcesses(stage, own_log, launch))
     while plan.on_cluster and STAGES[stage].leads and (later := _next_in_job(plan, runner, built)):
         later_log = own_log.with_name(f"{later}-{Route(plan).key(later)}.log")
         with _explained(receipt, later_log):
@@ -50,6 +50,11 @@ def run_stage(out: str, stage: str, receipt: str, log: str) -> None:
         built.add(later)
     with _explained(receipt, own_log):
         Path(receipt).touch()
+    return 0
+
+
+def run_step(order: str, launch: Launch = launch_alone) -> int:
+    return launch(Order.model_validate_json(order), lambda: None)
 
 
 def _can_replay(plan: Plan) -> bool:
@@ -64,7 +69,7 @@ def _next_in_job(plan: Plan, runner: str, built: set[str]) -> str | None:
     return next((s for s in suits if route.runner(s) == runner), None)
 
 
-def run_report(out: str, log: str, target: str) -> None:
+def run_report(out: str, log: str, target: str, **_: Launch) -> int:
     from maxparity.report.goals import write_goal  # noqa: PLC0415  # stages start without it
 
     folder = RunFolder(Path(out))
@@ -75,13 +80,12 @@ def run_report(out: str, log: str, target: str) -> None:
             folder.last_words.write_text(words, encoding="utf-8")
             Path(log).write_text(words, encoding="utf-8")
     if target == "config_sweep":
-        return
+        return 0
     verdicts = [case.out / VERDICT for case in cases or [folder]]
     if not all(path.exists() for path in verdicts):
-        raise SystemExit(1)  # a case was refused, as the summary will say
+        return 1  # a case was refused, as the summary will say
     found = [Verdict.model_validate_json(path.read_bytes()) for path in verdicts]
-    if not all(map(_GATES.get(target, bool), found)):
-        raise SystemExit(1)
+    return 0 if all(map(_GATES.get(target, bool), found)) else 1
 
 
 def _graph_is_right(verdict: Verdict) -> bool:
@@ -93,3 +97,6 @@ _GATES: dict[str, Callable[[Verdict], bool]] = {
     "check": lambda verdict: verdict.verdict == "parity",
     "check_graph": _graph_is_right,
 }
+
+# Each returns its exit status.
+JOBS: dict[str, Callable[..., int]] = {"stage": run_stage, "report": run_report, "step": run_step}

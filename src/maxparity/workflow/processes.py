@@ -4,7 +4,8 @@ import re
 import signal
 import sys
 import time
-from contextlib import suppress
+from collections.abc import Callable
+from contextlib import closing, suppress
 from pathlib import Path
 
 import psutil
@@ -13,12 +14,14 @@ from maxparity.errors import InputError, OutOfMemory, StageError
 from maxparity.stages.job import Job
 from maxparity.stages.stage import Step
 from maxparity.stages.worker import NO_SPACE, REFUSAL, Order
-from maxparity.workflow.sharing import Launch, launch_anywhere
+from maxparity.workflow.workers import Tick, Workers
 
 HEARTBEAT_SECONDS = 20
 SHOWN_LINES = 14
 _NATIVE_STACK = ("Current thread 0x", "Thread 0x")
 _NO_MEMORY = re.compile(r"\bMemoryError|bad_alloc|can('t|not) allocate memory", re.IGNORECASE)
+
+Launch = Callable[[Order, Tick], int]  # runs a step, and returns its exit status
 
 
 def say(stage: str, text: str) -> None:
@@ -29,13 +32,25 @@ def clock(seconds: float) -> str:
     return f"{int(seconds) // 60}:{int(seconds) % 60:02}"
 
 
+def launch_alone(order: Order, tick: Tick) -> int:
+    """Use a worker that ends with the step."""
+    parents = _launchers()
+
+    def until_abandoned() -> None:
+        if not all(map(_is_alive, parents)):
+            raise StageError(f"{order.job.stage} was abandoned: the run that started it is gone.")
+        tick()
+
+    with closing(Workers(looks_ahead=False)) as workers:
+        return workers.run(order, until_abandoned)
+
+
 class ChildProcesses:
     """Runs the steps of one stage."""
 
-    def __init__(self, stage: str, log: Path, launch: Launch = launch_anywhere) -> None:
+    def __init__(self, stage: str, log: Path, launch: Launch = launch_alone) -> None:
         self._stage, self._log, self._launch = stage, log, launch
         self._started = self._last_beat = time.monotonic()
-        self._parents = _launchers()
 
     def __call__(self, job: Job, step: Step) -> None:
         module, function = step.work.__module__, step.work.__name__
@@ -54,8 +69,6 @@ class ChildProcesses:
             raise (OutOfMemory if lacked else StageError)(self._describe_crash(status))
 
     def _tick(self) -> None:
-        if not all(map(_is_alive, self._parents)):
-            raise StageError(f"{self._stage} was abandoned: the run that started it is gone.")
         now = time.monotonic()
         if now - self._last_beat >= HEARTBEAT_SECONDS:
             self._last_beat = now

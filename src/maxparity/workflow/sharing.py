@@ -1,31 +1,42 @@
-"""Lets the jobs of a local run, each a process of its own, share the run's workers."""
+"""Runs the jobs of a local run in its own process, where they share its workers."""
 
+import json
 import os
-from collections.abc import Callable, Iterator
+import traceback
+from collections.abc import Iterator
 from contextlib import ExitStack, closing, contextmanager, suppress
-from multiprocessing.connection import Client, Connection, Listener
-from threading import Thread
+from multiprocessing.connection import Connection, Listener
+from threading import Event, Thread
 from unittest.mock import patch
 
-from maxparity.errors import StageError
 from maxparity.stages.worker import Order
-from maxparity.workflow.environment import ADDRESS
-from maxparity.workflow.workers import TICK_SECONDS, Tick, Workers
+from maxparity.workflow.jobs import JOBS
+from maxparity.workflow.relay import ADDRESS
+from maxparity.workflow.workers import Tick, Workers
 
-Launch = Callable[[Order, Tick], int]  # runs a step, and returns its exit status
+ENDING_SECONDS = 3  # in which a job that is cut short removes its draft
 
 
 @contextmanager
 def shared_workers() -> Iterator[Workers]:
     """Serve the processes that are started inside the block. The socket is this user's alone."""
+    jobs, is_over = list[Thread](), Event()
 
     def accept(listener: Listener) -> None:
         with suppress(OSError):
             while True:
-                Thread(target=_serve, args=(workers, listener.accept()), daemon=True).start()
+                job = Thread(target=_serve, args=(workers, listener.accept(), is_over), daemon=True)
+                job.start()
+                jobs.append(job)
+
+    def end_jobs() -> None:
+        is_over.set()
+        for job in jobs:
+            job.join(ENDING_SECONDS)
 
     with ExitStack() as stack:
         workers = stack.enter_context(closing(Workers()))
+        stack.callback(end_jobs)
         with suppress(OSError):  # with no socket, each job starts its own workers
             listener = stack.enter_context(Listener(family="AF_UNIX"))
             stack.enter_context(patch.dict(os.environ, {ADDRESS: listener.address}))
@@ -33,30 +44,23 @@ def shared_workers() -> Iterator[Workers]:
         yield workers
 
 
-def _serve(workers: Workers, job: Connection) -> None:
-    def end_if_abandoned() -> None:
-        if job.poll():
-            raise EOFError
+def _serve(workers: Workers, job: Connection, is_over: Event) -> None:
+    def launch(order: Order, tick: Tick) -> int:
+        def until_abandoned() -> None:
+            if is_over.is_set() or job.poll():
+                raise KeyboardInterrupt
+            tick()
 
-    with job, suppress(EOFError, ConnectionError):
-        status = workers.run(Order.model_validate_json(job.recv_bytes()), end_if_abandoned)
+        until_abandoned()
+        return workers.run(order, until_abandoned)
+
+    with job, suppress(EOFError, ConnectionError, KeyboardInterrupt):
+        name, *arguments = json.loads(job.recv_bytes())
+        try:
+            status = JOBS[name](*arguments, launch=launch)
+        except SystemExit as ended:
+            status = int(ended.code or 0)
+        except Exception:
+            traceback.print_exc()
+            status = 1
         job.send_bytes(b"%d" % status)
-
-
-def launch_anywhere(order: Order, tick: Tick) -> int:
-    """Use the run's workers if they can be reached, and else one that ends with the step."""
-    if not os.path.exists(address := os.environ.get(ADDRESS, "")):
-        with closing(Workers(looks_ahead=False)) as workers:
-            return workers.run(order, tick)
-    return launch_at(address, order, tick)
-
-
-def launch_at(address: str, order: Order, tick: Tick) -> int:
-    try:
-        with Client(address) as run:
-            run.send_bytes(order.model_dump_json().encode())
-            while not run.poll(TICK_SECONDS):
-                tick()
-            return int(run.recv_bytes())
-    except (EOFError, ConnectionError):
-        raise StageError(f"{order.job.stage} lost the run that started it. Run again.") from None

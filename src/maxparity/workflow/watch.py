@@ -24,9 +24,9 @@ from maxparity.stages.worker import Order
 from maxparity.store import layout, outputs
 from maxparity.store.usage import in_use
 from maxparity.workflow.direct import run_plan
-from maxparity.workflow.environment import ADDRESS
 from maxparity.workflow.folder import RunFolder
 from maxparity.workflow.processes import ChildProcesses, say
+from maxparity.workflow.relay import ADDRESS
 from maxparity.workflow.saves import Saves
 from maxparity.workflow.sharing import shared_workers
 from maxparity.workflow.workers import Tick
