@@ -126,7 +126,8 @@ class Recording:
             experts=self._sides.reference.sites[fault.site].experts,
             chosen=0 if samples[0].experts is None else samples[0].experts.shape[1],
         )
-        return ModuleReplay(subject, samples, self._runner.device, self._memo)
+        is_alone = not head and _call(fault) in self._takes_each_alone
+        return ModuleReplay(subject, samples, self._runner.device, self._memo, is_alone)
 
     def _role(self, site: str) -> Literal["embedding", "head", "other"]:
         module = self._runner.structure.modules.get(site)

@@ -71,7 +71,9 @@ class ModuleReplay:
         samples: list[Sample],
         device: torch.device,
         memo: Memo | None = None,
+        takes_each_alone: bool = False,
     ) -> None:
+        self._batches = [_joined(samples)] if takes_each_alone else samples
         self._memo = memo if all(sample.digest for sample in samples) else None
         self.subject, self.samples, self._device = subject, samples, device
         self.arithmetic: Arithmetic = subject.arithmetic
@@ -125,7 +127,7 @@ class ModuleReplay:
 
     def _measured(self, guesses: Sequence[Guess]) -> tuple[Array, Array]:
         measures = {"values": self._values, "choice": self._choice, "non_finite": self._non_finite}
-        measured = [measures[self.subject.symptom](guesses, sample) for sample in self.samples]
+        measured = [measures[self.subject.symptom](guesses, sample) for sample in self._batches]
         error, noise = map(np.concatenate, zip(*measured, strict=True))
         return error, noise
 
@@ -202,6 +204,18 @@ class ModuleReplay:
             if style.head_dim and relative_error(styled, native).max() < self.rule.least:
                 self.subject = replace(self.subject, attention=style)
                 return
+
+
+def _joined(samples: list[Sample]) -> Sample:
+    """Where no token depends on another, one call serves all, and reads the weights once."""
+    calls: dict[Precision, Call] = {
+        at: ((torch.cat([s.calls[at][0][0][:, -len(s.target) :] for s in samples], 1),), {})
+        for at in samples[0].calls
+    }
+    target, fit = (
+        np.concatenate(rows) for rows in zip(*((s.target, s.fit) for s in samples), strict=True)
+    )
+    return Sample("", calls, target, 0, fit)
 
 
 @contextmanager

@@ -102,12 +102,13 @@ def used_vocabulary(files: ModelFiles, model: Model) -> int | None:
     return int(used) if (1 - MOST_PADDING) * size <= used < size else None
 
 
-def logits_of(model: Model, ids: list[int], device: torch.device, task: Task) -> torch.Tensor:
+def logits_of(
+    model: Model, ids: list[int], device: torch.device, task: Task, **options: Any
+) -> torch.Tensor:
     """Run one sequence without a cache, and return the task's output for each token."""
     with torch.no_grad():
-        logits: torch.Tensor = model(torch.tensor([ids], device=device), use_cache=False)[
-            task.output
-        ]
+        output = model(torch.tensor([ids], device=device), use_cache=False, **options)
+    logits: torch.Tensor = output[task.output]
     return logits[0]
 
 

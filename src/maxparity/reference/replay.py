@@ -7,6 +7,7 @@ and then replaced by it, so no error is inherited and the glue between modules i
 from collections.abc import Sequence
 from contextlib import closing
 from dataclasses import dataclass
+from functools import partial
 
 import numpy as np
 import torch
@@ -17,7 +18,7 @@ from maxparity.compare.measurement import Measurement, measure
 from maxparity.records.base import Arithmetic
 from maxparity.records.probes import Probe
 from maxparity.records.sites import Point, module_of
-from maxparity.records.taps import Tap, output_of
+from maxparity.records.taps import LOGITS, Tap, output_of
 from maxparity.reference.arithmetic import dtype_of, higher
 from maxparity.reference.hooks import to_numpy
 from maxparity.reference.runner import ReferenceModel
@@ -62,9 +63,10 @@ class Replay:
 
         chosen = self.candidate.chosen_experts(probe.name)
         low, high = (self.runner.structure.choosings(chosen) for _ in range(2))
+        run = partial(self.runner.run, last=self._rows_at_the_head(probe, points))
         with closing(rounded):
-            self.runner.run(probe.ids, self.arithmetic, modules, at_their_arithmetic, low)
-            self.runner.run(probe.ids, higher(self.arithmetic), modules, at_high_precision, high)
+            run(probe.ids, self.arithmetic, modules, at_their_arithmetic, low)
+            run(probe.ids, higher(self.arithmetic), modules, at_high_precision, high)
         for site in (site for site in high if high[site].scores is not None):
             # Routing is judged just before its module's output, so that NaN hides both alike.
             taps = [measurement.tap for measurement in measurements]
@@ -77,6 +79,12 @@ class Replay:
                 at, Measurement(Tap(site, "ids").name, probe.name, 0, margin, noise, True)
             )
         return measurements
+
+    def _rows_at_the_head(self, probe: Probe, points: Sequence[Point]) -> int:
+        dump, heads = self.candidate.dump, self.runner.heads
+        ends = (p.source for p in points if p.tap == LOGITS or module_of(p.tap) in heads)
+        stored = (dump.slot(probe.name, tap).rows for tap in ends if dump.has(probe.name, tap))
+        return max(stored, default=1)
 
 
 def forced(rows: Tensor, actual: Array) -> Tensor | None:

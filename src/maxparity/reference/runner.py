@@ -1,5 +1,6 @@
 """The reference, run at any precision with a visitor at its taps."""
 
+import inspect
 from collections.abc import Mapping
 from contextlib import AbstractContextManager
 
@@ -19,6 +20,7 @@ from maxparity.reference.widening import widening
 from maxparity.tasks import TASKS
 
 KEPT_UP_TO = 200_000_000  # parameters. A larger model is cast again, block by block, in each pass
+_LAST = "logits_to_keep"
 
 
 class ReferenceModel:
@@ -30,6 +32,8 @@ class ReferenceModel:
         if self.quantisation:
             emulate(self.model, self.quantisation)
         self.structure = Structure(self.model)
+        head = self.model.get_output_embeddings()
+        self.heads = [name for name, m in self.structure.at("outer").items() if m is head]
         self.vocabulary = used_vocabulary(reference.model, self.model)
         self.device = torch_device(reference.devices)
         self._casts: Casts | None = {} if reference.model.sizes.parameters < KEPT_UP_TO else None
@@ -55,20 +59,26 @@ class ReferenceModel:
         modules: Mapping[str, nn.Module],
         visit: Visitor,
         choosings: Mapping[str, Choosing] | None = None,
+        last: int = 0,
     ) -> None:
+        """With `last`, the head may run on only so many tokens at the end."""
         visit = self._without_padding(visit)
+        can_spare = self.heads and _LAST in inspect.signature(self.model.forward).parameters
+        options = {_LAST: last} if can_spare and 0 < last < len(ids) else {}
+        heads = {name: modules[name] for name in self.heads if name in modules}
+        others = {name: module for name, module in modules.items() if name not in heads}
         with self.computing(precision):
             with (
                 routed(self.structure.modules, choosings or {}),
-                visiting(modules, len(ids), visit),
+                visiting(others, len(ids), visit),
+                visiting(heads, options.get(_LAST, len(ids)), visit),
             ):
-                logits = logits_of(self.model, ids, self.device, self.task)
+                logits = logits_of(self.model, ids, self.device, self.task, **options)
             visit(LOGITS, logits)
 
     def _without_padding(self, visit: Visitor) -> Visitor:
         """Hide the logits of ids that the tokenizer lacks: a port may rightly mask them."""
-        head = self.model.get_output_embeddings()
-        taps = [LOGITS, *(output_of(n) for n, m in self.structure.at("outer").items() if m is head)]
+        taps = [LOGITS, *map(output_of, self.heads)]
 
         def visit_used(tap: str, rows: Tensor) -> Tensor | None:
             if self.vocabulary is None or tap not in taps:
