@@ -7,7 +7,7 @@ import pytest
 from benchmarks import real_faults
 from benchmarks.reported.cases import REPORTED
 from support.models import save_mixture, save_model
-from support.ports import line_of, write_mlp_port
+from support.ports import line_of, write_mlp_port, write_port
 
 pytestmark = pytest.mark.slow
 MLP = """
@@ -230,3 +230,29 @@ def test_a_bfloat16_candidate_is_judged_exactly_too(verdict_of):
 def test_a_candidate_that_cannot_run_exactly_is_judged_as_declared(verdict_of, statement):
     body = f"{statement}\n        return mlp.down_proj({SILU}(gate) * up)"
     assert verdict_of(MLP.format(body), encoding="bfloat16").verdict == "parity"
+
+
+def test_a_fault_that_only_the_last_token_passes_through_is_followed(verdict_of, tmp_path):
+    source = """
+        from max.graph import ops
+        from max.nn.norm import RMSNorm
+
+        class Squashing(RMSNorm):
+            def __call__(self, x):
+                return ops.tanh(ops.tanh(super().__call__(x)))
+
+        class Model(llama_arch.pipeline_model):
+            def _single_device_spec(self, config):
+                spec = super()._single_device_spec(config)
+                spec.module.norm.__class__ = Squashing
+                return spec
+
+        ARCHITECTURES = [replace(llama_arch, pipeline_model=Model)]
+    """
+    port = write_port(tmp_path / "my_port", source)
+    model = save_model(tmp_path / "wide", hidden_size=128, head_dim=32)
+    settings = {"candidate_backend": "max", "control_model": "", "compile": "never"}
+    verdict = verdict_of(model=model, custom_architectures=port, **settings)
+    assert {found[:2] for found in told(verdict)} == {("operation", "confirmed")}
+    assert "tanh" in verdict.findings[0].detail
+    assert verdict.findings[0].source.line == line_of(port, "ops.tanh")

@@ -1,7 +1,11 @@
 """The line of a fault in a real MAX port is the one at which a small change mends its site."""
 
+import re
+import textwrap
+
 import pytest
 
+from benchmarks.mutants import LIBRARIES
 from benchmarks.traced import settings_of
 from maxparity.report.write import write_reports
 from maxparity.workflow.direct import run_stages
@@ -128,13 +132,38 @@ def test_an_op_that_cannot_take_its_operands_is_named_with_its_line(verdict_of, 
 
 @pytest.mark.slow
 def test_a_value_that_never_reaches_the_cache_is_shown(tmp_path):
-    source = """
-        from max.pipelines.architectures.llama4 import layers, llama4_arch
-
-        layers.store_v_cache_ragged = lambda *_: None
-        ARCHITECTURES = [llama4_arch]
-    """
-    port = {"custom_architectures": str(write_port(tmp_path / "my_port", source))}
-    (finding,) = write_reports(run_stages(settings_of("llama4", tmp_path) | port))[0].findings
+    _, (finding,) = llama4_findings(tmp_path, "layers.store_v_cache_ragged = lambda *_: None")
     assert (finding.cause, finding.source.text[:3]) == ("non_finite", "x_v")
     assert "KV cache" in finding.evidence[0]
+
+
+def llama4_findings(folder, source):
+    source = "from max.graph import ops\n" + textwrap.dedent(source)
+    port = write_port(
+        folder / "my_port",
+        "from max.pipelines.architectures.llama4 import layers, llama4_arch\n"
+        f"{source}\nARCHITECTURES = [llama4_arch]",
+    )
+    settings = settings_of("llama4", folder) | {"custom_architectures": str(port)}
+    return port, write_reports(run_stages(settings))[0].findings
+
+
+@pytest.mark.slow
+def test_a_gap_before_steps_that_both_sides_take_is_shown_where_it_begins(tmp_path):
+    source = """
+        def route(self, x):
+            scores, chosen = ops.top_k(self.gate_score(x), self.num_experts_per_token)
+            return chosen, scores
+
+        layers.Llama4TextMoEGate.__call__ = route
+    """
+    port, (finding,) = llama4_findings(tmp_path, source)
+    assert (finding.status, finding.source.line) == ("confirmed", line_of(port, "ops.top_k"))
+    assert "sigmoid; MAX does not" in finding.detail
+
+
+@pytest.mark.slow
+def test_a_missing_norm_with_no_weight_may_belong_before_the_rotation(tmp_path):
+    _, findings = llama4_findings(tmp_path, "layers.l2_norm = lambda x, _: x")
+    file, start = re.search(r"between (\S+), line (\d+)", findings[0].evidence[0]).groups()
+    assert "self.qkv_proj(x)" in (LIBRARIES / file).read_text().splitlines()[int(start) - 1]

@@ -69,4 +69,5 @@ def head_errors(replay: ModuleReplay, sides: Sides) -> list[str]:
     )
     if actual.shape[1] != expected.shape[1] or len(actual) > len(expected):
         return []
-    return [by_head(actual, expected[-len(actual) :], style.head_dim)]
+    size = getattr(replay.subject.module, "v_head_dim", style.head_dim)
+    return [by_head(actual, expected[-len(actual) :], size)]

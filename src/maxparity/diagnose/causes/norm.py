@@ -33,13 +33,14 @@ def mistakes(subject: Subject) -> Iterator[Mistake]:
             (-1, "scales by the norm's weight", "by 1 + weight"),
         ):
             fix = "Set the norm's weight_offset as the reference has it."
-            yield Mistake("norm_offset", does + where, instead, fix, _each(partial(_shift, offset)))
+            shift = _each(partial(_reweigh, 1, offset))
+            yield Mistake("norm_offset", does + where, instead, fix, shift)
         yield Mistake(
             "norm_weight_unused",
             f"normalises without the weight{where}",
             "applies it",
             "Load the norm's weight, and multiply by it.",
-            _each(lambda norm, _: setattr(norm, "weight", _fixed(norm.weight * 0 + 1))),
+            _each(partial(_reweigh, 0, 1)),
         )
     if isinstance(first, nn.LayerNorm):
         does, instead = f"does not subtract the mean (RMSNorm){where}", "does (LayerNorm)"
@@ -86,12 +87,9 @@ def _each(alter: Callable[[Any, float], object]) -> Callable[[Trial, float], obj
     return lambda trial, value: [alter(norm, value) for norm in _norms(trial.module)]
 
 
-def _fixed(values: Tensor) -> nn.Parameter:
-    return nn.Parameter(values, requires_grad=False)
-
-
-def _shift(offset: int, norm: Any, _: float) -> None:
-    norm.weight = _fixed(norm.weight + offset)
+def _reweigh(factor: int, offset: int, norm: Any, _: float) -> None:
+    if getattr(norm, "weight", None) is not None:  # one of an attention's norms may have none
+        norm.weight = nn.Parameter(norm.weight * factor + offset, requires_grad=False)
 
 
 def _centre(norm: Any, _: float) -> None:

@@ -163,15 +163,23 @@ def _is_other(account: Account, finding: Finding) -> bool:
 def without_repeats(findings: list[Finding]) -> list[Finding]:
     """A router's mistake shows in its choice and again in the weights of its experts."""
 
-    def identity(finding: Finding) -> tuple[object, ...]:
-        holders = sorted(site.rpartition(".")[0] for site in finding.sites)
-        return finding.detail, finding.source, finding.reference_source, holders
+    def lines(finding: Finding) -> tuple[object, ...]:
+        return finding.cause, finding.source, finding.reference_source
 
-    return [
-        finding
-        for at, finding in enumerate(findings)
-        if finding.cause != CAUSE or identity(finding) not in map(identity, findings[:at])
-    ]
+    def holders(finding: Finding) -> set[str]:
+        return {site.rpartition(".")[0] for site in finding.sites}
+
+    def repeats(at: int, finding: Finding) -> bool:
+        return finding.cause == CAUSE and any(
+            (before < at and (other.detail, holders(other)) == (finding.detail, holders(finding)))
+            or (
+                other.status == "confirmed" != finding.status and holders(other) >= holders(finding)
+            )
+            for before, other in enumerate(findings)
+            if lines(other) == lines(finding)
+        )
+
+    return [finding for at, finding in enumerate(findings) if not repeats(at, finding)]
 
 
 def _alike(stretches: list[Stretch]) -> list[list[Stretch]]:

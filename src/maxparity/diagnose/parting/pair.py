@@ -88,29 +88,37 @@ class Pair:
         found = sorted(_behind(operations, self._parents, lambda _: False, ()), reverse=True)
         return list(dict.fromkeys(self.candidate.operations[at].place for at in found))
 
-    def ends_of(self, counterpart: Counterpart) -> tuple[Operation, list[Operation]]:
-        """Find what computes a value, and what reads it until something computes with it."""
-        operations, wanted = self.candidate.operations, counterpart.values[0]
+    def holding(self, wanted: Tensor) -> list[int]:
+        """List the candidate's operations whose result is that value."""
         own = Content([wanted], self.tokens, self._tolerance)
-        alike = [
+        return [
             at
             for at, value in enumerate(self.candidate.values)
             if value is not None and value.numel() == wanted.numel() and own.holds(value)
-        ] or counterpart.operations[:1]
-        made = alike[0]
-        while operations[made].parents and not actions([operations[made]], is_coarse=False):
-            made = operations[made].parents[0]
+        ]
+
+    def maker_of(self, at: int, past: Collection[str] = ()) -> Operation:
+        """Go back through what only moves a value, and through the routines in `past`."""
+        made = self.candidate.operations[at]
+        while made.parents and (made.routine in past or not actions([made], is_coarse=False)):
+            made = self.candidate.operations[made.parents[0]]
+        return made
+
+    def readers_of(self, wanted: Tensor, alike: list[int]) -> list[Operation]:
+        """List what reads the results that hold a value, until something computes with it."""
+        operations, made = self.candidate.operations, self.maker_of(alike[0])
+        own = Content([wanted], self.tokens, self._tolerance)
         reached, readers = set(alike), list[Operation]()
         for at, operation in enumerate(operations):
             if not (parents := reached.intersection(operation.parents)):
                 continue
             if actions([operation], is_coarse=False):
-                return operations[made], [*readers, operation]
+                return [*readers, operation]
             if self._keeps(at, max(parents), own, wanted):
                 reached.add(at)
                 # The maker's own line may only move it, as into a cache.
-                readers += [operation] * (operation.source != operations[made].source)
-        return operations[made], readers
+                readers += [operation] * (operation.source != made.source)
+        return readers
 
     def _keeps(self, at: int, parent: int, own: Content, wanted: Tensor) -> bool:
         """Say whether a move still has a value, or one device's part of it. Only a cut may not."""

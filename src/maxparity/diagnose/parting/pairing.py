@@ -64,7 +64,9 @@ class Pairing:
                     output = module(*args, **kwargs)
                 return next(tensors_in(output))
 
-            given = tape.ends["in"].reshape(hidden_of(recorded).shape)
+            # After its last block a graph may go on with the last token alone.
+            *batch, _, width = hidden_of(recorded).shape
+            given = tape.ends["in"].reshape(*batch, -1, width)
             rerun = Rerun(call, given, self._recording.locate)
             if fault.role == "ids":
                 return Pair(rerun, tape, _same_experts(rerun, tape.ends["ids"]), TOLERANCES[1] / 4)

@@ -3,10 +3,11 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 
+from maxparity.diagnose.parting.layouts import Counterpart
 from maxparity.diagnose.parting.pair import Cut, Pair
 from maxparity.diagnose.parting.search import Agreement, upstream
 from maxparity.diagnose.parting.steps import computation
-from maxparity.diagnose.parting.words import MOVES, Action, actions, is_telling, tell
+from maxparity.diagnose.parting.words import MOVES, Action, actions, call_of, is_telling, tell
 from maxparity.records.computations import Computations
 from maxparity.records.tape import Operation
 from maxparity.records.verdict import Source
@@ -119,9 +120,7 @@ def describe(pair: Pair, cut: Cut, place: str) -> Stretch:
     if candidate:  # of what only the candidate does, the last step brings it into the value
         source = candidate[0 if reference else -1].source
     else:
-        maker, readers = pair.ends_of(counterpart)
-        source = (readers or [maker])[0].source
-        made_at, used_at = (maker.source, readers[-1].source) if readers else (None, None)
+        source, made_at, used_at = _gap(pair, counterpart, reference, own, bool(theirs))
     return Stretch(
         inputs=inputs if places else [place],
         reference=reference,
@@ -138,6 +137,28 @@ def describe(pair: Pair, cut: Cut, place: str) -> Stretch:
             reference=computation(rerun.tape.operations, own, rerun.places[place], reference),
         ),
     )
+
+
+def _gap(
+    pair: Pair, end: Counterpart, missing: list[Action], own: list[Operation], goes_on: bool
+) -> tuple[Source | None, Source | None, Source | None]:
+    """Name what reads the value that lacks something, what makes it and what computes with it.
+
+    With `goes_on`, the stretch also holds what both sides do, so its end may be too late.
+    """
+    tape = pair.reference.tape
+    first = [op for op in own if missing[0].source in (op.source, call_of(op))][:goes_on]
+    given = [tape.values[at] for op in first for at in op.parents]
+    values = [*(v for v in given if v is not None and v.is_floating_point()), end.values[0]]
+    held = ((value, alike) for value in values if (alike := pair.holding(value)))
+    wanted, alike = next(held, (end.values[0], [end.operations[0]]))
+    if not (readers := pair.readers_of(wanted, alike)):
+        return pair.maker_of(alike[0]).source, None, None
+    # A rotation keeps lengths, so a scale or a norm with no weight may as well come before it.
+    commutes = all(a.factor or a.verb == "normalises" for a in missing)
+    commutes &= not any(op.fixed for op in own if op.routine == "norm")
+    maker = pair.maker_of(alike[0], past=["rope"] * commutes)
+    return readers[0].source, maker.source, readers[-1].source
 
 
 def _effective(tape: Tape, operations: list[int]) -> list[int]:

@@ -7,6 +7,7 @@ from itertools import groupby
 
 from maxparity.records.tape import Operation
 from maxparity.records.verdict import Source
+from maxparity.reference.tape import INPUT
 
 MOST_TOLD = 4
 _VERBS = {
@@ -35,7 +36,7 @@ _VERBS = {
         *("index", "index_select", "gather", "cat", "stack", "roll", "flip", "repeat", "where"),
         *("slice", "select", "split", "split_with_sizes", "unbind", "constant_pad_nd"),
         *("copy", "clone", "index_put", "view", "_unsafe_view", "permute", "transpose"),
-        *("alias", "expand", "squeeze", "unsqueeze"),
+        *("alias", "expand", "squeeze", "unsqueeze", INPUT),
     ),
 }
 _VERB_OF = {name: verb for verb, names in _VERBS.items() for name in names}

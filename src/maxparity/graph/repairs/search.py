@@ -35,7 +35,8 @@ class Site:
 
     def residuals(self, changes: Mapping[Op, Make]) -> Array | None:
         """Give each token's, as a share of the target's size."""
-        if (results := self.region.run(changes)) is None:
+        results = self.region.run(changes)
+        if results is None or not all(result.ndim and result.numel() for result in results):
             return None
         rows = self.rows(results)[-len(self.target) :]
         if rows.shape[1] != self.target.shape[1] or not np.isfinite(rows).all():
