@@ -19,8 +19,9 @@ _SAME_ROW = 0.05  # another number of rows changes the order of sums, and so the
 class EveryToken:
     """Watches one pass over a single request."""
 
-    def __init__(self, watched: Pass, tokens: int) -> None:
-        self._pass, self._tokens = watched, tokens
+    def __init__(self, watched: Pass, tokens: int, last: int = 0) -> None:
+        """With `last`, only so many tokens at the end get their logits."""
+        self._pass, self._tokens, self._rows = watched, tokens, last or tokens
         self._whole: dict[int, Tensor] = {}  # a value that is a last row -> all the rows
         self._later: list[Op] = []
         self._descendants: set[int] = set()
@@ -35,7 +36,7 @@ class EveryToken:
         again.values = self._others | self._whole
         for value in self._whole:
             if not (dim := again.types[value].dims[0]).isdigit():
-                again.sizes[dim] = self._tokens
+                again.sizes[dim] = self._rows
         try:
             with torch.no_grad():
                 for op in self._later:
@@ -63,7 +64,7 @@ class EveryToken:
             if is_row and whole.numel() == self._tokens * last.numel():
                 rows = whole.reshape(self._tokens, *last.shape[1:])
                 if torch.allclose(rows[-1:], last, rtol=0, atol=0, equal_nan=True):
-                    self._whole[op.results[0]] = rows
+                    self._whole[op.results[0]] = rows[-self._rows :]
                     self._descendants.add(op.results[0])
 
 

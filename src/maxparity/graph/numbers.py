@@ -40,7 +40,8 @@ def padded(value: Tensor, shape: tuple[int, ...]) -> Tensor:
 def may_be_rounded(value: Tensor) -> bool:
     """Say whether a 16-bit tensor uses its last bits. Zeros, ones and masks do not."""
     is_narrow = value.dtype in (torch.bfloat16, torch.float16)
-    return is_narrow and bool(((value.view(torch.int16) & 7 != 0) & value.isfinite()).any())
+    parts = torch.split(value.flatten(), 1 << 14) if is_narrow else ()
+    return any(((part.view(torch.int16) & 7 != 0) & part.isfinite()).any() for part in parts)
 
 
 @dataclass

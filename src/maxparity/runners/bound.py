@@ -30,7 +30,7 @@ def _float32(buffer: Any) -> Array | None:
         bits = to_numpy(buffer.view(DType.uint16, buffer.shape)).astype(np.uint32)
         return np.asarray(bits << 16).view(np.float32)
     is_float = buffer.dtype in (DType.float16, DType.float32, DType.float64)
-    return to_numpy(buffer).astype(np.float32, copy=False) if is_float else None
+    return np.asarray(buffer.to_numpy()).astype(np.float32, copy=False) if is_float else None
 
 
 def resolved_config(*holders: Any) -> dict[str, Any]:

@@ -14,7 +14,7 @@ from maxparity.store.tensors import Array
 
 
 class MaxEncoder(MaxModel):
-    def prefill(self, ids: Sequence[int]) -> Array:
+    def prefill(self, ids: Sequence[int], last: int = 0) -> Array:
         """Return each token's state. A port that pools whatever it is told has them as a tap."""
         states = self._run([ids])
         taps = list(token_rows(self._taps.take(), len(ids)))

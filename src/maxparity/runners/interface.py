@@ -43,8 +43,11 @@ class Runner(Protocol):
     def finish_dump(self, folder: Path, dump_again: Callable[[Path], None]) -> None:
         """Add to a dump what only this side has."""
 
-    def prefill(self, ids: Sequence[int]) -> Array:
-        """Run a new request whole. Return the logits of every token, or else of the last."""
+    def prefill(self, ids: Sequence[int], last: int = 0) -> Array:
+        """Run a new request whole. Return the logits of every token, or else of the last.
+
+        With `last`, it may leave out all but those of so many at the end.
+        """
 
     def open(self, ids: Sequence[int]) -> Any:
         """Admit a request, and return its handle."""

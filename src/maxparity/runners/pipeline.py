@@ -88,14 +88,14 @@ class MaxModel:
     def finish_dump(self, folder: Path, dump_again: Callable[[Path], None]) -> None:
         """A compiled model has only its taps."""
 
-    def prefill(self, ids: Sequence[int]) -> Array:
+    def prefill(self, ids: Sequence[int], last: int = 0) -> Array:
         context = self._claim(ids, len(ids))  # so the probes reach every replica
         try:
             self._cache.alloc(context).synchronize()
             logits = self._logits(self._execute([context]).logits)
         finally:
             self.close(context)
-        self._show(token_rows(self._taps.take(), len(ids)))
+        self._show(token_rows(self._taps.take(), len(ids), last))
         return logits
 
     def open(self, ids: Sequence[int]) -> Any:

@@ -119,7 +119,7 @@ class TorchModel:
     def finish_dump(self, folder: Path, dump_again: Callable[[Path], None]) -> None:
         """A PyTorch model has only its taps."""
 
-    def prefill(self, ids: Sequence[int]) -> Array:
+    def prefill(self, ids: Sequence[int], last: int = 0) -> Array:
         choosings = self.structure.choosings()
         with routed(self.structure.modules, choosings), self._showing(len(ids)):
             logits = logits_of(self.model, list(ids), self.device, self._task)

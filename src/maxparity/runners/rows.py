@@ -14,10 +14,13 @@ ALIKE = 0.02  # the relative difference up to which two devices hold replicas
 Values = list[tuple[Tap, Array]]
 
 
-def token_rows(values: Iterable[tuple[Tap, Array]], tokens: int) -> Iterator[tuple[Tap, Array]]:
+def token_rows(
+    values: Iterable[tuple[Tap, Array]], tokens: int, at_end: int = 0
+) -> Iterator[tuple[Tap, Array]]:
     """Yield each tap's rows for one whole prompt, numbering the calls of each module.
 
-    A head often runs twice, on the last token and on all of them: the full call is kept.
+    A head often runs twice, on the last token and on all of them or those `at_end`. The longer
+    call is kept.
     """
     full: dict[Tap, list[Array]] = defaultdict(list)
     last: dict[Tap, Array] = {}
@@ -28,8 +31,8 @@ def token_rows(values: Iterable[tuple[Tap, Array]], tokens: int) -> Iterator[tup
             continue
         if len(value) % tokens == 0:  # a multiple when heads are folded into the rows
             full[tap].append(value.reshape(tokens, -1))
-        elif len(value) == 1:
-            last[tap] = value.reshape(1, -1)
+        elif len(value) in (1, at_end) and len(value) >= len(last.get(tap, ())):
+            last[tap] = value.reshape(len(value), -1)
         order[tap] = None
     for tap in order:
         for step, rows in enumerate(full[tap], start=1):

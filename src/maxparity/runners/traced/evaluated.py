@@ -64,10 +64,10 @@ class TracedModel(MaxModel):
         for program, _ in self.tracer.programs:
             program.evaluator.forget()
 
-    def prefill(self, ids: Sequence[int]) -> Array:
-        with patch.object(self.state, "tokens", len(ids)):
+    def prefill(self, ids: Sequence[int], last: int = 0) -> Array:
+        with patch.multiple(self.state, tokens=len(ids), last=last):
             self.forget()
-            return super().prefill(ids)
+            return super().prefill(ids, last)
 
     def forget(self) -> None:
         super().forget()

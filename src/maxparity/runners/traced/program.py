@@ -30,7 +30,8 @@ class State:
     exact: bool = True
     is_loading: bool = True
     wants_taps: bool = False
-    tokens: int = 0  # above 0 when the logits of that many tokens are wanted
+    tokens: int = 0  # above 0 in a prompt of that many, whose every logit is wanted
+    last: int = 0  # above 0 if only those of so many at its end are
     watch: Callable[[Pass], None] | None = None
     taps: Values = field(default_factory=list)
     losses: Losses = field(default_factory=Losses)
@@ -134,7 +135,7 @@ class Program:
         started = self.evaluator.start(
             list(map(self._exact, given)) if state.exact else given, state.exact
         )
-        every = EveryToken(started, state.tokens) if state.tokens else None
+        every = EveryToken(started, state.tokens, state.last) if state.tokens else None
         if state.watch:
             state.watch(started)
         try:
@@ -162,8 +163,8 @@ class Program:
         tensor = to_torch(value)
         if (dtype := as_buffer(value).dtype.name) != kind.dtype:
             raise TypeError(f"Input {at} is {dtype}, and the graph takes {kind}.")
-        if not kind.is_buffer:
-            return tensor.clone()  # MAX reuses its staging buffers
+        if not kind.is_buffer:  # MAX reuses its staging buffers, but none holds a weight
+            return tensor if self._state.is_loading and kind.dtype in NARROW else tensor.clone()
         key = tensor.data_ptr(), tuple(tensor.shape)
         if key not in self._state.memories:
             shadow = torch.zeros(tensor.shape) if kind.dtype in NARROW else None

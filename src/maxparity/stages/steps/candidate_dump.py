@@ -15,7 +15,7 @@ from maxparity.runners.options import DUMPED
 from maxparity.stages.job import Job, with_repeat
 from maxparity.stages.steps.generation import write_generations
 from maxparity.store.layout import DECLARED, SETTINGS, TENSORS, WEIGHTS
-from maxparity.store.sampling import CandidateSampler
+from maxparity.store.sampling import CandidateSampler, sample_size
 from maxparity.store.tables import write_records
 from maxparity.store.tensors import Array, DumpWriter
 
@@ -63,7 +63,7 @@ def dump_values(runner: Runner, probes: list[Probe], folder: Path) -> None:
         sampler = CandidateSampler(writer, runner.mixers)
         for name, probe in with_repeat(probes):
             runner.visit = partial(write, name, probe)
-            sampler.add(name, probe, LOGITS, runner.prefill(probe.ids))
+            sampler.add(name, probe, LOGITS, runner.prefill(probe.ids, sample_size(probe)))
             if name == probes[0].name:
                 sampler.learn_from(name)
     runner.visit = None
