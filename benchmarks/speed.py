@@ -19,6 +19,7 @@ from unittest.mock import patch
 
 import httpx
 
+from benchmarks.speed_limits import parts_of_serve_check, unaided
 from maxparity.api import open_run
 from maxparity.plan.config import DEFAULT_MODEL
 from maxparity.plan.models import resolve_model
@@ -87,7 +88,8 @@ def show(what, seconds, against, usual):
 def stages(folder):
     run, names = open_run(folder), ("preflight", "dump_max", "compare", "bisect")
     seconds = (json.loads((run.entry(name) / MANIFEST).read_bytes())["seconds"] for name in names)
-    print("  of which", dict(zip(names, seconds, strict=True)), flush=True)
+    print("  of which", found := dict(zip(names, seconds, strict=True)), flush=True)
+    return found
 
 
 def watched():
@@ -117,16 +119,26 @@ def warm():
     turns = [(generate(), report(FOLDER, edited_port())) for _ in range(TURNS)]
     usual, edit = map(median, zip(*turns, strict=True))
     show("Edit of the graph", edit, "warm `max generate`", usual)
-    stages(FOLDER)
+    starting = stages(FOLDER)["preflight"]
     edit, guess = watched()
     show("The same under `maxparity watch`", edit, "warm `max generate`", usual)
-    stages(FOLDER)
+    building = stages(FOLDER)["preflight"]
     show("`maxparity try` under a watch", guess, "warm `max generate`", usual)
+    idle, bare = min(report(FOLDER, FOLDER / "port") for _ in range(TURNS)), bare_workflow()
+    show("Nothing stale", idle, "one-rule workflow", bare)
+
+    print("transformers alone:", plain := unaided(open_run(FOLDER)))
+    replay = plain["float32"] + plain["float64"]
+    passes = plain["float32"] + replay
+    show("Least for an edit", bare + starting + passes, "warm `max generate`", usual)
+    show("Least under a watch", building + passes, "warm `max generate`", usual)
+    show("Least for `maxparity try`", replay, "warm `max generate`", usual)
+
+
+def bare_workflow():
     with tempfile.TemporaryDirectory() as folder:
         Path(folder, "Snakefile").write_text("rule only:\n    shell: 'true'\n")
-        bare = min(timed(*SNAKEMAKE, cwd=folder) for _ in range(3))
-    idle = min(report(FOLDER, FOLDER / "port") for _ in range(3))
-    show("Nothing stale", idle, "one-rule workflow", bare)
+        return min(timed(*SNAKEMAKE, cwd=folder) for _ in range(TURNS))
 
 
 def sheet():
@@ -148,8 +160,13 @@ def show_size(store):
 def cold():
     with tempfile.TemporaryDirectory() as folder:
         faulty = report(f"{folder}/faulty", EXAMPLE.absolute(), cache=f"{folder}/unused")
-        show("First verdict on a faulty port", faulty, "cold `max generate`", generate(folder))
+        usual = generate(folder)
+        show("First verdict on a faulty port", faulty, "cold `max generate`", usual)
         show_size(f"{folder}/faulty/store")
+        print("transformers alone:", plain := unaided(open_run(f"{folder}/faulty")))
+        work = plain["greedy"] + 3 * plain["float32"] + 2 * plain["float64"]
+        least = bare_workflow() + stages(f"{folder}/faulty")["preflight"] + work
+        show("Least for a first verdict", least, "cold `max generate`", usual)
 
 
 def first_answer(candidate, cache):
@@ -171,6 +188,7 @@ def parity():
         usual = first_answer(open_run(f"{folder}/right").plan.candidate, f"{folder}/usual")
         show("First `parity`", right, "cold `max serve`", usual)
         show_size(f"{folder}/right/store")
+        print("  in serve_check:", parts_of_serve_check(open_run(f"{folder}/right")))
 
 
 if __name__ == "__main__":

@@ -51,6 +51,7 @@ def serving(candidate: Candidate, overrides: Mapping[str, Any], seconds: int) ->
     try:
         is_healthy = _wait_until_healthy(server, url)
         if is_healthy:
+            _log.info("max serve is up")
             yield url
     finally:
         limit.cancel()
