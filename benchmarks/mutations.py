@@ -220,7 +220,7 @@ def _here(job, step):
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("families", nargs="*")
-    parser.add_argument("--seed", type=int, default=6)
+    parser.add_argument("--seed", type=int, default=7)
     parser.add_argument("--each", type=int, default=14, help="edits that count, for each family")
     parser.add_argument("--folder", type=Path, default=Path("results/benchmark"))
     given, totals = parser.parse_args(), {"all": Counter(), "not tuned on": Counter()}

@@ -167,3 +167,23 @@ def test_a_missing_norm_with_no_weight_may_belong_before_the_rotation(tmp_path):
     _, findings = llama4_findings(tmp_path, "layers.l2_norm = lambda x, _: x")
     file, start = re.search(r"between (\S+), line (\d+)", findings[0].evidence[0]).groups()
     assert "self.qkv_proj(x)" in (LIBRARIES / file).read_text().splitlines()[int(start) - 1]
+
+
+@pytest.mark.slow
+def test_a_value_that_nothing_reads_comes_with_where_it_belongs(tmp_path):
+    source = """
+        from max.nn.moe.stacked_moe import StackedMoE
+
+        def unweighted(self, x):
+            chosen, weights = self.gate(x)
+            routing = self._prepare_routing(chosen)
+            rows = ops.gather(x, routing.token_expert_order, axis=0)
+            results = self._forward_bf16(rows, routing)
+            return self._combine(x, results, routing.restore_token_order, weights)
+
+        StackedMoE.__call__ = unweighted
+    """
+    port, (finding,) = llama4_findings(tmp_path, source)
+    assert finding.source.line == line_of(port, "self.gate(x)")
+    assert finding.evidence[1].startswith("What is missing belongs between")
+    assert finding.evidence[1].endswith(f"line {line_of(port, '_combine')}.")

@@ -221,6 +221,8 @@ def test_sigterm_stops_the_running_stage(checkout):
         run.communicate(timeout=120)
     assert run.returncode != 0
     assert end_within(3, step)
+    assert not list(checkout.glob("results/store/*/.*.draft"))
+    assert not (checkout / "results/verdict.json").exists()
 
 
 def test_the_command_runs_from_any_folder(checkout, tmp_path):

@@ -29,18 +29,21 @@ class Gaps:
     ) -> tuple[Source, list[str]]:
         """Choose the function that has a value made and then goes on with it, and say so.
 
-        If `reader` only moves the value, `user` is the first to compute with it.
+        `user` is the last to compute with the value.
         """
-        if unused := self.unused(site):
-            return unused, [UNUSED]
+        call = self._lines.call(site, [])
+        maker = maker or (call if user else None)  # no op of the site makes its input
         if not maker:  # then `reader` computes the site's result
-            return self._beside(reader, self._lines.call(site, [])), [AFTER]
-        made, read = self._beside(maker, reader), self._beside(reader, maker)
-        if _named(made) == _named(read):
-            return read, [WITHIN]
-        last = self._beside(user, maker) if user else read
-        told = f"What is missing belongs between {_named(made)}, and {_named(last)}."
-        return made if self._is_own(made) > self._is_own(read) else read, [told]
+            source, told = self._beside(reader, call), AFTER
+        else:
+            made, read = self._beside(maker, reader), self._beside(reader, maker)
+            last = self._beside(user, maker) if user else read
+            source = made if self._is_own(made) > self._is_own(read) else read
+            told = f"What is missing belongs between {_named(made)}, and {_named(last)}."
+            told = WITHIN if _named(made) == _named(read) else told
+        if unused := self.unused(site):
+            return unused, [UNUSED, *({told} - {AFTER, WITHIN})]
+        return source, [told]
 
     def place_skipped(self, finding: Finding, faults: list[Local]) -> Finding:
         """Where the port only moves a value past modules of the reference, it skips them."""

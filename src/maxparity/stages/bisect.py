@@ -134,15 +134,16 @@ def find_partings(job: Job) -> None:
     partings = Partings(pairing, config, _subject(job), _known(job, comparison), gaps)
     findings: list[Finding] = []
     for at, finding in enumerate(diagnosis.findings):
-        found = [finding]
+        found, table = [finding], None
         with skipped.if_it_raises("the operation at which the sides part", finding.sites[0]):
             if modules := modules_of(finding, exact, first.sides):
+                table = pairing.frequency_line(next(iter(modules)))
                 found = partings.explain(finding, modules, recorded)
             elif at in unrepaired:
                 site, probe = unrepaired[at]
                 fault = holders_of(finding, exact, first.sides)[site]
                 found = [partings.place(finding, site, fault, probe)]
-        findings += with_repairs(finding, found, repairs[at]) if at in repairs else found
+        findings += with_repairs(finding, found, repairs[at], table) if at in repairs else found
     changes = {"findings": without_repeats(findings), "skipped": diagnosis.skipped + skipped.gaps()}
     _conclude(job, diagnosis.model_copy(update=changes), comparison)
 

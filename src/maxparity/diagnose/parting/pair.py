@@ -1,7 +1,7 @@
 """Both sides' tapes of one sublayer on one probe."""
 
 from collections import defaultdict
-from collections.abc import Callable, Collection, Iterable
+from collections.abc import Callable, Collection, Container, Iterable
 from dataclasses import dataclass
 from functools import cache, cached_property
 from typing import TypeVar
@@ -13,7 +13,6 @@ from maxparity.diagnose.parting.content import Content, plain
 from maxparity.diagnose.parting.layouts import Counterpart, Fibres, Order, counterparts
 from maxparity.diagnose.parting.rerun import Rerun
 from maxparity.diagnose.parting.words import actions
-from maxparity.records.tape import Operation
 from maxparity.reference.tape import Tape
 
 T = TypeVar("T")
@@ -97,28 +96,40 @@ class Pair:
             if value is not None and value.numel() == wanted.numel() and own.holds(value)
         ]
 
-    def maker_of(self, at: int, past: Collection[str] = ()) -> Operation:
-        """Go back through what only moves a value, and through the routines in `past`."""
-        made = self.candidate.operations[at]
-        while made.parents and (made.routine in past or not actions([made], is_coarse=False)):
-            made = self.candidate.operations[made.parents[0]]
-        return made
+    def flowing_into(self, operations: Iterable[int]) -> set[int]:
+        """Find the candidate's operations whose values, and not just indices, lead to these."""
 
-    def readers_of(self, wanted: Tensor, alike: list[int]) -> list[Operation]:
-        """List what reads the results that hold a value, until something computes with it."""
-        operations, made = self.candidate.operations, self.maker_of(alike[0])
+        def is_index(at: int) -> bool:
+            return (
+                value := self.candidate.values[at]
+            ) is not None and not value.is_floating_point()
+
+        return _behind(operations, self._parents, is_index, ())
+
+    def maker_of(self, at: int, past: Collection[str] = ()) -> int:
+        """Go back through what only moves a value, and through the routines in `past`."""
+        while (made := self.candidate.operations[at]).parents:
+            if made.routine not in past and actions([made], is_coarse=False):
+                break
+            at = made.parents[0]
+        return at
+
+    def readers_of(self, wanted: Tensor, alike: list[int], among: Container[int]) -> list[int]:
+        """List what reads the results that hold a value, up to the last that computes with it."""
+        operations = self.candidate.operations
+        made = operations[self.maker_of(alike[0])]
         own = Content([wanted], self.tokens, self._tolerance)
-        reached, readers = set(alike), list[Operation]()
+        reached, readers, known = set(alike), list[int](), None
         for at, operation in enumerate(operations):
-            if not (parents := reached.intersection(operation.parents)):
+            if at not in among or not (parents := reached.intersection(operation.parents)):
                 continue
             if actions([operation], is_coarse=False):
-                return [*readers, operation]
-            if self._keeps(at, max(parents), own, wanted):
+                readers, known = [*readers, at], len(readers) + 1
+            elif self._keeps(at, max(parents), own, wanted):
                 reached.add(at)
                 # The maker's own line may only move it, as into a cache.
-                readers += [operation] * (operation.source != made.source)
-        return readers
+                readers += [at] * (operation.source != made.source)
+        return readers[:known]
 
     def _keeps(self, at: int, parent: int, own: Content, wanted: Tensor) -> bool:
         """Say whether a move still has a value, or one device's part of it. Only a cut may not."""

@@ -11,7 +11,7 @@ from maxparity.diagnose.parting.words import MOVES, Action, actions, call_of, is
 from maxparity.records.computations import Computations
 from maxparity.records.tape import Operation
 from maxparity.records.verdict import Source
-from maxparity.reference.tape import Tape
+from maxparity.reference.tape import INPUT, Tape
 
 MOST_ACTIONS = 4  # on a side, for the stretch to count as one operation
 MOST_IN_A_ROW = 3  # partings
@@ -27,7 +27,7 @@ class Stretch:
     is_narrow: bool
     computations: Computations
     maker: Source | None  # of the candidate's value at its end, if the module goes on with that
-    user: Source | None  # the first to compute with it
+    user: Source | None  # the last to compute with it
 
     @property
     def is_reordered(self) -> bool:
@@ -142,23 +142,32 @@ def describe(pair: Pair, cut: Cut, place: str) -> Stretch:
 def _gap(
     pair: Pair, end: Counterpart, missing: list[Action], own: list[Operation], goes_on: bool
 ) -> tuple[Source | None, Source | None, Source | None]:
-    """Name what reads the value that lacks something, what makes it and what computes with it.
+    """Name the line to show for a value that lacks something, its maker and its last user.
 
     With `goes_on`, the stretch also holds what both sides do, so its end may be too late.
     """
-    tape = pair.reference.tape
-    first = [op for op in own if missing[0].source in (op.source, call_of(op))][:goes_on]
-    given = [tape.values[at] for op in first for at in op.parents]
-    values = [*(v for v in given if v is not None and v.is_floating_point()), end.values[0]]
-    held = ((value, alike) for value in values if (alike := pair.holding(value)))
-    wanted, alike = next(held, (end.values[0], [end.operations[0]]))
-    if not (readers := pair.readers_of(wanted, alike)):
-        return pair.maker_of(alike[0]).source, None, None
+    tape, theirs = pair.reference.tape, pair.candidate.operations
+    lacking = [op for op in own if any(a.source in (op.source, call_of(op)) for a in missing)]
+    given = (tape.values[at] for op in lacking if goes_on for at in op.parents)
+    starts = (value for value in given if value is not None and value.is_floating_point())
+    flow = pair.flowing_into(end.operations)
+    held = ((value, sorted(flow.intersection(pair.holding(value)))) for value in starts)
+    if start := next((found for found in held if found[1]), None):
+        alike, readers = start[1], pair.readers_of(*start, flow)
+    else:
+        alike = pair.holding(end.values[0]) or [end.operations[0]]
+        readers = pair.readers_of(end.values[0], alike, range(len(theirs)))
+    if not readers:
+        return theirs[pair.maker_of(alike[0])].source, None, None
     # A rotation keeps lengths, so a scale or a norm with no weight may as well come before it.
     commutes = all(a.factor or a.verb == "normalises" for a in missing)
     commutes &= not any(op.fixed for op in own if op.routine == "norm")
     maker = pair.maker_of(alike[0], past=["rope"] * commutes)
-    return readers[0].source, maker.source, readers[-1].source
+    # What is done to the queries is usually written next to what the keys lack.
+    meanwhile = actions(theirs[maker + 1 : readers[-1]], is_coarse=True)
+    beside = next((a.source for a in meanwhile if a.is_like(missing[0])), theirs[readers[0]].source)
+    made_at = None if theirs[maker].name == INPUT else theirs[maker].source
+    return beside, made_at, theirs[readers[-1]].source
 
 
 def _effective(tape: Tape, operations: list[int]) -> list[int]:

@@ -46,7 +46,11 @@ def first_other_frequency(model: nn.Module, candidate: Tape, locate: Locate) -> 
             lost.discard(at)
         elif at in lost:
             lost.update(operations[at].parents)
-    follows = (at for at in sorted(lost) if any(is_shared[p] for p in operations[at].parents))
+    follows = (
+        at
+        for at in sorted(lost)
+        if operations[at].name == "range" or any(is_shared[p] for p in operations[at].parents)
+    )
     return next((operations[at].source for at in follows), None)
 
 

@@ -10,11 +10,17 @@ from maxparity.records.verdict import Finding, Source
 MOST_OTHERS = 3
 
 
-def with_repairs(whole: Finding, findings: list[Finding], repairs: Repairs) -> list[Finding]:
-    """`findings` are what the search for an operation has made of the `whole` one."""
+def with_repairs(
+    whole: Finding, findings: list[Finding], repairs: Repairs, table: Source | None = None
+) -> list[Finding]:
+    """`findings` are what the search for an operation has made of the `whole` one.
+
+    At `table`, the site's frequencies first differ from the reference's.
+    """
     if not repairs.found:
         return [_as_spoilt(whole, f, repairs) if f.cause == "non_finite" else f for f in findings]
     parted = {_line(finding.source) for finding in findings if finding.cause == CAUSE}
+    parted |= {_line(table), _line(repairs.not_finite)}
     named = {_line(finding.source) for finding in findings if finding.status == "confirmed"}
 
     def rank(repair: Repair) -> tuple[int, bool, float, bool]:

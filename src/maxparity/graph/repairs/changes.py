@@ -107,7 +107,7 @@ def _of_operands(op: Op, region: Region) -> Iterator[Change]:
         orders = [_exchanged(axes, *pair) for pair in combinations(range(len(axes)), 2)]
         for order in orders + [[*axes[at:], *axes[:at]] for at in (1, 2) if len(axes) == 3]:
             says = f"the axes {axes} of the result of {op.kind} come in the order {order}"
-            yield Change(says, _permuting(axes, order), 1)
+            yield Change(says, _permuting(axes, order), 1.25 if op.kind == "concat" else 1)
 
 
 def _of_attributes(op: Op, numbers: Collection[float]) -> Iterator[Change]:
