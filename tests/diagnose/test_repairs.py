@@ -187,3 +187,22 @@ def test_a_value_that_nothing_reads_comes_with_where_it_belongs(tmp_path):
     assert finding.source.line == line_of(port, "self.gate(x)")
     assert finding.evidence[1].startswith("What is missing belongs between")
     assert finding.evidence[1].endswith(f"line {line_of(port, '_combine')}.")
+
+
+@pytest.mark.slow
+def test_the_glue_is_not_confirmed_where_the_end_of_a_sublayer_is_a_guess(tmp_path):
+    source = """
+        from max.nn.moe.stacked_moe import StackedMoE
+
+        def unweighted(self, x):
+            chosen, weights = self.gate(x)
+            routing = self._prepare_routing(chosen)
+            results = self._forward_bf16(ops.gather(x, routing.token_expert_order, axis=0), routing)
+            return self._combine(x, results, routing.restore_token_order, weights)
+
+        # No hook sees the mixture, so its shared expert seems to give its output.
+        StackedMoE.__call__ = property(lambda self: lambda x: unweighted(self, x))
+    """
+    _, findings = llama4_findings(tmp_path, source)
+    assert {finding.status for finding in findings} == {"suspected"}
+    assert "is no single module" in findings[-1].detail

@@ -10,7 +10,7 @@ from maxparity.compare.identify import layer_of
 from maxparity.compare.resemblance import resembles
 from maxparity.errors import InputError, did_you_mean
 from maxparity.records.naming import family, is_block
-from maxparity.records.sites import Match, Site, module_of
+from maxparity.records.sites import SPAN, Match, Site, module_of
 from maxparity.records.taps import LOGITS, Tap
 from maxparity.store.tensors import Dump
 
@@ -102,7 +102,7 @@ class Matcher:
     def _add(self, site: str, span: list[str], how: str) -> None:
         if span and (how == "map" or self._fits(site, span[-1], "out")):
             self._spans[site] = span
-            candidate = " to ".join(dict.fromkeys([span[0], span[-1]]))
+            candidate = SPAN.join(dict.fromkeys([span[0], span[-1]]))
             self.matches[site] = Match.model_validate(
                 {"reference": site, "candidate": candidate, "how": how}
             )

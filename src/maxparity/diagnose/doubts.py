@@ -1,8 +1,11 @@
-"""A finding in a traced graph is only as sure as the evaluator is of the ops behind it."""
+"""A finding is only as sure as the evaluator and the alignment behind it."""
+
+from itertools import pairwise
 
 from maxparity.records.diagnosis import Diagnosis
-from maxparity.records.naming import overlap
+from maxparity.records.naming import name_sites, overlap
 from maxparity.records.results import Comparison, Concern
+from maxparity.records.sites import Match
 from maxparity.records.verdict import Finding
 
 
@@ -18,6 +21,26 @@ def with_doubts(finding: Finding, comparison: Comparison) -> Finding:
     )
     status = "suspected" if finding.status == "confirmed" else finding.status
     return finding.model_copy(update={"status": status, "detail": finding.detail + doubt})
+
+
+def with_guessed_ends(finding: Finding, comparison: Comparison, matches: list[Match]) -> Finding:
+    """The last of several modules may give only a part of a site's output, as a shared expert does.
+
+    The rest then counts as glue, where some change can be found that cancels it.
+    """
+    spans = {match.reference for match in matches if match.is_span}
+    before = {
+        after.site: fault.site
+        for fault, after in pairwise(comparison.faults)
+        if fault.site in spans and after.glue and overlap(fault.site, after.site)
+    }
+    if finding.status != "confirmed" or not before.keys() >= set(finding.sites):
+        return finding
+    doubt = (
+        f" This is not confirmed: {name_sites([before[site] for site in finding.sites])} differs "
+        "too and is no single module of the candidate, so this may be a part of that difference."
+    )
+    return finding.model_copy(update={"status": "suspected", "detail": finding.detail + doubt})
 
 
 def as_declared(diagnosis: Diagnosis, comparison: Comparison) -> Diagnosis:

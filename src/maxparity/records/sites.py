@@ -8,6 +8,8 @@ from maxparity.records.taps import Tap
 # outer: the embedding, final norm and head. sublayer: a block's child. inner: anything deeper.
 Level = Literal["outer", "block", "sublayer", "inner"]
 
+SPAN = " to "  # between the first and the last of several modules
+
 
 class Site(Record):
     name: str
@@ -35,6 +37,11 @@ class Match(Record):
     reference: str
     candidate: str
     how: Literal["map", "name", "weights", "order"]
+
+    @property
+    def is_span(self) -> bool:
+        """Say whether several of the candidate's modules stand for it."""
+        return SPAN in self.candidate
 
 
 def module_of(tap: str) -> str:

@@ -17,12 +17,15 @@ from max.engine import InferenceSession, Model
 from max.experimental.nn import Module as ModuleV3
 from max.graph import Graph, ops
 from max.nn.layer import Layer, Module, add_layer_hook, clear_hooks
+from max.nn.layer.layer import _call_with_hooks
 from max.nn.moe import expert_parallel
 
 from maxparity import marks
 from maxparity.records.taps import Role
 from maxparity.runners.graph_taps import Call, Taps
 from maxparity.runners.values import call_values, is_choice, per_token
+
+_HOOKED = "__call_with_hooks"
 
 
 @contextmanager
@@ -31,7 +34,7 @@ def tapping(locate: Callable[[Any], int] | None = None) -> Iterator[Taps]:
     taps = Taps(locate)
     with ExitStack() as stack:
         _watch_modules(taps, stack)
-        _watch_shards(taps, stack)
+        _watch_classes(taps, stack)
         _watch_graphs(taps, stack)
         yield taps
 
@@ -43,7 +46,7 @@ def _watch_modules(taps: Taps, stack: ExitStack) -> None:
 
     def record(module: Any, args: tuple[Any, ...], kwargs: dict[str, Any], out: Any) -> None:
         # `max.nn` fires its hook for a `super().__call__` too, and only the stack shows that.
-        hooked = (f for f in _frames() if f.f_code.co_name == "__call_with_hooks")
+        hooked = (f for f in _frames() if f.f_code.co_name == _HOOKED)
         if sum(frame.f_locals.get("layer") is module for frame in hooked) < 2:
             arguments = [*args, *kwargs.values()]
             for part, values in enumerate(call_values(arguments, out)):
@@ -80,8 +83,8 @@ def _watch_modules(taps: Taps, stack: ExitStack) -> None:
     stack.callback(clear_hooks)
 
 
-def _watch_shards(taps: Taps, stack: ExitStack) -> None:
-    """Wrap each class's own `shard` when it is first built: the port is not imported yet."""
+def _watch_classes(taps: Taps, stack: ExitStack) -> None:
+    """Wrap each class's own methods when it is first built: the port is not imported yet."""
     init = Module.__init__
     seen: set[type] = set()
 
@@ -99,9 +102,17 @@ def _watch_shards(taps: Taps, stack: ExitStack) -> None:
             seen.add(kind)
             if issubclass(kind, Layer) and inspect.isfunction(shard := vars(kind).get("shard")):
                 stack.enter_context(patch.object(kind, "shard", watched(shard)))
+            if issubclass(kind, Layer) and kind not in (Layer, Module) and _is_unhooked(kind):
+                stack.enter_context(patch.object(kind, "__call__", _call_with_hooks(kind.__call__)))
         init(module, *args, **kwargs)
 
     stack.enter_context(patch.object(Module, "__init__", tapped_init))
+
+
+def _is_unhooked(kind: type) -> bool:
+    """MAX hooks a `__call__` as its class is defined, so it misses one that is assigned later."""
+    call = vars(kind).get("__call__")
+    return inspect.isfunction(call) and call.__code__.co_name != _HOOKED
 
 
 def _watch_graphs(taps: Taps, stack: ExitStack) -> None:

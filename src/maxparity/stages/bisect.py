@@ -9,7 +9,7 @@ import pyarrow.parquet as pq
 
 from maxparity.compare.cones import Cones
 from maxparity.compare.figures import Figures
-from maxparity.diagnose.doubts import as_declared, with_doubts
+from maxparity.diagnose.doubts import as_declared, with_doubts, with_guessed_ends
 from maxparity.diagnose.gaps import Gaps
 from maxparity.diagnose.lines import Lines
 from maxparity.diagnose.own_kernels import with_kernels
@@ -18,6 +18,7 @@ from maxparity.records.diagnosis import Diagnosis
 from maxparity.records.graph import Trace
 from maxparity.records.results import Comparison, Local
 from maxparity.records.settings import stated_numbers
+from maxparity.records.sites import Match
 from maxparity.records.tape import Request
 from maxparity.records.verdict import Finding, Source
 from maxparity.stages import conditions
@@ -25,7 +26,7 @@ from maxparity.stages.compare import evaluations_of
 from maxparity.stages.job import Job
 from maxparity.stages.stage import Stage, Step
 from maxparity.stages.steps import one_device, parting
-from maxparity.store.layout import LOCAL_TOKENS, SOURCES
+from maxparity.store.layout import LOCAL_TOKENS, MATCHES, SOURCES
 from maxparity.store.slices import write_slices
 from maxparity.store.tables import read_records, read_result, write_result
 
@@ -161,7 +162,11 @@ def _known(job: Job, comparison: Comparison) -> str | None:
 
 
 def _conclude(job: Job, diagnosis: Diagnosis, comparison: Comparison) -> None:
-    findings = [with_doubts(finding, comparison) for finding in diagnosis.findings]
+    matches = read_records(job.entries["compare"] / MATCHES, Match)
+    findings = [
+        with_guessed_ends(with_doubts(finding, comparison), comparison, matches)
+        for finding in diagnosis.findings
+    ]
     dumped = job.entries["dump_max"]
     if job.runner == "traced" and (kernels := read_result(dumped, Trace).kernels):
         cones, sources = evaluations_of(job).cones, read_records(dumped / SOURCES, Source)
