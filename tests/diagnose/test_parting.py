@@ -54,6 +54,13 @@ def test_an_added_operation_is_found_among_equal_rewrites(verdict_of, encoding):
     assert "self.up_proj(x)" in finding.reference_source.text
 
 
+def test_a_sum_that_changes_no_value_is_no_part_of_a_finding(verdict_of):
+    body = f"return mlp.down_proj({SILU}(gate) * (up.clamp(max=0.75) + 1e-20).clamp(min=-0.5))"
+    found = told(verdict_of(MLP.format(body)))
+    assert found
+    assert not [sentence for *_, sentence in found if "adds" in sentence]
+
+
 def test_two_faults_in_a_row_are_two_findings(verdict_of):
     body = f"return mlp.down_proj(({SILU}(gate + 0.25) * up).clamp(min=-0.5))"
     assert sorted(told(verdict_of(MLP.format(body)))) == [

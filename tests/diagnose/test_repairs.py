@@ -119,6 +119,20 @@ def test_a_fault_inside_a_loop_has_its_line(finding_of, tmp_path):
     assert finding.source.line == line_of(port, "total * half")
 
 
+def test_a_loop_that_never_ends_is_named_with_its_line(verdict_of, model, tmp_path):
+    body = """
+        start = [ops.constant(0, DType.int32, up.device), up]
+        _, same = ops.while_loop(start, lambda count, _: count < 2, lambda n, x: [n - 1, x])
+        return self.down_proj(ops.silu(gate) * same)
+    """
+    port = write_mlp_port(tmp_path / "my_port", body)
+    settings = {"candidate_backend": "max", "control_model": "", "compile": "never"}
+    verdict = verdict_of(model=model, custom_architectures=port, **settings)
+    assert verdict.verdict == "inconclusive"
+    assert "has not ended after 20,000 turns" in verdict.summary
+    assert f"line {line_of(port, 'while_loop')}" in verdict.summary
+
+
 def test_an_op_that_cannot_take_its_operands_is_named_with_its_line(verdict_of, model, tmp_path):
     body = """
         return self.down_proj(ops.silu(gate) * up * ops.sum(ops.top_k(up, 300, axis=0)[0], axis=0))

@@ -7,6 +7,7 @@ from torch import Tensor
 from maxparity.graph.ops.table import op
 
 Blocks = Sequence[Callable[..., list[Tensor]]]
+MOST_TURNS = 20_000
 
 
 @op("if", evidence="kernel", moves=True)
@@ -17,10 +18,12 @@ def branch(condition: Tensor, *, blocks: Blocks) -> list[Tensor]:
 @op("while", evidence="kernel", moves=True)
 def loop(*carried: Tensor, blocks: Blocks) -> list[Tensor]:
     test, body = blocks
-    goes_on, *values = test(*carried)
-    while goes_on:
-        goes_on, *values = test(*body(*values))
-    return values
+    for _ in range(MOST_TURNS):
+        goes_on, *values = test(*carried)
+        if not goes_on:
+            return values
+        carried = tuple(body(*values))
+    raise RuntimeError(f"the loop has not ended after {MOST_TURNS:,} turns")
 
 
 @op("sequence", evidence="stock", moves=True)
