@@ -1,6 +1,6 @@
 """Judges seeded, mechanical edits of MAX's own architectures, traced in bfloat16.
 
-    python -m benchmarks.mutations [--seed N] [--each N] [FAMILY ...]
+    python -m benchmarks.mutations [--seed N] [--each N] [--untuned] [FAMILY ...]
 
 An edit counts if the port builds, every op can be evaluated, and its logits change. Those in
 tuned_edits.txt were judged while the diagnosis was written, so the others are also scored apart.
@@ -66,6 +66,7 @@ EDITED = ("max/pipelines/architectures/", "max/nn/", "max/experimental/nn/")
 PLUMBING = ("max/nn/kernels", "max/nn/layer/", "max/nn/kv_cache/", "max/nn/comm/")
 PLUMBING += tuple(f"max/experimental/nn/{name}" for name in ("module", "common_layers/func", "_"))
 CHANGED = 1e-3  # the relative error of some token's logits
+TUNED = Path(__file__).with_name("tuned_edits.txt")
 
 
 class Kept(dict):
@@ -156,7 +157,7 @@ class Family:
         config = json.loads(Path(self.settings["model"], "config.json").read_text())
         self.architecture = config["architectures"][0] + "_ModuleV3" * name.endswith("+v3")
 
-    def edits(self, seed):
+    def edits(self, seed, without=()):
         """Yield those that count, in the seed's order."""
         draws = f"{seed} {self.name}"
         found = [
@@ -166,7 +167,7 @@ class Family:
         ]
         found = list({mutant.name: mutant for mutant in found}.values())
         random.Random(draws).shuffle(found)
-        for mutant in found:
+        for mutant in (mutant for mutant in found if mutant.name not in without):
             if mutant.name not in self.counts:
                 self.counts[mutant.name] = False  # it stays so if MAX crashes
                 self.counts[mutant.name] = self._changes_logits(mutant)
@@ -222,13 +223,14 @@ def main():
     parser.add_argument("families", nargs="*")
     parser.add_argument("--seed", type=int, default=7)
     parser.add_argument("--each", type=int, default=14, help="edits that count, for each family")
+    parser.add_argument("--untuned", action="store_true", help="pass over the tuned edits")
     parser.add_argument("--folder", type=Path, default=Path("results/benchmark"))
     given, totals = parser.parse_args(), {"all": Counter(), "not tuned on": Counter()}
-    tuned = Path(__file__).with_name("tuned_edits.txt").read_text().split()
+    tuned = {f"edit_{name}" for name in TUNED.read_text().split()}
     for name in given.families or FAMILIES:
         family = Family(name, given.folder.absolute())
         results = Kept(family.home / f"results-{whole_digest()[:8]}.json")
-        for mutant in islice(family.edits(given.seed), given.each):
+        for mutant in islice(family.edits(given.seed, tuned if given.untuned else ()), given.each):
             if mutant.name not in results:
                 results[mutant.name] = family.judge(mutant)
             told, scores = results[mutant.name].values()
@@ -236,7 +238,7 @@ def main():
             cells += [mutant.statement, told, ", ".join(key for key in scores if scores[key])]
             print(f"| {' | '.join(cells)} |", flush=True)
             totals["all"].update({"edits": True} | scores)
-            if mutant.name.removeprefix("edit_") not in tuned:
+            if mutant.name not in tuned:
                 totals["not tuned on"].update({"edits": True} | scores)
     for group, counts in totals.items():
         print(f"{group}:", ", ".join(f"{name} {int(count)}" for name, count in counts.items()))
