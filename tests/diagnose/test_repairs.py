@@ -53,6 +53,18 @@ def test_a_wrong_table_is_followed_to_the_line_that_computes_it(finding_of, tmp_
     assert "the constant is 0 and not 0.5" in finding.fix
 
 
+def test_one_of_two_lines_that_would_mend_a_table_is_only_suspected(finding_of, tmp_path):
+    source = OWN_ROPE.replace(
+        "inverse = 1.0 / (powers + 0.5)",
+        "raised = powers + 0.25\n    inverse = 1.0 / (raised + 0.25)",
+    )
+    port = write_port(tmp_path / "my_port", source)
+    finding = finding_of(port, devices="cpu")
+    assert (finding.cause, finding.status) == ("operation", "suspected")
+    assert "The line is not confirmed" in finding.detail
+    assert finding.source.line in (line_of(port, "powers + 0.25"), line_of(port, "raised + 0.25"))
+
+
 def test_a_table_of_another_size_is_followed_to_its_range(finding_of, tmp_path):
     source = OWN_ROPE.replace("self.head_dim, 2,", "self.head_dim, 4,").replace(" + 0.5", "")
     port = write_port(tmp_path / "my_port", source)

@@ -38,8 +38,7 @@ def with_repairs(
     if not is_plain and any(f.status == "confirmed" and not f.fitted for f in findings):
         return findings
     is_everywhere = len(best.taps) == len(repairs.task.limits)
-    is_sure = is_everywhere and repairs.is_complete
-    is_sure &= all(other.oddness > max(best.oddness, PLAIN) for other in others)
+    is_sure = is_everywhere and repairs.is_complete and _has_no_rival(best, others)
     if is_everywhere and all(f.cause in (CAUSE, "unknown", "routing") for f in findings):
         findings = [finding if _is_told(finding) else whole for finding in findings]
         return [_as_operation(findings, best, others, is_sure and is_plain)]
@@ -80,7 +79,7 @@ def _as_operation(
     found = _placed(told, repair, others).model_copy(update={"sites": sites})
     is_proved = all(finding.status == "confirmed" for finding in findings)
     if is_proved or (told.cause == CAUSE and not is_sure):
-        status = "confirmed" if is_proved else "suspected"
+        status = found.status if is_proved else "suspected"
         return found.model_copy(update={"status": status, "fix": _fix(repair)})
     proof = (
         "No change as simple does that on another line."
@@ -105,8 +104,17 @@ def _placed(finding: Finding, repair: Repair, others: list[Repair]) -> Finding:
     ]
     if finding.cause == CAUSE and (was := finding.source) and _line(was) != _line(repair.source):
         evidence.append(f"The tokens' values first differ at {was.file}, line {was.line}.")
+        if finding.status == "confirmed" and not _has_no_rival(repair, others):
+            doubt = " The line is not confirmed: as simple a change on another line mends it too."
+            finding = finding.model_copy(
+                update={"status": "suspected", "detail": finding.detail + doubt}
+            )
     changes = {"source": repair.source, "evidence": [*evidence, *finding.evidence]}
     return finding.model_copy(update=changes)
+
+
+def _has_no_rival(repair: Repair, others: list[Repair]) -> bool:
+    return all(other.oddness > max(repair.oddness, PLAIN) for other in others)
 
 
 def _sentence(repair: Repair) -> str:
