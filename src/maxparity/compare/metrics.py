@@ -7,7 +7,8 @@ import numpy as np
 from maxparity.store.tensors import Array
 
 TOP_K = 10
-BLOCK_VALUES = 1 << 16  # three blocks of this size stay in the processor's cache
+# Three such blocks stay in the processor's cache. With smaller ones, threads queue for Python.
+BLOCK_VALUES = 1 << 18
 
 
 def _squares(rows: Array) -> Array:

@@ -26,7 +26,6 @@ Array = NDArray[Any]
 
 INDEX = "index.parquet"
 GROUP_BYTES = 4 << 20
-MAPPED_BYTES = 32 << 20
 RECENT = 12  # tensors, among which a repeated one is found without being digested again
 
 
@@ -193,18 +192,16 @@ class Dump:
 
 
 class _File:
-    """Is mapped afresh now and then, or all pages read so far would count as our memory."""
+    """Is read and not mapped: that is as quick, and its pages do not count as our memory."""
 
     def __init__(self, path: Path) -> None:
         self._path, self._metadata = path, pq.read_metadata(path)
         self._own = local()  # pyarrow's reader crashes when threads share it
 
-    def read_vectors(self, group: int, size: int) -> Any:
+    def read_vectors(self, group: int) -> Any:
         own = self._own
-        own.bytes = getattr(own, "bytes", MAPPED_BYTES) + size
-        if own.bytes >= MAPPED_BYTES:
-            own.bytes = size
-            own.file = pq.ParquetFile(self._path, metadata=self._metadata, memory_map=True)
+        if not hasattr(own, "file"):  # reading ahead would pass each group through another thread
+            own.file = pq.ParquetFile(self._path, metadata=self._metadata, pre_buffer=False)
         column = own.file.reader.read_row_group(group, [1], False).column(0)
         return column.chunk(0) if column.num_chunks == 1 else column.combine_chunks()
 
@@ -231,8 +228,7 @@ class Rows:
 
     def _group(self, index: int) -> Array:
         if self._held is None or self._held[0] != index:
-            size = min(self.slot.group_rows, len(self)) * self.slot.width * self.dtype.itemsize
-            vectors = self._file.read_vectors(self.slot.row_group + index, size)
+            vectors = self._file.read_vectors(self.slot.row_group + index)
             flat = np.frombuffer(vectors.buffers()[1], self.dtype, len(vectors) * self.slot.width)
             self._held = index, flat.reshape(-1, self.slot.width)
         return self._held[1]
