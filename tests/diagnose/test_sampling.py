@@ -11,9 +11,10 @@ from transformers import (
     TopPLogitsWarper,
 )
 
-from maxparity.diagnose.serving.distributions import Distribution, Sampler
+from maxparity.diagnose.serving.distributions import Distribution
 from maxparity.diagnose.serving.echo import SHIFTED, check_echo
 from maxparity.diagnose.serving.rows import ProbeRows
+from maxparity.diagnose.serving.sampler import Sampler
 from maxparity.diagnose.serving.sampling import SamplingCheck
 from maxparity.diagnose.serving.settings_kept import check_settings
 from maxparity.records.serving import Exchange

@@ -1,6 +1,7 @@
 """Digests of maxparity's own code."""
 
 from functools import cache
+from glob import glob
 
 import grimp
 
@@ -24,7 +25,7 @@ def whole_digest() -> str:
 
 
 def _files() -> dict[str, str]:
-    names = {str(path.relative_to(PACKAGE.parent)) for path in PACKAGE.rglob("*.py")}
+    names = glob(f"{PACKAGE.name}/**/*.py", root_dir=PACKAGE.parent, recursive=True)
     return {
         name.removesuffix(".py").removesuffix("/__init__").replace("/", "."): digest
         for name, digest in digest_files(PACKAGE.parent, names).items()

@@ -1,31 +1,16 @@
 """The tokens that a sampler may draw from the reference's logits, and how often."""
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 
 import numpy as np
 from scipy.special import bdtr, bdtrc, softmax
 
+from maxparity.diagnose.serving.sampler import Sampler
 from maxparity.store.tensors import Array
 
 MOST_TOKENS = 255  # from which MAX's sampler for a CPU draws, if no top_k is set
 QUANTILES = (0.0, 0.25, 0.5, 0.75)  # the likeliest tokens, up to each, are counted together
-
-
-@dataclass(frozen=True)
-class Sampler:
-    """A request's settings, under their names there. The defaults change nothing."""
-
-    temperature: float = 1.0
-    top_k: int = -1
-    top_p: float = 1.0
-    min_p: float = 0.0
-    repetition_penalty: float = 1.0
-    presence_penalty: float = 0.0
-    frequency_penalty: float = 0.0
-
-    def __str__(self) -> str:
-        return ", ".join(f"{k}={v:g}" for k, v in vars(self).items() if v != getattr(Sampler, k))
 
 
 def penalised(

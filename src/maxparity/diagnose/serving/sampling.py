@@ -2,15 +2,16 @@
 
 from collections.abc import Callable, Iterator, Mapping
 from concurrent.futures import ThreadPoolExecutor
-from dataclasses import dataclass, fields, replace
+from dataclasses import dataclass, replace
 from itertools import product
 from typing import Any
 
 import numpy as np
 from scipy.special import entr, softmax
 
-from maxparity.diagnose.serving.distributions import MOST_TOKENS, Sampler, penalised, readings
+from maxparity.diagnose.serving.distributions import MOST_TOKENS, penalised, readings
 from maxparity.diagnose.serving.rows import ProbeRows
+from maxparity.diagnose.serving.sampler import Sampler, sampler_of
 from maxparity.records.serving import Exchange, Mismatch, Served, Subcheck
 from maxparity.store.tensors import Array
 
@@ -164,13 +165,6 @@ class SamplingCheck:
 def _first_misfit(scores: Array, sampler: Sampler, slack: float, drawn: list[int]) -> str | None:
     misfits = [own.misfit(drawn, FALSE_ALARMS) for own in readings(scores, sampler, slack)]
     return misfits[0] if all(misfits) else None
-
-
-def sampler_of(stated: Mapping[str, Any]) -> Sampler:
-    numbers = {f.name: stated.get(f.name) for f in fields(Sampler)}
-    found = Sampler(**{k: v for k, v in numbers.items() if isinstance(v, int | float)})  # type: ignore[arg-type]
-    found = replace(found, top_k=found.top_k or -1)
-    return replace(found, temperature=0, top_k=1) if stated.get("do_sample") is False else found
 
 
 def _asked(settings: Mapping[str, Any], tokens: int, seed: int) -> dict[str, Any]:

@@ -3,8 +3,7 @@
 from collections.abc import Callable, Mapping
 from typing import Any
 
-from maxparity.diagnose.serving.distributions import Sampler
-from maxparity.diagnose.serving.sampling import sampler_of
+from maxparity.diagnose.serving.sampler import Sampler, sampler_of
 from maxparity.records.serving import Mismatch, Served, Subcheck
 
 # For a request's settings: those that MAX resolves, and those in the port's context.
