@@ -61,6 +61,7 @@ FAMILIES = {
     "gpt_oss+v3": "gpt_oss_modulev3",
     "deepseek_v2": "deepseekV2",
     "qwen3+tp": "qwen3",
+    "nemotron_h": "nemotron_h",
 }
 EDITED = ("max/pipelines/architectures/", "max/nn/", "max/experimental/nn/")
 PLUMBING = ("max/nn/kernels", "max/nn/layer/", "max/nn/kv_cache/", "max/nn/comm/")

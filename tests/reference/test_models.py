@@ -7,7 +7,8 @@ from pathlib import Path
 
 import pytest
 import torch
-from transformers import LlavaConfig, LlavaForConditionalGeneration
+from torch.overrides import TorchFunctionMode
+from transformers import AutoModelForCausalLM, LlavaConfig, LlavaForConditionalGeneration
 
 from benchmarks.families import FAMILIES, seeded
 from maxparity.api import open_run
@@ -16,6 +17,7 @@ from maxparity.plan.config import DEFAULT_MODEL
 from maxparity.plan.models import resolve_model
 from maxparity.reference import health, runner, widening
 from maxparity.reference.model import load
+from maxparity.reference.scans import spare_padding
 from maxparity.store import spill
 from support.checkout import copy_checkout, snakemake
 from support.models import save_model, save_tokenizer
@@ -123,6 +125,33 @@ def test_stateful_layers(verdict_of, tmp_path, kind, config, mixer):
     assert verdict_of(model=model).verdict == "parity"
     fault = DOUBLE.format(f"net.layers[1].{mixer}")
     assert sites(verdict_of(fault, model=model)) == [f"layers.1.{mixer}"]
+
+
+class Largest(TorchFunctionMode):
+    size = 0
+
+    def __torch_function__(self, func, types, args=(), kwargs=None):
+        result = func(*args, **kwargs or {})
+        if isinstance(result, torch.Tensor):
+            self.size = max(self.size, result.numel())
+        return result
+
+
+@pytest.mark.parametrize("tokens", [5, 40])
+def test_a_scan_is_spared_its_padding_and_gives_the_same(tmp_path, tokens):
+    sizes = {"num_heads": 8, "n_groups": 2, "state_size": 8, "chunk_size": 32}
+    model = AutoModelForCausalLM.from_pretrained(save_model(tmp_path, "mamba2", **sizes))
+
+    def run():
+        with torch.no_grad(), Largest() as seen:
+            return model(torch.arange(tokens)[None], use_cache=False).logits, seen.size
+
+    own, padded = run()
+    spare_padding(model)
+    found, spared = run()
+    torch.testing.assert_close(found, own)
+    assert (spared < padded / 4) == (tokens < 32)
+    assert model.base_model.layers[0].mixer.chunk_size == 32
 
 
 def test_sites_lack_the_backbones_name_even_where_the_class_misnames_it(verdict_of, tmp_path):

@@ -15,6 +15,7 @@ from maxparity.reference.hooks import Visitor, visiting
 from maxparity.reference.model import Model, load, logits_of, used_vocabulary
 from maxparity.reference.quantised import emulate
 from maxparity.reference.routing import Choosing, routed
+from maxparity.reference.scans import spare_padding
 from maxparity.reference.structure import Structure
 from maxparity.reference.widening import widening
 from maxparity.tasks import TASKS
@@ -31,6 +32,7 @@ class ReferenceModel:
         self.quantisation = reference.quantisation
         if self.quantisation:
             emulate(self.model, self.quantisation)
+        spare_padding(self.model)
         self.structure = Structure(self.model)
         head = self.model.get_output_embeddings()
         self.heads = [name for name, m in self.structure.at("outer").items() if m is head]
