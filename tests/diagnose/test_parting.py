@@ -83,6 +83,14 @@ def test_a_missing_operation_in_experts_names_its_config_key(verdict_of, tmp_pat
     assert "clamp" in finding.reference_source.text
 
 
+def test_experts_that_take_only_their_tokens_make_no_cause_raise(verdict_of, tmp_path):
+    model = save_model(tmp_path / "m", "llama4_text", intermediate_size_mlp=96, num_local_experts=4)
+    experts = "net.model.layers[1].feed_forward.experts"
+    fault = f"{experts}.register_forward_hook(lambda _, __, out: out.clamp(max=0.25))"
+    sentence = "The candidate clamps to 0.25; the reference does not."
+    assert told(verdict_of(fault, model=model)) == [("operation", "confirmed", sentence)]
+
+
 def test_another_choice_of_experts_is_followed_into_the_router(verdict_of, tmp_path):
     verdict = verdict_of(
         """

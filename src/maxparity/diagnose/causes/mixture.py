@@ -1,5 +1,6 @@
 """Mistakes in a mixture of experts, given its routing."""
 
+import inspect
 from collections.abc import Callable, Iterator
 from functools import partial
 from typing import Any
@@ -17,8 +18,26 @@ def mistakes(subject: Subject) -> Iterator[Mistake]:
     if not subject.experts:
         return
     module: Any = subject.module
-    yield from _weights(subject)
-    count = subject.experts
+    # Some take only their tokens, already sorted and weighted.
+    if len(inspect.signature(module.experts.forward).parameters) >= 3:
+        yield from _weights(subject)
+        yield from _orders(subject.experts)
+    for name in ("shared_expert", "shared_experts", "shared_mlp"):
+        if isinstance(getattr(module, name, None), nn.Module):
+            drop = partial(_replace_output, name, torch.zeros_like)
+            yield Mistake("shared_expert", "has no shared expert", "has", "Add it.", drop)
+    if hasattr(module, "shared_expert_gate"):
+        opened = partial(_replace_output, "shared_expert_gate", lambda x: torch.full_like(x, 1e4))
+        fix = "Multiply it by sigmoid(shared_expert_gate(x))."
+        yield Mistake("shared_expert", "does not gate the shared expert", "does", fix, opened)
+    if callable(own := getattr(module.experts, "act_fn", None)):
+        right = activation_name(own)
+        for name in (name for name in ACTIVATIONS if name != right):
+            does = f"uses {name} in its experts"
+            yield Mistake("activation", does, right, f"Use {right}.", partial(_activate, name))
+
+
+def _orders(count: int) -> Iterator[Mistake]:
     orders = {
         "one higher": [(n + 1) % count for n in range(count)],
         "one lower": [(n - 1) % count for n in range(count)],
@@ -33,19 +52,6 @@ def mistakes(subject: Subject) -> Iterator[Mistake]:
             "Stack the experts' weights by their numbers.",
             _routing(lambda _, __, ids, w, o=order: (torch.tensor(o).to(ids)[ids], w)),  # type: ignore[misc]
         )
-    for name in ("shared_expert", "shared_experts", "shared_mlp"):
-        if isinstance(getattr(module, name, None), nn.Module):
-            drop = partial(_replace_output, name, torch.zeros_like)
-            yield Mistake("shared_expert", "has no shared expert", "has", "Add it.", drop)
-    if hasattr(module, "shared_expert_gate"):
-        opened = partial(_replace_output, "shared_expert_gate", lambda x: torch.full_like(x, 1e4))
-        fix = "Multiply it by sigmoid(shared_expert_gate(x))."
-        yield Mistake("shared_expert", "does not gate the shared expert", "does", fix, opened)
-    if callable(own := getattr(module.experts, "act_fn", None)):
-        right = activation_name(own)
-        for name in (name for name in ACTIVATIONS if name != right):
-            does = f"uses {name} in its experts"
-            yield Mistake("activation", does, right, f"Use {right}.", partial(_activate, name))
 
 
 def _weights(subject: Subject) -> Iterator[Mistake]:
