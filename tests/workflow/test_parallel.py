@@ -26,8 +26,8 @@ def folder(tmp_path_factory):
 
 @pytest.fixture
 def check(folder, tmp_path):
-    def run(row, port=None):
-        settings = settings_of(row, folder)
+    def run(row, port=None, **changes):
+        settings = settings_of(row, folder) | changes
         if port:
             (home := tmp_path / "my_port").mkdir()
             (home / "__init__.py").write_text(textwrap.dedent(port))
@@ -147,9 +147,13 @@ Block.__call__ = with_one_sum
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize(("left_out", "sublayer"), [(0, "self_attn"), (1, "mlp")])
-def test_replicas_that_differ_are_one_finding_where_they_first_do(check, left_out, sublayer):
-    (finding,) = check("qwen3+tp", NO_ALLREDUCE.format(left_out)).findings
+@pytest.mark.parametrize(
+    ("left_out", "sublayer", "devices"), [(0, "self_attn", "gpu:0,1"), (1, "mlp", "gpu:2,3")]
+)
+def test_replicas_that_differ_are_one_finding_where_they_first_do(
+    check, left_out, sublayer, devices
+):
+    (finding,) = check("qwen3+tp", NO_ALLREDUCE.format(left_out), devices=devices).findings
     assert (finding.sites, finding.cause, finding.status) == (
         ["layers.0"],
         "operation",

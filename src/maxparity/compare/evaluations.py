@@ -85,7 +85,7 @@ class Evaluations(Generic[P]):
     def _until_apart(self, judged: list[Judged]) -> list[Judged]:
         """Once the devices differ, no one value is the candidate's, so nothing can be replayed."""
         sides, faulty = self.first.sides, {j.local.tap for j in judged if j.local.state == "fault"}
-        is_split = self.cones and any(" on gpu:1" in t for op in self.cones.ops for t in op.types)
+        is_split = self.cones and len({gpu for op in self.cones.ops for gpu in op.gpus}) > 1
         # A module may rightly take partial sums, and add them up itself.
         found = (a for a in inputs_apart(sides) if a.after[0].tap in faulty) if is_split else ()
         if not (apart := next(iter(found), None)):

@@ -30,6 +30,12 @@ class OpRow(Record):
     failure: str | None = None  # why it is unknown, though its kind is not
 
     @property
+    def gpus(self) -> set[str]:
+        """Name those that hold its results."""
+        devices = (kind.rpartition(" on ")[2] for kind in self.types)
+        return {device for device in devices if device.startswith("gpu")}
+
+    @property
     def kernel_fault(self) -> str | None:
         if self.kind == "mo.mha.ragged.paged.sink_weights" and " on cpu" in self.types[0]:
             return (
