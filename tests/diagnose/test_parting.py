@@ -271,3 +271,32 @@ def test_a_fault_that_only_the_last_token_passes_through_is_followed(verdict_of,
     assert {found[:2] for found in told(verdict)} == {("operation", "confirmed")}
     assert "tanh" in verdict.findings[0].detail
     assert verdict.findings[0].source.line == line_of(port, "ops.tanh")
+
+
+def test_a_fault_in_a_head_that_is_no_module_costs_no_other_its_operation(verdict_of, tmp_path):
+    bare_head = """
+        class WithBareHead(Model):
+            def _single_device_spec(self, config):
+                spec = super()._single_device_spec(config)
+                head, finish = spec.module.lm_head, spec.module._postprocess_logits
+
+                def postprocess(*args, **kwargs):
+                    spec.module.lm_head = lambda h: ops.sin(h @ head.weight.T)
+                    return finish(*args, **kwargs)
+
+                spec.module._postprocess_logits = postprocess
+                return spec
+
+        ARCHITECTURES = [replace(llama_arch, pipeline_model=WithBareHead)]
+    """
+    body = "return self.down_proj(ops.silu(gate) * ops.tanh(up))"
+    port = write_mlp_port(tmp_path / "my_port", body, bare_head)
+    model = save_model(tmp_path / "wide", hidden_size=128, head_dim=32)
+    settings = {"candidate_backend": "max", "control_model": "", "compile": "never"}
+    verdict = verdict_of(model=model, custom_architectures=port, **settings)
+    assert [finding.sites for finding in verdict.findings] == [["layers.1.mlp"], ["lm_head"]]
+    assert told(verdict)[0] == (
+        "operation",
+        "confirmed",
+        "MAX applies tanh; the reference does not.",
+    )

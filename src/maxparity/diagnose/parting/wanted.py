@@ -9,7 +9,7 @@ from maxparity.records.plan import Sizes
 from maxparity.records.results import Local
 from maxparity.records.sites import module_of
 from maxparity.records.tape import Wanted
-from maxparity.records.taps import Role, Tap, input_of, output_of
+from maxparity.records.taps import LOGITS, Role, Tap, input_of, output_of
 from maxparity.records.verdict import Finding
 
 MOST_BYTES = 4 << 30  # of the candidate's tapes, which lie in the store while the stage runs
@@ -75,7 +75,8 @@ def choose(
 def wanted_of(module: str, sides: Sides) -> Iterator[Wanted]:
     sources, dump = sides.alignment.sources, sides.candidate.dump
     taps: dict[Role, str] = {"in": input_of(module), "out": output_of(module)}
-    ends = {role: sources[tap] for role, tap in taps.items() if tap in sources}
+    # A head that is no module ends only in the logits, which no tap gives to a recording.
+    ends = {role: sources[tap] for role, tap in taps.items() if sources.get(tap, LOGITS) != LOGITS}
     if len(ends) == len(taps) and dump.slot(dump.probes[0], ends["in"]).dtype == "float32":
         routing = sides.alignment.routing
         for site in (site for site in routing if is_within(site, module)):
