@@ -25,11 +25,10 @@ def traced_graph(evidence: Evidence) -> Result:
     # Where the evaluator cannot speak, the sublayers of the compiled model do.
     is_needed, unreached = evidence.running is None, _unreached(evidence, layers)
     if layers.diagnosis:
-        faults = [f for f in layers.comparison.faults if f.tap not in evidence.settled_taps]
         findings = [
             finding.model_copy(update={"sites": sites})
             for finding in layers.diagnosis.findings
-            if (sites := [s for s in finding.sites if any(overlap(s, f.site) for f in faults)])
+            if (sites := _unsettled(finding.sites, layers, evidence))
         ]
         if findings or is_needed or unreached:
             findings = (findings or layers.diagnosis.findings * is_needed) + unreached
@@ -44,6 +43,13 @@ def traced_graph(evidence: Evidence) -> Result:
         reason = f"The evaluator does not know {kinds}, so it cannot judge {where}."
         return replace(unsure(reason), is_needed=is_needed)
     return _doubt(evidence, layers) or _on_prompts(evidence.stepped, "traced graph") or PASSED
+
+
+def _unsettled(sites: list[str], layers: Layers, evidence: Evidence) -> list[str]:
+    """Leave out those where the compiled model decides. One with no tap goes with the others."""
+    taps = {s: {f.tap for f in layers.comparison.faults if overlap(s, f.site)} for s in sites}
+    faulty = {site for site in sites if taps[site].difference(evidence.settled_taps)}
+    return [site for site in sites if site in faulty or not taps[site]] if faulty else []
 
 
 def compiled_graph(evidence: Evidence) -> Result:
