@@ -24,7 +24,7 @@ class Cones:
         self.producers = {value: at for at, op in enumerate(self.ops) for value in op.results}
         self._cones: dict[str, set[int]] = {}
         self._stops: set[int] = set()
-        self._writers = [at for at, op in enumerate(self.ops) if op.has_state]
+        self._writers = {at for at, op in enumerate(self.ops) if op.has_state}
         for point in points:
             values = [row.value for row in self.rows(point.tap)]
             self._cones[point.tap] = self._behind(values)
@@ -64,10 +64,10 @@ class Cones:
             op = self.ops[at]
             pending += [self.producers.get(v) for v in op.operands if v not in self._stops]
             if op.has_state:  # it may read what any earlier op wrote to a buffer
-                is_earlier = [n < at and self.ops[n].graph == op.graph for n in self._writers]
-                pairs = list(zip(self._writers, is_earlier, strict=True))
-                pending += [writer for writer, earlier in pairs if earlier]
-                self._writers = [writer for writer, earlier in pairs if not earlier]
+                # They and it are this point's, and so no later point's.
+                own = {n for n in self._writers if n <= at and self.ops[n].graph == op.graph}
+                pending += own
+                self._writers -= own
         return cone
 
     def _assign_rest(self) -> None:
