@@ -234,3 +234,27 @@ def test_a_weight_under_the_ports_own_name_gets_the_line_that_reads_it(judge, tm
     (finding,) = judge(port, model=model, encoding="float32").findings
     assert (finding.cause, finding.status) == ("bias_dropped", "confirmed")
     assert "self.fused(" in finding.source.text
+
+
+@pytest.fixture
+def edited_gpt2(judge, tmp_path):
+    def run(old, new):
+        layers = shutil.copytree(ROOT / "examples/gpt2", tmp_path / "my_gpt2") / "layers.py"
+        layers.write_text(layers.read_text().replace(old, new))
+        model = save_model(tmp_path / "gpt2", "gpt2")
+        return judge(layers.parent, model=model, encoding="float32").findings
+
+    return run
+
+
+def test_a_wrong_value_in_the_cache_is_one_finding_for_every_layer_and_unconfirmed(edited_gpt2):
+    (finding,) = edited_gpt2("store_v_cache_ragged(cache, v,", "store_v_cache_ragged(cache, k,")
+    assert finding.sites == ["h.0.attn", "h.1.attn", "h.2.attn"]
+    assert (finding.cause, finding.status) == ("operation", "suspected")
+    assert "takes another of its values" in finding.detail
+    assert "matmul(attn_weights, value)" in finding.reference_source.text
+
+
+def test_a_module_with_no_tap_stays_among_the_sites_of_the_verdict(edited_gpt2):
+    (finding,) = edited_gpt2("self.last_norm, self.unembed", "lambda h: h, self.unembed")
+    assert finding.sites == ["ln_f", "lm_head"]

@@ -20,6 +20,7 @@ MOST_SEARCHES = 4  # for one finding. After that, only what they found is tried
 MOST_TOLD = 3  # values that one finding shows in
 _COMMON = {0, *(2.0**power for power in range(-6, 2))}
 _WIDE = "the sides share no value within that stretch, so the fault may lie anywhere in it"
+_MISFED = "the wrong value may have been chosen on an earlier line, as for the cache"
 _UNRECORDED = "these sites were not recorded, for lack of room"
 
 
@@ -52,7 +53,7 @@ class Partings:
             sites = [site for site in finding.sites if is_within(site, module)]
             left = [site for site in left if site not in sites]
             for alike in _alike(account.stretches):
-                own = doubt or (None if all(s.is_narrow for s in alike) else _WIDE)
+                own = doubt or _doubt_of(alike)
                 key = (own, *(s.sentence("") for s in alike), str(alike[0].reference_source))
                 groups.setdefault(key, (alike, [], module))[1].extend(sites)
         found = [self._finding(finding, *group, key[0]) for key, group in groups.items()]
@@ -149,6 +150,12 @@ class Partings:
                 yield f"{number:g} is the value of {' and of '.join(keys)} in the config."
             if keys and self._known is not None and not any(key in self._known for key in keys):
                 yield "The port does not read it: neither its files nor MAX's own config name it."
+
+
+def _doubt_of(alike: list[Stretch]) -> str | None:
+    if not all(stretch.is_narrow for stretch in alike):
+        return _WIDE
+    return _MISFED if any(stretch.is_misfed for stretch in alike) else None
 
 
 def _is_other(account: Account, finding: Finding) -> bool:

@@ -96,6 +96,13 @@ class Pair:
             if value is not None and value.numel() == wanted.numel() and own.holds(value)
         ]
 
+    def take(self, operations: Iterable[int], places: Iterable[str]) -> bool:
+        """Say whether the candidate's operations are given the reference's floats at `places`."""
+        given = (self.candidate.values[at] for own in operations for at in self._parents(own))
+        wanted = (v for place in places for v in self.reference.values(place))
+        offered = Content(given, self.tokens, self._tolerance)
+        return all(offered.holds(value) for value in wanted if value.is_floating_point())
+
     def flowing_into(self, operations: Iterable[int]) -> set[int]:
         """Find the candidate's operations whose values, and not just indices, lead to these."""
 

@@ -76,8 +76,10 @@ def _link(pair: Pair, agreement: Agreement) -> Link:
 
 def _holds(pair: Pair, link: Link) -> bool:
     def ways(place: str, other: str) -> list[Counterpart]:
+        """A value that is wholly wrong is as unlike the reference's in one layout as in any."""
         is_there = place in pair.reference.places and other in pair.places
-        return pair.counterparts(place, other, True) if is_there else []
+        found = pair.counterparts(place, other, True) if is_there else []
+        return found[:1] + sorted(found[1:], key=lambda way: not way.is_expected)
 
     goals: list[Goal] = [pair.goal]
     if link.end:

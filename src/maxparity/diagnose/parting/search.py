@@ -73,6 +73,8 @@ def options(pair: Pair, place: str, pool: list[str]) -> list[Counterpart]:
     # A candidate in PyTorch runs much of the reference's own code.
     twins = [way for own in ways for way in own if way.is_expected and pair.is_twin(place, way)]
     found = [*twins[:1], *islice(_distinct(ranked), MOST_LIKELY), *more]
+    # A bias puts one more value between a projection's input and its output.
+    found += [way for own in ways[NEAREST : NEAREST + 1] for way in own if way.is_expected]
     own = pair.reference.values(place)
     return [way for way in _distinct(found) if not all(map(torch.equal, own, way.values))]
 

@@ -25,6 +25,7 @@ class Stretch:
     reference_source: Source | None
     source: Source | None
     is_narrow: bool
+    is_misfed: bool  # both sides do the same, but the candidate to another value that both have
     computations: Computations
     maker: Source | None  # of the candidate's value at its end, if the module goes on with that
     user: Source | None  # the last to compute with it
@@ -51,6 +52,8 @@ class Stretch:
             return f"{subject} {own}; the reference does not."
         if own != other:
             return f"{subject} {own}; the reference {other}."
+        if self.is_misfed:
+            return f"{subject} {own}, as the reference does, but takes another of its values there."
         what = {"masks": "Their masks differ", "rotates": "Their angles or their pairs differ"}
         usual = "A weight or a table differs, or the values are paired otherwise"
         return (
@@ -116,6 +119,7 @@ def describe(pair: Pair, cut: Cut, place: str) -> Stretch:
         is_narrow = not is_telling(made) and not actions([made], is_coarse=False)
     before = dict.fromkeys(p for other in places or [place] for p in rerun.parents(other))
     inputs = [other for other in before if other not in places and other not in cut]
+    is_alike = bool(places and behind) and tell(reference) == tell(candidate)
     made_at = used_at = None
     if candidate:  # of what only the candidate does, the last step brings it into the value
         source = candidate[0 if reference else -1].source
@@ -130,6 +134,7 @@ def describe(pair: Pair, cut: Cut, place: str) -> Stretch:
         maker=made_at,
         user=used_at,
         is_narrow=is_narrow,
+        is_misfed=is_alike and not pair.take(behind, inputs),
         computations=Computations(
             candidate=computation(
                 pair.candidate.operations, theirs, counterpart.operations, candidate

@@ -122,5 +122,6 @@ def _action(operation: Operation) -> list[Action]:
 
 
 def tell(found: Sequence[Action]) -> str:
-    more = f", then goes on for {len(found) - MOST_TOLD} more steps" * (len(found) > MOST_TOLD)
-    return ", then ".join(map(str, found[:MOST_TOLD])) + more
+    if len(found) <= MOST_TOLD + 1:
+        return ", then ".join(map(str, found))
+    return f"{tell(found[:MOST_TOLD])}, then goes on for {len(found) - MOST_TOLD} more steps"
