@@ -258,3 +258,24 @@ def test_a_wrong_value_in_the_cache_is_one_finding_for_every_layer_and_unconfirm
 def test_a_module_with_no_tap_stays_among_the_sites_of_the_verdict(edited_gpt2):
     (finding,) = edited_gpt2("self.last_norm, self.unembed", "lambda h: h, self.unembed")
     assert finding.sites == ["ln_f", "lm_head"]
+
+
+@pytest.mark.parametrize(
+    ("block", "cause"),
+    [
+        (
+            ("x + attend(self.before_mixing(x))", "self.before_feeding(x + self.feed(x))"),
+            "norm_position",
+        ),
+        (
+            ("x + self.feed(self.before_feeding(x))", "x + attend(self.before_mixing(x))"),
+            "residual_wiring",
+        ),
+    ],
+)
+def test_modules_with_their_own_names_are_matched_in_any_order(edited_gpt2, block, cause):
+    right = "x = x + self.mixer(self.before_mixing(x), cache, offsets)"
+    wrong = "attend = lambda h: self.mixer(h, cache, offsets); x = {}; return {}".format(*block)
+    (finding,) = edited_gpt2(right, wrong)
+    assert (finding.sites, finding.cause) == (["h.0", "h.1", "h.2"], cause)
+    assert finding.status == "confirmed"

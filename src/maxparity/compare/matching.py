@@ -150,24 +150,33 @@ class Matcher:
         claimed = {module for span in self._spans.values() for module in span}
         free = {name: held for name, held in self._holdings.items() if name not in claimed}
         self._by_parts(free)
-        # Weights that were exchanged in every layer would cross the order of the calls.
-        crossed = set()
-        for parent in {self._sites[name].parent for name in self._reference_modules}:
-            siblings = [
-                n
-                for n in self._reference_modules
-                if self._sites[n].parent == parent and n in self._spans
-            ]
-            for first, second in combinations(siblings, 2):
-                a, b = self._spans[first][-1], self._spans[second][-1]
-                if self._rank[a] > self._rank[b] and self._fits(first, b, "out"):
-                    crossed |= {first, second}
+        parents = {self._sites[name].parent for name in self._reference_modules}
+        crossed = {name for parent in parents for name in self._exchanged(parent)}
         for name in (name for name in crossed if self.matches[name].how == "weights"):
             del self._spans[name], self.matches[name]
             self._no_input.discard(name)
         for tapped, held in free.items():
             if inner := self._inner_name(held):
                 self._spans.setdefault(inner, [tapped])
+
+    def _exchanged(self, parent: str | None) -> set[str]:
+        """Weights that were exchanged in every layer would cross the order of the calls.
+
+        Only modules with the same parts can exchange them. If others cross, the order is the fault.
+        """
+        siblings = [
+            n
+            for n in self._reference_modules
+            if self._sites[n].parent == parent and n in self._spans
+        ]
+        crossed = [
+            (first, second)
+            for first, second in combinations(siblings, 2)
+            if self._rank[self._spans[first][-1]] > self._rank[self._spans[second][-1]]
+            and self._fits(first, self._spans[second][-1], "out")
+        ]
+        is_alike = all(self._parts(first) == self._parts(second) for first, second in crossed)
+        return {name for pair in crossed for name in pair} if is_alike else set()
 
     def _by_parts(self, free: Mapping[str, set[str]]) -> None:
         """Match a module to the candidate's that hold its weights, from the first to the last.
@@ -187,10 +196,9 @@ class Matcher:
             if not (span := outermost(list(inside))):
                 continue
             spans[site] = span
-            parts = {n for n, s in self._sites.items() if s.parent == site and s.has_weights}
             held = set().union(*inside.values())
             is_whole = len(span) == 1 < len(inside) or all(
-                any(is_within(name, part) for name in held) for part in parts
+                any(is_within(name, site + part) for name in held) for part in self._parts(site)
             )
             for tapped, end in ((span[0], "in"), (span[-1], "out")):
                 if is_whole or self._resembles(f"{site}:{end}", f"{tapped}:{end}"):
@@ -200,6 +208,11 @@ class Matcher:
                 self._add(site, span, "weights")
             if site in self._spans and (family(site), "in") not in ends:
                 self._no_input.add(site)
+
+    def _parts(self, site: str) -> set[str]:
+        """Name the children that have weights, each from its dot on."""
+        children = (name for name, s in self._sites.items() if s.parent == site and s.has_weights)
+        return {name.removeprefix(site) for name in children}
 
     def _resembles(self, site: str, tapped: str) -> bool:
         """One probe is enough, as a fault may wreck another from the first layer on."""

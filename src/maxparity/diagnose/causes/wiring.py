@@ -88,6 +88,10 @@ def explain_glue(faults: list[Local], sides: Sides, probes: set[str]) -> dict[st
     for tap, claim in found.items():
         if module_of(tap) in moved and claim.cause != "residual_multiplier":
             found[tap] = replace(claim, cause="norm_position", fix=_FIXES["norm_position"])
+    # A parallel block changes one input. Sublayers in the other order change two.
+    parallel = [tap for tap, claim in found.items() if claim.cause == "parallel_residual"]
+    for tap in parallel if len(parallel) > 1 else ():
+        found[tap] = replace(found[tap], cause="residual_wiring", fix=_FIXES["residual_wiring"])
     return {
         tap: replace(
             claim,
