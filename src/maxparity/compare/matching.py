@@ -162,21 +162,20 @@ class Matcher:
     def _exchanged(self, parent: str | None) -> set[str]:
         """Weights that were exchanged in every layer would cross the order of the calls.
 
-        Only modules with the same parts can exchange them. If others cross, the order is the fault.
+        Only modules with the same parts can exchange them. If others move, the order is the fault.
         """
-        siblings = [
-            n
-            for n in self._reference_modules
-            if self._sites[n].parent == parent and n in self._spans
-        ]
-        crossed = [
-            (first, second)
+        spans, modules = self._spans, self._reference_modules
+        siblings = [n for n in modules if self._sites[n].parent == parent and n in spans]
+        rank = {name: self._rank[spans[name][-1]] for name in siblings}
+        moves = zip(siblings, sorted(siblings, key=rank.__getitem__), strict=True)
+        if any(own != other and self._parts(own) != self._parts(other) for own, other in moves):
+            return set()
+        return {
+            name
             for first, second in combinations(siblings, 2)
-            if self._rank[self._spans[first][-1]] > self._rank[self._spans[second][-1]]
-            and self._fits(first, self._spans[second][-1], "out")
-        ]
-        is_alike = all(self._parts(first) == self._parts(second) for first, second in crossed)
-        return {name for pair in crossed for name in pair} if is_alike else set()
+            if rank[first] > rank[second] and self._fits(first, spans[second][-1], "out")
+            for name in (first, second)
+        }
 
     def _by_parts(self, free: Mapping[str, set[str]]) -> None:
         """Match a module to the candidate's that hold its weights, from the first to the last.
