@@ -141,7 +141,12 @@ def _fill(pair: Pair, rest: Cut, ways: Ways, goal: Goal, tried: set[object]) -> 
     """Try the likeliest choices of one way for each place."""
     ranks = islice(product(*(range(len(own)) for own in ways.values())), MOST_RUNS)
     choices = sorted(ranks, key=lambda choice: (max(choice, default=0), sum(choice)))
-    for choice in choices[:MOST_CHOICES]:
+    # If a value is far off, its fibres in some other order are more alike than it is.
+    as_stored = tuple(
+        next((at for at, way in enumerate(own) if not way or way.is_expected), 0)
+        for own in ways.values()
+    )
+    for choice in (*choices[:MOST_CHOICES], as_stored):
         chosen = ((place, ways[place][rank]) for place, rank in zip(ways, choice, strict=True))
         cut = rest | {place: way for place, way in chosen if way}
         if cut and (key := frozenset(cut.items())) not in tried and pair.runs < MOST_RUNS:

@@ -41,10 +41,10 @@ def with_repairs(
     is_sure = is_everywhere and repairs.is_complete and _has_no_rival(best, others)
     if is_everywhere and all(f.cause in (CAUSE, "unknown", "routing") for f in findings):
         findings = [finding if _is_told(finding) else whole for finding in findings]
-        return [_as_operation(findings, best, others, is_sure and is_plain)]
+        return [_as_operation(findings, best, others, table, is_sure and is_plain)]
     mended = [module_of(tap) or site for tap in best.taps for site in findings[0].sites[:1]]
     return [
-        _placed(finding, best, others)
+        _placed(finding, best, others, table)
         if len(findings) == 1 or any(overlap(a, b) for a in finding.sites for b in mended)
         else finding
         for finding in findings
@@ -71,12 +71,16 @@ def _is_told(finding: Finding) -> bool:
 
 
 def _as_operation(
-    findings: list[Finding], repair: Repair, others: list[Repair], is_sure: bool
+    findings: list[Finding],
+    repair: Repair,
+    others: list[Repair],
+    table: Source | None,
+    is_sure: bool,
 ) -> Finding:
     """One change mends every site, so they have one fault, in however many values it shows."""
     told = min(findings, key=lambda f: ("confirmed", "suspected", "unexplained").index(f.status))
     sites = sorted({site for finding in findings for site in finding.sites}, key=_in_depth)
-    found = _placed(told, repair, others).model_copy(update={"sites": sites})
+    found = _placed(told, repair, others, table).model_copy(update={"sites": sites})
     is_proved = all(finding.status == "confirmed" for finding in findings)
     if is_proved or (told.cause == CAUSE and not is_sure):
         status = found.status if is_proved else "suspected"
@@ -96,15 +100,20 @@ def _as_operation(
     return found.model_copy(update=changes)
 
 
-def _placed(finding: Finding, repair: Repair, others: list[Repair]) -> Finding:
+def _placed(
+    finding: Finding, repair: Repair, others: list[Repair], table: Source | None
+) -> Finding:
     evidence = [_sentence(repair)]
     evidence += [
         f"So it does if, at {r.source.file}, line {r.source.line}, {r.says}."
         for r in others[:MOST_OTHERS]
     ]
-    if finding.cause == CAUSE and (was := finding.source) and _line(was) != _line(repair.source):
-        evidence.append(f"The tokens' values first differ at {was.file}, line {was.line}.")
-        if finding.status == "confirmed" and not _has_no_rival(repair, others):
+    if finding.cause == CAUSE and (was := finding.source):
+        if is_moved := _line(was) != _line(repair.source):
+            evidence.append(f"The tokens' values first differ at {was.file}, line {was.line}.")
+        # The proof is about the tokens' values, so it decides no line among a table's.
+        is_chosen = is_moved or _line(was) == _line(table)
+        if finding.status == "confirmed" and is_chosen and not _has_no_rival(repair, others):
             doubt = " The line is not confirmed: as simple a change on another line mends it too."
             finding = finding.model_copy(
                 update={"status": "suspected", "detail": finding.detail + doubt}
