@@ -226,25 +226,21 @@ def test_the_model_that_preflight_built_is_dumped_as_a_new_one_would_be(checkout
     assert kept == new
 
 
-def test_a_weight_under_the_ports_own_name_gets_the_line_that_reads_it(judge, tmp_path):
-    port = shutil.copytree(ROOT / "examples/gpt2", tmp_path / "my_gpt2")
-    adapter = port / "adapter.py"
-    adapter.write_text(adapter.read_text().replace('(".attn.bias", ', '("attn.bias", '))
-    model = save_model(tmp_path / "gpt2", "gpt2")
-    (finding,) = judge(port, model=model, encoding="float32").findings
-    assert (finding.cause, finding.status) == ("bias_dropped", "confirmed")
-    assert "self.fused(" in finding.source.text
-
-
 @pytest.fixture
 def edited_gpt2(judge, tmp_path):
-    def run(old, new):
-        layers = shutil.copytree(ROOT / "examples/gpt2", tmp_path / "my_gpt2") / "layers.py"
-        layers.write_text(layers.read_text().replace(old, new))
+    def run(old, new, file="layers.py"):
+        path = shutil.copytree(ROOT / "examples/gpt2", tmp_path / "my_gpt2") / file
+        path.write_text(path.read_text().replace(old, new))
         model = save_model(tmp_path / "gpt2", "gpt2")
-        return judge(layers.parent, model=model, encoding="float32").findings
+        return judge(path.parent, model=model, encoding="float32").findings
 
     return run
+
+
+def test_a_weight_under_the_ports_own_name_gets_the_line_that_reads_it(edited_gpt2):
+    (finding,) = edited_gpt2('(".attn.bias", ', '("attn.bias", ', "adapter.py")
+    assert (finding.cause, finding.status) == ("bias_dropped", "confirmed")
+    assert "self.fused(" in finding.source.text
 
 
 def test_a_wrong_value_in_the_cache_is_one_finding_for_every_layer_and_unconfirmed(edited_gpt2):

@@ -1,5 +1,6 @@
 """The checks `traced_graph` and `compiled_graph`: every site, and the logits of whole prompts."""
 
+from collections.abc import Collection
 from dataclasses import replace
 
 from maxparity.checks.attribution import of_running, of_traced
@@ -7,6 +8,7 @@ from maxparity.checks.evidence import Evidence, Layers
 from maxparity.checks.result import PASSED, Result, failed, skipped, unsure
 from maxparity.records.naming import name_sites, overlap
 from maxparity.records.plan import Plan
+from maxparity.records.results import Local
 from maxparity.records.serving import ServingResult
 from maxparity.records.verdict import Finding
 
@@ -25,10 +27,11 @@ def traced_graph(evidence: Evidence) -> Result:
     # Where the evaluator cannot speak, the sublayers of the compiled model do.
     is_needed, unreached = evidence.running is None, _unreached(evidence, layers)
     if layers.diagnosis:
+        faults, settled = layers.comparison.faults, evidence.settled_taps
         findings = [
             finding.model_copy(update={"sites": sites})
             for finding in layers.diagnosis.findings
-            if (sites := _unsettled(finding.sites, layers, evidence))
+            if (sites := _unsettled(finding.sites, faults, settled))
         ]
         if findings or is_needed or unreached:
             findings = (findings or layers.diagnosis.findings * is_needed) + unreached
@@ -45,10 +48,10 @@ def traced_graph(evidence: Evidence) -> Result:
     return _doubt(evidence, layers) or _on_prompts(evidence.stepped, "traced graph") or PASSED
 
 
-def _unsettled(sites: list[str], layers: Layers, evidence: Evidence) -> list[str]:
+def _unsettled(sites: list[str], faults: list[Local], settled: Collection[str]) -> list[str]:
     """Leave out those where the compiled model decides. One with no tap goes with the others."""
-    taps = {s: {f.tap for f in layers.comparison.faults if overlap(s, f.site)} for s in sites}
-    faulty = {site for site in sites if taps[site].difference(evidence.settled_taps)}
+    taps = {s: {f.tap for f in faults if overlap(s, f.site)} for s in sites}
+    faulty = {site for site in sites if taps[site].difference(settled)}
     return [site for site in sites if site in faulty or not taps[site]] if faulty else []
 
 

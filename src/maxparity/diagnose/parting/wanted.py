@@ -75,9 +75,10 @@ def choose(
 def wanted_of(module: str, sides: Sides) -> Iterator[Wanted]:
     sources, dump = sides.alignment.sources, sides.candidate.dump
     taps: dict[Role, str] = {"in": input_of(module), "out": output_of(module)}
+    ends = {role: sources[tap] for role, tap in taps.items() if tap in sources}
     # A head that is no module ends only in the logits, which no tap gives to a recording.
-    ends = {role: sources[tap] for role, tap in taps.items() if sources.get(tap, LOGITS) != LOGITS}
-    if len(ends) == len(taps) and dump.slot(dump.probes[0], ends["in"]).dtype == "float32":
+    is_tapped = len(ends) == len(taps) and LOGITS not in ends.values()
+    if is_tapped and dump.slot(dump.probes[0], ends["in"]).dtype == "float32":
         routing = sides.alignment.routing
         for site in (site for site in routing if is_within(site, module)):
             ends["ids"] = routing[site]
