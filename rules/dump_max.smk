@@ -7,6 +7,7 @@ rule dump_max:
         probes=stage.input("check_reference"),
         model=stage.input("preflight"),
         gate=stage.input("gate"),
+        reference=stage.input("dump_reference"),
         checks=stage.input(*CHECKS),
     output:
         receipt=stage.receipt,

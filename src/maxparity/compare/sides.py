@@ -90,13 +90,16 @@ class Sides:
         candidate: Path,
         arithmetic: Arithmetic,
         given: Mapping[str, str] | None = None,
+        preview: Dump | None = None,
     ) -> None:
-        """`given` is the user's own map of modules."""
+        """`given` is the user's own map of modules. `preview` stands for an unfinished dump."""
         self.arithmetic: Arithmetic = arithmetic
         self.weight_folders = reference / WEIGHTS, candidate / WEIGHTS
         self.reference = ReferenceDump(reference, arithmetic)
-        self.candidate = CandidateRows(Dump(candidate / TENSORS))
+        self.candidate = CandidateRows(preview or Dump(candidate / TENSORS))
         expected, actual = self.reference.tensors, self.candidate.dump
+        if preview:
+            expected.keep_only(preview.probes)
         self.alignment = align(
             expected, self.reference.sites, actual, lambda: self.identified, given
         )

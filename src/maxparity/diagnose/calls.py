@@ -21,7 +21,7 @@ from maxparity.records.results import Local
 from maxparity.records.sites import Point, module_of
 from maxparity.records.taps import LOGITS, Tap, output_of
 from maxparity.records.verdict import Source
-from maxparity.reference.arithmetic import Precision, higher
+from maxparity.reference.arithmetic import Precision, dtype_of, higher
 from maxparity.reference.frames import model_frames, modelling_file, source_of
 from maxparity.reference.hooks import Call
 from maxparity.reference.replay import Replay, forced
@@ -67,9 +67,12 @@ class Recording:
         self.locate = partial(source_of, homes=[modelling_file(self._runner.model)])
         self.callers: dict[str, Source | None] = {}  # by module, the line that calls it
         self._watched = {_call(fault) for fault in faults if self.can_replay(fault)}
+        low, high = replay.arithmetic, higher(replay.arithmetic)
         for probe in replay.probes if self._watched else []:
+            if probe is replay.probes[0]:
+                self._record(probe, low)
             if not self._read_off_the_dump(probe):
-                for precision in (replay.arithmetic, higher(replay.arithmetic)):
+                for precision in [high] if probe is replay.probes[0] else [low, high]:
                     self._record(probe, precision)
 
     def can_replay(self, fault: Local) -> bool:
@@ -158,25 +161,24 @@ class Recording:
     def _read_off_the_dump(self, probe: Probe) -> bool:
         """Spare the passes if the first probe showed that each module takes only a tapped value."""
         first, dump = self._replay.probes[0], self._sides.candidate.dump
+        low, high = self._replay.arithmetic, higher(self._replay.arithmetic)
         found: dict[tuple[str, str], dict[Precision, Call]] = {}
         for call in self._watched:
             seen = self._calls.get((call, first.name), {})
             source = self._sides.alignment.sources.get(f"{call}:in", "")
             if not seen or not dump.has(probe.name, source):
                 return False
-            rows = dump.read(probe.name, source)
-            for precision, (args, kwargs) in seen.items():
-                shape = (1, len(first.ids), rows.shape[1])
-                is_plain = len(args) == 1 and not kwargs and getattr(args[0], "shape", ()) == shape
-                if not is_plain or not np.isfinite(rows).all():
-                    return False
-                if (missing := len(probe.ids) - len(rows)) and not self._needs_only(
-                    call, probe, rows
-                ):
-                    return False
-                given = functional.pad(torch.tensor(rows), (0, 0, missing, 0))[None].to(args[0])
-                found.setdefault((call, probe.name), {})[precision] = (given,), {}
-                self._takes_each_alone |= {call} if missing else set()
+            rows, (args, kwargs) = dump.read(probe.name, source), seen[low]
+            shape = (1, len(first.ids), rows.shape[1])
+            is_plain = len(args) == 1 and not kwargs and getattr(args[0], "shape", ()) == shape
+            if not is_plain or not args[0].is_floating_point() or not np.isfinite(rows).all():
+                return False
+            if (missing := len(probe.ids) - len(rows)) and not self._needs_only(call, probe, rows):
+                return False
+            given = functional.pad(torch.tensor(rows), (0, 0, missing, 0))[None]
+            wide = given.to(args[0].device, dtype_of(high))
+            found[call, probe.name] = {low: ((given.to(args[0]),), {}), high: ((wide,), {})}
+            self._takes_each_alone |= {call} if missing else set()
         self._calls |= found
         return True
 

@@ -26,6 +26,10 @@ def has_own_code(model: Candidate | Reference) -> bool:
     return model.model.trust_remote_code or (isinstance(model, Candidate) and bool(model.port))
 
 
+def is_plain_reference(reference: Reference) -> bool:
+    return reference.devices == "cpu" and not has_own_code(reference)
+
+
 def with_changes(model: Model, store: Path) -> Model:
     first = _first_read(model, store)
     now = _digests(model, first)

@@ -93,12 +93,10 @@ def load_tokenizer(files: ModelFiles) -> Any:
     return tokenizer
 
 
-def used_vocabulary(files: ModelFiles, model: Model) -> int | None:
+def used_vocabulary(tokenizer: Any, model: Model) -> int | None:
     """Count the ids that the tokenizer has, if the model's vocabulary is padded beyond them."""
-    if not TASKS[files.task].generates:
-        return None
     size = len(model.get_input_embeddings().weight)
-    used = max(load_tokenizer(files).get_vocab().values()) + 1
+    used = max(tokenizer.get_vocab().values()) + 1
     return int(used) if (1 - MOST_PADDING) * size <= used < size else None
 
 

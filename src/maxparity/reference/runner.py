@@ -3,6 +3,8 @@
 import inspect
 from collections.abc import Mapping
 from contextlib import AbstractContextManager
+from functools import cached_property
+from typing import Any
 
 import torch
 from torch import Tensor, nn
@@ -12,7 +14,7 @@ from maxparity.records.taps import LOGITS, output_of
 from maxparity.reference.arithmetic import Casts, Precision, cast, computing
 from maxparity.reference.devices import torch_device
 from maxparity.reference.hooks import Visitor, visiting
-from maxparity.reference.model import Model, load, logits_of, used_vocabulary
+from maxparity.reference.model import Model, load, load_tokenizer, logits_of, used_vocabulary
 from maxparity.reference.quantised import emulate
 from maxparity.reference.routing import Choosing, routed
 from maxparity.reference.scans import spare_padding
@@ -36,9 +38,16 @@ class ReferenceModel:
         self.structure = Structure(self.model)
         head = self.model.get_output_embeddings()
         self.heads = [name for name, m in self.structure.at("outer").items() if m is head]
-        self.vocabulary = used_vocabulary(reference.model, self.model)
+        self._files = reference.model
+        self.vocabulary = (
+            used_vocabulary(self.tokenizer, self.model) if self.task.generates else None
+        )
         self.device = torch_device(reference.devices)
         self._casts: Casts | None = {} if reference.model.sizes.parameters < KEPT_UP_TO else None
+
+    @cached_property
+    def tokenizer(self) -> Any:
+        return load_tokenizer(self._files)
 
     def computing(self, precision: Precision) -> AbstractContextManager[None]:
         blocks = self.structure.at("block").values()

@@ -38,7 +38,6 @@ def evaluations_of(
 
 def run(job: Job) -> None:
     from maxparity.diagnose.unreached import audit_unreached
-    from maxparity.reference.model import load_tokenizer
 
     with job.memo() as memo:
         evaluations = evaluations_of(job, memo=memo)
@@ -46,10 +45,9 @@ def run(job: Job) -> None:
     if "dump_traced" in job.entries:
         comparison = comparison.model_copy(update=_against_trace(job))
     sides, replay = evaluations.first.sides, evaluations.first.replay
-    tokenizer = load_tokenizer(job.plan.reference.model)
 
     def piece(token: int) -> str:
-        return str(tokenizer.decode([token]))
+        return str(replay.runner.tokenizer.decode([token]))
 
     generations = read_records(job.entries["dump_max"] / GENERATED, Generation)
     texts = {

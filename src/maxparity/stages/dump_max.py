@@ -4,6 +4,7 @@ from dataclasses import replace
 from typing import TYPE_CHECKING
 
 from maxparity.plan.models import generation_config
+from maxparity.plan.reads import is_plain_reference
 from maxparity.records.plan import Plan
 from maxparity.records.results import Health
 from maxparity.records.serving import Served
@@ -13,6 +14,7 @@ from maxparity.stages.stage import Stage, Step
 from maxparity.stages.steps import built, state
 from maxparity.stages.steps.candidate_dump import add_exact, dump, dump_candidate
 from maxparity.store.layout import TOKENIZER
+from maxparity.store.preview import PREVIEW
 from maxparity.store.tables import read_result, write_records
 
 if TYPE_CHECKING:
@@ -35,12 +37,20 @@ def runs_twice(plan: Plan) -> bool:
     return candidate.backend == "torch" and candidate.needs_exact and is_same and not plan.baseline
 
 
+def is_replayed_ahead(plan: Plan) -> bool:
+    """Say whether the reference replays the dump while it is made, which holds both models."""
+    is_small = plan.reference.model.sizes.parameters < built.KEPT_UP_TO
+    is_local = plan.traces and not plan.on_cluster
+    return is_local and is_small and is_plain_reference(plan.reference) and not plan.fresh
+
+
 def _dump_traced(job: Job) -> None:
     from maxparity.runners.traced.port_errors import refusing
 
+    preview = job.scratch / PREVIEW
     with built.kept_or_new(job, stays=True) as model:
         with refusing(job.plan.candidate.port, "The model does not run"):
-            dump(model, job.probes, job.folder)
+            dump(model, job.probes, job.folder, preview if preview.exists() else None)
         write_records(job.folder / TOKENIZER, [_check_tokenizer(job, model.tokenizer)])
 
 
@@ -74,6 +84,8 @@ def _check_tokenizer(job: Job, tokenizer: "PortTokenizer") -> Served:
 
 def _after(route: "Route") -> list[str]:
     """A crash in the dump must not keep one of MAX's checks from running."""
+    if is_replayed_ahead(route.plan):
+        return ["gate", "dump_reference"]
     return ["gate", *([] if route.plan.traces else route.plan.checks)]
 
 

@@ -40,13 +40,13 @@ class Job(Record):
         return read_records(self.folder / PROBES, Probe)
 
     @contextmanager
-    def memo(self) -> Iterator["Memo"]:
+    def memo(self, keeps_all: bool = False) -> Iterator["Memo"]:
         """Open what this stage worked out in the last run, with the same reference and code."""
         from maxparity.store.memo import memo_in
 
         plan, file = self.plan, self.plan.out / WORK / MEMOS / self.stage
         basis = [self.entries["dump_reference"].name, plan.code, plan.threads]
-        with memo_in(file, basis, plan.fresh) as memo:
+        with memo_in(file, basis, plan.fresh, keeps_all) as memo:
             yield memo
         logging.info("Reused %d results of the last run", memo.hits)
 

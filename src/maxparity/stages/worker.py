@@ -23,7 +23,7 @@ import pyarrow as pa
 
 from maxparity.errors import NO_ROOM, InputError, StageError
 from maxparity.plan.installed import installed
-from maxparity.plan.reads import has_own_code
+from maxparity.plan.reads import has_own_code, is_plain_reference
 from maxparity.records.base import Record, RunnerName
 from maxparity.records.plan import Plan, Reference
 from maxparity.stages.job import Job
@@ -60,10 +60,6 @@ class Order(Record):
         """Say whether its process may serve later steps: it holds no user's code and no GPU."""
         is_plain = is_plain_reference(self.job.plan.reference)
         return self.side == "reference" and is_plain and not self.runs_own_code
-
-
-def is_plain_reference(reference: Reference) -> bool:
-    return reference.devices == "cpu" and not has_own_code(reference)
 
 
 def imports_of(plan: Plan, side: Side, runner: RunnerName) -> tuple[str, ...]:

@@ -38,12 +38,12 @@ class Memo:
 
 
 @contextmanager
-def memo_in(file: Path, basis: object, is_fresh: bool) -> Iterator[Memo]:
-    """The file is left with what this run has used, so it does not grow."""
+def memo_in(file: Path, basis: object, is_fresh: bool, keeps_all: bool = False) -> Iterator[Memo]:
+    """Without `keeps_all`, the file is left with what this run has used, so it does not grow."""
     earlier: Arrays = {}
     with suppress(OSError, SafetensorError):
         earlier = {} if is_fresh else load_file(file)
     yield (memo := Memo(earlier, basis))
     with suppress(OSError, SafetensorError):  # it only saves time
         file.parent.mkdir(parents=True, exist_ok=True)
-        save_file(memo.used, file)
+        save_file(earlier | memo.used if keeps_all else memo.used, file)

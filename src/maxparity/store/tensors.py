@@ -7,7 +7,6 @@ content share their row groups, since one module's output is usually the next on
 import hashlib
 from collections import deque
 from collections.abc import Iterable
-from functools import cached_property
 from pathlib import Path
 from threading import local
 from types import TracebackType
@@ -148,10 +147,11 @@ class Dump:
         self._slots = {(s.probe, s.tap): s for s in read_records(self.folder / INDEX, Slot)}
         self._files: dict[str, _File] = {}
         self._held: Rows | None = None
+        self.probes = _unique(probe for probe, _ in self._slots)
 
-    @cached_property
-    def probes(self) -> list[str]:
-        return _unique(probe for probe, _ in self._slots)
+    def keep_only(self, probes: list[str]) -> None:
+        self._slots = {key: slot for key, slot in self._slots.items() if slot.probe in probes}
+        self.probes = [probe for probe in self.probes if probe in probes]
 
     def taps(self, probe: str | None = None) -> list[str]:
         """List the taps of one probe, or of any, in the order in which they were recorded."""

@@ -5,7 +5,7 @@ import os
 import shutil
 import time
 from collections.abc import Callable
-from contextlib import suppress
+from contextlib import nullcontext, suppress
 from pathlib import Path
 
 from maxparity.errors import DamagedEntryError, InputError
@@ -15,7 +15,7 @@ from maxparity.plan.disk import dump_bytes, require_room
 from maxparity.plan.reads import edited_since_planned, note_reads
 from maxparity.records.plan import Finished, Plan
 from maxparity.records.probes import Probe
-from maxparity.stages.dump_max import runs_twice
+from maxparity.stages.dump_max import is_replayed_ahead, runs_twice
 from maxparity.stages.job import Job
 from maxparity.stages.protocol import STAGES
 from maxparity.stages.route import Pending, Route
@@ -27,6 +27,7 @@ from maxparity.store.layout import PACKAGE, PROBES
 from maxparity.store.sampling import sample_size
 from maxparity.store.tables import RESULT, read_records
 from maxparity.store.usage import reserve
+from maxparity.workflow.alongside import replaying_alongside
 from maxparity.workflow.processes import ChildProcesses, clock, say
 
 DUMPS = ("dump_reference", "dump_max", "dump_baseline", "dump_compiled")
@@ -64,7 +65,10 @@ def build(plan: Plan, stage: str, log: Path, run_step: RunStep | None = None) ->
                 runner=runner,
                 stage=stage,
             )
-            _run_steps(job, run_step or ChildProcesses(stage, log))
+            run_step = run_step or ChildProcesses(stage, log)
+            is_previewed = stage == "dump_max" and is_replayed_ahead(route.plan)
+            with replaying_alongside(job, run_step) if is_previewed else nullcontext():
+                _run_steps(job, run_step)
             _refuse_drift(job.plan, stage)
             seconds = time.monotonic() - started
             peak = max((int(file.read_bytes()) for file in draft.glob(f"*{PEAK}")), default=None)
@@ -108,8 +112,8 @@ def _require_room(route: Route, stage: str) -> None:
     needed = sum(dump_bytes(sizes, lengths, name == "dump_reference") for name in missing)
     plan = route.plan
     is_twice = plan.candidate.needs_exact if plan.runner == "traced" else runs_twice(plan)
-    if is_twice and "dump_max" in missing:
-        needed += dump_bytes(sizes, lengths, False)  # it is evaluated twice
+    if "dump_max" in missing:  # its second evaluation, and its preview
+        needed += (is_twice + is_replayed_ahead(plan)) * dump_bytes(sizes, lengths, False)
     require_room(route.plan.store, needed)
 
 

@@ -16,6 +16,13 @@ _QUIET = {
     "HF_HUB_DISABLE_TELEMETRY": "1",
     "PYTHONUNBUFFERED": "1",
 }
+_UNLESS_SET = {
+    # By default an idle OpenMP thread spins for 200 ms, on a core that the other side needs.
+    "KMP_BLOCKTIME": "1",
+    # glibc keeps a freed tensor's pages for the next. Asking for new ones costs more than an op.
+    "MALLOC_MMAP_THRESHOLD_": str(32 << 20),
+    "MALLOC_TRIM_THRESHOLD_": str(128 << 20),
+}
 
 
 def child_environment(plan: Plan, python: str, scratch: Path) -> dict[str, str]:
@@ -23,9 +30,7 @@ def child_environment(plan: Plan, python: str, scratch: Path) -> dict[str, str]:
     environment = {k: v for k, v in os.environ.items() if not k.endswith("_NUM_THREADS")}
     environment.pop("MODULAR_DEBUG", None)  # the plan holds it
     environment.pop(ADDRESS, None)
-    environment |= plan.threads | plan.settings | _QUIET
-    # By default an idle OpenMP thread spins for 200 ms, on the core where the next step imports.
-    environment.setdefault("KMP_BLOCKTIME", "1")
+    environment = _UNLESS_SET | environment | plan.threads | plan.settings | _QUIET
     if plan.on_cluster:  # the submitting host has downloaded everything
         environment["HF_HUB_OFFLINE"] = "1"
         environment.setdefault("MODULAR_CACHE_DIR", str(plan.store / COMPILE_CACHE))

@@ -54,8 +54,9 @@ class ChildProcesses:
 
     def __call__(self, job: Job, step: Step) -> None:
         module, function = step.work.__module__, step.work.__name__
-        order = Order(job=job, side=step.side, module=module, function=function, log=self._log)
-        self._log.touch()
+        log = job.scratch / self._log.name if step.is_aside else self._log
+        order = Order(job=job, side=step.side, module=module, function=function, log=log)
+        log.touch()
         status = self._launch(order, self._tick)
         if (job.scratch / REFUSAL).exists():
             raise InputError((job.scratch / REFUSAL).read_text(encoding="utf-8"))

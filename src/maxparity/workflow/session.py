@@ -104,6 +104,8 @@ class Session:
         stop_on_sigterm()
         if self.on_cluster:
             limit_retries(self._workflow.scheduler)
+        else:  # its timer would keep Snakemake for a second after the last job
+            self._workflow.scheduler.job_rate_limiter = None
         # Once a job has explained itself, Snakemake's account of its exit status adds nothing.
         logging.getLogger("snakemake.logging").addFilter(
             lambda record: record.levelno < logging.ERROR or not self._is_explained()

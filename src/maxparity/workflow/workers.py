@@ -20,11 +20,12 @@ from threading import Lock
 from typing import IO
 
 from maxparity.plan.debug import debug_environment
+from maxparity.plan.reads import is_plain_reference
 from maxparity.records.base import RunnerName
 from maxparity.records.plan import Environment, Plan
 from maxparity.stages.protocol import STAGES
 from maxparity.stages.stage import Side
-from maxparity.stages.worker import BUILT, IDLE, SPENT, Order, imports_of, is_plain_reference
+from maxparity.stages.worker import BUILT, IDLE, SPENT, Order, imports_of
 from maxparity.store.layout import PACKAGE
 from maxparity.workflow import guard
 from maxparity.workflow.compile_cache import cache_apart
@@ -101,6 +102,7 @@ class Workers:
     def __init__(self, looks_ahead: bool = True) -> None:
         self._looks_ahead, self._lock = looks_ahead, Lock()
         self._idle: list[_Worker] = []
+        self._lent: list[_Recipe] = []  # of the busy workers that will serve again
         self._scratch = tempfile.TemporaryDirectory(prefix="maxparity-")
 
     def run(self, order: Order, tick: Tick) -> int:
@@ -112,6 +114,9 @@ class Workers:
             self._retire(lambda worker: worker.built_for is not None)
         recipe = self._recipe(job.plan, order.side, job.runner, job.stage)
         run = (job.plan.run_id, job.plan.out)
+        lent = [recipe] * order.is_shareable
+        with self._lock:
+            self._lent += lent
         spare = self._take(recipe, run) if STAGES[job.stage].takes_built else None
         spare = spare or self._take(recipe, None)
         if self._looks_ahead:
@@ -126,6 +131,8 @@ class Workers:
         finally:
             for used in filter(None, {spare, worker}):
                 self._release(used, run)
+            if lent:
+                self._lent.remove(recipe)
             if order.runs_own_code:
                 self.prepare(job.plan, order.side)
 
@@ -137,6 +144,7 @@ class Workers:
         self._retire(lambda other: other.recipe.side == side and other.recipe != recipe)
         with self._lock:
             waiting = sum(w.recipe == recipe and not w.built_for for w in self._idle)
+            waiting += self._lent.count(recipe)
             self._idle += [_Worker(recipe) for _ in range(count - waiting)]
 
     def load_reference(self, plan: Plan) -> None:

@@ -15,6 +15,7 @@ from maxparity.runners.options import DUMPED
 from maxparity.stages.job import Job, with_repeat
 from maxparity.stages.steps.generation import write_generations
 from maxparity.store.layout import DECLARED, SETTINGS, TENSORS, WEIGHTS
+from maxparity.store.preview import PreviewWriter
 from maxparity.store.sampling import CandidateSampler, sample_size
 from maxparity.store.tables import write_records
 from maxparity.store.tensors import Array, DumpWriter
@@ -46,25 +47,30 @@ def add_exact(candidate: Candidate, probes: list[Probe], folder: Path, scratch: 
             (exact / name).rename(folder / name)
 
 
-def dump(runner: Runner, probes: list[Probe], folder: Path) -> None:
-    dump_values(runner, probes, folder)
+def dump(runner: Runner, probes: list[Probe], folder: Path, preview: Path | None = None) -> None:
+    dump_values(runner, probes, folder, preview)
     write_generations(runner, [] if hasattr(runner, "embed") else probes, folder)
     write_records(folder / SETTINGS, plain_settings(runner.settings()))
     runner.finish_dump(folder, lambda other: dump_values(runner, probes, other))
 
 
-def dump_values(runner: Runner, probes: list[Probe], folder: Path) -> None:
-    """Write every tap, and a sketch of every weight."""
+def dump_values(
+    runner: Runner, probes: list[Probe], folder: Path, preview: Path | None = None
+) -> None:
+    """Write every tap, and a sketch of every weight. `preview` gets each probe as it ends."""
 
     def write(name: str, probe: Probe, tap: Tap, rows: Array) -> None:
         sampler.add(name, probe, tap.name, rows)
 
-    with DumpWriter(folder / TENSORS) as writer:
+    tensors = folder / TENSORS
+    with PreviewWriter(tensors, preview) if preview else DumpWriter(tensors) as writer:
         sampler = CandidateSampler(writer, runner.mixers)
         for name, probe in with_repeat(probes):
             runner.visit = partial(write, name, probe)
             sampler.add(name, probe, LOGITS, runner.prefill(probe.ids, sample_size(probe)))
             if name == probes[0].name:
                 sampler.learn_from(name)
+                write_sketches(folder / WEIGHTS, runner.weights())  # aligning it may need them
+            if isinstance(writer, PreviewWriter):
+                writer.show()
     runner.visit = None
-    write_sketches(folder / WEIGHTS, runner.weights())

@@ -1,0 +1,27 @@
+"""Replays the probes that dump_max has finished, while it evaluates the next.
+
+It only fills compare's memo, where a result lies under a digest of all that it follows from. So if
+the first probe aligns the sides otherwise than the whole dump does, compare works them out anew.
+"""
+
+from itertools import chain
+
+from maxparity.compare.sides import Sides
+from maxparity.stages.job import Job
+from maxparity.store.preview import previews
+
+
+def replay_ahead(job: Job) -> None:
+    """The job's folder is the unfinished dump, and its scratch folder holds the preview."""
+    from maxparity.reference.resuming import ResumingReplay
+    from maxparity.reference.runner import open_reference
+
+    model, probes = open_reference(job.plan.reference), job.probes
+    if not (first := next(shown := previews(job.scratch), None)):
+        return
+    sides = Sides(job.entries["dump_reference"], job.folder, "float32", job.plan.alignment, first)
+    with job.memo(keeps_all=True) as memo:
+        replay = ResumingReplay(model, sides.candidate, probes, sides.arithmetic, memo)
+        for probe, preview in zip(probes, chain([first], shown), strict=False):
+            sides.candidate.dump = preview
+            replay.of_probe(probe, sides.replayed)
