@@ -5,6 +5,7 @@ inputs, and by then it is known whether the run is a real one.
 """
 
 import atexit
+import gc
 import logging
 import shutil
 import sys
@@ -102,6 +103,7 @@ class Session:
         if self._workflow.non_local_exec and not self.on_cluster:
             _exit(InputError("Choose a cluster's executor with --profile or --executor."))
         stop_on_sigterm()
+        gc.freeze()  # or each collection, and Python's exit, visits all that was imported
         if self.on_cluster:
             limit_retries(self._workflow.scheduler)
         else:  # its timer would keep Snakemake for a second after the last job
