@@ -115,14 +115,19 @@ def computing(
     device: torch.device,
     kept: Casts | None = None,
 ) -> Iterator[None]:
-    """Run `model` at `precision` on `device`, casting each block only while it runs."""
+    """Run `model` at `precision` on `device`, casting each block only while it runs.
+
+    On a CPU a block's casts are never kept. Each takes the pages of the one before, and new pages
+    for all of them would cost more than casting again.
+    """
+    of_blocks = None if device.type == "cpu" else kept
     with ExitStack() as stack:
         current = stack.enter_context(ExitStack())
         inside: set[nn.Module] = set()
 
         def enter(block: nn.Module, _: Any) -> None:
             current.close()
-            current.enter_context(cast(block.modules(), precision, device, kept))
+            current.enter_context(cast(block.modules(), precision, device, of_blocks))
 
         for block in blocks:
             inside.update(block.modules())

@@ -11,7 +11,7 @@ from torch import Tensor, nn
 
 from maxparity.records.plan import Reference
 from maxparity.records.taps import LOGITS, output_of
-from maxparity.reference.arithmetic import Casts, Precision, cast, computing
+from maxparity.reference.arithmetic import Casts, Precision, computing
 from maxparity.reference.devices import torch_device
 from maxparity.reference.hooks import Visitor, visiting
 from maxparity.reference.model import Model, load, load_tokenizer, logits_of, used_vocabulary
@@ -22,7 +22,7 @@ from maxparity.reference.structure import Structure
 from maxparity.reference.widening import widening
 from maxparity.tasks import TASKS
 
-KEPT_UP_TO = 200_000_000  # parameters. A larger model is cast again, block by block, in each pass
+KEPT_UP_TO = 200_000_000  # parameters. A larger model is loaded for each step, and keeps no cast
 _LAST = "logits_to_keep"
 
 
@@ -55,13 +55,16 @@ class ReferenceModel:
 
     def cast_ahead(self) -> None:
         for precision in ("float32", "float64") if self._casts is not None else ():
-            with cast(self.model.modules(), precision, self.device, self._casts):
+            with self.computing(precision):
                 pass
 
     def decoding(self) -> AbstractContextManager[None]:
         """Compute in float32, in the way that suits many passes over single tokens."""
-        is_large = self._casts is None and self.device.type == "cpu"
-        return widening(self.model) if is_large else self.computing("float32")
+        if self.device.type != "cpu":
+            return self.computing("float32")
+        if self._casts is None:
+            return widening(self.model)
+        return computing(self.model, [], "float32", self.device)
 
     def run(
         self,

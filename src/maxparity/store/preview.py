@@ -1,6 +1,7 @@
 """A dump that another process can read while it is made, a probe at a time.
 
-A Parquet file cannot be read until it is closed, so each tensor is also left in a scratch folder.
+A Parquet file cannot be read until it is closed, so the tensors are also left, end to end, in one
+file of a scratch folder. A slot's `row_group` is its first byte there.
 """
 
 import time
@@ -11,36 +12,42 @@ from pathlib import Path
 import numpy as np
 
 from maxparity.store.tables import write_records
-from maxparity.store.tensors import INDEX, Array, Dump, DumpWriter
+from maxparity.store.tensors import INDEX, Array, Dump, DumpWriter, Slot
 
 PREVIEW = "preview"  # in the scratch folder of a dump that is to show one
 OVER = "over"  # a file in it, which says that nothing more is wanted
+_VALUES = "values"
 _POLL_SECONDS = 0.02
 
 
 class PreviewWriter(DumpWriter):
     def __init__(self, folder: Path, preview: Path) -> None:
         super().__init__(folder)
-        self._preview, self._numbers, self._shown = preview, count(), 0
+        self._preview, self._numbers = preview, count()
+        self._offsets: dict[str, int] = {}  # by digest
+        self._unshown: list[Slot] = []
 
     def add(self, probe: str, tap: str, rows: Array, start: int = 0) -> None:
         super().add(probe, tap, rows, start)
-        if not (file := self._preview / self.slots[-1].sha256).exists():
-            file.write_bytes(np.ascontiguousarray(rows, self.slots[-1].dtype).data)
+        if (slot := self.slots[-1]).sha256 not in self._offsets:
+            with (self._preview / _VALUES).open("ab") as file:
+                self._offsets[slot.sha256] = file.tell()
+                file.write(np.ascontiguousarray(rows, slot.dtype).data)
+        self._unshown.append(slot.model_copy(update={"row_group": self._offsets[slot.sha256]}))
 
     def show(self) -> None:
         """Let readers have all that was added since the last time."""
         (draft := self._preview / "draft").mkdir()
-        write_records(draft / INDEX, self.slots[self._shown :])
+        write_records(draft / INDEX, self._unshown)
         draft.rename(self._preview / str(next(self._numbers)))
-        self._shown = len(self.slots)
+        self._unshown = []
 
 
 class Preview(Dump):
     def read(self, probe: str, tap: str) -> Array:
-        slot = self.slot(probe, tap)
-        data = (self.folder.parent / slot.sha256).read_bytes()
-        return np.frombuffer(data, slot.dtype).reshape(slot.rows, slot.width)
+        slot, file = self.slot(probe, tap), self.folder.parent / _VALUES
+        flat = np.fromfile(file, slot.dtype, slot.rows * slot.width, offset=slot.row_group)
+        return flat.reshape(slot.rows, slot.width)
 
 
 def previews(folder: Path) -> Iterator[Preview]:

@@ -1,0 +1,61 @@
+"""The reference replays a traced dump while it is made, and no entry shows that it did."""
+
+import json
+import re
+
+import numpy as np
+import pytest
+
+from maxparity.api import open_run
+from maxparity.report.write import write_reports
+from maxparity.store.entries import LOG, MANIFEST
+from maxparity.store.preview import OVER, Preview, PreviewWriter, previews
+from maxparity.store.tensors import Dump
+from maxparity.workflow.direct import run_stages
+from support.ports import write_mlp_port
+
+
+def test_a_probe_can_be_read_before_its_dump_is_finished(tmp_path):
+    (preview := tmp_path / "preview").mkdir()
+    rows, ids = np.arange(12.0).reshape(3, 4).T, np.array([[7], [8]], np.int32)
+    shown = previews(preview)
+    with PreviewWriter(tmp_path / "dump", preview) as writer:
+        writer.add("first", "a:out", rows, start=2)
+        writer.add("first", "ids:in", ids)
+        writer.show()
+        writer.add("second", "a:out", rows)
+        first = next(shown)
+        writer.show()
+        second = next(shown)
+        writer.show()
+        (preview / OVER).touch()
+        assert not list(shown)
+    whole = Dump(tmp_path / "dump")
+    assert (first.probes, second.probes) == (["first"], ["second"])
+    for part, place in [(first, ("first", "ids:in")), (second, ("second", "a:out"))]:
+        assert part.slot(*place) == whole.slot(*place)
+        np.testing.assert_array_equal(part.read(*place), whole.read(*place), strict=True)
+
+
+@pytest.mark.slow
+def test_the_entries_are_the_same_with_it_without_it_and_when_it_fails(
+    tiny, tmp_path, monkeypatch, caplog
+):
+    caplog.set_level("INFO")
+    port = write_mlp_port(tmp_path / "my_port", "return self.down_proj(ops.relu(gate) * up)")
+
+    def run(name, **changes):
+        places = {"out": tmp_path / name, "store": tmp_path / name / "store"}
+        settings = {"model": tiny, "custom_architectures": port, "devices": "cpu"} | places
+        caplog.clear()
+        write_reports(run_stages({key: str(value) for key, value in settings.items()} | changes))
+        entries = [open_run(tmp_path / name).entry(s) for s in ("dump_max", "compare", "bisect")]
+        *_, by_compare, _by_bisect = re.findall(r"Reused (\d+)", caplog.text)
+        files = [json.loads((entry / MANIFEST).read_text())["files"] for entry in entries]
+        return [found | {LOG: ""} for found in files], int(by_compare)
+
+    ahead, reused = run("ahead")
+    assert reused > 0
+    assert run("fresh", fresh=True) == (ahead, 0)
+    monkeypatch.setattr(Preview, "read", lambda *_: 1 / 0)
+    assert run("failed") == (ahead, 0)
