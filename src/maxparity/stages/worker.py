@@ -16,8 +16,10 @@ import traceback
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from functools import cache
+from importlib.abc import MetaPathFinder
 from multiprocessing.connection import Connection
 from pathlib import Path
+from unittest.mock import patch
 
 import pyarrow as pa
 
@@ -119,13 +121,25 @@ def _copies() -> Path:
     return Path(os.environ.get("HF_MODULES_CACHE") or Path(HF_HOME, "modules"))
 
 
+class _NoPandas(MetaPathFinder):
+    def find_spec(self, name: str, *_: object) -> None:
+        if name == "pandas":
+            raise ModuleNotFoundError(name=name)
+
+
+def _spare_pandas() -> None:
+    """pyarrow imports it for its first array, and again only if it is asked for a data frame."""
+    with patch.object(sys, "meta_path", [_NoPandas(), *sys.meta_path]):
+        pa.array([])
+
+
 @cache
 def _import(*modules: str) -> None:
     # The frameworks make millions of lasting objects, which each collection would visit.
     gc.disable()
     for module in modules:
         _import_transformers_alone() if module == _NO_TORCH else importlib.import_module(module)
-    pa.array([])  # the first one imports pandas
+    _spare_pandas()
     gc.freeze()
     gc.enable()
 

@@ -50,9 +50,8 @@ class Preview(Dump):
         return flat.reshape(slot.rows, slot.width)
 
 
-def previews(folder: Path) -> Iterator[Preview]:
-    """Wait for each probe in turn, until the dump is over."""
-    number = 0
+def previews(folder: Path, number: int = 0) -> Iterator[Preview]:
+    """Wait for each probe in turn from that one on, until the dump is over."""
     while not (folder / OVER).exists():
         if (folder / str(number)).exists():
             yield Preview(folder / str(number))

@@ -68,9 +68,9 @@ def dump_values(
         for name, probe in with_repeat(probes):
             runner.visit = partial(write, name, probe)
             sampler.add(name, probe, LOGITS, runner.prefill(probe.ids, sample_size(probe)))
-            if name == probes[0].name:
-                sampler.learn_from(name)
-                write_sketches(folder / WEIGHTS, runner.weights())  # aligning it may need them
             if isinstance(writer, PreviewWriter):
                 writer.show()
+            if name == probes[0].name:
+                sampler.learn_from(name)
+                write_sketches(folder / WEIGHTS, runner.weights())  # a preview may wait for them
     runner.visit = None
