@@ -15,7 +15,7 @@ from maxparity.store.tables import write_records
 from maxparity.store.tensors import INDEX, Array, Dump, DumpWriter, Slot
 
 PREVIEW = "preview"  # in the scratch folder of a dump that is to show one
-OVER = "over"  # a file in it, which says that nothing more is wanted
+OVER = "over"  # a file in it, which says that nothing more will come
 _VALUES = "values"
 _POLL_SECONDS = 0.02
 
@@ -52,9 +52,12 @@ class Preview(Dump):
 
 def previews(folder: Path, number: int = 0) -> Iterator[Preview]:
     """Wait for each probe in turn from that one on, until the dump is over."""
-    while not (folder / OVER).exists():
+    while True:
+        is_over = (folder / OVER).exists()
         if (folder / str(number)).exists():
             yield Preview(folder / str(number))
             number += 1
+        elif is_over:
+            return
         else:
             time.sleep(_POLL_SECONDS)
