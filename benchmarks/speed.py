@@ -36,7 +36,7 @@ QUIET = {
 }
 LAUNCH = "from max._entrypoints.pipelines import main; main()"
 PAUSE_SECONDS = 10
-TURNS, CASES = 3, 200
+TURNS, CASES = 7, 200
 MAXPARITY = [sys.executable, "-c", "from maxparity.cli import main; main()"]
 SNAKEMAKE = [sys.executable, "-m", "snakemake", "--cores", "1"]
 
@@ -119,6 +119,7 @@ def warm():
     turns = [(generate(), report(FOLDER, edited_port())) for _ in range(TURNS)]
     usual, edit = map(median, zip(*turns, strict=True))
     show("Edit of the graph", edit, "warm `max generate`", usual)
+    print("  turn by turn:", *(f"{ours / theirs:.2f}" for theirs, ours in turns), flush=True)
     starting = stages(FOLDER)["preflight"]
     edit, guess = watched()
     show("The same under `maxparity watch`", edit, "warm `max generate`", usual)

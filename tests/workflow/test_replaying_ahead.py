@@ -2,6 +2,7 @@
 
 import json
 import re
+import shutil
 
 import numpy as np
 import pytest
@@ -12,6 +13,8 @@ from maxparity.store.entries import LOG, MANIFEST
 from maxparity.store.preview import OVER, Preview, PreviewWriter, previews
 from maxparity.store.tensors import Dump
 from maxparity.workflow.direct import run_stages
+from support.checkout import ROOT
+from support.models import save_model
 from support.ports import write_mlp_port
 
 
@@ -26,27 +29,39 @@ def test_a_probe_can_be_read_before_its_dump_is_finished(tmp_path):
         writer.add("second", "a:out", rows)
         first = next(shown)
         writer.show()
-        second = next(shown)
-        writer.show()
         (preview / OVER).touch()
-        assert not list(shown)
+        (second,) = shown
     whole = Dump(tmp_path / "dump")
     assert (first.probes, second.probes) == (["first"], ["second"])
     for part, place in [(first, ("first", "ids:in")), (second, ("second", "a:out"))]:
-        assert part.slot(*place) == whole.slot(*place)
+        assert part.slot(*place).sha256 == whole.slot(*place).sha256
         np.testing.assert_array_equal(part.read(*place), whole.read(*place), strict=True)
 
 
+def with_a_wrong_mlp(tiny, folder):
+    return tiny, write_mlp_port(folder / "my_port", "return self.down_proj(ops.relu(gate) * up)")
+
+
+def with_its_own_names(_, folder):
+    port = shutil.copytree(ROOT / "examples/gpt2", folder / "my_gpt2")
+    layers = port / "layers.py"
+    layers.write_text(
+        layers.read_text().replace("v_cache_ragged(cache, v", "v_cache_ragged(cache, k")
+    )
+    return save_model(folder / "gpt2", "gpt2"), port
+
+
 @pytest.mark.slow
+@pytest.mark.parametrize("write", [with_a_wrong_mlp, with_its_own_names])
 def test_the_entries_are_the_same_with_it_without_it_and_when_it_fails(
-    tiny, tmp_path, monkeypatch, caplog
+    write, tiny, tmp_path, monkeypatch, caplog
 ):
     caplog.set_level("INFO")
-    port = write_mlp_port(tmp_path / "my_port", "return self.down_proj(ops.relu(gate) * up)")
+    model, port = write(tiny, tmp_path)
 
     def run(name, **changes):
         places = {"out": tmp_path / name, "store": tmp_path / name / "store"}
-        settings = {"model": tiny, "custom_architectures": port, "devices": "cpu"} | places
+        settings = {"model": model, "custom_architectures": port, "devices": "cpu"} | places
         caplog.clear()
         write_reports(run_stages({key: str(value) for key, value in settings.items()} | changes))
         entries = [open_run(tmp_path / name).entry(s) for s in ("dump_max", "compare", "bisect")]

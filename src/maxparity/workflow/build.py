@@ -5,7 +5,7 @@ import os
 import shutil
 import time
 from collections.abc import Callable
-from contextlib import ExitStack, suppress
+from contextlib import nullcontext, suppress
 from pathlib import Path
 
 from maxparity.errors import DamagedEntryError, InputError
@@ -56,7 +56,7 @@ def build(plan: Plan, stage: str, log: Path, run_step: RunStep | None = None) ->
         job_id, node = os.environ.get("SLURM_JOB_ID"), os.environ.get("SLURMD_NODENAME")
         where = f" as Slurm's job {job_id} on {node}" if job_id else ""
         log.write_text(f"{time.strftime('%F %X')} {stage} {entry.key} started{where}\n", "utf-8")
-        with entry.draft() as draft, ExitStack() as alongside:
+        with entry.draft() as draft:
             job = Job(
                 plan=plan if stage == "preflight" else route.plan,
                 folder=draft / "entry",
@@ -66,9 +66,9 @@ def build(plan: Plan, stage: str, log: Path, run_step: RunStep | None = None) ->
                 stage=stage,
             )
             run_step = run_step or ChildProcesses(stage, log)
-            if stage == "dump_max" and is_replayed_ahead(route.plan):
-                alongside.enter_context(replaying_alongside(job, run_step))
-            _run_steps(job, run_step)
+            is_previewed = stage == "dump_max" and is_replayed_ahead(route.plan)
+            with replaying_alongside(job, run_step) if is_previewed else nullcontext():
+                _run_steps(job, run_step)
             _refuse_drift(job.plan, stage)
             seconds = time.monotonic() - started
             peak = max((int(file.read_bytes()) for file in draft.glob(f"*{PEAK}")), default=None)
