@@ -18,6 +18,8 @@ from statistics import median
 from unittest.mock import patch
 
 import httpx
+import psutil
+from huggingface_hub.constants import HF_HOME
 
 from benchmarks.speed_limits import parts_of_serve_check, unaided
 from maxparity.api import open_run
@@ -42,14 +44,17 @@ SNAKEMAKE = [sys.executable, "-m", "snakemake", "--cores", "1"]
 
 
 def timed(*command, cache=None, cwd=None, ok=(0,)):
-    environment = os.environ | QUIET | ({"MODULAR_CACHE_DIR": cache} if cache else {})
-    started = time.perf_counter()
+    """`cache` takes the place of MAX's and of ours. The model stays downloaded."""
+    own = {"MODULAR_CACHE_DIR": cache, "XDG_CACHE_HOME": cache, "HF_HOME": HF_HOME}
+    environment = os.environ | QUIET | (own if cache else {})
+    started, _ = time.perf_counter(), psutil.cpu_percent()
     done = subprocess.run(
         list(map(str, command)), env=environment, cwd=cwd, capture_output=True, text=True
     )
     seconds = time.perf_counter() - started
     assert done.returncode in ok, done.stdout + done.stderr
-    print(*(line for line in done.stderr.splitlines() if "] done" in line), file=sys.stderr)
+    ends = (line for line in done.stderr.splitlines() if "] done" in line)
+    print(f"[{seconds:.1f} s, cores {psutil.cpu_percent():.0f}% busy]", *ends, file=sys.stderr)
     return seconds
 
 
