@@ -1,3 +1,7 @@
+import gc
+
+gc.freeze()  # or each collection during our imports visits all of Snakemake's objects
+
 from maxparity.plan.debug import CHECKS
 from maxparity.workflow.rule import StageRule
 from maxparity.workflow.session import Session

@@ -36,7 +36,9 @@ def sketch(weight: Array) -> Sketch:
         return Sketch(weight.reshape(1, -1), None, is_vector=True)
     matrix = weight.reshape(len(weight), -1)
     with np.errstate(invalid="ignore", over="ignore"):
-        return Sketch(matrix @ _directions(matrix.shape[1]), matrix.T @ _directions(len(matrix)))
+        # BLAS is quicker with the thin factor on the left.
+        rows, columns = ((_directions(len(side)).T @ side).T for side in (matrix.T, matrix))
+    return Sketch(rows, columns)
 
 
 def write_sketches(folder: Path, weights: Iterable[tuple[str, Array]]) -> None:

@@ -16,15 +16,14 @@ T = TypeVar("T")
 
 def explained_findings(claims: list[Claim], subject: str, figures: Figures) -> list[Finding]:
     """`subject` is what to call the candidate."""
-    # Each site needs its own proof, so those that fall short of one make a finding apart.
     groups: dict[tuple[str, str, bool], list[Claim]] = defaultdict(list)
     for claim in claims:
-        groups[claim.cause, claim.does, not claim.proof or bool(claim.proof.doubt)].append(claim)
+        groups[claim.kind].append(claim)
     return [_finding(group, subject, figures) for group in groups.values()]
 
 
 def _finding(claims: list[Claim], subject: str, figures: Figures) -> Finding:
-    best = max(claims, key=lambda claim: claim.proof.before if claim.proof else 0)
+    best = max(claims, key=lambda claim: (claim.clearness, bool(claim.rows)))
     instead = " or ".join(_unique(claim.instead for claim in claims if claim.instead))
     detail = f"{subject} {best.does}{f'; the reference {instead}' if instead else ''}."
     proofs = [claim.proof for claim in claims if claim.proof]

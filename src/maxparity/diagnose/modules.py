@@ -37,6 +37,7 @@ class Explainer:
         self._lines: dict[tuple[str, str], Source | None] = {}  # by a mistake's identity
         self._known: list[tuple[str, Explanation]] = []  # each with its kind of site
         self._vain: Counter[str] = Counter()
+        self._clearest: dict[tuple[str, str, bool], float] = {}  # by a claim's kind
 
     @property
     def learnt(self) -> int:
@@ -62,8 +63,16 @@ class Explainer:
                 with self._skipped.if_it_raises("the reference's line", fault.site):
                     self._lines[identity] = reference_line(replay, others, guess, self._locate)
             claim = _claim(fault, replay, found, guess)
-            claims.append(replace(claim, reference_source=self._lines.get(identity)))
+            is_drawn = replay.subject.symptom == "values" and self._is_clearest_yet(claim)
+            rows = replay.telling_rows(found.guesses, others) if is_drawn else []
+            claims.append(replace(claim, reference_source=self._lines.get(identity), rows=rows))
         return claims
+
+    def _is_clearest_yet(self, claim: Claim) -> bool:
+        """A finding draws the error only at its clearest site."""
+        if is_clearest := claim.clearness > self._clearest.get(claim.kind, -1):
+            self._clearest[claim.kind] = claim.clearness
+        return is_clearest
 
     def _search(self, replay: ModuleReplay, mistakes: Mistakes) -> Explanation | None:
         every, kind = list(mistakes.values()), family(replay.subject.site)
@@ -152,7 +161,6 @@ def _claim(fault: Local, replay: ModuleReplay, explanation: Explanation, guess: 
         else [],
         rivals=[" and ".join(other.does for other in rival) for rival in rivals if rival],
         weights=mistake.weights,
-        rows=replay.telling_rows(guesses, others) if symptom == "values" else [],
     )
 
 

@@ -44,6 +44,15 @@ class Claim:
     # One token: the candidate's row, the reference's, and the reference's with the mistake.
     rows: list[Array] = field(default_factory=list)
 
+    @property
+    def kind(self) -> tuple[str, str, bool]:
+        """Claims of one kind make one finding. Those that fall short of a proof make one apart."""
+        return self.cause, self.does, not self.proof or bool(self.proof.doubt)
+
+    @property
+    def clearness(self) -> float:
+        return self.proof.before if self.proof else 0
+
 
 def prove(without: Outcome, explained: Outcome, fitted: bool) -> Proof:
     """Weigh a replay that passes with the cause against the same replay without it."""

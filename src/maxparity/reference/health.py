@@ -41,7 +41,7 @@ from maxparity.tasks import TASKS
 SANE_SHARE_OF_GUESSING = 0.7
 # An i.i.d. matrix's largest singular value lies at the edge of the Marchenko-Pastur bulk.
 RANDOM_SPECTRAL_RATIO = 1.1
-WHOLE_UP_TO = 500_000_000  # parameters
+WHOLE_UP_TO = 500_000_000  # parameters. A larger model goes to a GPU a block at a time
 
 
 def examine(
@@ -66,11 +66,8 @@ def examine(
     prompts = [*prompts, *(filler_prompt(tokenizer, *filler) for filler in fillers.items())]
     encoded = encode_all(tokenizer, prompts, max_length)
 
-    # A small model is quicker cast once. A large one is widened as it is used.
-    is_small = reference.model.sizes.parameters < WHOLE_UP_TO
     try:
-        dtype = "float32" if is_small else None
-        model, info = load_with_info(reference.model, reference.attention, dtype)
+        model, info = load_with_info(reference.model, reference.attention)
     except UnloadableError as error:
         if not may_not_load:
             raise
@@ -93,6 +90,7 @@ def examine(
     is_random = _looks_random(model)
     device = torch_device(reference.devices)
     structure = Structure(model)
+    is_small = reference.model.sizes.parameters < WHOLE_UP_TO
     blocks = [] if is_small else structure.at("block").values()
     with widening(model) if device.type == "cpu" else computing(model, blocks, "float32", device):
         probes = [

@@ -1,4 +1,4 @@
-"""Runs a large 16-bit model in float32 without casting it: a matrix is widened as it is used.
+"""Runs a 16-bit model in float32 without casting it: a matrix is widened as it is used.
 
 Casting a block costs far more than one token's arithmetic, so this is what decoding takes.
 """

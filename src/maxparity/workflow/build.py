@@ -69,6 +69,7 @@ def build(plan: Plan, stage: str, log: Path, run_step: RunStep | None = None) ->
             is_previewed = stage == "dump_max" and is_replayed_ahead(route.plan)
             with replaying_alongside(job, run_step) if is_previewed else nullcontext():
                 _run_steps(job, run_step)
+                digests = entry.digest(job.folder)  # while the replay ends
             _refuse_drift(job.plan, stage)
             seconds = time.monotonic() - started
             peak = max((int(file.read_bytes()) for file in draft.glob(f"*{PEAK}")), default=None)
@@ -87,7 +88,7 @@ def build(plan: Plan, stage: str, log: Path, run_step: RunStep | None = None) ->
                 slurm_job=job_id,
                 slurm_node=node,
             )
-            entry.publish(job.folder, manifest)
+            entry.publish(job.folder, manifest, digests)
         say(stage, f"done in {clock(seconds)}")
 
 
