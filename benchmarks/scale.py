@@ -162,6 +162,7 @@ def whole():
         if not (model / "model.safetensors.index.json").exists():
             write_checkpoint(model, layers)
         settings = {"model": str(model), "devices": "gpu", "compile": "never", "check_text": False}
+        settings["fresh"] = True  # so that no replay runs beside the dump
         with tempfile.TemporaryDirectory(dir=FOLDER) as out:
             plan = resolve(parse_config(settings | {"out": out, "store": f"{out}/store"}))
             Path(out, "plan.json").write_text(plan.model_dump_json())
