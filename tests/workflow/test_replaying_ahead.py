@@ -1,21 +1,19 @@
 """The reference replays a traced dump while it is made, and no entry shows that it did."""
 
-import json
 import re
 import shutil
 
 import numpy as np
 import pytest
 
-from maxparity.api import open_run
 from maxparity.report.write import write_reports
-from maxparity.store.entries import LOG, MANIFEST
 from maxparity.store.preview import OVER, Preview, PreviewWriter, previews
 from maxparity.store.tensors import Dump
 from maxparity.workflow.direct import run_stages
 from support.checkout import ROOT
 from support.models import save_model
 from support.ports import write_mlp_port
+from support.stored import stored
 
 
 def test_a_probe_can_be_read_before_its_dump_is_finished(tmp_path):
@@ -64,10 +62,8 @@ def test_the_entries_are_the_same_with_it_without_it_and_when_it_fails(
         settings = {"model": model, "custom_architectures": port, "devices": "cpu"} | places
         caplog.clear()
         write_reports(run_stages({key: str(value) for key, value in settings.items()} | changes))
-        entries = [open_run(tmp_path / name).entry(s) for s in ("dump_max", "compare", "bisect")]
         *_, by_compare, _by_bisect = re.findall(r"Reused (\d+)", caplog.text)
-        files = [json.loads((entry / MANIFEST).read_text())["files"] for entry in entries]
-        return [found | {LOG: ""} for found in files], int(by_compare)
+        return stored(tmp_path / name), int(by_compare)
 
     ahead, reused = run("ahead")
     assert reused > 0

@@ -1,6 +1,5 @@
 """`maxparity watch` on a real MAX port. Nothing here compiles."""
 
-import json
 import queue
 import shlex
 import subprocess
@@ -10,12 +9,12 @@ import psutil
 import pytest
 
 from maxparity.api import open_run
-from maxparity.store.entries import LOG, MANIFEST
 from maxparity.workflow.saves import Saves
 from maxparity.workflow.watch import WAITING
 from support.command import COMMAND, maxparity
 from support.ports import line_of, write_mlp_port
 from support.processes import end_within
+from support.stored import stored
 
 RIGHT = "return self.down_proj(ops.silu(gate) * up)"
 WRONG = RIGHT.replace("silu", "relu")
@@ -48,13 +47,6 @@ class Watching:
             assert line is not None, text
             text += line
         return text
-
-
-def stored(out):
-    run = open_run(out)
-    entries = [run.entry(stage) for stage in ("preflight", "dump_max", "compare", "bisect")]
-    files = {entry.name: json.loads((entry / MANIFEST).read_text())["files"] for entry in entries}
-    return {key: {n: d for n, d in found.items() if n != LOG} for key, found in files.items()}
 
 
 @pytest.mark.slow
