@@ -4,13 +4,14 @@ import os
 import re
 from collections.abc import Mapping
 from pathlib import Path
-from typing import Any
+from typing import Any, get_args
 
 from pydantic import BaseModel, ConfigDict, Field, ValidationError, field_validator, model_validator
 
 from maxparity.errors import InputError, did_you_mean
 from maxparity.plan.debug import read_options
 from maxparity.records.base import Backend, Compile
+from maxparity.records.coverage import NEVER_WAIVED, Aspect
 from maxparity.records.quantisation import Quantisation
 
 DEFAULT_MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
@@ -84,6 +85,7 @@ class Config(BaseModel):
     )
     check_text: bool = Field(default=True, description="Require sane text from the reference")
     all_rows: bool = Field(default=False, description="Store every token of the built-in probes")
+    waive: list[Aspect] = Field(default=[], description="Aspects to leave out of the verdict")
     fresh: bool = Field(default=False, description="Measure again instead of reusing")
     prompts: str | None = Field(
         default=None, description="File of prompts to add to the built-in probes"
@@ -143,6 +145,17 @@ class Config(BaseModel):
     @classmethod
     def _debug(cls, value: Any) -> dict[str, str]:
         return read_options(value)
+
+    @field_validator("waive", mode="before")
+    @classmethod
+    def _waive(cls, value: Any) -> list[str]:
+        names = set(re.findall(r"[\w-]+", str(value).lower().replace("-", "_")))
+        allowed = [aspect for aspect in get_args(Aspect) if aspect not in NEVER_WAIVED]
+        for name in sorted(names.difference(allowed)):
+            why = "cannot be waived." if name in NEVER_WAIVED else "is no aspect."
+            hint = did_you_mean(name, allowed) or f" Choose among {', '.join(allowed)}."
+            raise ValueError(f"'{name}' {why}{hint}".removesuffix("."))
+        return [aspect for aspect in allowed if aspect in names]
 
     @field_validator("quantisation", mode="before")
     @classmethod

@@ -119,6 +119,7 @@ def resolve(config: Config, targets: Collection[str] = (), on_cluster: bool = Fa
         untraced=untraced,
         page_size=page_size,
         goal=goal,
+        waived=config.waive,
     )
     return with_candidate(plan, candidate)
 

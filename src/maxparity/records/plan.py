@@ -4,6 +4,7 @@ from pathlib import Path
 from typing import Any, Literal
 
 from maxparity.records.base import Arithmetic, Backend, Compile, Record, RunnerName
+from maxparity.records.coverage import Aspect
 from maxparity.records.probes import Prompt
 from maxparity.records.quantisation import Quantisation
 
@@ -164,6 +165,7 @@ class Plan(Record):
     page_size: int = 128  # of the KV cache, as far as the options tell
     all_rows: bool = False
     goal: Goal = "verdict"  # a profile comes with a verdict, and a sweep with none
+    waived: list[Aspect] = []
 
     @property
     def traces(self) -> bool:

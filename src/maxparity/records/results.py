@@ -3,6 +3,7 @@
 from typing import Literal
 
 from maxparity.records.base import ModuleApi, Record
+from maxparity.records.coverage import Aspect, Reach
 from maxparity.records.diagnosis import Divergence
 from maxparity.records.settings import SettingPair
 from maxparity.records.taps import Role, Tap
@@ -15,6 +16,7 @@ class Preflight(Record):
     choice: int = 0  # which of the plan's choices the architecture accepts
     refusal: str = ""  # why it does not accept the first
     untraced: str | None = None  # why the graph cannot be traced, through no fault of the port
+    aspects: list[Aspect] = []  # beyond text, which the checkpoint and the port both have
 
 
 class Length(Record):
@@ -172,6 +174,7 @@ class Comparison(Record):
     unreached: list[Finding] = []  # faults in weights that no probe uses
     unaudited: list[str] = []  # sites with such weights, in a layout that the audit cannot read
     settings: list[SettingPair] = []
+    reached: list[Reach] = []
 
     @property
     def is_at_fault(self) -> bool:

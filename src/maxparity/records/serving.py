@@ -5,6 +5,7 @@ from typing import Literal
 from pydantic import AliasChoices, Field
 
 from maxparity.records.base import Record
+from maxparity.records.coverage import Reach
 from maxparity.records.verdict import Figure, Finding, VerdictName
 
 Condition = Literal[
@@ -115,6 +116,7 @@ class Stepping(Record):
     runtime: Runtime
     subchecks: list[Subcheck]
     failures: list[Failure]
+    reached: list[Reach] = []
 
 
 class OwnDecoding(Record):
@@ -154,12 +156,14 @@ class Served(Record):
     subchecks: list[Subcheck] = Field(validation_alias=_SUBCHECKS)
     mismatches: list[Mismatch] = Field(validation_alias=_MISMATCHES)
     notes: list[str]
+    reached: list[Reach] = []
 
     def __add__(self, other: "Served") -> "Served":
         return Served(
             subchecks=self.subchecks + other.subchecks,
             mismatches=self.mismatches + other.mismatches,
             notes=self.notes + other.notes,
+            reached=self.reached + other.reached,
         )
 
 
@@ -170,3 +174,4 @@ class ServingResult(Record):
     notes: list[str]
     failures: list[Failure] = []
     mismatches: list[Mismatch] = Field(default=[], validation_alias=_MISMATCHES)
+    reached: list[Reach] = []

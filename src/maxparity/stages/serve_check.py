@@ -90,7 +90,7 @@ def conclude(job: Job) -> None:
         subcheck = Subcheck(name="max serve", state="not run", detail=reason)
         served = Served(subchecks=[subcheck], mismatches=[], notes=[])
     notes = {WIDENED: job.widened.exists(), YOUR_SERVER: bool(job.plan.serve_url)}
-    result = serving_result(stepped.subchecks, stepped.failures, served)
+    result = serving_result(stepped.subchecks, stepped.failures, served, stepped.reached)
     more = [note for note, applies in notes.items() if applies]
     write_result(job.folder, result.model_copy(update={"notes": result.notes + more}))
 

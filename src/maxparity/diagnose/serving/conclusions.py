@@ -1,7 +1,10 @@
 """Turns the failures of stepping and of the server into findings and a verdict."""
 
+from collections.abc import Sequence
+
 from maxparity.diagnose.serving.scenarios import TITLES
 from maxparity.diagnose.serving.stepper import describe_miss
+from maxparity.records.coverage import Reach
 from maxparity.records.serving import (
     Attribution,
     Condition,
@@ -43,7 +46,10 @@ _REPORT_IT = "Leave the port alone, and report this to Modular with audit.zip."
 
 
 def serving_result(
-    subchecks: list[Subcheck], failures: list[Failure], served: Served
+    subchecks: list[Subcheck],
+    failures: list[Failure],
+    served: Served,
+    reached: Sequence[Reach] = (),
 ) -> ServingResult:
     return ServingResult(
         subchecks=subchecks + served.subchecks,
@@ -52,6 +58,7 @@ def serving_result(
         notes=served.notes,
         failures=failures,
         mismatches=served.mismatches,
+        reached=[*reached, *served.reached],
     )
 
 
