@@ -38,6 +38,7 @@ class Runtime(Record):
     graph_capture: bool = False
     overlap: bool = False  # the server prepares a step while the last one runs
     penalties: bool = False  # its sampler was built with them
+    has_logprobs: bool = True  # the port's model can compute them
     devices: int = 1
     stop_ids: list[int] | None = None  # None if the candidate has no tokenizer of its own
 
@@ -132,6 +133,7 @@ class Exchange(Record):
     route: str
     mode: Mode = "alone"
     error: str | None = None
+    status: int | None = None  # of HTTP, if that is the error
     prompt_ids: list[int] = []
     token_ids: list[int] = []
     text: str | None = None  # None if a parser split it into reasoning or tool calls

@@ -13,6 +13,7 @@ from max._entrypoints.cli.config import pipeline_config_options
 from max._entrypoints.pipelines import cli_serve
 from max.pipelines import PIPELINE_REGISTRY, PipelineConfig
 from max.pipelines.context import TextContext, TokenBuffer
+from max.pipelines.lib import PipelineModel
 from max.pipelines.lib.pipeline_args import PipelineArgs
 from max.pipelines.modeling.types import PipelineTask
 from max.pipelines.request import RequestID
@@ -175,6 +176,7 @@ class MaxModel:
 
     def _describe_runtime(self) -> Runtime:
         cache = self._config.model.kv_cache
+        logprobs = type(self._model).compute_log_probabilities
         return Runtime(
             max_length=self._model.max_seq_len,
             page_size=cache.kv_cache_page_size,
@@ -182,6 +184,7 @@ class MaxModel:
             chunked_prefill=self._config.runtime.enable_chunked_prefill,
             prefix_caching=cache.enable_prefix_caching,
             penalties=self._config.sampling.enable_penalties,
+            has_logprobs=logprobs is not PipelineModel.compute_log_probabilities,
             devices=len(self._model.devices),
         )
 
