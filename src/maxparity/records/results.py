@@ -38,6 +38,8 @@ class Health(Record):
     loads: bool = True  # transformers has the model, so there is something to replay
     lengths: list[Length] = []
     has_experts: bool = False
+    equal_weights: list[list[str]] = []  # groups of tensors that hold the same values, untied
+    template_gaps: list[str] = []  # what the chat template takes, and no probe could give it
 
 
 class Check(Record):
