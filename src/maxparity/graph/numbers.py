@@ -1,5 +1,9 @@
 """How the evaluator holds numbers: floats as float32 or float64, and integers as int64."""
 
+import math
+import mmap
+import sys
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -9,6 +13,7 @@ from torch import Tensor
 from maxparity.graph.data import NARROW
 
 _HELD = (torch.float32, torch.float64, torch.int64, torch.bool)
+_NO_RESERVE = 0x4000 if sys.platform == "linux" else 0  # MAP_NORESERVE, which Python 3.12 lacks
 
 
 def widened(value: Tensor) -> Tensor:
@@ -35,6 +40,13 @@ def padded(value: Tensor, shape: tuple[int, ...]) -> Tensor:
     whole = value.new_full(shape, torch.nan if value.is_floating_point() else 0)
     whole[tuple(map(slice, value.shape))] = value
     return whole
+
+
+def untouched(shape: Sequence[int], dtype: torch.dtype = torch.float32) -> Tensor:
+    """Return zeros that take memory only where they are written."""
+    size = math.prod(shape)
+    pages = mmap.mmap(-1, max(size, 1) * dtype.itemsize, flags=mmap.MAP_PRIVATE | _NO_RESERVE)
+    return torch.frombuffer(pages, dtype=dtype)[:size].view(tuple(shape))
 
 
 def may_be_rounded(value: Tensor) -> bool:

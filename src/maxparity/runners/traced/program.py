@@ -16,7 +16,7 @@ from torch.utils.dlpack import from_dlpack
 from maxparity.graph.data import NARROW, TracedGraph, ValueType
 from maxparity.graph.evaluator import Evaluator, OtherOps, Pass, Value
 from maxparity.graph.every_token import EveryToken
-from maxparity.graph.numbers import Losses, Memory, may_be_rounded, widened
+from maxparity.graph.numbers import Losses, Memory, may_be_rounded, untouched, widened
 from maxparity.records.taps import Tap
 from maxparity.runners.host import as_buffer
 from maxparity.runners.rows import Values, gather_shards
@@ -30,6 +30,7 @@ class State:
     exact: bool = True
     is_loading: bool = True
     wants_taps: bool = False
+    poisons: bool = True  # fresh pages hold NaN, which takes memory for all of them
     tokens: int = 0  # above 0 in a prompt of that many, whose every logit is wanted
     last: int = 0  # above 0 if only those of so many at its end are
     watch: Callable[[Pass], None] | None = None
@@ -46,7 +47,7 @@ class State:
 
     def poison_pages(self) -> None:
         for _, memory in self.memories.values():
-            if _is_paged(memory.real):
+            if self.poisons and _is_paged(memory.real):
                 memory.real.fill_(torch.nan)
 
 
@@ -112,7 +113,8 @@ class Program:
         self.has_run = True
         known = len(self._state.memories)
         given = [self._given(at, *pair) for at, pair in enumerate(zip(inputs, kinds, strict=True))]
-        _poison_unshared([memory.real for _, memory in self._state.memories.values()][known:])
+        if self._state.poisons:
+            _poison_unshared([memory.real for _, memory in self._state.memories.values()][known:])
         return self._run_while_loading(given) if self._state.is_loading else self._run(given)
 
     __call__ = execute
@@ -167,7 +169,7 @@ class Program:
             return tensor if self._state.is_loading and kind.dtype in NARROW else tensor.clone()
         key = tensor.data_ptr(), tuple(tensor.shape)
         if key not in self._state.memories:
-            shadow = torch.zeros(tensor.shape) if kind.dtype in NARROW else None
+            shadow = untouched(tensor.shape) if kind.dtype in NARROW else None
             self._state.memories[key] = value, Memory(tensor, shadow, self._state.losses)
         memory = self._state.memories[key][1]
         return memory if self._state.exact else Memory(memory.real)
