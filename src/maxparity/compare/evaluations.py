@@ -10,6 +10,8 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any, Generic, TypeVar
 
+import numpy as np
+
 from maxparity.compare.accumulated import accumulate
 from maxparity.compare.comparison import compare_sides
 from maxparity.compare.cones import Cones
@@ -17,6 +19,7 @@ from maxparity.compare.floor import LOCAL_RULES, Rule
 from maxparity.compare.local import Judged, Replayer, judge_replay
 from maxparity.compare.replicas import inputs_apart
 from maxparity.compare.sides import Sides, sides_of
+from maxparity.compare.sightings import Outcome, SeenRow
 from maxparity.records.base import Arithmetic
 from maxparity.records.graph import OpRow, SourceRow
 from maxparity.records.results import Comparison, Concern
@@ -24,6 +27,8 @@ from maxparity.store.layout import DECLARED, GRAPH, SOURCES
 from maxparity.store.tables import read_records
 
 P = TypeVar("P", bound=Replayer)
+# Takes a probe, and the rows of the dump as declared that are off on it.
+RerouteDump = Callable[[Sides, str, list[SeenRow]], list[Outcome]]
 _BAD = ("fault", "non_finite")
 
 
@@ -46,8 +51,10 @@ class Evaluations(Generic[P]):
         arithmetic: Arithmetic,
         given: Mapping[str, str],
         replayer: Callable[[Sides], P],
+        reroute: RerouteDump,
         rule: Rule | None = None,
     ) -> None:
+        self._reroute = reroute
         sides = sides_of(reference, dump, arithmetic, given)
         self.first = Evaluation(
             sides, replayer(sides), rule if sides.arithmetic == arithmetic else None
@@ -106,9 +113,27 @@ class Evaluations(Generic[P]):
         sides = (self.declared if self.declared and is_rounded else self.first).sides
         comparison = compare_sides(sides, judged, folder)
         changes: dict[str, Any] = dict(self.concerns)
-        if self.declared and not is_rounded and comparison.logits_within_noise:
-            changes["logits_within_noise"] = _logits_agree(self.declared.sides)
+        if comparison.logits:
+            declared = (self.declared or self.first).sides
+            is_open = comparison.logits_within_noise or (
+                sides is declared and not comparison.faults
+            )
+            changes["logits_within_noise"] = is_open and self._logits_agree(declared)
         return comparison.model_copy(update=changes)
+
+    def _logits_agree(self, sides: Sides) -> bool:
+        point = sides.alignment.points[-1]
+        pairs = sides.pairs(point)
+        row, tokens = accumulate(point.tap, pairs, sides.reference.limiter(point.tap, pairs))
+        if row.within_noise or not sides.reference.flips:
+            return row.within_noise
+        for probe, (start, actual, _) in pairs.items():
+            error, limit = (tokens[name][tokens["probe"] == probe] for name in ("error", "limit"))
+            off = np.flatnonzero(error > limit).tolist()
+            seen = [SeenRow(start + at, actual[at : at + 1][0], limit[at]) for at in off]
+            if seen and set(self._reroute(sides, probe, seen)) != {"reproduced"}:
+                return False
+        return True
 
     def _as_unknown(self, op: OpRow) -> str | None:
         if not op.failure:
@@ -137,12 +162,6 @@ def _merged(exact: list[Judged], declared: Mapping[str, Judged], rounded: set[st
         adds = other.local.state in _BAD and own.local.state == "ok"
         merged.append(other if is_excused or adds else own)
     return merged[::-1]
-
-
-def _logits_agree(sides: Sides) -> bool:
-    point = sides.alignment.points[-1]
-    pairs = sides.pairs(point)
-    return accumulate(point.tap, pairs, sides.reference.limiter(point.tap, pairs))[0].within_noise
 
 
 def _changed(judged: Judged, **changes: Any) -> Judged:

@@ -2,7 +2,7 @@
 
 from collections import Counter
 from collections.abc import Callable, Iterator, Mapping
-from contextlib import ExitStack, contextmanager
+from contextlib import AbstractContextManager, ExitStack, contextmanager
 from functools import partial
 from typing import Any
 
@@ -60,6 +60,27 @@ def visiting(modules: Mapping[str, nn.Module], tokens: int, visit: Visitor) -> I
             pre = module.register_forward_pre_hook(partial(before, name), with_kwargs=True)
             stack.callback(pre.remove)
             stack.callback(module.register_forward_hook(partial(after, name)).remove)
+        yield
+
+
+@contextmanager
+def while_running(
+    modules: Mapping[str, nn.Module], contexts: Mapping[str, AbstractContextManager[Any]]
+) -> Iterator[None]:
+    """Enter each context for as long as the module of that name runs."""
+
+    def enter(context: AbstractContextManager[Any], *_: Any) -> None:
+        context.__enter__()
+
+    def leave(context: AbstractContextManager[Any], *_: Any) -> None:
+        context.__exit__(None, None, None)
+
+    with ExitStack() as stack:
+        for name, context in contexts.items():
+            before = modules[name].register_forward_pre_hook(partial(enter, context))
+            after = modules[name].register_forward_hook(partial(leave, context), always_call=True)
+            stack.callback(before.remove)
+            stack.callback(after.remove)
         yield
 
 

@@ -6,9 +6,11 @@ from pathlib import Path
 from maxparity.compare.evaluations import Evaluations
 from maxparity.compare.floor import FLOAT4_RULE
 from maxparity.compare.sides import Sides
+from maxparity.compare.sightings import Outcome, SeenRow
 from maxparity.records.base import Arithmetic
 from maxparity.records.probes import Probe
 from maxparity.reference.replay import Replay
+from maxparity.reference.rerouting import reroute
 from maxparity.reference.resuming import ResumingReplay
 from maxparity.reference.runner import ReferenceModel
 from maxparity.store.memo import Memo
@@ -27,6 +29,10 @@ def open_evaluations(
             return ResumingReplay(model, sides.candidate, probes, sides.arithmetic, memo)
         return Replay(model, sides.candidate, probes, sides.arithmetic)
 
+    def rerouted(sides: Sides, probe: str, seen: list[SeenRow]) -> list[Outcome]:
+        (ids,) = (own.ids for own in probes if own.name == probe)
+        return reroute(model, arithmetic, ids, seen, sides.candidate.chosen_experts(probe))
+
     rule = FLOAT4_RULE if model.quantisation and model.quantisation.format == "nvfp4" else None
     dumps = entries["dump_reference"], entries["dump_max"]
-    return Evaluations(*dumps, arithmetic, given, replayer, rule)
+    return Evaluations(*dumps, arithmetic, given, replayer, rerouted, rule)

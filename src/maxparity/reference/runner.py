@@ -13,13 +13,14 @@ from maxparity.records.plan import Reference
 from maxparity.records.taps import LOGITS, output_of
 from maxparity.reference.arithmetic import Casts, Precision, computing
 from maxparity.reference.devices import torch_device
-from maxparity.reference.hooks import Visitor, visiting
+from maxparity.reference.hooks import Visitor, to_numpy, visiting
 from maxparity.reference.model import Model, load, load_tokenizer, logits_of, used_vocabulary
 from maxparity.reference.quantised import emulate
 from maxparity.reference.routing import Choosing, routed
 from maxparity.reference.scans import spare_padding
 from maxparity.reference.structure import Structure
 from maxparity.reference.widening import widening
+from maxparity.store.tensors import Array
 from maxparity.tasks import TASKS
 
 KEPT_UP_TO = 200_000_000  # parameters. A larger model is loaded for each step, and keeps no cast
@@ -77,8 +78,7 @@ class ReferenceModel:
     ) -> None:
         """With `last`, the head may run on only so many tokens at the end."""
         visit = self._without_padding(visit)
-        can_spare = self.heads and _LAST in inspect.signature(self.model.forward).parameters
-        options = {_LAST: last} if can_spare and 0 < last < len(ids) else {}
+        options = {_LAST: last} if self._can_spare_rows and 0 < last < len(ids) else {}
         heads = {name: modules[name] for name in self.heads if name in modules}
         others = {name: module for name, module in modules.items() if name not in heads}
         with self.computing(precision):
@@ -89,6 +89,25 @@ class ReferenceModel:
             ):
                 logits = logits_of(self.model, ids, self.device, self.task, **options)
             visit(LOGITS, logits)
+
+    def logits_at(self, ids: list[int], positions: list[int], precision: Precision) -> Array:
+        at = torch.tensor(positions, device=self.device)
+        options = {_LAST: at} if self._can_spare_rows else {}
+        with self.computing(precision):
+            logits = logits_of(self.model, ids, self.device, self.task, **options)
+        return to_numpy((logits if options else logits[at])[:, : self.vocabulary])
+
+    def same_experts(self, ids: list[int], precision: Precision) -> dict[str, Choosing]:
+        """Prepare to force float32's experts on a rounded run, whose noise then holds no flip."""
+        choosings = {} if precision == "float32" else self.structure.choosings()
+        if choosings:
+            self.run(ids, "float32", {}, lambda *_: None, choosings, last=1)
+        chosen = {site: own.chosen for site, own in choosings.items() if own.chosen is not None}
+        return self.structure.choosings(chosen)
+
+    @property
+    def _can_spare_rows(self) -> bool:
+        return bool(self.heads) and _LAST in inspect.signature(self.model.forward).parameters
 
     def _without_padding(self, visit: Visitor) -> Visitor:
         """Hide the logits of ids that the tokenizer lacks: a port may rightly mask them."""

@@ -11,6 +11,7 @@ from maxparity.records.base import Arithmetic, Record, RunnerName
 from maxparity.records.plan import Candidate, ModelFiles, Plan
 from maxparity.records.probes import Probe
 from maxparity.records.results import Preflight
+from maxparity.stages.steps.reference_process import Rerouter
 from maxparity.store.layout import MEMOS, PROBES, REPEAT, SERVER_PROBES, WORK
 from maxparity.store.tables import read_records, read_result
 
@@ -55,7 +56,11 @@ class Job(Record):
     ) -> Expected:
         """Open what a stepped model should give, with the limits of that arithmetic."""
         folders = self.entries["dump_reference"], stepped or self.entries["step_reference"]
-        return Expected(*folders, arithmetic or self.plan.candidate.arithmetic)
+        return Expected(*folders, arithmetic or self.plan.candidate.arithmetic, self.reroute)
+
+    @property
+    def reroute(self) -> Rerouter:
+        return Rerouter(self.plan, self.entries["dump_reference"], self.entries.get("dump_max"))
 
     @property
     def control(self) -> Candidate:

@@ -6,6 +6,7 @@ import numpy as np
 
 from maxparity.compare.floor import LOCAL_RULES
 from maxparity.compare.sides import ReferenceDump
+from maxparity.compare.sightings import Reroute
 from maxparity.diagnose.serving.scenarios import FULL
 from maxparity.records.base import Arithmetic
 from maxparity.records.serving import Request
@@ -20,13 +21,14 @@ def path_of(request: Request) -> str:
 
 
 class Expected:
-    def __init__(self, dump: Path, stepped: Path, arithmetic: Arithmetic) -> None:
+    def __init__(self, dump: Path, stepped: Path, arithmetic: Arithmetic, reroute: Reroute) -> None:
         """Take the folders of dump_reference and step_reference."""
         self._whole = ReferenceDump(dump, arithmetic)
         self._end = ReferenceDump(stepped, arithmetic) if (stepped / TENSORS).exists() else None
         folder = stepped / STEPPED_LOGITS
         self._stepped = Dump(folder) if folder.exists() else None
-        self.probes, self.flips = self._whole.tensors.probes, self._whole.flips
+        self.probes = self._whole.tensors.probes
+        self.reroute = reroute if self._whole.flips else None
         # Of the other probes, the reference has only the last rows.
         self.whole = [p for p in self.probes if not self._whole.tensors.slot(p, LOGITS).start]
         self.vocabulary = self._whole.tensors.slot(self.probes[0], LOGITS).width
@@ -48,9 +50,10 @@ class Expected:
 
     def like(self, right: Array, logits: Array) -> Array:
         """Return those of a candidate's logits that a row from `rows` holds."""
-        return logits[
-            thinned(self.vocabulary) if len(right) < self.vocabulary else slice(len(right))
-        ]
+        return logits[self.columns(right)]
+
+    def columns(self, right: Array) -> slice:
+        return thinned(self.vocabulary) if len(right) < self.vocabulary else slice(len(right))
 
     def limits(self, places: list[tuple[str, int]], errors: Array) -> Array:
         limits = self._whole.limits(LOGITS, places, errors)

@@ -2,17 +2,21 @@
 
 import logging
 import traceback
+from collections import defaultdict
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 
 import numpy as np
 
 from maxparity.compare.metrics import relative_error
+from maxparity.compare.sightings import Outcome, SeenRow
 from maxparity.diagnose.serving.expected import Expected
 from maxparity.diagnose.serving.player import Row, play
 from maxparity.records.serving import Miss, Request, Scenario
 from maxparity.runners.interface import Runner
 from maxparity.store.tensors import Array
+
+MOST_LONE_ROWS = 3  # more than these, and than half of all, are no near-ties that went unfound
 
 _log = logging.getLogger(__name__)
 
@@ -23,6 +27,7 @@ class Played:
     expected: list[Array] = field(default_factory=list)
     errors: list[float] = field(default_factory=list)
     misses: list[Miss] = field(default_factory=list)
+    undecided: list[Miss] = field(default_factory=list)  # they may follow from near-ties of experts
 
     def rows_of(self, miss: Miss) -> tuple[Array, Array]:
         places = [(row.request, row.position) for row in self.rows]
@@ -65,10 +70,35 @@ class Judge:
         errors = np.array(played.errors)
         places = [("" if self._is_control else row.probe, row.position) for row in played.rows]
         limits = self._expected.limits(places, errors) if places else errors
-        played.misses = [
-            _miss(played.rows[at], errors[at], limits[at]) for at in np.flatnonzero(errors > limits)
-        ] + ([crash] if crash else [])
+        outcomes = self._outcomes(played, limits, np.flatnonzero(errors > limits).tolist())
+        for at, outcome in sorted(outcomes.items()):
+            if outcome != "reproduced":
+                kind = played.misses if outcome == "wrong" else played.undecided
+                kind.append(_miss(played.rows[at], errors[at], limits[at]))
+        if crash:
+            played.misses.append(crash)
         return played
+
+    def _outcomes(self, played: Played, limits: Array, off: list[int]) -> dict[int, Outcome]:
+        """A mixture's row that is off is right if the reference gives it with other experts."""
+        outcomes: dict[int, Outcome] = dict.fromkeys(off, "wrong")
+        if self._is_control or not (reroute := self._expected.reroute):
+            return outcomes
+        requests: dict[int, list[int]] = defaultdict(list)
+        for at in off:
+            requests[played.rows[at].request].append(at)
+        for own in requests.values():
+            rows = [played.rows[at] for at in own]
+            seen = [
+                SeenRow(row.position, row.logits, limits[at], self._expected.columns(row.logits))
+                for at, row in zip(own, rows, strict=True)
+            ]
+            found = reroute(rows[0].probe, self._ids[rows[0].probe], seen)
+            outcomes.update(zip(own, found, strict=True))
+        left = [at for at in off if outcomes[at] != "reproduced"]
+        if len(left) > max(len(played.rows) / 2, MOST_LONE_ROWS):
+            outcomes.update(dict.fromkeys(left, "wrong"))
+        return outcomes
 
     def _prefill_whole(self, request: Request) -> None:
         length = request.prompt + request.steps
