@@ -15,7 +15,7 @@ from maxparity.compare.metrics import relative_error
 from maxparity.diagnose.attention_style import possible_styles
 from maxparity.diagnose.mistake import Guess, MistakeError, Subject, Trial
 from maxparity.diagnose.projections import forget_projections, remember_projections
-from maxparity.diagnose.skipping import OUT_OF_MEMORY
+from maxparity.errors import raise_if_out_of_memory
 from maxparity.records.base import Arithmetic
 from maxparity.reference.arithmetic import Precision, dtype_of, higher, operations
 from maxparity.reference.hooks import Call, hidden_of, to_numpy, with_hidden
@@ -200,6 +200,7 @@ class ModuleReplay:
             try:
                 styled = self._call(trial, longest, self.high)
             except (RuntimeError, TypeError, ValueError):
+                raise_if_out_of_memory()
                 continue  # a layout that our attention does not have
             if style.head_dim and relative_error(styled, native).max() < self.rule.least:
                 self.subject = replace(self.subject, attention=style)
@@ -224,7 +225,8 @@ def _blaming(guesses: Sequence[Guess]) -> Iterator[None]:
     try:
         yield
     except Exception as error:
-        if not guesses or isinstance(error, OUT_OF_MEMORY):
+        raise_if_out_of_memory()
+        if not guesses:
             raise
         raise MistakeError(guesses[-1].mistake, error) from error
 

@@ -3,12 +3,9 @@
 from collections.abc import Iterator
 from contextlib import contextmanager
 
-import torch
-
+from maxparity.errors import raise_if_out_of_memory
 from maxparity.records.naming import name_sites
 from maxparity.records.verdict import NotChecked
-
-OUT_OF_MEMORY = (MemoryError, torch.OutOfMemoryError)  # the host's fault, so never a result
 
 
 class Skipped:
@@ -23,9 +20,8 @@ class Skipped:
     def if_it_raises(self, what: str, site: str) -> Iterator[None]:
         try:
             yield
-        except OUT_OF_MEMORY:
-            raise
         except Exception as error:
+            raise_if_out_of_memory()
             self.add(what, site, error)
 
     def gaps(self) -> list[NotChecked]:

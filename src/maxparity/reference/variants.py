@@ -13,6 +13,7 @@ import torch
 from transformers import PretrainedConfig
 
 from maxparity.compare.metrics import relative_error
+from maxparity.errors import raise_if_out_of_memory
 from maxparity.plan import moves, seeding, shrinking
 from maxparity.plan.models import read_object
 from maxparity.plan.moves import KeyPath
@@ -63,9 +64,10 @@ class Mover:
             try:
                 variant = self._write(key, moves.moved(self._given, path, other, self._completed))
                 logits = self._run(load(variant.model, self._reference.attention, "float32"))
-            except (OSError, MemoryError):
+            except OSError:
                 raise
             except Exception as error:  # a model may raise anything at a value that it cannot take
+                raise_if_out_of_memory()
                 _log.info("The reference does not take %s for %s: %r", other, key, error)
                 continue
             moved = relative_error(*_equally_wide(logits, self._logits))

@@ -11,6 +11,7 @@ import numpy as np
 from maxparity.compare.cones import Cones
 from maxparity.compare.sides import sides_of
 from maxparity.diagnose.lines import as_source
+from maxparity.errors import raise_if_out_of_memory
 from maxparity.records.results import Comparison, Isolated
 from maxparity.runners.options import DUMPED
 from maxparity.stages.job import Job
@@ -43,6 +44,7 @@ def run(job: Job) -> None:
     try:
         errors = one_op.errors_of([(found.op, found.values) for found in recorded])
     except (ValueError, RuntimeError, TypeError):
+        raise_if_out_of_memory()
         _log.exception("The ops could not be compiled apart")
         errors, detail = [], f"The ops of {fault.site} could not be compiled apart."
     result = Isolated(tap=fault.tap, detail=detail)

@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 from torch.utils._python_dispatch import TorchDispatchMode  # PyTorch's way to see each operation
 
-from maxparity.diagnose.skipping import OUT_OF_MEMORY
+from maxparity.errors import raise_if_out_of_memory
 from maxparity.reference.tape import Locate, Recorder, Tick, as_real, tensors_in
 
 _COSTLY = ("mm", "addmm", "bmm", "convolution")
@@ -71,9 +71,8 @@ class Rerun:
                 return [self._call(hidden)]
         except _Reached:
             return forcing.found
-        except OUT_OF_MEMORY:
-            raise
         except (RuntimeError, IndexError, ValueError):  # a wrong value led it another way
+            raise_if_out_of_memory()
             return []
 
 

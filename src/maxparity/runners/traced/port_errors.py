@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from contextlib import contextmanager
 
-from maxparity.errors import NO_ROOM, InputError
+from maxparity.errors import NO_ROOM, InputError, raise_if_out_of_memory
 from maxparity.records.plan import Port
 from maxparity.runners.traced.sources import Sources, is_raised_by_us
 
@@ -26,9 +26,10 @@ def refusing(port: Port | None, what: str) -> Iterator[None]:
     """Turn an exception into a message that gives its line."""
     try:
         yield
-    except (InputError, MemoryError):
+    except InputError:
         raise
     except (Exception, SystemExit) as error:
+        raise_if_out_of_memory()
         sources = Sources(port)
         if isinstance(error, OSError) and error.errno in NO_ROOM:
             raise

@@ -4,6 +4,7 @@ import logging
 from contextlib import ExitStack
 from pathlib import Path
 
+from maxparity.errors import raise_if_out_of_memory
 from maxparity.records.probes import Probe
 from maxparity.records.results import Generation
 from maxparity.records.taps import LOGITS
@@ -48,5 +49,6 @@ def _continue(runner: Runner, ids: list[int], tokens: int) -> list[int]:
                 more.append(int(runner.forward([handle]).logits[0].argmax()))
                 runner.advance(handle, more[-1])
     except Exception:  # a broken decode step must not cost the dump
+        raise_if_out_of_memory()
         _log.exception("The candidate could not continue its text")
     return more

@@ -10,6 +10,7 @@ from pydantic import TypeAdapter
 
 from maxparity.compare.cones import Cones
 from maxparity.compare.sides import sides_of
+from maxparity.errors import raise_if_out_of_memory
 from maxparity.records.probes import Probe
 from maxparity.records.repairs import Repairs, RepairTask
 from maxparity.records.tape import TABLES, Request, Wanted
@@ -77,6 +78,7 @@ def _optional(what: str) -> Iterator[None]:
     try:
         yield
     except Exception:
+        raise_if_out_of_memory()
         _log.exception("The candidate could not be %s", what)
 
 
