@@ -12,6 +12,7 @@ from maxparity.records.verdict import Finding
 from maxparity.report.bundled import PROVENANCE
 from maxparity.report.privacy import Scrubber
 from maxparity.report.provenance import provenance_of
+from maxparity.report.secrets import without_environment
 from maxparity.store import bundle, layout
 from maxparity.store.entries import LOG, MANIFEST, Entry
 from maxparity.store.slices import read_slices
@@ -20,6 +21,7 @@ from maxparity.store.tables import RESULT, read_records
 MOST_BYTES = 23_000_000  # before compression, so it is under GitHub's 25 MB whatever that does
 LOG_BYTES = 256 << 10
 _AS_JSON = [RESULT, layout.EXCHANGES, layout.TOKENIZER]  # they hold text, which has to be scrubbed
+_OF_THE_SCRIPT = ["one_op.py", "op.json"]  # its values.npz has operands, which may be weights
 _METRICS = [
     layout.LOCAL,
     layout.ACCUMULATED,
@@ -49,13 +51,21 @@ def audit_bundle(
     return bundle.pack(files, omitted)
 
 
+def prompts_notice(plan: Plan) -> str:
+    """Return the terminal's line about them, if there are any."""
+    if not plan.config.get("prompts"):
+        return ""
+    return f"note: {layout.AUDIT} and the reports hold your prompts. Read them before you share.\n"
+
+
 def read_log(path: Path) -> str:
     if not path.exists():
         return ""
     with path.open("rb") as log:
         skipped = log.seek(max(path.stat().st_size - LOG_BYTES, 0))
         text = log.read().decode(errors="replace")
-    return text.partition("\n")[2] if skipped else text  # half a line could hide a secret's start
+    # Half a line could hide a secret's start.
+    return without_environment(text.partition("\n")[2] if skipped else text)
 
 
 def _contents(
@@ -68,13 +78,13 @@ def _contents(
     """Yield groups of files that go in whole or not at all, the most needed first."""
 
     def as_json(value: object) -> bytes:
-        return json.dumps(scrub.values(value), ensure_ascii=False).encode()
+        return json.dumps(value, ensure_ascii=False).encode()
 
     yield from ({name: data} for name, data in sorted(reports.items(), key=lambda r: len(r[1])))
-    yield {"plan.json": as_json(plan.model_dump(mode="json"))}
-    yield {PROVENANCE: as_json(provenance_of(plan).model_dump())}
+    yield {"plan.json": as_json(scrub.record(plan).model_dump(mode="json"))}
+    yield {PROVENANCE: as_json(scrub.record(provenance_of(plan)).model_dump())}
     for stage, entry in entries.items():
-        yield {f"{stage}/{MANIFEST}": as_json(json.loads((entry.path / MANIFEST).read_bytes()))}
+        yield {f"{stage}/{MANIFEST}": as_json(scrub.record(entry.manifest()).model_dump())}
     slices = {name: s for entry in entries.values() for name, s in read_slices(entry.path).items()}
     for name in dict.fromkeys(figure.slice for finding in findings for figure in finding.figures):
         yield {
@@ -88,24 +98,29 @@ def _contents(
                 rows = table.read().to_pylist()
             # A prompt's ids would give away what is scrubbed from its text.
             rows = [{k: v for k, v in row.items() if k != "prompt_ids"} for row in rows]
-            yield {f"{stage}/{path.stem}.json": as_json(rows)}
+            yield {f"{stage}/{path.stem}.json": as_json(list(map(scrub.shared, rows)))}
     if "check_reference" in entries:
         probes = read_records(entries["check_reference"].path / layout.PROBES, Probe)
-        shown = [scrub.probe(probe).model_dump(exclude={"prefixes", "choices"}) for probe in probes]
-        for probe, row in zip(probes, shown, strict=True):
-            row |= {} if row["pieces"] == probe.pieces else {"prompt_ids": [], "continuation": []}
+        shown = [scrub.shared(p.model_dump(exclude={"prefixes", "choices"})) for p in probes]
         yield {"check_reference/probes.json": as_json(shown)}
     if (port := plan.candidate.port) and plan.config.get("audit_port"):
         home = port.snapshot.parent
         sources = [
             f for f in sorted(home.rglob("*")) if f.is_file() and "__pycache__" not in f.parts
         ]
-        yield {f"port/{file.relative_to(home)}": file for file in sources}
+        yield {f"port/{file.relative_to(home)}": _source(file, scrub) for file in sources}
     if "dump_reference" in entries:
         sample = entries["dump_reference"].path / layout.SAMPLE
         yield {f"{layout.SAMPLE}/{file.name}": file for file in sorted(sample.iterdir())}
     if "isolate_op" in entries:
-        script = sorted((entries["isolate_op"].path / layout.SCRIPT).glob("*"))
-        yield {f"{layout.SCRIPT}/{file.name}": file for file in script}
+        script = (entries["isolate_op"].path / layout.SCRIPT / name for name in _OF_THE_SCRIPT)
+        yield {f"{layout.SCRIPT}/{file.name}": file for file in script if file.exists()}
     for stage in (stage for stage in ("compare", "compare_compiled") if stage in entries):
         yield from ({f"{stage}/{name}": entries[stage].path / name} for name in _METRICS)
+
+
+def _source(file: Path, scrub: Scrubber) -> bytes | Path:
+    """Text in any encoding is scrubbed. Other files are left as they are."""
+    if file.stat().st_size > MOST_BYTES or b"\0" in (data := file.read_bytes()):
+        return file
+    return scrub(data.decode(errors="surrogateescape")).encode(errors="surrogateescape")

@@ -5,10 +5,11 @@ from pathlib import Path
 from maxparity.checks.max_checks import check_finding
 from maxparity.records.plan import Plan
 from maxparity.records.results import MaxCheck
-from maxparity.report.audit import audit_bundle, read_log
+from maxparity.report.audit import audit_bundle, prompts_notice, read_log
 from maxparity.report.brief import Brief
 from maxparity.report.command import Command, as_it_ran, shared_command
 from maxparity.report.privacy import Scrubber
+from maxparity.report.secrets import without_environment
 from maxparity.stages.route import Route
 from maxparity.store import layout
 from maxparity.store.digests import write_atomically
@@ -29,7 +30,7 @@ def write_crash_report(submitted: Plan, message: str, log: Path) -> str:
         summary=f"Finished stages are kept. The command below repeats the run. {again.legend}",
         findings=[scrub.record(check_finding(check)) for check in checks if check.fired],
         blocks={
-            "Error": scrub(message),
+            "Error": scrub(without_environment(message)),
             "The end of the log": text[-SHOWN_CHARACTERS:],
             "Reproduce": again.text,
         },
@@ -38,4 +39,5 @@ def write_crash_report(submitted: Plan, message: str, log: Path) -> str:
     bundle = audit_bundle(plan, entries, reports | {"crash.txt": text.encode()}, [], scrub)
     for name, data in {layout.AUDIT: bundle, **reports}.items():
         write_atomically(plan.out / name, data)
-    return f"{plan.out / layout.REPORT_HTML} and {layout.AUDIT} keep the error and the log."
+    kept = f"{plan.out / layout.REPORT_HTML} and {layout.AUDIT} keep the error and the log."
+    return prompts_notice(plan) + kept

@@ -20,20 +20,18 @@ from maxparity.records.results import (
 )
 from maxparity.records.serving import OwnDecoding, Served, ServingResult
 from maxparity.records.sites import Match
-from maxparity.report.privacy import Scrubber
 from maxparity.stages.route import Route
 from maxparity.store import layout
 from maxparity.store.tables import R, read_records, read_result
 
 
-def gather(plan: Plan, scrub: Scrubber) -> Evidence:
-    """Text that may be shared is scrubbed here, before a page escapes it."""
+def gather(plan: Plan) -> Evidence:
     route = Route(plan)
     entries = {stage: route.entry(stage) for stage in route.whole()}
     paths: dict[str, Path] = {stage: entry.path for stage, entry in entries.items()}
 
     def result(stage: str, kind: type[R]) -> R | None:
-        return scrub.record(read_result(paths[stage], kind)) if stage in paths else None
+        return read_result(paths[stage], kind) if stage in paths else None
 
     def layers(compare: str, bisect: str) -> Layers | None:
         if (comparison := result(compare, Comparison)) is None:
@@ -58,14 +56,12 @@ def gather(plan: Plan, scrub: Scrubber) -> Evidence:
         preflight=read_result(paths["preflight"], Preflight),
         health=read_result(paths["check_reference"], Health),
         validation=validated or Validation(checks=[], suspect_sites=[]),
-        probes=list(map(scrub.probe, probes)),
+        probes=probes,
         traced=layers("compare", "bisect") if traced else None,
         running=layers(route.running("compare"), route.running("bisect")),
         stepped=result("check_decoding", ServingResult),
         served=result("serve_check", ServingResult),
-        tokenizer=scrub.record(read_records(traced / layout.TOKENIZER, Served)[0])
-        if traced
-        else None,
+        tokenizer=read_records(traced / layout.TOKENIZER, Served)[0] if traced else None,
         checks=[read_result(paths[name], MaxCheck) for name in plan.checks if name in paths],
         baseline=result("compare_baseline", AgainstBaseline),
         isolated=result("isolate_op", Isolated),

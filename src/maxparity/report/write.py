@@ -1,12 +1,14 @@
 """Writes a run's outputs."""
 
 import shutil
-from dataclasses import replace
+from dataclasses import fields, replace
+from typing import Any
 
 from maxparity.checks.decide import decide
+from maxparity.checks.evidence import Evidence, Layers
 from maxparity.records.plan import Finished, Plan
 from maxparity.records.verdict import Verdict
-from maxparity.report.audit import audit_bundle
+from maxparity.report.audit import audit_bundle, prompts_notice
 from maxparity.report.command import as_it_ran, reproduce_command, shared_command
 from maxparity.report.gather import gather
 from maxparity.report.history import changes_since_last_edit
@@ -22,12 +24,13 @@ from maxparity.store.usage import register
 
 def write_reports(plan: Plan, render: Render = render_terminal) -> tuple[Verdict, str]:
     """Return the verdict and the text for the terminal. Each file is replaced atomically."""
-    scrub = Scrubber(plan)
-    evidence = gather(plan, scrub)
-    plan = evidence.plan
+    found = gather(plan)
+    plan = found.plan
     ran = as_it_ran(plan)
+    scrub = Scrubber(plan, [name for m in found.matches for name in (m.reference, m.candidate)])
+    evidence = _scrubbed(found, scrub)
     trail = {"reproduce": reproduce_command(ran), "provenance": provenance_of(plan)}
-    verdict = decide(evidence).model_copy(update=trail)
+    verdict = scrub.record(decide(found)).model_copy(update=trail)
     (plan.out / layout.WORK).mkdir(parents=True, exist_ok=True)
     changes = changes_since_last_edit(evidence, verdict)
     # The pages and the bundle are for others to read.
@@ -52,7 +55,21 @@ def write_reports(plan: Plan, render: Render = render_terminal) -> tuple[Verdict
     # The verdict goes last, so that its presence means that the rest is there.
     for name, data in {layout.AUDIT: audit, **pages, layout.VERDICT: _as_json(verdict)}.items():
         write_atomically(plan.out / name, data)
-    return verdict, render(evidence, verdict, changes)
+    return verdict, prompts_notice(plan) + render(evidence, verdict, changes)
+
+
+def _scrubbed(evidence: Evidence, scrub: Scrubber) -> Evidence:
+    """Give the evidence as it is shown, before a page escapes its text."""
+
+    def shown(value: object) -> object:
+        if isinstance(value, Layers):  # its tables hold only names and numbers
+            comparison, diagnosis = scrub.values([value.comparison, value.diagnosis])
+            return replace(value, comparison=comparison, diagnosis=diagnosis)
+        return scrub.values(value)
+
+    names = {field.name for field in fields(evidence)} - {"plan", "entries", "manifests"}
+    changes: dict[str, Any] = {name: shown(getattr(evidence, name)) for name in names}
+    return replace(evidence, **changes)
 
 
 def _as_json(verdict: Verdict) -> bytes:

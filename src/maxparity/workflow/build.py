@@ -2,7 +2,6 @@
 
 import json
 import os
-import shutil
 import time
 from collections.abc import Callable
 from contextlib import nullcontext, suppress
@@ -15,6 +14,7 @@ from maxparity.plan.disk import dump_bytes, require_room
 from maxparity.plan.reads import edited_since_planned, note_reads
 from maxparity.records.plan import Finished, Plan
 from maxparity.records.probes import Probe
+from maxparity.report.secrets import without_environment
 from maxparity.stages.dump_max import is_replayed_ahead, runs_twice
 from maxparity.stages.job import Job
 from maxparity.stages.protocol import STAGES
@@ -75,7 +75,9 @@ def build(plan: Plan, stage: str, log: Path, run_step: RunStep | None = None) ->
             peak = max((int(file.read_bytes()) for file in draft.glob(f"*{PEAK}")), default=None)
             with log.open("a", encoding="utf-8") as text:
                 print(f"{time.strftime('%F %X')} {stage} done in {clock(seconds)}", file=text)
-            shutil.copyfile(log, job.folder / LOG)
+            # A later run may share this log, and no longer know these variables.
+            told = without_environment(log.read_bytes().decode(errors="replace"))
+            (job.folder / LOG).write_bytes(told.encode())
             manifest = Manifest(
                 stage=stage,
                 key=entry.key,
