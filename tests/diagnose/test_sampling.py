@@ -100,6 +100,48 @@ def test_a_setting_that_max_ignores_is_excused_only_if_it_has_no_effect(min_p, s
     assert [subcheck.state for subcheck in served.subchecks] == states
 
 
+def failing(status, when):
+    def complete(ids, asked):
+        if when(asked):
+            return Exchange(probe="", route="", error=f"HTTP {status}", status=status)
+        return server()(ids, asked)
+
+    return complete
+
+
+@pytest.mark.parametrize(
+    ("status", "when"),
+    [
+        (500, lambda asked: True),
+        (400, lambda asked: asked.get("temperature") != 0),
+        (500, lambda asked: asked["max_tokens"] == 8 and asked["temperature"]),
+        (500, lambda asked: asked.get("presence_penalty")),
+        (500, lambda asked: "temperature" not in asked),
+    ],
+    ids=["always", "sampled", "seeded", "penalised", "defaults"],
+)
+def test_an_error_is_a_fault_whichever_request_meets_it(status, when):
+    served = SamplingCheck(failing(status, when), ROWS, {"min_p", "penalties"}).run({"top_k": 5})
+    assert [(found.cause, found.repeats) for found in served.mismatches] == [
+        ("request_failed", True)
+    ]
+
+
+def test_a_server_that_refuses_ids_leaves_its_sampler_unreached():
+    served = SamplingCheck(failing(400, lambda _: True), ROWS, set()).run({})
+    assert served.mismatches == []
+    assert [(row.aspect, row.state) for row in served.reached] == [("server", "unreached")]
+
+
+@pytest.mark.parametrize(
+    ("repetition", "states"), [({"repetition_penalty": 1}, ["passed", "not run"]), ({}, ["failed"])]
+)
+def test_the_penalties_are_excused_only_if_none_has_any_effect(repetition, states):
+    complete = server(lambda _: {"presence_penalty": 0, "frequency_penalty": 0} | repetition)
+    served = SamplingCheck(complete, ROWS, {"penalties"}).run({})
+    assert [subcheck.state for subcheck in served.subchecks] == states
+
+
 def test_a_wrong_temperature_is_not_blamed_on_an_ignored_min_p():
     complete = server(lambda a: {"min_p": 0, "temperature": a["temperature"] ** 2 / 2})
     (found,) = SamplingCheck(complete, ROWS, {"min_p"}).run({}).mismatches
@@ -143,7 +185,7 @@ def echoing(arrange):
     ],
 )
 def test_the_logprobs_of_a_prompt(arrange, words, notes):
-    served = check_echo(echoing(arrange), ROWS, flips=False)
+    served = check_echo(echoing(arrange), ROWS, None)
     assert (words in served.subchecks[0].detail, served.notes) == (True, notes)
     assert bool(served.mismatches) == ("reference's" not in words)
 

@@ -100,7 +100,7 @@ def test_attention_to_the_padding_shows_in_a_mixed_batch(check):
         """
     )
     assert verdict.verdict == "decode_state"
-    assert causes(verdict) == [("mixed_batch", "confirmed", ["encoder.layer.0.attention"])]
+    assert causes(verdict) == [("mixed_batch", "suspected", ["encoder.layer.0.attention"])]
 
 
 @pytest.mark.slow

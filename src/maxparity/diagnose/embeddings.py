@@ -1,6 +1,7 @@
 """Holds an encoder's embeddings to the reference's: pooling, its norm, and a mixed batch."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
+from itertools import cycle, islice
 from typing import NamedTuple
 
 import numpy as np
@@ -8,6 +9,7 @@ import numpy as np
 from maxparity.compare.metrics import relative_error
 from maxparity.compare.pooling import POOLINGS, in_words, pooled
 from maxparity.compare.sides import Sides
+from maxparity.diagnose.serving.harness import RETRIES
 from maxparity.records.embedding import Recipe
 from maxparity.records.probes import Probe
 from maxparity.records.serving import Subcheck
@@ -17,6 +19,7 @@ from maxparity.runners.interface import Encoder
 from maxparity.store.tensors import Array
 
 POOLING, MIXED_BATCH, TOKENS, SERVER = "pooling", "mixed batch", "token ids", "max serve"
+NOT_AGAIN = "It did not happen again."
 Way = tuple[tuple[str, ...], bool]  # the poolings, and whether the result is normalised
 
 
@@ -64,18 +67,48 @@ class Embeddings:
 
     def mixed_batch(self, runner: Encoder, alone: Mapping[str, Array]) -> Outcome:
         """A text must give the same beside a longer or a shorter one, first or last."""
-        size = min(runner.runtime.max_batch_size, len(self.probes))
-        if size < 2:
+        most = runner.runtime.max_batch_size
+        if most < 2:
             detail = "The candidate takes one request at a time."
             return Outcome(Subcheck(name=MIXED_BATCH, state="not run", detail=detail), [])
         ordered = sorted(self.probes, key=lambda probe: len(probe.ids))
-        mixed = [*ordered[: size - 1], ordered[-1]]
-        for batch in (mixed, mixed[::-1], ordered[:2]):
-            vectors = runner.embed([probe.ids for probe in batch])
-            for probe, vector in zip(batch, vectors, strict=True):
-                if not (error := _gap(vector, alone[probe.name])) <= self._limit:
-                    return outcome(MIXED_BATCH, [self._in_batch(runner, batch, probe, error)], "")
-        return outcome(MIXED_BATCH, [], f"Texts of different lengths agree, {size} at a time.")
+        mixed = [*ordered[: min(most, len(ordered)) - 1], ordered[-1]]
+        sizes = sorted({min(2**power + 1, most) for power in range(most.bit_length())})
+        short = (list(islice(cycle(ordered[:3]), size)) for size in sizes)
+        for batch in (mixed, mixed[::-1], *short):
+            if miss := self._miss(runner, batch, alone):
+                repeats = any(self._miss(runner, batch, alone) for _ in range(RETRIES))
+                return outcome(MIXED_BATCH, [self._in_batch(runner, batch, *miss, repeats)], "")
+        return outcome(
+            MIXED_BATCH, [], f"Texts of different lengths agree, up to {most} at a time."
+        )
+
+    def served(self, embed: Callable[[list[str]], list[Array]]) -> Outcome:
+        """Judge a server, whose `embed` raises ValueError if it fails. A fault must repeat."""
+        first = self._ask(embed)
+        if not first.findings or any(self._ask(embed).findings for _ in range(RETRIES)):
+            return first
+        detail = f"{first.findings[0].detail} {NOT_AGAIN} Suspect a race, and run once more."
+        return Outcome(Subcheck(name=SERVER, state="undecided", detail=detail), [])
+
+    def _ask(self, embed: Callable[[list[str]], list[Array]]) -> Outcome:
+        texts = {probe.name: probe.prompt.text for probe in self.probes if probe.prompt.text}
+        try:
+            alone = self.pooling({name: embed([text])[0] for name, text in texts.items()}, SERVER)
+            if alone.findings:
+                return alone
+            return self.pooling(dict(zip(texts, embed(list(texts.values())), strict=True)), SERVER)
+        except (ValueError, IndexError) as error:
+            detail, fix = f"/v1/embeddings fails: {error}", "Read the server's log."
+            return outcome(SERVER, [_finding("request_failed", "suspected", detail, fix)], "")
+
+    def _miss(
+        self, runner: Encoder, batch: list[Probe], alone: Mapping[str, Array]
+    ) -> tuple[int, float] | None:
+        """Return the place and the error of the first text that differs from itself alone."""
+        vectors = runner.embed([probe.ids for probe in batch])
+        errors = (_gap(own, alone[p.name]) for p, own in zip(batch, vectors, strict=True))
+        return next(((at, e) for at, e in enumerate(errors) if not e <= self._limit), None)
 
     def _fits(self, vectors: Mapping[str, Array], way: Way) -> bool:
         gaps = (_gap(vector, pooled(self._states[name], *way)) for name, vector in vectors.items())
@@ -107,16 +140,21 @@ class Embeddings:
                 fix = "Return the pooled vector as it is."
             yield _finding("normalisation", "confirmed", f"{detail} {proof}", fix)
 
-    def _in_batch(self, runner: Encoder, batch: list[Probe], probe: Probe, error: float) -> Finding:
-        longest = max(len(other.ids) for other in batch)
+    def _in_batch(
+        self, runner: Encoder, batch: list[Probe], at: int, error: float, repeats: bool
+    ) -> Finding:
+        probe, longest = batch[at], max(len(other.ids) for other in batch)
         detail = (
             f"The embedding of probe {probe.name} ({len(probe.ids)} tokens) differs by {error:.2g} "
-            f"in a batch whose longest text has {longest}."
+            f"in a batch of {len(batch)} whose longest text has {longest}."
         )
         fix = "Mask the padding in attention and in pooling, and count positions for each text."
-        sites = list(self._wrong_sites(runner, batch, batch.index(probe)))[:1]
+        if not repeats:
+            fix = "Look for a race, or for state that an earlier request left."
+            return _finding("mixed_batch", "unexplained", f"{detail} {NOT_AGAIN}", fix)
+        sites = list(self._wrong_sites(runner, batch, at))[:1]
         detail += "".join(f" {site} is the first to go wrong." for site in sites)
-        found = _finding("mixed_batch", "confirmed", detail, fix)
+        found = _finding("mixed_batch", "suspected", detail, fix)
         return found.model_copy(update={"sites": sites, "option": "--max-batch-size=1"})
 
     def _wrong_sites(self, runner: Encoder, batch: list[Probe], at: int) -> Iterator[str]:
@@ -149,11 +187,14 @@ def token_ids(
         if is_cut and (isinstance(ids, str) or ids[:8] == probe.ids[:8]):
             detail += f" sentence_bert_config.json asks to cut a text at {limit} tokens."
             fix = f"Truncate to {limit} tokens, and keep the closing special token."
-            findings.setdefault("truncation", _finding("truncation", "confirmed", detail, fix))
+            # Cut as the checkpoint asks, the port's ids must be the reference's.
+            is_proven = [*ids[: len(probe.ids) - 1], *ids[-1:]] == probe.ids
+            status: Status = "confirmed" if is_proven else "suspected"
+            findings.setdefault("truncation", _finding("truncation", status, detail, fix))
         else:
             detail += f" The reference's gives {len(probe.ids)}, {probe.ids[:6]}..."
             fix = "Encode the text as the model's tokenizer does, with its special tokens."
-            findings.setdefault("ids", _finding("prompt_tokens", "confirmed", detail, fix))
+            findings.setdefault("ids", _finding("prompt_tokens", "suspected", detail, fix))
     return outcome(
         TOKENS, list(findings.values()), f"{len(probes)} texts have the reference's ids."
     )

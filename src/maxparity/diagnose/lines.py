@@ -7,6 +7,7 @@ from difflib import SequenceMatcher
 from pathlib import Path
 
 from maxparity.compare.cones import Cones
+from maxparity.compare.fused import FUSED
 from maxparity.compare.sides import Sides
 from maxparity.records.graph import OpRow, SourceRow, Trace
 from maxparity.records.naming import overlap
@@ -52,7 +53,7 @@ class Lines:
     def place(self, finding: Finding, faults: list[Local]) -> Finding:
         site, near = finding.sites[0], faults_near(finding, faults)
         ops = [op for fault in near for op in self.cones[fault.tap]]
-        weight = _weight_of(self._bound_name(finding.weights[0]), ops) if finding.weights else None
+        weight = self._weight_of(finding.weights[0], ops) if finding.weights else None
         concerned = [self._reader(weight, ops)] if weight else _concerned(finding, ops)
         rows = [self.sources[op.source] for op in concerned]
         row = next((row for row in rows if row.is_own), rows[0] if rows else None)
@@ -91,6 +92,17 @@ class Lines:
             if reader := next((op for op in self.cones.ops if held & set(op.operands)), None):
                 return self.sources[reader.source]
         return None
+
+    def _weight_of(self, weight: str, ops: list[OpRow]) -> OpRow | None:
+        """Find the op that holds a weight of the reference's, or None if that would be a guess."""
+        name, held = self._bound_name(weight), {op.weight: op for op in ops if op.weight}
+        own = [other for other in held if _is_in(other, name.rpartition(".")[0])]
+        if not own:  # it is then the one module whose weights are none of the checkpoint's
+            known = {other.rpartition(".")[0] for other in self.sides.identified}
+            own = [other for other in held if other.rpartition(".")[0] not in known]
+            if len({re.sub(r"\.\d+\b", "", other.rpartition(".")[0]) for other in own}) != 1:
+                return None
+        return held[max(own, key=lambda other: SequenceMatcher(None, name, other).ratio())]
 
     def _bound_name(self, weight: str) -> str:
         """Give the port's name for a weight, by the content of any weight of the same module."""
@@ -135,11 +147,11 @@ def _runs_in_the_port(row: SourceRow) -> bool:
     return row.is_own and Frame(file=row.file, line=row.line) in row.stack
 
 
-def _weight_of(name: str, ops: list[OpRow]) -> OpRow | None:
-    def likeness(op: OpRow) -> float:
-        return SequenceMatcher(None, name, op.weight or "").ratio()
-
-    return max((op for op in ops if op.weight), key=likeness, default=None)
+def _is_in(own: str, module: str) -> bool:
+    """Say whether a port's weight has the name of that module, or of one that it is fused into."""
+    parent, _, last = module.rpartition(".")
+    fused = (f"{parent}.{whole}" for whole, parts in FUSED.items() if last in parts)
+    return any(f".{name}." in f".{own}" for name in (module, *fused))
 
 
 def _concerned(finding: Finding, ops: list[OpRow]) -> list[OpRow]:

@@ -5,9 +5,8 @@ import re
 from pathlib import Path
 from typing import Any
 
-from pydantic import ValidationError
-
 from maxparity.errors import InputError
+from maxparity.plan.chats import CHAT_FIELDS, UNSUPPORTED, read_chat, refuse_unsupported
 from maxparity.plan.sheets import read_sheet
 from maxparity.plan.texts import read_text, read_yaml
 from maxparity.records.probes import Prompt
@@ -15,6 +14,7 @@ from maxparity.records.probes import Prompt
 MAX_PROMPTS = 64
 
 _KEYS = ("prompt", "text", "messages")
+_OPENINGS = ("prompt", "messages", "model", *CHAT_FIELDS)  # of JSON lines, whatever the suffix
 _FORMS = '{"prompt": "..."} or {"messages": [{"role": "user", "content": "..."}]}'
 Items = list[tuple[str, Any]]  # each with where it is
 
@@ -39,14 +39,17 @@ def _by_line(path: Path) -> Items:
     text = read_text(path)
     numbered = enumerate(text.split("\n"), 1)
     lines = [(f"{path}, line {n}", line) for n, line in numbered if line.strip()]
-    is_json = text.lstrip().startswith(('{"prompt"', '{"messages"'))
+    is_json = text.lstrip().startswith(tuple(f'{{"{key}"' for key in _OPENINGS))
     if is_json or path.suffix.lower() in (".jsonl", ".ndjson"):
         return [(place, _parse(line, place)) for place, line in lines]
     return list(lines)
 
 
 def _listed(path: Path, whole: Any) -> Items:
-    whole = whole.get("prompts", whole) if isinstance(whole, dict) else whole
+    if isinstance(whole, dict) and "prompts" in whole:
+        for key in (key for key in (*CHAT_FIELDS, *UNSUPPORTED) if key in whole):
+            raise InputError(f"{path}: '{key}' stands beside 'prompts'. Give it in each prompt.")
+        whole = whole["prompts"]
     listed = whole if isinstance(whole, list) and not _is_chat(whole) else [whole]
     return [(f"{path}, item {n}", item) for n, item in enumerate(listed, 1)]
 
@@ -54,9 +57,13 @@ def _listed(path: Path, whole: Any) -> Items:
 def _tabled(path: Path) -> Items:
     items: Items = []
     for place, row in read_sheet(path, (*_KEYS, "prompts")):
-        chat = row.get("messages", "").strip()
+        read = (*CHAT_FIELDS, *UNSUPPORTED, "messages")
+        item: dict[str, Any] = {key: row[key] for key in read if row.get(key, "").strip()}
+        item |= {key: _parse(item[key], place) for key in ("messages", "tools") if key in item}
+        if isinstance(item.get("messages"), dict):  # the cell holds a whole request
+            item |= item.pop("messages")
         text = row.get("prompt") or row.get("text") or row.get("prompts")
-        items.append((place, _parse(chat, place) if chat else text))
+        items.append((place, {"prompt": text} | item))
     return items
 
 
@@ -76,15 +83,17 @@ def _is_chat(item: Any) -> bool:
 
 
 def _prompt(name: str, item: Any, place: str) -> Prompt:
-    if isinstance(item, dict):
-        item = item.get("messages", item.get("prompt", item.get("text")))
-    if re.search("[\ud800-\udfff]", json.dumps(item, ensure_ascii=False, default=str)):
+    fields = item if isinstance(item, dict) else {"prompt": item}
+    if re.search(
+        "[\ud800-\udfff]", json.dumps(item, ensure_ascii=False, default=str, skipkeys=True)
+    ):
         raise InputError(f"{place} holds half of a character, a lone surrogate. Remove it.")
-    if isinstance(item, str) and item.strip():
-        return Prompt(name=name, text=item)
-    if _is_chat(item):
-        try:
-            return Prompt(name=name, messages=item)
-        except ValidationError:
-            raise InputError(f"{place}: each message needs a role and text content.") from None
+    content = next((fields[key] for key in ("messages", "prompt", "text") if fields.get(key)), None)
+    if isinstance(content, str) and content.strip():
+        if not any(fields.get(key) for key in CHAT_FIELDS):
+            refuse_unsupported(fields, place)
+            return Prompt(name=name, text=content)
+        content = [{"role": "user", "content": content}]
+    if _is_chat(content):
+        return read_chat(name, fields | {"messages": content}, place)
     raise InputError(f"{place}: no prompt found. Expected {_FORMS}.")

@@ -1,11 +1,40 @@
 """Prompts as people give them, and probes as both sides run them."""
 
+import json
+from typing import Any
+
 from maxparity.records.base import Record
+
+# The arguments of apply_chat_template, and of MAX's functions around it.
+NOT_TEMPLATE_OPTIONS = frozenset((
+    "self", "prompt", "messages", "conversation", "conversations", "tools", "chat_template",
+    "tokenize", "padding", "truncation", "max_length", "return_tensors", "return_dict",
+    "return_assistant_tokens_mask", "tokenizer_kwargs",
+))  # fmt: skip
+
+Json = str  # Parquet would keep neither an object's order of keys nor its mixed types
+
+
+class Tool(Record):
+    name: str
+    description: str | None = None
+    parameters: Json = "{}"
+    strict: bool = False
+
+
+class ToolCall(Record):
+    id: str | None = None
+    name: str
+    arguments: Json = "{}"
 
 
 class Message(Record):
     role: str
     content: str
+    name: str | None = None
+    reasoning_content: str | None = None
+    tool_calls: list[ToolCall] = []
+    tool_call_id: str | None = None
 
 
 class Prompt(Record):
@@ -14,9 +43,41 @@ class Prompt(Record):
     name: str
     text: str | None = None
     messages: list[Message] | None = None
+    tools: list[Tool] = []
+    template_options: Json = "{}"
     new_tokens: int = 8
     ids: list[int] | None = None  # a stored dump's, in place of text
     crosses: int | None = None  # the length, named by the config, that it was made to pass
+    for_server: bool = False  # it goes to the tokenizer and the server alone, and is never dumped
+
+    def chat(self, for_template: bool = False) -> dict[str, Any]:
+        """Return OpenAI's request fields, or what a server makes of them for the template.
+
+        A template may print a tool as JSON. So its keys are those that MAX's server hands on, in
+        the same order.
+        """
+        fields: dict[str, Any] = {
+            "messages": [_message(message, for_template) for message in self.messages or []],
+            "tools": [_tool(tool, for_template) for tool in self.tools],
+            "chat_template_kwargs": json.loads(self.template_options),
+        }
+        return {key: value for key, value in fields.items() if value}
+
+
+def _message(message: Message, for_template: bool) -> dict[str, Any]:
+    fields = message.model_dump(exclude_none=True, exclude={"tool_calls"})
+    for call in message.tool_calls:
+        arguments = json.loads(call.arguments) if for_template else call.arguments
+        function = {"function": {"name": call.name, "arguments": arguments}}
+        named = call.model_dump(include={"id"}, exclude_none=True)
+        fields.setdefault("tool_calls", []).append(function | named | {"type": "function"})
+    return fields
+
+
+def _tool(tool: Tool, for_template: bool) -> dict[str, Any]:
+    described = tool.model_dump(include={"description"}, exclude_none=not for_template)
+    rest = {"name": tool.name, "parameters": json.loads(tool.parameters), "strict": tool.strict}
+    return {"type": "function", "function": described | rest}
 
 
 class Choice(Record):

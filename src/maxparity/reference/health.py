@@ -13,8 +13,10 @@ from maxparity.records.plan import Reference
 from maxparity.records.probes import Probe, Prompt
 from maxparity.records.results import Health, Length
 from maxparity.reference.arithmetic import computing
+from maxparity.reference.chat_probes import template_chats
 from maxparity.reference.devices import torch_device
 from maxparity.reference.encoding import encoder_probes
+from maxparity.reference.equal_weights import equal_weights
 from maxparity.reference.model import (
     Model,
     UnloadableError,
@@ -87,6 +89,7 @@ def examine(
         tokenizer, lengths.values(), max(fillers.values(), default=0), max_length
     )
     prompts, encoded = prompts + crossing, encoded + encode_all(tokenizer, crossing, max_length)
+    chats = template_chats(tokenizer, reference.model, prompts, max_length, _vocabulary(model))
     is_random = _looks_random(model)
     device = torch_device(reference.devices)
     structure = Structure(model)
@@ -99,7 +102,7 @@ def examine(
         ]
         written = [probe.ids for probe in probes if not probe.prompt.ids]
         probes = [probe for probe in probes if probe.prompt.ids not in written]
-        extra = optional_probes(model, tokenizer, list(optional), max_length, device)
+        extra = optional_probes(model, tokenizer, [*optional, *chats.prompts], max_length, device)
         english = tokenizer(PLAIN_ENGLISH)["input_ids"][:max_length]
         logits = logits_of(model, english, device, task)
     problems = [
@@ -123,6 +126,8 @@ def examine(
         declared_stop_ids=sorted(declared_stop_ids(model, tokenizer)),
         declares_penalty=model.generation_config.repetition_penalty not in (None, 1),
         has_experts=any(site.experts for site in structure.sites.values()),
+        equal_weights=equal_weights(structure),
+        template_gaps=chats.gaps,
     )
     return health, probes + extra
 
@@ -136,11 +141,15 @@ def _of_an_encoder(reference: Reference, probes: list[Probe]) -> Health:
         for probe in probes if not problems else ():
             if not logits_of(model, probe.ids, device, task).isfinite().all():
                 problems.append(f"The states of probe {probe.name} are not finite.")
-    return Health(problems=problems, notes=[])
+    return Health(problems=problems, notes=[], equal_weights=equal_weights(Structure(model)))
+
+
+def _vocabulary(model: Model) -> int:
+    return len(model.get_input_embeddings().weight)
 
 
 def _require_known(reference: Reference, model: Model, encoded: list[list[int]]) -> None:
-    if (highest := max(map(max, encoded))) >= (known := len(model.get_input_embeddings().weight)):
+    if (highest := max(map(max, encoded))) >= (known := _vocabulary(model)):
         raise InputError(
             f"The tokenizer of '{reference.model.name}' gives token id {highest}, and the model "
             f"has {known} embeddings. Save the tokenizer that belongs to it."

@@ -56,10 +56,16 @@ def encode(tokenizer: Any, prompt: Prompt) -> list[int]:
         raise InputError(
             f"Prompt {prompt.name} is a chat, and the model has no chat template. Give it as text."
         )
-    messages = [message.model_dump() for message in prompt.messages]
+    fields = prompt.chat(for_template=True)
+    options = fields.get("chat_template_kwargs", {})
     try:
-        chat = tokenizer.apply_chat_template(messages, add_generation_prompt=True, return_dict=True)
-    except TemplateError as error:
+        chat = tokenizer.apply_chat_template(
+            fields["messages"],
+            tools=fields.get("tools"),
+            return_dict=True,
+            **{"add_generation_prompt": True} | options,
+        )
+    except (TemplateError, TypeError, ValueError, LookupError) as error:
         raise InputError(
             f"The model's chat template rejects prompt {prompt.name}: {error}. Correct either."
         ) from error

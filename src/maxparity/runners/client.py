@@ -22,7 +22,7 @@ def greedy_request(prompt: Prompt, max_tokens: int, mode: Mode) -> tuple[str, di
     """Return the route and the body, less the model's name."""
     body: dict[str, Any] = {"prompt": prompt.text}
     if prompt.messages:
-        body = {"messages": [message.model_dump() for message in prompt.messages]}
+        body = prompt.chat()
     body |= {"max_tokens": max_tokens, "temperature": 0, "return_token_ids": True}
     if mode == "streamed":
         body["stream"] = True
@@ -84,7 +84,7 @@ class Client:
             response = self._http.post(route, json=body | {"model": self._model})
             if response.is_error:
                 error = f"HTTP {response.status_code}: {response.text[:400]}"
-                return Exchange(**asked, error=error)
+                return Exchange(**asked, error=error, status=response.status_code)
             return Exchange(**asked, **_join(_chunks(response, mode)))
         except (httpx.TransportError, ValueError, LookupError, TypeError) as error:
             return Exchange(**asked, error=f"{type(error).__name__}: {str(error)[:400]}")

@@ -8,9 +8,10 @@ from typing import Any
 import numpy as np
 from max.pipelines.context import SamplingParams, SamplingParamsInput
 from max.pipelines.lib import TextTokenizer
-from max.pipelines.modeling.types import TextGenerationRequest, TextGenerationRequestMessage
+from max.pipelines.modeling.types import TextGenerationRequest
 from max.pipelines.request import RequestID
 
+from maxparity.errors import raise_if_out_of_memory
 from maxparity.records.probes import Probe, Prompt
 from maxparity.records.serving import Exchange, Mode
 from maxparity.runners.client import greedy_request
@@ -58,10 +59,27 @@ class PortTokenizer:
         added = len(self.context(prompt=word).tokens.all) - 1
         return self.context(prompt=word * max(len(ids) - added, 1))
 
+    def chat_content(self, prompt: Prompt) -> dict[str, Any]:
+        """Read a chat as the server's route does. Nothing public converts its tools."""
+        from max.serve.config import Settings  # noqa: PLC0415
+        from max.serve.router import openai_routes as routes  # noqa: PLC0415
+
+        request = routes.CreateChatCompletionRequest(model="maxparity", **prompt.chat())
+        wraps = self._tokenizer.expects_content_wrapping
+        parsed = asyncio.run(
+            routes.openai_parse_chat_completion_request(request, wraps, Settings())
+        )
+        tools = routes._convert_chat_completion_tools_to_token_generator_tools(
+            request.tools, policy=self._config.sampling.tool_call_policy
+        )
+        options = request.resolved_chat_template_kwargs
+        return {"messages": parsed.messages, "tools": tools, "chat_template_options": options}
+
     def ids_or_error(self, text: str) -> list[int] | str:
         try:
             return list(self.context(prompt=text).tokens.all.tolist())
         except Exception as error:  # the server would answer with it
+            raise_if_out_of_memory()
             return f"{type(error).__name__}: {str(error)[:200]}"
 
     def stop_ids(self) -> list[int] | None:
@@ -69,6 +87,7 @@ class PortTokenizer:
         try:
             return sorted(map(int, self.context(prompt=[1, 1]).eos_tracker.eos_token_ids))
         except Exception:  # the server will show whether that matters
+            raise_if_out_of_memory()
             return None
 
     def text(self, prompt: Sequence[int], tokens: Sequence[int]) -> str:
@@ -99,13 +118,13 @@ class OfflineClient:
         try:
             return Exchange(**asked, **self._answer(prompt, max_tokens))
         except Exception as error:  # the server would answer with this error
+            raise_if_out_of_memory()
             return Exchange(**asked, error=f"{type(error).__name__}: {str(error)[:400]}")
 
     def _answer(self, prompt: Prompt, max_tokens: int) -> dict[str, Any]:
         content: dict[str, Any] = {"prompt": prompt.text}
         if prompt.messages:
-            messages = [TextGenerationRequestMessage(**m.model_dump()) for m in prompt.messages]
-            content = {"messages": messages}
+            content = self._tokenizer.chat_content(prompt)
         context = self._tokenizer.context(max_tokens, **content)
         prompt_ids, tokens = context.tokens.all.tolist(), []
         for token in self._replies[prompt.name]:

@@ -45,6 +45,7 @@ STORED_AS = {
 TRACED_AS = {base: name.replace("compiled", "traced") for name, base in STORED_AS.items()}
 COMPILE_CACHE = "max-cache"
 PARTS = "models"  # miniatures, and checkpoints cut to their first layers
+PART_MARK = ".maxparity"  # in each part, so that a collection knows it for ours
 READS = "reads"  # what each port was seen to load and read
 RUNS = "runs"  # what each run's folder last used
 

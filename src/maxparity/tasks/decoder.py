@@ -19,18 +19,13 @@ _PROMPTS = [
     Prompt(name="multilingual", text="Über die Brücke fährt ein Zug. 今日は晴れ。 ¿Qué hora es?"),
 ]
 
-# These test the tokenizer and the template, so they go to the server alone.
+# These test the tokenizer. The chats that test the template follow from it.
 _FOR_THE_SERVER = [
-    Prompt(name="bytes", text=" 猫 é 🙂\n 猫 é 🙂\n 猫 é 🙂\n", new_tokens=12),
-    Prompt(name="punctuation", text="A , b . it 's  OK !\tA , b . it 's  OK !\tA , b . it 's "),
+    Prompt(name="bytes", text=" 猫 é 🙂\n 猫 é 🙂\n 猫 é 🙂\n", new_tokens=12, for_server=True),
     Prompt(
-        name="dialogue",
-        messages=[
-            Message(role="system", content="Answer in one word."),
-            Message(role="user", content="What colour is grass?"),
-            Message(role="assistant", content="Green."),
-            Message(role="user", content="And snow? "),
-        ],
+        name="punctuation",
+        text="A , b . it 's  OK !\tA , b . it 's  OK !\tA , b . it 's ",
+        for_server=True,
     ),
 ]
 

@@ -3,14 +3,18 @@
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
+from http import HTTPStatus
 from itertools import zip_longest
+from typing import Literal
 
+from maxparity.records.coverage import Aspect, Reach
 from maxparity.records.probes import Probe
 from maxparity.records.results import Health
-from maxparity.records.serving import Exchange, Mismatch
+from maxparity.records.serving import Exchange, Mismatch, Served, Subcheck
 
 # Each of two logits may stray as far as the worst of its row did in the stepped model.
 TIE_MULTIPLE = 2
+RETRIES = 3
 LEAST_NOISE = 1e-4  # the probe's own logprobs come from float32
 # No option of the scheduler changes how text becomes ids and back.
 IN_THE_TOKENIZER = ("prompt_tokens", "text_recovery", "stop_tokens")
@@ -40,7 +44,10 @@ def judge_exchange(
             f"server has {exchange.prompt_ids[at : at + 4]}, the reference "
             f"{probe.prompt_ids[at : at + 4]} ({wanted!r}).",
         )
-    served, stopped = exchange.token_ids, exchange.finish_reason == "stop"
+    served, reason = exchange.token_ids, exchange.finish_reason
+    if probe.prompt.tools and reason == "tool_calls":  # a parser's word for either ending
+        reason = "stop" if probe.stopped else "length"
+    stopped = reason == "stop"
     if stopped and probe.stopped and served == probe.continuation[:-1]:
         served = probe.continuation  # a route may leave the stop token out
     slack = [TIE_MULTIPLE * max(value, LEAST_NOISE) for value in noise]
@@ -72,9 +79,14 @@ def judge_exchange(
             f"{exchange.finish_reason!r}; the reference {ending} after {len(probe.continuation)}.",
             step,
         )
-    if not stopped and exchange.finish_reason != "length":
+    if not stopped and reason != "length":
         return mismatch("finish_reason", f"it is {exchange.finish_reason!r} and not 'length'.")
-    if exchange.text is not None and not _same_text(exchange.text, probe):
+    # Given tools, a parser holds back any text that may begin a call.
+    if (
+        exchange.text is not None
+        and not probe.prompt.tools
+        and not _same_text(exchange.text, probe)
+    ):
         detail = f"the same ids read {exchange.text!r}, and {probe.reply!r} in the reference."
         return mismatch("text_recovery", detail)
     for step, (value, choices) in enumerate(zip(exchange.logprobs, probe.choices, strict=False)):
@@ -90,6 +102,34 @@ def judge_stop_set(stop_ids: list[int] | None, health: Health) -> Mismatch | Non
         return None
     detail = f"A request ends at the tokens {stop_ids}; the reference's are {health.stop_ids}."
     return Mismatch(cause="stop_tokens", detail=detail)
+
+
+def is_refusal(exchange: Exchange) -> bool:
+    """Say whether the server turned the request down, as opposed to failing at it."""
+    return exchange.status in (HTTPStatus.BAD_REQUEST, HTTPStatus.UNPROCESSABLE_ENTITY)
+
+
+def unreached(name: str, reason: str) -> Served:
+    """Leave out a part of the server's check in which a fault could hide."""
+    return Served(
+        subchecks=[Subcheck(name=name, state="not run", detail=reason)],
+        mismatches=[],
+        notes=[],
+        reached=[Reach(aspect="server", state="unreached", detail=f"{name}: {reason}")],
+    )
+
+
+def with_reach(aspect: Aspect, served: Served, gaps: Sequence[str] = ()) -> Served:
+    """Say how the aspect fared. `gaps` are the chats that the template could not be given."""
+    rows = [Reach(aspect=aspect, state="unreached", detail=gap) for gap in gaps]
+    for found in served.mismatches:
+        state: Literal["failed", "unreached"] = "failed" if found.repeats else "unreached"
+        again = "" if found.repeats else " It did not happen again: run once more."
+        rows.append(Reach(aspect=aspect, state=state, detail=found.detail + again))
+    agreed = next((own.detail for own in served.subchecks if own.state == "passed"), None)
+    if agreed and not served.mismatches:
+        rows.append(Reach(aspect=aspect, state="passed", detail=agreed))
+    return served.model_copy(update={"reached": served.reached + rows})
 
 
 def first_difference(expected: list[int], actual: list[int]) -> int | None:

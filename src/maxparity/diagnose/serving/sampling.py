@@ -1,15 +1,16 @@
 """Checks a server's sampler against the reference's logits."""
 
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Collection, Iterator, Mapping
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, replace
-from itertools import product
+from itertools import islice, product
 from typing import Any
 
 import numpy as np
 from scipy.special import entr, softmax
 
 from maxparity.diagnose.serving.distributions import MOST_TOKENS, penalised, readings
+from maxparity.diagnose.serving.harness import RETRIES, is_refusal, unreached
 from maxparity.diagnose.serving.rows import ProbeRows
 from maxparity.diagnose.serving.sampler import Sampler, sampler_of
 from maxparity.records.serving import Exchange, Mismatch, Served, Subcheck
@@ -41,11 +42,25 @@ class _Start:
     slack: float
 
 
+@dataclass
+class _RequestError(Exception):
+    ids: list[int]
+    asked: Mapping[str, Any]
+    answer: Exchange
+
+
 class SamplingCheck:
-    def __init__(self, complete: Complete, rows: list[ProbeRows], may_ignore: set[str]) -> None:
-        """`may_ignore` names the settings that this server is known to ignore."""
+    def __init__(
+        self,
+        complete: Complete,
+        rows: list[ProbeRows],
+        may_ignore: set[str],
+        rerouted: Collection[str] = (),
+    ) -> None:
+        """The server is known to ignore some settings, and to take other experts on some probes."""
         self._complete, self._rows = complete, rows
         self._may_ignore = may_ignore
+        self._greedy = [own for own in rows if own.name not in rerouted]
         starts = {
             tuple(own.ids[: at + 1]): _Start(own.ids[: at + 1], own.logits[at], own.slack[at])
             for own in rows
@@ -57,18 +72,41 @@ class SamplingCheck:
 
     def run(self, stated: Mapping[str, Any]) -> Served:
         """`stated` is the checkpoint's generation_config.json."""
-        first = self._complete(self._starts[0].ids, _asked(vars(Sampler()), 1, 1))
-        if first.error or not first.token_ids:
-            detail = f"The server takes no prompt of token ids: {first.error or 'no token came'}"
-            subcheck = Subcheck(name=TITLE, state="not run", detail=detail)
-            return Served(subchecks=[subcheck], mismatches=[], notes=[])
+        # The request is greedy, so that a sampler's error is not taken for a refusal of ids.
+        first = self._complete(self._starts[0].ids, _asked(vars(Sampler(0)), 1, 1))
+        if is_refusal(first):
+            reason = f"The server takes no prompt of token ids: {first.error}"
+            return unreached(TITLE, f"{reason} Let the port's tokenizer take them.")
+        try:
+            return self._judged(stated)
+        except _RequestError as error:
+            return self._failed(error)
+
+    def _tokens(self, ids: list[int], asked: Mapping[str, Any]) -> list[int]:
+        answer = self._complete(ids, asked)
+        if answer.error or not answer.token_ids:
+            raise _RequestError(ids, asked, answer)
+        return answer.token_ids
+
+    def _failed(self, error: _RequestError) -> Served:
+        again = (self._complete(error.ids, error.asked) for _ in range(RETRIES))
+        reason = error.answer.error or "no token came"
+        mismatch = Mismatch(
+            cause="request_failed",
+            detail=f"With {dict(error.asked)}, a request for the ids {error.ids} failed: {reason}",
+            probe=self._rows[0].name,
+            mode="sampled",
+            repeats=any(answer.error or not answer.token_ids for answer in again),
+        )
+        failed = Subcheck(name=TITLE, state="failed", detail=mismatch.detail)
+        return Served(subchecks=[failed], mismatches=[mismatch], notes=[])
+
+    def _judged(self, stated: Mapping[str, Any]) -> Served:
         samplers = self._samplers()
         found = {name: self._misfit(sampler) for name, sampler in samplers.items()}
         found |= {"seed": self._unrepeated(), "penalties": self._unpenalised()}
         if found["min_p"] not in (None, _IGNORED["min_p"]):  # it may be the temperature's fault
             found["min_p"] = self._misfit(replace(samplers["min_p"], min_p=0)) or found["min_p"]
-        if found["penalties"] and "penalties" in self._may_ignore:
-            found["penalties"] = _IGNORED["penalties"]
         ignored = [name for name, reason in _IGNORED.items() if found[name] == reason]
         faults = [text for name, text in found.items() if text and name not in ignored]
         passed = (
@@ -84,7 +122,12 @@ class SamplingCheck:
         probe = self._rows[0].name
         mismatch = Mismatch(cause="sampling", detail=own.detail, probe=probe, mode="sampled")
         notes = list(self._unhonoured(stated))
-        return Served(subchecks=[own, *gaps], mismatches=[mismatch] * bool(faults), notes=notes)
+        served = Served(subchecks=[own, *gaps], mismatches=[mismatch] * bool(faults), notes=notes)
+        for key in _PENALTIES if "penalties" not in self._may_ignore else ():
+            if not any(self._turned_by(key)):
+                reason = f"{key} changes no probe's answer. Add a prompt that repeats itself."
+                served += unreached(f"sampling with {key}", reason)
+        return served
 
     def _samplers(self) -> dict[str, Sampler]:
         """Choose values that would show if they were ignored."""
@@ -110,10 +153,7 @@ class SamplingCheck:
             seeds = range(1000 * number + 1, 1000 * number + 1 + count)
             sent = [_asked(vars(expected) if asked is None else asked, 1, seed) for seed in seeds]
             with ThreadPoolExecutor(AT_ONCE) as pool:
-                answers = list(pool.map(self._complete, [start.ids] * count, sent))
-            if failed := next((a for a in answers if a.error or not a.token_ids), None):
-                return f"With {expected}, a request failed: {failed.error or 'no token came'}"
-            drawn = [answer.token_ids[0] for answer in answers]
+                drawn = [tokens[0] for tokens in pool.map(self._tokens, [start.ids] * count, sent)]
             scores = penalised(start.logits, expected, start.ids, [])
             if (misfit := _first_misfit(scores, expected, start.slack, drawn)) is None:
                 return None
@@ -126,25 +166,30 @@ class SamplingCheck:
 
     def _unrepeated(self) -> str | None:
         ids, asked = self._starts[0].ids, _asked(vars(Sampler()), 8, 7)
-        first, second = (self._complete(ids, asked).token_ids for _ in range(2))
+        first, second = (self._tokens(ids, asked) for _ in range(2))
         detail = f"With seed=7, the ids {ids} were continued as {first}, and then as {second}."
         return detail if first != second else None
 
     def _unpenalised(self) -> str | None:
+        """A server that may ignore the penalties must then answer as if there were none."""
+        faults, is_ignoring = [], "penalties" in self._may_ignore
         for key in _PENALTIES:
-            for sampler, own, wanted in self._turned_by(key):
-                asked = _asked(vars(sampler), len(wanted), 1)
-                if (served := self._complete(own.ids[: own.prompt], asked).token_ids) != wanted:
-                    return (
+            for sampler, own, wanted in islice(self._turned_by(key), 1):
+                served, plain = (
+                    self._tokens(own.ids[: own.prompt], _asked(vars(asked), len(wanted), 1))
+                    for asked in (sampler, Sampler(0))
+                )
+                is_ignoring = is_ignoring and served == plain
+                if served != wanted:
+                    faults.append(
                         f"With {sampler}, probe {own.name} is continued as {served}, and by the "
                         f"reference as {wanted}."
                     )
-                break
-        return None
+        return _IGNORED["penalties"] if is_ignoring else next(iter(faults), None)
 
     def _turned_by(self, key: str) -> Iterator[tuple[Sampler, ProbeRows, list[int]]]:
         """Yield greedy requests whose last token the penalty changes, with no near-tie so far."""
-        for own, value in product(self._rows, _PENALTIES[key]):
+        for own, value in product(self._greedy, _PENALTIES[key]):
             sampler = Sampler(**{"temperature": 0, key: value})  # type: ignore[arg-type]
             prompt, rest = own.ids[: own.prompt], own.ids[own.prompt :]
             for step, at in enumerate(range(own.prompt - 1 - own.start, len(own.logits))):

@@ -4,14 +4,23 @@ import json
 from collections.abc import Callable, Mapping
 from concurrent.futures import ThreadPoolExecutor
 
-from maxparity.diagnose.serving.harness import NearTie, judge_exchange, judge_stop_set
+from maxparity.compare.sightings import Reroute
+from maxparity.diagnose.serving.harness import (
+    RETRIES,
+    NearTie,
+    is_refusal,
+    judge_exchange,
+    judge_stop_set,
+    with_reach,
+)
+from maxparity.diagnose.serving.rerouted import Undecided, reroute_answer
+from maxparity.records.coverage import Reach
 from maxparity.records.probes import Probe
 from maxparity.records.results import Health
 from maxparity.records.serving import Exchange, Mismatch, Mode, Served, Subcheck
 from maxparity.runners.client import Answers
 
 TOKENIZER = "tokenizer, with no server"
-RETRIES = 3
 OVERRUN = 4  # tokens that a server which misses a stop token may add
 TITLES: dict[Mode, str] = {
     "alone": "max serve",
@@ -23,21 +32,32 @@ TITLES: dict[Mode, str] = {
 
 class ServerCheck:
     def __init__(
-        self, client: Answers, probes: list[Probe], noise: Mapping[str, list[float]], flips: bool
+        self,
+        client: Answers,
+        probes: list[Probe],
+        noise: Mapping[str, list[float]],
+        reroute: Reroute | None,
     ) -> None:
-        self._client, self._noise, self._flips = client, noise, flips
+        self._client, self._noise, self._reroute = client, noise, reroute
         self._probes = sorted(probes, key=lambda probe: len(probe.prompt_ids))
         self._widest = max(value for values in noise.values() for value in values)
         self._notes: dict[str, str] = {}
+        self._undecided: dict[Mode, str] = {}
+        self.rerouted: set[str] = set()  # probes at which the server took other experts
+        self.owes_logprobs = True  # so an answer without them is a fault
         self.exchanges: list[Exchange] = []
         self.further: dict[Mode, Callable[[], Served]] = {}  # checks that rest on greedy answers
 
     def run(self, titles: Mapping[Mode, str] = TITLES) -> Served:
-        subchecks = []
+        subchecks, reached = [], []
         found: dict[str, Mismatch] = {}
         for mode, name in titles.items():
             exchanges = self._ask_all(mode)
-            if mode == "logprobs" and all(map(_offers_no_logprobs, exchanges)):
+            if (
+                mode == "logprobs"
+                and not self.owes_logprobs
+                and all(map(_offers_no_logprobs, exchanges))
+            ):
                 refusal = exchanges[0].error
                 detail = f"The server refuses: {refusal}" if refusal else "The server offers none."
                 subchecks.append(Subcheck(name=name, state="not run", detail=detail))
@@ -45,6 +65,10 @@ class ServerCheck:
             mismatches = self._judge(exchanges)
             for mismatch in mismatches:
                 found.setdefault(mismatch.cause, mismatch)
+            if not mismatches and (doubt := self._undecided.get(mode)):
+                subchecks.append(Subcheck(name=name, state="undecided", detail=doubt))
+                reached.append(Reach(aspect="server", state="unreached", detail=doubt))
+                continue
             agreed = f"{len(exchanges)} answers have the reference's ids, text and finish reason"
             agreed += ", up to the near-ties in the notes." if self._notes else "."
             detail = mismatches[0].detail if mismatches else agreed
@@ -55,7 +79,8 @@ class ServerCheck:
             self._shrink(mismatch).model_copy(update={"repeats": self._recurs(mismatch)})
             for mismatch in found.values()
         ]
-        return Served(subchecks=subchecks, mismatches=shrunk, notes=list(self._notes.values()))
+        notes = list(self._notes.values())
+        return Served(subchecks=subchecks, mismatches=shrunk, notes=notes, reached=reached)
 
     def instead(self, mode: Mode, served: Served) -> Served:
         """Take this server's answers in one mode, which the server that was checked refused."""
@@ -65,6 +90,7 @@ class ServerCheck:
             subchecks=[own.subchecks[0] if s.name == TITLES[mode] else s for s in served.subchecks],
             mismatches=served.mismatches + [m for m in own.mismatches if m.cause not in known],
             notes=list(dict.fromkeys(served.notes + own.notes)),
+            reached=served.reached + own.reached,
         )
 
     def shows(self, mismatch: Mismatch) -> bool:
@@ -91,15 +117,18 @@ class ServerCheck:
         mismatches = []
         for probe, exchange in zip(self._probes, exchanges, strict=True):
             noise = self._noise.get(probe.name) or [self._widest] * len(probe.continuation)
-            outcome = judge_exchange(probe, exchange, noise)
-            if isinstance(outcome, NearTie):
+            outcome: Mismatch | NearTie | Undecided | None = judge_exchange(probe, exchange, noise)
+            if self._reroute and isinstance(outcome, Mismatch):
+                outcome = reroute_answer(self._reroute, probe, exchange, noise, outcome)
+                self.rerouted.add(probe.name)
+            if isinstance(outcome, Undecided):
+                self._undecided.setdefault(exchange.mode, outcome.detail)
+            elif isinstance(outcome, NearTie):
                 self._notes.setdefault(probe.name, outcome.detail)
             elif outcome:
                 mismatches.append(outcome)
-        astray = [c for c in mismatches if c.cause in ("generated_tokens", "logprobs")]
-        if self._flips and len(astray) == 1:
-            mismatches.remove(lone := astray[0])
-            self._notes[lone.probe] = f"{lone.detail} Alone, that may be a near-tie of experts."
+            elif self.owes_logprobs and (lack := _lacks_logprobs(exchange)):
+                mismatches.append(lack)
         return mismatches
 
     def _shrink(self, mismatch: Mismatch) -> Mismatch:
@@ -123,11 +152,12 @@ def check_tokenizer(
     client: Answers, probes: list[Probe], stop_ids: list[int] | None, health: Health
 ) -> Served:
     """Check all that lies between text and ids, with a client that has no model behind it."""
-    check = ServerCheck(client, probes, {"": [0.0]}, flips=False)
+    check = ServerCheck(client, probes, {"": [0.0]}, None)
     served = check.run({"alone": TOKENIZER})
     mismatches = with_stop_set(served.mismatches, stop_ids, health, probes)
     failed = [Subcheck(name=TOKENIZER, state="failed", detail=c.detail) for c in mismatches[:1]]
-    return Served(subchecks=failed or served.subchecks, mismatches=mismatches, notes=served.notes)
+    served = Served(subchecks=failed or served.subchecks, mismatches=mismatches, notes=served.notes)
+    return with_reach("tokenizer", served, health.template_gaps)
 
 
 def with_stop_set(
@@ -153,4 +183,14 @@ def _budget(probe: Probe) -> int:
 
 
 def _offers_no_logprobs(exchange: Exchange) -> bool:
-    return exchange.error.startswith("HTTP 4") if exchange.error else not exchange.logprobs
+    return is_refusal(exchange) if exchange.error else not exchange.logprobs
+
+
+def _lacks_logprobs(exchange: Exchange) -> Mismatch | None:
+    """A stop token may come without one, and so may what a parser takes out of the text."""
+    given, tokens = len(exchange.logprobs), len(exchange.token_ids)
+    owed = tokens - (exchange.finish_reason != "length")
+    if exchange.mode != "logprobs" or exchange.text is None or given >= owed:
+        return None
+    detail = f"{exchange.route}, probe {exchange.probe}: {given} logprobs came for {tokens} tokens."
+    return Mismatch(cause="logprobs", detail=detail, probe=exchange.probe, mode="logprobs")

@@ -3,6 +3,7 @@
 from collections.abc import Callable, Mapping
 from typing import Any
 
+from maxparity.diagnose.serving.harness import with_reach
 from maxparity.diagnose.serving.sampler import Sampler, sampler_of
 from maxparity.records.serving import Mismatch, Served, Subcheck
 
@@ -28,9 +29,8 @@ def check_settings(resolve: Resolve, stated: Mapping[str, Any]) -> Served:
             kind = "that sets them" if asked else "that leaves them to the defaults"
             detail = f"In a request {kind}, the port's tokenizer puts {changes}."
             failed = Subcheck(name=TITLE, state="failed", detail=detail)
-            return Served(
-                subchecks=[failed], mismatches=[Mismatch(cause=cause, detail=detail)], notes=[]
-            )
+            found = Mismatch(cause=cause, detail=detail)
+            return with_reach("tokenizer", Served(subchecks=[failed], mismatches=[found], notes=[]))
     passed = Subcheck(name=TITLE, state="passed", detail="They reach the sampler as they are sent.")
     return Served(subchecks=[passed], mismatches=[], notes=_unhonoured(own, stated))
 

@@ -10,6 +10,7 @@ from maxparity.diagnose.embeddings import Embeddings, Outcome
 from maxparity.diagnose.lines import Lines, as_source
 from maxparity.plan.sentence_files import read_recipe
 from maxparity.records.base import Arithmetic
+from maxparity.records.coverage import Aspect, Reach
 from maxparity.records.results import Comparison
 from maxparity.records.serving import ServingResult, Subcheck
 from maxparity.records.verdict import Finding, VerdictName
@@ -23,6 +24,12 @@ if TYPE_CHECKING:
 
 RUN, SERVE = "embed", "serve_embeddings"  # what steps wait for
 _SO_FAR = "embeddings.json"
+_ASPECTS: dict[str, Aspect] = {
+    embeddings.POOLING: "decoding",
+    embeddings.MIXED_BATCH: "batches",
+    embeddings.TOKENS: "tokenizer",
+    embeddings.SERVER: "server",
+}
 
 
 def check_traced(job: Job) -> None:
@@ -72,25 +79,18 @@ def check_server(job: Job) -> None:
     from maxparity.runners.server import serving
 
     plan, judge = job.plan, _judge(job, job.plan.candidate.arithmetic)
-    texts = {probe.name: probe.prompt.text for probe in judge.probes if probe.prompt.text}
     with ExitStack() as stack:
         url = plan.serve_url or stack.enter_context(serving(plan.candidate, {}, plan.serve_timeout))
         client = stack.enter_context(closing(Client(url, plan.candidate.model.name)))
-        try:
-            alone = {name: client.embed([text])[0] for name, text in texts.items()}
-            outcome = judge.pooling(alone, embeddings.SERVER)
-            together = dict(zip(texts, client.embed(list(texts.values())), strict=True))
-            outcome = outcome if outcome.findings else judge.pooling(together, embeddings.SERVER)
-        except ValueError as error:
-            detail, fix = f"/v1/embeddings fails: {error}", "Read the server's log."
-            failure = Finding(
-                sites=[], cause="request_failed", status="confirmed", detail=detail, fix=fix
-            )
-            outcome = embeddings.outcome(embeddings.SERVER, [failure], "")
+        outcome = judge.served(client.embed)
     result = _result([outcome])
+    if not plan.traces:  # so only the server has used the tokenizer
+        rows = [*result.reached, result.reached[0].model_copy(update={"aspect": "tokenizer"})]
+        result = result.model_copy(update={"reached": rows})
     if (job.scratch / _SO_FAR).exists():
         own = ServingResult.model_validate_json((job.scratch / _SO_FAR).read_bytes())
         changes: dict[str, Any] = {"subchecks": own.subchecks + result.subchecks}
+        changes["reached"] = own.reached + result.reached
         result = (own if own.findings else result).model_copy(update=changes)
     write_result(job.folder, result)
 
@@ -127,4 +127,14 @@ def _result(outcomes: list[Outcome]) -> ServingResult:
         verdict="decode_state" if states.get(embeddings.MIXED_BATCH) == "failed" else verdict,
         findings=[finding for outcome in outcomes for finding in outcome.findings],
         notes=[],
+        reached=[_reach(outcome.subcheck) for outcome in outcomes],
     )
+
+
+def _reach(subcheck: Subcheck) -> Reach:
+    aspect, detail = _ASPECTS[subcheck.name], subcheck.detail
+    if subcheck.state == "failed":
+        return Reach(aspect=aspect, state="failed", detail=detail)
+    # A candidate that takes one request at a time has no batch to get wrong.
+    is_whole = subcheck.state == "passed" or subcheck.name == embeddings.MIXED_BATCH
+    return Reach(aspect=aspect, state="passed" if is_whole else "unreached", detail=detail)

@@ -1,13 +1,14 @@
 """Checks a real server, then tries the options and the control that attribute its faults."""
 
 from collections.abc import Callable, Iterator, Mapping
-from contextlib import ExitStack, closing, contextmanager, suppress
+from contextlib import ExitStack, closing, contextmanager
 from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from maxparity.compare.sides import ReferenceDump
-from maxparity.diagnose.serving.harness import IN_THE_TOKENIZER
+from maxparity.compare.sightings import Reroute
+from maxparity.diagnose.serving.harness import IN_THE_TOKENIZER, unreached, with_reach
 from maxparity.errors import StageError
 from maxparity.plan.models import generation_config
 from maxparity.records.plan import Candidate
@@ -29,25 +30,35 @@ def check_server(job: Job) -> None:
     from maxparity.diagnose.serving.server_check import with_stop_set
 
     plan, runtime = job.plan, state.load_stepping(job).runtime
+    health = read_result(job.entries["check_reference"], Health)
+    # The overlap scheduler refuses logprobs, so a second server without it gives them.
+    starts_again = runtime.overlap and not plan.serve_url
     with _checking(job, {}) as check:
         served = check.run()
         if not served.mismatches:
             served += check.further["sampled"]()
-        if not (served.mismatches or runtime.overlap):
+        if not (served.mismatches or starts_again):
             served += check.further["echo"]()
     exchanges = check.exchanges
-    if runtime.overlap and not plan.serve_url:  # that scheduler refuses logprobs
-        with suppress(StageError), _checking(job, STEPPED) as check:
-            served = check.instead("logprobs", served)
-            exchanges += check.exchanges
-            if not served.mismatches:
-                served += check.further["echo"]()
+    is_withheld = runtime.has_logprobs and not any(exchange.logprobs for exchange in exchanges)
+    if plan.serve_url and is_withheld and not runtime.overlap:
+        reason = "The server gives none, though the port computes them. Serve it so that it does."
+        served += unreached("logprobs", reason)
+    if starts_again:
+        try:
+            with _checking(job, STEPPED) as check:
+                served = check.instead("logprobs", served)
+                exchanges += check.exchanges
+                if not served.mismatches:
+                    served += check.further["echo"]()
+        except StageError as error:
+            reason = f"The server does not start without the overlap scheduler. {error}"
+            served += unreached("logprobs", reason)
     write_records(job.folder / EXCHANGES, exchanges)
     mismatches = served.mismatches
     state.require_same_day(job, mismatches)
     if not plan.serve_url:
         mismatches = _try_options(job, runtime, mismatches)
-        health = read_result(job.entries["check_reference"], Health)
         mismatches = with_stop_set(mismatches, runtime.stop_ids, health, job.server_probes)
     if state.is_stock(job):
         mismatches = [mismatch.model_copy(update=state.STOCK) for mismatch in mismatches]
@@ -55,7 +66,21 @@ def check_server(job: Job) -> None:
         state.ask_for(job, "serve_control")
         if job.control.model.files != plan.reference.model.files:
             state.ask_for(job, "control_probes")
-    state.save(job, served.model_copy(update={"mismatches": mismatches}))
+    served = served.model_copy(update={"mismatches": mismatches})
+    if not plan.traces:  # so only the server has used the tokenizer
+        own = [c for c in mismatches if c.cause in IN_THE_TOKENIZER and c.mode == "alone"]
+        alone = Served(subchecks=served.subchecks[:1], mismatches=own, notes=[])
+        rows = with_reach("tokenizer", alone, health.template_gaps).reached
+        served += Served(subchecks=[], mismatches=[], notes=[], reached=rows)
+    state.save(job, with_reach("server", served))
+
+
+def _owes_logprobs(job: Job, overrides: Mapping[str, Any]) -> bool:
+    """Say whether MAX has no reason to refuse them. Another's server may have any options."""
+    runtime, options = state.load_stepping(job).runtime, job.plan.candidate.max_args
+    overlaps = overrides.get("enable_overlap_scheduler", runtime.overlap)
+    speculates = any("speculative" in key or "draft" in key for key in options)
+    return runtime.has_logprobs and not (overlaps or speculates or job.plan.serve_url)
 
 
 def _suits_control(job: Job, mismatch: Mismatch) -> bool:
@@ -123,13 +148,19 @@ def _checking(
             serving(candidate, overrides, plan.serve_timeout)
         )
         client = stack.enter_context(closing(Client(url, candidate.model.name, penalised)))
-        check = ServerCheck(client, probes, noise, reference.flips and not is_control)
-        check.further = _further(job, client.complete, reference)
+        reroute = job.reroute if reference.flips and not is_control else None
+        check = ServerCheck(client, probes, noise, reroute)
+        check.owes_logprobs = _owes_logprobs(job, overrides)
+        check.further = _further(job, client.complete, reference, reroute, check.rerouted)
         yield check
 
 
 def _further(
-    job: Job, complete: "Complete", reference: ReferenceDump
+    job: Job,
+    complete: "Complete",
+    reference: ReferenceDump,
+    reroute: Reroute | None,
+    rerouted: set[str],
 ) -> dict[Mode, Callable[[], Served]]:
     from maxparity.diagnose.serving import echo
     from maxparity.diagnose.serving.rows import rows_of
@@ -142,13 +173,16 @@ def _further(
     }
 
     def sample() -> Served:
-        check = SamplingCheck(complete, rows(), {k for k, v in may_ignore.items() if v})
+        check = SamplingCheck(complete, rows(), {k for k, v in may_ignore.items() if v}, rerouted)
         return check.run(generation_config(plan.candidate.model))
 
     def with_echo() -> Served:
         if not plan.candidate.max_args.get("enable_echo"):  # the request would end the server
             return Served(subchecks=[echo.NOT_SERVED], mismatches=[], notes=[])
-        return echo.check_echo(complete, rows(), reference.flips)
+        if plan.serve_url and state.load_stepping(job).runtime.overlap:
+            reason = "The overlap scheduler gives no logprobs. Turn it off, or remove enable_echo."
+            return unreached(echo.TITLE, reason)
+        return echo.check_echo(complete, rows(), reroute)
 
     return {"sampled": sample, "echo": with_echo}
 
