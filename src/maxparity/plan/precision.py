@@ -5,7 +5,7 @@ from typing import Any, cast
 
 from maxparity.errors import InputError, did_you_mean
 from maxparity.records.base import Arithmetic, Backend
-from maxparity.records.plan import ModelFiles
+from maxparity.records.plan import Candidate, ModelFiles
 from maxparity.records.quantisation import Granularity, Quantisation
 
 PLAIN = ("float32", "bfloat16", "float16")
@@ -79,6 +79,13 @@ def precision_of(
         raise InputError("fp8 is emulated beside 16-bit values only. Set encoding=float8_e4m3fn.")
     arithmetic = cast(Arithmetic, "tf32" if plain == "float32" and may_use_tf32 else plain)
     return {"arithmetic": arithmetic, "quantisation": scheme, "unemulated": unemulated}
+
+
+def bound_checkpoint(candidate: Candidate, reference: ModelFiles) -> ModelFiles | None:
+    """Return the candidate's checkpoint if it is quantised, and the reference has another."""
+    is_quantised = candidate.quantisation and candidate.model.quantization_config
+    is_other = candidate.model.files != reference.files
+    return candidate.model if candidate.backend == "max" and is_quantised and is_other else None
 
 
 def checkpoint_scheme(config: Mapping[str, Any]) -> Quantisation | None:

@@ -3,6 +3,7 @@
 import importlib
 import json
 import re
+from collections import defaultdict
 from collections.abc import Callable, Collection, Mapping
 from fnmatch import fnmatch
 from typing import Any
@@ -15,6 +16,10 @@ Scheme = Mapping[str, Any]
 LARGEST_INPUT = 24.0  # a static scale leaves this much room for an activation
 _FLOAT4 = (0, 0.5, 1, 1.5, 2, 3, 4, 6)
 _LINEAR = re.compile(r"(.*\.\d+\..*)(?<!\.gate)(?<!\.router)(?<!weights_proj)\.weight")
+# A quantiser gives these one NVFP4 scale for the whole tensor, since kernels run them as one.
+_FUSED = re.compile(
+    r"\.(?:([qkv]_proj|q_a_proj|kv_a_proj_with_mqa)|gate_proj|up_proj|w[13])\.weight$"
+)
 _STACKED = re.compile(r".*\.experts\.(gate_up|down)_proj")
 
 
@@ -38,7 +43,7 @@ def _float4(blocks: Any) -> Any:
     return (codes[..., 0::2] + 16 * codes[..., 1::2]).byte()
 
 
-def _fp8(weight: Any, scheme: Scheme) -> Tensors:
+def _fp8(weight: Any, scheme: Scheme, _largest: float) -> Tensors:
     if block := scheme.get("weight_block_size"):
         return dict(zip(("weight", "weight_scale_inv"), _float8(weight, block), strict=True))
     group: Scheme = next(iter((scheme.get("config_groups") or {}).values()), {})
@@ -52,8 +57,8 @@ def _fp8(weight: Any, scheme: Scheme) -> Tensors:
     return found
 
 
-def _nvfp4(weight: Any, scheme: Scheme) -> Tensors:
-    blocks, whole = weight.unflatten(-1, (-1, 16)), weight.abs().max() / (6 * 448)
+def _nvfp4(weight: Any, scheme: Scheme, largest: float) -> Tensors:
+    blocks, whole = weight.unflatten(-1, (-1, 16)), weight.new_tensor(largest / (6 * 448))
     scales = (blocks.abs().amax(-1) / 6 / whole).clamp(max=448).to(_torch().float8_e4m3fn)
     packed = _float4(blocks / (scales.float() * whole)[..., None]).flatten(-2)
     inputs = weight.new_tensor(LARGEST_INPUT / (6 * 448))
@@ -74,7 +79,7 @@ def _mxfp4(stacked: Any) -> Tensors:
     return {"blocks": _float4(blocks / powers.exp2()[..., None]), "scales": (powers + 127).byte()}
 
 
-def _gptq(weight: Any, scheme: Scheme) -> Tensors:
+def _gptq(weight: Any, scheme: Scheme, _largest: float) -> Tensors:
     """Four symmetric bits. With `desc_act`, the inputs join their groups in a shuffled order."""
     torch, size = _torch(), scheme["group_size"]
     torch.manual_seed(0)  # projections of one input have one order
@@ -107,7 +112,7 @@ def _unstacked(name: str, tensor: Any) -> Tensors:
     }
 
 
-def _writer(scheme: Scheme) -> Callable[[Any, Scheme], Tensors] | None:
+def _writer(scheme: Scheme) -> Callable[[Any, Scheme, float], Tensors] | None:
     method, described = scheme.get("quant_method"), json.dumps(scheme).lower()
     if "nvfp4" in described:
         return _nvfp4
@@ -121,23 +126,35 @@ def can_write(scheme: Scheme) -> bool:
     return scheme.get("quant_method") == "mxfp4" or _writer(scheme) is not None
 
 
-def _quantised(name: str, tensor: Any, scheme: Scheme) -> Tensors:
+def _fused_as(name: str) -> str:
+    return _FUSED.sub(lambda found: ".qkv" if found[1] else ".gate_up", name)
+
+
+def _quantised(name: str, tensor: Any, scheme: Scheme, largest: float) -> Tensors:
+    """`largest` is the size of the largest value in this tensor and those fused with it."""
     if (quantise := _writer(scheme)) is None:
         parts = _mxfp4(tensor.float()) if _STACKED.fullmatch(name) else {}
         return {f"{name}_{end}": part for end, part in parts.items()} or {name: tensor}
     if _STACKED.fullmatch(name):
         matrices = _unstacked(name, tensor).items()
-        return {n: x for pair in matrices for n, x in _quantised(*pair, scheme).items()}
+        return {n: x for pair in matrices for n, x in _quantised(*pair, scheme, largest).items()}
     found = _LINEAR.fullmatch(name)
     if not found or tensor.ndim != 2 or re.search("vis(ion|ual)", name):
         return {name: tensor}
-    parts = {} if _is_left_out(found[1], scheme) else quantise(tensor.float(), scheme)
+    parts = {} if _is_left_out(found[1], scheme) else quantise(tensor.float(), scheme, largest)
     return {f"{found[1]}.{end}": part for end, part in parts.items()} or {name: tensor}
 
 
 def quantised(tensors: Tensors, scheme: Scheme, plain: Collection[str] = ()) -> Tensors:
     """`plain` holds the patterns of names that the real checkpoint leaves as they are."""
     found: Tensors = {}
+    largest: dict[str, float] = defaultdict(float)
     for name, tensor in tensors.items():
-        found |= {name: tensor} if pattern_of(name) in plain else _quantised(name, tensor, scheme)
+        if tensor.ndim > 1:
+            largest[_fused_as(name)] = max(largest[_fused_as(name)], float(tensor.abs().max()))
+    for name, tensor in tensors.items():
+        if pattern_of(name) in plain:
+            found[name] = tensor
+        else:
+            found |= _quantised(name, tensor, scheme, largest[_fused_as(name)])
     return {name: tensor.contiguous() for name, tensor in found.items()}
