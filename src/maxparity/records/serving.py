@@ -16,6 +16,7 @@ Condition = Literal[
     "long_decode",
     "ragged_prefill",
     "ragged_decode",
+    "large_batch",
     "chunked_prefill",
     "prefix_cache",
 ]

@@ -11,7 +11,13 @@ from maxparity.tasks import TASKS
 STEPPED: dict[str, Any] = {"enable_overlap_scheduler": False, "device_graph_capture": False}
 # A cached prefix would drop rows from a dump, and so would pooling.
 DUMPED = {**STEPPED, "enable_prefix_caching": False, "pool_embeddings": False}
+LARGEST_BATCH = 33  # of a stepped model, unless the user sets one
 ONE_DEVICE: dict[str, Any] = {"devices": "gpu:0", "data_parallel_degree": 1, "ep_size": 1}
+
+
+def batched(candidate: Candidate) -> dict[str, Any]:
+    """Return the options of a stepped model that is to meet large batches."""
+    return {**STEPPED, "max_batch_size": candidate.max_args.get("max_batch_size", LARGEST_BATCH)}
 
 
 def serve_options(candidate: Candidate, overrides: Mapping[str, Any]) -> list[str]:

@@ -1,6 +1,7 @@
 """serve_check: the untapped model that really runs, stepped directly and then behind a server."""
 
-from contextlib import suppress
+from collections.abc import Mapping
+from contextlib import AbstractContextManager, suppress
 from typing import TYPE_CHECKING, Any
 
 from maxparity.diagnose.serving.conclusions import serving_result
@@ -8,8 +9,9 @@ from maxparity.errors import InputError
 from maxparity.records.base import RunnerName
 from maxparity.records.results import Comparison
 from maxparity.records.serving import Runtime, Served, Stepping, Subcheck
+from maxparity.runners.interface import Runner
 from maxparity.runners.opening import open_runner
-from maxparity.runners.options import ONE_DEVICE, STEPPED
+from maxparity.runners.options import ONE_DEVICE, batched
 from maxparity.stages import conditions, keys
 from maxparity.stages.job import Job
 from maxparity.stages.stage import Stage, Step
@@ -33,22 +35,26 @@ YOUR_SERVER = (
 def begin(job: Job) -> None:
     """Where nothing can be compiled, only the server at serve_url is left to check."""
     if not state.generates(job):
-        state.ask_for(job, embedding.SERVE, *[embedding.RUN] * (job.runner != "traced"))
+        state.ask_for(job, embedding.SERVE)
+        if job.runner != "traced":
+            state.ask_for(job, embedding.RUN)
         return
+    write_control(job)
     if job.runner == "traced":
         runtime = Runtime(max_length=job.plan.candidate.max_length)
         state.save(job, Stepping(runtime=runtime, subchecks=[], failures=[]))
-    write_control(job)
-    state.ask_for(job, "serve" if job.runner == "traced" else "step")
+        _ask_for_server(job)
+    else:
+        state.ask_for(job, "step")
 
 
 def step(job: Job) -> None:
-    with open_runner(job.runner, job.plan.candidate, STEPPED, job.widened) as model:
+    with _opened(job) as model:
         failures = stepping.step(job, model).failures
     if job.runner == "torch":
         return
     if not failures or job.plan.serve_url:
-        state.ask_for(job, "serve")
+        _ask_for_server(job)
     if state.is_stock(job):
         stepping.amend(job, lambda _: state.STOCK)
     elif any(failure.repeats for failure in failures):
@@ -59,7 +65,7 @@ def step(job: Job) -> None:
 
 
 def locate(job: Job) -> None:
-    with open_runner(job.runner, job.plan.candidate, STEPPED, job.widened, is_tapped=True) as model:
+    with _opened(job, is_tapped=True) as model:
         stepping.locate(job, model)
 
 
@@ -67,18 +73,31 @@ def on_one_device(job: Job) -> None:
     """MAX refuses a model that one device cannot hold, which says nothing about the failure."""
     with (
         suppress(InputError, ValueError, RuntimeError, MemoryError),
-        open_runner(job.runner, job.plan.candidate, STEPPED | ONE_DEVICE, job.widened) as model,
+        _opened(job, ONE_DEVICE) as model,
     ):
         stepping.try_flag(job, model, "--devices=gpu:0")
 
 
 def on_control(job: Job) -> None:
+    control = job.control_with_flags
     try:
-        with open_runner(job.runner, job.control_with_flags, STEPPED, job.widened_control) as model:
+        with open_runner(job.runner, control, batched(control), job.widened_control) as model:
             stepping.try_control(job, model)
     except (ValueError, RuntimeError) as error:
         detail = f"The stock control does not run with these flags: {str(error)[:200]}"
         stepping.amend(job, lambda _: {"control_detail": detail})
+
+
+def _opened(
+    job: Job, more: Mapping[str, Any] | None = None, is_tapped: bool = False
+) -> AbstractContextManager[Runner]:
+    options = {**batched(job.plan.candidate), **(more or {})}
+    return open_runner(job.runner, job.plan.candidate, options, job.widened, is_tapped)
+
+
+def _ask_for_server(job: Job) -> None:
+    if "server" not in job.plan.waived:
+        state.ask_for(job, "serve")
 
 
 def conclude(job: Job) -> None:
@@ -87,6 +106,8 @@ def conclude(job: Job) -> None:
         reason = "It is checked once the model decodes rightly."
         if job.runner == "torch":
             reason = "A torch candidate has no server: its tokenizer and template go unchecked."
+        elif "server" in job.plan.waived:
+            reason = "It is waived."
         subcheck = Subcheck(name="max serve", state="not run", detail=reason)
         served = Served(subchecks=[subcheck], mismatches=[], notes=[])
     notes = {WIDENED: job.widened.exists(), YOUR_SERVER: bool(job.plan.serve_url)}
@@ -128,7 +149,8 @@ def _runner(route: "Route") -> RunnerName:
 def _key(route: "Route") -> dict[str, Any]:
     """Nothing tells when another's server has changed, so its result is never reused."""
     plan = route.settled
-    return keys.of_control(plan, _runner(route)) | {"run": plan.serve_url and plan.run_id}
+    own = {"run": plan.serve_url and plan.run_id, "waived": sorted(plan.waived)}
+    return keys.of_control(plan, _runner(route)) | own
 
 
 STAGE = Stage(

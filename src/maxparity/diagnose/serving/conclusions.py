@@ -26,6 +26,7 @@ _STATE_FIXES: dict[Condition, str] = {
     "long_decode": "Look for a counter, a buffer or a state that only many steps fill.",
     "ragged_prefill": "Check the row offsets, and the order of requests in each input.",
     "ragged_decode": "Check that cache lengths, pages and any other state follow each request.",
+    "large_batch": "Look for a buffer, a padding or a branch that depends on the batch's size.",
     "chunked_prefill": "A later chunk must continue from the cache, at its own positions.",
     "prefix_cache": "After a hit, feed only the uncached tokens, at their own positions. State "
     "outside the KV cache cannot come from it: then turn prefix caching off in the architecture.",
@@ -75,6 +76,8 @@ def failure_finding(failure: Failure) -> Finding:
     detail = f"{TITLES[condition].capitalize()}: {describe_miss(failure.scenario, failure.miss)}"
     fix = f"{_GRAPH_IS_RIGHT} {_STATE_FIXES[condition]}"
     evidence = []
+    if condition == "large_batch" and failure.repeats:
+        detail += f" It shows from a batch of {len(failure.shortest.requests)} requests."
     if origin:
         what = "gets other token ids than were sent"
         if origin.error is not None:
@@ -148,6 +151,8 @@ def _attributed(finding: Finding, tried: Attribution) -> Finding:
 
 
 def _describe(scenario: Scenario) -> str:
+    if scenario.condition == "large_batch":
+        return f"{len(scenario.requests)} short prompts in one batch"
     parts = [
         f"the first {r.prompt} tokens of probe {r.probe}"
         + (f" in chunks of {r.chunk}" if r.chunk else "")

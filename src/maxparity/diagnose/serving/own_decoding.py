@@ -11,20 +11,23 @@ from pathlib import Path
 from maxparity.diagnose.serving.expected import Expected, path_of
 from maxparity.diagnose.serving.judge import Judge
 from maxparity.diagnose.serving.player import play
-from maxparity.diagnose.serving.scenarios import scenarios, token_ids
+from maxparity.diagnose.serving.scenarios import openings, scenarios, token_ids
 from maxparity.records.probes import Probe
 from maxparity.records.serving import Condition, OwnDecoding, Request, Scenario
+from maxparity.records.taps import thinned
 from maxparity.runners.interface import Runner
 from maxparity.store.layout import STEPPED_LOGITS
 from maxparity.store.tensors import Array, DumpWriter
 
-# A batch's requests take the paths of these too.
+# A ragged batch's requests take the paths of these too.
 _RECORDED: tuple[Condition, ...] = (
     "teacher_forced",
     "incremental_decode",
     "context_limit",
     "chunked_prefill",
+    "long_decode",
 )
+_OPENINGS = 40  # a larger batch repeats them
 _log = logging.getLogger(__name__)
 
 
@@ -64,15 +67,16 @@ def _trials(reference: Runner, probes: list[Probe]) -> Iterator[Scenario]:
 
 def _record(reference: Runner, probes: list[Probe], expected: Expected, folder: Path) -> None:
     ids, seen = token_ids(probes, reference.runtime.max_length), set()
+    plans = [scenarios(c, probes, reference.runtime, can_decode=True) for c in _RECORDED]
+    plans.append([Scenario(condition="large_batch", requests=openings(probes, _OPENINGS, 1))])
     with DumpWriter(folder) as writer:
-        for condition in _RECORDED:
-            planned = scenarios(condition, probes, reference.runtime, can_decode=True)
-            for scenario in [] if isinstance(planned, str) else planned:
-                for path, position, logits in _rows(reference, scenario, ids):
-                    if (path, position) not in seen:
-                        seen.add((path, position))
-                        row = logits[None, : expected.vocabulary]
-                        writer.add(path, f"at {position}", row, position)
+        for scenario in (s for planned in plans if not isinstance(planned, str) for s in planned):
+            is_long = scenario.condition == "long_decode"
+            kept = thinned(expected.vocabulary) if is_long else slice(expected.vocabulary)
+            for path, position, logits in _rows(reference, scenario, ids):
+                if (path, position) not in seen:
+                    seen.add((path, position))
+                    writer.add(path, f"at {position}", logits[None, kept], position)
 
 
 def _rows(

@@ -3,11 +3,13 @@
 from collections.abc import Mapping
 from itertools import cycle, islice
 
+from maxparity.records.coverage import Aspect
 from maxparity.records.probes import Probe
 from maxparity.records.serving import Condition, Request, Runtime, Scenario
 
 FULL = "full"  # a probe that fills max_length. Only its last rows are stored
 LONGEST_FULL, LONGEST_DECODE = 4096, 2000
+RAGGED_SIZE = 4  # whole probes in one batch. A larger one takes only the start of each
 TITLES: dict[Condition, str] = {
     "previous_request": "requests A, B, A",
     "teacher_forced": "teacher-forced",
@@ -15,6 +17,7 @@ TITLES: dict[Condition, str] = {
     "context_limit": "decode up to max_length",
     "ragged_prefill": "ragged batch, prefill",
     "ragged_decode": "ragged batch, decode",
+    "large_batch": "large batches",
     "chunked_prefill": "chunked prefill",
     "prefix_cache": "prefix-cache hit",
     "long_decode": "long decode",
@@ -28,8 +31,20 @@ RESTS_ON: dict[Condition, tuple[Condition, ...]] = {
     "long_decode": ("incremental_decode",),
     "ragged_prefill": ("teacher_forced",),
     "ragged_decode": ("incremental_decode",),
+    "large_batch": ("ragged_prefill", "ragged_decode"),
     "chunked_prefill": ("teacher_forced",),
     "prefix_cache": ("teacher_forced",),
+}
+CONDITIONS_OF: dict[Aspect, tuple[Condition, ...]] = {
+    "decoding": (
+        "previous_request",
+        "incremental_decode",
+        "chunked_prefill",
+        "prefix_cache",
+        "long_decode",
+    ),
+    "batches": ("ragged_prefill", "ragged_decode", "large_batch"),
+    "long_context": ("context_limit",),
 }
 
 
@@ -84,7 +99,7 @@ def scenarios(
             last = min(runtime.max_length - 1, LONGEST_DECODE)
             prompt = min(first.prompt, last - 1)
             return [one(Request(probe=FULL, prompt=prompt, steps=last - prompt))]
-        case "ragged_prefill" | "ragged_decode" if runtime.max_batch_size < 2:
+        case "ragged_prefill" | "ragged_decode" | "large_batch" if runtime.max_batch_size < 2:
             return "The candidate takes one request at a time."
         case "ragged_prefill":
             batches = _batches(list(map(cut, whole)), runtime.max_batch_size)
@@ -94,6 +109,12 @@ def scenarios(
             early = [cut(first, steps=min(3, first.steps)), *whole[1:]]
             batches = _batches(early, runtime.max_batch_size)
             return [one(*batch, decode_together=True) for batch in batches]
+        case "large_batch":
+            requests = openings(probes, runtime.max_batch_size, int(can_decode))
+            return [
+                one(*requests[:size], prefill_together=True, decode_together=True)
+                for size in batch_sizes(runtime.max_batch_size)
+            ]
         case "chunked_prefill" if not runtime.chunked_prefill:
             return "The candidate does not prefill in chunks."
         case "chunked_prefill":
@@ -110,6 +131,23 @@ def scenarios(
             return [one(cold, warm, longer, longer, barely, prefix_cache=True)]
 
 
+def batch_sizes(largest: int) -> list[int]:
+    """Return the size just past each power of two, and the largest."""
+    return sorted({min(2**power + 1, largest) for power in range(largest.bit_length())})
+
+
+def openings(probes: list[Probe], count: int, steps: int) -> list[Request]:
+    """Return short requests that differ from their neighbours in their text and their length."""
+    shortest = sorted(probes, key=lambda probe: len(probe.ids))[:5]
+    distinct = [
+        Request(probe=probe.name, prompt=prompt, steps=steps)
+        for turn in range(8)
+        for at, probe in enumerate(shortest)
+        if (prompt := 2 + (turn + at) % 8) + steps < len(probe.ids)
+    ]
+    return list(islice(cycle(distinct), count))
+
+
 def _prefixes(request: Request) -> list[int]:
     """A long probe costs much each time. It ends about four tokens short of its boundary."""
     every = range(request.steps + 1)
@@ -118,7 +156,7 @@ def _prefixes(request: Request) -> list[int]:
 
 def _batches(requests: list[Request], size: int) -> list[list[Request]]:
     """Put every request in a full batch and in a pair, with short ones before long and after."""
-    size = min(size, 8, len(requests))
+    size = min(size, RAGGED_SIZE, len(requests))
     starts = range(0, len(requests), size)
     full = [list(islice(cycle(requests), start, start + size)) for start in starts]
     shortest = sorted(requests, key=lambda request: request.prompt)[:2]

@@ -27,6 +27,10 @@ class Shrinker:
         requests, step = self.scenario.requests, self.miss.step
         if not self.miss.raised:
             self._try([_with(request, steps=min(request.steps, step)) for request in requests])
+        if self.scenario.condition == "large_batch":
+            batch = self.scenario.requests
+            shortest_failing(lambda size: self._try(batch[:size]), 1, len(batch))
+            return self.scenario, self.miss
         for _ in range(2):
             self._try([self.scenario.requests[self.miss.request]])
             for index in reversed(range(len(self.scenario.requests))):

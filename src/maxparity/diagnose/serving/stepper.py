@@ -1,16 +1,26 @@
 """Drives the untapped model through every condition."""
 
 import logging
-from collections.abc import Collection
+from collections.abc import Callable, Collection
 from typing import Literal
 
 import numpy as np
 
 from maxparity.compare.figures import Figures
+from maxparity.compare.sightings import UNDECIDED
 from maxparity.diagnose.serving.expected import Expected
 from maxparity.diagnose.serving.judge import Judge, Played
-from maxparity.diagnose.serving.scenarios import FULL, RESTS_ON, TITLES, scenarios, token_ids
+from maxparity.diagnose.serving.reach import reach_of
+from maxparity.diagnose.serving.scenarios import (
+    CONDITIONS_OF,
+    FULL,
+    RESTS_ON,
+    TITLES,
+    scenarios,
+    token_ids,
+)
 from maxparity.diagnose.serving.shrink import Shrinker, under_options
+from maxparity.records.coverage import Aspect
 from maxparity.records.probes import Probe
 from maxparity.records.serving import (
     Condition,
@@ -23,21 +33,40 @@ from maxparity.records.serving import (
 )
 from maxparity.runners.interface import Runner
 
-# The long probe from its first token, the long decode, both or neither. A traced graph may be too
-# slow for the second. A compiled model that follows it has that, which spares both the first.
-Decodes = Literal["short", "long", "both", "neither"]
+# Where a compiled model follows a traced graph, either may spare the long probe's steps from its
+# first token, which the long decode takes too. The graph may also leave it most probes' prefixes.
+Spared = Literal["nothing", "steps", "steps and prefixes"]
+# Plays a long decode cheaply. It returns the first step at which that strays, if there is one.
+Screen = Callable[[Scenario], int | None]
 FIRST_STEPS = 8  # of the long probe from its first token, where the rest is spared
 
+_HIT_UNDECIDED = (
+    "A hit in the prefix cache changes the logits, and the reference's own depend on how it is "
+    "stepped, so neither can be called right. Set max_args={enable_prefix_caching: false}."
+)
 _log = logging.getLogger(__name__)
 
 
 class Stepper:
     def __init__(
-        self, runner: Runner, probes: list[Probe], expected: Expected, decodes: Decodes = "both"
+        self,
+        runner: Runner,
+        probes: list[Probe],
+        expected: Expected,
+        waived: Collection[Aspect] = (),
+        spared: Spared = "nothing",
+        screen: Screen | None = None,
     ) -> None:
-        self._decodes = "short" if expected.depends_on_path else decodes
+        self._spared = "nothing" if expected.depends_on_path else spared
+        self._waived = {c for aspect in waived for c in CONDITIONS_OF.get(aspect, ())}
+        if "decoding" in waived:
+            self._waived |= {"context_limit", "ragged_decode"}
+        self._screen = screen
         self._probes, self._runtime, self._expected = probes, runner.runtime, expected
-        self._judge = Judge(runner, token_ids(probes, runner.runtime.max_length), expected)
+        ids = token_ids(probes, runner.runtime.max_length)
+        self._judge = Judge(runner, ids, expected)
+        self._judge_by_itself = Judge(runner, ids, expected, is_control=True)
+        self._blocked: set[Condition] = set()  # by the failure of another
         self._passed: set[Condition] = set()
         self._failures: list[Failure] = []
         self._cold: tuple[Scenario, Played] | None = None  # the first requests, if they failed
@@ -45,13 +74,17 @@ class Stepper:
 
     def run(self, only: Collection[Condition] = TITLES) -> Stepping:
         """The conditions that are left out are taken to hold."""
+        only = [condition for condition in only if condition not in self._waived]
         self._passed.update(TITLES.keys() - set(only))
         subchecks = {condition: self._check(condition) for condition in only}
         if self._cold and not self._failures:  # no later condition accounts for that
             scenario, played = self._cold
             subchecks[scenario.condition] = self._fail(scenario, played, played.misses[0])
         return Stepping(
-            runtime=self._runtime, subchecks=list(subchecks.values()), failures=self._failures
+            runtime=self._runtime,
+            subchecks=list(subchecks.values()),
+            failures=self._failures,
+            reached=reach_of(subchecks, self._blocked, self._runtime),
         )
 
     def _check(self, condition: Condition) -> Subcheck:
@@ -59,9 +92,19 @@ class Stepper:
         if isinstance(planned, str):
             return Subcheck(name=name, state="not run", detail=planned)
         _log.info("Checking %s", name)
+        if condition == "long_decode" and self._screen:
+            if (step := self._screen(planned[0])) is None:
+                detail = "In the first block of each kind, every step agrees with a whole prefill."
+                return Subcheck(name=name, state="passed", detail=detail)
+            planned = [_with_steps(planned[0], step + FIRST_STEPS), *planned]
+        # The reference keeps no prefix cache, so it cannot show how a hit changes its logits.
+        is_alone = condition == "prefix_cache" and self._expected.depends_on_path
         errors: list[float] = []
+        undecided: list[str] = []
         for scenario in planned:
-            played = self._judge(scenario)
+            played = (self._judge_by_itself if is_alone else self._judge)(scenario)
+            if is_alone and played.misses:
+                return Subcheck(name=name, state="undecided", detail=_HIT_UNDECIDED)
             if miss := _telling_miss(scenario, played):
                 return self._fail(scenario, played, miss)
             if played.misses:
@@ -69,10 +112,13 @@ class Stepper:
             if scenario.prefix_cache and not any(r.span.start for r in played.rows if not r.step):
                 return Subcheck(name=name, state="not run", detail="No request hit the cache.")
             errors += played.errors
+            undecided += [describe_miss(scenario, miss) for miss in played.undecided]
         self._passed.add(condition)
         if self._cold and condition == "previous_request":
             detail = "A request already fails on a fresh model."
             return Subcheck(name=name, state="not run", detail=detail)
+        if undecided:
+            return Subcheck(name=name, state="undecided", detail=f"{undecided[0]} {UNDECIDED}")
         if not errors or np.median(errors) > self._expected.ceiling:
             detail = f"Under {name}, the reference is too noisy, or unknown, to judge the logits."
             return Subcheck(name=name, state="undecided", detail=detail)
@@ -80,26 +126,18 @@ class Stepper:
         return Subcheck(name=name, state="passed", detail=f"{detail}{max(errors):.1e}.")
 
     def _plan(self, condition: Condition) -> list[Scenario] | str:
-        if not self._passed.issuperset(RESTS_ON[condition]):
-            return "A check that it rests on failed."
-        if condition == "long_decode" and (self._failures or self._expected.depends_on_path):
-            return "It needs the other checks to pass, and a reference that decodes as it prefills."
-        if condition == "long_decode" and self._decodes in ("short", "neither"):
-            return "Tracing it would take long at this size, so it is left to the compiled model."
-        can_decode = "incremental_decode" in self._passed
+        can_decode = "incremental_decode" in self._passed - self._waived
         planned = scenarios(condition, self._probes, self._runtime, can_decode)
         if isinstance(planned, str):
             return planned
-        if condition == "teacher_forced" and self._decodes == "neither":
+        is_after_a_failure = condition == "long_decode" and bool(self._failures)
+        if is_after_a_failure or not self._passed.issuperset(RESTS_ON[condition]):
+            self._blocked.add(condition)
+            return "A check that it rests on failed."
+        if condition == "teacher_forced" and self._spared == "steps and prefixes":
             return planned[:1] + planned[len(self._probes) :]  # the compiled model takes the rest
-        if condition == "incremental_decode" and self._decodes in ("long", "neither"):
-            (request,) = planned[-1].requests
-            first = request.model_copy(update={"steps": min(request.steps, FIRST_STEPS)})
-            return [*planned[:-1], planned[-1].model_copy(update={"requests": [first]})]
-        if condition == "prefix_cache" and self._expected.depends_on_path:
-            return (
-                "The reference keeps no prefix cache, and its logits depend on how it is stepped."
-            )
+        if condition == "incremental_decode" and self._spared != "nothing":
+            return [*planned[:-1], _with_steps(planned[-1], FIRST_STEPS)]
         return planned
 
     def _fail(self, scenario: Scenario, played: Played, miss: Miss) -> Subcheck:
@@ -116,10 +154,7 @@ class Stepper:
         # The reference has no whole logits for a shorter part of the probe that fills max_length.
         is_fixed = (scenario.condition, scenario.requests[0].probe) == ("teacher_forced", FULL)
         if scenario.condition == "long_decode":  # each trial would take as long again
-            request = scenario.requests[0].model_copy(
-                update={"steps": miss.step + bool(miss.raised)}
-            )
-            scenario, is_fixed = scenario.model_copy(update={"requests": [request]}), True
+            scenario, is_fixed = _with_steps(scenario, miss.step + bool(miss.raised)), True
         shortest, shortest_miss = (
             Shrinker(fails, scenario, miss).run() if repeats and not is_fixed else (scenario, miss)
         )
@@ -133,6 +168,11 @@ class Stepper:
             options=[OptionTried(flag=f, cures=not fails(other)) for f, other in options.items()],
             figures=[] if miss.raised else [self.figures.add("logits", *played.rows_of(miss))],
         )
+
+
+def _with_steps(scenario: Scenario, most: int) -> Scenario:
+    requests = [r.model_copy(update={"steps": min(r.steps, most)}) for r in scenario.requests]
+    return scenario.model_copy(update={"requests": requests})
 
 
 def first_miss(scenario: Scenario, played: Played) -> Miss | None:

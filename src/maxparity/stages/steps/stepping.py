@@ -6,7 +6,7 @@ from maxparity.compare.sides import Sides
 from maxparity.diagnose.serving.judge import Judge
 from maxparity.diagnose.serving.locate import Locator
 from maxparity.diagnose.serving.scenarios import token_ids
-from maxparity.diagnose.serving.stepper import Stepper, first_miss
+from maxparity.diagnose.serving.stepper import Spared, Stepper, first_miss
 from maxparity.records.base import Arithmetic
 from maxparity.records.serving import Failure, OptionTried, Stepping
 from maxparity.runners.interface import Runner
@@ -16,8 +16,8 @@ from maxparity.store.slices import write_slices
 
 
 def step(job: Job, runner: Runner) -> Stepping:
-    is_traced = "check_decoding" in job.entries
-    stepper = Stepper(runner, job.probes, job.expected(), "long" if is_traced else "both")
+    spared: Spared = "steps" if "check_decoding" in job.entries else "nothing"
+    stepper = Stepper(runner, job.probes, job.expected(), job.plan.waived, spared)
     return keep(job, stepper, stepper.run())
 
 
