@@ -67,12 +67,12 @@ def outcomes(tmp_path_factory):
     return found
 
 
-@pytest.mark.parametrize("run", EXACT)
+@pytest.mark.parametrize("run", EXACT + QUANTISED)
 def test_every_tokens_logits_are_transformers_exactly_and_rounded_as_declared(outcomes, run):
     found = outcomes[run]
     assert (len(found["exact"]), found["unknown"]) == (len(IDS), [])
     assert max(found["exact"].max(), found["stepped"].max()) < 3e-5
-    assert "cpu" in run or 1e-3 < np.median(found["declared"]) < 5e-2
+    assert "cpu" in run or run in QUANTISED or 1e-3 < np.median(found["declared"]) < 5e-2
 
 
 @pytest.mark.parametrize("run", QUANTISED)
@@ -80,7 +80,6 @@ def test_a_quantised_graph_is_as_near_its_dequantised_weights_as_the_emulation(o
     found, floor = outcomes[run], np.median(outcomes[run]["noise"])
     assert (len(found["declared"]), found["unknown"]) == (len(IDS), [])
     assert floor / 2 < np.median(found["declared"]) < 1.5 * floor
-    assert np.median(found["stepped"]) < 1.5 * found["noise"].max()
 
 
 def test_every_op_that_claims_a_stock_architecture_as_evidence_is_in_one(outcomes):

@@ -4,6 +4,7 @@ A traced graph or a PyTorch candidate with 16-bit values is computed twice. The 
 wherever it can, since its limits are far tighter, and the other adds what only rounding brings.
 """
 
+from collections import defaultdict
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
 from functools import cached_property
@@ -21,8 +22,11 @@ from maxparity.compare.replicas import inputs_apart
 from maxparity.compare.sides import Sides, sides_of
 from maxparity.compare.sightings import Outcome, SeenRow
 from maxparity.records.base import Arithmetic
+from maxparity.records.coverage import Reach
 from maxparity.records.graph import OpRow, SourceRow
+from maxparity.records.naming import family, name_sites
 from maxparity.records.results import Comparison, Concern
+from maxparity.records.verdict import Finding
 from maxparity.store.layout import DECLARED, GRAPH, SOURCES
 from maxparity.store.tables import read_records
 
@@ -78,7 +82,12 @@ class Evaluations(Generic[P]):
         }
 
     def judge(self) -> list[Judged]:
+        return self._judge()[0]
+
+    def _judge(self) -> tuple[list[Judged], list[Concern]]:
+        """Also return the roundings at whose points the exact evaluation fails, and is excused."""
         judged = self.first.judge()
+        differing = {j.local.tap for j in judged if j.local.state == "fault"}
         if self.declared:
             declared = {j.local.tap: _changed(j, is_declared=True) for j in self.declared.judge()}
             judged = _merged(judged, declared, self._taps("rounding"))
@@ -87,7 +96,14 @@ class Evaluations(Generic[P]):
             judged = [_changed(j, too_noisy=True) if j.local.tap in noisy else j for j in judged]
         unknown = self._taps("unknown_ops")
         judged = [_changed(j, state="unjudged") if j.local.tap in unknown else j for j in judged]
-        return self._until_apart(judged)
+        excused = differing - unknown
+        rounding = [self._among(concern, excused) for concern in self.concerns["rounding"]]
+        return self._until_apart(judged), [concern for concern in rounding if concern.taps]
+
+    def _among(self, concern: Concern, taps: set[str]) -> Concern:
+        points = [p for p in self.first.sides.replayed if p.tap in taps and p.tap in concern.taps]
+        sites = list(dict.fromkeys(point.site for point in points))
+        return Concern(what=concern.what, taps=[point.tap for point in points], sites=sites)
 
     def _until_apart(self, judged: list[Judged]) -> list[Judged]:
         """Once the devices differ, no one value is the candidate's, so nothing can be replayed."""
@@ -107,12 +123,13 @@ class Evaluations(Generic[P]):
         return [*judged[:at], first, *(_changed(j, state="unjudged") for j in judged[at + 1 :])]
 
     def compare(self, folder: Path) -> Comparison:
-        judged = self.judge()
+        judged, rounding = self._judge()
         # Past a rounding that is meant, the exact evaluation inherits more than float32's noise.
-        is_rounded = bool(self.concerns["rounding"])
-        sides = (self.declared if self.declared and is_rounded else self.first).sides
+        sides = (self.declared if self.declared and rounding else self.first).sides
         comparison = compare_sides(sides, judged, folder)
-        changes: dict[str, Any] = dict(self.concerns)
+        changes: dict[str, Any] = self.concerns | {"rounding": rounding}
+        changes["reached"] = [*comparison.reached, *map(_unreached, rounding)]
+        changes["unreached"] = [*comparison.unreached, *self._wrong_scales()]
         if comparison.logits:
             declared = (self.declared or self.first).sides
             is_open = comparison.logits_within_noise or (
@@ -134,6 +151,23 @@ class Evaluations(Generic[P]):
             if seen and set(self._reroute(sides, probe, seen)) != {"reproduced"}:
                 return False
         return True
+
+    def _wrong_scales(self) -> list[Finding]:
+        kinds: dict[str, list[Concern]] = defaultdict(list)
+        for concern in self.cones.concerns(lambda op: op.wrong_scale) if self.cones else ():
+            kinds[family(concern.sites[0])].append(concern)
+        return [
+            Finding(
+                sites=list(dict.fromkeys(site for concern in alike for site in concern.sites)),
+                cause="activation_scale",
+                status="suspected",
+                detail=f"The candidate {alike[0].what}. A wrong scale clips or loses values on "
+                "text that has other sizes than the probes.",
+                fix="Bind each module's own scale in the weight adapter, and pass it on unchanged. "
+                "Modules that share one input take the largest of theirs.",
+            )
+            for alike in kinds.values()
+        ]
 
     def _as_unknown(self, op: OpRow) -> str | None:
         if not op.failure:
@@ -162,6 +196,15 @@ def _merged(exact: list[Judged], declared: Mapping[str, Judged], rounded: set[st
         adds = other.local.state in _BAD and own.local.state == "ok"
         merged.append(other if is_excused or adds else own)
     return merged[::-1]
+
+
+def _unreached(rounding: Concern) -> Reach:
+    detail = (
+        f"At {name_sites(rounding.sites)} the exact evaluation differs from the reference, and the "
+        f"graph holds {rounding.what} there, so a small fault cannot be told from that rounding. "
+        "Keep those values in float32, and let the graph cast them."
+    )
+    return Reach(aspect="layers", state="unreached", detail=detail)
 
 
 def _changed(judged: Judged, **changes: Any) -> Judged:

@@ -15,6 +15,7 @@ from typing import Any, Protocol
 import torch
 from torch import Tensor
 
+from maxparity.errors import raise_if_out_of_memory
 from maxparity.graph import ops as _every_op  # noqa: F401
 from maxparity.graph.data import CONSTANT, WEIGHT, Block, Constant, Op, TracedGraph, ValueType
 from maxparity.graph.dims import Dims, size_of
@@ -168,8 +169,7 @@ class Pass:
                 if not self.evaluator.unknown:  # else a stand-in may have led to it
                     raise OpError(op, str(error)) from None
             except (RuntimeError, LookupError, TypeError, ValueError, AttributeError) as error:
-                if "alloc" in str(error):
-                    raise MemoryError(str(error)) from error
+                raise_if_out_of_memory()
                 _log.warning("The op %s could not be evaluated: %r", op.kind, error)
                 self.evaluator.failures[op] = str(error).partition("\n")[0][:200]
             self.evaluator.unknown.add(op)
@@ -247,6 +247,8 @@ class Pass:
         if "declared" in wanted:
             dtype = self.types[op.operands[0]].dtype
             keywords["declared"] = partial(rounded, dtype=dtype, exact=self.exact)
+        if "exact" in wanted:
+            keywords["exact"] = self.exact
         if "on_cpu" in wanted:
             keywords["on_cpu"] = self.types[op.operands[0]].device.startswith("cpu")
         if "dtypes" in wanted:

@@ -1,4 +1,7 @@
-"""How the evaluator holds numbers: floats as float32 or float64, and integers as int64."""
+"""How the evaluator holds numbers: floats as float32 or float64, and integers as int64.
+
+A byte of activations in four bits holds two values. Until they are rounded, it is a complex number.
+"""
 
 import math
 import mmap
@@ -12,7 +15,8 @@ from torch import Tensor
 
 from maxparity.graph.data import NARROW
 
-_HELD = (torch.float32, torch.float64, torch.int64, torch.bool)
+_HELD = (torch.float32, torch.float64, torch.int64, torch.bool, torch.complex64)
+FLOAT4_SIZES = torch.tensor([0, 0.5, 1, 1.5, 2, 3, 4, 6])
 _NO_RESERVE = 0x4000 if sys.platform == "linux" else 0  # MAP_NORESERVE, which Python 3.12 lacks
 
 
@@ -23,9 +27,18 @@ def widened(value: Tensor) -> Tensor:
     return value.float() if value.is_floating_point() else value.long()
 
 
+def is_spared(dtype: str) -> bool:
+    """Say whether the exact evaluation widens that type. Scales of e8m0 are exact powers of two."""
+    return dtype in NARROW or dtype.startswith(("float8_e4m3", "float8_e5m2"))
+
+
 def rounded(value: Tensor, dtype: str, exact: bool) -> Tensor:
-    """Give a result the values that `dtype` can hold. An exact evaluation spares 16-bit floats."""
-    kind: torch.dtype = getattr(torch, "float32" if exact and dtype in NARROW else dtype)
+    """Give a result the values that `dtype` can hold, unless an exact evaluation spares it."""
+    if value.is_complex():
+        if exact and dtype == "uint8":
+            return value
+        value = _float4_code(value.real) + 16 * _float4_code(value.imag)
+    kind: torch.dtype = getattr(torch, "float32" if exact and is_spared(dtype) else dtype)
     if kind in _HELD:
         return value.to(kind)
     if not kind.is_floating_point:
@@ -33,6 +46,21 @@ def rounded(value: Tensor, dtype: str, exact: bool) -> Tensor:
     if kind.itemsize == 1:  # MAX saturates where PyTorch gives NaN
         value = value.clamp(torch.finfo(kind).min, torch.finfo(kind).max)
     return value.to(kind).float()
+
+
+def narrowed(value: Tensor, dtype: str) -> Tensor:
+    """Return it in that type itself, as MAX holds it."""
+    kind: torch.dtype = getattr(torch, dtype)
+    if kind.itemsize == 1 and value.dtype != kind:
+        value = rounded(value, dtype, exact=False)
+    return value.to(kind)
+
+
+def _float4_code(value: Tensor) -> Tensor:
+    """A tie goes to the even code."""
+    middles = (FLOAT4_SIZES[1:] + FLOAT4_SIZES[:-1]) / 2
+    down, up = (torch.bucketize(value.abs(), middles, right=right) for right in (False, True))
+    return torch.where(down % 2 == 0, down, up) + 8 * value.signbit()
 
 
 def padded(value: Tensor, shape: tuple[int, ...]) -> Tensor:
@@ -65,7 +93,7 @@ class Losses:
 
 @dataclass(frozen=True)
 class Memory:
-    """A buffer that ops write. In an exact evaluation, a 16-bit one has a float32 shadow."""
+    """A buffer that ops write. In an exact evaluation, one of 8 or 16 bits has a float32 shadow."""
 
     real: Tensor
     shadow: Tensor | None = None
@@ -85,13 +113,15 @@ class Memory:
             return widened(real)
         # The port may write the buffer between passes, and then the shadow is out of date.
         shadow = self.shadow[index]
-        is_current = shadow.to(real.dtype) == real
+        is_current = self._narrowed(shadow).float() == real.float()
         if self.losses and not is_current.all() and may_be_rounded(real[~is_current]):
             self.losses.seen = True
-        return torch.where(is_current, shadow, real)
+        return torch.where(is_current, shadow, real.float())
 
     def __setitem__(self, index: Any, value: Tensor) -> None:
-        name = str(self.real.dtype).removeprefix("torch.")
-        self.real[index] = rounded(value, name, exact=True).to(self.real.dtype)
+        self.real[index] = self._narrowed(value)
         if self.shadow is not None:
             self.shadow[index] = value.float()
+
+    def _narrowed(self, value: Tensor) -> Tensor:
+        return narrowed(value, str(self.real.dtype).removeprefix("torch."))

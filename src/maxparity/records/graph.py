@@ -27,6 +27,7 @@ class OpRow(Record):
     weight: str | None = None  # the name of the one that it stands for
     numbers: list[float] = []  # its scalar constant, or its attributes' values
     rounding: str | None = None  # why even the exact evaluation is rounded here
+    wrong_scale: str | None = None  # completes "The candidate ...", for a scale of activations
     failure: str | None = None  # why it is unknown, though its kind is not
 
     @property

@@ -12,6 +12,7 @@ from maxparity.compare.metrics import relative_error
 from maxparity.compare.sightings import Outcome, SeenRow
 from maxparity.diagnose.serving.expected import Expected
 from maxparity.diagnose.serving.player import Row, play
+from maxparity.errors import raise_if_out_of_memory
 from maxparity.records.serving import Miss, Request, Scenario
 from maxparity.runners.interface import Runner
 from maxparity.store.tensors import Array
@@ -59,11 +60,8 @@ class Judge:
             for rows in play(self._runner, scenario, self._ids):
                 for last in rows:
                     self._note(scenario.requests[last.request], last, played)
-        except MemoryError:
-            raise
         except Exception as error:  # the port's own failure under this condition is a result
-            if "out of memory" in str(error).lower().replace("_", " "):
-                raise
+            raise_if_out_of_memory()
             _log.exception("The model raised in scenario %s", scenario.condition)
             raised = traceback.format_exception_only(error)[-1].strip()[:400]
             crash = _miss(last, np.inf, 0).model_copy(update={"raised": raised})

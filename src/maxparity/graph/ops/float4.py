@@ -11,32 +11,34 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
-from maxparity.graph.numbers import rounded, widened
+from maxparity.graph.numbers import FLOAT4_SIZES, rounded, widened
 from maxparity.graph.ops.cache import Cache, split_and_store
 from maxparity.graph.ops.experts import by_group, create_indices, gated_activation
 from maxparity.graph.ops.float8 import E4M3
 from maxparity.graph.ops.table import Shapes, op
 
 TILE, NVFP4_BLOCK = 128, 16
-_SIZES = torch.tensor([0, 0.5, 1, 1.5, 2, 3, 4, 6])
 
 
 def unpacked(packed: Tensor, scales: Tensor) -> Tensor:
     """Take one scale for each block of a row."""
-    codes = torch.stack([packed & 15, packed >> 4], -1).flatten(-2).long()
-    blocks = torch.unflatten(torch.cat([_SIZES, -_SIZES])[codes], -1, (scales.shape[-1], -1))
+    if packed.is_complex():
+        values = torch.view_as_real(packed)
+    else:
+        codes = torch.stack([packed & 15, packed >> 4], -1).long()
+        values = torch.cat([FLOAT4_SIZES, -FLOAT4_SIZES])[codes]
+    blocks = torch.unflatten(values.flatten(-2), -1, (scales.shape[-1], -1))
     return (blocks * widened(scales)[..., None]).flatten(-2)
 
 
 def packed_nvfp4(x: Tensor, factor: Tensor) -> tuple[Tensor, Tensor]:
-    """Return the bytes and the scales of `x * factor`. A tie goes to the even code."""
+    """Return the bytes and the scales of `x * factor`. Rounding makes codes of the bytes later."""
     blocks = torch.unflatten(x * factor, -1, (-1, NVFP4_BLOCK))
-    scales = rounded(blocks.abs().amax(-1, keepdim=True) / _SIZES[-1], E4M3, exact=False)
+    wanted = blocks.abs().amax(-1, keepdim=True) / FLOAT4_SIZES[-1]
+    scales = rounded(wanted, E4M3, exact=False)
+    scales = torch.where(scales == 0, wanted, scales)  # only as declared is such a block lost
     values = torch.where(scales == 0, 0, blocks / scales).flatten(-2)
-    middles = (_SIZES[1:] + _SIZES[:-1]) / 2
-    down, up = (torch.bucketize(values.abs(), middles, right=right) for right in (False, True))
-    codes = torch.where(down % 2 == 0, down, up) + 8 * values.signbit()
-    return codes[..., 0::2] + 16 * codes[..., 1::2], scales.squeeze(-1)
+    return torch.complex(values[..., 0::2], values[..., 1::2]), scales.squeeze(-1)
 
 
 @op("mo.interleave.block.scales", evidence="stock")
@@ -58,7 +60,7 @@ def first_tiles(starts: Tensor) -> Tensor:
 
 def packed_groups(x: Tensor, starts: Tensor, shifts: Tensor, factors: Tensor) -> list[Tensor]:
     """Quantise each group of rows with its own factor."""
-    values = torch.zeros(len(x), x.shape[1] // 2, dtype=torch.long)
+    values = torch.zeros(len(x), x.shape[1] // 2, dtype=torch.complex64)
     scales = torch.zeros(len(x) + TILE * min(len(shifts), len(x)), x.shape[1] // NVFP4_BLOCK)
     for group, (start, stop) in enumerate(pairwise(starts.tolist())):
         first = (start // TILE + int(shifts[group])) * TILE
@@ -119,7 +121,11 @@ def quantize_groups(
 
 @op("ep.fused_silu.nvfp4", evidence="read", by_rows=True)
 def activate_and_quantize(
-    *operands: Tensor, activation: str, swiglu_alpha: float, swiglu_limit: float, interleaved: bool
+    *operands: Tensor,
+    activation: str,
+    swiglu_alpha: float,
+    swiglu_limit: float,
+    interleaved: bool = False,
 ) -> list[Tensor]:
     x, starts, shifts, factors = operands
     x = gated_activation(

@@ -36,19 +36,20 @@ def scaled_tokens(x: Tensor, scales: Tensor) -> Tensor:
 def quantised(
     x: Tensor, group: int, bound: float = LARGEST_INPUT, dtypes: tuple[str, ...] = (E4M3, "float32")
 ) -> tuple[Tensor, Tensor]:
-    """Return the values and the scales, which are of those types."""
+    """Return the values and the scales. The values are rounded later, as every result is."""
     groups = torch.unflatten(x, -1, (-1, x.shape[-1] if group < 0 else group))
     largest, limit = groups.abs().amax(-1, keepdim=True), torch.finfo(getattr(torch, dtypes[0])).max
     if dtypes[1] == POWERS:
         scales = (largest / limit).clamp(min=1e-10).log2().ceil().exp2()
     else:
         scales = rounded(largest.clamp(max=bound) / limit, dtypes[1], exact=False)
-    values = rounded(groups * torch.where(scales == 0, 0, 1 / scales), dtypes[0], exact=False)
+    values = groups * torch.where(scales == 0, 0, 1 / scales)
     return values.flatten(-2), scales.squeeze(-1).mT
 
 
 def through_float8(x: Tensor, group: int) -> Tensor:
-    return scaled_tokens(*quantised(x, group))
+    values, scales = quantised(x, group)
+    return scaled_tokens(rounded(values, E4M3, exact=False), scales)
 
 
 def with_padding(scales: Tensor, shape: tuple[int, ...]) -> Tensor:

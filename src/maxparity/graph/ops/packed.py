@@ -31,7 +31,9 @@ def _dequantize(blocks: Tensor, encoding: str) -> Tensor:
     return values
 
 
-def _gguf_matmul(x: Tensor, weight: Tensor, encoding: str) -> Tensor:
+def _gguf_matmul(x: Tensor, weight: Tensor, encoding: str, exact: bool) -> Tensor:
+    if exact:
+        return x @ _from_gguf(weight, encoding).T
     blocks = torch.unflatten(x, -1, (-1, _INPUT_BLOCKS[encoding.lower()]))
     largest = blocks.abs().amax(-1, keepdim=True)
     steps = (blocks * torch.where(largest == 0, 0, torch.tensor(127.0) / largest)).round()
@@ -44,7 +46,7 @@ def _define(encoding: str) -> None:
         lambda blocks: _dequantize(blocks, encoding)
     )
     op(f"vroom_{encoding}_matmul", evidence="kernel", widens=False, rounds=_ROUNDS)(
-        lambda x, weight: _gguf_matmul(x, weight, encoding)
+        lambda x, weight, *, exact: _gguf_matmul(x, weight, encoding, exact)
     )
 
 
@@ -63,10 +65,11 @@ def gguf_qkv_matmul(
     quantization_encoding_q: str,
     quantization_encoding_k: str,
     quantization_encoding_v: str,
+    exact: bool,
 ) -> Tensor:
     x, offsets, *weights = operands[:5]
     encodings = quantization_encoding_q, quantization_encoding_k, quantization_encoding_v
-    qkv = [_gguf_matmul(x, *pair) for pair in zip(weights, encodings, strict=True)]
+    qkv = [_gguf_matmul(x, *pair, exact) for pair in zip(weights, encodings, strict=True)]
     return split_and_store(torch.cat(qkv, -1), offsets.long(), Cache(operands[5:-1], operands[-1]))
 
 

@@ -35,11 +35,11 @@ class Originals:
 
 def _key(tensor: Tensor, dtype: torch.dtype) -> tuple[int, torch.dtype, bytes]:
     sample = tensor.flatten()[:: tensor.numel() // _SAMPLED + 1].to(dtype).contiguous()
-    return tensor.numel(), dtype, sample.view(torch.int16).numpy().tobytes()
+    return tensor.numel(), dtype, sample.view(torch.uint8).numpy().tobytes()
 
 
 def _rounds_to(original: Tensor, narrow: Tensor) -> bool:
-    bits = (x.flatten().view(torch.int16) for x in (original.to(narrow.dtype), narrow))
+    bits = (x.flatten().view(torch.uint8) for x in (original.to(narrow.dtype), narrow))
     return torch.equal(*bits)
 
 
@@ -57,6 +57,10 @@ class ExactWeights:
     def _place(self, name: str, weight: Tensor) -> bool:
         """Find the weight's exact values, and say whether they surely are that."""
         self.values[name] = weight
+        if weight.dtype == torch.float8_e4m3fn and weight.numel():
+            same = [x for x in self._originals.candidates(weight) if _rounds_to(x, weight)]
+            self._taken.update(x.data_ptr() for x in same)
+            return bool(same)
         if weight.dtype not in NARROW_DTYPES or not weight.numel():
             return True
         for originals in (self._originals, self._casts):
@@ -78,40 +82,40 @@ class ExactWeights:
 
     def _not_rearranged(self, names: list[str]) -> Iterator[str]:
         """A layer's weights are not rounded if its unused tensors hold each of their values."""
-        layers: dict[str, list[str]] = defaultdict(list)
+        layers: dict[tuple[str, torch.dtype], list[str]] = defaultdict(list)
         for name in names:
-            layers[layer_of(name)].append(name)
-        for layer, group in layers.items():
+            layers[layer_of(name), self._bound[name].dtype].append(name)
+        for (layer, dtype), group in layers.items():
             weights = [self._bound[name] for name in group]
             spare = [
                 tensor
-                for name, tensor in self._checkpoint.items()
-                if layer_of(name) == layer and tensor.dtype == weights[0].dtype
+                for name, tensor in self.checkpoint.items()
+                if layer_of(name) == layer and tensor.dtype == dtype
                 if tensor.data_ptr() not in self._taken
             ]
             if (_counts(weights) > _counts(spare)).any():
                 yield from group
 
     @cached_property
-    def _checkpoint(self) -> dict[str, Tensor]:
+    def checkpoint(self) -> dict[str, Tensor]:
         files = [self._model.path / n for n in self._model.files if n.endswith(".safetensors")]
         return {name: tensor for file in files for name, tensor in load_file(file).items()}
 
     @cached_property
     def _originals(self) -> Originals:
         found = Originals()
-        for tensor in self._checkpoint.values():
-            for dtype in (
-                NARROW_DTYPES if tensor.is_floating_point() and tensor.itemsize > 1 else ()
-            ):
-                found.add(tensor, dtype)
+        for tensor in self.checkpoint.values():
+            if tensor.is_floating_point():
+                for dtype in NARROW_DTYPES if tensor.itemsize > 1 else [tensor.dtype]:
+                    found.add(tensor, dtype)
         return found
 
 
 def _counts(tensors: list[Tensor]) -> Tensor:
-    """Count each 16-bit value but zero, which may be padding."""
+    """Count each value but zero, which may be padding."""
     counts = torch.zeros(1 << 16, dtype=torch.long)
     for tensor in tensors:
-        for part in torch.split(tensor.flatten().view(torch.uint16), 1 << 24):
+        bits = tensor.flatten().view(torch.uint16 if tensor.itemsize == 2 else torch.uint8)
+        for part in torch.split(bits, 1 << 24):
             counts += part.int().bincount(minlength=1 << 16)
     return counts[1:]

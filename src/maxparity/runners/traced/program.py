@@ -16,7 +16,15 @@ from torch.utils.dlpack import from_dlpack
 from maxparity.graph.data import NARROW, TracedGraph, ValueType
 from maxparity.graph.evaluator import Evaluator, OtherOps, Pass, Value
 from maxparity.graph.every_token import EveryToken
-from maxparity.graph.numbers import Losses, Memory, may_be_rounded, untouched, widened
+from maxparity.graph.numbers import (
+    Losses,
+    Memory,
+    is_spared,
+    may_be_rounded,
+    narrowed,
+    untouched,
+    widened,
+)
 from maxparity.records.taps import Tap
 from maxparity.runners.host import as_buffer
 from maxparity.runners.rows import Values, gather_shards
@@ -169,7 +177,7 @@ class Program:
             return tensor if self._state.is_loading and kind.dtype in NARROW else tensor.clone()
         key = tensor.data_ptr(), tuple(tensor.shape)
         if key not in self._state.memories:
-            shadow = untouched(tensor.shape) if kind.dtype in NARROW else None
+            shadow = untouched(tensor.shape) if is_spared(kind.dtype) else None
             self._state.memories[key] = value, Memory(tensor, shadow, self._state.losses)
         memory = self._state.memories[key][1]
         return memory if self._state.exact else Memory(memory.real)
@@ -187,7 +195,7 @@ class Program:
 
     def _narrowed(self, results: list[Tensor]) -> list[Tensor]:
         kinds = [self.graph.types[value] for value in self.graph.body.results[: self.own]]
-        return [x.to(getattr(torch, k.dtype)) for x, k in zip(results, kinds, strict=False)]
+        return [narrowed(x, k.dtype) for x, k in zip(results, kinds, strict=False)]
 
 
 def _to_buffer(tensor: Tensor, is_own: bool = False) -> Any:

@@ -10,11 +10,12 @@ import numpy as np
 
 from maxparity.graph.data import CONSTANT, NARROW, WEIGHT, Op, TracedGraph
 from maxparity.graph.evaluator import held
-from maxparity.graph.numbers import may_be_rounded
+from maxparity.graph.numbers import is_spared, may_be_rounded
 from maxparity.graph.ops.table import TABLE, evidence_of
 from maxparity.records.graph import OpRow, OwnKernel, Trace
 from maxparity.records.naming import name_sites
 from maxparity.records.taps import TapRow
+from maxparity.runners.traced.activation_scales import ActivationScales
 from maxparity.runners.traced.own_kernels import OwnKernels
 from maxparity.runners.traced.program import Program
 from maxparity.runners.traced.tracer import Registry
@@ -29,12 +30,8 @@ MOST_NAMED = 4
 
 def has_narrow_values(model: "TracedModel") -> bool:
     graphs = [program.graph for program, _ in _ran(model) if program.taps]
-    rounds = any(_rounds(op) for graph in graphs for op in graph.body.walk())
-    return rounds or any(k.dtype in NARROW for graph in graphs for k in graph.types.values())
-
-
-def _rounds(op: Op) -> str | None:
-    return TABLE[op.kind].rounds if op.kind in TABLE else None
+    rounds = any(op.kind in TABLE and TABLE[op.kind].rounds for g in graphs for op in g.body.walk())
+    return rounds or any(is_spared(k.dtype) for graph in graphs for k in graph.types.values())
 
 
 def write_trace(model: "TracedModel", folder: Path) -> None:
@@ -76,11 +73,12 @@ def _ran(model: "TracedModel") -> list[tuple[Program, Registry]]:
 
 def _op_rows(program: Program, registry: Registry, kernels: OwnKernels) -> Iterator[OpRow]:
     graph, evaluator = program.graph, program.evaluator
+    scales = ActivationScales(evaluator, registry.exact.checkpoint)
     for op in graph.body.walk():
         is_fixed = bool(op.results) and op.results[0] in evaluator.fixed
         evidence = "kernel" if op in evaluator.other else evidence_of(op, graph)
         is_real = op in evaluator.other and op.kind not in kernels.stood_in
-        is_cut = is_real and any(graph.types[v].dtype in NARROW for v in op.operands + op.results)
+        is_cut = is_real and any(is_spared(graph.types[v].dtype) for v in op.operands + op.results)
         inner = [value for block in op.blocks for value in block.results]
         yield OpRow(
             graph=graph.name,
@@ -96,6 +94,7 @@ def _op_rows(program: Program, registry: Registry, kernels: OwnKernels) -> Itera
             is_fixed=is_fixed,
             has_state=graph.has_state(op),
             weight=op.attributes["name"] if op.kind == WEIGHT else None,
+            wrong_scale=scales.fault(op),
             numbers=_numbers(op, graph),
             rounding="a 16-bit kernel" if is_cut else _rounding(op, graph, registry, is_fixed),
         )
@@ -122,17 +121,10 @@ def _numbers(op: Op, graph: TracedGraph) -> list[float]:
 def _rounding(op: Op, graph: TracedGraph, registry: Registry, is_fixed: bool) -> str | None:
     operands, results = ([graph.types[v] for v in values] for values in (op.operands, op.results))
     if op.kind == WEIGHT and op.attributes["name"] in registry.exact.rounded:
-        return "a 16-bit weight that the adapter computed"
+        return "a weight that the adapter computed and rounded"
     if op.kind == CONSTANT and (constant := op.attributes["value"]).written is None:
         is_rounded = results[0].dtype in NARROW and may_be_rounded(held(constant, results[0]))
         return "a 16-bit table" if is_rounded else None
-    narrow = [
-        k.dtype for k in operands + results if k.dtype.startswith(("float8_", "float6_", "float4_"))
-    ]
-    if narrow and not (is_fixed and set(narrow) == {"float8_e8m0fnu"}):  # a power of two is exact
-        return "values of 8 bits or fewer"
-    if rounds := _rounds(op):
-        return rounds
     is_cut = op.kind == "cast" and operands[0].is_float and "int" in results[0].dtype
     return "a cast to integers" if is_cut and not is_fixed else None
 
