@@ -18,6 +18,7 @@ import pyarrow.parquet as pq
 from maxparity.compare.sides import Sides, sides_of
 from maxparity.errors import InputError, StageError
 from maxparity.plan.config import user_path
+from maxparity.plan.trust import vetted
 from maxparity.records.base import RunnerName
 from maxparity.records.plan import Finished
 from maxparity.records.probes import Probe
@@ -84,16 +85,15 @@ class Run:
         self._dump("reference").slot(probe, tap)  # a misspelt name is refused at once
         stages = ("check_reference", "dump_reference", "dump_max")
         entries = {stage: self.entry(stage) for stage in stages}
-        python = str(self.plan.reference.environment.python)
+        plan = vetted(self.plan)
+        python = str(plan.reference.environment.python)
         with tempfile.TemporaryDirectory() as scratch:
             target = Path(scratch, "rows.npy")
-            request = ReplayRequest(
-                plan=self.plan, entries=entries, tap=tap, probe=probe, target=target
-            )
+            request = ReplayRequest(plan=plan, entries=entries, tap=tap, probe=probe, target=target)
             done = subprocess.run(
                 [python, "-P", "-m", "maxparity.diagnose.replay_tap"],
                 input=request.model_dump_json().encode(),
-                env=child_environment(self.plan, python, Path(scratch)),
+                env=child_environment(plan, python, Path(scratch)),
                 capture_output=True,
                 check=False,
             )

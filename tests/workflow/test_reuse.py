@@ -73,7 +73,15 @@ def test_a_mixture_resumes_to_the_same_entries(verdict_of, tmp_path):
     assert warm == stored(tmp_path / "out")
 
 
-def test_a_damaged_memo_is_only_a_slower_run(verdict_of, tmp_path):
-    verdict_of("net.norm.weight *= 1.75")
-    (tmp_path / "out" / WORK / MEMOS / "compare").write_bytes(b"cut short")
-    assert [f.sites for f in verdict_of("net.norm.weight *= 1.125").findings] == [["norm"]]
+def overwritten_values(data):
+    start = 8 + int.from_bytes(data[:8], "little")
+    return data[:start] + b"\x7e" * (len(data) - start)
+
+
+@pytest.mark.parametrize("damage", [lambda _: b"cut short", overwritten_values])
+def test_a_damaged_memo_is_only_a_slower_run(verdict_of, tmp_path, damage):
+    verdict_of("net.norm.weight *= 1.75", store=tmp_path / "store")
+    memo = tmp_path / "out" / WORK / MEMOS / "compare"
+    memo.write_bytes(damage(memo.read_bytes()))
+    verdict = verdict_of("net.norm.weight *= 1.125", store=tmp_path / "store")
+    assert [f.sites for f in verdict.findings] == [["norm"]]

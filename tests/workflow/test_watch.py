@@ -2,6 +2,7 @@
 
 import queue
 import shlex
+import signal
 import subprocess
 import threading
 
@@ -95,6 +96,22 @@ def test_a_watch_outlives_its_port_and_ends_where_a_cold_run_does(tiny, tmp_path
     cold_verdict, watched = (open_run(folder).verdict.model_dump() for folder in (cold, out))
     assert cold_verdict | {"reproduce": ""} == watched | {"reproduce": ""}  # from other folders
     assert stored(cold) == stored(out)
+
+
+def test_a_watch_that_is_stopped_after_an_edit_leaves_no_verdict(settings, tmp_path):
+    (patch := tmp_path / "mine.py").write_text("def patch(model): pass")
+    watch = Watching(*(f"{k}={v}" for k, v in settings.items()), f"candidate_patch={patch}")
+    try:
+        assert "verdict: parity" in watch.until()
+        assert (tmp_path / "out/verdict.json").exists()
+        patch.write_text("import time\ndef patch(model): time.sleep(600)")
+        watch.until("[preflight] ")
+        helpers = psutil.Process(watch.process.pid).children(recursive=True)
+    finally:
+        watch.process.send_signal(signal.SIGKILL)
+    watch.process.wait(timeout=60)
+    assert end_within(10, *helpers)
+    assert not (tmp_path / "out/verdict.json").exists()
 
 
 def test_only_a_save_of_what_is_followed_is_seen(tmp_path):

@@ -2,6 +2,7 @@
 
 import json
 import subprocess
+import tempfile
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Annotated, Any
@@ -13,12 +14,14 @@ from maxparity.cli.arguments import Pairs, Text, gather_settings
 from maxparity.cli.run import workflow_command
 from maxparity.errors import InputError
 from maxparity.plan.config import Config, parse_config
+from maxparity.plan.trust import BUILT_IN_ATTENTIONS
 from maxparity.records.plan import Plan
 from maxparity.records.verdict import Verdict
 from maxparity.report.differences import environment_differences
 from maxparity.report.terminal import printable
 from maxparity.report.verify import contents, describe, recompute
 from maxparity.store.bundle import BundleError, extract
+from maxparity.store.layout import WORK
 
 BundleFile = Annotated[Path, typer.Argument(help="An audit.zip.")]
 
@@ -28,7 +31,6 @@ _TAKEN = (
     "reference_encoding", "check_text", "new_tokens", "miniature", "layers", "gpu_type",
     "all_rows",
 )  # fmt: skip
-_ATTENTIONS = ("eager", "sdpa", "flex_attention")
 
 
 def verify(
@@ -68,7 +70,8 @@ def reproduce(
         raise InputError(f"{bundle} holds no plan, so there is nothing to rerun.")
     flags = {"model": model, "custom_architectures": custom_architectures, "store": store}
     given = gather_settings(Path("/dev/null"), settings or [], flags)[0]
-    (inputs := out / "inputs").mkdir(parents=True, exist_ok=True)
+    (out / WORK).mkdir(parents=True, exist_ok=True)
+    inputs = Path(tempfile.mkdtemp(prefix="inputs-", dir=out / WORK))  # earlier ones may be edited
     config = _settings(before, inputs) | given | {"out": str(out)}
     key = "custom_architectures" if before.candidate.backend == "max" else "candidate_patch"
     if before.candidate.port and key not in given:
@@ -104,7 +107,7 @@ def _settings(plan: Plan, inputs: Path) -> dict[str, Any]:
     config["debug"] = {k: v for k, v in candidate.debug.items() if k != "ir-output-dir"}
     config["debug"] |= dict.fromkeys(plan.checks, "")
     for key in ("reference_attention", "candidate_attention"):
-        config |= {key: plan.config[key]} if plan.config.get(key) in _ATTENTIONS else {}
+        config |= {key: plan.config[key]} if plan.config.get(key) in BUILT_IN_ATTENTIONS else {}
     if candidate.model.commit:
         config |= {"model": candidate.model.name, "revision": candidate.model.commit}
     if (

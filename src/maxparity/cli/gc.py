@@ -9,7 +9,7 @@ from maxparity.cli.arguments import gather_settings
 from maxparity.errors import InputError
 from maxparity.plan.config import Config, user_path
 from maxparity.report.wording import counted
-from maxparity.store.usage import garbage, in_use, remove
+from maxparity.store.usage import garbage, in_use, is_store, remove
 
 
 def gc(
@@ -21,8 +21,10 @@ def gc(
 ) -> None:
     """Remove the entries that no run needs, finished or not. Validations are kept."""
     store = store or user_path(gather_settings(None, [], {})[0].get("store") or Config().store)
-    if not store.is_dir():
-        raise InputError(f"There is no store at {store}. Name it with --store.")
+    if not is_store(store):
+        raise InputError(
+            f"There is no store at {store}, so nothing was removed. Name it with --store."
+        )
     with in_use(store, alone=True):
         found = garbage(store, everything)
         for folder, size in found.items():

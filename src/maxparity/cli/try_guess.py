@@ -7,6 +7,7 @@ import typer
 
 from maxparity.api import Run, open_run
 from maxparity.errors import InputError, did_you_mean
+from maxparity.plan.trust import vetted
 from maxparity.plan.typed import split_pairs
 from maxparity.records.guess import GuessRequest
 from maxparity.records.sites import module_of
@@ -55,15 +56,16 @@ def try_guess(
     checked = finished.verdict.checked
     if checked.get("traced_graph") == "failed" and finished.runner == "compiled":
         entries |= {stage: finished.entry(TRACED_AS[stage]) for stage in stages[2:]}
+    plan = vetted(finished.plan)
     request = GuessRequest(
-        reference=finished.plan.reference,
-        arithmetic=finished.plan.candidate.arithmetic,
+        reference=plan.reference,
+        arithmetic=plan.candidate.arithmetic,
         entries=entries,
         values=split_pairs(values or []),
         patch=patch,
-        alignment=finished.plan.alignment,
+        alignment=plan.alignment,
     )
-    raise typer.Exit(run_guess(finished.plan, request))
+    raise typer.Exit(run_guess(plan, request))
 
 
 def _start_patch(path: Path, site: str, run: Run) -> None:

@@ -9,7 +9,7 @@ from maxparity.records.verdict import Finding, NotChecked, Verdict, VerdictName
 from maxparity.report.brief import Brief
 from maxparity.report.tap_table import PLAIN_HEADINGS, plain_cells
 from maxparity.report.wording import counted
-from maxparity.store import bundle, layout
+from maxparity.store import bundle, layout, outputs
 from maxparity.store.digests import write_atomically
 from maxparity.store.folders import EMBEDDED, LAST_LOGITS, NORMED
 
@@ -31,6 +31,7 @@ def write_folder_report(result: FolderComparison, out: Path) -> None:
         layout.REPORT_MD: markdown,
         layout.VERDICT: verdict.model_dump_json(indent=2).encode() + b"\n",
     }
+    outputs.require_free(out, layout.OUTPUTS)
     out.mkdir(parents=True, exist_ok=True)
     for name, data in {layout.AUDIT: bundle.pack(reports, []), **reports}.items():
         write_atomically(out / name, data)

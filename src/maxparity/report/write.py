@@ -6,6 +6,7 @@ from typing import Any
 
 from maxparity.checks.decide import decide
 from maxparity.checks.evidence import Evidence, Layers
+from maxparity.plan.trust import remember
 from maxparity.records.plan import Finished, Plan
 from maxparity.records.verdict import Verdict
 from maxparity.report.audit import audit_bundle, prompts_notice
@@ -44,9 +45,11 @@ def write_reports(plan: Plan, render: Render = render_terminal) -> tuple[Verdict
     pages[outputs.JUNIT] = junit(checks_as_tests(shared))
     audit = audit_bundle(plan, evidence.entries, bundled, verdict.findings, scrub)
     register(Finished(plan=plan, keys={stage: e.key for stage, e in evidence.entries.items()}))
+    remember(plan)
     outputs.require_free(plan.out, outputs.OF_A_CASE)
     outputs.withdraw_script(plan.out)
     if evidence.isolated and evidence.isolated.op:
+        outputs.require_free(plan.out, outputs.OF_THE_SCRIPT)
         shutil.copytree(
             evidence.entries["isolate_op"].path / layout.SCRIPT,
             plan.out / layout.SCRIPT,

@@ -36,8 +36,8 @@ def digest_files(root: Path, names: Iterable[str], moves_to: Path | None = None)
     """
     cache = cache_folder() / "digests" / f"{digest_value(str(moves_to or root))[:32]}.json"
     try:
-        known = json.loads(cache.read_text())
-    except (OSError, ValueError):
+        known = {name: [old, own] for name, (old, own) in json.loads(cache.read_text()).items()}
+    except (OSError, ValueError, TypeError, AttributeError):
         known = {}
     digests, settled = {}, {}
     for name in sorted(names):

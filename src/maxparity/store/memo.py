@@ -1,16 +1,18 @@
 """Results of the last run in a folder, each under a digest of all that it follows from."""
 
+import hashlib
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
 from safetensors import SafetensorError
-from safetensors.numpy import load_file, save_file
+from safetensors.numpy import load, save
 
-from maxparity.store.digests import digest_value
+from maxparity.store.digests import digest_value, write_atomically
 from maxparity.store.tensors import Array
 
 Arrays = dict[str, Array]
+_DIGEST_BYTES = 32
 
 
 class Memo:
@@ -40,10 +42,19 @@ class Memo:
 @contextmanager
 def memo_in(file: Path, basis: object, is_fresh: bool, keeps_all: bool = False) -> Iterator[Memo]:
     """Without `keeps_all`, the file is left with what this run has used, so it does not grow."""
-    earlier: Arrays = {}
-    with suppress(OSError, SafetensorError):
-        earlier = {} if is_fresh else load_file(file)
+    earlier = {} if is_fresh else _read(file)
     yield (memo := Memo(earlier, basis))
     with suppress(OSError, SafetensorError):  # it only saves time
         file.parent.mkdir(parents=True, exist_ok=True)
-        save_file(earlier | memo.used if keeps_all else memo.used, file)
+        data = save(earlier | memo.used if keeps_all else memo.used)
+        write_atomically(file, data + hashlib.sha256(data).digest())
+
+
+def _read(file: Path) -> Arrays:
+    """The file ends in the digest of the rest. A damaged one holds nothing."""
+    with suppress(OSError):
+        whole = file.read_bytes()
+        data, digest = whole[:-_DIGEST_BYTES], whole[-_DIGEST_BYTES:]
+        if hashlib.sha256(data).digest() == digest:
+            return load(data)
+    return {}

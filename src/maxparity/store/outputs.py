@@ -10,18 +10,20 @@ from maxparity.store import layout
 JUNIT = "verdict.xml"
 OF_A_CASE = (*layout.OUTPUTS, JUNIT)
 OF_A_SHEET = (*layout.SUMMARIES, "summary.xml")
+OF_THE_SCRIPT = [f"{layout.SCRIPT}/{name}" for name in ("one_op.py", "op.json", "values.npz")]
 _SEEN_BYTES = 2048
 _MARKS = {
     ".md": rb"\A## maxparity( verdict)?: ",
     ".html": rb"<title>maxparity: ",
-    ".json": rb'\A\{\n  "schema": \d+,\n  "(verdict|cases)": ',
+    ".json": rb'\A\{\n  "schema": \d+,\n  "(verdict|cases|keys)": ',
+    ".py": rb'\A"""Compiles ops of MAX one by one',
     ".xml": rb'\A<\?xml [^>]*>\n<testsuites name="maxparity">',
     ".zip": rb"(?s)\APK\x03\x04.{26}audit\.json",
 }
 
 
 def is_ours(path: Path) -> bool:
-    if not path.is_file():
+    if not path.is_file() or path.suffix not in _MARKS:
         return False
     with path.open("rb") as file:
         return re.search(_MARKS[path.suffix], file.read(_SEEN_BYTES)) is not None
@@ -45,8 +47,8 @@ def withdraw(out: Path) -> None:
 
 
 def withdraw_script(out: Path) -> None:
-    if (out / layout.SCRIPT / "one_op.py").is_file():
-        for name in ("one_op.py", "op.json", "values.npz"):
-            (out / layout.SCRIPT / name).unlink(missing_ok=True)
+    if is_ours(out / OF_THE_SCRIPT[0]):
+        for name in OF_THE_SCRIPT:
+            (out / name).unlink(missing_ok=True)
         if not any((out / layout.SCRIPT).iterdir()):
             (out / layout.SCRIPT).rmdir()

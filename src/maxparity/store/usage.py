@@ -14,10 +14,13 @@ from maxparity.errors import InputError
 from maxparity.records.plan import Finished, Plan
 from maxparity.store import layout
 from maxparity.store.digests import digest_value, write_atomically
-from maxparity.store.entries import MANIFEST
+from maxparity.store.entries import MANIFEST, Entry, Manifest
 
 _LOCK = ".lock"
 _DRAFT = re.compile(r"\.[0-9a-f]{32}\.[0-9a-f]+\.draft")
+_KEY = re.compile("[0-9a-f]{32}")
+_RECORDS = f"{layout.RUNS}/*-{'[0-9a-f]' * 32}.json"
+_PART_CONFIG = b'{\n "'  # how a part's config.json begins. transformers indents by two
 _COSTS_A_COMPILE = "validate_comparator"
 
 
@@ -56,16 +59,17 @@ def _record(kind: str, plan: Plan) -> Path:
     return plan.store / layout.RUNS / f"{kind}-{digest_value(str(plan.out))[:32]}.json"
 
 
+def is_store(folder: Path) -> bool:
+    return any(folder.glob(_RECORDS)) or any(map(_is_ours, folder.glob("*/*")))
+
+
 def garbage(store: Path, everything: bool) -> dict[Path, int]:
     """Return the entries and drafts that can go, with their sizes."""
     used = set() if everything else _used(store)
     return {
         folder: sum(file.lstat().st_size for file in folder.rglob("*"))
         for folder in sorted(store.glob("*/*"))
-        if _DRAFT.fullmatch(folder.name)
-        or folder.parent.name == layout.PARTS
-        or (re.fullmatch("[0-9a-f]{32}", folder.name) and (folder / MANIFEST).exists())
-        if not folder.is_symlink() and (folder.parent.name, folder.name) not in used
+        if _is_ours(folder) and (folder.parent.name, folder.name) not in used
         if everything or folder.parent.name != _COSTS_A_COMPILE or _DRAFT.fullmatch(folder.name)
     }
 
@@ -78,9 +82,24 @@ def remove(folder: Path) -> None:
     )
 
 
+def _is_ours(folder: Path) -> bool:
+    """Other programs name folders by a digest too, so an entry has to say that it is this one."""
+    if folder.is_symlink() or not folder.is_dir():
+        return False
+    if not _KEY.fullmatch(folder.name):
+        return bool(_DRAFT.fullmatch(folder.name))
+    try:
+        if folder.parent.name == layout.PARTS:
+            return (folder / "config.json").read_bytes().startswith(_PART_CONFIG)
+        manifest = Manifest.model_validate_json((folder / MANIFEST).read_bytes())
+    except (OSError, ValidationError):
+        return False
+    return Entry(folder.parents[1], manifest.stage, manifest.key).path == folder
+
+
 def _used(store: Path) -> set[tuple[str, str]]:
     used: set[tuple[str, str]] = set()
-    for path in (store / layout.RUNS).glob("*.json"):
+    for path in store.glob(_RECORDS):
         try:
             run = Finished.model_validate_json(path.read_bytes())
         except ValidationError:

@@ -45,6 +45,7 @@ class Planner:
         if "profile" in self.targets:
             self.folder.withdraw_profile()
         if "config_sweep" in self.targets:
+            outputs.require_free(self.folder.out, [layout.CONFIG_SWEEP])
             (self.folder.out / layout.CONFIG_SWEEP).unlink(missing_ok=True)
         else:
             self.folder.withdraw_verdict()

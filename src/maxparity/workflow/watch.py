@@ -25,6 +25,7 @@ from maxparity.store import layout, outputs
 from maxparity.store.usage import in_use
 from maxparity.workflow.direct import run_plan
 from maxparity.workflow.folder import RunFolder
+from maxparity.workflow.outdated import withdrawn_if_outdated
 from maxparity.workflow.processes import ChildProcesses, say
 from maxparity.workflow.relay import ADDRESS
 from maxparity.workflow.saves import Saves
@@ -60,8 +61,11 @@ class Watch:
                 stack.callback(self._folder.watch.unlink, missing_ok=True)
             self._saves.follow(self._files)
             self._plan()  # what is wrong from the start ends the command
+            self._set_outdated = stack.enter_context(withdrawn_if_outdated(self._folder.out))
             while True:
                 self._run_and_tell()
+                self._saves.seen.wait()
+                self._set_outdated(True)
                 self._saves.wait()
 
     def _run_and_tell(self) -> None:
@@ -74,6 +78,7 @@ class Watch:
         except (MaxparityError, OSError) as error:
             self._folder.withdraw_verdict()
             text = printable(f"maxparity: {error}")
+        self._set_outdated(self._saves.seen.is_set())
         if plan:
             for model in (plan.candidate, plan.reference):
                 self._saves.follow(files_read(model, plan.store))
