@@ -21,6 +21,7 @@ from maxparity.plan.environment import resolve_environment, version_warnings
 from maxparity.plan.goals import for_sweep, goal_of, require_decoder
 from maxparity.plan.models import resolve_model
 from maxparity.plan.parts import resolve_part
+from maxparity.plan.precision import bound_checkpoint
 from maxparity.plan.prompts import read_prompts
 from maxparity.plan.reads import with_changes
 from maxparity.plan.targets import DEFAULT_TARGET, find_target, gpus_needed
@@ -85,6 +86,7 @@ def resolve(config: Config, targets: Collection[str] = (), on_cluster: bool = Fa
                 attention=config.reference_attention,
                 devices=reference_devices,
                 quantisation=candidate.quantisation,
+                bound=bound_checkpoint(candidate, reference),
             ),
             user_path(config.store),
         ),

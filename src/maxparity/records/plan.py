@@ -75,6 +75,7 @@ class Reference(Record):
     attention: str
     devices: str
     quantisation: Quantisation | None = None  # the candidate's, for the run at its arithmetic
+    bound: ModelFiles | None = None  # the candidate's quantised checkpoint, if it is not `model`
     changed: dict[str, str] = {}  # as a candidate's, for the model's own Python code
 
 

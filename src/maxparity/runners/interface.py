@@ -1,6 +1,7 @@
 """What the stages need from a candidate, whichever side runs it."""
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import AbstractContextManager
 from pathlib import Path
 from typing import Any, NamedTuple, Protocol
 
@@ -48,6 +49,12 @@ class Runner(Protocol):
 
         With `last`, it may leave out all but those of so many at the end.
         """
+
+    def enter(self, ids: Sequence[int]) -> None:
+        """Show a prompt's taps up to the first block, or none if the rest cannot be spared."""
+
+    def steering(self, targets: Sequence[int], experts: int) -> AbstractContextManager[None]:
+        """Have each router that can be made to send token n to the experts from targets[n] on."""
 
     def open(self, ids: Sequence[int]) -> Any:
         """Admit a request, and return its handle."""

@@ -2,6 +2,7 @@
 
 import inspect
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from contextlib import AbstractContextManager, nullcontext
 from pathlib import Path
 from typing import Any
 
@@ -98,6 +99,13 @@ class MaxModel:
             self.close(context)
         self._show(token_rows(self._taps.take(), len(ids), last))
         return logits
+
+    def enter(self, ids: Sequence[int]) -> None:
+        """A compiled graph runs only as a whole."""
+
+    def steering(self, targets: Sequence[int], experts: int) -> AbstractContextManager[None]:
+        """Its routers choose for themselves."""
+        return nullcontext()
 
     def open(self, ids: Sequence[int]) -> Any:
         return self._claim(ids, len(self._replica_of))

@@ -5,7 +5,7 @@ from contextlib import AbstractContextManager, suppress
 from typing import TYPE_CHECKING, Any
 
 from maxparity.diagnose.serving.conclusions import serving_result
-from maxparity.errors import InputError
+from maxparity.errors import InputError, raise_if_out_of_memory
 from maxparity.records.base import RunnerName
 from maxparity.records.results import Comparison
 from maxparity.records.serving import Runtime, Served, Stepping, Subcheck
@@ -72,7 +72,7 @@ def locate(job: Job) -> None:
 def on_one_device(job: Job) -> None:
     """MAX refuses a model that one device cannot hold, which says nothing about the failure."""
     with (
-        suppress(InputError, ValueError, RuntimeError, MemoryError),
+        suppress(InputError, ValueError, RuntimeError),
         _opened(job, ONE_DEVICE) as model,
     ):
         stepping.try_flag(job, model, "--devices=gpu:0")
@@ -84,6 +84,7 @@ def on_control(job: Job) -> None:
         with open_runner(job.runner, control, batched(control), job.widened_control) as model:
             stepping.try_control(job, model)
     except (ValueError, RuntimeError) as error:
+        raise_if_out_of_memory()
         detail = f"The stock control does not run with these flags: {str(error)[:200]}"
         stepping.amend(job, lambda _: {"control_detail": detail})
 

@@ -12,6 +12,7 @@ from maxparity.diagnose.serving.expected import Expected, path_of
 from maxparity.diagnose.serving.judge import Judge
 from maxparity.diagnose.serving.player import play
 from maxparity.diagnose.serving.scenarios import openings, scenarios, token_ids
+from maxparity.errors import raise_if_out_of_memory
 from maxparity.records.probes import Probe
 from maxparity.records.serving import Condition, OwnDecoding, Request, Scenario
 from maxparity.records.taps import thinned
@@ -87,4 +88,5 @@ def _rows(
             for row in rows:
                 yield path_of(scenario.requests[row.request]), row.position, row.logits
     except (RuntimeError, ValueError, IndexError):  # the rest of that path goes unjudged
+        raise_if_out_of_memory()
         _log.exception("The reference raised in scenario %s", scenario.condition)

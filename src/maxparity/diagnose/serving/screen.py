@@ -6,6 +6,7 @@ from collections.abc import Mapping
 from maxparity.compare.metrics import relative_error
 from maxparity.diagnose.serving.expected import Expected
 from maxparity.diagnose.serving.player import play
+from maxparity.errors import raise_if_out_of_memory
 from maxparity.records.serving import Request, Scenario
 from maxparity.records.taps import LOGITS, Tap
 from maxparity.runners.interface import Runner
@@ -30,9 +31,8 @@ def first_stray(
             step = row.step
             if relative_error(taps.pop(tap)[-1:], right[row.position][None])[0] > limit:
                 return step
-    except MemoryError:
-        raise
     except Exception:  # the whole model will show whether that is the port's failure
+        raise_if_out_of_memory()
         _log.exception("The long decode could not be screened")
         return step
     finally:

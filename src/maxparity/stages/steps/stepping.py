@@ -7,6 +7,7 @@ from maxparity.diagnose.serving.judge import Judge
 from maxparity.diagnose.serving.locate import Locator
 from maxparity.diagnose.serving.scenarios import token_ids
 from maxparity.diagnose.serving.stepper import Spared, Stepper, first_miss
+from maxparity.errors import raise_if_out_of_memory
 from maxparity.records.base import Arithmetic
 from maxparity.records.serving import Failure, OptionTried, Stepping
 from maxparity.runners.interface import Runner
@@ -43,6 +44,7 @@ def locate(job: Job, runner: Runner, arithmetic: Arithmetic | None = None) -> No
         try:
             origin = locator(failure.shortest) or locator(failure.scenario)
         except Exception:  # echo changes the pipeline; the failure stands without a site
+            raise_if_out_of_memory()
             return {}
         return {"origin": origin, "tapped_agrees": origin is not None if failure.repeats else None}
 
