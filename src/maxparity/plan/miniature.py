@@ -8,16 +8,17 @@ from functools import partial
 from pathlib import Path
 
 from maxparity.errors import InputError
-from maxparity.plan import conforming, quantising, seeding, shrinking, stored_as, vocabulary
+from maxparity.plan import quantising, seeding, shrinking, stored_as, vocabulary
 from maxparity.plan.config import Config, user_path
 from maxparity.plan.environment import resolve_environment
 from maxparity.plan.models import MODELOPT, read_object, scheme_of
 from maxparity.plan.part_folders import copy_small_files, kept, names_kept, write_json
 from maxparity.plan.tensor_files import read_header
+from maxparity.records.parts import WHOLE
 from maxparity.store.digests import digest_file
 from maxparity.store.layout import PACKAGE
 
-_MAKERS = (seeding, shrinking, vocabulary, conforming, quantising, stored_as)
+_MAKERS = ("seeding", "waking", "shrinking", "vocabulary", "conforming", "quantising", "stored_as")
 
 
 def make_miniature(
@@ -33,13 +34,20 @@ def make_miniature(
 
     def write(folder: Path) -> None:
         resolved = json.loads(run("resolve", folder).splitlines()[-1])
+        if not shrinking.count_layers(resolved):
+            raise InputError(
+                "miniature: transformers' config names no number of layers. Set layers=N instead."
+            )
         small = shrinking.miniature_of(given, resolved, devices)
         files = vocabulary.with_small_vocabulary(source, small, resolved, devices)
         if tensors := read():
             hidden = shrinking.text_part(resolved).get("hidden_size")
             files[stored_as.FILE] = {"hidden": hidden, "tensors": tensors}
         write_json(folder, files)
-        run("seed", folder, json.dumps(scheme))
+        # A sweep moves each key until it shows, and its tensors must not follow the keys.
+        arguments = json.dumps(scheme), json.dumps(shrinking.depth_of(resolved))
+        seeded = run("plain" if is_plain else "seed", folder, *arguments)
+        files[WHOLE] = json.loads(seeded.splitlines()[-1])
         copy_small_files(source, folder)  # transformers has written its own versions of some
         if scheme:
             files["config.json"] = shrinking.with_scheme_of(given, files["config.json"])
@@ -47,8 +55,8 @@ def make_miniature(
             (folder / MODELOPT).unlink(missing_ok=True)
         write_json(folder, files)
 
-    code = [digest_file(Path(str(module.__file__))) for module in _MAKERS]
-    recipe = [devices, environment.versions, code, scheme, hub or read()]
+    code = [digest_file(Path(__file__).with_name(f"{name}.py")) for name in _MAKERS]
+    recipe = [devices, environment.versions, code, scheme, is_plain, hub or read()]
     folder = kept(source, recipe, user_path(config.store), write)
     return folder, _name(folder, lost_scheme=bool(stated and not scheme))
 

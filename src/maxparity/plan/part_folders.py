@@ -11,7 +11,7 @@ from pathlib import Path
 from maxparity.plan import shrinking
 from maxparity.plan.models import NotCachedError, may_download, wanted_files
 from maxparity.store.digests import digest_files, digest_value
-from maxparity.store.layout import PART_MARK, PARTS
+from maxparity.store.layout import PARTS
 
 _NUMBERED = re.compile(r"(.*?\.)(\d+)\.")
 
@@ -39,7 +39,6 @@ def kept(source: Path, recipe: object, store: Path, write: Callable[[Path], None
         try:
             copy_small_files(source, draft)
             write(draft)
-            (draft / PART_MARK).touch()
             if not folder.exists():  # another run may have been quicker
                 draft.rename(folder)
         finally:

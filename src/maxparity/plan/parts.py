@@ -1,5 +1,6 @@
 """Makes a checkpoint that stands for a large one: its first layers, or a seeded miniature."""
 
+import shutil
 from pathlib import Path
 
 from maxparity.errors import InputError
@@ -8,6 +9,7 @@ from maxparity.plan.config import Config, user_path
 from maxparity.plan.miniature import make_miniature
 from maxparity.plan.models import (
     INDEX,
+    NotCachedError,
     describe_model,
     find_model,
     read_object,
@@ -15,9 +17,13 @@ from maxparity.plan.models import (
     resolve_model,
 )
 from maxparity.plan.part_folders import kept, names_kept, write_json
+from maxparity.plan.stored_as import SINGLE
 from maxparity.plan.tensor_files import copy_tensors, read_header
+from maxparity.records.parts import WHOLE, Whole
 from maxparity.records.plan import Goal, ModelFiles
 from maxparity.store.digests import digest_files
+
+_STAND_IN = "miniature.tensors"  # under a suffix that no loader takes for the weights
 
 
 def resolve_part(key: str, name: str, revision: str, config: Config, goal: Goal) -> ModelFiles:
@@ -29,14 +35,15 @@ def resolve_part(key: str, name: str, revision: str, config: Config, goal: Goal)
         raise InputError(f"{key}: '{name}' has no config.json. Name the model's own folder.")
     given = read_object(source / "config.json")
     whole = shrinking.count_layers(given)
+    hub = (name, commit) if commit else None
     if config.miniature:
-        hub = (name, commit) if commit else None
         # A quantised site's noise would hide what a key does.
         folder, part = make_miniature(source, hub, config, is_plain=goal == "config_sweep")
     elif (count := config.layers or 0) < whole:
         shards = _shards(source, count, whole)
         find_model(key, name, commit or revision, weights=shards)
-        folder = _first_layers(source, given, shards, count, user_path(config.store))
+        stand_in = _stand_in(source, hub, config) if config.candidate_backend == "max" else None
+        folder = _first_layers(source, given, shards, count, user_path(config.store), stand_in)
         part = f"the first {count} of the model's {whole} layers"
     else:
         raise InputError(
@@ -49,6 +56,16 @@ def resolve_part(key: str, name: str, revision: str, config: Config, goal: Goal)
     )
 
 
+def _stand_in(source: Path, hub: tuple[str, str] | None, config: Config) -> Path | Whole:
+    """The adapter is checked on a miniature's tensors, as those of every layer would not fit."""
+    try:
+        return make_miniature(source, hub, config, is_plain=False)[0]
+    except NotCachedError:
+        raise
+    except InputError as error:
+        return Whole(problem=str(error).partition("\n")[0])
+
+
 def _shards(source: Path, count: int, whole: int) -> list[str]:
     if not (source / INDEX).exists() or (source / "model.safetensors").exists():
         return ["model.safetensors"]
@@ -57,7 +74,12 @@ def _shards(source: Path, count: int, whole: int) -> list[str]:
 
 
 def _first_layers(
-    source: Path, given: shrinking.Settings, shards: list[str], count: int, store: Path
+    source: Path,
+    given: shrinking.Settings,
+    shards: list[str],
+    count: int,
+    store: Path,
+    stand_in: Path | Whole | None,
 ) -> Path:
     for shard in (shard for shard in shards if not (source / shard).is_file()):
         raise InputError(
@@ -71,6 +93,13 @@ def _first_layers(
         names = [*listed, *(name for header, _ in headers.values() for name in header)]
         wanted = set(names_kept(names, count, shrinking.count_layers(given)))
         copy_tensors(folder / "model.safetensors", source, headers, wanted)
+        if whole := stand_in:
+            if isinstance(whole, Path):
+                shutil.copyfile(whole / SINGLE, folder / _STAND_IN)
+                own = {"tensors": _STAND_IN, "asleep": []}
+                whole = Whole.model_validate(read_object(whole / WHOLE) | own)
+            write_json(folder, {WHOLE: whole.model_dump()})
         write_json(folder, {"config.json": shrinking.with_layers(given, count)})
 
-    return kept(source, [count, digest_files(source, shards)], store, write)
+    made_from = stand_in.name if isinstance(stand_in, Path) else repr(stand_in)
+    return kept(source, [count, digest_files(source, shards), made_from], store, write)

@@ -1,27 +1,33 @@
 """Completes a config with its defaults, or gives it seeded weights.
 
-The reference's interpreter runs it: `python -m maxparity.plan.seeding resolve|seed FOLDER ...`.
+The reference's interpreter runs it: `python -m maxparity.plan.seeding ACTION FOLDER ...`.
 """
 
+import copy
 import importlib
 import json
 import sys
 import zlib
+from collections import defaultdict
 from pathlib import Path
 from typing import Any
 
-from maxparity.plan import conforming, quantising
+from maxparity.plan import conforming, quantising, shrinking
 from maxparity.plan.models import read_object
-from maxparity.plan.stored_as import FILE, SINGLE, pattern_of
+from maxparity.plan.part_folders import names_kept
+from maxparity.plan.stored_as import FILE, SINGLE, numbers_of, pattern_of
+from maxparity.records.parts import Whole
 
 MOST_PARAMETERS = 1_500_000_000
 
 
 def build(config: Any, trust: bool) -> Any:
+    """Only eager attention applies a soft cap."""
     transformers = importlib.import_module("transformers")
     is_wrapper = type(config) in transformers.MODEL_FOR_IMAGE_TEXT_TO_TEXT_MAPPING
     loader = getattr(transformers, f"AutoModelFor{'ImageTextToText' if is_wrapper else 'CausalLM'}")
-    return loader.from_config(config, trust_remote_code=trust).requires_grad_(False)
+    eager = {"attn_implementation": "eager", "experts_implementation": "eager"}
+    return loader.from_config(config, trust_remote_code=trust, **eager).requires_grad_(False)
 
 
 def outline(config: Any, trust: bool) -> Any:
@@ -37,9 +43,17 @@ def own_tensors(model: Any) -> dict[str, Any]:
 
 
 def seed(
-    folder: Path, config: Any, trust: bool, like: Path, scheme: quantising.Scheme | None = None
-) -> None:
-    """A tensor's values follow from its name and its shape, whatever else the model holds."""
+    folder: Path,
+    config: Any,
+    trust: bool,
+    like: Path,
+    scheme: quantising.Scheme | None = None,
+    wakes: bool = False,
+) -> list[str]:
+    """Return the caps that could not be woken.
+
+    Unless it `wakes` them, a tensor's values follow from its name and its shape alone.
+    """
     torch = importlib.import_module("torch")
     if (size := outline(config, trust).num_parameters()) > MOST_PARAMETERS:
         raise ValueError(
@@ -51,14 +65,46 @@ def seed(
     # Activations get a size near 1. Norms of ones and biases of zeros would hide faults.
     for name, tensor in own_tensors(model).items():
         torch.manual_seed(zlib.crc32(name.encode()))
-        if tensor.is_floating_point() and (tensor.ndim == 1 or name.endswith("bias")):
+        if tensor.is_floating_point() and (tensor.ndim < 2 or name.endswith(("bias", "A_log"))):
             tensor.add_(0.2 * torch.randn_like(tensor))
-        elif tensor.is_floating_point() and tensor.ndim and "A_log" not in name:
+        elif tensor.is_floating_point():
             tensor.normal_(0, 0.5 if "conv" in name and tensor.ndim > 2 else hidden**-0.5)
+    asleep = importlib.import_module("maxparity.plan.waking").wake(model) if wakes else []
     model.save_pretrained(folder)  # under the names that transformers expects of a checkpoint
     real = read_object(like / FILE) if (like / FILE).exists() else {}
     if real or scheme:
         _save_like(real, folder / SINGLE, own_tensors(model), hidden, scheme)
+    return asleep
+
+
+def _of_whole(config: Any, trust: bool, deep: shrinking.Settings) -> Whole:
+    """Find a seeded layer for each of the whole model's, which has the keys `deep`."""
+    whole = copy.deepcopy(config)
+    vars(whole.get_text_config()).update(deep)
+    stack, few = _layers(config, trust)
+    kinds = shrinking.kinds_of_layer(whole.get_text_config().to_dict())
+    # A layer stands for itself, and else the last of its kind does, since the first may be special.
+    like = [
+        max(
+            (own for own in few if few[own] == tensors),
+            key=lambda own: (own == at, kinds[own] == kinds[at], own),
+            default=None,
+        )
+        for at, tensors in sorted(_layers(whole, trust)[1].items())
+    ]
+    small = {k: v for k, v in config.get_text_config().to_dict().items() if type(v) in (int, list)}
+    return Whole(tensors=SINGLE, stack=stack, small=small, deep=deep, like=like)
+
+
+def _layers(config: Any, trust: bool) -> tuple[str, dict[int, dict[str, Any]]]:
+    """Return the name of the list of layers, and the shapes of each one's tensors."""
+    tensors, stack = outline(config, trust).state_dict(), ""
+    outer = set(names_kept(tensors, 0, shrinking.count_layers(config.to_dict())))
+    layers: dict[int, dict[str, Any]] = defaultdict(dict)
+    for name in (name for name in tensors if name not in outer):
+        layers[int(numbers_of(name)[0])][pattern_of(name)] = tensors[name].shape
+        stack = pattern_of(name).partition(".{}")[0].rpartition(".")[2]
+    return stack, layers
 
 
 def _save_like(
@@ -87,13 +133,19 @@ def _unscaled(stored: dict[str, Any]) -> dict[str, Any]:
     return {pattern: header for pattern, header in stored.items() if "scale" not in pattern}
 
 
-def main(action: str, folder: str, trust: str, scheme: str = "null") -> None:
+def main(action: str, folder: str, trust: str, scheme: str = "null", deep: str = "{}") -> None:
     configs = importlib.import_module("transformers").AutoConfig
     config = configs.from_pretrained(folder, trust_remote_code=trust == "True")
-    if action == "seed":
-        seed(Path(folder), config, trust == "True", Path(folder), json.loads(scheme))
-    else:
+    if action == "resolve":
         print(config.to_json_string(use_diff=False).replace("\n", ""))
+        return
+    path, trusts = Path(folder), trust == "True"
+    asleep = seed(path, config, trusts, path, json.loads(scheme), wakes=action == "seed")
+    try:
+        whole = _of_whole(config, trusts, json.loads(deep))
+    except (ValueError, LookupError, TypeError) as error:
+        whole = Whole(problem=f"transformers cannot outline them: {error}")
+    print(whole.model_copy(update={"asleep": asleep}).model_dump_json())
 
 
 if __name__ == "__main__":

@@ -96,8 +96,14 @@ def _lists_layers(key: str, value: list[Any], whole: int) -> bool:
     return "layer" in key and is_numbered and (len(value) != whole or whole > 2)
 
 
-def _first_of_each_kind(known: Settings) -> Iterator[int]:
-    """Yield numbers of layers, so that each kind of layer is among the first so many."""
+def depth_of(resolved: Settings) -> Settings:
+    """Return the keys of the text config that say which layers the model has."""
+    known, cut = text_part(resolved), text_part(with_layers(resolved, 0))
+    return {k: v for k, v in known.items() if v != cut[k] or k == "first_k_dense_replace"}
+
+
+def kinds_of_layer(known: Settings) -> list[str]:
+    """Sum up what the config's lists say of each layer."""
     whole = count_layers(known)
     columns = [
         [at in value for at in range(whole)] if _lists_layers(key, value, whole) else value
@@ -105,7 +111,12 @@ def _first_of_each_kind(known: Settings) -> Iterator[int]:
         if isinstance(value, list) and "token" not in key
         if len(value) == whole or _lists_layers(key, value, whole)
     ]
-    kinds = [repr([column[at] for column in columns]) for at in range(whole)]
+    return [repr([column[at] for column in columns]) for at in range(whole)]
+
+
+def _first_of_each_kind(known: Settings) -> Iterator[int]:
+    """Yield numbers of layers, so that each kind of layer is among the first so many."""
+    kinds = kinds_of_layer(known)
     yield from (kinds.index(kind) + 1 for kind in kinds)
     yield from (v for key, v in known.items() if type(v) is int and _PERIOD.search(key))
 

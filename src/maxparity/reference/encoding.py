@@ -19,6 +19,8 @@ def encoder_probes(
         lengths = {name: min(n, limit - PAST) for name, n in lengths.items()} | {
             OVER_LIMIT: limit + PAST
         }
+    elif longest - PAST > max(lengths.values(), default=0):
+        lengths["longest"] = longest - PAST
     prompts = [*prompts, *(filler_prompt(tokenizer, *filler) for filler in lengths.items())]
     encoded = []
     for prompt in prompts:

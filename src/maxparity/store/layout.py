@@ -22,6 +22,7 @@ SCRIPT = (
 SETTINGS = "settings.parquet"
 SITES = "sites.parquet"
 PROBES = "probes.parquet"
+ADAPTED = "adapted.parquet"  # the adapter on the layers that a part of a model lacks
 SERVER_PROBES = "server_probes.parquet"  # sent to the server, and never dumped
 MATCHES = "matches.parquet"
 GENERATED = "generated.parquet"
@@ -45,7 +46,6 @@ STORED_AS = {
 TRACED_AS = {base: name.replace("compiled", "traced") for name, base in STORED_AS.items()}
 COMPILE_CACHE = "max-cache"
 PARTS = "models"  # miniatures, and checkpoints cut to their first layers
-PART_MARK = ".maxparity"  # in each part, so that a collection knows it for ours
 READS = "reads"  # what each port was seen to load and read
 RUNS = "runs"  # what each run's folder last used
 

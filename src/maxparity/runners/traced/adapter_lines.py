@@ -8,7 +8,7 @@ from collections.abc import Callable
 from contextlib import suppress
 from functools import cache, wraps
 from types import CodeType, FrameType
-from typing import Any
+from typing import Any, NamedTuple
 
 from maxparity.records.graph import AdapterLine
 from maxparity.runners.traced.sources import Sources
@@ -24,15 +24,24 @@ _PLAIN_KEY = (
 )
 
 
+class AdapterCall(NamedTuple):
+    """How MAX called the adapter, less the weights."""
+
+    adapter: Callable[..., Any]
+    args: tuple[Any, ...]
+    kwargs: dict[str, Any]
+
+
 class AdapterLines:
     def __init__(self, sources: Sources) -> None:
         self._sources = sources
         self._writes: dict[str, list[tuple[str, int]]] = defaultdict(list)
+        self.call: AdapterCall | None = None
 
     def watched(self, adapter: Callable[..., Any]) -> Callable[..., Any]:
         @wraps(adapter)
         def adapt(*args: Any, **kwargs: Any) -> Any:
-            before = sys.gettrace()
+            self.call, before = AdapterCall(adapter, args[1:], kwargs), sys.gettrace()
             sys.settrace(self._enter)
             try:
                 return adapter(*args, **kwargs)

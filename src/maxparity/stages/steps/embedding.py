@@ -16,6 +16,7 @@ from maxparity.records.serving import ServingResult, Subcheck
 from maxparity.records.verdict import Finding, VerdictName
 from maxparity.runners.interface import Encoder
 from maxparity.runners.opening import open_runner
+from maxparity.runners.options import batched
 from maxparity.stages.job import Job
 from maxparity.store.tables import read_result, write_result
 
@@ -24,7 +25,9 @@ if TYPE_CHECKING:
 
 RUN, SERVE = "embed", "serve_embeddings"  # what steps wait for
 _SO_FAR = "embeddings.json"
+_LONGEST, _NEARLY = "longest text", 32  # tokens by which a probe may fall short of it
 _ASPECTS: dict[str, Aspect] = {
+    _LONGEST: "long_context",
     embeddings.POOLING: "decoding",
     embeddings.MIXED_BATCH: "batches",
     embeddings.TOKENS: "tokenizer",
@@ -37,13 +40,15 @@ def check_traced(job: Job) -> None:
 
     comparison = read_result(job.entries["compare"], Comparison)
     arithmetic = job.plan.candidate.arithmetic if comparison.rounding else "float32"
-    with load_traced(job.plan.candidate, {}, job.widened, is_verified=True) as model:
+    with load_traced(job.plan.candidate, _batched(job), job.widened, is_verified=True) as model:
         outcomes = _run(job, cast(Encoder, model), arithmetic)
         if unknown := model.unknown_kinds:
             detail = f"The evaluator does not know {', '.join(unknown)}."
             subcheck = Subcheck(name=embeddings.POOLING, state="not run", detail=detail)
             outcomes = [Outcome(subcheck, [])]
-        result = _result([*outcomes, _tokens(job, model.tokenizer)])
+        if "tokenizer" not in job.plan.waived:
+            outcomes.append(_tokens(job, model.tokenizer))
+        result = _result(outcomes)
     sides = _sides(job, arithmetic)
     lines = Lines(job.entries["dump_max"], Cones(job.entries["dump_max"], sides.replayed), sides)
 
@@ -58,7 +63,7 @@ def check_traced(job: Job) -> None:
 
 def check_running(job: Job) -> None:
     """What the traced graph got right and the compiled model does not is the compiler's."""
-    with open_runner(job.runner, job.plan.candidate, {}, job.widened) as model:
+    with open_runner(job.runner, job.plan.candidate, _batched(job), job.widened) as model:
         result = _result(_run(job, cast(Encoder, model), job.plan.candidate.arithmetic))
     if job.plan.traces and result.subchecks[0].state == "failed":
         findings = [*map(_of_the_compiler, result.findings)]
@@ -78,15 +83,16 @@ def check_server(job: Job) -> None:
     from maxparity.runners.client import Client
     from maxparity.runners.server import serving
 
-    plan, judge = job.plan, _judge(job, job.plan.candidate.arithmetic)
-    with ExitStack() as stack:
-        url = plan.serve_url or stack.enter_context(serving(plan.candidate, {}, plan.serve_timeout))
-        client = stack.enter_context(closing(Client(url, plan.candidate.model.name)))
-        outcome = judge.served(client.embed)
-    result = _result([outcome])
+    plan, result = job.plan, _result([])
+    if "server" not in plan.waived:
+        with ExitStack() as stack:
+            server = serving(plan.candidate, {}, plan.serve_timeout)
+            url = plan.serve_url or stack.enter_context(server)
+            client = stack.enter_context(closing(Client(url, plan.candidate.model.name)))
+            result = _result([_judge(job, plan.candidate.arithmetic).served(client.embed)])
     if not plan.traces:  # so only the server has used the tokenizer
-        rows = [*result.reached, result.reached[0].model_copy(update={"aspect": "tokenizer"})]
-        result = result.model_copy(update={"reached": rows})
+        rows = [row.model_copy(update={"aspect": "tokenizer"}) for row in result.reached]
+        result = result.model_copy(update={"reached": result.reached + rows})
     if (job.scratch / _SO_FAR).exists():
         own = ServingResult.model_validate_json((job.scratch / _SO_FAR).read_bytes())
         changes: dict[str, Any] = {"subchecks": own.subchecks + result.subchecks}
@@ -108,7 +114,27 @@ def _judge(job: Job, arithmetic: Arithmetic) -> Embeddings:
 def _run(job: Job, runner: Encoder, arithmetic: Arithmetic) -> list[Outcome]:
     judge = _judge(job, arithmetic)
     alone = {probe.name: runner.embed([probe.ids])[0] for probe in judge.probes}
-    return [judge.pooling(alone), judge.mixed_batch(runner, alone)]
+    outcomes = [judge.pooling(alone), _longest(job)]
+    if "batches" not in job.plan.waived:
+        outcomes.append(judge.mixed_batch(runner, alone))
+    return outcomes
+
+
+def _batched(job: Job) -> dict[str, Any]:
+    return {"max_batch_size": batched(job.plan.candidate)["max_batch_size"]}
+
+
+def _longest(job: Job) -> Outcome:
+    """Every probe has been compared at each site by now."""
+    model, reached = job.plan.reference.model, max(len(probe.ids) for probe in job.probes)
+    asked = job.plan.candidate.max_args.get("max_length")
+    limits = (read_recipe(model.path).most_tokens, asked, model.max_positions)
+    most = min(map(int, filter(None, limits)), default=reached)
+    detail = f"The longest probe has {reached} tokens, and a text may have {most}."
+    if reached + _NEARLY >= most:
+        return embeddings.outcome(_LONGEST, [], detail)
+    detail += f" Set max_args={{max_length: {most}}}, or the most that you will serve."
+    return Outcome(Subcheck(name=_LONGEST, state="not run", detail=detail), [])
 
 
 def _tokens(job: Job, tokenizer: "PortTokenizer") -> Outcome:

@@ -1,0 +1,44 @@
+"""What a miniature, or a model's first layers, knows of the whole model."""
+
+from typing import Any
+
+from maxparity.records.base import Record
+from maxparity.records.coverage import Reach
+from maxparity.records.verdict import Finding
+
+WHOLE = "whole_model.json"  # in the part's folder
+
+
+class Whole(Record):
+    """Seeded tensors in the part's folder stand in for those of every layer."""
+
+    tensors: str = ""  # their file
+    problem: str = ""  # why there are none
+    stack: str = ""  # what the checkpoint calls its list of layers
+    small: dict[str, Any] = {}  # the keys of the text config that give their sizes
+    deep: dict[str, Any] = {}  # the keys that give the whole model's layers
+    like: list[int | None] = []  # for each of those, a seeded layer with the same tensors
+    asleep: list[str] = []  # the part's clamps and soft caps that no value reaches
+
+
+class Misplaced(Record):
+    """A layer's tensor that the adapter does not treat as it does in a model of few layers."""
+
+    layer: int
+    name: str  # that it should have
+    early: str  # its name in that model
+    is_missing: bool  # nothing came out under its name
+    holds: int | None  # the other layer whose values did
+    found_as: str | None  # the name under which its own values came out
+
+    @property
+    def is_wrong(self) -> bool:
+        """Otherwise the adapter may rightly compute it from the layer's number."""
+        return self.is_missing or self.holds is not None or self.found_as is not None
+
+
+class Adapted(Record):
+    """How the weight adapter fares on the names of all the layers."""
+
+    findings: list[Finding] = []
+    reached: list[Reach] = []
