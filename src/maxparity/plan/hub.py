@@ -9,8 +9,7 @@ from huggingface_hub import snapshot_download
 from huggingface_hub.utils.tqdm import tqdm
 
 from maxparity.errors import InputError
-from maxparity.plan.models import UNWANTED, NotCachedError, may_download
-from maxparity.plan.sentence_files import POOLING_FILES
+from maxparity.plan.models import NotCachedError, may_download
 
 
 class _Progress(tqdm):
@@ -20,13 +19,13 @@ class _Progress(tqdm):
         super().__init__(*args, **kwargs | {"delay": 2})  # type: ignore[no-untyped-call]
 
 
-def _fetch(name: str, revision: str, patterns: list[str]) -> str:
+def _fetch(name: str, revision: str, patterns: list[str], ignored: list[str]) -> str:
     def snapshot(is_local: bool) -> str:
         return snapshot_download(
             name,
             revision=revision,
             allow_patterns=patterns,
-            ignore_patterns=None if POOLING_FILES in patterns else UNWANTED,
+            ignore_patterns=ignored,
             tqdm_class=_Progress,
             local_files_only=is_local,
         )
@@ -37,9 +36,9 @@ def _fetch(name: str, revision: str, patterns: list[str]) -> str:
         return snapshot(True)  # for a branch the library does this itself, but not for a commit
 
 
-def download(key: str, name: str, revision: str, patterns: list[str]) -> Path:
+def download(key: str, name: str, revision: str, patterns: list[str], ignored: list[str]) -> Path:
     try:
-        folder = _fetch(name, revision, patterns)
+        folder = _fetch(name, revision, patterns, ignored)
     except hub_errors.GatedRepoError:
         problem = f"is gated. Accept its terms on huggingface.co/{name}, then run `hf auth login`"
     except hub_errors.RevisionNotFoundError:

@@ -8,6 +8,7 @@ from contextlib import contextmanager
 from contextvars import ContextVar
 from datetime import date
 from fnmatch import fnmatch
+from glob import glob
 from pathlib import Path
 from typing import Any
 
@@ -22,10 +23,14 @@ from maxparity.tasks import task_for
 from maxparity.tasks.encoder import MODULES
 
 _SMALL = ["*.json", "*.txt", "*.model", "*.tiktoken", "*.jinja", "*.py"]
-_WANTED = ["*.safetensors", *_SMALL]
+_ALL_WEIGHTS = ("*.safetensors",)
+_WANTED = [*_ALL_WEIGHTS, *_SMALL]
 # Subfolders hold other formats. The rest are macOS's own files, a second copy of the weights and
 # training records.
 UNWANTED = ["*/*", ".*", "consolidated*", "trainer_state.json", "*_results.json"]
+# MAX loads the weights of every subfolder too, apart from these.
+NESTED_WEIGHTS = "*/*.safetensors"
+SKIPPED_BY_MAX = ["*consolidated*", "checkpoint-[0-9]*/*", "*/checkpoint-[0-9]*/*"]
 INDEX = "model.safetensors.index.json"
 MODELOPT = "hf_quant_config.json"  # where NVIDIA's checkpoints may state their quantisation
 _LFS_POINTER = b"version https://git-lfs"
@@ -54,7 +59,7 @@ def resolve_model(key: str, name: str, revision: str = "main", trust: bool = Fal
 
 
 def find_model(
-    key: str, name: str, revision: str, weights: Sequence[str] = ("*.safetensors",)
+    key: str, name: str, revision: str, weights: Sequence[str] = _ALL_WEIGHTS
 ) -> tuple[Path, str | None]:
     """Return the model's folder, and its commit if it is from the Hub, with those weights."""
     if (path := user_path(name)).is_dir():
@@ -66,14 +71,25 @@ def find_model(
         )
     from maxparity.plan.hub import download  # noqa: PLC0415  # every job starts sooner without it
 
-    path = download(key, name, revision, [*weights, *_SMALL])
+    path = download(key, name, revision, [*weights, *_SMALL], UNWANTED)
+    if weights == _ALL_WEIGHTS:  # as `max serve` would, given the Hub id
+        download(key, name, path.name, [NESTED_WEIGHTS], SKIPPED_BY_MAX)
     if (path / MODULES).exists() and not any(path.glob(POOLING_FILES)):
-        download(key, name, path.name, [POOLING_FILES])
+        download(key, name, path.name, [POOLING_FILES], [])
     return path, path.name
 
 
 def wanted_files(folder: Path) -> list[str]:
     return [file.name for file in folder.iterdir() if file.is_file() and _is_wanted(file.name)]
+
+
+def other_weights(model: ModelFiles, subfolder: str) -> list[str]:
+    """List the files that MAX may load from the model's folder and the reference does not."""
+    home = model.path / subfolder
+    patterns = ["**/*.safetensors", "**/*.gguf", *(_SMALL if subfolder else [])]
+    found = (name for pattern in patterns for name in glob(pattern, root_dir=home, recursive=True))
+    loaded = (name for name in found if not any(fnmatch(name, p) for p in SKIPPED_BY_MAX))
+    return sorted({str(Path(subfolder, name)) for name in loaded} - model.files.keys())
 
 
 def describe_model(key: str, name: str, path: Path, commit: str | None, trust: bool) -> ModelFiles:

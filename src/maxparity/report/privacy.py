@@ -11,7 +11,7 @@ from typing import Any, Literal, get_args, get_origin
 
 from maxparity.plan.config import user_path
 from maxparity.records.base import Record
-from maxparity.records.plan import Plan
+from maxparity.records.plan import Candidate, Plan, Reference
 from maxparity.report import secrets
 from maxparity.store.layout import PACKAGE
 from maxparity.store.tables import R
@@ -87,6 +87,8 @@ class Scrubber:
     def record(self, record: R) -> R:
         kinds = type(record).model_fields
         own = {name: value for name, value in record if not _is_choice(kinds[name].annotation)}
+        if isinstance(record, Candidate | Reference):  # it has paths, and digests of variables
+            own["changed"] = {}
         return record.model_copy(update=self.values(own))
 
     def values(self, value: Any) -> Any:

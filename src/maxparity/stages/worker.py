@@ -7,9 +7,9 @@ is sent before its first answer is loaded first.
 import faulthandler
 import gc
 import importlib
-import json
 import logging
 import os
+import re
 import resource
 import sys
 import traceback
@@ -27,11 +27,12 @@ from maxparity.errors import NO_ROOM, InputError, StageError
 from maxparity.plan.installed import installed
 from maxparity.plan.reads import has_own_code, is_plain_reference
 from maxparity.records.base import Record, RunnerName
-from maxparity.records.plan import Plan, Reference
+from maxparity.records.plan import Candidate, Plan, Reference
 from maxparity.stages.job import Job
 from maxparity.stages.stage import Side
 from maxparity.stages.steps import built
-from maxparity.stages.watching import watching
+from maxparity.stages.watching import Watcher
+from maxparity.store.digests import cache_folder
 from maxparity.store.layout import WORK
 
 REFUSAL, READ, PEAK = "refusal.txt", "read.json", ".peak"
@@ -39,6 +40,7 @@ NO_SPACE = 4  # an exit status, since no message can be written
 IDLE, BUILT, SPENT = b"idle", b"built", b"spent"  # its answers
 _NO_TORCH = "transformers without PyTorch"
 _PROCESSOR = "preprocessor_config.json"
+_CACHE = re.compile(r"MODULAR_(.*_)?(HOME|DIR|PATH)|.*_CACHE_DIR|PYTHONPYCACHEPREFIX")
 _MODULES = {
     "reference": ["maxparity.reference.runner", "transformers.modeling_utils"],
     "torch": ["maxparity.runners.pytorch"],
@@ -108,17 +110,29 @@ def run_watched(job: Job, side: str, work: Callable[[Job], None]) -> None:
     model = job.plan.model_of(side)
     if model is None or not has_own_code(model):
         return work(job)
-    with watching([job.plan.out / WORK, job.plan.store, model.model.path, _copies()]) as read:
+    port = model.port.source if isinstance(model, Candidate) and model.port else None
+    watcher = Watcher(port, _covered(job), _caches(job))
+    with watcher.watching():
         work(job)
-    (job.scratch / READ).write_text(json.dumps(sorted(read)), encoding="utf-8")
+    (job.scratch / READ).write_text(watcher.seen().model_dump_json(), encoding="utf-8")
     return None
 
 
-def _copies() -> Path:
-    """Name the folder into which transformers copies a model's own code each time it loads it."""
+def _covered(job: Job) -> list[Path]:
+    """List the run's own folders, and transformers' copies of a model's own code."""
     from huggingface_hub.constants import HF_HOME
 
-    return Path(os.environ.get("HF_MODULES_CACHE") or Path(HF_HOME, "modules"))
+    copies = Path(os.environ.get("HF_MODULES_CACHE") or Path(HF_HOME, "modules"))
+    return [job.plan.out / WORK, job.scratch, *job.entries.values(), copies]
+
+
+def _caches(job: Job) -> list[Path]:
+    """List where the frameworks keep what they have built, and the control that they load."""
+    named = (value for name, value in os.environ.items() if _CACHE.fullmatch(name) and value)
+    folders = [*map(Path, named), cache_folder(), cache_folder().with_name("modular")]
+    control = job.plan.control
+    is_apart = control and control.path != job.plan.candidate.model.path
+    return [*folders, control.path] if control and is_apart else folders
 
 
 class _NoPandas(MetaPathFinder):

@@ -1,6 +1,5 @@
 """Makes sure that a stage's entry is in the store."""
 
-import json
 import os
 import time
 from collections.abc import Callable
@@ -11,9 +10,10 @@ from maxparity.errors import DamagedEntryError, InputError
 from maxparity.plan import hardware
 from maxparity.plan.code import whole_digest
 from maxparity.plan.disk import dump_bytes, require_room
-from maxparity.plan.reads import edited_since_planned, note_reads
+from maxparity.plan.reads import edited_since_planned, note_reads, why_not_reused
 from maxparity.records.plan import Finished, Plan
 from maxparity.records.probes import Probe
+from maxparity.records.reads import Seen
 from maxparity.report.secrets import without_environment
 from maxparity.stages.dump_max import is_replayed_ahead, runs_twice
 from maxparity.stages.job import Job
@@ -51,6 +51,9 @@ def build(plan: Plan, stage: str, log: Path, run_step: RunStep | None = None) ->
         if stage in DUMPS:
             _require_room(route, stage)
         say(stage, "started")
+        if model := {"preflight": plan.candidate, "check_reference": plan.reference}.get(stage):
+            for reason in why_not_reused(model, plan.store):
+                say(stage, f"Nothing is reused of code that {reason}.")
         started = time.monotonic()
         log.parent.mkdir(parents=True, exist_ok=True)
         job_id, node = os.environ.get("SLURM_JOB_ID"), os.environ.get("SLURMD_NODENAME")
@@ -102,7 +105,7 @@ def _run_steps(job: Job, run_step: RunStep) -> None:
         if not is_settled and (job.scratch / step.when).exists():
             run_step(job, step)
         if (read := job.scratch / READ).exists() and (model := job.plan.model_of(step.side)):
-            note_reads(model, job.plan.store, json.loads(read.read_bytes()), began)
+            note_reads(model, job.plan.store, Seen.model_validate_json(read.read_bytes()), began)
             read.unlink()
 
 

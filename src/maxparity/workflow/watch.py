@@ -14,7 +14,7 @@ from maxparity.errors import InputError, MaxparityError
 from maxparity.plan.config import Config, user_path
 from maxparity.plan.environment import forget_sources
 from maxparity.plan.port import find_port, port_files
-from maxparity.plan.reads import files_read
+from maxparity.plan.reads import paths_read
 from maxparity.plan.resolve import resolve
 from maxparity.records.plan import Plan
 from maxparity.report.command import reproduce_command
@@ -81,7 +81,7 @@ class Watch:
         self._set_outdated(self._saves.seen.is_set())
         if plan:
             for model in (plan.candidate, plan.reference):
-                self._saves.follow(files_read(model, plan.store))
+                self._saves.follow(paths_read(model, plan.store))
         sys.stderr.flush()
         print(f"\n{text}\nThat took {time.monotonic() - started:.1f} s. {WAITING}\n", flush=True)
         if plan:
