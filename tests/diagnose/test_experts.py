@@ -58,3 +58,16 @@ def test_a_near_tie_of_groups_excuses_the_experts_of_the_other_group(third, is_n
         is_open = torch.zeros(1, 3).scatter(1, groups, 1).repeat_interleave(2, 1) > 0
         scores.masked_fill(~is_open, -torch.inf).topk(2)
     assert (choosing.margin[0] < 1e-3) == is_near
+
+
+@pytest.mark.usefixtures("only_as_declared")
+def test_one_wrong_step_of_a_16_bit_mixture_is_a_fault(verdict_of, mixtures):
+    fault = """
+        is_hit = [False]
+        def note(module, args, kwargs):
+            is_hit[0] = kwargs["position_ids"].tolist() == [[130]]
+        net.rotary_emb.register_forward_pre_hook(note, with_kwargs=True)
+        net.norm.register_forward_hook(lambda *call: call[-1].flip(-1) if is_hit[0] else None)
+    """
+    verdict = verdict_of(fault, model=mixtures["qwen2_moe"], encoding="bfloat16")
+    assert verdict.verdict == "decode_state"

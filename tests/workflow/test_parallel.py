@@ -46,10 +46,9 @@ def test_every_sublayer_of_a_stock_architecture_is_matched_and_right(check, row)
 
 
 @pytest.mark.slow
-def test_four_bit_activations_leave_the_sites_judged_and_decoding_too_noisy(check):
+def test_four_bit_activations_are_judged_in_the_layers_and_in_decoding(check):
     verdict = check("llama+nvfp4+b200")
-    assert [verdict.checked[name] for name in TRACED] == ["passed", "skipped", "passed"]
-    assert "too noisy" in {gap.check: gap.reason for gap in verdict.not_checked}["decoding"]
+    assert [verdict.checked[name] for name in TRACED] == ["passed"] * 3, verdict.summary
 
 
 @pytest.mark.slow

@@ -202,7 +202,7 @@ def _unreached(rounding: Concern) -> Reach:
     detail = (
         f"At {name_sites(rounding.sites)} the exact evaluation differs from the reference, and the "
         f"graph holds {rounding.what} there, so a small fault cannot be told from that rounding. "
-        "Keep those values in float32, and let the graph cast them."
+        "Keep such values in float32 until the graph casts them, and let a kernel take any type."
     )
     return Reach(aspect="layers", state="unreached", detail=detail)
 

@@ -39,7 +39,9 @@ class OtherOps(Protocol):
 
     def computes(self, op: Op, graph: TracedGraph) -> bool: ...
 
-    def __call__(self, op: Op, graph: TracedGraph, operands: Sequence[Any]) -> list[Tensor]: ...
+    def __call__(
+        self, op: Op, graph: TracedGraph, operands: Sequence[Any], exact: bool
+    ) -> list[Tensor]: ...
 
 
 class OpError(Exception):
@@ -205,7 +207,7 @@ class Pass:
             return [self._constant(op.attributes["value"], self.types[op.results[0]])]
         if other := self.evaluator.other.get(op):
             return self._rounded(
-                op, other(op, self.evaluator.graph, list(map(self.read, op.operands)))
+                op, other(op, self.evaluator.graph, list(map(self.read, op.operands)), self.exact)
             )
         definition = TABLE[op.kind]
         whole = not self._goes_by_rows(op)

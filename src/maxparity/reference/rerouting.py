@@ -23,7 +23,7 @@ from maxparity.store.tensors import Array
 
 NEAR = 4  # scores are a near-tie within so many times their noise
 RIVALS = 3  # the best experts that a token did not take, each of which is tried
-MOST_ROUNDS, MOST_BUNDLES, MOST_UNDECIDED = 64, 16, 4
+MOST_ROUNDS, MOST_BUNDLES, MOST_HALVED, MOST_UNDECIDED = 64, 16, 4, 4
 GAIN = 0.97  # a swap is kept if it leaves less than this share of what was to explain
 
 TopK = tuple[str, int]  # a mixture, and which of its top-k calls: groups come before experts
@@ -104,7 +104,7 @@ class _Search:
         self._adopt(self._now)
         if self._open and choices:
             self._take(choices)
-        self._swap_own_experts()
+        self._swap_own_experts(list(self._open))
         left = self._swap_earlier_experts()
         return [left.get(sighting.position, "reproduced") for sighting in self._sightings]
 
@@ -122,16 +122,20 @@ class _Search:
         return found
 
     def _measure_noise(self, arithmetic: Arithmetic) -> dict[TopK, Tensor]:
-        """Return the widest near-tie of each token, from a rounded run with the same experts."""
+        """Return the widest near-tie of each token, from rounded runs of the reference.
+
+        A token's own noise is that under the same experts. It also inherits a little from the
+        flips of other tokens, so no token has less than the median of a run that chooses freely.
+        """
         exact, near = self._now, {}
         always = {top_k: torch.full((len(self._ids),), 1e9) for top_k in exact.taken}
-        rounded = self._pass(exact.taken, always, arithmetic)
+        runs = self._pass(exact.taken, always, arithmetic), self._pass({}, {}, arithmetic)
         for top_k, scores in exact.scores.items():
-            gaps = (rounded.scores[top_k] - scores).abs()
+            gaps = torch.stack([(run.scores[top_k] - scores).abs() for run in runs])
             # A reference may score in float32 whatever it runs in, where a port rounds.
             gaps = gaps.maximum(scores.abs() * torch.finfo(dtype_of(arithmetic)).eps / 2)
-            noise = gaps.nan_to_num(0, 0, 0).amax(1)
-            near[top_k] = NEAR * noise.clamp(min=max(float(noise.median()), 1e-30))
+            same, free = gaps.nan_to_num(0, 0, 0).amax(2)
+            near[top_k] = NEAR * same.clamp(min=max(float(free.median()), 1e-30))
         return near
 
     def _residual(self, tried: _Pass, position: int) -> Array:
@@ -186,11 +190,11 @@ class _Search:
     def _gains(self, tried: _Pass, position: int) -> bool:
         return self._misfit(tried, position) < GAIN * self._misfit(self._now, position)
 
-    def _swap_own_experts(self) -> None:
+    def _swap_own_experts(self, positions: list[int]) -> None:
         """A token's own experts move its logits most, so one pass tries a swap for every token."""
         done: set[tuple[TopK, int, int, int]] = set()
         for _ in range(MOST_ROUNDS):
-            tokens = [at for at in self._open if self._misfit(self._now, at) < np.inf]
+            tokens = [at for at in positions if at in self._open]
             untried = (swap for swap in self._swaps(tokens)[::-1] if swap[1:] not in done)
             swaps = list({swap.token: swap for swap in untried}.values())
             if not swaps:
@@ -229,15 +233,21 @@ class _Search:
             moves = [self._move(bundle, position) for bundle in bundles]
             if misfit > 1 + 2 * np.linalg.norm(moves):
                 return "wrong"
-            residual = self._residual(self._now, position)
-            bundle = bundles[int(np.argmax(np.array(moves) @ residual))]
-            while len(bundle) > 1:
-                halves = bundle[: len(bundle) // 2], bundle[len(bundle) // 2 :]
-                bundle = max(halves, key=lambda half: self._move(half, position) @ residual)
-            if not self._gains(tried := self._with(bundle), position):
+            best = np.argsort(np.array(moves) @ self._residual(self._now, position))[::-1]
+            tried = (self._with(self._narrowed(bundles[at], position)) for at in best[:MOST_HALVED])
+            if not (better := next((own for own in tried if self._gains(own, position)), None)):
                 break
-            self._adopt(tried)
+            self._adopt(better)
+            self._swap_own_experts([position])
         return "undecided" if position in self._open else "reproduced"
+
+    def _narrowed(self, bundle: list[Swap], position: int) -> list[Swap]:
+        """Keep the one swap that moves the logits most in the right direction."""
+        residual = self._residual(self._now, position)
+        while len(bundle) > 1:
+            halves = bundle[: len(bundle) // 2], bundle[len(bundle) // 2 :]
+            bundle = max(halves, key=lambda half: self._move(half, position) @ residual)
+        return bundle
 
     def _move(self, swaps: Sequence[Swap], position: int) -> Array:
         """Return the part of the residual that those swaps take away."""

@@ -10,6 +10,7 @@ import torch
 from maxparity import marks
 from maxparity.compare.metrics import relative_error
 from maxparity.graph.data import NARROW, Op, TracedGraph
+from maxparity.graph.numbers import is_spared
 from maxparity.store.tensors import Array
 
 Run = Callable[[dict[str, Any], list[Array]], tuple[list[Array], list[Array | None]]]
@@ -18,7 +19,9 @@ LIMIT, NARROW_LIMIT = 1e-3, 5e-2  # of a row's error against the port's own PyTo
 ODD_SIZES = (1, 3, 7, 13, 67)  # no vector width divides them
 
 
-def described(op: Op, graph: TracedGraph, frees_sizes: bool = False) -> dict[str, Any]:
+def described(
+    op: Op, graph: TracedGraph, frees_sizes: bool = False, widens: bool = False
+) -> dict[str, Any]:
     """Spell the op as runners/one_op.py takes it. Equal ops of all layers share one compile."""
     assert op.spelling is not None
     symbols: dict[str, str] = {}
@@ -32,7 +35,7 @@ def described(op: Op, graph: TracedGraph, frees_sizes: bool = False) -> dict[str
             for dim in own.dims
         ]
         return {
-            "dtype": own.dtype,
+            "dtype": "float32" if widens and is_spared(own.dtype) else own.dtype,
             "shape": shape,
             "device": own.device,
             "is_buffer": own.is_buffer,
@@ -53,11 +56,20 @@ class Examiner:
         self._first: list[Array] = []
         self.fault = ""
         self.inputs: list[Array] = []  # that show it
+        self.rounds = False  # even in the exact evaluation, since it does not compile for float32
 
     def run(
-        self, op: Op, graph: TracedGraph, operands: list[Array]
+        self, op: Op, graph: TracedGraph, operands: list[Array], exact: bool
     ) -> tuple[list[Array], list[Array | None]]:
-        results, buffers = self._run(described(op, graph), operands)
+        declared = described(op, graph)
+        wanted = described(op, graph, widens=exact and not self.rounds)
+        try:
+            results, buffers = self._run(wanted, operands)
+        except ValueError:
+            if wanted == declared:
+                raise
+            self.rounds = True
+            results, buffers = self._run(declared, operands)
         self._first = self._first or [x.copy() for x in operands]
         if not self.fault and (fault := _fault(op, graph, operands, results)):
             self.fault, self.inputs = fault, [x.copy() for x in operands]

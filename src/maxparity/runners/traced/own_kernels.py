@@ -47,14 +47,16 @@ class OwnKernels:
         devices = {graph.types[value].device for value in (*op.operands, *op.results)}
         return not self._is_pretend or devices == {"cpu:0"}
 
-    def __call__(self, op: Op, graph: TracedGraph, operands: Sequence[Any]) -> list[Tensor]:
+    def __call__(
+        self, op: Op, graph: TracedGraph, operands: Sequence[Any], exact: bool
+    ) -> list[Tensor]:
         if not self.can_run(op, graph):
             self.stood_in.add(op.kind)
             return stand_in(op, operands)
         given = [x[...] if isinstance(x, Memory) else x for x in operands]
         examiner = self.examiners.setdefault(op.kind, Examiner(op, graph, self._run))
         with torch.no_grad():
-            results, buffers = examiner.run(op, graph, [widened(x).numpy() for x in given])
+            results, buffers = examiner.run(op, graph, [widened(x).numpy() for x in given], exact)
         for operand, after in zip(operands, buffers, strict=True):
             if after is not None:
                 operand[...] = widened(torch.from_numpy(after))

@@ -77,8 +77,7 @@ def _op_rows(program: Program, registry: Registry, kernels: OwnKernels) -> Itera
     for op in graph.body.walk():
         is_fixed = bool(op.results) and op.results[0] in evaluator.fixed
         evidence = "kernel" if op in evaluator.other else evidence_of(op, graph)
-        is_real = op in evaluator.other and op.kind not in kernels.stood_in
-        is_cut = is_real and any(is_spared(graph.types[v].dtype) for v in op.operands + op.results)
+        is_cut = op.kind in kernels.examiners and kernels.examiners[op.kind].rounds
         inner = [value for block in op.blocks for value in block.results]
         yield OpRow(
             graph=graph.name,
@@ -96,7 +95,9 @@ def _op_rows(program: Program, registry: Registry, kernels: OwnKernels) -> Itera
             weight=op.attributes["name"] if op.kind == WEIGHT else None,
             wrong_scale=scales.fault(op),
             numbers=_numbers(op, graph),
-            rounding="a 16-bit kernel" if is_cut else _rounding(op, graph, registry, is_fixed),
+            rounding="a kernel that does not compile for float32"
+            if is_cut
+            else _rounding(op, graph, registry, is_fixed),
         )
 
 

@@ -25,6 +25,7 @@ from maxparity.runners.traced.devices import pretending
 from maxparity.runners.traced.locations import Locations
 from maxparity.runners.traced.originals import ExactWeights
 from maxparity.runners.traced.own_kernels import OwnKernels
+from maxparity.runners.traced.port_casts import PortCasts
 from maxparity.runners.traced.program import Program, State, choices_of_experts, to_torch
 from maxparity.runners.traced.reading import Reader, graphs_of
 from maxparity.runners.traced.sources import Sources
@@ -55,6 +56,7 @@ class Tracer:
         self.candidate, self.state, self.sources = candidate, State(), Sources(candidate.port)
         self.names = WeightNames()
         self.taps, self.kernels = Taps(), OwnKernels(candidate.is_pretend)
+        self.port_casts = PortCasts(self.state.casts, self.sources.is_own)
         self.programs: list[tuple[Program, Registry]] = []
         self._locations, self._numbers = Locations(self.sources), count()
 
