@@ -15,7 +15,7 @@ from maxparity.reference.arithmetic import Casts, Precision, computing
 from maxparity.reference.devices import torch_device
 from maxparity.reference.hooks import Visitor, to_numpy, visiting
 from maxparity.reference.model import Model, load, load_tokenizer, logits_of, used_vocabulary
-from maxparity.reference.quantised import emulate
+from maxparity.reference.quantised import emulate, take_as_bound
 from maxparity.reference.routing import Choosing, routed
 from maxparity.reference.scans import spare_padding
 from maxparity.reference.structure import Structure
@@ -34,6 +34,10 @@ class ReferenceModel:
         self.task = TASKS[reference.model.task]
         self.quantisation = reference.quantisation
         if self.quantisation:
+            if reference.bound:
+                take_as_bound(
+                    self.model, load(reference.bound, reference.attention), self.quantisation
+                )
             emulate(self.model, self.quantisation)
         spare_padding(self.model)
         self.structure = Structure(self.model)
