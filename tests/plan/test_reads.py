@@ -1,5 +1,6 @@
 """A result is reused exactly while all that the user's code read is as it was."""
 
+import json
 import shutil
 import socket
 import textwrap
@@ -16,12 +17,22 @@ from maxparity.plan.resolve import resolve
 from maxparity.records.reads import Seen
 from maxparity.stages.route import Route
 from maxparity.stages.watching import Watcher
+from maxparity.workflow.direct import run_stages
 
 IMPORTS = """
 import ctypes, functools, glob, os, subprocess, sys, socket, tempfile
 from pathlib import Path
 import numpy, pyarrow.parquet, safetensors.numpy, torch, transformers
 from safetensors import safe_open
+"""
+REMOTE = """
+import os
+from transformers import LlamaForCausalLM
+
+class Own(LlamaForCausalLM):
+    def __init__(self, config):
+        super().__init__(config)
+        self.has_gains = os.path.exists(f"{config.name_or_path}/gains.bin")
 """
 
 
@@ -59,7 +70,10 @@ def write_files(home, value):
     (home / "config.json").write_text(f'{{"model_type": "llama", "vocab_size": {value}}}')
     (home / "sized").write_text("x" * value)
     (home / "folder").mkdir(exist_ok=True)
+    (home / "latest").unlink(missing_ok=True)
+    (home / "latest").symlink_to(f"version-{value}")
     if value > 1:
+        (home / "folder/my_overrides.py").touch()
         for name in ("optional.txt", "folder/new.txt"):
             shutil.copy(home / "x.safetensors", home / name)
 
@@ -79,6 +93,8 @@ def write_files(home, value):
         "os.access('optional.txt', os.R_OK)",
         "try: safe_open('optional.txt', 'numpy')\nexcept OSError: pass",
         "os.path.getsize('sized')",
+        "Path('latest').resolve()",
+        "sys.path.append('folder')\ntry: import my_overrides\nexcept ImportError: sys.path.pop()",
         "os.listdir('folder')",
         "glob.glob('f*/*.txt')",
         "list(Path().rglob('new*'))",
@@ -127,6 +143,19 @@ def test_a_file_beside_the_weights_follows_the_checkpoint(changes, tmp_path):
     assert changed(moved) == {}
     np.save(copy / "scales.npy", [1, 3])
     assert (changed(), bool(changed(moved))) == ({}, True)
+
+
+def test_what_remote_code_reads_is_in_the_references_key(settings, tiny, tmp_path):
+    model = shutil.copytree(tiny, tmp_path / "remote")
+    (model / "own.py").write_text(REMOTE)
+    config = json.loads((model / "config.json").read_text())
+    config["auto_map"] = {"AutoModelForCausalLM": "own.Own"}
+    (model / "config.json").write_text(json.dumps(config))
+    settings |= {"model": str(model), "trust_remote_code": True}
+    first = Route(run_stages(settings, until="check_reference")).key("check_reference")
+    assert Route(run_stages(settings, until="preflight")).key("check_reference") == first
+    (model / "gains.bin").touch()
+    assert Route(run_stages(settings, until="preflight")).key("check_reference") != first
 
 
 def test_code_that_starts_a_program_is_never_reused(changes):

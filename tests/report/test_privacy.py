@@ -9,7 +9,7 @@ from maxparity.api import open_run
 from maxparity.records.diagnosis import Divergence
 from maxparity.records.verdict import Finding
 from maxparity.report.audit import audit_bundle
-from maxparity.report.privacy import Scrubber
+from maxparity.report.privacy import Scrubber, without_environment
 from maxparity.report.write import write_reports
 from maxparity.store import bundle
 from maxparity.workflow.direct import run_stages
@@ -96,6 +96,11 @@ def test_a_variable_in_an_error_is_hidden_and_one_that_names_the_model_is_not(pl
     monkeypatch.setenv("CHECKED", "my-org/model-7b")
     scrub = Scrubber(plan.model_copy(update={"config": {"model": "my-org/model-7b"}}))
     assert scrub("my-org/model-7b raised k3J9x-77qLm") == "my-org/model-7b raised REDACTED"
+
+
+def test_a_variable_that_names_a_folder_leaves_its_path_to_be_replaced(plan, monkeypatch):
+    monkeypatch.setenv("PROJECT", plan.out.parent.name)
+    assert Scrubber(plan)(without_environment(f"in {plan.out}/logs", plan)) == "in $OUT/logs"
 
 
 def test_the_ports_source_is_scrubbed_too(verdict_of, tmp_path):

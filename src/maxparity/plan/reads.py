@@ -172,7 +172,8 @@ def _state(model: Candidate | Reference, read: Read) -> str:
     match read.kind:
         case "presence":
             path = _path(model, read)
-            return "folder" if os.path.isdir(path) else str(os.path.exists(path))
+            target = os.readlink(path) if os.path.islink(path) else None
+            return digest_value([os.path.exists(path), os.path.isdir(path), target])
         case "listing":
             with suppress(OSError):
                 return digest_value(sorted({*os.listdir(_path(model, read))} - {"__pycache__"}))

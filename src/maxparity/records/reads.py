@@ -6,7 +6,7 @@ from maxparity.records.base import Record
 
 Kind = Literal[
     "content",  # of a file
-    "presence",  # whether a path is a file, a folder or neither
+    "presence",  # whether a path is a file, a folder or neither, and where it links to
     "listing",  # of a folder
     "module",  # whether an import would find it
     "variable",

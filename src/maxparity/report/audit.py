@@ -10,9 +10,8 @@ from maxparity.records.plan import Plan
 from maxparity.records.probes import Probe
 from maxparity.records.verdict import Finding
 from maxparity.report.bundled import PROVENANCE
-from maxparity.report.privacy import Scrubber
+from maxparity.report.privacy import Scrubber, without_environment
 from maxparity.report.provenance import provenance_of
-from maxparity.report.secrets import without_environment
 from maxparity.store import bundle, layout
 from maxparity.store.entries import LOG, MANIFEST, Entry
 from maxparity.store.slices import read_slices
@@ -58,14 +57,14 @@ def prompts_notice(plan: Plan) -> str:
     return f"note: {layout.AUDIT} and the reports hold your prompts. Read them before you share.\n"
 
 
-def read_log(path: Path) -> str:
+def read_log(path: Path, plan: Plan) -> str:
     if not path.exists():
         return ""
     with path.open("rb") as log:
         skipped = log.seek(max(path.stat().st_size - LOG_BYTES, 0))
         text = log.read().decode(errors="replace")
     # Half a line could hide a secret's start.
-    return without_environment(text.partition("\n")[2] if skipped else text)
+    return without_environment(text.partition("\n")[2] if skipped else text, plan)
 
 
 def _contents(
@@ -92,7 +91,7 @@ def _contents(
             f"slices/{name}.f64": slices[name].reference,
         }
     for stage, entry in entries.items():
-        yield {f"{stage}/{LOG}": scrub(read_log(entry.path / LOG)).encode()}
+        yield {f"{stage}/{LOG}": scrub(read_log(entry.path / LOG, plan)).encode()}
         for path in (entry.path / name for name in _AS_JSON if (entry.path / name).exists()):
             with pq.ParquetFile(path) as table:
                 rows = table.read().to_pylist()

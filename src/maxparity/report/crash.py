@@ -8,8 +8,7 @@ from maxparity.records.results import MaxCheck
 from maxparity.report.audit import audit_bundle, prompts_notice, read_log
 from maxparity.report.brief import Brief
 from maxparity.report.command import Command, as_it_ran, shared_command
-from maxparity.report.privacy import Scrubber
-from maxparity.report.secrets import without_environment
+from maxparity.report.privacy import Scrubber, without_environment
 from maxparity.stages.route import Route
 from maxparity.store import layout
 from maxparity.store.digests import write_atomically
@@ -23,14 +22,14 @@ def write_crash_report(submitted: Plan, message: str, log: Path) -> str:
     plan, scrub = route.plan, Scrubber(route.plan)
     entries = {stage: route.entry(stage) for stage in route.stages() if route.is_done(stage)}
     checks = [route.result(name, MaxCheck) for name in plan.checks if name in entries]
-    text = scrub(read_log(log))
+    text = scrub(read_log(log, plan))
     again = Command("", shared_command(as_it_ran(plan), scrub))
     html, markdown = Brief(
         title="A stage crashed, so there is no verdict.",
         summary=f"Finished stages are kept. The command below repeats the run. {again.legend}",
         findings=[scrub.record(check_finding(check)) for check in checks if check.fired],
         blocks={
-            "Error": scrub(without_environment(message)),
+            "Error": scrub(without_environment(message, plan)),
             "The end of the log": text[-SHOWN_CHARACTERS:],
             "Reproduce": again.text,
         },

@@ -31,31 +31,7 @@ class Scrubber:
 
     def __init__(self, plan: Plan, sites: Collection[str] = ()) -> None:
         """No part of the name of one of the `sites` is taken for a secret."""
-        places = {
-            Path.home(): "~",
-            Path.cwd(): ".",
-            Path(sys.prefix): "$ENV",
-            PACKAGE: "$MAXPARITY",
-            plan.reference.environment.python.parents[1]: "$ENV",
-            plan.candidate.environment.python.parents[1]: "$ENV",
-            **({plan.control.path: "$CONTROL"} if plan.control else {}),
-            plan.reference.model.path: "$REFERENCE",
-            plan.candidate.model.path: "$MODEL",
-            plan.out: "$OUT",
-            plan.store: "$STORE",
-        }
-        given = {key: plan.config.get(key) for key in _PATH_KEYS} | {
-            name: plan.candidate.max_args[name][0] for name in plan.candidate.max_arg_files
-        }
-        given["ir"] = plan.candidate.debug.get("ir-output-dir")
-        for key, text in given.items():
-            if text and user_path(text).exists():
-                places.setdefault(user_path(text), f"${key.upper()}")
-        for folder in (*plan.reference.environment.paths, *plan.candidate.environment.paths):
-            if not any(map(folder.is_relative_to, places)):
-                places[folder] = "$PYTHONPATH"
-        if plan.candidate.port:
-            places[plan.candidate.port.source] = "$PORT"
+        places = _places(plan)
         self._names = {str(path): name for path, name in places.items() if len(path.parts) > 1}
         self.variables = sorted({name[1:] for name in places.values() if name[0] == "$"})
         paths = "|".join(map(re.escape, sorted(self._names, key=len, reverse=True)))
@@ -73,7 +49,7 @@ class Scrubber:
         stated = "\n".join(_texts([plan.config, plan.hardware, plan.candidate.model.commit]))
         unnamed = [value for value in secrets.in_environment() if value not in stated]
         quoted = [found for text in prompts.values() for found in secrets.in_prompt(text)]
-        self._secrets = secrets.pattern_of(named + unnamed + quoted, sites)
+        self._secrets = secrets.pattern_of(named + unnamed + quoted, [*sites, *self._names])
         held = {name: self._secrets.findall(text) for name, text in prompts.items()}
         self._private = {name for name, found in held.items() if found}
         self._quoted, self._sites = "\n".join(_texts(held)), "\n".join(sites)
@@ -127,6 +103,42 @@ class Scrubber:
         """A finding quotes a few tokens of a prompt, which may be part of a secret in it."""
         is_part = word[0] in self._quoted and word[0] not in self._sites
         return secrets.REDACTED if is_part else word[0]
+
+
+def without_environment(log: str, plan: Plan) -> str:
+    """Hide the variables that a port may have printed. Paths stay whole, to be replaced later."""
+    printed = secrets.pattern_of(secrets.printable_by_a_port(), list(map(str, _places(plan))))
+    return printed.sub(secrets.REDACTED, secrets.without_credentials(log))
+
+
+def _places(plan: Plan) -> dict[Path, str]:
+    """Say what stands for each local path."""
+    places = {
+        Path.home(): "~",
+        Path.cwd(): ".",
+        Path(sys.prefix): "$ENV",
+        PACKAGE: "$MAXPARITY",
+        plan.reference.environment.python.parents[1]: "$ENV",
+        plan.candidate.environment.python.parents[1]: "$ENV",
+        **({plan.control.path: "$CONTROL"} if plan.control else {}),
+        plan.reference.model.path: "$REFERENCE",
+        plan.candidate.model.path: "$MODEL",
+        plan.out: "$OUT",
+        plan.store: "$STORE",
+    }
+    given = {key: plan.config.get(key) for key in _PATH_KEYS} | {
+        name: plan.candidate.max_args[name][0] for name in plan.candidate.max_arg_files
+    }
+    given["ir"] = plan.candidate.debug.get("ir-output-dir")
+    for key, text in given.items():
+        if text and user_path(text).exists():
+            places.setdefault(user_path(text), f"${key.upper()}")
+    for folder in (*plan.reference.environment.paths, *plan.candidate.environment.paths):
+        if not any(map(folder.is_relative_to, places)):
+            places[folder] = "$PYTHONPATH"
+    if plan.candidate.port:
+        places[plan.candidate.port.source] = "$PORT"
+    return places
 
 
 def _without_tokens(fields: dict[str, Any]) -> dict[str, Any]:

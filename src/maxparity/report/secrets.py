@@ -52,10 +52,9 @@ def in_environment() -> list[str]:
     return [v for v in os.environ.values() if not (_WORD_OR_NUMBER.fullmatch(v) or _is_path(v))]
 
 
-def without_environment(log: str) -> str:
-    """Hide what a port may have printed. A log can spare even the values that look like words."""
-    values = [v for v in os.environ.values() if len(v) >= 6 and not _is_path(v)]
-    return pattern_of([*values, *by_name(os.environ)]).sub(REDACTED, without_credentials(log))
+def printable_by_a_port() -> list[str]:
+    """A log can do without even the values that look like words."""
+    return by_name(os.environ) + [v for v in os.environ.values() if len(v) > 5 and not _is_path(v)]
 
 
 def pattern_of(secrets: Iterable[str], spared: Collection[str] = ()) -> re.Pattern[str]:

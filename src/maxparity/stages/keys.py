@@ -33,6 +33,7 @@ def of_reference(plan: Plan) -> dict[str, Any]:
     return {
         **_libraries(plan.reference.environment),
         "attention": plan.reference.attention,
+        "bound": plan.reference.bound and plan.reference.bound.files,
         "devices": plan.reference.devices,
         "hardware": {"cpu": plan.hardware["cpu"]} if is_on_cpu else plan.hardware,
     }

@@ -24,6 +24,7 @@ _SILENT = [
     (os, "stat", "stat"),
     (os, "lstat", "stat"),
     (os, "access", "stat"),
+    (os, "readlink", "stat"),
     (os, "getcwd", "getcwd"),
     (type(os.environ), "__getitem__", "getenv"),
     (BaseProcess, "start", "os.fork"),
@@ -43,6 +44,7 @@ class Watcher(MetaPathFinder):
         self._caches = (*_SYSTEM, *_as_prefixes(caches))
         self._passed = native_reads.PassedPaths(self._callers, self._on_passed)
         self._reads: dict[tuple[Kind, str], None] = {}
+        self._imports = set(sys.path)
         self._written: set[str] = set()
         self._made: tuple[str, ...] = ()  # folders
         self._handlers: dict[str, Callable[..., None]] = {
@@ -96,6 +98,9 @@ class Watcher(MetaPathFinder):
         """It is the last finder, so the module is missing."""
         if (asked := self._callers.request(sys._getframe(1))) and not asked.through:
             self._reads["module", name.replace(".", os.sep)] = None
+            for folder in set(folders or sys.path) - self._imports:  # the user's code added it
+                for ending in ("", ".py"):
+                    self._add("presence", Path(folder, name.rpartition(".")[2] + ending))
 
     def _on_open(self, asked: Request, path: Any = None, _: Any = None, flags: int = 0) -> None:
         if flags & (os.O_WRONLY | os.O_TRUNC | os.O_EXCL):
@@ -159,6 +164,8 @@ class Watcher(MetaPathFinder):
         whole = os.path.normpath(os.path.join(self._home, name)) + os.sep
         if whole.startswith(self._covered) or self._callers.is_versioned(whole):
             return
+        if kind == "presence" and any(own.startswith(whole) for own in self._covered):
+            return  # resolving the port's own path looks at each folder above it
         is_cache = whole.startswith(self._caches) or "/.modular" in whole
         if is_frameworks and (is_cache or self._callers.owner(whole) == Owner.LIBRARY):
             return

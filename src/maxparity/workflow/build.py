@@ -14,7 +14,7 @@ from maxparity.plan.reads import edited_since_planned, note_reads, why_not_reuse
 from maxparity.records.plan import Finished, Plan
 from maxparity.records.probes import Probe
 from maxparity.records.reads import Seen
-from maxparity.report.secrets import without_environment
+from maxparity.report.privacy import without_environment
 from maxparity.stages.dump_max import is_replayed_ahead, runs_twice
 from maxparity.stages.job import Job
 from maxparity.stages.protocol import STAGES
@@ -31,6 +31,7 @@ from maxparity.workflow.alongside import replaying_alongside
 from maxparity.workflow.processes import ChildProcesses, clock, say
 
 DUMPS = ("dump_reference", "dump_max", "dump_baseline", "dump_compiled")
+_FIRST_OF = {"preflight": "candidate", "check_reference": "reference"}
 RunStep = Callable[[Job, Step], None]
 
 
@@ -51,7 +52,7 @@ def build(plan: Plan, stage: str, log: Path, run_step: RunStep | None = None) ->
         if stage in DUMPS:
             _require_room(route, stage)
         say(stage, "started")
-        if model := {"preflight": plan.candidate, "check_reference": plan.reference}.get(stage):
+        if model := plan.model_of(_FIRST_OF.get(stage, "")):
             for reason in why_not_reused(model, plan.store):
                 say(stage, f"Nothing is reused of code that {reason}.")
         started = time.monotonic()
@@ -79,7 +80,7 @@ def build(plan: Plan, stage: str, log: Path, run_step: RunStep | None = None) ->
             with log.open("a", encoding="utf-8") as text:
                 print(f"{time.strftime('%F %X')} {stage} done in {clock(seconds)}", file=text)
             # A later run may share this log, and no longer know these variables.
-            told = without_environment(log.read_bytes().decode(errors="replace"))
+            told = without_environment(log.read_bytes().decode(errors="replace"), plan)
             (job.folder / LOG).write_bytes(told.encode())
             manifest = Manifest(
                 stage=stage,
