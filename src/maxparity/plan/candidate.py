@@ -8,6 +8,7 @@ from maxparity.errors import InputError
 from maxparity.plan.config import Config, user_path
 from maxparity.plan.debug import effective_options
 from maxparity.plan.environment import resolve_environment
+from maxparity.plan.models import read_object
 from maxparity.plan.parts import resolve_part
 from maxparity.plan.port import find_port, snapshot_port
 from maxparity.plan.precision import (
@@ -19,7 +20,7 @@ from maxparity.plan.precision import (
     refuse_encoding,
 )
 from maxparity.plan.reads import with_changes
-from maxparity.plan.shrinking import LENGTH
+from maxparity.plan.shrinking import LENGTH, text_part
 from maxparity.records.plan import Candidate, Goal, ModelFiles
 from maxparity.store.digests import digest_files
 from maxparity.store.layout import WORK
@@ -54,6 +55,7 @@ def resolve_candidate(
     refuse_encoding("encoding", encoding, backend, devices)
     max_args, max_arg_files = _resolve_files(config.max_args)
     length = min(model.default_max_length, LENGTH) if config.miniature else model.default_max_length
+    length = max(length, _least_length(model)) if backend == "max" else length
     candidate = Candidate(
         backend=backend,
         model=_with_gguf(model, max_args) if encoding in GGUF else model,
@@ -70,6 +72,14 @@ def resolve_candidate(
     )
     candidate = with_changes(candidate, user_path(config.store))
     return _placed(candidate, config, devices, encoding, is_amd)
+
+
+def _least_length(model: ModelFiles) -> int:
+    """MAX's LongRoPE has rows for twice max_length, and cannot end within the original context."""
+    config = text_part(read_object(model.path / "config.json"))
+    rope = config.get("rope_scaling") or config.get("rope_parameters") or {}
+    original = (config | rope).get("original_max_position_embeddings") or 0
+    return original // 2 + 1 if "long_factor" in rope else 0
 
 
 def _with_gguf(model: ModelFiles, max_args: dict[str, Any]) -> ModelFiles:

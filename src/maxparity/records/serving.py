@@ -6,6 +6,7 @@ from pydantic import AliasChoices, Field
 
 from maxparity.records.base import Record
 from maxparity.records.coverage import Reach
+from maxparity.records.long_context import FarFault
 from maxparity.records.verdict import Figure, Finding, VerdictName
 
 Condition = Literal[
@@ -19,6 +20,7 @@ Condition = Literal[
     "large_batch",
     "chunked_prefill",
     "prefix_cache",
+    "long_context",
 ]
 Mode = Literal["alone", "streamed", "logprobs", "concurrent", "sampled", "echo"]
 # Stores of format 1 may hold these fields under either name.
@@ -104,6 +106,7 @@ class Failure(Attribution):
     figures: list[Figure] = []
     tapped_agrees: bool | None = None  # whether the tapped model fails as well
     origin: Origin | None = None
+    far: FarFault | None = None  # in the condition long_context
 
 
 class Subcheck(Record):

@@ -110,6 +110,12 @@ def logits_of(
     return logits[0]
 
 
+def resumes_by_token(model: Model) -> bool:
+    """transformers resumes a recurrent state one token at a time only."""
+    kinds = getattr(model.config, "layer_types", None) or []
+    return getattr(model, "_is_stateful", False) or "conv" in kinds
+
+
 class Decoder:
     """Feeds a sequence piece by piece through the model's own cache."""
 
@@ -117,6 +123,10 @@ class Decoder:
         self._model, self._device = model, device
         self._cache: dict[str, Any] = {}
         self._ids: list[int] = []
+
+    @property
+    def cache(self) -> Any:
+        return next(iter(self._cache.values()), None)
 
     def feed(self, ids: list[int]) -> torch.Tensor:
         """Return the logits that follow `ids`."""

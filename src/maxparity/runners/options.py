@@ -44,6 +44,8 @@ def serve_options(candidate: Candidate, overrides: Mapping[str, Any]) -> list[st
 
 def _words(name: str, value: Any) -> list[str]:
     flag = name.replace("_", "-")
+    if value is None:
+        return []
     if isinstance(value, bool):
         return [f"--{flag}" if value else f"--no-{flag}"]
     if isinstance(value, list):

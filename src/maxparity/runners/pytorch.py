@@ -20,7 +20,7 @@ from maxparity.records.serving import Runtime
 from maxparity.records.taps import Tap
 from maxparity.reference.devices import torch_device
 from maxparity.reference.hooks import to_numpy, visiting
-from maxparity.reference.model import Decoder, Model, load, logits_of
+from maxparity.reference.model import Decoder, Model, load, logits_of, resumes_by_token
 from maxparity.reference.quantised import emulate, quantised_modules, rounded
 from maxparity.reference.routing import routed
 from maxparity.reference.structure import Structure
@@ -99,11 +99,7 @@ class TorchModel:
         self.model, self.device, self._task = model, device, task
         self.structure = Structure(self.model)
         self.visit: Visit | None = None
-        # transformers resumes a recurrent state one token at a time only.
-        is_stateful = getattr(self.model, "_is_stateful", False) or "conv" in (
-            getattr(self.model.config, "layer_types", None) or []
-        )
-        self.runtime = Runtime(max_length=max_length, chunked_prefill=not is_stateful)
+        self.runtime = Runtime(max_length=max_length, chunked_prefill=not resumes_by_token(model))
 
     @property
     def mixers(self) -> set[str]:

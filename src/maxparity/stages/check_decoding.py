@@ -1,5 +1,6 @@
 """check_decoding: the port's own batch code and paged cache, around its evaluated graph."""
 
+import math
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager, suppress
 from pathlib import Path
@@ -23,7 +24,7 @@ from maxparity.runners.options import ONE_DEVICE, batched
 from maxparity.stages import conditions, keys
 from maxparity.stages.job import Job
 from maxparity.stages.stage import Stage, Step
-from maxparity.stages.steps import embedding, state, stepping
+from maxparity.stages.steps import embedding, long_context, state, stepping
 from maxparity.stages.steps.seeded_control import write_control
 from maxparity.store.layout import TOKENIZER
 from maxparity.store.tables import read_records, read_result, write_result
@@ -56,6 +57,7 @@ def run(job: Job) -> None:
     comparison = read_result(job.entries["compare"], Comparison)
     if unknown := [concern.what for concern in comparison.unknown_ops] or _step(job, comparison):
         state.save(job, _not_stepped(job.plan, unknown))
+    long_context.play(job)
 
 
 def _not_stepped(plan: Plan, unknown: list[str]) -> Stepping:
@@ -135,8 +137,11 @@ def _both_ways(job: Job, model: "TracedModel", is_sharp: bool) -> tuple[Stepping
             rounded = Reach(aspect="decoding", state="passed", detail=_ROUNDED_OUTSIDE)
             stepped = stepped.model_copy(update={"reached": [*stepped.reached, rounded]})
     if not stepped.failures and has_narrow_values(model) and "decoding" not in job.plan.waived:
+        expected = job.expected(own)
+        if arithmetic == "float32":  # the exact run has decided, so noise leaves nothing open
+            expected.ceiling = math.inf
         model.state.exact, arithmetic = False, own
-        stepper = Stepper(model, job.probes, job.expected(own))
+        stepper = Stepper(model, job.probes, expected)
         declared = stepper.run(only=["incremental_decode"])
         (subcheck,) = declared.subchecks
         subchecks = [
@@ -208,6 +213,7 @@ STAGE = Stage(
         Step("candidate", run),
         Step("workflow", write_control, when=_ON_CONTROL),
         Step("candidate", on_control, when=_ON_CONTROL),
+        Step("reference", long_context.replay, when=long_context.REPLAY),
         Step("workflow", conclude),
     ],
     when=lambda route: route.settled.traces and conditions.has_right_layers(route, "compare"),

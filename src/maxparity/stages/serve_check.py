@@ -15,7 +15,7 @@ from maxparity.runners.options import ONE_DEVICE, batched
 from maxparity.stages import conditions, keys
 from maxparity.stages.job import Job
 from maxparity.stages.stage import Stage, Step
-from maxparity.stages.steps import embedding, live_server, state, stepping
+from maxparity.stages.steps import embedding, live_server, long_context, state, stepping
 from maxparity.stages.steps.seeded_control import write_control
 from maxparity.store.tables import write_result
 
@@ -51,6 +51,7 @@ def begin(job: Job) -> None:
 def step(job: Job) -> None:
     with _opened(job) as model:
         failures = stepping.step(job, model).failures
+    long_context.play(job)
     if job.runner == "torch":
         return
     if not failures or job.plan.serve_url:
@@ -165,6 +166,7 @@ STAGE = Stage(
         Step("candidate", locate, when="locate"),
         Step("candidate", on_one_device, when="on_one_device"),
         Step("candidate", on_control, when="on_control"),
+        Step("reference", long_context.replay, when=long_context.REPLAY),
         Step("workflow", live_server.check_server, when="serve"),
         Step("reference", live_server.make_control_probes, when="control_probes"),
         Step("workflow", live_server.serve_control, when="serve_control"),

@@ -5,6 +5,8 @@ from collections.abc import Sequence
 from maxparity.diagnose.serving.scenarios import TITLES
 from maxparity.diagnose.serving.stepper import describe_miss
 from maxparity.records.coverage import Reach
+from maxparity.records.long_context import FarFault
+from maxparity.records.naming import name_sites
 from maxparity.records.serving import (
     Attribution,
     Condition,
@@ -72,6 +74,8 @@ def verdict_of(failures: list[Failure], mismatches: list[Mismatch]) -> VerdictNa
 
 
 def failure_finding(failure: Failure) -> Finding:
+    if failure.far:
+        return _far_finding(failure.far)
     condition, origin = failure.scenario.condition, failure.origin
     detail = f"{TITLES[condition].capitalize()}: {describe_miss(failure.scenario, failure.miss)}"
     fix = f"{_GRAPH_IS_RIGHT} {_STATE_FIXES[condition]}"
@@ -109,6 +113,41 @@ def failure_finding(failure: Failure) -> Finding:
     return _attributed(finding, failure)
 
 
+def _far_finding(fault: FarFault) -> Finding:
+    span, wrong_input = fault.played.span, fault.played.wrong_input
+    where = f"positions {span.start} to {span.stop - 1} of a prompt"
+    if span.is_step:
+        where = f"a decode step at position {span.start}"
+    said = []
+    if fault.played.raised:
+        said.append(f"In {where}, the model raised {fault.played.raised}")
+    elif fault.error:
+        said.append(
+            f"In {where}, {name_sites(fault.sites[:1])} is off by {fault.error:.2g}; "
+            f"noise allows {fault.limit:.1e}."
+        )
+    if fault.angle:
+        said.append(f"In {where}, a rotary angle is off by {fault.angle:.2g} radians.")
+    if fault.agrees_until:
+        said.append(f"The last position that was seen to agree is {fault.agrees_until}.")
+    fix = "Check what depends on the position: the rotary table, a window, a chunk or a scale."
+    if fault.is_declared:
+        said.append("The exact evaluation agrees.")
+        fix = "Keep positions and angles in float32 or in integers: 16 bits cannot hold them."
+    if wrong_input:
+        said.append(f"The graph was not handed the right {wrong_input}.")
+        fix = "Leave the layers alone. Check the batch code and the cache's pages at that length."
+    return Finding(
+        sites=fault.sites,
+        cause="long_context",
+        status="suspected",
+        detail=" ".join(said),
+        fix=fix,
+        condition="long_context",
+        shortest_prompt=span.stop,
+    )
+
+
 def mismatch_finding(mismatch: Mismatch) -> Finding:
     only = (
         ""
@@ -132,6 +171,8 @@ def mismatch_finding(mismatch: Mismatch) -> Finding:
 
 def _is_in_graph(failure: Failure) -> bool:
     """One whole prompt involves no state, unless the model was fed other ids."""
+    if failure.far:
+        return not failure.far.played.wrong_input
     has_other_ids = failure.origin is not None and failure.origin.error is None
     return failure.scenario.condition == "teacher_forced" and not has_other_ids
 

@@ -121,6 +121,8 @@ def scenarios(
             sizes = [size for size in (100, runtime.page_size) if size < long.prompt]
             chunked = [cut(first, chunk=n) for n in (5, first.prompt - 1) if 0 < n < first.prompt]
             return [one(r) for r in (*chunked, *(cut(long, chunk=size) for size in sizes))]
+        case "long_context":
+            return "It skips positions, which no scenario does."
         case "prefix_cache" if not runtime.prefix_caching:
             return "The candidate keeps no prefix cache."
         case "prefix_cache":

@@ -9,7 +9,7 @@ import torch
 from torch import Tensor
 
 from maxparity.graph.data import ValueType
-from maxparity.graph.ops.cache import KEYS, VALUES, Cache
+from maxparity.graph.ops.cache import HELD, KEYS, VALUES, Cache
 from maxparity.graph.ops.table import op
 from maxparity.records.graph import Evidence
 
@@ -29,13 +29,15 @@ MASKS: dict[str, Callable[[Tensor, Tensor, int], Tensor]] = {
 def attend(
     q: Tensor, k: Tensor, v: Tensor, seen: Tensor, scale: Tensor, sinks: Tensor | None = None
 ) -> Tensor:
-    """Take [tokens, heads, width]. A sink is one more score for its head, with no value."""
+    """Take [tokens, heads, width]. `sinks` is [heads, tokens]: one more score, with no value."""
     grouped = torch.unflatten(q, 1, (k.shape[1], -1)).permute(1, 2, 0, 3)
     scores = (grouped.flatten(1, 2) @ k.permute(1, 2, 0)).view(-1, len(q), len(k)) * scale
     scores = scores.masked_fill(~seen, -torch.inf)
     if sinks is not None:
-        scores = torch.cat([scores, sinks[:, None, None].expand(-1, len(q), 1)], -1)
-    weights = scores.softmax(-1)[..., : len(k)].reshape(k.shape[1], -1, len(k))
+        scores = torch.cat([scores, sinks[..., None].expand(len(scores), len(q), 1)], -1)
+    weights = scores.softmax(-1)[..., : len(k)].reshape(
+        k.shape[1], grouped.shape[1] * len(q), len(k)
+    )
     return (weights @ v.transpose(0, 1)).view(q.shape[1], len(q), -1).transpose(0, 1)
 
 
@@ -66,8 +68,12 @@ def over_cache(
             if chosen is not None:
                 listed = torch.zeros(len(seen), len(keys) + 2, dtype=torch.bool)
                 seen &= listed.scatter(1, chosen[rows].clamp(-1, len(keys)) + 1, True)[:, 1:-1]
+            sunk = None if sinks is None else sinks[:, None] + math.log(repeats)
+            if (held := HELD.get()) is not None:  # n keys and values of zeros are a sink of log n
+                is_held = torch.isin(keys, held)
+                zeros = (seen & ~is_held).sum(-1)[None].log()
+                seen, sunk = seen & is_held, zeros if sunk is None else sunk.logaddexp(zeros)
             used = seen.any(0)  # pages behind a window may have been freed
-            sunk = None if sinks is None else sinks + math.log(repeats)
             out[rows] = attend(q[rows], *read(request, keys[used]), seen[:, used], scale, sunk)
     return out
 

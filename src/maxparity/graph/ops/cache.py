@@ -5,6 +5,7 @@ the `lengths[r]` tokens that the cache already holds for it.
 """
 
 from collections.abc import Sequence
+from contextvars import ContextVar
 from typing import Any
 
 import torch
@@ -15,6 +16,9 @@ from maxparity.graph.ops.norms import rms_norm
 from maxparity.graph.ops.table import Round, op
 
 KEYS, VALUES = 0, 1
+# In a request that skips positions, those that it has run. The cache holds zeros at the others,
+# and they need no memory.
+HELD: ContextVar[Tensor | None] = ContextVar("held", default=None)
 
 
 def places(offsets: Tensor, lengths: Tensor, rows: int) -> tuple[Tensor, Tensor]:
@@ -47,10 +51,18 @@ class Cache:
         self._layer = int(layer)
 
     def read(self, side: int, request: Tensor | int, position: Tensor) -> Tensor:
+        if (held := HELD.get()) is None or isinstance(request, Tensor):  # the rows of this pass
+            return self._read(side, request, position)
+        is_held = torch.isin(position, held)
+        values = torch.zeros(len(position), self.heads, self.width)
+        values[is_held] = self._read(side, request, position[is_held]).float()
+        return values
+
+    def _read(self, side: int, request: Tensor | int, position: Tensor) -> Tensor:
         rows, is_inside = self._address(side, request, position)
         values = self._rows[rows * is_inside]
         if self.scales:
-            scales = self.scales.read(side, request, position)
+            scales = self.scales._read(side, request, position)
             values = values * scales.repeat_interleave(self.width // self.scales.width, -1)
         return (
             values if is_inside.all() else values.masked_fill(~is_inside[:, None, None], torch.nan)

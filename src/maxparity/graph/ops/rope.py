@@ -1,6 +1,7 @@
 """Rotary embeddings. A table has one row a position, with each angle's cosine and then its sine."""
 
 from collections.abc import Callable, Sequence
+from contextvars import ContextVar
 from functools import partial
 from typing import Any
 
@@ -10,6 +11,9 @@ from torch import Tensor
 from maxparity.graph.ops.cache import KEYS, Cache, places
 from maxparity.graph.ops.norms import rms_norm
 from maxparity.graph.ops.table import Round, op
+
+# If it is set, it receives the angles of each rotation, as [tokens, frequencies].
+TURNED_BY: ContextVar[Callable[[Tensor], None] | None] = ContextVar("turned_by", default=None)
 
 
 def table_rows(table: Tensor, position: Tensor) -> Tensor:
@@ -23,6 +27,8 @@ def rotate(x: Tensor, angles: Tensor, interleaved: bool, first: bool) -> Tensor:
     count = angles.shape[-1]
     before, turned, after = x.tensor_split([0, count] if first else [-count, x.shape[-1]], -1)
     cos, sin = angles[:, None, 0::2], angles[:, None, 1::2]
+    if note := TURNED_BY.get():
+        note(torch.atan2(sin, cos)[:, 0])
     a, b = (turned[..., 0::2], turned[..., 1::2]) if interleaved else turned.chunk(2, -1)
     pair = [a * cos - b * sin, a * sin + b * cos]
     turned = torch.stack(pair, -1).flatten(-2) if interleaved else torch.cat(pair, -1)

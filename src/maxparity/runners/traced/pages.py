@@ -1,17 +1,24 @@
 """Keeps the memory of a traced model's KV cache to what the requests that are played need."""
 
-from collections.abc import Iterator
+import math
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any
 from unittest.mock import patch
 
+import torch
+from max.driver import Buffer
+from max.pipelines.kv_cache.paged_kv_cache import jenga_cache_manager
 from max.pipelines.lib.memory_estimation import MemoryEstimator
 
+from maxparity.graph.numbers import untouched
+
 _SHORT = 16  # tokens, of each request in a large batch
+_PLENTY = 1 << 44  # bytes
 
 
 @contextmanager
-def room_for(whole: int) -> Iterator[None]:
+def room_for(whole: int, memory: int | None = None) -> Iterator[None]:
     """Size the cache for so many requests of max_length, and for a full batch of short ones.
 
     MAX would make room for a full batch of max_length. Only a private method decides that.
@@ -19,9 +26,31 @@ def room_for(whole: int) -> Iterator[None]:
     own = MemoryEstimator._calculate_kv_cache_size
 
     def size(*, max_batch_size: int, max_seq_len: int, **rest: Any) -> int:
+        if memory:
+            rest["available_kv_cache_memory"] = memory
         long = own(max_batch_size=min(whole, max_batch_size), max_seq_len=max_seq_len, **rest)
         short = own(max_batch_size=max_batch_size, max_seq_len=_SHORT, **rest)
         return int(max(long, short))
 
     with patch.object(MemoryEstimator, "_calculate_kv_cache_size", staticmethod(size)):
         yield
+
+
+@contextmanager
+def unbounded() -> Iterator[None]:
+    """Hold one request of any length, in pages that take memory only once they are written."""
+    with (
+        room_for(1, _PLENTY),
+        patch.object(MemoryEstimator, "_free_memory", lambda _: 2 * _PLENTY),
+        patch.object(jenga_cache_manager, "Buffer", _UntouchedBuffer),
+    ):
+        yield
+
+
+class _UntouchedBuffer:
+    """The cache's manager makes its buffers in no other way."""
+
+    @staticmethod
+    def zeros(shape: Sequence[int], dtype: Any, device: Any = None) -> Any:
+        size = math.prod(shape) * dtype.size_in_bytes
+        return Buffer.from_dlpack(untouched([size], torch.uint8)).view(dtype, list(shape))

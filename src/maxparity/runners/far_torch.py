@@ -1,0 +1,36 @@
+"""A PyTorch candidate whose requests skip positions."""
+
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass
+from typing import Any
+
+from torch import Tensor
+
+from maxparity.records.long_context import Span
+from maxparity.reference.angles import Angles
+from maxparity.reference.hooks import to_numpy
+from maxparity.reference.skipping import skip_to
+from maxparity.runners.far import Watched
+from maxparity.runners.pytorch import TorchModel
+
+
+@dataclass
+class TorchSkipper:
+    runner: TorchModel
+
+    def skip(self, handle: Any, ids: Sequence[int], position: int) -> None:
+        handle.ids += ids[len(handle.ids) : position + 1]
+        handle.done = position
+        skip_to(handle.decoder, position)
+
+    @contextmanager
+    def watching(self, ids: Sequence[int], spans: list[Span]) -> Iterator[Watched]:
+        """Its inputs are ours, so none is watched."""
+        watched = Watched()
+
+        def note(angles: Tensor) -> None:
+            watched.angles.append(to_numpy(angles.float()))
+
+        with Angles(spans[-1].stop - spans[-1].start, note):
+            yield watched
