@@ -9,9 +9,11 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
+from huggingface_hub.utils import filter_repo_objects
 from safetensors.numpy import save_file
 
 from maxparity.plan.config import parse_config
+from maxparity.plan.models import find_model
 from maxparity.plan.reads import edited_since_planned, note_reads, with_changes
 from maxparity.plan.resolve import resolve
 from maxparity.records.reads import Seen
@@ -156,6 +158,29 @@ def test_what_remote_code_reads_is_in_the_references_key(settings, tiny, tmp_pat
     assert Route(run_stages(settings, until="preflight")).key("check_reference") == first
     (model / "gains.bin").touch()
     assert Route(run_stages(settings, until="preflight")).key("check_reference") != first
+
+
+def test_remote_code_from_another_repository_is_never_reused(changes):
+    model = changes.candidate.model.model_copy(update={"trust_remote_code": True})
+    (model.path / "config.json").write_text('{"auto_map": {"AutoModel": "some/other--own.Own"}}')
+    remote = changes.candidate.model_copy(update={"model": model})
+    note_reads(remote, changes.store, Seen(reads=[], written=[]), 0)
+    assert with_changes(remote, changes.store) != with_changes(remote, changes.store)
+
+
+def test_the_weights_that_max_would_load_are_fetched(tmp_path, monkeypatch):
+    wanted = {"config.json", "model.safetensors", "tuned/model.safetensors"}
+    others = ["checkpoint-5/model.safetensors", "raw/consolidated.safetensors", "onnx/config.json"]
+    fetched = set()
+
+    def download(_, allow_patterns, ignore_patterns, **__):
+        patterns = {"allow_patterns": allow_patterns, "ignore_patterns": ignore_patterns}
+        fetched.update(filter_repo_objects([*wanted, *others], **patterns))
+        return str(tmp_path)
+
+    monkeypatch.setattr("maxparity.plan.hub.snapshot_download", download)
+    find_model("model", "some/model", "main")
+    assert fetched == wanted
 
 
 def test_code_that_starts_a_program_is_never_reused(changes):

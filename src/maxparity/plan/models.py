@@ -174,6 +174,14 @@ def generation_config(model: ModelFiles) -> dict[str, Any]:
     return read_object(path) if path.exists() else {}
 
 
+def has_code_elsewhere(model: ModelFiles) -> bool:
+    """An `auto_map` names a class of another repository as `owner/name--module.Class`."""
+    configs = (model.path / name for name in model.files if name.endswith("config.json"))
+    return model.trust_remote_code and any(
+        "--" in str(read_object(path).get("auto_map")) for path in configs
+    )
+
+
 def has_experts(model: ModelFiles) -> bool:
     config = _text_config(model.path / "config.json")
     return any(key.endswith("experts") and value for key, value in config.items())

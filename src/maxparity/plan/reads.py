@@ -14,7 +14,7 @@ from typing import TypeVar
 from filelock import FileLock
 from pydantic import ValidationError
 
-from maxparity.plan.models import other_weights
+from maxparity.plan.models import has_code_elsewhere, other_weights
 from maxparity.records.plan import Candidate, Reference
 from maxparity.records.reads import FirstRead, Read, ReadList, Seen
 from maxparity.store.digests import digest_files, digest_value, write_atomically
@@ -48,6 +48,8 @@ def note_reads(model: Candidate | Reference, store: Path, seen: Seen, since: int
     path, in_keys = _list_of(model, store), set(_loaded_by_max(model))
     in_keys |= {Read(kind="content", name=name, root="model") for name in model.model.files}
     is_written = {_placed(model, read): read.name in seen.written for read in seen.reads}
+    if has_code_elsewhere(model.model):  # transformers fetches it, before any of it runs
+        is_written[Read(kind="unseen", name="comes from another repository")] = False
     path.parent.mkdir(exist_ok=True)
     with FileLock(path.with_name(f".{path.name}.lock"), mode=0o666):
         listed = _load(model, store)
