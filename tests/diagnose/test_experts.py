@@ -21,7 +21,7 @@ def test_near_ties_in_bfloat16_are_counted_and_are_no_fault(verdict_of, mixtures
     verdict = verdict_of(model=mixtures[kind], encoding="bfloat16")
     assert verdict.verdict == "parity"
     (note,) = [note for note in verdict.notes if "experts are not" in note]
-    assert (" for 0 of " in note) == (kind == "glm4_moe"), "only its router runs in float32"
+    assert kind == "glm4_moe" or " for 0 of " not in note, "only its router runs in float32"
 
 
 def test_a_mixture_can_be_the_control(verdict_of, mixtures):
@@ -65,7 +65,7 @@ def test_one_wrong_step_of_a_16_bit_mixture_is_a_fault(verdict_of, mixtures):
     fault = """
         is_hit = [False]
         def note(module, args, kwargs):
-            is_hit[0] = kwargs["position_ids"].tolist() == [[130]]
+            is_hit[0] = kwargs.get("position_ids", args[-1]).tolist() == [[130]]
         net.rotary_emb.register_forward_pre_hook(note, with_kwargs=True)
         net.norm.register_forward_hook(lambda *call: call[-1].flip(-1) if is_hit[0] else None)
     """

@@ -73,3 +73,23 @@ def test_a_kernel_that_is_wrong_only_at_other_sizes_is_a_note(check, port):
     verdict, _ = check("llama+cpu")
     assert verdict.checked["traced_graph"] == "passed", verdict.summary
     assert any("silu_gate" in note and "wrong at other sizes" in note for note in verdict.notes)
+
+
+@pytest.mark.long
+def test_a_16_bit_kernel_that_takes_any_type_is_evaluated_in_float32(check, port):
+    kernel = port / "kernels/gate.mojo"
+    replace(kernel, "TOKENS_AT_ONCE = 4", "TOKENS_AT_ONCE = 1")
+    replace(kernel, "def execute(", "def execute[kind: DType](")
+    replace(kernel, "dtype=DType.float32", "dtype=kind")
+    replace(kernel, "gate.load[1](at)", "gate.load[1](at).cast[DType.float32]()")
+    replace(kernel, "x / (1 + exp(-x)) *", "(x / (1 + exp(-x)) * 1.003).cast[kind]() *")
+    source = port / "__init__.py"
+    replace(source, "import TensorValue", "import DeviceRef, TensorValue")
+    replace(
+        source,
+        "(gated,) =",
+        "gate, up = (y.to(DeviceRef.CPU()) for y in (gate, up))\n        (gated,) =",
+    )
+    replace(source, "gated.tensor)", "gated.tensor.to(TensorValue(x).device))")
+    verdict, _ = check("llama")
+    assert (verdict.verdict, verdict.findings[0].sites[0]) == ("graph", "layers.0.mlp")

@@ -121,3 +121,15 @@ def test_the_gate_of_nvfp4_experts_needs_no_word_on_interleaving():
     values, scales = compute(x, starts, torch.tensor([0]), torch.ones(1), **attributes)
     expected = torch.nn.functional.silu(x[:, :32]) * x[:, 32:]
     torch.testing.assert_close(untiled(values, scales, 16), expected)
+
+
+def test_experts_may_have_scales_of_their_own(compare, folder, tmp_path):
+    row = "deepseek_v3+nvfp4_latent+tp_ep+b200"
+    model = shutil.copytree(settings_of(row, folder)["model"], tmp_path / "model")
+    tensors = load_file(model / "model.safetensors")
+    for at, name in enumerate(sorted(n for n in tensors if n.endswith("down_proj.input_scale"))):
+        tensors[name] *= 1 + at / 20
+        for other in ("gate_proj", "up_proj"):
+            tensors[name.replace("down_proj", other)] *= 2 - at / 50
+    save_file(tensors, model / "model.safetensors", {"format": "pt"})
+    assert compare(row, model=str(model)).agrees
