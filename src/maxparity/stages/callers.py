@@ -43,7 +43,7 @@ class Callers:
 
     def request(self, frame: FrameType | None) -> Request | None:
         """Return None if the call in that frame is maxparity's, or is made for nobody's code."""
-        through, is_import, function = set(), False, ""
+        through, is_import, function = set[Owner](), False, ""
         while frame and (owner := self.owner(frame.f_code.co_filename)) != Owner.MAXPARITY:
             if owner == Owner.USER:
                 return Request(frozenset(through - {Owner.STANDARD}), is_import, function)

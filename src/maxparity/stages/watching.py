@@ -77,7 +77,7 @@ class Watcher(MetaPathFinder):
         for file in native_reads.mapped_files() - mapped:
             self._add("content", file, is_frameworks=True)
         for module in filter(inspect.ismodule, list(sys.modules.values())):
-            file = vars(module).get("__file__")
+            file = vars(module).get("__file__") or ""
             if file and self._callers.owner(file) == Owner.USER and os.path.isfile(file):
                 self._add("content", file)
         if not native_reads.IS_AVAILABLE:

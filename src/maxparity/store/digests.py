@@ -43,7 +43,7 @@ def digest_files(root: Path, names: Iterable[str], moves_to: Path | None = None)
     for name in sorted(names):
         stat = os.stat(os.path.join(root, name))
         stamp = f"{stat.st_ino}:{stat.st_size}:{stat.st_mtime_ns}:{stat.st_ctime_ns}"
-        old_stamp, digest = known.get(name, (None, None))
+        old_stamp, digest = known.get(name, ("", ""))
         is_settled = time.time_ns() - stat.st_ctime_ns > _SETTLE_NS
         digests[name] = digest if old_stamp == stamp else digest_file(root / name)
         if is_settled:

@@ -56,5 +56,5 @@ def _read(file: Path) -> Arrays:
         whole = file.read_bytes()
         data, digest = whole[:-_DIGEST_BYTES], whole[-_DIGEST_BYTES:]
         if hashlib.sha256(data).digest() == digest:
-            return load(data)
+            return dict(load(data))
     return {}
