@@ -3,8 +3,8 @@
 Every router ends in a top-k over the experts, so that call is intercepted, whatever surrounds it.
 """
 
-from collections.abc import Callable, Iterator, Mapping
-from contextlib import ExitStack, contextmanager
+from collections.abc import Callable, Mapping, Sequence
+from contextlib import AbstractContextManager
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -13,10 +13,12 @@ import torch
 from torch import Tensor, nn
 from torch.overrides import TorchFunctionMode
 
+from maxparity.reference.hooks import while_running
 from maxparity.store.tensors import Array
 
 _COUNTS = ("num_experts", "num_local_experts", "n_routed_experts", "moe_num_experts")
 MOST_NOISE = 0.03  # of the scores' spread: no near-tie excuses more than a few times this
+_MASKED = -1e3  # a router closes a group with a score of zero, or with one below this
 
 
 def count_experts(module: nn.Module, config: Any) -> int:
@@ -106,19 +108,49 @@ def _trail(scores: Tensor, ids: Tensor, leads: Tensor | None = None) -> Array:
     return margin
 
 
-@contextmanager
-def routed(modules: Mapping[str, nn.Module], choosings: Mapping[str, Choosing]) -> Iterator[None]:
+def distances(targets: Tensor, width: int) -> Tensor:
+    """Return [tokens, width]: how far after each token's target a place comes, going round."""
+    return (torch.arange(width, device=targets.device) - targets[:, None]) % width
+
+
+def steered_top_k(scores: Tensor, k: int, targets: Tensor, experts: int) -> tuple[Tensor, Tensor]:
+    """Take each token's target and the experts after it, or their groups, in place of the best.
+
+    Beside the best, a target would get too small a weight to show. Closed groups stay closed.
+    """
+    width = scores.shape[-1]
+    order = distances(targets.to(scores.device) // (experts // width), width).reshape(scores.shape)
+    is_closed = (scores == 0) | (scores < _MASKED)
+    ids = (order + width * is_closed).argsort(-1)[..., :k]
+    return scores.gather(-1, ids), ids
+
+
+class _Steer(TorchFunctionMode):
+    def __init__(self, targets: Sequence[int], experts: int) -> None:
+        super().__init__()
+        self._targets, self._experts = torch.tensor(targets), experts
+
+    def __torch_function__(
+        self, func: Callable[..., Any], types: Any, args: Any = (), kwargs: Any = None
+    ) -> Any:
+        result = func(*args, **(kwargs or {}))
+        if func not in (torch.topk, Tensor.topk):
+            return result
+        scores, k = args[0], result.indices.shape[-1]
+        if scores.shape[:-1].numel() != len(self._targets) or self._experts % scores.shape[-1]:
+            return result  # a top-k inside each group
+        return torch.return_types.topk(steered_top_k(scores, k, self._targets, self._experts))
+
+
+def steered(
+    mixtures: Mapping[str, nn.Module], targets: Sequence[int], experts: int
+) -> AbstractContextManager[None]:
+    """Send each token to the experts from its target on."""
+    return while_running(mixtures, {name: _Steer(targets, experts) for name in mixtures})
+
+
+def routed(
+    modules: Mapping[str, nn.Module], choosings: Mapping[str, Choosing]
+) -> AbstractContextManager[None]:
     """Intercept the routing of those modules, while each runs."""
-    with ExitStack() as stack:
-        for name, choosing in choosings.items():
-            mode, module = Intercept(choosing), modules[name]
-
-            def enter(*_: Any, mode: Any = mode) -> None:
-                mode.__enter__()
-
-            def leave(*_: Any, mode: Any = mode) -> None:
-                mode.__exit__(None, None, None)
-
-            stack.callback(module.register_forward_pre_hook(enter).remove)
-            stack.callback(module.register_forward_hook(leave, always_call=True).remove)
-        yield
+    return while_running(modules, {name: Intercept(own) for name, own in choosings.items()})
