@@ -6,7 +6,6 @@ from maxparity.diagnose.serving.scenarios import TITLES
 from maxparity.diagnose.serving.stepper import describe_miss
 from maxparity.records.coverage import Reach
 from maxparity.records.long_context import FarFault
-from maxparity.records.naming import name_sites
 from maxparity.records.serving import (
     Attribution,
     Condition,
@@ -118,16 +117,14 @@ def _far_finding(fault: FarFault) -> Finding:
     where = f"positions {span.start} to {span.stop - 1} of a prompt"
     if span.is_step:
         where = f"a decode step at position {span.start}"
-    said = []
+    said = [f"Long context: it shows in {where}."]
     if fault.played.raised:
-        said.append(f"In {where}, the model raised {fault.played.raised}")
+        said.append(f"The model raised {fault.played.raised}")
     elif fault.error:
-        said.append(
-            f"In {where}, {name_sites(fault.sites[:1])} is off by {fault.error:.2g}; "
-            f"noise allows {fault.limit:.1e}."
-        )
+        off = f"{fault.sites[0]} is off by {fault.error:.2g}"
+        said.append(f"There {off}; noise allows {fault.limit:.1e}.")
     if fault.angle:
-        said.append(f"In {where}, a rotary angle is off by {fault.angle:.2g} radians.")
+        said.append(f"A rotary angle is off by {fault.angle:.2g} rad, which is past rounding.")
     if fault.agrees_until:
         said.append(f"The last position that was seen to agree is {fault.agrees_until}.")
     fix = "Check what depends on the position: the rotary table, a window, a chunk or a scale."

@@ -29,7 +29,9 @@ def first_stray(
         tap, right = taps.popitem()
         for (row,) in play(runner, scenario, ids):
             step = row.step
-            if relative_error(taps.pop(tap)[-1:], right[row.position][None])[0] > limit:
+            (error,) = relative_error(taps.pop(tap)[-1:], right[row.position][None])
+            if error > limit:
+                _log.info("At step %d, %s is off by %.2g", step, tap.name, error)
                 return step
     except Exception:  # the whole model will show whether that is the port's failure
         raise_if_out_of_memory()

@@ -49,12 +49,12 @@ def _block_of(module: str) -> str | None:
 
 def _until_the_last_kind(program: Program) -> set[str]:
     """Two blocks are of one kind if their sublayers have the same ops, attributes and types."""
-    kinds: dict[str, list[str]] = defaultdict(list)
+    kinds: dict[str | None, list[str]] = defaultdict(list)
     for op in program.graph.body.ops:
-        if (block := _block_of(op.module)) and depth_in_block(op.module):
-            kinds[block] += [] if _is_fixed(op, program) else [_signature(op, program.graph)]
+        if depth_in_block(op.module) and not _is_fixed(op, program):
+            kinds[_block_of(op.module)].append(_signature(op, program.graph))
     blocks, seen = list(kinds), list(kinds.values())
-    return set(blocks[: max(map(seen.index, seen), default=-1) + 1])
+    return set(filter(None, blocks[: max(map(seen.index, seen), default=-1) + 1]))
 
 
 def _signature(op: Op, graph: TracedGraph) -> str:
