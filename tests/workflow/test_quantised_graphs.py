@@ -7,12 +7,16 @@ import torch
 from safetensors.torch import load_file, save_file
 
 from benchmarks.traced import settings_of
+from maxparity.graph.data import WEIGHT, Block, Op, TracedGraph, ValueType
+from maxparity.graph.dims import Dims
+from maxparity.graph.evaluator import Evaluator
 from maxparity.graph.numbers import Memory
 from maxparity.graph.ops.float4 import untiled
 from maxparity.graph.ops.table import TABLE
 from maxparity.plan.config import parse_config
 from maxparity.plan.resolve import resolve
 from maxparity.records.results import Comparison
+from maxparity.runners.traced.activation_scales import ActivationScales
 from maxparity.stages.route import Route
 from maxparity.workflow.direct import run_plan
 from support.ports import write_mlp_port, write_port
@@ -133,3 +137,12 @@ def test_experts_may_have_scales_of_their_own(compare, folder, tmp_path):
             tensors[name.replace("down_proj", other)] *= 2 - at / 50
     save_file(tensors, model / "model.safetensors", {"format": "pt"})
     assert compare(row, model=str(model)).agrees
+
+
+@pytest.mark.parametrize(("layer", "is_wrong"), [(0, False), (1, True)])
+def test_a_scale_of_the_cache_must_be_its_layers(layer, is_wrong):
+    stored = {f"model.layers.{n}.self_attn.k_proj.k_scale": torch.tensor(1.0 + n) for n in (0, 1)}
+    op = Op(WEIGHT, (), (0,), {"name": f"layers.{layer}.self_attn.k_scale"})
+    graph = TracedGraph("graph", Block((), (op,), (0,)), {0: ValueType("float32", Dims())})
+    fault = ActivationScales(Evaluator(graph, lambda *_: torch.tensor(1.0)), stored).fault(op)
+    assert bool(fault) == is_wrong
