@@ -22,8 +22,9 @@ from maxparity.reference.devices import torch_device
 from maxparity.reference.hooks import to_numpy, visiting
 from maxparity.reference.model import Decoder, Model, load, logits_of, resumes_by_token
 from maxparity.reference.quantised import emulate, quantised_modules, rounded
-from maxparity.reference.routing import routed
+from maxparity.reference.routing import routed, steered
 from maxparity.reference.structure import Structure
+from maxparity.reference.tables import run_until_blocks
 from maxparity.runners.exactly import StayInFloat32
 from maxparity.runners.interface import Forward, Visit
 from maxparity.store.tensors import Array
@@ -123,6 +124,15 @@ class TorchModel:
             if self.visit and choosing.chosen is not None:
                 self.visit(Tap(site, "ids"), choosing.chosen)
         return to_numpy(logits)
+
+    def enter(self, ids: Sequence[int]) -> None:
+        if visit := self.visit:
+            given = self.model, self.structure, list(ids), self.device
+            run_until_blocks(*given, lambda name, rows: visit(Tap.parse(name), to_numpy(rows)))
+
+    def steering(self, targets: Sequence[int], experts: int) -> AbstractContextManager[None]:
+        mixtures = {name: self.structure.modules[name] for name in self.structure.choosings()}
+        return steered(mixtures, targets, experts)
 
     def open(self, ids: Sequence[int]) -> _Request:
         return _Request(Decoder(self.model, self.device), list(ids))
