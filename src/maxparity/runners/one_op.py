@@ -57,8 +57,13 @@ def _places(op: Op) -> range:
 
 
 def _operand(given: Any, op: Op, values: Values, at: int) -> Any:
-    kind = type_of(op["operands"][at])
-    return ops.constant(values[f"in{at}"], kind.dtype, kind.device) if given is None else given
+    return constant_of(values[f"in{at}"], op["operands"][at]) if given is None else given
+
+
+def constant_of(array: NDArray[Any], kind: Mapping[str, Any]) -> Any:
+    """MAX would give an array with no axis one, and a kernel that wants a scalar refuses that."""
+    declared = type_of(kind)
+    return ops.constant(array.tolist(), declared.dtype, declared.device)
 
 
 def add_op(graph: Any, op: Op, operands: list[Any]) -> list[Any]:
