@@ -36,6 +36,7 @@ def _attend(
     *operands: Any,
     mask_str: str,
     declared: Round,
+    exact: bool,
     n_scale_granularity: int = 0,
     k_scale_granularity: int = 0,
     physical_indices: bool = False,
@@ -66,7 +67,7 @@ def _attend(
         sinks = sinks.expand(q.shape[1]) if has_attn_sink and not attn_sink_inert else None
 
     def narrow(x: Tensor) -> Tensor:
-        return through_float8(x, k_scale_granularity) if "fp8" in kind else x
+        return through_float8(x, k_scale_granularity) if "fp8" in kind and not exact else x
 
     angles = table_rows(table, places(offsets, cache.lengths, len(q))[1])
     latent = rms_norm(

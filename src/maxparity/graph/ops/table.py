@@ -4,7 +4,8 @@ An op is a function of its operands. Its keyword-only parameters are the attribu
 understands, so one with any other attribute is unknown, and is never guessed. It may also ask for
 `shapes`, those of its results with -1 for a size that the data decide; for `declared`, which rounds
 as the type of its first operand does; for `on_cpu`, where the kernels differ; for `blocks`; for
-`dtypes`, those of its results; for `device`, its first operand's; and for the pass's `mail`.
+`dtypes`, those of its results; for `device`, its first operand's; for the pass's `mail`; and for
+`exact`, which is true in the evaluation in which it must not round activations.
 """
 
 import inspect
@@ -38,7 +39,7 @@ class Definition:
     keywords: frozenset[str]
     neutral: frozenset[str]  # attributes that change no value
     by_rows: bool  # it takes and gives only the rows in use, of a buffer that has room for more
-    rounds: str | None  # what it rounds on purpose, if no result's type shows that
+    rounds: str | None  # what it rounds as declared, if no result's type shows that
 
 
 TABLE: dict[str, Definition] = {}
