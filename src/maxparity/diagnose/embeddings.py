@@ -10,6 +10,7 @@ from maxparity.compare.metrics import relative_error
 from maxparity.compare.pooling import POOLINGS, in_words, pooled
 from maxparity.compare.sides import Sides
 from maxparity.diagnose.serving.harness import RETRIES
+from maxparity.diagnose.serving.scenarios import batch_sizes
 from maxparity.records.embedding import Recipe
 from maxparity.records.probes import Probe
 from maxparity.records.serving import Subcheck
@@ -73,8 +74,7 @@ class Embeddings:
             return Outcome(Subcheck(name=MIXED_BATCH, state="not run", detail=detail), [])
         ordered = sorted(self.probes, key=lambda probe: len(probe.ids))
         mixed = [*ordered[: min(most, len(ordered)) - 1], ordered[-1]]
-        sizes = sorted({min(2**power + 1, most) for power in range(most.bit_length())})
-        short = (list(islice(cycle(ordered[:3]), size)) for size in sizes)
+        short = (list(islice(cycle(ordered[:3]), size)) for size in batch_sizes(most))
         for batch in (mixed, mixed[::-1], *short):
             if miss := self._miss(runner, batch, alone):
                 repeats = any(self._miss(runner, batch, alone) for _ in range(RETRIES))
