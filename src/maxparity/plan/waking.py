@@ -34,7 +34,9 @@ class _Watch(TorchDispatchMode):
     def __init__(self, model: Any) -> None:
         super().__init__()  # type: ignore[no-untyped-call]
         # A larger bias would pass a bound with the same values for every token.
-        self._names = {id(p): n for n, p in model.named_parameters() if "bias" not in n}
+        self._names: dict[int, str] = {
+            id(p): n for n, p in model.named_parameters() if "bias" not in n
+        }
         self.counts: dict[_Cap, list[int]] = defaultdict(lambda: [0, 0])
 
     def __torch_dispatch__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
@@ -68,7 +70,8 @@ def _caps(op: str, args: Any) -> Iterator[tuple[str, Tensor]]:
 
 def wake(model: Any) -> list[str]:
     """Name the caps that no scale wakes. Their weights stay as they were."""
-    weights, gains = dict(model.named_parameters()), defaultdict(lambda: 1.0)
+    weights = dict(model.named_parameters())
+    gains: dict[str, float] = defaultdict(lambda: 1.0)
     size = len(model.get_input_embeddings().weight)
     ids = torch.randint(size, (1, TOKENS), generator=torch.Generator().manual_seed(0))
     hopeless: set[_Cap] = set()
