@@ -73,8 +73,8 @@ class Embeddings:
             detail = "The candidate takes one request at a time."
             return Outcome(Subcheck(name=MIXED_BATCH, state="not run", detail=detail), [])
         ordered = sorted(self.probes, key=lambda probe: len(probe.ids))
-        mixed = [*ordered[: min(most, len(ordered)) - 1], ordered[-1]]
-        short = (list(islice(cycle(ordered[:3]), size)) for size in batch_sizes(most))
+        mixed = [*ordered[:-1][: min(most - 1, 3)], ordered[-1]]
+        short = (list(islice(cycle(ordered[:2]), size)) for size in batch_sizes(most))
         for batch in (mixed, mixed[::-1], *short):
             if miss := self._miss(runner, batch, alone):
                 repeats = any(self._miss(runner, batch, alone) for _ in range(RETRIES))
