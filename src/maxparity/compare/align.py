@@ -8,6 +8,7 @@ from itertools import groupby, takewhile
 from maxparity.compare.matching import Identify, Matcher, is_within
 from maxparity.records.sites import Match, Point, Site, module_of
 from maxparity.records.taps import LOGITS, Tap
+from maxparity.store.sampling import PROJECTIONS, projections_of
 from maxparity.store.tensors import Array, Dump
 
 # Parity needs the logits and this share of the reference's sublayers.
@@ -37,6 +38,7 @@ class CandidateRows:
     def __init__(self, dump: Dump) -> None:
         self.dump = dump
         self.routing: Mapping[str, str] = {}
+        self.vocabulary = 0  # the reference's logits
 
     def chosen_experts(self, probe: str) -> dict[str, Array]:
         taps = self.routing.items()
@@ -48,8 +50,8 @@ class CandidateRows:
             return {}
         digests, chain = {}, hashlib.sha256(probe.encode())
         for point in points:
-            has = self.dump.has(probe, point.source)
-            content = self.dump.slot(probe, point.source).sha256 if has else ""
+            places = (p for p in (probe, projections_of(probe)) if self.dump.has(p, point.source))
+            content = [self.dump.slot(place, point.source).sha256 for place in places]
             chain.update(repr((point.tap, point.first_column, point.width, content)).encode())
             digests[point.tap] = chain.hexdigest()
         return digests
@@ -60,6 +62,16 @@ class CandidateRows:
             return None
         rows = self.dump.read(probe, point.source)
         return rows[:, point.first_column : point.first_column + point.width]
+
+    def projections(self, probe: str, point: Point) -> Array | None:
+        """Return those of the rows before the ones that `read` gives, if there are any."""
+        if not self.dump.has(projections_of(probe), point.source):
+            return None
+        found = self.dump.read(projections_of(probe), point.source)
+        if point.width == self.dump.slot(probe, point.source).width:
+            return found[:, -PROJECTIONS:]
+        is_padded = found.shape[1] > PROJECTIONS and point.width == self.vocabulary
+        return found[:, :PROJECTIONS] if is_padded else None
 
 
 def align(

@@ -17,6 +17,7 @@ from maxparity.records.taps import Tap
 from maxparity.store.tensors import Array
 
 Replayer = Callable[[Sequence[Point]], list[Measurement]]
+FAINTER = 100  # times, beyond which the kept rows do not show a fault as the others do
 
 
 @dataclass(frozen=True)
@@ -38,7 +39,7 @@ def judge(points: Sequence[Point], measurements: list[Measurement], rule: Rule) 
         if not measurement.finite:
             poisoned.add(measurement.probe)
     judged, has_failed = [], False
-    # Where a faulty point has only a probe's last rows, the earlier ones carry its error to the
+    # Where a faulty point keeps only a probe's last rows, the earlier ones carry its error to the
     # end of the block, as nothing replaces them.
     first: dict[str, int] = defaultdict(int)
     for point in (point for point in points if point.tap in by_tap):
@@ -49,9 +50,9 @@ def judge(points: Sequence[Point], measurements: list[Measurement], rule: Rule) 
         judged.append(_judge(point, usable, rule))
         has_failed |= judged[-1].local.state in ("fault", "non_finite")
         for measurement in own:
-            if measurement.start and judged[-1].local.state != "ok":
-                first[measurement.probe] = max(first[measurement.probe], measurement.start)
-            elif not measurement.start and is_block(module_of(point.tap)):
+            if measurement.kept_from and judged[-1].local.state != "ok":
+                first[measurement.probe] = max(first[measurement.probe], measurement.kept_from)
+            elif not measurement.kept_from and is_block(module_of(point.tap)):
                 first[measurement.probe] = 0
     return judged
 
@@ -97,7 +98,8 @@ def _judge(point: Point, measurements: list[Measurement], rule: Rule) -> Judged:
     probe = np.concatenate([[m.probe] * len(m.error) for m in measurements])
     position = np.concatenate([m.start + np.arange(len(m.error)) for m in measurements])
     limit = rule.limit(error, noise)
-    worst, bad = int(np.argmax(error / limit)), int((error > limit).sum())
+    is_kept = np.concatenate([np.arange(len(m.error)) >= m.projected for m in measurements])
+    worst, bad = _telling_token(error / limit, is_kept, position), int((error > limit).sum())
     finite = all(m.finite for m in measurements)
     local = Local(
         **named,
@@ -109,6 +111,7 @@ def _judge(point: Point, measurements: list[Measurement], rule: Rule) -> Judged:
         position=position[worst],
         bad_tokens=bad,
         tokens=len(error),
+        is_projected=bool(bad) and not is_kept[worst],
         widest=limit.max(),
         visible=float(np.median(limit)),
         too_noisy=not bad
@@ -116,4 +119,15 @@ def _judge(point: Point, measurements: list[Measurement], rule: Rule) -> Judged:
         and bool((error > rule.ceiling).any()),
     )
     columns = {"probe": probe, "position": position, "error": error, "noise": noise, "limit": limit}
-    return Judged(local, columns, max(measurements, key=lambda m: m.error.max()).worst)
+    clearest = max(measurements, key=lambda m: m.error[m.projected :].max())
+    return Judged(local, columns, None if local.is_projected else clearest.worst)
+
+
+def _telling_token(excess: Array, is_kept: Array, position: Array) -> int:
+    """Prefer the worst kept row, whose error is no estimate, and then where the fault begins."""
+    is_clear = (excess > 1) & (excess >= excess.max() / FAINTER)
+    if (is_clear & is_kept).any():
+        return int(np.argmax(np.where(is_kept, excess, 0)))
+    return int(
+        np.argmin(np.where(is_clear, position, np.inf)) if is_clear.any() else excess.argmax()
+    )

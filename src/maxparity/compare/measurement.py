@@ -6,6 +6,7 @@ import numpy as np
 
 from maxparity.compare.metrics import relative_error
 from maxparity.records.probes import Probe
+from maxparity.store.sampling import projected
 from maxparity.store.tensors import Array
 
 _WORST = ("actual", "exact")
@@ -19,14 +20,26 @@ class Measurement:
     error: Array  # the candidate against the reference at high precision
     noise: Array  # the reference at the candidate's arithmetic against the same
     finite: bool
-    worst: tuple[Array, Array] | None = None  # both rows of the token with the largest error
+    worst: tuple[Array, Array] | None = None  # both rows of the kept token with the largest error
+    projected: int = 0  # first tokens, whose rows the dump has only as projections
+
+    @property
+    def kept_from(self) -> int:
+        """The first position at which the candidate's row takes the place of the reference's."""
+        return self.start + self.projected
 
     def since(self, position: int) -> "Measurement":
         if (cut := position - self.start) <= 0:
             return self
-        worst = self.worst if self.error.argmax() >= cut else None
-        error, noise = self.error[cut:], self.noise[cut:]
-        return replace(self, start=position, error=error, noise=noise, worst=worst)
+        is_left = self.projected + self.error[self.projected :].argmax() >= cut
+        return replace(
+            self,
+            start=position,
+            error=self.error[cut:],
+            noise=self.noise[cut:],
+            worst=self.worst if is_left else None,
+            projected=max(self.projected - cut, 0),
+        )
 
     def where_the_reference_holds(self) -> "Measurement":
         if (holds := np.isfinite(self.noise) | np.isfinite(self.error)).all():
@@ -35,6 +48,7 @@ class Measurement:
 
     def arrays(self) -> dict[str, Array]:
         own = {"error": self.error, "noise": self.noise, "finite": np.array([self.finite])}
+        own["projected"] = np.array([self.projected])
         return own | dict(zip(_WORST, self.worst or (), strict=False))
 
     @classmethod
@@ -42,18 +56,33 @@ class Measurement:
         error, (actual, exact) = arrays["error"], map(arrays.get, _WORST)
         worst = None if actual is None or exact is None else (actual, exact)
         start, finite = len(probe.ids) - len(error), bool(arrays["finite"][0])
-        return cls(tap, probe.name, start, error, arrays["noise"], finite, worst)
+        projected = int(arrays["projected"][0])
+        return cls(tap, probe.name, start, error, arrays["noise"], finite, worst, projected)
 
 
-def measure(tap: str, probe: Probe, actual: Array, exact: Array, rounded: Array) -> Measurement:
-    error = relative_error(actual, exact)
+def measure(
+    tap: str,
+    probe: Probe,
+    actual: Array,
+    exact: Array,
+    rounded: Array,
+    projections: Array | None = None,
+) -> Measurement:
+    """`projections` are of the candidate's rows before `actual`, which the reference's include."""
+    early = len(exact) - len(actual)
+    error, finite = relative_error(actual, exact[early:]), bool(np.isfinite(actual).all())
     at = int(error.argmax())
-    return Measurement(
-        tap=tap,
-        probe=probe.name,
-        start=len(probe.ids) - len(actual),
-        error=error,
-        noise=relative_error(rounded, exact),
-        finite=bool(np.isfinite(actual).all()),
-        worst=(actual[at].copy(), exact[at].copy()) if error[at] > 1e-5 else None,
-    )
+    worst = (actual[at].copy(), exact[early + at].copy()) if error[at] > 1e-5 else None
+    if projections is not None:
+        error = np.concatenate([projected_error(projections, exact[:early]), error])
+        finite &= bool(np.isfinite(projections).all())
+    start, noise = len(probe.ids) - len(exact), relative_error(rounded, exact)
+    return Measurement(tap, probe.name, start, error, noise, finite, worst, early)
+
+
+def projected_error(projections: Array, exact: Array) -> Array:
+    """Estimate each token's relative error from the projections of the candidate's row."""
+    expected = projected(exact)
+    seen, whole = (np.sqrt(np.einsum("ij,ij->i", x, x, dtype=float)) for x in (expected, exact))
+    with np.errstate(invalid="ignore"):
+        return relative_error(projections, expected) * np.nan_to_num(seen / whole, nan=1)

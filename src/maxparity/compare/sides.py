@@ -1,7 +1,6 @@
 """The reference's dump and the candidate's, aligned."""
 
 from collections.abc import Callable, Mapping
-from dataclasses import replace
 from functools import cached_property
 from pathlib import Path
 
@@ -9,7 +8,7 @@ import numpy as np
 
 from maxparity.compare.accumulated import Pairs
 from maxparity.compare.align import CandidateRows, align
-from maxparity.compare.floor import ACCUMULATED_RULES, SPARED
+from maxparity.compare.floor import ACCUMULATED_RULES
 from maxparity.compare.identify import identify
 from maxparity.compare.sketch import Sketch, read_sketches
 from maxparity.records.base import Arithmetic
@@ -40,7 +39,7 @@ class ReferenceDump:
         is_exact = arithmetic == "float32" and (folder / EXACT_NOISE).exists()
         self._noise = Dump(folder / (EXACT_NOISE if is_exact else NOISE))
         self.flips = arithmetic != "float32" and any(s.experts for s in self.sites.values())
-        self._rule = replace(ACCUMULATED_RULES[arithmetic], spared=SPARED * self.flips)
+        self._rule = ACCUMULATED_RULES[arithmetic]
         self._widest: dict[str, float] = {}
 
     def logits_at(self, probe: str, position: int) -> Array | None:
@@ -104,6 +103,7 @@ class Sides:
             expected, self.reference.sites, actual, lambda: self.identified, given
         )
         self.candidate.routing = self.alignment.routing
+        self.candidate.vocabulary = expected.slot(expected.probes[0], LOGITS).width
 
     @cached_property
     def sketches(self) -> tuple[dict[str, Sketch], dict[str, Sketch]]:

@@ -6,12 +6,11 @@ a transposition, a permutation, a scale or another tensor of the checkpoint can 
 
 from collections.abc import Iterable
 from dataclasses import dataclass
-from functools import cache
 from pathlib import Path
 
 import numpy as np
 
-from maxparity.compare.expert_sums import add_sums
+from maxparity.store.sampling import directions
 from maxparity.store.tensors import Array, Dump, DumpWriter
 
 PROJECTIONS = 8
@@ -25,19 +24,14 @@ class Sketch:
     is_vector: bool = False
 
 
-@cache
-def _directions(size: int) -> Array:
-    # RandomState's stream is frozen, so both sides draw the same whatever their NumPy.
-    return np.random.RandomState(size).standard_normal((size, PROJECTIONS)).astype(np.float32)
-
-
 def sketch(weight: Array) -> Sketch:
     if weight.ndim < 2:
         return Sketch(weight.reshape(1, -1), None, is_vector=True)
     matrix = weight.reshape(len(weight), -1)
     with np.errstate(invalid="ignore", over="ignore"):
         # BLAS is quicker with the thin factor on the left.
-        rows, columns = ((_directions(len(side)).T @ side).T for side in (matrix.T, matrix))
+        sides = matrix.T, matrix
+        rows, columns = ((directions(len(side), PROJECTIONS).T @ side).T for side in sides)
     return Sketch(rows, columns)
 
 
@@ -46,7 +40,6 @@ def write_sketches(folder: Path, weights: Iterable[tuple[str, Array]]) -> None:
         for name, weight in weights:
             if weight.size:
                 found = sketch(weight)
-                add_sums(writer, name, np.atleast_1d(weight))
                 writer.add(_VALUES if found.is_vector else _ROWS, name, found.rows)
                 if found.columns is not None:
                     writer.add(_COLUMNS, name, found.columns)

@@ -28,6 +28,8 @@ from maxparity.reference.replay import Replay, forced
 from maxparity.store.memo import Memo
 from maxparity.store.tensors import Array
 
+AROUND = 16  # rows to each side of a fault at the head, whose every row would take too long
+
 
 class _AllSeen(Exception):
     """Ends a pass after the last module of interest."""
@@ -107,6 +109,13 @@ class Recording:
                 calls = self._after_head(probe, head, len(target))
             elif left_out:
                 calls = {at: ((args[0][:, start:],), {}) for at, (args, _) in calls.items()}
+            if fault.is_projected and self._role(fault.site) == "head":
+                first = fault.position if probe.name == fault.probe else len(probe.ids)
+                window = slice(max(first - start - AROUND, 0), first - start + AROUND)
+                given = {at: args[0][..., -len(target) :, :] for at, (args, _) in calls.items()}
+                calls = {at: ((rows[..., window, :],), {}) for at, rows in given.items()}
+                target, start = target[window], start + window.start
+                left_out = start
             chosen = self._sides.candidate.chosen_experts(probe.name).get(fault.site)
             fit = fit_rows(len(target), len(samples))
             digest = self._digests[probe.name].get(fault.tap, "")

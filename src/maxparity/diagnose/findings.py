@@ -10,8 +10,10 @@ from maxparity.diagnose.proof import Claim, Proof
 from maxparity.records.naming import name_sites
 from maxparity.records.results import Local
 from maxparity.records.verdict import Finding
+from maxparity.store.tensors import Array
 
 T = TypeVar("T")
+SHOWN = 6  # numbers of a list
 
 
 def explained_findings(claims: list[Claim], subject: str, figures: Figures) -> list[Finding]:
@@ -104,6 +106,11 @@ def unexplained_finding(
     return Finding(
         sites=sites, cause=cause, status="unexplained", detail=detail, fix=fix, evidence=evidence
     )
+
+
+def listed(numbers: Sequence[int] | Array) -> str:
+    first = ", ".join(map(str, numbers[:SHOWN]))
+    return f"{first} and more" if len(numbers) > SHOWN else first
 
 
 def _unique(items: Iterable[T]) -> list[T]:

@@ -1,28 +1,31 @@
 """Faults in the weights that no probe uses: rows of an embedding, experts, dead units.
 
-A port may lay a weight out in any way. So the part that the probes have shown to be right
-tells how it is laid out, and only the rest is judged.
+Forced tokens exercise them, and the weights audit names what is wrong and covers the rest.
+A port may lay a weight out in any way. So the part that was seen to be right tells the audit how
+it is laid out, and only the rest is judged.
 """
 
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from dataclasses import dataclass
+from functools import cache, partial
 from typing import Any
 
 import numpy as np
 from torch import nn
 
-from maxparity.compare.expert_sums import read_sums
 from maxparity.compare.sides import Sides
+from maxparity.diagnose.exercised import Exercised
+from maxparity.diagnose.expert_values import bound_stacks, compare_experts
+from maxparity.diagnose.findings import listed
 from maxparity.diagnose.weights_audit import IN_ADAPTER, Audit
-from maxparity.records.naming import family, overlap
+from maxparity.records.coverage import Reach
+from maxparity.records.naming import family, name_sites, overlap
 from maxparity.records.probes import Probe
 from maxparity.records.results import Comparison
 from maxparity.records.verdict import Finding
 from maxparity.reference.runner import ReferenceModel
 from maxparity.store.tensors import Array
-
-SHOWN = 6
 
 
 @dataclass(frozen=True)
@@ -37,10 +40,23 @@ class _Part:
 
 
 def audit_unreached(
-    runner: ReferenceModel, sides: Sides, comparison: Comparison, probes: list[Probe]
+    runner: ReferenceModel,
+    sides: Sides,
+    comparison: Comparison,
+    probes: list[Probe],
+    exercised: Exercised,
+    earlier: Collection[str] = (),
 ) -> dict[str, list[Any]]:
-    """Return a comparison's fields. A site that is at fault anyway is left to its diagnosis."""
+    """Return a comparison's fields. A site that is at fault anyway is left to its diagnosis.
+
+    `earlier` are the sites that the traced graph of this compiled model has exercised.
+    """
     audit, faulty = Audit(runner, sides), {f.site for f in comparison.faults if not f.glue}
+    sites = sides.reference.sites
+    unjudged = {*faulty, *(site for concern in comparison.unknown_ops for site in concern.sites)}
+    whole = {site for site, own in exercised.experts.items() if len(own) == sites[site].experts}
+    whole |= {*exercised.tables, *earlier}
+    whole |= {r.site for r in comparison.routing if not r.unused_experts} - unjudged
     parts = [
         part
         for part in (*_rows(audit, runner, probes), *_experts(audit, sides, comparison))
@@ -49,10 +65,60 @@ def audit_unreached(
     groups: dict[str, list[_Part]] = defaultdict(list)
     for part in (part for part in parts if part.bad is not None and part.bad.any()):
         groups[family(part.name)].append(part)
+    findings = _merged(list(map(_finding, groups.values())), exercised.findings)
+    unaudited = [part.site for part in parts if part.bound is None and part.site not in whole]
+    tables = [
+        n for n, module in runner.structure.modules.items() if isinstance(module, nn.Embedding)
+    ]
+    indexed = [*tables, *(name for name, site in sites.items() if site.experts)]
+    left = [site for site in indexed if site not in whole]
+    waiting = [site for site in left if any(overlap(site, other) for other in faulty)]
     return {
-        "unreached": list(map(_finding, groups.values())),
-        "unaudited": [part.site for part in parts if part.bound is None],
+        "unreached": [*comparison.unreached, *findings],
+        "unaudited": unaudited,
+        "exercised": sorted(whole),
+        "reached": [*comparison.reached, _reach(findings, unaudited, waiting, left)],
     }
+
+
+def _merged(audited: list[Finding], run: list[Finding]) -> list[Finding]:
+    """Where both show a fault, the audit names the weight and the tokens are its evidence."""
+
+    def meet(a: Finding, b: Finding) -> bool:
+        return any(overlap(x, y) for x in a.sites for y in b.sites)
+
+    told = [
+        own.model_copy(update={"evidence": [other.detail for other in run if meet(own, other)]})
+        for own in audited
+    ]
+    named = [site for own in audited for site in own.sites]
+    return told + [
+        own for own in run if not all(any(overlap(x, y) for y in named) for x in own.sites)
+    ]
+
+
+def _reach(
+    findings: list[Finding], unaudited: list[str], waiting: list[str], by_value: list[str]
+) -> Reach:
+    if findings:
+        where = name_sites(site for finding in findings for site in finding.sites)
+        detail = f"Weights that no probe uses are wrong at {where}."
+        return Reach(aspect="weights", state="failed", detail=detail)
+    if waiting:
+        detail = f"The weights of {name_sites(waiting)} are exercised once its fault is fixed."
+        return Reach(aspect="weights", state="unreached", detail=detail)
+    if unaudited:
+        detail = (
+            f"Tokens could not be forced through every part of {name_sites(unaudited)}, and the "
+            "candidate holds the rest in a layout that the weights audit cannot read. Let the "
+            "graph be traced, choose experts with a top-k, and mark the choice and the "
+            "embedding's output with tap()."
+        )
+        return Reach(aspect="weights", state="unreached", detail=detail)
+    detail = "Tokens went through every row of the embeddings, and every expert."
+    if by_value:
+        detail = f"What no token reached in {name_sites(by_value)} holds the checkpoint's values."
+    return Reach(aspect="weights", state="passed", detail=detail)
 
 
 def _rows(audit: Audit, runner: ReferenceModel, probes: list[Probe]) -> Iterator[_Part]:
@@ -88,23 +154,20 @@ def _scale(actual: Array, stored: Array) -> float:
 
 
 def _experts(audit: Audit, sides: Sides, comparison: Comparison) -> Iterator[_Part]:
+    """Steered tokens do not spare the audit, since a router may give an expert almost no weight."""
     unused = {routing.site: routing.unused_experts for routing in comparison.routing}
-    mixtures = [s for s in sides.reference.sites.values() if s.experts and unused.get(s.name, True)]
-    sums = {
-        count: [read_sums(folder, count) for folder in sides.weight_folders]
-        for count in {site.experts for site in mixtures}
-    }
-    for site in mixtures:
-        stored, bound = sums[site.experts]
-        name = next((name for name in stored if name.startswith(f"{site.name}.")), None)
-        found = _Part(site.name, name or site.name, "experts")
-        for actual in bound.values() if name else ():
-            bad = audit.bad_rows(actual, stored[found.name])
-            # With no tap on the routing, the experts that were reached are unknown.
-            is_known = site.name in unused
-            if not np.delete(bad, unused[site.name]).any() if is_known else bad.mean() < 0.5:
-                found = _Part(site.name, found.name, "experts", actual, bad)
-        yield found
+    stacks = cache(partial(bound_stacks, sides.sketches[1]))
+    for site in (
+        s for s in sides.reference.sites.values() if s.experts and unused.get(s.name, True)
+    ):
+        every = range(site.experts)
+        right = set(every).difference(unused.get(site.name, every))
+        found = compare_experts(audit, stacks(site.experts), site.name, site.experts, right)
+        if found is None:
+            yield _Part(site.name, site.name, "experts")
+        else:
+            worst = max(found, key=lambda part: part.bad.sum())
+            yield _Part(site.name, worst.name, "experts", worst.bound, worst.bad)
 
 
 def _is_blank(rows: Array) -> Array:
@@ -122,15 +185,13 @@ def _finding(parts: list[_Part]) -> Finding:
         cause, what = "weight_missing", "zeros"
     elif not np.isfinite(values).all():
         cause, what = "non_finite_weight", "values that are not finite"
-    listed = ", ".join(map(str, wrong[:SHOWN])) + " and more" * (len(wrong) > SHOWN)
     return Finding(
         sites=[part.site for part in parts],
         cause=cause,
         status="suspected",
         detail=(
             f"The candidate binds {what} in {len(wrong)} of the {len(first.bad)} {first.unit} of "
-            f"{first.name} ({listed}); the others are right. No probe shows it, so the weights "
-            "audit is the only evidence."
+            f"{first.name} ({listed(wrong)}); the others are right. No probe shows it."
         ),
         fix=IN_ADAPTER,
         weights=[part.name for part in parts],

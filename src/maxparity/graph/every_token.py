@@ -1,7 +1,7 @@
 """The logits of every token, from a graph that computes only the last token's.
 
 Such a graph picks the last row of the hidden state and applies its head to that. Here the ops
-after the pick run again on all rows. The result counts only if its last row is the graph's own.
+after the pick run again on all rows. The result counts only if it holds the graph's own row.
 """
 
 from collections.abc import Mapping
@@ -11,6 +11,7 @@ from torch import Tensor
 
 from maxparity.graph.data import Op
 from maxparity.graph.evaluator import OpError, Pass
+from maxparity.graph.schedule import needed_ops
 
 _PICKS = ("gather", "gather_nd", "slice")
 _SAME_ROW = 0.05  # another number of rows changes the order of sums, and so the rounding
@@ -24,31 +25,44 @@ class EveryToken:
         self._pass, self._tokens, self._rows = watched, tokens, last or tokens
         self._whole: dict[int, Tensor] = {}  # a value that is a last row -> all the rows
         self._later: list[Op] = []
+        self._sized: list[Op] = []  # they follow from sizes alone, as the numbers of the rows do
+        self._of_sizes: set[int] = set()
         self._descendants: set[int] = set()
         self._others: dict[int, object] = {}  # what else the later ops read
         watched.after = self._note
 
     def results(self, own: list[Tensor]) -> Mapping[int, Tensor]:
         """Return, by their place among `own`, the results that can be had for every token."""
+        found = self._run_again(self._whole)
+        if all(_ends_in(rows, own[at]) for at, rows in found.items()):
+            return found
+        # A head that treats a row by its place gives the graph's own only in the first place.
+        turned = self._run_again({value: rows.flip(0) for value, rows in self._whole.items()})
+        is_by_place = all(
+            rows.numel() == self._rows * own[at].numel()
+            and _ends_in(rows.reshape(self._rows, -1)[0], own[at])
+            for at, rows in turned.items()
+        )
+        return found if turned and is_by_place else {}
+
+    def _run_again(self, whole: dict[int, Tensor]) -> dict[int, Tensor]:
         evaluator = self._pass.evaluator
         again, unknown = Pass(evaluator, self._pass.exact), set(evaluator.unknown)
         again.sizes, again.takes_other_rows = dict(self._pass.sizes), True
-        again.values = self._others | self._whole
-        for value in self._whole:
+        again.values = self._others | whole
+        for value in whole:
             if not (dim := again.types[value].dims[0]).isdigit():
                 again.sizes[dim] = self._rows
         try:
             with torch.no_grad():
-                for op in self._later:
+                for op in (*needed_ops(evaluator.graph, self._sized, self._others), *self._later):
                     again.apply(op)
         except OpError:
             return {}
         finally:
             has_failed, evaluator.unknown = evaluator.unknown != unknown, unknown
-        places = enumerate(evaluator.graph.body.results)
-        found = {at: again.read(value) for at, value in places if value in self._descendants}
-        is_same = all(_ends_in(rows, own[at]) for at, rows in found.items())
-        return found if is_same and not has_failed else {}
+        places = () if has_failed else enumerate(evaluator.graph.body.results)
+        return {at: again.read(value) for at, value in places if value in self._descendants}
 
     def _note(self, watched: Pass, op: Op) -> None:
         read = list(op.reads())
@@ -58,6 +72,10 @@ class EveryToken:
                 self._descendants.update(op.results)
                 others = set(read) & watched.values.keys() - self._descendants
                 self._others |= {value: watched.values[value] for value in others}
+        elif all(value in self._of_sizes or value in watched.evaluator.fixed for value in read):
+            if not watched.evaluator.graph.has_state(op):
+                self._sized.append(op)
+                self._of_sizes.update(op.results)
         elif op.kind in _PICKS and op.operands[0] in watched.values and self._tokens > 1:
             whole, last = watched.read(op.operands[0]), watched.read(op.results[0])
             is_row = last.ndim > 1 and len(last) == 1 and last.is_floating_point()

@@ -6,6 +6,7 @@ from maxparity.records.base import ModuleApi, Record
 from maxparity.records.coverage import Aspect, Reach
 from maxparity.records.diagnosis import Divergence
 from maxparity.records.settings import SettingPair
+from maxparity.records.tables import Tables
 from maxparity.records.taps import Role, Tap
 from maxparity.records.verdict import Figure, Finding, Source
 
@@ -40,6 +41,7 @@ class Health(Record):
     has_experts: bool = False
     equal_weights: list[list[str]] = []  # groups of tensors that hold the same values, untied
     template_gaps: list[str] = []  # what the chat template takes, and no probe could give it
+    tables: Tables = Tables()
 
 
 class Check(Record):
@@ -77,6 +79,7 @@ class Local(Record):
     figure: Figure | None = None
     is_apart: bool = False  # the devices first hold different values here
     is_declared: bool = False  # it was judged on the evaluation as declared, not the exact one
+    is_projected: bool = False  # the fault lies in rows that the dump has only as projections
     too_noisy: bool = False  # some error is within its limit, and too large to call agreement
 
     @property
@@ -175,6 +178,7 @@ class Comparison(Record):
     noisy_sites: list[str] = []  # their noise is too large to tell agreement from a fault
     unreached: list[Finding] = []  # faults in weights that no probe uses
     unaudited: list[str] = []  # sites with such weights, in a layout that the audit cannot read
+    exercised: list[str] = []  # embeddings and mixtures of which every part was seen to be right
     settings: list[SettingPair] = []
     reached: list[Reach] = []
 

@@ -103,5 +103,6 @@ def _dump_probe(
     with ExitStack() as stack:
         spills = {name: stack.enter_context(closing(Spill(tensors.folder))) for name in noises}
         for rounding, spill in spills.items():
-            model.run(probe.ids, rounding, modules, partial(keep, spill))
+            same = model.same_experts(probe.ids, rounding)
+            model.run(probe.ids, rounding, modules, partial(keep, spill), same)
         model.run(probe.ids, higher(next(iter(noises))), modules, write)

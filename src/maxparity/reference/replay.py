@@ -7,7 +7,8 @@ and then replaced by it, so no error is inherited and the glue between modules i
 from collections.abc import Sequence
 from contextlib import closing
 from dataclasses import dataclass
-from functools import partial
+from functools import cache, partial
+from itertools import product
 
 import numpy as np
 import torch
@@ -22,6 +23,7 @@ from maxparity.records.taps import LOGITS, Tap, output_of
 from maxparity.reference.arithmetic import dtype_of, higher
 from maxparity.reference.hooks import to_numpy
 from maxparity.reference.runner import ReferenceModel
+from maxparity.store.sampling import projections_of
 from maxparity.store.spill import Spill
 from maxparity.store.tensors import Array
 
@@ -48,17 +50,25 @@ class Replay:
             found = self.candidate.read(probe.name, by_tap[tap]) if tap in by_tap else None
             return found if found is not None and found.shape[1] == rows.shape[1] else None
 
+        @cache
+        def projections(tap: str) -> Array | None:
+            return self.candidate.projections(probe.name, by_tap[tap])
+
+        def judged(tap: str, rows: Tensor, actual: Array) -> Array:
+            early = projections(tap)
+            return to_numpy(rows[-len(actual) - (0 if early is None else len(early)) :])
+
         def at_their_arithmetic(tap: str, rows: Tensor) -> Tensor | None:
             if (actual := candidate(tap, rows)) is None:
                 return None
-            rounded.put(tap, to_numpy(rows[-len(actual) :]))
+            rounded.put(tap, judged(tap, rows, actual))
             return forced(rows, actual)
 
         def at_high_precision(tap: str, rows: Tensor) -> Tensor | None:
             if (actual := candidate(tap, rows)) is None:
                 return None
-            exact = to_numpy(rows[-len(actual) :])
-            measurements.append(measure(tap, probe, actual, exact, rounded.pop(tap)))
+            both = judged(tap, rows, actual), rounded.pop(tap)
+            measurements.append(measure(tap, probe, actual, *both, projections(tap)))
             return forced(rows, actual)
 
         chosen = self.candidate.chosen_experts(probe.name)
@@ -83,8 +93,9 @@ class Replay:
     def _rows_at_the_head(self, probe: Probe, points: Sequence[Point]) -> int:
         dump, heads = self.candidate.dump, self.runner.heads
         ends = (p.source for p in points if p.tap == LOGITS or module_of(p.tap) in heads)
-        stored = (dump.slot(probe.name, tap).rows for tap in ends if dump.has(probe.name, tap))
-        return max(stored, default=1)
+        places = product((probe.name, projections_of(probe.name)), ends)
+        starts = (dump.slot(*place).start for place in places if dump.has(*place))
+        return len(probe.ids) - min(starts, default=len(probe.ids) - 1)
 
 
 def forced(rows: Tensor, actual: Array) -> Tensor | None:

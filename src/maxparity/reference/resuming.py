@@ -36,7 +36,8 @@ class ResumingReplay(Replay):
         with ExitStack() as stack:
             for name, block in self.runner.structure.at("block").items():
                 # The candidate's value takes the place of such a block's.
-                if (output := known.get(output_of(name))) and output.finite and not output.start:
+                output = known.get(output_of(name))
+                if output and output.finite and not output.kept_from:
                     passing = partial(self._pass_over, block, block.forward)
                     stack.enter_context(patch.object(block, "forward", passing))
             new = [m for m in super().of_probe(probe, points) if m.tap not in known]

@@ -25,7 +25,7 @@ from maxparity.stages import conditions
 from maxparity.stages.compare import evaluations_of
 from maxparity.stages.job import Job
 from maxparity.stages.stage import Stage, Step
-from maxparity.stages.steps import one_device, parting
+from maxparity.stages.steps import one_device, parting, whole_rows
 from maxparity.store.layout import LOCAL_TOKENS, MATCHES, SOURCES
 from maxparity.store.slices import write_slices
 from maxparity.store.tables import read_records, read_result, write_result
@@ -42,6 +42,7 @@ def run(job: Job) -> None:
     from maxparity.diagnose.replicas import with_replicas
     from maxparity.diagnose.weights_audit import Audit
 
+    job = whole_rows.with_whole_rows(job)
     compared, dumped = job.entries["compare"], job.entries["dump_max"]
     comparison, evaluations = read_result(compared, Comparison), evaluations_of(job)
     figures, diagnoses, probes = Figures(), [], _probes_by_tap(compared)
@@ -117,6 +118,7 @@ def find_partings(job: Job) -> None:
     from maxparity.diagnose.repairs.findings import with_repairs
     from maxparity.diagnose.skipping import Skipped
 
+    job = whole_rows.with_whole_rows(job)
     diagnosis = Diagnosis.model_validate_json((job.scratch / _SO_FAR).read_bytes())
     comparison, skipped = read_result(job.entries["compare"], Comparison), Skipped()
     exact = _searchable(comparison)
@@ -204,6 +206,8 @@ STAGE = Stage(
     name="bisect",
     module=__name__,
     steps=[
+        Step("reference", whole_rows.ask),
+        Step("candidate", whole_rows.dump_again, when=whole_rows.ASKED),
         Step("reference", run),
         Step("candidate", parting.examine_candidate, when=parting.REQUEST),
         Step("reference", find_partings, when=parting.REQUEST),
@@ -221,6 +225,5 @@ COMPILED = replace(
     when=lambda route: conditions.has_faulty_layers(route, "compare_compiled"),
     reads=lambda _: ["compare_compiled"],
     runner=lambda _: "compiled",
-    holds="reference",
     takes_built=False,
 )

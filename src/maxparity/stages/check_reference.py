@@ -21,6 +21,8 @@ BRIEF_ABOVE = 200_000_000  # bytes of a whole dump of the candidate
 
 def run(job: Job) -> None:
     from maxparity.reference.health import examine
+    from maxparity.reference.runner import open_reference
+    from maxparity.reference.tables import tables_of
 
     plan = job.plan
     served = TASKS[plan.reference.model.task].server_prompts
@@ -33,12 +35,16 @@ def run(job: Job) -> None:
         served,
         may_not_load=bool(plan.baseline or plan.candidate.unemulated),
     )
+    dumped = [probe for probe in probes if not probe.prompt.for_server]
+    if health.loads and not health.problems:
+        longest = max(len(probe.ids) for probe in dumped)
+        tables = tables_of(open_reference(plan.reference), plan.candidate.max_length, longest)
+        health = health.model_copy(update={"tables": tables})
     write_result(job.folder, health)
-    dumped = [probe for probe in probes if probe.prompt not in served]
     # An expert sees few of the tokens, so a mixture can spare none.
     may_spare = health.loads and not (plan.all_rows or plan.baseline or health.has_experts)
     write_records(job.folder / PROBES, _briefly(job, dumped) if may_spare else dumped)
-    write_records(job.folder / SERVER_PROBES, [p for p in probes if p.prompt in served])
+    write_records(job.folder / SERVER_PROBES, [p for p in probes if p.prompt.for_server])
 
 
 def _briefly(job: Job, probes: list[Probe]) -> list[Probe]:

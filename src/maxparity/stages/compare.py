@@ -8,14 +8,15 @@ from maxparity.compare.sides import Sides
 from maxparity.diagnose.divergence import divergences
 from maxparity.diagnose.lines import Lines
 from maxparity.records.plan import Reference
-from maxparity.records.results import Generation, Local
+from maxparity.records.results import Comparison, Generation, Health, Local
 from maxparity.records.settings import Setting, paired_settings
 from maxparity.records.taps import LOGITS
 from maxparity.stages import conditions
 from maxparity.stages.job import Job
 from maxparity.stages.stage import Stage, Step
+from maxparity.stages.steps.parts import with_whole_model
 from maxparity.store.layout import GENERATED, LOCAL, SETTINGS
-from maxparity.store.tables import read_records, write_result
+from maxparity.store.tables import read_records, read_result, write_result
 
 if TYPE_CHECKING:
     from maxparity.reference.replay import Replay
@@ -37,12 +38,18 @@ def evaluations_of(
 
 
 def run(job: Job) -> None:
+    from maxparity.diagnose.exercised import judge_exercises
     from maxparity.diagnose.unreached import audit_unreached
 
+    tables = read_result(job.entries["check_reference"], Health).tables
     with job.memo() as memo:
         evaluations = evaluations_of(job, memo=memo)
         comparison = evaluations.compare(job.folder)
+        local = read_records(job.folder / LOCAL, Local)
+        exercised = judge_exercises(evaluations, comparison, local, tables)
+    earlier: list[str] = []
     if "dump_traced" in job.entries:
+        earlier = read_result(job.entries["compare"], Comparison).exercised
         comparison = comparison.model_copy(update=_against_trace(job))
     sides, replay = evaluations.first.sides, evaluations.first.replay
 
@@ -62,12 +69,12 @@ def run(job: Job) -> None:
     resolved = read_records(job.entries["dump_max"] / SETTINGS, Setting)
     # Weights are held to their declared types, whatever the evaluation.
     bound = (evaluations.declared or evaluations.first).sides
-    audited = audit_unreached(replay.runner, bound, comparison, replay.probes)
+    audited = audit_unreached(replay.runner, bound, comparison, replay.probes, exercised, earlier)
     if evaluations.cones and audited["unreached"]:
         lines = Lines(job.entries["dump_max"], evaluations.cones, sides)
         audited["unreached"] = [lines.place(finding, []) for finding in audited["unreached"]]
     changes = texts | padding | audited | {"settings": paired_settings(resolved, config)}
-    write_result(job.folder, comparison.model_copy(update=changes))
+    write_result(job.folder, with_whole_model(job, comparison.model_copy(update=changes)))
 
 
 def _against_trace(job: Job) -> dict[str, list[str]]:

@@ -11,8 +11,8 @@ from maxparity.records.serving import Served
 from maxparity.stages import conditions, keys
 from maxparity.stages.job import Job
 from maxparity.stages.stage import Stage, Step
-from maxparity.stages.steps import built, state
-from maxparity.stages.steps.candidate_dump import add_exact, dump, dump_candidate
+from maxparity.stages.steps import built, parts, state
+from maxparity.stages.steps.candidate_dump import Extent, add_exact, dump, dump_candidate
 from maxparity.store.layout import TOKENIZER
 from maxparity.store.preview import PREVIEW
 from maxparity.store.tables import read_result, write_records
@@ -26,9 +26,9 @@ def run(job: Job) -> None:
     if job.runner == "traced":
         _dump_traced(job)
     else:
-        dump_candidate(job, job.plan.candidate, job.probes, job.folder)
+        dump_candidate(job, job.plan.candidate, job.probes, job.folder, Extent.of(job))
     if runs_twice(job.plan):
-        add_exact(job.plan.candidate, job.probes, job.folder, job.scratch)
+        add_exact(job.plan.candidate, job.probes, job.folder, job.scratch, Extent.of(job))
 
 
 def runs_twice(plan: Plan) -> bool:
@@ -50,7 +50,9 @@ def _dump_traced(job: Job) -> None:
     preview = job.scratch / PREVIEW
     with built.kept_or_new(job, stays=True) as model:
         with refusing(job.plan.candidate.port, "The model does not run"):
-            dump(model, job.probes, job.folder, preview if preview.exists() else None)
+            shown = preview if preview.exists() else None
+            dump(model, job.probes, job.folder, Extent.of(job), shown)
+        parts.check_adapter(job, model)
         write_records(job.folder / TOKENIZER, [_check_tokenizer(job, model.tokenizer)])
 
 
@@ -59,7 +61,8 @@ def _check_tokenizer(job: Job, tokenizer: "PortTokenizer") -> Served:
     from maxparity.diagnose.serving.settings_kept import check_settings
     from maxparity.runners.tokenizer import OfflineClient
 
-    if not state.generates(job):  # an encoder's is checked with its embeddings
+    # An encoder's is checked with its embeddings.
+    if not state.generates(job) or "tokenizer" in job.plan.waived:
         return Served(subchecks=[], mismatches=[], notes=[])
     probes, health = job.server_probes, read_result(job.entries["check_reference"], Health)
 
@@ -100,7 +103,7 @@ STAGE = Stage(
     after=_after,
     key=lambda route: (
         keys.of_compiled_run(route.settled, route.settled.runner)
-        | {"twice": runs_twice(route.settled)}
+        | {"twice": runs_twice(route.settled), "waives_tokenizer": "tokenizer" in route.plan.waived}
     ),
     holds="candidate",
     warms=["reference"],

@@ -24,6 +24,7 @@ from maxparity.store.tables import read_records, write_records
 Array = NDArray[Any]
 
 INDEX = "index.parquet"
+ASIDE = "+"  # starts the name of what a dump holds beside its probes
 GROUP_BYTES = 4 << 20
 RECENT = 12  # tensors, among which a repeated one is found without being digested again
 
@@ -147,7 +148,7 @@ class Dump:
         self._slots = {(s.probe, s.tap): s for s in read_records(self.folder / INDEX, Slot)}
         self._files: dict[str, _File] = {}
         self._held: Rows | None = None
-        self.probes = _unique(probe for probe, _ in self._slots)
+        self.probes = _unique(probe for probe, _ in self._slots if not probe.startswith(ASIDE))
 
     def keep_only(self, probes: list[str]) -> None:
         self._slots = {key: slot for key, slot in self._slots.items() if slot.probe in probes}

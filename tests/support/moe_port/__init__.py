@@ -95,6 +95,8 @@ def adapt(checkpoint, **context):
             w[f"{mlp}.{part}s"] = np.stack(
                 [w.pop(f"{mlp}.experts.{e}.{part}_proj.weight") for e in order]
             )
+        if f"turned{n}" in faults:
+            w[f"{mlp}.downs"][3] = w[f"{mlp}.downs"][3].T.copy()
         w[f"{mlp}.renormalise"] = np.float32([f"renormalise{n}" in faults])
     return {k: WeightData.from_numpy(np.array(v, order="C"), k) for k, v in w.items()}
 

@@ -1,7 +1,7 @@
 """A candidate whose graph is traced and evaluated. Nothing is compiled."""
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 from typing import Any
 from unittest.mock import patch
@@ -9,16 +9,20 @@ from unittest.mock import patch
 import torch
 from max.graph import KernelLibrary
 
-from maxparity.graph.evaluator import OpError
+from maxparity.graph.data import Op
+from maxparity.graph.evaluator import OpError, Pass
 from maxparity.graph.numbers import widened
+from maxparity.records.naming import depth_in_block, is_block
 from maxparity.records.plan import Candidate
 from maxparity.runners.bound import bound_weights
 from maxparity.runners.encoder import MaxEncoder
 from maxparity.runners.pipeline import MaxModel, architecture_of, pipeline_config
+from maxparity.runners.rows import gather_shards, token_rows
 from maxparity.runners.traced.adapter_lines import AdapterLines
 from maxparity.runners.traced.fresh import poisoning
 from maxparity.runners.traced.port_errors import refusing
 from maxparity.runners.traced.program import to_torch
+from maxparity.runners.traced.steering import SteeredRouters
 from maxparity.runners.traced.storing import has_narrow_values, write_trace
 from maxparity.runners.traced.tracer import Tracer
 from maxparity.runners.traced.verifying import verifier
@@ -28,12 +32,17 @@ from maxparity.store.tensors import Array
 from maxparity.tasks import TASKS
 
 
+class _Entered(Exception):
+    """Ends a pass at the first block."""
+
+
 class TracedModel(MaxModel):
     def __init__(self, config: Any, tracer: Tracer) -> None:
         self.tracer, self.state = tracer, tracer.state
         self.adapter = AdapterLines(tracer.sources)
         adapters = architecture_of(config).weight_adapters
-        with patch.dict(adapters, {form: self.adapter.watched(a) for form, a in adapters.items()}):
+        watched = {form: self.adapter.watched(a) for form, a in adapters.items()}
+        with patch.dict(adapters, watched), tracer.port_casts:
             super().__init__(config, tracer.taps)
         tracer.names.refuse()
         self.state.is_loading = False
@@ -69,6 +78,41 @@ class TracedModel(MaxModel):
             self.forget()
             return super().prefill(ids, last)
 
+    def enter(self, ids: Sequence[int]) -> None:
+        def stop(run: Pass, op: Op) -> None:
+            if not _is_in_block(op.module):
+                return
+            taps = next(p.taps for p, _ in self.tracer.programs if p.evaluator is run.evaluator)
+            results = run.evaluator.graph.body.results
+            ready = [(tap, run.read(results[at])) for tap, at in taps if results[at] in run.values]
+            # A replica that has no tokens may come first.
+            if any(_is_in_block(t.site) and x.is_floating_point() and x.numel() for t, x in ready):
+                self._taps.values += gather_shards([(tap, x.numpy()) for tap, x in ready])
+                raise _Entered
+
+        programs = (
+            p for p, _ in self.tracer.programs if any(_is_in_block(t.site) for t, _ in p.taps)
+        )
+        if not any(_is_in_block(op.module) for p in programs for op in p.graph.body.ops):
+            return
+        watching = patch.object(self.state, "watch", lambda run: setattr(run, "before", stop))
+        with watching, suppress(_Entered):
+            super().prefill(ids)
+        self._show(token_rows(self._taps.take(), len(ids)))
+
+    @contextmanager
+    def steering(self, targets: Sequence[int], experts: int) -> Iterator[None]:
+        routers = SteeredRouters(targets, experts)
+        with ExitStack() as stack:
+            for program, _ in self.tracer.programs:
+                ops = (
+                    op for op in program.graph.body.walk() if routers.computes(op, program.graph)
+                )
+                stack.enter_context(
+                    patch.dict(program.evaluator.other, dict.fromkeys(ops, routers))
+                )
+            yield
+
     def forget(self) -> None:
         super().forget()
         if not self._replica_of:  # every page is fresh again
@@ -94,6 +138,10 @@ class TracedModel(MaxModel):
 
 class TracedEncoder(TracedModel, MaxEncoder):
     pass
+
+
+def _is_in_block(module: str) -> bool:
+    return is_block(module) or depth_in_block(module) > 0
 
 
 def _is_same(buffer: Any, tensor: torch.Tensor) -> bool:

@@ -7,7 +7,7 @@ from maxparity.records.verdict import Finding
 from maxparity.runners.options import DUMPED, ONE_DEVICE
 from maxparity.stages.job import Job
 from maxparity.stages.steps import built
-from maxparity.stages.steps.candidate_dump import dump
+from maxparity.stages.steps.candidate_dump import Extent, dump
 from maxparity.store.tables import read_result
 
 ASKED = "one_device"
@@ -24,7 +24,7 @@ def dump_alone(job: Job) -> None:
     built.discard()
     try:
         with load_traced(job.plan.candidate, DUMPED | ONE_DEVICE, job.widened, True) as model:
-            dump(model, job.probes, job.scratch / _DUMP)
+            dump(model, job.probes, job.scratch / _DUMP, Extent.of_probes(job))
     except (InputError, ValueError, RuntimeError) as error:
         (job.scratch / _REFUSAL).write_text(str(error).partition("\n")[0], encoding="utf-8")
 
