@@ -1,11 +1,16 @@
 """A miniature's clamps and soft caps must change what it computes."""
 
+from types import SimpleNamespace
+
 import pytest
 import torch
 from transformers import AutoConfig, AutoModelForCausalLM
 
 from maxparity.plan import seeding
 from maxparity.plan.waking import wake
+from maxparity.records.parts import WHOLE, Whole
+from maxparity.records.results import Comparison
+from maxparity.stages.steps.parts import with_whole_model
 
 SIZES = {"vocab_size": 320, "hidden_size": 64, "intermediate_size": 64, "num_hidden_layers": 2}
 SIZES |= {"num_attention_heads": 4, "num_key_value_heads": 2, "head_dim": 16}
@@ -46,3 +51,12 @@ def test_a_clamp_that_no_scale_wakes_is_named_and_a_guard_is_not():
     before = mlp.gate_proj.weight.clone()
     assert wake(model) == ["the clamp at 2 after model.layers.0.mlp.gate_proj.weight"]
     assert torch.equal(mlp.gate_proj.weight, before)
+
+
+def test_a_cap_that_still_sleeps_leaves_the_layers_unreached(tmp_path):
+    (tmp_path / WHOLE).write_text(Whole(asleep=["the clamp at 2 after up_proj"]).model_dump_json())
+    model = SimpleNamespace(part="a miniature", files=[WHOLE], path=tmp_path)
+    plan = SimpleNamespace(candidate=SimpleNamespace(model=model, backend="torch"))
+    job = SimpleNamespace(plan=plan, entries={"dump_max": tmp_path})
+    (row,) = with_whole_model(job, Comparison.model_construct()).reached
+    assert (row.aspect, row.state, "clamp at 2" in row.detail) == ("layers", "unreached", True)

@@ -45,6 +45,10 @@ def fused(weights, config):
     return weights
 
 
+def read_only(weights, _):
+    return {name: replace(own, data=np.from_dlpack(own)) for name, own in weights.items()}
+
+
 def as_text(weights, config):
     order = sorted(map(str, range(config.num_hidden_layers)))
     return renaming(r"\d+", lambda found: str(order.index(found[0])))(weights, config)
@@ -62,6 +66,7 @@ def scaling_by_prefix(weights, _):
     [
         (renaming("model.", ""), "passed", []),
         (fused, "passed", []),
+        (read_only, "passed", []),
         (renaming(r"layers\.(\d+)", lambda found: f"block{int(found[1]) + 1}"), "passed", []),
         (as_text, "failed", [("weight_from_other_layer", "layers.2")]),
         (renaming(r"layers\.(\d)\.", r"h.\1."), "failed", [("weight_misplaced", "layers.10")]),

@@ -9,7 +9,7 @@ from jinja2 import TemplateError
 
 from maxparity.errors import InputError
 from maxparity.records.probes import Choice, Message, Prefix, Probe, Prompt
-from maxparity.reference.model import Decoder, Model
+from maxparity.reference.model import Decoder, Model, used_vocabulary
 
 CHOICES = 8
 PAST = 16  # tokens by which a probe passes a length that the config names
@@ -116,12 +116,15 @@ def make_probe(
     model: Model, tokenizer: Any, prompt: Prompt, ids: list[int], device: torch.device
 ) -> Probe:
     stops, decoder = stop_ids(model, tokenizer), Decoder(model, device)
+    used = used_vocabulary(tokenizer, model)
     continuation: list[int] = []
     choices = []
     while len(continuation) < prompt.new_tokens and not stops.intersection(continuation):
         logits = decoder.feed(continuation[-1:] or ids)
-        continuation.append(prompt.ids[-1] if prompt.ids else int(logits.argmax()))
-        best = logits.double().log_softmax(0).topk(min(CHOICES, len(logits)))
+        # A server never draws a padding id, though its logprobs are over every logit.
+        logprobs = logits.double().log_softmax(0)[:used]
+        continuation.append(prompt.ids[-1] if prompt.ids else int(logits[:used].argmax()))
+        best = logprobs.topk(min(CHOICES, len(logprobs)))
         pairs = zip(best.indices.tolist(), best.values.tolist(), strict=True)
         choices.append([Choice(token=token, logprob=value) for token, value in pairs])
     stopped = continuation[-1] in stops

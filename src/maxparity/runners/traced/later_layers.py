@@ -16,7 +16,7 @@ from unittest.mock import patch
 import torch
 from max.driver import Buffer
 from max.dtype import DType
-from max.graph.weights import SafetensorWeights
+from max.graph.weights import SafetensorWeights, WeightData
 from max.pipelines import PipelineConfig
 from safetensors.torch import load_file
 from torch import Tensor
@@ -150,6 +150,9 @@ def _buffer(tensor: Tensor) -> Any:
 
 
 def _digest(weight: Any) -> tuple[Any, ...]:
-    tensor = to_torch(weight)
+    if isinstance(weight, SafetensorWeights):
+        weight = weight.data()
+    # MAX takes a read-only array itself, though not through a WeightData's DLPack.
+    tensor = to_torch(weight.data if isinstance(weight, WeightData) else weight)
     sample = tensor.flatten()[:: tensor.numel() // _SAMPLED | 1].contiguous()
     return tensor.shape, tensor.dtype, zlib.crc32(sample.view(torch.uint8).numpy())

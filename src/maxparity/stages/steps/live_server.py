@@ -219,7 +219,8 @@ def _try_options(job: Job, runtime: Runtime, mismatches: list[Mismatch]) -> list
     left = [c for c in mismatches if c.cause not in IN_THE_TOKENIZER or c.mode == "concurrent"]
     left = [mismatch for mismatch in left if mismatch.repeats]
     together = {name: value for overrides in flags.values() for name, value in overrides.items()}
-    curable = cured_by(" ".join(flags), together, left)
+    words = dict.fromkeys(word for flag in flags for word in flag.split())
+    curable = cured_by(" ".join(words), together, left)
     left = [mismatch for mismatch in left if mismatch not in curable]
     for flag, overrides in flags.items() if len(flags) > 1 else ():
         cured = cured_by(flag, overrides, curable)
