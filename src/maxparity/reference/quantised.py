@@ -118,10 +118,9 @@ def take_as_bound(model: nn.Module, quantised: nn.Module, scheme: Quantisation) 
     limit = _FLOAT8_ROUNDING if scheme.format == "fp8" else _FOUR_BIT_ROUNDING
     theirs = dict(quantised.named_parameters())
     for name, weight in model.named_parameters():
-        other = theirs.get(name)
-        if other is None or other.shape != weight.shape or weight.ndim < 2:
+        if name not in theirs or theirs[name].shape != weight.shape or weight.ndim < 2:
             continue
-        own, other = weight.data.float(), other.data.float()
+        own, other = weight.data.float(), theirs[name].data.float()
         sizes = own.norm(dim=-1, keepdim=True)
         bias = ((other - own) * own).sum() / own.square().sum()  # rounding has next to none
         if bias.abs() <= limit / 10 and not torch.equal(own, other):
