@@ -8,9 +8,12 @@ import pytest
 from benchmarks.traced import settings_of
 from maxparity.compare.floor import ACCUMULATED_RULES
 from maxparity.compare.metrics import relative_error
-from maxparity.compare.sightings import SeenLogprob, SeenRow, SeenToken
+from maxparity.compare.sightings import SeenRow
+from maxparity.diagnose.serving.harness import TIE_MULTIPLE, NearTie
+from maxparity.diagnose.serving.rerouted import reroute_answer
 from maxparity.plan.config import parse_config
 from maxparity.plan.resolve import resolve
+from maxparity.records.serving import Mismatch
 from maxparity.reference.rerouting import reroute
 from maxparity.reference.routing import routed
 from maxparity.reference.runner import ReferenceModel
@@ -75,6 +78,14 @@ def test_a_servers_token_and_logprob_need_the_same_evidence(mixture):
     at = int(behind.argmax())
     row, slack = mixture.rounded[at], behind[at] / 3
     logprob = row.max() - np.logaddexp.reduce(row)
-    seen = [SeenToken(at, best[at], slack), SeenLogprob(at, best[at], logprob, slack)]
-    assert mixture.ask(seen) == ["reproduced"] * 2
-    assert mixture.ask([SeenToken(at, row.argmin(), slack)]) == ["wrong"]
+    probe = SimpleNamespace(name="p", ids=IDS, prompt_ids=IDS[: at + 1], continuation=IDS[at + 1 :])
+    found = Mismatch(cause="generated_tokens", detail="", step=0)
+
+    def judged(token, logprobs):
+        answer = SimpleNamespace(token_ids=[token], logprobs=logprobs)
+        noise = [slack / TIE_MULTIPLE]
+        return reroute_answer(lambda *asked: mixture.ask(asked[-1]), probe, answer, noise, found)
+
+    assert isinstance(judged(best[at], [logprob]), NearTie)
+    assert not isinstance(judged(best[at], [logprob + 20 * slack]), NearTie)
+    assert judged(row.argmin(), []) == found

@@ -3,7 +3,6 @@
 docs/pass-rule.md gives the measurements behind these constants.
 """
 
-import math
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -11,8 +10,7 @@ import numpy as np
 from maxparity.records.base import Arithmetic
 from maxparity.store.tensors import Array
 
-# In 16 bits a free-running mixture of experts flips near-ties, and a flip moves its token far.
-SPARED, FLIPPED = 0.05, 1.5
+SPARED = 0.05
 
 
 @dataclass(frozen=True)
@@ -20,7 +18,6 @@ class Rule:
     least: float  # no noise floor is lower
     multiple: float  # an error above this many floors is a fault
     ceiling: float  # an error above this is no agreement, however noisy the site is
-    spared: float = 0  # the share of tokens that may have taken another expert on the way
 
     def floor(self, error: Array, noise: Array, population: Array | None = None) -> Array:
         """Return each token's noise floor: its own noise, or the noise of the same rank.
@@ -36,11 +33,7 @@ class Rule:
         return floor
 
     def limit(self, error: Array, noise: Array, population: Array | None = None) -> Array:
-        limit = self.multiple * self.floor(error, noise, population)
-        if self.spared and len(error) > 1:
-            worst = np.argsort(error / limit)[-math.ceil(self.spared * len(error)) :]
-            limit[worst] = np.maximum(limit[worst], FLIPPED)
-        return limit
+        return self.multiple * self.floor(error, noise, population)
 
 
 def _usable(noise: Array) -> Array:
