@@ -18,6 +18,7 @@ class Preflight(Record):
     refusal: str = ""  # why it does not accept the first
     untraced: str | None = None  # why the graph cannot be traced, through no fault of the port
     aspects: list[Aspect] = []  # beyond text, which the checkpoint and the port both have
+    unimported: list[str] = []  # ops whose kernels MAX cannot import
 
 
 class Length(Record):
