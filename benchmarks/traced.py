@@ -19,6 +19,7 @@ from maxparity.api import open_run
 from maxparity.errors import MaxparityError
 from maxparity.plan.config import parse_config
 from maxparity.plan.resolve import resolve
+from maxparity.records.coverage import WITH_NO_CHECK
 from maxparity.records.naming import name_sites
 from maxparity.records.results import Accumulated, Comparison
 from maxparity.report.write import write_reports
@@ -67,10 +68,10 @@ GROUPS = {
 }
 
 
-def settings_of(row, folder):
+def settings_of(row, folder, **changes):
     name, *words = row.split("+")
-    model = seeded(folder / "models" / name, (FAMILIES | VARIANTS)[name])
-    settings = {"devices": "gpu", "compile": "never", "max_args": {}}
+    model = seeded(folder / "models" / name, (FAMILIES | VARIANTS)[name].changed(**changes))
+    settings = {"devices": "gpu", "compile": "never", "max_args": {}, "waive": [*WITH_NO_CHECK]}
     for word in words:
         if word in SCHEMES:
             model = quantised(model, model.with_name(f"{name}+{word}"), word)
@@ -114,8 +115,7 @@ def check(row, folder, workers, skips_decoding):
         for f in verdict.findings
     ]
     states = ", ".join(verdict.checked[c] for c in ("traced_graph", "decoding", "tokenizer"))
-    is_right = verdict.summary.startswith("The graph is right") and "skipped" not in states
-    doubt = "" if is_right else verdict.summary
+    doubt = "" if verdict.gates["check_graph"] else verdict.summary
     return [
         error,
         states,

@@ -1,33 +1,50 @@
-"""What a verdict does not cover, and what else a reader should know."""
+"""What a verdict does not cover, and what else a reader should know.
+
+Whatever could hide a fault is an aspect's row in the coverage. Nothing here decides anything.
+"""
 
 from collections import Counter
+from collections.abc import Mapping
 
+from maxparity.checks.coverage import aspect_of
 from maxparity.checks.evidence import Evidence
-from maxparity.compare.floor import SPARED
-from maxparity.diagnose.serving.scenarios import LONGEST_FULL
+from maxparity.checks.result import Result
+from maxparity.checks.summary import rest_of_model
+from maxparity.records.coverage import Reach
 from maxparity.records.naming import name_sites
 from maxparity.records.results import Comparison
-from maxparity.records.verdict import NotChecked
-from maxparity.store.sampling import WHOLE_UP_TO
+from maxparity.records.verdict import CheckName, NotChecked
 
 
-def not_checked(evidence: Evidence, skips: list[NotChecked]) -> list[NotChecked]:
-    """`skips` are the checks that did not run, or could not decide."""
-    comparison = None if evidence.plan.candidate.unemulated else evidence.comparison
-    before = _sites_left_out(comparison) if comparison else {}
-    after = _of_compile(evidence) | (_limits(evidence, comparison) if comparison else {})
-    first, last = (
-        [NotChecked(check=check, reason=reason) for check, reason in gaps.items() if check]
-        for gaps in (before, after)
-    )
-    return first + skips + (evidence.diagnosis.skipped if evidence.diagnosis else []) + last
+def not_checked(
+    evidence: Evidence, results: Mapping[CheckName, Result], coverage: list[Reach]
+) -> list[NotChecked]:
+    plan, gaps = evidence.plan, dict[str, str]()
+    comparison = None if plan.candidate.unemulated else evidence.comparison
+    if part := plan.candidate.model.part:
+        key = "miniature" if plan.config["miniature"] else "layers"
+        whole = f"Without '{key}', the whole model is checked."
+        gaps[rest_of_model(evidence)] = f"This run took {part}. {whole}"
+    if comparison:
+        gaps |= _sites_left_out(comparison)
+    skips = {check: result.reason for check, result in results.items() if result.state == "skipped"}
+    gaps.update(skips.items())
+    told = {aspect_of(check, plan) for check in skips if results[check].is_needed}
+    for row in coverage:
+        if row.state in ("unreached", "waived") and row.aspect not in told:
+            gaps[row.aspect] = row.detail
+    for skip in evidence.diagnosis.skipped if evidence.diagnosis else []:
+        gaps[skip.check] = skip.reason
+    gaps |= _of_compile(evidence) | (_of_serving(evidence, comparison) if comparison else {})
+    return [NotChecked(check=check, reason=reason) for check, reason in gaps.items()]
 
 
 def _of_compile(evidence: Evidence) -> dict[str, str]:
     gaps, plan = {}, evidence.plan
     if plan.traces and evidence.running is None:
         gaps["the compiled model's sublayers"] = (
-            "The sublayers were judged in the traced graph. compile=always compiles them with taps."
+            "The sublayers were judged in the traced graph, and a compiled model is judged by its "
+            "logits. compile=always compiles them with taps."
         )
     if plan.unused_debug:
         gaps[f"MODULAR_DEBUG={','.join(plan.unused_debug)}"] = (
@@ -37,25 +54,18 @@ def _of_compile(evidence: Evidence) -> dict[str, str]:
 
 
 def _sites_left_out(comparison: Comparison) -> dict[str, str]:
-    gaps = {
-        name_sites(comparison.hidden_sites): "A non-finite value upstream hides these sites.",
-        name_sites(comparison.unmatched): (
-            "No module of the candidate could be matched to these, so they were checked only "
-            "together with their neighbours. Set 'alignment', or mark the values with tap()."
-        ),
-        "the routing of " * bool(comparison.unrouted) + name_sites(comparison.unrouted): (
+    gaps = {}
+    if comparison.hidden_sites:
+        gaps[name_sites(comparison.hidden_sites)] = "A non-finite value upstream hides these sites."
+    if comparison.unmatched:
+        gaps[name_sites(comparison.unmatched)] = (
+            "No module of the candidate could be matched to these, so a fault in one shows at the "
+            "next site that is matched. Set 'alignment', or mark the values with tap()."
+        )
+    if comparison.unrouted:
+        gaps[f"the routing of {name_sites(comparison.unrouted)}"] = (
             "No module returns the chosen experts, so a near-tie may show as a fault. Mark them "
             "with tap()."
-        ),
-    }
-    for routing in (routing for routing in comparison.routing if routing.unused_experts):
-        audited = " Only their weights were audited." * (routing.site not in comparison.unaudited)
-        gaps[f"experts {routing.unused_experts} of {routing.site}"] = (
-            f"No token was routed to them.{audited}"
-        )
-    if comparison.unaudited:
-        gaps[f"the weights of {name_sites(comparison.unaudited)} that no probe uses"] = (
-            "The candidate holds them in a layout that the weights audit cannot read."
         )
     if comparison.faults and comparison.inputs_at_fault:
         gaps[name_sites(fault.site for fault in comparison.faults)] = (
@@ -63,67 +73,22 @@ def _sites_left_out(comparison: Comparison) -> dict[str, str]:
         )
     for concern in comparison.unknown_ops:
         gaps[name_sites(concern.sites)] = f"The evaluator does not know the op {concern.what}."
-    for concern in comparison.rounding:
-        gaps[f"small faults at {name_sites(concern.sites)}"] = (
-            f"These sites hold {concern.what}, so they were held to the encoding's noise, and not "
-            "to float32's."
-        )
     return gaps
 
 
-def _limits(evidence: Evidence, comparison: Comparison) -> dict[str, str]:
+def _of_serving(evidence: Evidence, comparison: Comparison) -> dict[str, str]:
     left = [subcheck for subcheck in evidence.subchecks if subcheck.state == "not run"]
     gaps = {subcheck.name.removesuffix(" (traced)"): subcheck.detail for subcheck in left}
-    gaps.pop("decoding", None)  # it is listed as a check
+    for name in ("decoding", "long context"):  # each is listed as a check or an aspect
+        gaps.pop(name, None)
     for subcheck in (s for s in evidence.subchecks if s.state != "not run"):
         gaps.pop(subcheck.name, None)  # the compiled model did what the traced one did not
-    is_mixture = comparison.routing or comparison.unrouted
-    if is_mixture and evidence.plan.candidate.arithmetic != "float32":
-        gaps["lone tokens in decoding and serving"] = (
-            f"Up to {SPARED:.0%} of a check's logits, and at least one row, may differ, as they do "
-            "when a near-tie of experts flips."
-        )
     if comparison.padding:
-        gaps[f"the last {comparison.padding} logits"] = (
-            "They are padding, beyond the tokenizer's ids."
-            + " At times one is the highest, so they must be masked." * comparison.padding_wins
-        )
-    if comparison.sampled:
-        gaps[f"the early tokens of {', '.join(comparison.sampled)}, site by site"] = (
-            "They are compared at each token mixer and after each block, and not at the other "
-            "sites or the head."
-            + f" Set all_rows=true to keep all of a probe of up to {WHOLE_UP_TO} tokens."
-            * (not evidence.plan.all_rows)
-        )
-    reason = "No probe is longer. Add one with 'prompts'."
-    if _reaches_the_end(evidence):
-        reason = f"Only the logits at the end of max_length were compared there. {reason}"
-    gaps[f"positions above {comparison.longest_position}"] = reason
-    for key, length in lengths_beyond(evidence).items():
-        name = "the sliding window" if key == "sliding_window" else f"what happens at {key}"
-        gaps[name] = f"It is {length} tokens. " + (
-            f"Add a prompt of nearly that length, or set it to {LONGEST_FULL} or less."
-            if key == "max_length"
-            else "Raise max_length in max_args past it."
-        )
+        reason = "They are padding, beyond the tokenizer's ids."
+        if comparison.padding_wins:
+            reason += " At times one is the highest, so they must be masked."
+        gaps[f"the last {comparison.padding} logits"] = reason
     return gaps
-
-
-def lengths_beyond(evidence: Evidence) -> dict[str, int]:
-    """Return the lengths at which the model changes its ways, and that nothing ran past."""
-    limit = evidence.plan.candidate.max_length
-    longest = max(len(probe.ids) for probe in evidence.probes)
-    reached = max(longest, limit - 1 if _reaches_the_end(evidence) else 0)
-    beyond = {n.key: n.tokens for n in evidence.health.lengths if n.tokens >= reached}
-    return beyond | ({"max_length": limit} if limit > max(LONGEST_FULL, longest + 32) else {})
-
-
-def _reaches_the_end(evidence: Evidence) -> bool:
-    return (
-        evidence.generates
-        and bool(evidence.servings)
-        and evidence.plan.candidate.max_length <= LONGEST_FULL
-    )
 
 
 def notes_of(evidence: Evidence) -> list[str]:

@@ -1,15 +1,18 @@
-"""From the evidence to the verdict. `parity` needs every check to have passed."""
+"""From the evidence to the verdict: run the checks, decide once, and then put it in words."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable
 
 from maxparity.checks import embedding_checks, graph_checks, serving_checks
-from maxparity.checks.baseline_check import with_baseline
-from maxparity.checks.caveats import lengths_beyond, not_checked, notes_of
+from maxparity.checks.baseline_check import baseline_notes, with_baseline
+from maxparity.checks.caveats import not_checked, notes_of
+from maxparity.checks.coverage import aspect_of, aspects_of, reached_by
+from maxparity.checks.decision import WAIVED, decision
 from maxparity.checks.evidence import Evidence
-from maxparity.checks.max_checks import with_checks
-from maxparity.checks.result import CHECK_NAMES, Result, fold, skipped
+from maxparity.checks.max_checks import check_notes, with_checks
+from maxparity.checks.result import CHECK_NAMES, Result, skipped
+from maxparity.checks.summary import summary_of
+from maxparity.records.coverage import Reach
 from maxparity.records.verdict import CheckName, Finding, NotChecked, Verdict, VerdictName
-from maxparity.tasks import TASKS
 
 CHECKS: dict[CheckName, Callable[[Evidence], Result]] = {
     "traced_graph": graph_checks.traced_graph,
@@ -18,64 +21,47 @@ CHECKS: dict[CheckName, Callable[[Evidence], Result]] = {
     "tokenizer": serving_checks.tokenizer,
     "server": serving_checks.server,
 }
-_NEEDLESS = "It does not apply to this kind of model."
-_LEFT: dict[CheckName, str] = {
-    "decoding": "decoding",
-    "compiled_graph": "the compiled model",
-    "server": "the server",
-}
 
 
-def decide(evidence: Evidence) -> Verdict:
-    task = TASKS[evidence.plan.reference.model.task]
-    needed, checks = task.checks, CHECKS if task.generates else CHECKS | embedding_checks.CHECKS
-    results = {
-        name: check(evidence) if name in needed else skipped(_NEEDLESS, is_needed=False)
-        for name, check in checks.items()
-    }
-    name, decisive = fold({check: results[check] for check in needed})
-    has_failure = decisive is not None and decisive.state == "failed"
-    if evidence.health.problems or not (evidence.validation.passed or has_failure):
+def decide(evidence: Evidence, miniature: str) -> Verdict:
+    """`miniature` is the command that checks the same port on a miniature."""
+    plan, results = evidence.plan, _results(evidence)
+    faults = [result.verdict for result in results.values() if result.state == "failed"]
+    if evidence.health.problems or not (evidence.validation.passed or faults):
         return _nothing_concluded(evidence)
-    skips = [
-        NotChecked(check=check, reason=result.reason)
-        for check, result in results.items()
-        if result.state == "skipped"
-    ]
-    verdict = Verdict(
-        verdict=name,
-        summary=_summary(evidence, results, decisive),
+    decided = decision(
+        aspects_of(plan, evidence.preflight),
+        plan.waived,
+        reached_by(evidence, results),
+        faults,
+        is_whole=not plan.candidate.model.part,
+    )
+    findings = _findings(sorted(results.values(), key=lambda r: r.verdict != decided.verdict))
+    return Verdict(
+        verdict=decided.verdict,
+        summary=summary_of(evidence, results, decided, miniature),
         checked={check: result.state for check, result in results.items()},
-        findings=_findings(results, decisive),
-        not_checked=not_checked(evidence, skips),
-        notes=notes_of(evidence),
+        coverage=decided.coverage,
+        gates=decided.gates,
+        findings=findings,
+        not_checked=not_checked(evidence, results, decided.coverage),
+        notes=baseline_notes(evidence) + notes_of(evidence) + check_notes(evidence, findings),
     )
-    is_judged = not evidence.plan.candidate.unemulated
-    verdict = with_checks(with_baseline(verdict, evidence) if is_judged else verdict, evidence)
-    return _of_a_part(verdict, evidence)
 
 
-def _of_a_part(verdict: Verdict, evidence: Evidence) -> Verdict:
-    """Whatever passes on a part of the model, the rest may still be wrong."""
-    if not (part := evidence.plan.candidate.model.part):
-        return verdict
-    key = "miniature" if evidence.plan.config["miniature"] else "layers"
-    gap = NotChecked(
-        check="the real weights" if key == "miniature" else "the later layers",
-        reason=f"This run took {part}. Without '{key}', the whole model is checked.",
-    )
-    changes = {
-        "verdict": "inconclusive" if verdict.verdict == "parity" else verdict.verdict,
-        "summary": f"{verdict.summary} This run took {part}, so {gap.check} were not checked.",
-        "not_checked": [gap, *verdict.not_checked],
-    }
-    return verdict.model_copy(update=changes)
+def _results(evidence: Evidence) -> dict[CheckName, Result]:
+    checks = CHECKS if evidence.generates else CHECKS | embedding_checks.CHECKS
+    results = {name: check(evidence) for name, check in checks.items()}
+    for name, result in results.items():
+        if aspect_of(name, evidence.plan) in evidence.plan.waived and result.state != "failed":
+            results[name] = skipped(WAIVED, is_needed=False)
+    return with_checks(with_baseline(results, evidence), evidence)
 
 
-def _findings(results: Mapping[CheckName, Result], decisive: Result | None) -> list[Finding]:
+def _findings(results: Iterable[Result]) -> list[Finding]:
     """A fault that two checks find is told once, by the first."""
     findings: list[Finding] = []
-    for result in (*filter(None, [decisive]), *results.values()):
+    for result in results:
         told = {(site, bool(f.condition)) for f in findings for site in f.sites or [f.cause]}
         findings += [
             f
@@ -83,36 +69,6 @@ def _findings(results: Mapping[CheckName, Result], decisive: Result | None) -> l
             if any((site, bool(f.condition)) not in told for site in f.sites or [f.cause])
         ]
     return findings
-
-
-def _summary(
-    evidence: Evidence, results: Mapping[CheckName, Result], decisive: Result | None
-) -> str:
-    layers, plan = evidence.shown, evidence.plan
-    if layers is None:
-        if plan.untraced and not plan.can_compile:
-            return f"Nothing could be checked without a compile. {plan.untraced}"
-        if evidence.baseline and not plan.candidate.unemulated:
-            return "The layers match; decoding and serving need a Hugging Face model to be checked."
-    if decisive and (decisive.state == "failed" or decisive.is_unsure or layers is None):
-        return decisive.reason
-    assert layers is not None
-    tokens = sum(len(probe.ids) for probe in evidence.probes)
-    matched, beyond = graph_checks.matched(layers), lengths_beyond(evidence)
-    extent = f"within noise of the reference at {matched} sublayers on {tokens} tokens"
-    if beyond:
-        named = " and ".join(f"{key} ({length})" for key, length in beyond.items())
-        extent += f", though no probe passes {named}"
-    if decisive is None:
-        passed = [subcheck.name for subcheck in evidence.subchecks if subcheck.state == "passed"]
-        kinds = "decode and max serve" if "max serve" in passed else "decode"
-        kinds = kinds if evidence.generates else kinds.replace("decode", "embedding")
-        return f"The candidate is {extent}, and passes {len(passed)} {kinds} checks."
-    remaining = " and ".join(text for c, text in _LEFT.items() if results[c].state != "passed")
-    remaining = remaining if evidence.generates else remaining.replace("decoding", "pooling")
-    if results["traced_graph"].state != "passed":
-        return f"The candidate is {extent}. Not checked: {remaining}. {decisive.reason}"
-    return f"The graph is right: it is {extent}. Still to check: {remaining}. {decisive.reason}"
 
 
 def _nothing_concluded(evidence: Evidence) -> Verdict:
@@ -129,10 +85,15 @@ def _nothing_concluded(evidence: Evidence) -> Verdict:
             "Leave the port alone. Check that 'control_model' is one that MAX serves correctly, "
             "and that MAX is the pinned version; if both hold, report this with audit.zip."
         )
+    aspects = aspects_of(evidence.plan, evidence.preflight)
+    reached = [Reach(aspect=aspect, state="unreached", detail=f"{what}.") for aspect in aspects]
+    decided = decision(aspects, evidence.plan.waived, reached, [])
     return Verdict(
         verdict=name,
         summary=f"{what}, so nothing is concluded about the candidate.",
         checked=dict.fromkeys(CHECK_NAMES, "skipped"),
+        coverage=decided.coverage,
+        gates=decided.gates,
         findings=[
             Finding(sites=[], cause=cause, status="unexplained", detail=detail, fix=fix)
             for detail in details

@@ -3,10 +3,11 @@
 from collections.abc import Callable
 
 from maxparity.checks.evidence import Evidence
-from maxparity.checks.graph_checks import AFTER_A_FAULT, why_uncompiled
+from maxparity.checks.graph_checks import why_uncompiled
 from maxparity.checks.result import PASSED, Result, failed, skipped, unsure
 from maxparity.checks.serving_checks import NO_SERVER
 from maxparity.diagnose.embeddings import MIXED_BATCH, POOLING, SERVER, TOKENS
+from maxparity.records.coverage import AFTER_A_FAULT
 from maxparity.records.serving import ServingResult
 from maxparity.records.verdict import CheckName
 
@@ -20,7 +21,8 @@ def _of(servings: list[ServingResult], names: tuple[str, ...], what: str) -> Res
         findings = [f for f in serving.findings if (f.cause in _OF_TOKENS) == (TOKENS in names)]
         causes = ", ".join(finding.cause for finding in findings)
         reason = f"The layers are not at fault, and {what} differs from the reference: {causes}."
-        return failed("harness" if TOKENS in names else serving.verdict, reason, findings)
+        aspect = next((row.aspect for row in serving.reached if row.state == "failed"), None)
+        return failed("harness" if TOKENS in names else serving.verdict, reason, findings, aspect)
     for _, own in (pair for pair in found if pair[1].state == "undecided"):
         return unsure(own.detail)
     return (

@@ -64,10 +64,8 @@ class Evidence:
 
     @property
     def settled_taps(self) -> set[str]:
-        """The traced graph's faults on which the compiled model has had the last word."""
-        if not (self.traced and self.running):
-            return set()
-        return {*self.traced.comparison.doubted, *self.running.comparison.overruled}
+        """The traced graph's faults that the compiled model would show, and does not."""
+        return set(self.running.comparison.overruled) if self.traced and self.running else set()
 
     @property
     def shown(self) -> Layers | None:

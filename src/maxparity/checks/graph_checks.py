@@ -6,6 +6,7 @@ from dataclasses import replace
 from maxparity.checks.attribution import of_running, of_traced
 from maxparity.checks.evidence import Evidence, Layers
 from maxparity.checks.result import PASSED, Result, failed, skipped, unsure
+from maxparity.records.coverage import AFTER_A_FAULT, Aspect
 from maxparity.records.naming import name_sites, overlap
 from maxparity.records.plan import Plan
 from maxparity.records.results import Local
@@ -14,7 +15,6 @@ from maxparity.records.verdict import Finding
 
 MOST_IN_SUMMARY = 4
 MOST_FLIPS = 0.1  # the share of its choices that near-ties may excuse in a router
-AFTER_A_FAULT = "It is checked once the faults found so far are fixed."
 _NO_MODEL = "transformers cannot load the reference, so nothing can be replayed."
 
 
@@ -23,6 +23,8 @@ def traced_graph(evidence: Evidence) -> Result:
     if plan.candidate.backend == "torch":
         return skipped("A PyTorch candidate has no traced graph.", is_needed=False)
     if layers is None:
+        if plan.untraced and not plan.can_compile:
+            return unsure(f"Nothing could be checked without a compile. {plan.untraced}")
         return skipped(plan.untraced or _NO_MODEL, is_needed=False)
     # Where the evaluator cannot speak, the sublayers of the compiled model do.
     is_needed, unreached = evidence.running is None, _unreached(evidence, layers)
@@ -39,7 +41,7 @@ def traced_graph(evidence: Evidence) -> Result:
         where = name_sites(fault.site for fault in layers.comparison.faults)
         return skipped(f"At {where} the compiled model decides, and not the evaluator.", False)
     if unreached:
-        return _differs(of_traced(evidence, layers, unreached))
+        return _differs(of_traced(evidence, layers, unreached), "weights")
     if (unknown := layers.comparison.unknown_ops) and not plan.candidate.unemulated:
         kinds = ", ".join(concern.what for concern in unknown)
         where = name_sites(site for concern in unknown for site in concern.sites)
@@ -59,7 +61,10 @@ def compiled_graph(evidence: Evidence) -> Result:
     layers, serving = evidence.running, evidence.served
     if layers and (layers.diagnosis or _unreached(evidence, layers)):
         findings = layers.diagnosis.findings if layers.diagnosis else []
-        return _differs(of_running(evidence, layers, findings + _unreached(evidence, layers)))
+        findings = of_running(evidence, layers, findings + _unreached(evidence, layers))
+        if evidence.traced:
+            return _differs(findings)
+        return _differs(findings, "layers" if layers.diagnosis else "weights")
     if result := (layers and _doubt(evidence, layers)) or _on_prompts(serving, "untapped model"):
         return result
     if serving and any(
@@ -89,19 +94,30 @@ def undecided(*servings: ServingResult | None) -> str | None:
     return next((subcheck.detail for subcheck in subchecks if subcheck.state == "undecided"), None)
 
 
-def matched(layers: Layers) -> str:
+def sites_agree(evidence: Evidence, layers: Layers) -> bool:
+    return not (layers.comparison.unknown_ops or _doubt(evidence, layers))
+
+
+def extent(evidence: Evidence, layers: Layers) -> str:
+    tokens = sum(len(probe.ids) for probe in evidence.probes)
+    return f"within noise of the reference at {_matched(layers)} sublayers on {tokens} tokens"
+
+
+def _matched(layers: Layers) -> str:
     comparison = layers.comparison
     return f"{comparison.sublayers - len(comparison.unmatched)} of {comparison.sublayers}"
 
 
-def _differs(findings: list[Finding]) -> Result:
+def _differs(findings: list[Finding], aspect: Aspect | None = None) -> Result:
     named = [
         name_sites(f.sites) + ("" if f.cause == "unknown" else f" ({f.cause}, {f.status})")
         for f in findings[:MOST_IN_SUMMARY]
     ]
     rest = len(findings) - len(named)
     sites = "; ".join(named) + (f"; and {rest} more" if rest else "")
-    return failed("graph", f"The candidate differs from the reference at {sites}.", findings)
+    return failed(
+        "graph", f"The candidate differs from the reference at {sites}.", findings, aspect
+    )
 
 
 def _unreached(evidence: Evidence, layers: Layers) -> list[Finding]:
@@ -123,7 +139,7 @@ def _doubt(evidence: Evidence, layers: Layers) -> Result | None:
     if not comparison.covered:
         logits = "" if comparison.logits else ", and the logits could not"
         return unsure(
-            f"Only {matched(layers)} sublayers could be matched to the reference's{logits}."
+            f"Only {_matched(layers)} sublayers could be matched to the reference's{logits}."
         )
     if comparison.noisy_sites:
         return unsure(
@@ -144,5 +160,10 @@ def _doubt(evidence: Evidence, layers: Layers) -> Result | None:
 def _on_prompts(serving: ServingResult | None, model: str) -> Result | None:
     if serving is None or serving.verdict != "graph":
         return None
+    findings = serving.findings[: len(serving.failures) or None]
+    if far := [failure for failure in serving.failures if failure.far]:
+        where = name_sites(site for finding in findings for site in finding.sites) or "its output"
+        reason = f"By position {far[0].miss.position}, the candidate differs from the reference at"
+        return failed("graph", f"{reason} {where}.", findings, "long_context")
     reason = f"The dump matches the reference, and the {model} on a prompt does not."
-    return failed("graph", reason, serving.findings[: len(serving.failures) or None])
+    return failed("graph", reason, findings)

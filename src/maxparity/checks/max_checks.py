@@ -1,8 +1,11 @@
 """What MAX's own checks add to a verdict, and when to recommend them."""
 
+from dataclasses import replace
+
 from maxparity.checks.evidence import Evidence
+from maxparity.checks.result import Result, unsure
 from maxparity.records.results import MaxCheck
-from maxparity.records.verdict import Finding, Verdict
+from maxparity.records.verdict import CheckName, Finding
 
 _FIXES = {
     "nan_check": "Look at that op's inputs and weights, for an overflow or a division by zero.",
@@ -10,17 +13,17 @@ _FIXES = {
 }
 
 
-def with_checks(verdict: Verdict, evidence: Evidence) -> Verdict:
+def with_checks(results: dict[CheckName, Result], evidence: Evidence) -> dict[CheckName, Result]:
     fired = [check_finding(check) for check in evidence.checks if check.fired]
+    compiled = results["compiled_graph"]
+    if fired and compiled.state == "passed":
+        compiled = unsure(f"Every output matches the reference, yet MAX's {fired[0].cause} fires.")
+    return results | {"compiled_graph": replace(compiled, findings=[*compiled.findings, *fired])}
+
+
+def check_notes(evidence: Evidence, findings: list[Finding]) -> list[str]:
     notes = [f"{check.name}: {check.message}" for check in evidence.checks if not check.fired]
-    changes: dict[str, object] = {
-        "findings": verdict.findings + fired,
-        "notes": verdict.notes + notes + _recommendations(verdict, evidence),
-    }
-    if fired and verdict.verdict == "parity":
-        summary = f"Every output matches the reference, yet MAX's {fired[0].cause} fires."
-        changes |= {"verdict": "inconclusive", "summary": summary}
-    return verdict.model_copy(update=changes)
+    return notes + _recommendations(findings, evidence)
 
 
 def check_finding(check: MaxCheck) -> Finding:
@@ -35,7 +38,7 @@ def check_finding(check: MaxCheck) -> Finding:
     )
 
 
-def _recommendations(verdict: Verdict, evidence: Evidence) -> list[str]:
+def _recommendations(findings: list[Finding], evidence: Evidence) -> list[str]:
     comparison = evidence.comparison
     if comparison is None or not evidence.plan.can_compile:
         return []
@@ -43,7 +46,7 @@ def _recommendations(verdict: Verdict, evidence: Evidence) -> list[str]:
     non_finite = any(fault.state == "non_finite" for fault in comparison.faults)
     non_finite |= any(f.miss.error == float("inf") and not f.miss.raised for f in failures)
     varies = bool(comparison.unrepeatable_taps) or any(not f.repeats for f in failures)
-    is_explained = all(finding.status == "confirmed" for finding in verdict.findings)
+    is_explained = all(finding.status == "confirmed" for finding in findings)
     wanted = {
         "nan_check": non_finite,
         "uninitialized_read_check": varies or (non_finite and not is_explained),

@@ -1,12 +1,14 @@
 """The checks `decoding`, `tokenizer` and `server`."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 
 from maxparity.checks.evidence import Evidence
-from maxparity.checks.graph_checks import AFTER_A_FAULT, undecided, why_uncompiled
+from maxparity.checks.graph_checks import undecided, why_uncompiled
 from maxparity.checks.result import PASSED, Result, failed, skipped, unsure
 from maxparity.diagnose.serving.conclusions import mismatch_finding
 from maxparity.diagnose.serving.harness import IN_THE_TOKENIZER
+from maxparity.records.coverage import AFTER_A_FAULT
 from maxparity.records.verdict import Finding, VerdictName
 
 NO_SERVER = "A PyTorch candidate has no server, tokenizer or template of its own."
@@ -14,7 +16,9 @@ NO_SERVER = "A PyTorch candidate has no server, tokenizer or template of its own
 
 def decoding(evidence: Evidence) -> Result:
     for serving in (serving for serving in evidence.servings if serving.verdict == "decode_state"):
-        return _differs("decode_state", "decoding", serving.findings[: len(serving.failures)])
+        result = _differs("decode_state", "decoding", serving.findings[: len(serving.failures)])
+        aspects = (row.aspect for row in serving.reached if row.state == "failed")
+        return replace(result, aspect=next(aspects, None))
     for layers in (evidence.running, evidence.traced):
         if layers and not layers.diagnosis and (taps := layers.comparison.unrepeatable_taps):
             return failed("decode_state", "The same request gave two results.", [_varies(taps[0])])

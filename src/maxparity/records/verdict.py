@@ -6,6 +6,7 @@ from pydantic import ConfigDict, Field
 
 from maxparity.records.base import Record
 from maxparity.records.computations import Computations
+from maxparity.records.coverage import Reach
 from maxparity.records.provenance import Provenance
 
 VerdictName = Literal[
@@ -21,6 +22,7 @@ Status = Literal["confirmed", "suspected", "unexplained"]
 
 CheckName = Literal["traced_graph", "compiled_graph", "decoding", "tokenizer", "server"]
 State = Literal["passed", "failed", "skipped"]
+Gate = Literal["check", "check_graph"]
 
 
 class Fitted(Record):
@@ -82,6 +84,8 @@ class Verdict(Record):
     verdict: VerdictName
     summary: str
     checked: dict[CheckName, State] = {}
+    coverage: list[Reach] = []
+    gates: dict[Gate, bool] = {}  # whether each passes
     findings: list[Finding] = []
     not_checked: list[NotChecked] = []
     notes: list[str] = []

@@ -42,12 +42,19 @@ def shared_command(plan: Plan, scrub: Scrubber) -> str:
     return _run(plan, _settings(plan), options, scrub)
 
 
-def rerun_command(plan: Plan, changes: Mapping[str, Any], scrub: Scrubber) -> str:
+def rerun_command(plan: Plan, changes: Mapping[str, Any], scrub: Scrubber | None) -> str:
     """Run again in the same folder and store, so that only what is stale is computed."""
     settings = _settings(plan.model_copy(update={"config": plan.config | dict(changes)}))
     places = {"out": _near(str(plan.out)), "store": _near(str(plan.store))}
     settings |= {key: path for key, path in places.items() if path != getattr(Config(), key)}
     return _run(plan, settings, _NO_OTHER_SETTINGS, scrub)
+
+
+def miniature_command(plan: Plan) -> str:
+    """Check the same port on a miniature, and leave this run's report alone."""
+    changes = {"miniature": True, "layers": None, "reference": None, "serve_url": None}
+    apart = plan.model_copy(update={"out": plan.out.with_name(f"{plan.out.name}-miniature")})
+    return rerun_command(apart, changes | {"compile": "auto"}, None)
 
 
 def join(words: Sequence[str | Path], scrub: Scrubber | None) -> str:

@@ -9,6 +9,7 @@ from xml.etree import ElementTree
 
 from maxparity.records.verdict import Verdict
 from maxparity.report.terminal import finding_lines
+from maxparity.report.wording import blocking
 
 Problem = Literal["failure", "error", "skipped"]
 _NOT_XML = re.compile("[\x00-\x08\x0b\x0c\x0e-\x1f\ud800-\udfff\ufffe\uffff]")
@@ -50,6 +51,7 @@ def checks_as_tests(verdict: Verdict) -> list[Test]:
         else Test(name, "skipped" if state == "skipped" else None, reasons.get(name, ""))
         for name, state in verdict.checked.items()
     ]
+    tests += [Test(f"coverage of {row.aspect}", "error", row.detail) for row in blocking(verdict)]
     if "failed" not in verdict.checked.values() and (problem := problem_of(verdict)):
         tests.append(Test("verdict", problem, verdict.summary, findings_text(verdict)))
     return tests
@@ -59,7 +61,7 @@ def problem_of(verdict: Verdict) -> Problem | None:
     if verdict.verdict in ("reference_broken", "comparator_broken"):
         return "error"
     if verdict.verdict == "inconclusive":
-        return "skipped"
+        return "error" if blocking(verdict) else "skipped"
     return None if verdict.verdict == "parity" else "failure"
 
 

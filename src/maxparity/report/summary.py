@@ -81,6 +81,7 @@ def _as_json(outcome: Outcome, changes: Changes | None) -> dict[str, Any]:
         "expected": outcome.expected,
         "as_expected": outcome.is_as_expected,
         "checked": verdict.checked if verdict else {},
+        "coverage": [row.model_dump() for row in verdict.coverage] if verdict else [],
         "findings": [f.model_dump(include={"sites", "cause", "status"}) for f in findings],
         "changes": changes and changes.model_dump(),
     }

@@ -44,6 +44,7 @@ def render_terminal(evidence: Evidence, verdict: Verdict, changes: Changes | Non
     lines += _changes(changes)
     if verdict.findings:
         lines.append(f"reproduce: {verdict.reproduce}")
+    lines.append(f"coverage: {', '.join(f'{r.aspect} {r.state}' for r in verdict.coverage)}")
     lines.append(f"checked: {', '.join(f'{k} {state}' for k, state in verdict.checked.items())}")
     lines.append(f"verdict: {verdict.verdict}. {verdict.summary}")
     return printable("\n".join(lines))

@@ -1,5 +1,6 @@
 """The plain sentences with which a page leads, and those that explain its terms."""
 
+from maxparity.records.coverage import AFTER_A_FAULT, NEED_A_COMPILE, Reach
 from maxparity.records.verdict import CheckName, Status, Verdict, VerdictName
 
 _HEADLINES: dict[VerdictName, str] = {
@@ -60,11 +61,25 @@ def checks(generates: bool) -> dict[CheckName, str]:
 def headline(verdict: Verdict, generates: bool = True) -> str:
     if verdict.verdict == "inconclusive" and has_right_graph(verdict):
         return "The candidate's graph is right, and other checks remain."
+    if verdict.verdict == "inconclusive" and (gaps := blocking(verdict)):
+        aspects = ", ".join(row.aspect.replace("_", " ") for row in gaps)
+        return f"The checks did not reach all of the candidate: {aspects}."
     return (_HEADLINES if generates else _HEADLINES | _ENCODERS_HEADLINES)[verdict.verdict]
 
 
 def has_right_graph(verdict: Verdict) -> bool:
-    return verdict.checked.get("traced_graph") == "passed" and not verdict.findings
+    is_traced = verdict.checked.get("traced_graph") == "passed"
+    return is_traced and verdict.gates["check_graph"] and not verdict.findings
+
+
+def blocking(verdict: Verdict) -> list[Reach]:
+    """List the aspects that were not reached though no fault, and no missing compile, is why."""
+    if verdict.findings:
+        return []
+    gaps = [row for row in verdict.coverage if row.state == "unreached"]
+    if verdict.checked.get("compiled_graph") != "passed":
+        gaps = [row for row in gaps if row.aspect not in NEED_A_COMPILE]
+    return [row for row in gaps if row.detail != AFTER_A_FAULT]
 
 
 def counted(number: int, thing: str, things: str = "") -> str:

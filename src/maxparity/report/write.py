@@ -10,7 +10,7 @@ from maxparity.plan.trust import remember
 from maxparity.records.plan import Finished, Plan
 from maxparity.records.verdict import Verdict
 from maxparity.report.audit import audit_bundle, prompts_notice
-from maxparity.report.command import as_it_ran, reproduce_command, shared_command
+from maxparity.report.command import as_it_ran, miniature_command, reproduce_command, shared_command
 from maxparity.report.gather import gather
 from maxparity.report.history import changes_since_last_edit
 from maxparity.report.junit import checks_as_tests, junit
@@ -31,7 +31,7 @@ def write_reports(plan: Plan, render: Render = render_terminal) -> tuple[Verdict
     scrub = Scrubber(plan, [name for m in found.matches for name in (m.reference, m.candidate)])
     evidence = _scrubbed(found, scrub)
     trail = {"reproduce": reproduce_command(ran), "provenance": provenance_of(plan)}
-    verdict = scrub.record(decide(found)).model_copy(update=trail)
+    verdict = scrub.record(decide(found, miniature_command(plan))).model_copy(update=trail)
     (plan.out / layout.WORK).mkdir(parents=True, exist_ok=True)
     changes = changes_since_last_edit(evidence, verdict)
     # The pages and the bundle are for others to read.

@@ -10,10 +10,13 @@ from typing import Any
 
 import click
 from max.pipelines import PIPELINE_REGISTRY, SupportedArchitecture
+from max.pipelines.context import TextContext
 from max.pipelines.lib import AlwaysSignalBuffersMixin
 
 from maxparity.errors import InputError, did_you_mean
+from maxparity.plan.media import WORDS, media_of
 from maxparity.records.base import ModuleApi
+from maxparity.records.coverage import Aspect
 from maxparity.records.plan import Candidate, Port
 from maxparity.records.results import Preflight
 from maxparity.runners.debugging import check_options
@@ -87,7 +90,24 @@ def _preflight(candidate: Candidate) -> Preflight:
     return Preflight(
         module_api=_module_api(architecture),
         architecture=architecture.name,
+        aspects=_aspects(candidate, config, architecture),
     )
+
+
+def _aspects(candidate: Candidate, config: Any, architecture: Any) -> list[Aspect]:
+    """A port need not declare what it takes, but its requests' context must hold that."""
+    names = [modality.value for modality in architecture.input_modalities]
+    for base in inspect.getmro(architecture.context_type):
+        if not issubclass(TextContext, base):
+            names += inspect.get_annotations(base)
+    asked: dict[Aspect, object] = {
+        "tools": config.runtime.tool_parser,
+        "reasoning": config.runtime.reasoning_parser,
+        "lora": config.lora and config.lora.enable_lora,
+        "speculative": config.speculative,
+    }
+    media = [own for own in media_of(candidate.model) if any(map(WORDS[own].search, names))]
+    return media + [aspect for aspect, setting in asked.items() if setting]
 
 
 def _import_port(port: Port) -> list[Any]:

@@ -3,6 +3,7 @@
 from typing import TYPE_CHECKING, Any
 
 from maxparity.errors import InputError
+from maxparity.plan.media import media_of
 from maxparity.records.plan import Candidate
 from maxparity.records.results import Preflight
 from maxparity.stages import keys
@@ -28,12 +29,14 @@ def _of_torch(job: Job) -> Preflight:
     from maxparity.runners.pytorch import refuse_unworkable
 
     refuse_unworkable(job.plan.candidate)
-    return Preflight(module_api="torch", architecture="transformers")
+    media = media_of(job.plan.candidate.model)
+    return Preflight(module_api="torch", architecture="transformers", aspects=media)
 
 
 def _first_accepted(job: Job) -> Preflight:
     from maxparity.runners.registration import UnsuitedError, preflight
     from maxparity.runners.traced.port_errors import PortError
+    from maxparity.runners.traced.verifying import unimported
 
     errors: list[InputError] = []
     for choice, candidate in enumerate(job.plan.choices):
@@ -46,7 +49,7 @@ def _first_accepted(job: Job) -> Preflight:
         else:
             refusal = str(errors[0]).partition("\n")[0] if errors else ""
             changes = {"choice": choice, "refusal": refusal, "untraced": untraced}
-            return found.model_copy(update=changes)
+            return found.model_copy(update=changes | {"unimported": sorted(unimported)})
     raise next((error for error in errors if isinstance(error, PortError)), errors[-1])
 
 

@@ -85,18 +85,9 @@ def run_report(out: str, log: str, target: str, **_: Launch) -> int:
     if not all(path.exists() for path in verdicts):
         return 1  # a case was refused, as the summary will say
     found = [Verdict.model_validate_json(path.read_bytes()) for path in verdicts]
-    return 0 if all(map(_GATES.get(target, bool), found)) else 1
+    shut = {gate for verdict in found for gate, passes in verdict.gates.items() if not passes}
+    return 1 if target in shut else 0
 
-
-def _graph_is_right(verdict: Verdict) -> bool:
-    states = verdict.checked
-    return states.get("traced_graph") == "passed" and "failed" not in states.values()
-
-
-_GATES: dict[str, Callable[[Verdict], bool]] = {
-    "check": lambda verdict: verdict.verdict == "parity",
-    "check_graph": _graph_is_right,
-}
 
 # Each returns its exit status.
 JOBS: dict[str, Callable[..., int]] = {"stage": run_stage, "report": run_report, "step": run_step}

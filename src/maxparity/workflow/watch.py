@@ -19,6 +19,7 @@ from maxparity.plan.resolve import resolve
 from maxparity.records.plan import Plan
 from maxparity.report.command import reproduce_command
 from maxparity.report.terminal import printable, render_briefly
+from maxparity.report.wording import has_right_graph
 from maxparity.report.write import write_reports
 from maxparity.stages.worker import Order
 from maxparity.store import layout, outputs
@@ -112,8 +113,7 @@ class Watch:
         with in_use(plan.store):
             plan = run_plan(plan, steps=partial(ChildProcesses, launch=self._launch))
             verdict, text = write_reports(plan, render_briefly)
-        is_right = verdict.checked.get("traced_graph") == "passed" and not verdict.findings
-        if is_right and plan.compile == "never":
+        if has_right_graph(verdict) and plan.compile == "never":
             where = " where those GPUs are" * plan.candidate.is_pretend
             text += f"\nTo certify it with one compile, end the watch and run this{where}:\n"
             again = plan.model_copy(update={"config": plan.config | {"compile": "auto"}})

@@ -14,11 +14,12 @@ from maxparity.records.plan import Environment
 from maxparity.store.digests import cache_folder, digest_value
 
 _own_verify = KernelLibrary.verify_custom_op
+unimported: set[str] = set()  # the ops of this process that MAX had no kernels to verify with
 
 
 def verifier(environment: Environment) -> Callable[[Any, Any], None]:
     libraries = digest_value([environment.versions, environment.sources])
-    folder = cache_folder() / "verified" / libraries[:32]
+    folder = cache_folder() / "verified-ops" / libraries[:32]
 
     def verify(library: Any, op: Any) -> None:
         seen = folder / digest_value(_signature(op))[:32]
@@ -31,6 +32,8 @@ def verifier(environment: Environment) -> Callable[[Any, Any], None]:
             # MAX 26.7 cannot import its own kernels for Mamba, whose graph can still be judged.
             if not re.search("failed to import kernels from '.*/lib/mojo/", str(error)):
                 raise
+            unimported.add(op.attributes["symbol"].value)
+            return
         with suppress(OSError):  # a read-only home costs only time
             if is_stock:
                 folder.mkdir(parents=True, exist_ok=True)
