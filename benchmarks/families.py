@@ -232,6 +232,10 @@ VARIANTS = {
     "glm_moe_dsa_sparse": FAMILIES["glm_moe_dsa"].changed(index_topk=32),
     "nemotron_h_clamped": Family("nemotron_h", FAMILIES["nemotron_h"].text),
     "deepseek_v2_yarn": FAMILIES["deepseek_v2"].changed(rope_parameters=LATENT["rope_parameters"]),
+    # MAX's kernels take no fewer heads, and no fewer experts than a warp has threads.
+    "deepseek_v3_for_gpu": FAMILIES["deepseek_v3"].changed(
+        num_attention_heads=16, num_key_value_heads=16, n_routed_experts=32
+    ),
     "nemotron_h_chunked": FAMILIES["nemotron_h"].changed(chunk_size=128),
     "olmo3_yarn": FAMILIES["olmo3"].changed(rope_parameters=YARN),
     "gpt_oss_untruncated": FAMILIES["gpt_oss"].changed(rope_parameters=YARN | {"truncate": False}),
