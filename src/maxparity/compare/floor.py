@@ -10,8 +10,6 @@ import numpy as np
 from maxparity.records.base import Arithmetic
 from maxparity.store.tensors import Array
 
-SPARED = 0.05
-
 
 @dataclass(frozen=True)
 class Rule:

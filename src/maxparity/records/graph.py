@@ -6,9 +6,10 @@ from typing import Literal
 from maxparity.records.base import Record
 from maxparity.records.verdict import Frame, Source
 
-# What shows that the evaluator computes an op rightly: a test against the compiled kernel, a test
-# through a stock architecture that agrees with transformers, or only a reading of its source.
-Evidence = Literal["kernel", "stock", "read", "unknown"]
+# What shows that the evaluator computes an op rightly: a test against the compiled kernel, against
+# what a GPU's kernel gave, or through a stock architecture that agrees with transformers; or only
+# a reading of its source.
+Evidence = Literal["kernel", "gpu", "stock", "read", "unknown"]
 Stack = tuple[tuple[str, int], ...]  # files and lines, innermost first
 
 

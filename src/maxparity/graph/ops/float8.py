@@ -3,17 +3,20 @@
 A weight's scales are [row blocks, column blocks]. Those of activations are [column blocks, tokens].
 """
 
+from collections.abc import Mapping
 from typing import Any
 
 import torch
 from torch import Tensor
 from torch.nn import functional
 
+from maxparity.graph.data import ValueType
 from maxparity.graph.numbers import rounded, widened
 from maxparity.graph.ops.cache import Cache, split_and_store
 from maxparity.graph.ops.experts import by_group
 from maxparity.graph.ops.norms import rms_norm
 from maxparity.graph.ops.table import Round, Shapes, op
+from maxparity.records.graph import Evidence
 
 E4M3, POWERS = "float8_e4m3fn", "float8_e8m0fnu"
 _SPELT_OUT = ("input_scale_granularity", "weight_scale_granularity", "m_scale_granularity")
@@ -57,12 +60,8 @@ def with_padding(scales: Tensor, shape: tuple[int, ...]) -> Tensor:
     return functional.pad(scales, (0, min(shape[-1] - scales.shape[-1], 16)), value=torch.nan)
 
 
-@op(
-    "mo.quantize_dynamic_scaled_float8",
-    "mo.quantize_dynamic_scaled_float8.row_bounded",
-    evidence="stock",
-    by_rows=True,
-)
+@op("mo.quantize_dynamic_scaled_float8", evidence="gpu", by_rows=True)
+@op("mo.quantize_dynamic_scaled_float8.row_bounded", evidence="stock", by_rows=True)
 def quantize(
     x: Tensor,
     bound: Tensor,
@@ -105,7 +104,7 @@ def norm_and_quantize(
     return [values, with_padding(scales, shapes[1])]
 
 
-@op("mo.quantize_static_scaled_float8", evidence="stock")
+@op("mo.quantize_static_scaled_float8", evidence="gpu")
 def quantize_static(x: Tensor, scale: Tensor, *, scale_is_inverted: bool) -> Tensor:
     """The kernel divides by the scale, and takes none that is not inverted."""
     if not scale_is_inverted:
@@ -124,7 +123,11 @@ def static_matmul(x: Tensor, weight: Tensor, x_scale: Tensor, weight_scale: Tens
     return x @ weight.T * (x_scale * weight_scale)
 
 
-@op("mo.matmul_dynamic_scaled_fp8", evidence="stock", neutral=_SPELT_OUT)
+def _matmul_evidence(attributes: Mapping[str, Any], _: list[ValueType]) -> Evidence:
+    return "gpu" if attributes["n_scale_granularity"] > 1 else "stock"
+
+
+@op("mo.matmul_dynamic_scaled_fp8", evidence=_matmul_evidence, neutral=_SPELT_OUT)
 @op("mo.batched.matmul.dynamic.scaled.fp8", evidence="read", neutral=_SPELT_OUT)
 def dynamic_matmul(
     x: Tensor,
@@ -159,7 +162,7 @@ def qkv_matmul(
 
 @op(
     "mo.grouped.matmul.dynamic.scaled.fp8",
-    evidence="stock",
+    evidence="gpu",
     widens=False,
     by_rows=True,
     neutral=(*_SPELT_OUT, "static_grid_z"),
