@@ -1,4 +1,4 @@
-"""The kinds of model. Each says what its probes, its output and its checks are."""
+"""The kinds of model. Each says what its probes and its output are."""
 
 from collections.abc import Mapping
 from typing import Any

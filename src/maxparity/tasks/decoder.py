@@ -58,5 +58,4 @@ DECODER = Task(
     prompts=_PROMPTS,
     server_prompts=_FOR_THE_SERVER,
     lengths=named_lengths,
-    checks=("traced_graph", "compiled_graph", "decoding", "tokenizer", "server"),
 )

@@ -30,6 +30,5 @@ ENCODER = Task(
     prompts=_PROMPTS,
     server_prompts=[],
     lengths=lambda _: {},
-    checks=("traced_graph", "compiled_graph", "decoding", "tokenizer", "server"),
     generates=False,
 )

@@ -5,7 +5,6 @@ from dataclasses import dataclass
 from typing import Any
 
 from maxparity.records.probes import Prompt
-from maxparity.records.verdict import CheckName
 
 
 @dataclass(frozen=True)
@@ -17,5 +16,4 @@ class Task:
     server_prompts: list[Prompt]  # these go to the tokenizer and the server alone
     # Given the loaded config: the keys that name a length at which the model changes its ways.
     lengths: Callable[[Mapping[str, Any]], dict[str, int]]
-    checks: tuple[CheckName, ...]  # that parity needs
     generates: bool = True  # else it has no cache, and gives one embedding for a text
