@@ -51,7 +51,7 @@ def grouped_matmul(
     return by_group(product, (len(x), weights.shape[1]), starts, ids[: int(usage[1])])
 
 
-@op("mo.moe.finalize", evidence="stock")
+@op("mo.moe.finalize", evidence="gpu")
 def finalize(rows: Tensor, inverse_order: Tensor, router_weights: Tensor) -> Tensor:
     chosen = rows[inverse_order].view(*router_weights.shape, -1)
     return (chosen * router_weights[..., None]).sum(1)
@@ -59,7 +59,7 @@ def finalize(rows: Tensor, inverse_order: Tensor, router_weights: Tensor) -> Ten
 
 def _gate_evidence(attributes: Mapping[str, Any], _: list[ValueType]) -> Evidence:
     is_plain = attributes["activation"] == "silu" and not attributes["swiglu_limit"]
-    return "stock" if is_plain and not attributes["interleaved"] else "read"
+    return "gpu" if is_plain and not attributes["interleaved"] else "read"
 
 
 @op("ep.fused_silu", evidence=_gate_evidence, by_rows=True)

@@ -53,7 +53,7 @@ def _scatter_nd(how: str | None, x: Tensor, updates: Tensor, indices: Tensor) ->
     return done.reshape(x.shape)
 
 
-@op("mo.scatter_nd.skip_neg_indices", evidence="stock")
+@op("mo.scatter_nd.skip_neg_indices", evidence="gpu")
 def scatter_inside(x: Tensor, updates: Tensor, indices: Tensor) -> Tensor:
     """An update whose index lies outside is dropped."""
     sizes = torch.tensor(x.shape[: indices.shape[-1]])

@@ -41,7 +41,7 @@ def _requests(
                 pool[slot] = state
 
 
-@op("causal_conv1d_varlen_fwd", evidence="stock")
+@op("causal_conv1d_varlen_fwd", evidence="gpu")
 def convolve_requests(
     x: Tensor,
     weight: Tensor,
@@ -62,7 +62,7 @@ def convolve_requests(
     return out if channels_last else out.T
 
 
-@op("gated_delta_conv1d_fwd", evidence="stock")
+@op("gated_delta_conv1d_fwd", evidence="gpu")
 def convolve_for_delta(
     x: Tensor, weight: Tensor, pool: Memory, slots: Tensor, offsets: Tensor, *, write_state: bool
 ) -> Tensor:
@@ -74,7 +74,7 @@ def convolve_for_delta(
     return out
 
 
-@op("gated_delta_recurrence_fwd", evidence="stock")
+@op("gated_delta_recurrence_fwd", evidence="gpu")
 def delta_rule(
     qkv: Tensor, decay: Tensor, beta: Tensor, pool: Memory, slots: Tensor, offsets: Tensor
 ) -> Tensor:
@@ -96,7 +96,7 @@ def delta_rule(
     return out.flatten(1) / math.sqrt(key_width)
 
 
-@op("mamba2_ssd_chunk_scan_varlen_fwd_inplace", evidence="stock")
+@op("mamba2_ssd_chunk_scan_varlen_fwd_inplace", evidence="gpu")
 def scan_heads(
     x: Tensor,
     step: Tensor,
@@ -124,7 +124,7 @@ def scan_heads(
     return out + x * skip[:, None] if len(skip) else out
 
 
-@op("gated_group_rmsnorm", evidence="stock")
+@op("gated_group_rmsnorm", evidence="gpu")
 def gated_norm(
     x: Tensor, gate: Tensor, weight: Tensor, epsilon: Tensor, *, group_size: int, declared: Round
 ) -> Tensor:

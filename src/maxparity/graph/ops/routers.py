@@ -23,7 +23,7 @@ def route(
     return [ids, (weights / weights.sum(1, keepdim=True) if norm_weights else weights) * factor]
 
 
-@op("mo.moe.router.group.limited", evidence="stock")
+@op("mo.moe.router.group.limited", evidence="gpu")
 def route_in_groups(
     scores: Tensor,
     bias: Tensor,
