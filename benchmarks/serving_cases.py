@@ -78,6 +78,17 @@ SERVING_CASES = [
         if decoding and contexts[0].tokens.generated_length >= 512:
             lengths -= 1
     """),
+    state("far-lengths-wrap", "long_context", _CACHE, """
+        lengths %= 4096
+    """),
+    state("far-pages-repeat", "long_context", _CACHE, """
+        if lengths[0] >= 4096:
+            pages[0, 32] = pages[0, 1]
+    """),
+    state("large-batch", "large_batch", _TOKENS, """
+        if len(contexts) > 20:
+            tokens[-1] = tokens[0]
+    """),
     state("left-by-last-request", "previous_request", _TOKENS, """
         if not done[0]:
             left, self.left = getattr(self, "left", tokens[0]), tokens[-1]

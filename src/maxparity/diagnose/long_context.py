@@ -99,7 +99,8 @@ def _judge(
     noises: dict[str, list[Array]] = defaultdict(list)
     for played, rounded, exact in zip(ran, low, high, strict=True):
         errors = []
-        for point in (p for p in replay.points if p.tap in exact.rows and p.tap not in unjudged):
+        taps = (exact.rows.keys() & rounded.rows.keys()).difference(unjudged)
+        for point in (point for point in replay.points if point.tap in taps):
             actual, expected = replay.candidate.read(played.span.name, point), exact.rows[point.tap]
             assert actual is not None
             noises[point.tap].append(relative_error(rounded.rows[point.tap], expected))

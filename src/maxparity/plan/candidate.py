@@ -78,8 +78,9 @@ def _least_length(model: ModelFiles) -> int:
     """MAX's LongRoPE has rows for twice max_length, and cannot end within the original context."""
     config = text_part(read_object(model.path / "config.json"))
     rope = config.get("rope_scaling") or config.get("rope_parameters") or {}
-    original = (config | rope).get("original_max_position_embeddings") or 0
-    return original // 2 + 1 if "long_factor" in rope else 0
+    if not isinstance(rope, dict) or "long_factor" not in rope:
+        return 0
+    return int((config | rope).get("original_max_position_embeddings") or 0) // 2 + 1
 
 
 def _with_gguf(model: ModelFiles, max_args: dict[str, Any]) -> ModelFiles:

@@ -17,6 +17,10 @@ class Span(Record):
         return f"{'step' if self.is_step else 'chunk'} at {self.start}"
 
 
+def positions_of(spans: list[Span]) -> list[int]:
+    return [position for span in spans for position in range(span.start, span.stop)]
+
+
 class Played(Record):
     """A span that the candidate was given."""
 

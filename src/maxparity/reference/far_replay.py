@@ -20,7 +20,7 @@ from maxparity.reference.hooks import to_numpy, visiting
 from maxparity.reference.model import Decoder, resumes_by_token
 from maxparity.reference.replay import forced
 from maxparity.reference.runner import ReferenceModel
-from maxparity.reference.skipping import folding, skip_to
+from maxparity.reference.skipping import KeysFirst, folding, skip_to
 from maxparity.store.tensors import Array
 
 
@@ -59,7 +59,8 @@ class FarReplay:
             cuts = range(span.start, span.stop + 1) if is_split else (span.start, span.stop)
             for start, stop in pairwise(cuts):
                 held += range(start, stop)
-                part = _Part(self, span, range(start, stop), replayed)
+                keys = KeysFirst(held, self.arithmetic == "float32")
+                part = _Part(self, span, range(start, stop), replayed, keys)
                 with ExitStack() as stack:
                     if start:
                         skip_to(decoder, start, self.folds)
@@ -67,6 +68,7 @@ class FarReplay:
                         stack.enter_context(folding(structure.at("block").values(), held))
                     stack.enter_context(visiting(modules, stop - start, part.visit))
                     stack.enter_context(Angles(stop - start, part.turn))
+                    stack.enter_context(keys)
                     decoder.feed(self.ids[start:stop])
             yield replayed
 
@@ -79,16 +81,21 @@ class FarReplay:
 class _Part:
     """One pass of the reference, over some or all of a span's positions."""
 
-    def __init__(self, replay: FarReplay, span: Span, positions: range, into: Replayed) -> None:
+    def __init__(
+        self, replay: FarReplay, span: Span, positions: range, into: Replayed, keys: KeysFirst
+    ) -> None:
         self._replay, self._span, self._positions, self._into = replay, span, positions, into
         self._points = {point.tap: point for point in replay.points}
-        self._tables = count()
+        self._tables, self._keys = count(), keys
 
     def visit(self, tap: str, rows: Tensor) -> Tensor | None:
         point = self._points.get(tap)
         whole = self._replay.candidate.read(self._span.name, point) if point else None
         if whole is None or whole.shape[1] != rows.shape[1] or not len(actual := self._own(whole)):
             return None
+        if self._keys.is_near_a_tie:  # either choice of keys is right, so this point is not judged
+            self._keys.is_near_a_tie = False
+            return forced(rows, actual)
         earlier = self._into.rows.get(tap)
         own = to_numpy(rows[-len(actual) :])
         self._into.rows[tap] = own if earlier is None else np.concatenate([earlier, own])

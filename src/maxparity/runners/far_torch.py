@@ -7,10 +7,10 @@ from typing import Any
 
 from torch import Tensor
 
-from maxparity.records.long_context import Span
+from maxparity.records.long_context import Span, positions_of
 from maxparity.reference.angles import Angles
 from maxparity.reference.hooks import to_numpy
-from maxparity.reference.skipping import skip_to
+from maxparity.reference.skipping import KeysFirst, skip_to
 from maxparity.runners.far import Watched
 from maxparity.runners.pytorch import TorchModel
 
@@ -18,6 +18,7 @@ from maxparity.runners.pytorch import TorchModel
 @dataclass
 class TorchSkipper:
     runner: TorchModel
+    is_exact: bool
 
     def skip(self, handle: Any, ids: Sequence[int], position: int) -> None:
         handle.ids += ids[len(handle.ids) : position + 1]
@@ -32,5 +33,6 @@ class TorchSkipper:
         def note(angles: Tensor) -> None:
             watched.angles.append(to_numpy(angles.float()))
 
-        with Angles(spans[-1].stop - spans[-1].start, note):
+        keys = KeysFirst(positions_of(spans), self.is_exact)
+        with Angles(spans[-1].stop - spans[-1].start, note), keys:
             yield watched

@@ -9,6 +9,7 @@ from maxparity.records.serving import Condition, Request, Runtime, Scenario
 
 FULL = "full"  # a probe that fills max_length. Only its last rows are stored
 LONGEST_FULL, LONGEST_DECODE = 4096, 2000
+FEW_TOKENS = 17
 RAGGED_SIZE = 4  # whole probes in one batch. A larger one takes only the start of each
 TITLES: dict[Condition, str] = {
     "previous_request": "requests A, B, A",
@@ -78,10 +79,13 @@ def scenarios(
             return [one(first, long, first)]
         case "teacher_forced":
             full = one(Request(probe=FULL, prompt=runtime.max_length - 1))
-            return [
-                one(*(Request(probe=r.probe, prompt=r.prompt + n) for n in _prefixes(r)))
-                for r in whole
-            ] + [full] * (runtime.max_length <= LONGEST_FULL)
+            prompts = [
+                [Request(probe=r.probe, prompt=r.prompt + n) for n in _prefixes(r)] for r in whole
+            ]
+            # Kernels take other paths for a few rows. One token is a decode step to most ports.
+            few = range(2, min(first.prompt, FEW_TOKENS + 1))
+            prompts[0] += [Request(probe=first.probe, prompt=length) for length in few]
+            return [one(*each) for each in prompts] + [full] * (runtime.max_length <= LONGEST_FULL)
         case "incremental_decode":  # the last one crosses every boundary below its length
             across = [
                 Request(probe=p.name, prompt=length - 1, steps=min(4, len(p.ids) - length))

@@ -13,9 +13,10 @@ from maxparity.graph.data import WEIGHT
 from maxparity.graph.evaluator import Evaluator, Pass
 from maxparity.graph.ops.cache import HELD
 from maxparity.graph.ops.rope import TURNED_BY
-from maxparity.records.long_context import Span
+from maxparity.records.long_context import Span, positions_of
 from maxparity.records.plan import Candidate
 from maxparity.reference.angles import Angles
+from maxparity.reference.skipping import KeysFirst
 from maxparity.runners.far import Watched
 from maxparity.runners.options import STEPPED
 from maxparity.runners.traced.evaluated import TracedModel, load_traced
@@ -57,12 +58,13 @@ class TracedSkipper:
         def note(angles: Tensor) -> None:
             watched.angles.append(angles.float().numpy())
 
-        held = torch.cat([torch.arange(each.start, each.stop) for each in spans])
+        held = positions_of(spans)
         with ExitStack() as stack:
-            stack.callback(HELD.reset, HELD.set(held))
+            stack.callback(HELD.reset, HELD.set(torch.tensor(held)))
             stack.callback(TURNED_BY.reset, TURNED_BY.set(note))
             stack.enter_context(patch.object(self.runner.state, "watch", watch))
             stack.enter_context(Angles(span.stop - span.start, note))
+            stack.enter_context(KeysFirst(held, self.runner.state.exact))
             yield watched
 
     def _tables_of(self, started: Pass) -> dict[int, Tensor]:

@@ -156,7 +156,8 @@ def _play_torch(job: Job) -> FarPlay:
     for arithmetic in _arithmetics(job):
         exactly = None if arithmetic == candidate.arithmetic else StayInFloat32()
         with load_torch(candidate, exactly) as model:
-            runs.append(_run(job, TorchSkipper(model), length, arithmetic))
+            skipper = TorchSkipper(model, is_exact=arithmetic == "float32")
+            runs.append(_run(job, skipper, length, arithmetic))
     return FarPlay(length=length, runs=runs)
 
 
