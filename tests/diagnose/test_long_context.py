@@ -81,14 +81,14 @@ def test_a_sound_candidate_is_followed_to_its_last_position(verdict_of, models):
 
 
 @pytest.mark.parametrize(
-    ("settings", "state", "words"),
+    ("changes", "state", "words"),
     [
         ({"max_args": {"max_length": 1100}, "waive": "decoding"}, "passed", "1100 that you set"),
         ({"waive": "long_context,decoding"}, "waived", ""),
     ],
 )
-def test_what_the_user_leaves_out_is_not_run(verdict_of, models, settings, state, words):
-    verdict = verdict_of(IN_16_BITS, model=models["mistral"], **settings)
+def test_what_the_user_leaves_out_is_not_run(verdict_of, models, changes, state, words):
+    verdict = verdict_of(IN_16_BITS, model=models["mistral"], **changes)
     assert (verdict.verdict, reach_of(verdict).state) == ("parity", state)
     assert words in reach_of(verdict).detail
 

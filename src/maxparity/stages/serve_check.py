@@ -131,7 +131,7 @@ def _when(route: "Route") -> bool:
 
 def _keeps_fault(route: "Route") -> bool:
     traced, compiled = (route.result(s, Comparison) for s in ("compare", "compare_compiled"))
-    excused = {*traced.doubted, *compiled.overruled}
+    excused = set(compiled.overruled)
     return traced.is_at_fault and any(fault.tap not in excused for fault in traced.faults)
 
 

@@ -3,10 +3,8 @@
 from collections.abc import Collection, Mapping
 
 from maxparity.diagnose.serving.scenarios import CONDITIONS_OF, batch_sizes
-from maxparity.records.coverage import Aspect, Reach
+from maxparity.records.coverage import AFTER_A_FAULT, Aspect, Reach
 from maxparity.records.serving import Condition, Runtime, Subcheck
-
-AFTER_A_FAULT = "It is checked once the faults found so far are fixed."
 
 
 def reach_of(

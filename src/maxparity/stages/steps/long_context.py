@@ -6,12 +6,11 @@ from typing import TYPE_CHECKING
 
 from maxparity.compare.align import CandidateRows
 from maxparity.compare.sides import sides_of
-from maxparity.diagnose.serving.reach import AFTER_A_FAULT
 from maxparity.diagnose.serving.scenarios import FULL, LONGEST_FULL, TITLES
 from maxparity.diagnose.serving.spans import crossed, requests_across
 from maxparity.errors import InputError
 from maxparity.records.base import Arithmetic
-from maxparity.records.coverage import Reach
+from maxparity.records.coverage import AFTER_A_FAULT, Reach
 from maxparity.records.long_context import FarFault, FarPlay, FarRun
 from maxparity.records.naming import overlap
 from maxparity.records.plan import DEFAULT_MAX_LENGTH, Plan
