@@ -47,10 +47,12 @@ def test_a_fault_at_the_end_of_max_length(verdict_of):
     assert verdict_of(fault).verdict in ("graph", "decode_state")
 
 
-def test_a_length_beyond_max_length_is_in_the_summary(verdict_of, tmp_path):
+def test_a_max_length_that_the_user_sets_bounds_the_long_context(verdict_of, tmp_path):
     model = save_model(tmp_path / "m", "mistral", sliding_window=450)
     verdict = verdict_of(model=model, max_args={"max_length": 320})
-    assert "sliding_window" in verdict.summary
+    (row,) = (row for row in verdict.coverage if row.aspect == "long_context")
+    assert (verdict.verdict, row.state) == ("parity", "passed")
+    assert "320" in row.detail
 
 
 def test_a_site_too_noisy_to_judge_is_not_passed(verdict_of, tiny, tmp_path):

@@ -20,7 +20,8 @@ from maxparity.reference.hooks import to_numpy, visiting
 from maxparity.reference.model import Decoder, resumes_by_token
 from maxparity.reference.replay import forced
 from maxparity.reference.runner import ReferenceModel
-from maxparity.reference.skipping import KeysFirst, folding, skip_to
+from maxparity.reference.skipping import folding, skip_to
+from maxparity.reference.sparse_ties import KeysFirst
 from maxparity.store.tensors import Array
 
 

@@ -10,7 +10,8 @@ from torch import Tensor
 from maxparity.records.long_context import Span, positions_of
 from maxparity.reference.angles import Angles
 from maxparity.reference.hooks import to_numpy
-from maxparity.reference.skipping import KeysFirst, skip_to
+from maxparity.reference.skipping import skip_to
+from maxparity.reference.sparse_ties import KeysFirst
 from maxparity.runners.far import Watched
 from maxparity.runners.pytorch import TorchModel
 

@@ -16,7 +16,7 @@ from maxparity.graph.ops.rope import TURNED_BY
 from maxparity.records.long_context import Span, positions_of
 from maxparity.records.plan import Candidate
 from maxparity.reference.angles import Angles
-from maxparity.reference.skipping import KeysFirst
+from maxparity.reference.sparse_ties import KeysFirst
 from maxparity.runners.far import Watched
 from maxparity.runners.options import STEPPED
 from maxparity.runners.traced.evaluated import TracedModel, load_traced
