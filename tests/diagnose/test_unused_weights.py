@@ -9,7 +9,7 @@ from maxparity.records.results import Comparison
 from maxparity.runners.pytorch import TorchModel
 from maxparity.stages.route import Route
 from maxparity.workflow.direct import run_stages
-from support.models import edit_weights, save_mixture, save_model
+from support.models import MIXTURES, edit_weights, save_mixture, save_model
 
 EXPERTS = "experts = net.layers[1].mlp.experts\n"
 SWAPPED = "experts.gate_up_proj.data[3] = experts.gate_up_proj.data[3].roll(32, 0)"
@@ -60,6 +60,11 @@ def test_every_expert_of_a_sound_mixture_is_reached(compared, shunning, encoding
     assert 3 in comparison.routing[0].unused_experts
     assert comparison.exercised == ["embed_tokens", "layers.1.mlp", "layers.2.mlp"]
     assert (state, comparison.agrees) == ("passed", True)
+
+
+def test_a_router_with_one_group_is_followed(compared, tmp_path):
+    sizes = MIXTURES["glm4_moe"] | {"n_group": 1, "topk_group": 1, "num_experts_per_tok": 3}
+    assert compared(model=save_model(tmp_path / "model", "glm4_moe", **sizes))[1] == "passed"
 
 
 @pytest.mark.parametrize(("fault", "cause"), [(SWAPPED, "weight_values"), (MISREAD, "unknown")])

@@ -64,7 +64,7 @@ def _judge_lookups(
     expected, widths = _looked_up(runner, passes, set(points))
     judged: set[str] = set()
     for tap, (rows, lengths) in expected.items():
-        if local[tap].state == "equivalent":
+        if tap not in local or local[tap].state == "equivalent":
             continue
         if local[tap].state != "ok":
             return

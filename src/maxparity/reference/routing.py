@@ -76,7 +76,8 @@ class Intercept(TorchFunctionMode):
             return result
         width, k = args[0].shape[-1], result.indices.shape[-1]
         scores, forced = args[0].reshape(-1, width), choosing.forced
-        if forced is not None and len(scores) != len(forced):
+        is_one_group = len(scores) > 1 and args[0].shape[1:] == (1, width)
+        if is_one_group or (forced is not None and len(scores) != len(forced)):
             return result  # a top-k inside each group
         if width == choosing.experts:
             choosing.scores, choosing.chosen = scores, result.indices.reshape(-1, k).cpu().numpy()
