@@ -85,4 +85,5 @@ def projected_error(projections: Array, exact: Array) -> Array:
     expected = projected(exact)
     seen, whole = (np.sqrt(np.einsum("ij,ij->i", x, x, dtype=float)) for x in (expected, exact))
     with np.errstate(invalid="ignore"):
-        return relative_error(projections, expected) * np.nan_to_num(seen / whole, nan=1)
+        error: Array = relative_error(projections, expected) * np.nan_to_num(seen / whole, nan=1)
+    return error

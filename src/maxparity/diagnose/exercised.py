@@ -8,7 +8,7 @@ from dataclasses import dataclass, field, replace
 import numpy as np
 from torch import Tensor, nn
 
-from maxparity.compare.evaluations import Evaluations
+from maxparity.compare.evaluations import Evaluation, Evaluations
 from maxparity.compare.local import Judged
 from maxparity.compare.sides import Sides
 from maxparity.diagnose.findings import listed
@@ -140,10 +140,12 @@ def _judge_steered(
     evaluations: Evaluations[Replay], comparison: Comparison, tables: Tables, found: Exercised
 ) -> None:
     probes, steered = [probe for probe, _ in steered_passes(tables)], copy.copy(evaluations)
-    steered.first, steered.declared = (
-        own and replace(own, replay=replace(own.replay, probes=probes))
-        for own in (evaluations.first, evaluations.declared)
-    )
+
+    def on_those(own: Evaluation[Replay]) -> Evaluation[Replay]:
+        return replace(own, replay=replace(own.replay, probes=probes))
+
+    steered.first = on_those(steered.first)
+    steered.declared = on_those(steered.declared) if steered.declared else None
     # The reference follows the candidate's choice of experts, and cannot where that has no tap.
     spared = [*comparison.unrouted, *(fault.site for fault in comparison.faults if not fault.glue)]
     known = {fault.tap for fault in comparison.faults}
