@@ -79,7 +79,7 @@ def test_a_wrong_rotary_table_is_a_fault_of_the_graph(judge, tmp_path, positions
 
 
 def test_maxs_mistral_ignores_a_window_that_no_probe_passes(judge, tmp_path):
-    window = {"sliding_window": 4096, "max_position_embeddings": 32768}
+    window = {"sliding_window": 4096, "max_position_embeddings": 32768, "dtype": "bfloat16"}
     model = save_model(tmp_path / "mistral", "mistral", **window | SIZES)
     verdict = judge(model=str(model), devices="gpu", waive="decoding,batches")
     (finding,) = verdict.findings
