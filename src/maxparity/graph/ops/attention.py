@@ -31,7 +31,7 @@ def attend(
 ) -> Tensor:
     """Take [tokens, heads, width]. `sinks` is [heads, tokens]: one more score, with no value."""
     grouped = torch.unflatten(q, 1, (k.shape[1], -1)).permute(1, 2, 0, 3)
-    scores = (grouped.flatten(1, 2) @ k.permute(1, 2, 0)).view(-1, len(q), len(k)) * scale
+    scores = (grouped.flatten(1, 2) @ k.permute(1, 2, 0)).view(q.shape[1], len(q), len(k)) * scale
     scores = scores.masked_fill(~seen, -torch.inf)
     if sinks is not None:
         scores = torch.cat([scores, sinks[..., None].expand(len(scores), len(q), 1)], -1)

@@ -142,6 +142,8 @@ def _play_traced(job: Job) -> FarPlay:
             model.state.exact, model.state.losses.seen = arithmetic == "float32", False
             run = _run(job, skipper, model.runtime.max_length, arithmetic)
             runs.append(run.model_copy(update={"loses_state": model.state.losses.seen}))
+        if model.unknown_kinds and not _comparison(job).unknown_ops:
+            raise InputError(f"The evaluator does not know {', '.join(model.unknown_kinds)}.")
         return FarPlay(length=model.runtime.max_length, runs=runs)
 
 
