@@ -26,12 +26,6 @@ class _Entered(Exception):
 def tables_of(runner: ReferenceModel, max_length: int, longest_probe: int) -> Tables:
     model, generates = runner.model, runner.task.generates
     text, embedding = model.config.get_text_config(), model.get_input_embeddings()
-    positions = getattr(text, "max_position_embeddings", None) or 0
-    are_learned = any(
-        0 <= len(table.weight) - positions <= _POSITION_OFFSET
-        for table in runner.structure.modules.values()
-        if isinstance(table, nn.Embedding) and table is not embedding
-    )
     named = [value for key, value in model.config.to_dict().items() if _PLACEHOLDER.match(key)]
     if not generates:  # an encoder may count positions by its padding
         named.append(text.pad_token_id)
@@ -42,10 +36,22 @@ def tables_of(runner: ReferenceModel, max_length: int, longest_probe: int) -> Ta
         rows=rows,
         reserved=[token for token in named if type(token) is int],
         # A request that generates needs room for one more token.
-        lookup_length=min(positions if are_learned else LOOKUP_LENGTH, max_length - generates),
+        lookup_length=min(_learned_positions(runner) or LOOKUP_LENGTH, max_length - generates),
         experts=max(site.experts for site in runner.structure.sites.values()),
         steered_length=min(longest_probe, STEERED_LENGTH),
     )
+
+
+def _learned_positions(runner: ReferenceModel) -> int | None:
+    """Count the tokens that a table of positions has room for, if there is one."""
+    stated = getattr(runner.model.config.get_text_config(), "max_position_embeddings", None) or 0
+    for table in runner.structure.modules.values():
+        if not isinstance(table, nn.Embedding) or table is runner.model.get_input_embeddings():
+            continue
+        if 0 <= table.num_embeddings - stated <= _POSITION_OFFSET:
+            first = 0 if table.padding_idx is None else table.padding_idx + 1
+            return min(stated, table.num_embeddings - first)
+    return None
 
 
 def run_until_blocks(
