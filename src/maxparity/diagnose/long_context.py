@@ -92,10 +92,10 @@ def _judge(
     spans = [played.span for played in ran]
     try:
         low, high = (replay(spans, p) for p in (replay.arithmetic, higher(replay.arithmetic)))
-    except Exception as error:  # a model's own code may keep its cache in any way
+    except Exception as raised:  # a model's own code may keep its cache in any way
         raise_if_out_of_memory()
         _log.exception("The reference raised")
-        raise CannotJudge(f"The reference cannot skip positions: {error!r:.300}") from error
+        raise CannotJudge(f"The reference cannot skip positions: {raised!r:.300}") from raised
     noises: dict[str, list[Array]] = defaultdict(list)
     for played, rounded, exact in zip(ran, low, high, strict=True):
         errors = []

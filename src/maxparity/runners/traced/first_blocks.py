@@ -4,6 +4,7 @@ from collections import defaultdict
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from dataclasses import replace
+from typing import Any
 from unittest.mock import patch
 
 from maxparity.graph.data import CONSTANT, WEIGHT, Op, TracedGraph
@@ -26,7 +27,7 @@ def first_blocks(model: TracedModel) -> Iterator[None]:
         yield
 
 
-def _shortened(program: Program, model: TracedModel) -> dict[str, object]:
+def _shortened(program: Program, model: TracedModel) -> dict[str, Any]:
     graph, kept = program.graph, _until_the_last_kind(program)
     sites = [tap.site for tap, _ in program.taps if tap.role == "out"]
     last = next((site for site in reversed(sites) if _block_of(site) in kept), sites[-1])

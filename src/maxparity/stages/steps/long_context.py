@@ -1,5 +1,6 @@
 """Checks the positions that no probe reaches, up to the length that would be served."""
 
+import logging
 from itertools import cycle, islice
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -8,7 +9,7 @@ from maxparity.compare.align import CandidateRows
 from maxparity.compare.sides import sides_of
 from maxparity.diagnose.serving.scenarios import FULL, LONGEST_FULL, TITLES
 from maxparity.diagnose.serving.spans import crossed, requests_across
-from maxparity.errors import InputError
+from maxparity.errors import InputError, raise_if_out_of_memory
 from maxparity.records.base import Arithmetic
 from maxparity.records.coverage import AFTER_A_FAULT, Reach
 from maxparity.records.long_context import FarFault, FarPlay, FarRun
@@ -48,7 +49,9 @@ def play(job: Job) -> None:
     elif job.runner != "compiled":
         try:
             found = _play_traced(job) if job.runner == "traced" else _play_torch(job)
-        except InputError as error:
+        except Exception as error:  # such as a port that does not build, or takes no such request
+            raise_if_out_of_memory()
+            logging.exception("The candidate could not be run at far positions")
             _without_skips(job, f"At the length that would be served: {error}")
         else:
             (job.scratch / REPLAY).write_text(found.model_dump_json(), encoding="utf-8")
@@ -230,7 +233,7 @@ def _comparison(job: Job) -> Comparison:
 
 
 def _ids(job: Job, length: int) -> list[int]:
-    return list(islice(cycle(max((probe.ids for probe in job.probes), key=len)), length))
+    return list(islice(cycle(max(job.probes, key=lambda probe: len(probe.ids)).ids), length))
 
 
 def _folder(job: Job, arithmetic: Arithmetic, request: int) -> Path:
