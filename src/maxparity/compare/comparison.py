@@ -71,7 +71,6 @@ def compare_sides(sides: Sides, judged: list[Judged], folder: Path) -> Compariso
         logits=logits,
         logits_within_noise=logits_within_noise,
         longest_position=max(slot.start + slot.rows for slot in ends) - 1,
-        sampled=[slot.probe for slot in ends if slot.start],
         routing=[_routing(sides, j) for j in judged if j.local.role == "ids" and j.tokens],
         unrouted=[name for name in mixtures if name not in alignment.routing],
     )

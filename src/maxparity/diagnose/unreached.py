@@ -75,7 +75,6 @@ def audit_unreached(
     waiting = [site for site in left if any(overlap(site, other) for other in faulty)]
     return {
         "unreached": [*comparison.unreached, *findings],
-        "unaudited": unaudited,
         "exercised": sorted(whole),
         "reached": [*comparison.reached, _reach(findings, unaudited, waiting, left)],
     }

@@ -162,7 +162,6 @@ class Comparison(Record):
     logits: Logits | None
     logits_within_noise: bool
     longest_position: int
-    sampled: list[str] = []  # probes of which only the last rows reach every site
     inputs_at_fault: bool = False  # the faults follow from earlier requests or from other ids
     routing: list[Routing] = []
     unrouted: list[str] = []  # modules that route, and whose choice of experts has no tap
@@ -178,7 +177,6 @@ class Comparison(Record):
     parted: list[str] = []  # taps at fault in this compiled dump, and right in the traced graph
     noisy_sites: list[str] = []  # their noise is too large to tell agreement from a fault
     unreached: list[Finding] = []  # faults in weights that no probe uses
-    unaudited: list[str] = []  # sites with such weights, in a layout that the audit cannot read
     exercised: list[str] = []  # embeddings and mixtures of which every part was seen to be right
     settings: list[SettingPair] = []
     reached: list[Reach] = []
