@@ -37,3 +37,19 @@ def test_a_position_that_is_one_off_at_128k_is_past_rounding():
     expected, given, off = taken(FAR + np.arange(4) + 1)
     assert off == pytest.approx(1, abs=0.02)
     assert np.array_equal(given[:, 0], expected[:, 0])
+
+
+def test_noise_includes_the_choice_between_two_roundings_of_one_table():
+    def both(positions):
+        other = np.nextafter(np.float32(FREQUENCIES), 0)
+        return np.concatenate([turned(positions), turned(positions, other)], 1)
+
+    start, far = np.arange(8), FAR + np.arange(4)
+    pairing = Pairing.at_the_start(np.outer(start, FREQUENCIES), both(start), "float32")
+    given, noisy = (
+        pairing.take(np.outer(far, FREQUENCIES), both(far), FAR, for_noise)[0]
+        for for_noise in (False, True)
+    )
+    between = np.abs(np.subtract(*np.split(both(far), 2, 1)))
+    assert between.max() > 1e-3
+    assert np.allclose(np.abs(given - noisy), between, atol=1e-6)

@@ -39,23 +39,33 @@ class Pairing:
     """Which of the candidate's columns has each frequency of one of the reference's tables."""
 
     columns: Array
-    width: int  # of the candidate's angles
+    alike: Array  # [the reference's, the candidate's]: whether two columns agreed
     arithmetic: Arithmetic
     is_whole: bool  # every column agreed, so this is the table that the candidate means to have
 
     @classmethod
     def at_the_start(cls, expected: Array, actual: Array, arithmetic: Arithmetic) -> "Pairing":
         expected = expected.astype(np.float64)
-        columns = _apart(expected[:, :, None], actual[:, None]).sum(0).argmin(1)
-        agrees = _apart(expected, actual[:, columns]) <= _rounding(expected, 0, arithmetic)
-        return cls(columns, actual.shape[1], arithmetic, bool(agrees.all()))
+        apart = _apart(expected[:, :, None], actual[:, None])
+        alike = (apart <= _rounding(expected, 0, arithmetic)[:, :, None]).all(0)
+        return cls(apart.sum(0).argmin(1), alike, arithmetic, bool(alike.any(1).all()))
 
-    def take(self, expected: Array, actual: Array, start: int) -> tuple[Array, float]:
-        """Return the angles for the reference to use, and the most that any is wrongly off by."""
-        if actual.shape[1] != self.width or expected.shape[1] != len(self.columns):
+    def take(
+        self, expected: Array, actual: Array, start: int, for_noise: bool = False
+    ) -> tuple[Array, float]:
+        """Return the angles for the reference to use, and the most that any is wrongly off by.
+
+        Two tables of the candidate may round one frequency differently, and a layer may use either.
+        So the run that measures noise takes the farthest of those that agree.
+        """
+        if (expected.shape[1], actual.shape[1]) != self.alike.shape:
             return expected, 0.0
         own, wide = actual[:, self.columns], expected.astype(np.float64)
-        apart = _apart(wide, own)
-        is_off = apart > _rounding(wide, start, self.arithmetic)
+        apart, rounding = _apart(wide, own), _rounding(wide, start, self.arithmetic)
+        is_off = apart > rounding
+        if for_noise:
+            agrees = (_apart(wide[:, :, None], actual[:, None]) <= rounding[:, :, None]).all(0)
+            distance = _apart(own[:, :, None], actual[:, None]).sum(0) * (agrees & self.alike)
+            own = actual[:, np.where(distance.any(1), distance.argmax(1), self.columns)]
         off = float(apart[is_off].max(initial=0)) if self.is_whole else 0.0
         return np.where(is_off, expected, own), off

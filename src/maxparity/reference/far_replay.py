@@ -109,7 +109,8 @@ class _Part:
         expected, actual = to_numpy(angles), self._own(dump.read(self._span.name, ANGLES))
         if not (pairing := self._replay.pairing(next(self._tables), expected, actual, start)):
             return None
-        taken, off = pairing.take(expected, actual, start)
+        for_noise = self._replay.arithmetic == "float32" and angles.dtype == torch.float32
+        taken, off = pairing.take(expected, actual, start, for_noise)
         self._into.angle = max(self._into.angle, off)
         return torch.tensor(taken, dtype=angles.dtype, device=angles.device)
 
