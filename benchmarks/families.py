@@ -236,6 +236,12 @@ VARIANTS = {
     "deepseek_v3_for_gpu": FAMILIES["deepseek_v3"].changed(
         num_attention_heads=16, num_key_value_heads=16, n_routed_experts=32
     ),
+    "phi3_longrope": FAMILIES["phi3"].changed(
+        max_position_embeddings=131072,
+        original_max_position_embeddings=4096,
+        rope_parameters={"rope_type": "longrope", "rope_theta": 10000.0}
+        | {"short_factor": [1.0] * 32, "long_factor": [1.0 + at for at in range(32)]},
+    ),
     "nemotron_h_chunked": FAMILIES["nemotron_h"].changed(chunk_size=128),
     "olmo3_yarn": FAMILIES["olmo3"].changed(rope_parameters=YARN),
     "gpt_oss_untruncated": FAMILIES["gpt_oss"].changed(rope_parameters=YARN | {"truncate": False}),
