@@ -40,12 +40,14 @@ def test_flips_do_not_excuse_a_fault_in_the_cache(verdict_of, mixtures):
     assert verdict.verdict == "decode_state"
 
 
-def test_an_expert_that_no_token_reaches_is_listed(verdict_of, mixtures, tmp_path):
+def test_an_expert_that_no_probe_reaches_is_exercised(verdict_of, mixtures, tmp_path):
     def shun(weights):
         weights["model.layers.1.mlp.gate.e_score_correction_bias"][3] = -5
 
     verdict = verdict_of(model=edit_weights(mixtures["glm4_moe"], tmp_path / "m", shun))
-    assert any(gap.check.endswith("3] of layers.1.mlp") for gap in verdict.not_checked)
+    (weights,) = (row for row in verdict.coverage if row.aspect == "weights")
+    assert (verdict.verdict, weights.state) == ("parity", "passed")
+    assert "every expert" in weights.detail
 
 
 @pytest.mark.parametrize(("third", "is_near"), [(0.5999, True), (0.4, False)])
