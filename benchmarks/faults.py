@@ -43,8 +43,7 @@ def planted_site(site, planted):
 
 def is_clean(verdict):
     """A traced graph alone is never parity."""
-    checks = [verdict.checked[name] for name in ("traced_graph", "decoding", "tokenizer")]
-    return verdict.verdict == "parity" or (checks == ["passed"] * 3 and not verdict.findings)
+    return verdict.gates["check_graph"] and not verdict.findings
 
 
 def score(case, verdict, run, encoding):

@@ -111,7 +111,8 @@ def test_the_text_backbone_of_a_multimodal_model(verdict_of, tiny, tmp_path):
     config = LlavaConfig(text_config=text, vision_config=vision, image_token_index=319)
     LlavaForConditionalGeneration(config).save_pretrained(tmp_path / "m")
     save_tokenizer(tmp_path / "m")
-    assert verdict_of(model=tmp_path / "m").verdict == "parity"
+    assert verdict_of(model=tmp_path / "m").summary.startswith("Not reached: images.")
+    assert verdict_of(model=tmp_path / "m", waive="images").verdict == "parity"
     fault = DOUBLE.format("net.language_model.layers[1].mlp")
     assert sites(verdict_of(fault, model=tmp_path / "m")) == ["layers.1.mlp"]
 

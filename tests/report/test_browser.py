@@ -156,7 +156,7 @@ def test_the_two_computations_stand_side_by_side(page_of):
 
 def test_parity_leads_with_what_was_not_checked_and_folds_the_control(page_of):
     page = page_of()
-    assert heights(page, "positions above")[0] < 650
+    assert heights(page, "its tokenizer and template go unchecked")[0] < 650
     expect(page.get_by_text("planted fault")).to_be_hidden()
 
 

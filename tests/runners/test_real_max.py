@@ -48,8 +48,8 @@ def test_the_default_run_is_parity_through_a_real_server(default_run):
     assert set(default_run.verdict["checked"].values()) == {"passed"}
     gaps = [gap["check"] for gap in default_run.verdict["not_checked"]]
     not_served = {"sampling with penalties", "sampling with min_p", "prompt logprobs"}
-    sampled = "the early tokens of chat, code, multilingual, long, site by site"
-    assert set(gaps[:-1]) == {"the compiled model's sublayers", sampled, *not_served}
+    assert set(gaps) == {"the compiled model's sublayers", *not_served}
+    assert {row["state"] for row in default_run.verdict["coverage"]} == {"passed"}
     subchecks = pq.read_table(entry / "result.parquet").to_pylist()[0]["subchecks"]
     passed = {subcheck["name"] for subcheck in subchecks if subcheck["state"] == "passed"}
     assert {"long decode", "max serve, sampling"} <= passed
