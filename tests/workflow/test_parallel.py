@@ -43,6 +43,9 @@ def test_every_sublayer_of_a_stock_architecture_is_matched_and_right(check, row)
     verdict = check(row)
     assert [verdict.checked[name] for name in TRACED] == ["passed"] * 3, verdict.summary
     assert "11 of 11 sublayers" in verdict.summary
+    (weights,) = (row for row in verdict.coverage if row.aspect == "weights")
+    assert verdict.gates["check_graph"]
+    assert "every expert" in weights.detail, "the audit alone has reached some"
 
 
 @pytest.mark.slow

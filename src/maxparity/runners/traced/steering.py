@@ -8,9 +8,11 @@ import torch
 from torch import Tensor
 
 from maxparity.graph.data import Op, TracedGraph
-from maxparity.graph.ops.routers import project_and_route, route
+from maxparity.graph.ops.routers import project_and_route, route, route_in_groups
 from maxparity.graph.ops.table import TABLE
 from maxparity.reference.routing import distances, steered_top_k
+
+_FUSED = (route, route_in_groups, project_and_route)
 
 
 class SteeredRouters:
@@ -22,7 +24,7 @@ class SteeredRouters:
 
     def computes(self, op: Op, graph: TracedGraph) -> bool:
         if op.kind != "top_k":
-            return op.kind in TABLE and TABLE[op.kind].compute in (route, project_and_route)
+            return op.kind in TABLE and TABLE[op.kind].compute in _FUSED
         *rows, width = dims = graph.types[op.operands[0]].dims
         is_per_token = len([dim for dim in rows if dim != "1"]) == 1
         is_last = op.attributes["axis"] in (-1, len(dims) - 1)
@@ -40,7 +42,10 @@ class SteeredRouters:
         targets = self._targets_of(len(first[0]), self._experts)
         bias = -2.0 * distances(targets, self._experts)
         definition = TABLE[op.kind]
-        keywords = {k: v for k, v in op.attributes.items() if k in definition.keywords}
+        unrounded = {"exact": True, "declared": lambda x: x}  # or our bias would swamp the scores
+        keywords = {
+            k: v for k, v in (op.attributes | unrounded).items() if k in definition.keywords
+        }
         return list(definition.compute(*first, bias, factor, **keywords))
 
     def _targets_of(self, tokens: int, width: int) -> Tensor:
