@@ -43,7 +43,7 @@ def _with_no_fault(
     evidence: Evidence, results: Mapping[CheckName, Result], decided: Decision
 ) -> str:
     gaps = [row for row in decided.coverage if row.state == "unreached"]
-    is_unsure = any(result.is_unsure and result.is_needed for result in results.values())
+    is_unsure = results["compiled_graph"].is_unsure or results["server"].is_unsure
     if not decided.gates["check_graph"] or is_unsure or evidence.shown is None:
         return _not_reached(evidence, gaps, is_unsure)
     agreement = extent(evidence, evidence.shown)
