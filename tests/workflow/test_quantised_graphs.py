@@ -146,3 +146,14 @@ def test_a_scale_of_the_cache_must_be_its_layers(layer, is_wrong):
     graph = TracedGraph("graph", Block((), (op,), (0,)), {0: ValueType("float32", Dims())})
     fault = ActivationScales(Evaluator(graph, lambda *_: torch.tensor(1.0)), stored).fault(op)
     assert bool(fault) == is_wrong
+
+
+@pytest.mark.parametrize(("factor", "faults"), [(3, []), (3.01, ["layers.1.mlp"])])
+def test_so_is_one_that_it_rounds_in_numpy(compare, tmp_path, factor, faults):
+    edit = f"""import ml_dtypes
+    for name, factor in [("up", {factor}), ("down", 1 / 3)]:
+        name = f"layers.1.mlp.{{name}}_proj.weight"
+        narrow = (get(name).float().numpy() * factor).astype(ml_dtypes.bfloat16)
+        put(name, torch.from_numpy(narrow.view(np.int16)).view(torch.bfloat16))"""
+    comparison = compare("llama", write_port(tmp_path / "my_port", ADAPTER.format(edit)))
+    assert ([fault.site for fault in comparison.faults], unreached(comparison)) == (faults, [])

@@ -41,7 +41,10 @@ class TracedModel(MaxModel):
         self.tracer, self.state = tracer, tracer.state
         self.adapter = AdapterLines(tracer.sources)
         adapters = architecture_of(config).weight_adapters
-        watched = {form: self.adapter.watched(a) for form, a in adapters.items()}
+        watched = {
+            form: tracer.port_casts.watched(self.adapter.watched(adapter))
+            for form, adapter in adapters.items()
+        }
         with patch.dict(adapters, watched), tracer.port_casts:
             super().__init__(config, tracer.taps)
         tracer.names.refuse()

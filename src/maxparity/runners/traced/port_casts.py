@@ -1,11 +1,15 @@
-"""Notes what the port's own PyTorch rounds to 16 bits as it loads, for the exact evaluation."""
+"""Notes what the port rounds to 16 bits as it loads, for the exact evaluation."""
 
 import inspect
 import os
+import sys
 from collections.abc import Callable
 from contextlib import suppress
+from functools import wraps
+from types import FrameType
 from typing import Any
 
+import numpy as np
 import torch
 from torch import Tensor
 from torch.overrides import TorchFunctionMode
@@ -44,6 +48,31 @@ class PortCasts(TorchFunctionMode):
                 if exact.shape == narrow.shape and not torch.equal(exact, narrow.to(exact.dtype)):
                     self._casts.add(exact, narrow.dtype, narrow)
         return found
+
+    def watched(self, adapter: Callable[..., Any]) -> Callable[..., Any]:
+        """NumPy has no mode, so a profiler sees each wide array that the adapter casts."""
+
+        @wraps(adapter)
+        def adapt(*args: Any, **kwargs: Any) -> Any:
+            outer = sys.getprofile()
+            sys.setprofile(self._note_astype)
+            try:
+                return adapter(*args, **kwargs)
+            finally:
+                sys.setprofile(outer)
+
+        return adapt
+
+    def _note_astype(self, frame: FrameType, event: str, callee: Any) -> None:
+        if event != "c_call" or callee.__name__ != "astype":
+            return
+        array = callee.__self__
+        is_wide = isinstance(array, np.ndarray) and array.dtype in (np.float32, np.float64)
+        if is_wide and array.size and self._is_own(frame.f_code.co_filename):
+            wide = torch.from_numpy(np.array(array, np.float32, order="C"))
+            if not torch.equal(wide, wide.bfloat16().float()):
+                for dtype in NARROW_DTYPES:
+                    self._casts.add(wide, dtype)
 
     def _wide(self, value: Any) -> Any:
         if type(value) in (list, tuple):
