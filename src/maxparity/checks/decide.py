@@ -6,12 +6,12 @@ from maxparity.checks import embedding_checks, graph_checks, serving_checks
 from maxparity.checks.baseline_check import baseline_notes, with_baseline
 from maxparity.checks.caveats import not_checked, notes_of
 from maxparity.checks.coverage import aspect_of, aspects_of, reached_by
-from maxparity.checks.decision import WAIVED, decision
+from maxparity.checks.decision import decision
 from maxparity.checks.evidence import Evidence
 from maxparity.checks.max_checks import check_notes, with_checks
 from maxparity.checks.result import CHECK_NAMES, Result, skipped
 from maxparity.checks.summary import summary_of
-from maxparity.records.coverage import Reach
+from maxparity.records.coverage import WAIVED, Reach
 from maxparity.records.verdict import CheckName, Finding, NotChecked, Verdict, VerdictName
 
 CHECKS: dict[CheckName, Callable[[Evidence], Result]] = {

@@ -3,11 +3,10 @@
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 
-from maxparity.records.coverage import NEED_A_COMPILE, Aspect, Reach
+from maxparity.records.coverage import NEED_A_COMPILE, WAIVED, Aspect, Reach
 from maxparity.records.verdict import Gate, VerdictName
 
 GRAVEST_FIRST: tuple[VerdictName, ...] = ("graph", "decode_state", "harness", "inconclusive")
-WAIVED = "It is waived."
 _MOST_DETAILS = 3
 
 

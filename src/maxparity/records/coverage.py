@@ -23,6 +23,7 @@ Aspect = Literal[
     "server",
 ]
 AFTER_A_FAULT = "It is checked once the faults found so far are fixed."
+WAIVED = "It is waived."
 NEVER_WAIVED: tuple[Aspect, ...] = ("layers", "weights", "compiled")
 NEED_A_COMPILE: frozenset[Aspect] = frozenset({"compiled", "server"})
 # No check reaches these, so only a waiver lets a port that has one pass.

@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Any
 from maxparity.diagnose.serving.conclusions import serving_result
 from maxparity.errors import InputError, raise_if_out_of_memory
 from maxparity.records.base import RunnerName
+from maxparity.records.coverage import WAIVED
 from maxparity.records.results import Comparison
 from maxparity.records.serving import Runtime, Served, Stepping, Subcheck
 from maxparity.runners.interface import Runner
@@ -109,7 +110,7 @@ def conclude(job: Job) -> None:
         if job.runner == "torch":
             reason = "A torch candidate has no server: its tokenizer and template go unchecked."
         elif "server" in job.plan.waived:
-            reason = "It is waived."
+            reason = WAIVED
         subcheck = Subcheck(name="max serve", state="not run", detail=reason)
         served = Served(subchecks=[subcheck], mismatches=[], notes=[])
     notes = {WIDENED: job.widened.exists(), YOUR_SERVER: bool(job.plan.serve_url)}
