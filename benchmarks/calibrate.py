@@ -10,11 +10,11 @@ import sys
 from pathlib import Path
 from unittest.mock import patch
 
+from maxparity.pipeline.direct import run_stages
+from maxparity.pipeline.route import Route
 from maxparity.records.results import Accumulated, Local
-from maxparity.stages.route import Route
 from maxparity.store.layout import ACCUMULATED, LOCAL
 from maxparity.store.tables import read_records
-from maxparity.workflow.direct import run_stages
 
 CALIBRATION = ["float32:max", "bfloat16:sdpa", "bfloat16:0", "bfloat16:1", "bfloat16:5"]
 HELD_OUT = ["float32:sdpa", "float32:0", "bfloat16:2", "bfloat16:3", "bfloat16:4", "bfloat16:7"]

@@ -3,7 +3,7 @@
 import torch
 from transformers import AutoModelForCausalLM, AutoTokenizer, Qwen3Config
 
-from maxparity.plan.config import DEFAULT_MODEL
+from maxparity.plan.settings.config import DEFAULT_MODEL
 
 LAYERS = 4
 ARCHITECTURES = {"smol": "LlamaForCausalLM", "seeded": "Qwen3ForCausalLM"}

@@ -9,8 +9,8 @@ import transformers
 from safetensors.torch import load_file, save_file
 from transformers import AutoConfig, AutoTokenizer
 
-from maxparity.plan.config import DEFAULT_MODEL
-from maxparity.reference.probing import PLAIN_ENGLISH
+from maxparity.plan.settings.config import DEFAULT_MODEL
+from maxparity.reference.probe.probing import PLAIN_ENGLISH
 
 SIZES = {
     "hidden_size": 256,

@@ -20,8 +20,8 @@ from benchmarks.families import MARKERS
 from benchmarks.large_configs import CONFIGS
 from maxparity.api import open_run
 from maxparity.cli.run import workflow_command
-from maxparity.plan.config import DEFAULT_MODEL
-from maxparity.plan.shrinking import text_part
+from maxparity.miniature.shrinking import text_part
+from maxparity.plan.settings.config import DEFAULT_MODEL
 
 
 def described(folder, config):

@@ -23,25 +23,25 @@ from max.pipelines.lib.arch_lookup import ARCH_LOOKUP
 
 from benchmarks.mutants import COPY, mutants
 from benchmarks.traced import settings_of
-from maxparity.compare.cones import Cones
-from maxparity.compare.metrics import relative_error
-from maxparity.compare.sides import sides_of
+from maxparity.candidate.options import DUMPED
+from maxparity.candidate.traced.runner import load_traced
+from maxparity.compare.match.cones import Cones
+from maxparity.compare.match.sides import sides_of
+from maxparity.compare.measure.metrics import relative_error
 from maxparity.errors import MaxparityError
+from maxparity.pipeline.direct import run_plan, run_stages
+from maxparity.pipeline.route import Route
+from maxparity.pipeline.steps import built
 from maxparity.plan.code import whole_digest
-from maxparity.plan.config import parse_config
 from maxparity.plan.resolve import resolve
+from maxparity.plan.settings.config import parse_config
 from maxparity.records.graph import SourceRow
 from maxparity.records.naming import name_sites, overlap
 from maxparity.records.probes import Probe
 from maxparity.report.write import write_reports
-from maxparity.runners.options import DUMPED
-from maxparity.runners.traced.evaluated import load_traced
-from maxparity.stages.route import Route
-from maxparity.stages.steps import built
+from maxparity.store.dumps.tensors import Dump
 from maxparity.store.layout import PROBES, SOURCES, TENSORS
 from maxparity.store.tables import read_records
-from maxparity.store.tensors import Dump
-from maxparity.workflow.direct import run_plan, run_stages
 
 # A row of benchmarks/traced.py that passes -> MAX's package for it
 FAMILIES = {

@@ -14,12 +14,12 @@ from pathlib import Path
 from unittest.mock import patch
 
 from benchmarks.sweep import seeded
+from maxparity.pipeline.direct import run_stages
+from maxparity.pipeline.route import Route
 from maxparity.records.results import Comparison, Local
 from maxparity.report.write import write_reports
-from maxparity.stages.route import Route
 from maxparity.store.layout import LOCAL
 from maxparity.store.tables import read_records
-from maxparity.workflow.direct import run_stages
 
 FOLDER = Path("results/benchmark").absolute()
 EXPERTS = {

@@ -13,9 +13,9 @@ from pathlib import Path
 from benchmarks.families import FAMILIES, seeded
 from benchmarks.reported.cases import REPORTED
 from maxparity.errors import MaxparityError
+from maxparity.pipeline.direct import run_stages
 from maxparity.records.naming import name_sites
 from maxparity.report.write import write_reports
-from maxparity.workflow.direct import run_stages
 
 
 def score(case, verdict):

@@ -19,10 +19,10 @@ from pathlib import Path
 import numpy as np
 import psutil
 
-from maxparity.compare.standalone import compare_folders
-from maxparity.plan.config import parse_config
+from maxparity.compare.judge.standalone import compare_folders
 from maxparity.plan.resolve import resolve
-from maxparity.store.tensors import DumpWriter
+from maxparity.plan.settings.config import parse_config
+from maxparity.store.dumps.tensors import DumpWriter
 
 FOLDER = Path("results/benchmark/scale").absolute()
 TOKENS, WIDTH, LAYERS = 2048, 4096, 60  # 2.01 GB a side
@@ -31,7 +31,7 @@ BUILD = """
 import sys
 from pathlib import Path
 from maxparity.records.plan import Plan
-from maxparity.workflow.build import build
+from maxparity.pipeline.build import build
 out = Path(sys.argv[1])
 build(Plan.model_validate_json((out / "plan.json").read_bytes()), sys.argv[2], out / "log")
 """

@@ -5,7 +5,7 @@ import shutil
 
 from safetensors.torch import load_file, save_file
 
-from maxparity.plan import quantising
+from maxparity.miniature import quantising
 
 _FLOAT8 = {"num_bits": 8, "type": "float", "symmetric": True}
 _GPTQ = {"quant_method": "gptq", "bits": 4, "group_size": 128, "sym": True}

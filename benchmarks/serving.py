@@ -13,8 +13,8 @@ from benchmarks.checkpoints import checkpoint
 from benchmarks.faults import is_clean
 from benchmarks.ports import RUNS
 from benchmarks.serving_cases import SERVING_CASES
+from maxparity.pipeline.direct import run_stages
 from maxparity.report.write import write_reports
-from maxparity.workflow.direct import run_stages
 
 SERVED_ONLY = ["temperature-squared", "echo-shifted"]  # only a live server shows these
 

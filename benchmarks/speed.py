@@ -23,11 +23,11 @@ from huggingface_hub.constants import HF_HOME
 
 from benchmarks.speed_limits import parts_of_serve_check, unaided
 from maxparity.api import open_run
-from maxparity.plan.config import DEFAULT_MODEL
-from maxparity.plan.models import resolve_model
-from maxparity.runners.server import serving
+from maxparity.candidate.served.server import serving
+from maxparity.pipeline.workflow.watch import WAITING
+from maxparity.plan.settings.config import DEFAULT_MODEL
+from maxparity.store.checkpoints.models import resolve_model
 from maxparity.store.entries import MANIFEST
-from maxparity.workflow.watch import WAITING
 
 FOLDER = Path("results/benchmark/speed").absolute()
 EXAMPLE, FAULT = Path("examples/wrong_activation"), "ops.gelu(gate) * up"

@@ -10,9 +10,9 @@ import torch
 from transformers import AutoModelForCausalLM
 
 from maxparity.records.probes import Probe
+from maxparity.store.dumps.sampling import sample_size
 from maxparity.store.entries import LOG
 from maxparity.store.layout import SERVER_PROBES
-from maxparity.store.sampling import sample_size
 from maxparity.store.tables import read_records
 
 TURNS = 3

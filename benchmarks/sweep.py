@@ -15,13 +15,13 @@ from transformers import AutoConfig, AutoModelForCausalLM, AutoTokenizer
 
 from maxparity.api import open_run
 from maxparity.errors import MaxparityError
-from maxparity.plan.config import DEFAULT_MODEL
+from maxparity.pipeline.direct import run_stages
+from maxparity.plan.settings.config import DEFAULT_MODEL
 from maxparity.records.naming import name_sites
 from maxparity.records.results import Comparison
-from maxparity.reference.probing import PLAIN_ENGLISH
+from maxparity.reference.probe.probing import PLAIN_ENGLISH
 from maxparity.report.write import write_reports
 from maxparity.store.tables import read_result
-from maxparity.workflow.direct import run_stages
 
 SIZES = {
     "hidden_size": 128,

@@ -17,18 +17,18 @@ from benchmarks.mended import mended
 from benchmarks.schemes import SCHEMES, quantised
 from maxparity.api import open_run
 from maxparity.errors import MaxparityError
-from maxparity.plan.config import parse_config
+from maxparity.pipeline.direct import run_plan
+from maxparity.pipeline.route import Route
+from maxparity.pipeline.workers.pool import Workers
+from maxparity.pipeline.workers.processes import ChildProcesses
 from maxparity.plan.resolve import resolve
+from maxparity.plan.settings.config import parse_config
 from maxparity.records.coverage import WITH_NO_CHECK
 from maxparity.records.naming import name_sites
 from maxparity.records.results import Accumulated, Comparison
 from maxparity.report.write import write_reports
-from maxparity.stages.route import Route
 from maxparity.store.layout import ACCUMULATED
 from maxparity.store.tables import read_records
-from maxparity.workflow.direct import run_plan
-from maxparity.workflow.processes import ChildProcesses
-from maxparity.workflow.workers import Workers
 
 # On two GPUs: tensor, data and expert parallelism.
 PARALLEL = {

@@ -2,9 +2,9 @@ import gc
 
 gc.freeze()  # or each collection during our imports visits all of Snakemake's objects
 
-from maxparity.plan.debug import CHECKS
-from maxparity.workflow.rule import StageRule
-from maxparity.workflow.session import Session
+from maxparity.plan.settings.debug import CHECKS
+from maxparity.pipeline.workflow.rule import StageRule
+from maxparity.pipeline.workflow.session import Session
 
 # A stage's output is an empty receipt, named by the key of its entry in the store. An input
 # is left out of a run that does not take that stage.

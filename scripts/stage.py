@@ -1,6 +1,6 @@
 """Adapter of every rule that fills an entry of the store."""
 
-from maxparity.workflow.relay import run_job
+from maxparity.pipeline.workers.relay import run_job
 
 params = snakemake.params
 run_job("stage", params.out, params.stage, snakemake.output.receipt, snakemake.log[0])

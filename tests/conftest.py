@@ -6,8 +6,8 @@ from pathlib import Path
 import pytest
 import torch
 
+from maxparity.pipeline.direct import run_stages
 from maxparity.report.write import write_reports
-from maxparity.workflow.direct import run_stages
 from support.checkout import copy_checkout
 from support.models import save_model
 

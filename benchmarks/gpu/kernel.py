@@ -16,9 +16,9 @@ from max.engine import InferenceSession
 from max.graph import Graph
 
 from benchmarks.gpu import cases
+from maxparity.candidate.compiled.one_op import add_op, constant_of, device_named, type_of
+from maxparity.candidate.traced.tracing.program import to_torch
 from maxparity.graph.numbers import widened
-from maxparity.runners.one_op import add_op, constant_of, device_named, type_of
-from maxparity.runners.traced.program import to_torch
 
 OUTLIER = 30
 

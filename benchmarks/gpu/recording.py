@@ -17,14 +17,14 @@ from max.driver import Accelerator
 from max.nn.kv_cache import cache_params
 
 from benchmarks.gpu import cases
+from maxparity.candidate.options import DUMPED
+from maxparity.candidate.traced.recording import MOST_IN_A_CONSTANT
+from maxparity.candidate.traced.runner import load_traced
+from maxparity.candidate.traced.tracing.kernel_checks import described
 from maxparity.graph.numbers import Memory
 from maxparity.graph.ops.table import TABLE
-from maxparity.plan.config import parse_config
 from maxparity.plan.resolve import resolve
-from maxparity.runners.options import DUMPED
-from maxparity.runners.traced.evaluated import load_traced
-from maxparity.runners.traced.kernel_checks import described
-from maxparity.runners.traced.recording import MOST_IN_A_CONSTANT
+from maxparity.plan.settings.config import parse_config
 from maxparity.store.digests import digest_value
 
 # Each is a batch: the tokens that each request has cached, and those that it adds.

@@ -15,24 +15,24 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from maxparity.compare.sides import Sides, sides_of
+from maxparity.compare.match.sides import Sides, sides_of
 from maxparity.errors import InputError, StageError
-from maxparity.plan.config import user_path
+from maxparity.pipeline.route import as_seen
+from maxparity.pipeline.workers.environment import child_environment
+from maxparity.pipeline.workflow.folder import RunFolder
+from maxparity.plan.settings.config import user_path
 from maxparity.plan.trust import vetted
 from maxparity.records.base import RunnerName
 from maxparity.records.plan import Finished
 from maxparity.records.probes import Probe
 from maxparity.records.replay import ReplayRequest
 from maxparity.records.verdict import Verdict
-from maxparity.report.bundled import Bundle
-from maxparity.stages.route import as_seen
+from maxparity.report.bundle.opened import Bundle
 from maxparity.store import layout
 from maxparity.store.bundle import unpack
+from maxparity.store.dumps.tensors import Array, Dump
 from maxparity.store.entries import MANIFEST, Entry, Manifest
 from maxparity.store.tables import read_records
-from maxparity.store.tensors import Array, Dump
-from maxparity.workflow.environment import child_environment
-from maxparity.workflow.folder import RunFolder
 
 __all__ = ["Bundle", "Run", "Side", "open_bundle", "open_run"]
 
@@ -91,7 +91,7 @@ class Run:
             target = Path(scratch, "rows.npy")
             request = ReplayRequest(plan=plan, entries=entries, tap=tap, probe=probe, target=target)
             done = subprocess.run(
-                [python, "-P", "-m", "maxparity.diagnose.replay_tap"],
+                [python, "-P", "-m", "maxparity.diagnose.guess.replay_tap"],
                 input=request.model_dump_json().encode(),
                 env=child_environment(plan, python, Path(scratch)),
                 capture_output=True,

@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 
-from maxparity.compare.angles import Pairing
+from maxparity.compare.measure.angles import Pairing
 
 FREQUENCIES = 500_000.0 ** -(np.arange(48) / 48)
 FAR = 131_068

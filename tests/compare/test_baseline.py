@@ -7,8 +7,8 @@ import numpy as np
 import pytest
 
 from maxparity.api import open_run
-from maxparity.reference import health
-from maxparity.reference.model import UnloadableError
+from maxparity.reference.load.model import UnloadableError
+from maxparity.reference.probe import health
 
 pytestmark = pytest.mark.slow
 RELU = "net.layers[1].mlp.act_fn = torch.nn.ReLU()"

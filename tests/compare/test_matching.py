@@ -6,10 +6,10 @@ import numpy as np
 import pytest
 
 from maxparity.api import open_run
+from maxparity.candidate.rows import gather_shards
 from maxparity.errors import InputError
 from maxparity.records.sites import Match
 from maxparity.records.taps import Tap
-from maxparity.runners.rows import gather_shards
 from maxparity.store.tables import read_records
 from support.models import edit_weights, save_model
 

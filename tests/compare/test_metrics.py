@@ -6,8 +6,8 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from hypothesis.extra.numpy import arrays
 
-from maxparity.compare.floor import LOCAL_RULES
-from maxparity.compare.metrics import differences, logit_differences, relative_error
+from maxparity.compare.measure.floor import LOCAL_RULES
+from maxparity.compare.measure.metrics import differences, logit_differences, relative_error
 
 ROWS = arrays(np.float32, (1, 6), elements=st.floats(width=32))
 

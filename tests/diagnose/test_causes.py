@@ -153,7 +153,7 @@ def test_a_cause_that_raises_is_skipped_and_listed(verdict_of, monkeypatch):
     def broken(*_):
         raise TypeError("takes two arguments")
 
-    monkeypatch.setattr("maxparity.diagnose.causes.mlp._gate", broken)
+    monkeypatch.setattr("maxparity.diagnose.catalogue.causes.mlp._gate", broken)
     verdict = verdict_of("net.layers[2].mlp.act_fn = torch.nn.Mish()")
     assert summary(verdict) == [("activation", "confirmed", ["layers.2.mlp"])]
     gaps = {gap.check: gap.reason for gap in verdict.not_checked}

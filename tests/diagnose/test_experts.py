@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 import torch
 
-from maxparity.reference.routing import Choosing, Intercept
+from maxparity.reference.load.routing import Choosing, Intercept
 from support.models import MIXTURES, edit_weights, save_mixture
 
 pytestmark = pytest.mark.slow

@@ -8,7 +8,7 @@ import pytest
 
 from maxparity import cli
 from maxparity.api import open_run
-from maxparity.diagnose import replay_guess
+from maxparity.diagnose.guess import replay_guess
 from maxparity.errors import InputError
 
 pytestmark = pytest.mark.slow

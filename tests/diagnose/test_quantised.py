@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 import torch
 
-from maxparity.compare import float8
+from maxparity.compare.measure import float8
 from maxparity.plan.precision import checkpoint_scheme
 from support.models import edit_weights
 

@@ -7,8 +7,8 @@ import pytest
 
 from benchmarks.mutants import LIBRARIES
 from benchmarks.traced import settings_of
+from maxparity.pipeline.direct import run_stages
 from maxparity.report.write import write_reports
-from maxparity.workflow.direct import run_stages
 from support.models import save_model
 from support.ports import line_of, write_mlp_port, write_port
 

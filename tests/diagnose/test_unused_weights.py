@@ -5,10 +5,10 @@ from contextlib import nullcontext
 
 import pytest
 
+from maxparity.candidate.pytorch.runner import TorchModel
+from maxparity.pipeline.direct import run_stages
+from maxparity.pipeline.route import Route
 from maxparity.records.results import Comparison
-from maxparity.runners.pytorch import TorchModel
-from maxparity.stages.route import Route
-from maxparity.workflow.direct import run_stages
 from support.models import MIXTURES, edit_weights, save_mixture, save_model
 
 EXPERTS = "experts = net.layers[1].mlp.experts\n"

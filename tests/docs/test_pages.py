@@ -9,7 +9,7 @@ from snakemake.cli import get_argument_parser
 
 from maxparity.cli import app
 from maxparity.cli.arguments import gather_settings
-from maxparity.plan.config import parse_config
+from maxparity.plan.settings.config import parse_config
 from maxparity.records.verdict import Finding, Verdict
 from support.checkout import ROOT
 from support.manual import FENCED, PAGES, blocks_of

@@ -7,8 +7,8 @@ from pathlib import Path
 import pytest
 
 from maxparity.api import open_run
-from maxparity.compare.sides import Sides
-from maxparity.compare.standalone import compare_folders
+from maxparity.compare.judge.standalone import compare_folders
+from maxparity.compare.match.sides import Sides
 from maxparity.records.diagnosis import Diagnosis
 from maxparity.records.plan import Finished, Plan
 from maxparity.records.probes import Probe
@@ -16,7 +16,7 @@ from maxparity.records.results import Comparison, Health, Local, Preflight, Vali
 from maxparity.records.serving import ServingResult
 from maxparity.records.verdict import Verdict
 from maxparity.store import bundle, entries
-from maxparity.store.folders import open_folder
+from maxparity.store.dumps.folders import open_folder
 from maxparity.store.tables import read_records, read_result
 from support.checkout import ROOT
 from support.command import in_process

@@ -3,7 +3,7 @@
 import pytest
 import torch
 
-from maxparity.compare.floor import LOCAL_RULES
+from maxparity.compare.measure.floor import LOCAL_RULES
 from maxparity.graph.ops.linear import LEAST_FOR_ONEDNN, matmul
 
 WIDTH = 4096

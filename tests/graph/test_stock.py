@@ -4,15 +4,15 @@ import numpy as np
 import pytest
 
 from benchmarks.traced import settings_of
-from maxparity.compare.metrics import relative_error
+from maxparity.candidate.options import DUMPED
+from maxparity.candidate.traced.runner import load_traced
+from maxparity.compare.measure.metrics import relative_error
 from maxparity.graph.ops.table import TABLE, evidence_of
-from maxparity.plan.config import parse_config
 from maxparity.plan.resolve import resolve
+from maxparity.plan.settings.config import parse_config
 from maxparity.records.taps import LOGITS
-from maxparity.reference.hooks import to_numpy
+from maxparity.reference.load.hooks import to_numpy
 from maxparity.reference.runner import ReferenceModel
-from maxparity.runners.options import DUMPED
-from maxparity.runners.traced.evaluated import load_traced
 
 EXACT = """
     llama_float32_checkpoint+tp llama+dp gemma3+tp mistral qwen3_moe qwen3_moe+tp gpt_oss olmo3

@@ -3,8 +3,8 @@
 import pytest
 
 from maxparity.errors import InputError
-from maxparity.plan.cases import SheetRow, read_cases
-from maxparity.plan.texts import read_yaml
+from maxparity.plan.settings.cases import SheetRow, read_cases
+from maxparity.plan.settings.text_files import read_yaml
 
 ROWS = [["name", "model", "max_args"], ["a", "m é", "{x: 1}"], ["b", "n", ""]]
 CASES = {"a": SheetRow({"model": "m é", "max_args": {"x": 1}}), "b": SheetRow({"model": "n"})}

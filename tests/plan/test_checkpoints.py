@@ -6,7 +6,7 @@ import shutil
 import pytest
 
 from maxparity.errors import InputError
-from maxparity.plan.models import resolve_model
+from maxparity.store.checkpoints.models import resolve_model
 
 
 @pytest.fixture

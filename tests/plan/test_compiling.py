@@ -5,13 +5,13 @@ from types import SimpleNamespace
 import pytest
 
 from maxparity.errors import InputError
-from maxparity.plan import environment, hardware
-from maxparity.plan.config import parse_config
+from maxparity.pipeline import resources
+from maxparity.pipeline.protocol import STAGES
+from maxparity.pipeline.route import Route
+from maxparity.plan.host import environment, hardware
 from maxparity.plan.resolve import resolve
+from maxparity.plan.settings.config import parse_config
 from maxparity.records.results import Preflight
-from maxparity.stages import resources
-from maxparity.stages.protocol import STAGES
-from maxparity.stages.route import Route
 
 
 @pytest.fixture

@@ -4,8 +4,8 @@ from importlib import metadata
 import pytest
 
 from maxparity.errors import InputError
-from maxparity.plan.config import Config, parse_config
 from maxparity.plan.resolve import resolve
+from maxparity.plan.settings.config import Config, parse_config
 from support.checkout import ROOT
 
 

@@ -1,8 +1,8 @@
 import pytest
 
-from maxparity.plan.config import parse_config
-from maxparity.plan.debug import debug_environment, effective_options
 from maxparity.plan.resolve import resolve
+from maxparity.plan.settings.config import parse_config
+from maxparity.plan.settings.debug import debug_environment, effective_options
 
 
 @pytest.mark.parametrize(

@@ -1,4 +1,4 @@
-"""What each key does and does not follow. tests/workflow shows the same through Snakemake."""
+"""What each key does and does not follow. tests/pipeline shows the same through Snakemake."""
 
 import os
 import shutil
@@ -11,14 +11,14 @@ import pytest
 from hypothesis import strategies as st
 
 from maxparity.errors import InputError
-from maxparity.plan import models
-from maxparity.plan.config import parse_config
+from maxparity.pipeline.build import build
+from maxparity.pipeline.direct import run_plan, run_stages
+from maxparity.pipeline.route import Route
 from maxparity.plan.resolve import resolve
+from maxparity.plan.settings.config import parse_config
 from maxparity.report.write import write_reports
-from maxparity.stages.route import Route
 from maxparity.store import digests
-from maxparity.workflow.build import build
-from maxparity.workflow.direct import run_plan, run_stages
+from maxparity.store.checkpoints import models
 from support.models import edit_weights
 
 STAGES = ["check_reference", "validate_comparator", "dump_reference", "dump_max", "compare"]

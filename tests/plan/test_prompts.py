@@ -3,7 +3,7 @@ import json
 import pytest
 
 from maxparity.errors import InputError
-from maxparity.plan.prompts import read_prompts
+from maxparity.plan.settings.prompts import read_prompts
 
 
 @pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16"])

@@ -12,14 +12,14 @@ import pytest
 from huggingface_hub.utils import filter_repo_objects
 from safetensors.numpy import save_file
 
-from maxparity.plan.config import parse_config
-from maxparity.plan.models import find_model
+from maxparity.pipeline.direct import run_stages
+from maxparity.pipeline.route import Route
+from maxparity.pipeline.workers.file_reads import Watcher
 from maxparity.plan.reads import edited_since_planned, note_reads, with_changes
 from maxparity.plan.resolve import resolve
+from maxparity.plan.settings.config import parse_config
 from maxparity.records.reads import Seen
-from maxparity.stages.route import Route
-from maxparity.stages.watching import Watcher
-from maxparity.workflow.direct import run_stages
+from maxparity.store.checkpoints.models import find_model
 
 IMPORTS = """
 import ctypes, functools, glob, os, subprocess, sys, socket, tempfile
@@ -178,7 +178,7 @@ def test_the_weights_that_max_would_load_are_fetched(tmp_path, monkeypatch):
         fetched.update(filter_repo_objects([*wanted, *others], **patterns))
         return str(tmp_path)
 
-    monkeypatch.setattr("maxparity.plan.hub.snapshot_download", download)
+    monkeypatch.setattr("maxparity.store.checkpoints.hub.snapshot_download", download)
     find_model("model", "some/model", "main")
     assert fetched == wanted
 

@@ -5,8 +5,8 @@ from snakemake.cli import parse_config as snakemake_reads
 
 from maxparity.cli.arguments import gather_settings
 from maxparity.cli.run import workflow_command
-from maxparity.plan.config import parse_config
-from maxparity.plan.typed import as_typed
+from maxparity.plan.settings.as_typed import as_typed
+from maxparity.plan.settings.config import parse_config
 
 KEYS = st.sampled_from(["out", "store", "model", "revision", "candidate_patch", "prompts"])
 TEXTS = st.text(min_size=1) | st.sampled_from(["007", "1e5", "a #2", "no", "~", "[a]", "12:30"])

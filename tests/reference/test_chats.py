@@ -6,14 +6,14 @@ import pytest
 from max.pipelines.lib import TextTokenizer
 from transformers import AutoTokenizer
 
-from maxparity.diagnose.serving.server_check import check_tokenizer
-from maxparity.plan.config import parse_config
+from maxparity.candidate.max_pipeline.pipeline import pipeline_config
+from maxparity.candidate.max_pipeline.tokenizer import OfflineClient, PortTokenizer
 from maxparity.plan.resolve import resolve
+from maxparity.plan.settings.config import parse_config
 from maxparity.records.results import Health
-from maxparity.reference.chat_probes import template_chats
-from maxparity.reference.health import examine
-from maxparity.runners.pipeline import pipeline_config
-from maxparity.runners.tokenizer import OfflineClient, PortTokenizer
+from maxparity.reference.probe.chat_probes import template_chats
+from maxparity.reference.probe.health import examine
+from maxparity.serving.server.server_check import check_tokenizer
 from support.models import TEMPLATE, save_model
 
 RICH = (

@@ -1,8 +1,8 @@
 import torch
 from transformers import AutoModelForCausalLM
 
-from maxparity.reference.equal_weights import equal_weights
-from maxparity.reference.structure import Structure
+from maxparity.reference.load.equal_weights import equal_weights
+from maxparity.reference.load.structure import Structure
 from support.models import save_mixture, save_model
 
 

@@ -3,11 +3,11 @@
 import pytest
 import torch
 
+from maxparity.candidate.pytorch import runner
 from maxparity.diagnose import validation
 from maxparity.errors import InputError
-from maxparity.reference.arithmetic import operations
-from maxparity.runners import pytorch
-from maxparity.store.tensors import DumpWriter
+from maxparity.reference.noise.arithmetic import operations
+from maxparity.store.dumps.tensors import DumpWriter
 from support.models import edit_weights
 
 DOWN = "model.layers.1.mlp.down_proj.weight"
@@ -91,14 +91,14 @@ def test_a_comparison_that_cannot_fail(verdict_of, monkeypatch, tmp_path):
 
 
 def test_one_diverging_site_blames_the_runtime_and_goes_on(verdict_of, monkeypatch, tmp_path):
-    real = pytorch.load
+    real = runner.load
 
     def load_with_a_bad_kernel(*args):
         model = real(*args)
         model.model.layers[1].mlp.act_fn = torch.nn.Tanh()
         return model
 
-    monkeypatch.setattr(pytorch, "load", load_with_a_bad_kernel)
+    monkeypatch.setattr(runner, "load", load_with_a_bad_kernel)
     verdict = verdict_of(store=tmp_path / "store")
     assert verdict.verdict == "graph"
     assert any("MAX itself is suspect" in note for note in verdict.notes)

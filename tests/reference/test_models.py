@@ -13,12 +13,14 @@ from transformers import AutoModelForCausalLM, LlavaConfig, LlavaForConditionalG
 from benchmarks.families import FAMILIES, seeded
 from maxparity.api import open_run
 from maxparity.errors import InputError
-from maxparity.plan.config import DEFAULT_MODEL
-from maxparity.plan.models import resolve_model
-from maxparity.reference import health, runner, widening
-from maxparity.reference.model import load
-from maxparity.reference.scans import spare_padding
-from maxparity.store import spill
+from maxparity.plan.settings.config import DEFAULT_MODEL
+from maxparity.reference import runner
+from maxparity.reference.load.model import load
+from maxparity.reference.load.scans import spare_padding
+from maxparity.reference.noise import widening
+from maxparity.reference.probe import health
+from maxparity.store.checkpoints.models import resolve_model
+from maxparity.store.dumps import spill
 from support.checkout import copy_checkout, snakemake
 from support.models import save_model, save_tokenizer
 

@@ -2,7 +2,7 @@ import torch
 from transformers import AutoModelForCausalLM, AutoTokenizer
 
 from maxparity.records.probes import Prompt
-from maxparity.reference.probing import make_probe
+from maxparity.reference.probe.probing import make_probe
 from support.models import save_model
 
 

@@ -6,17 +6,17 @@ import numpy as np
 import pytest
 
 from benchmarks.traced import settings_of
-from maxparity.compare.floor import ACCUMULATED_RULES
-from maxparity.compare.metrics import relative_error
-from maxparity.compare.sightings import SeenRow
-from maxparity.diagnose.serving.harness import TIE_MULTIPLE, NearTie
-from maxparity.diagnose.serving.rerouted import reroute_answer
-from maxparity.plan.config import parse_config
+from maxparity.compare.measure.floor import ACCUMULATED_RULES
+from maxparity.compare.measure.metrics import relative_error
+from maxparity.compare.measure.sightings import SeenRow
 from maxparity.plan.resolve import resolve
+from maxparity.plan.settings.config import parse_config
 from maxparity.records.serving import Mismatch
-from maxparity.reference.rerouting import reroute
-from maxparity.reference.routing import routed
+from maxparity.reference.load.routing import routed
+from maxparity.reference.replay.rerouting import reroute
 from maxparity.reference.runner import ReferenceModel
+from maxparity.serving.server.harness import TIE_MULTIPLE, NearTie
+from maxparity.serving.server.rerouted import reroute_answer
 
 IDS = np.random.default_rng(0).integers(3, 300, 400).tolist()
 

@@ -9,7 +9,7 @@ from pathlib import Path
 
 import pytest
 
-from maxparity.report import audit
+from maxparity.report.bundle import audit
 from maxparity.store import bundle
 from support.command import in_process, maxparity
 

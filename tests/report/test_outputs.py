@@ -9,7 +9,7 @@ from transformers import BertConfig, BertModel
 
 from maxparity.cli.arguments import gather_settings
 from maxparity.records.naming import name_sites
-from maxparity.report.render import code_block, escape_markdown
+from maxparity.report.pages.render import code_block, escape_markdown
 from support.models import edit_weights, save_tokenizer
 
 FAULT = "net.layers[1].mlp.act_fn = torch.nn.ReLU()"

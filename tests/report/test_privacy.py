@@ -6,13 +6,13 @@ from types import SimpleNamespace
 import pytest
 
 from maxparity.api import open_run
+from maxparity.pipeline.direct import run_stages
 from maxparity.records.diagnosis import Divergence
 from maxparity.records.verdict import Finding
-from maxparity.report.audit import audit_bundle
+from maxparity.report.bundle.audit import audit_bundle
 from maxparity.report.privacy import Scrubber, without_environment
 from maxparity.report.write import write_reports
 from maxparity.store import bundle
-from maxparity.workflow.direct import run_stages
 
 FAULT = "net.embed_tokens.weight *= 2\n"
 KEYS = [

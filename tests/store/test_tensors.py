@@ -9,7 +9,7 @@ from hypothesis import given, settings
 from hypothesis.extra.numpy import array_shapes, arrays
 
 from maxparity.errors import InputError
-from maxparity.store.tensors import Dump, DumpWriter
+from maxparity.store.dumps.tensors import Dump, DumpWriter
 
 
 @settings(derandomize=True, max_examples=40, deadline=None)

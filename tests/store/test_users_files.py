@@ -6,14 +6,14 @@ import zipfile
 import numpy as np
 import pytest
 
+from maxparity.candidate import __file__ as runners
 from maxparity.errors import InputError
-from maxparity.plan.config import parse_config
+from maxparity.pipeline.workflow.folder import RunFolder
+from maxparity.pipeline.workflow.planning import Planner
 from maxparity.plan.resolve import resolve
-from maxparity.records.sweep import Sweep
-from maxparity.runners import __file__ as runners
+from maxparity.plan.settings.config import parse_config
 from maxparity.store import outputs
-from maxparity.workflow.folder import RunFolder
-from maxparity.workflow.planning import Planner
+from maxparity.sweep.records import Sweep
 from support.checkout import ROOT
 from support.command import in_process
 

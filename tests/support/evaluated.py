@@ -6,11 +6,11 @@ import torch
 from max.driver import CPU, Buffer
 from max.engine import InferenceSession
 
+from maxparity.candidate.traced.tracing.locations import Locations
+from maxparity.candidate.traced.tracing.mlir import Reader, graphs_of
+from maxparity.candidate.traced.tracing.sources import Sources
 from maxparity.graph.evaluator import Evaluator
 from maxparity.graph.numbers import Memory
-from maxparity.runners.traced.locations import Locations
-from maxparity.runners.traced.reading import Reader, graphs_of
-from maxparity.runners.traced.sources import Sources
 
 
 def evaluator_of(build):

@@ -9,7 +9,7 @@ import typer
 import maxparity
 from maxparity import api
 from maxparity.cli import app
-from maxparity.plan.config import Config
+from maxparity.plan.settings.config import Config
 from maxparity.records.verdict import Finding, NotChecked, Verdict
 
 

@@ -8,9 +8,9 @@ from typing import Annotated, Any
 import typer
 
 from maxparity.errors import InputError
-from maxparity.plan.config import Config
-from maxparity.plan.texts import read_yaml
-from maxparity.plan.typed import split_pairs, value_of
+from maxparity.plan.settings.as_typed import split_pairs, value_of
+from maxparity.plan.settings.config import Config
+from maxparity.plan.settings.text_files import read_yaml
 
 DEFAULT_FILE = Path("maxparity.yaml")
 

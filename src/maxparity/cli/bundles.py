@@ -13,13 +13,13 @@ from maxparity.api import open_bundle, open_run
 from maxparity.cli.arguments import Pairs, Text, gather_settings
 from maxparity.cli.run import workflow_command
 from maxparity.errors import InputError
-from maxparity.plan.config import Config, parse_config
+from maxparity.plan.settings.config import Config, parse_config
 from maxparity.plan.trust import BUILT_IN_ATTENTIONS
 from maxparity.records.plan import Plan
 from maxparity.records.verdict import Verdict
-from maxparity.report.differences import environment_differences
+from maxparity.report.bundle.differences import environment_differences
+from maxparity.report.bundle.verify import contents, describe, recompute
 from maxparity.report.terminal import printable
-from maxparity.report.verify import contents, describe, recompute
 from maxparity.store.bundle import BundleError, extract
 from maxparity.store.layout import WORK
 

@@ -6,9 +6,9 @@ from typing import Annotated
 
 import typer
 
-from maxparity.compare.standalone import compare_folders
+from maxparity.compare.judge.standalone import compare_folders
 from maxparity.errors import MaxparityError
-from maxparity.report.folder_pages import write_folder_report
+from maxparity.report.pages.folders import write_folder_report
 from maxparity.report.tap_table import PLAIN_HEADINGS, plain_cells
 from maxparity.report.terminal import format_table, printable
 

@@ -12,18 +12,18 @@ import typer
 
 from maxparity.cli.arguments import ConfigFile, MorePairs, Pairs, Text, flags_of, gather_settings
 from maxparity.errors import InputError, MaxparityError
-from maxparity.plan import hardware
-from maxparity.plan.cases import SheetRow, read_cases
-from maxparity.plan.config import Config, parse_config, user_path
-from maxparity.plan.disk import dump_bytes, require_room
+from maxparity.pipeline.build import build
+from maxparity.pipeline.route import Route
+from maxparity.pipeline.workers.environment import child_environment
+from maxparity.plan.host import hardware
+from maxparity.plan.host.disk import dump_bytes, require_room
 from maxparity.plan.resolve import resolve
+from maxparity.plan.settings.cases import SheetRow, read_cases
+from maxparity.plan.settings.config import Config, parse_config, user_path
 from maxparity.records.plan import Environment, Plan
 from maxparity.records.results import Preflight
 from maxparity.report.terminal import printable
-from maxparity.stages.route import Route
-from maxparity.store.sampling import WHOLE_UP_TO
-from maxparity.workflow.build import build
-from maxparity.workflow.environment import child_environment
+from maxparity.store.dumps.sampling import WHOLE_UP_TO
 
 SHORT_PROBE = 40  # tokens, roughly
 

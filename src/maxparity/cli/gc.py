@@ -7,7 +7,7 @@ import typer
 
 from maxparity.cli.arguments import gather_settings
 from maxparity.errors import InputError
-from maxparity.plan.config import Config, user_path
+from maxparity.plan.settings.config import Config, user_path
 from maxparity.report.wording import counted
 from maxparity.store.usage import garbage, in_use, is_store, remove
 

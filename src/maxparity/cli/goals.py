@@ -11,7 +11,7 @@ import typer
 from maxparity.cli.arguments import ConfigFile, MorePairs, Pairs, Text, flags_of, gather_settings
 from maxparity.cli.run import workflow_command
 from maxparity.errors import InputError
-from maxparity.plan.config import parse_config
+from maxparity.plan.settings.config import parse_config
 
 _HELP = {
     "config_sweep": "Change each key of a miniature's config, and say whether the port follows.",

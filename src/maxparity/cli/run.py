@@ -21,10 +21,10 @@ from maxparity.cli.arguments import (
     gather_settings,
 )
 from maxparity.errors import InputError
-from maxparity.plan.config import parse_config, user_path
-from maxparity.plan.typed import pack, split_pairs, value_of
+from maxparity.pipeline.workflow.folder import RunFolder
+from maxparity.plan.settings.as_typed import pack, split_pairs, value_of
+from maxparity.plan.settings.config import parse_config, user_path
 from maxparity.store.layout import PACKAGE
-from maxparity.workflow.folder import RunFolder
 
 
 def run(

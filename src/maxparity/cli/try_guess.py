@@ -7,12 +7,12 @@ import typer
 
 from maxparity.api import Run, open_run
 from maxparity.errors import InputError, did_you_mean
+from maxparity.pipeline.workflow.guessing import run_guess
+from maxparity.plan.settings.as_typed import split_pairs
 from maxparity.plan.trust import vetted
-from maxparity.plan.typed import split_pairs
 from maxparity.records.guess import GuessRequest
 from maxparity.records.sites import module_of
 from maxparity.store.layout import TRACED_AS
-from maxparity.workflow.guessing import run_guess
 
 _PATCH = """\
 # Make the reference do what you think that the candidate does.

@@ -14,8 +14,8 @@ from maxparity.cli.arguments import (
     flags_of,
     gather_settings,
 )
-from maxparity.plan.config import Config, parse_config
-from maxparity.workflow.watch import Watch
+from maxparity.pipeline.workflow.watch import Watch
+from maxparity.plan.settings.config import Config, parse_config
 
 
 def watch(

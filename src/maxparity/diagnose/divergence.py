@@ -7,11 +7,11 @@ from collections.abc import Callable
 
 import numpy as np
 
-from maxparity.compare.metrics import TOP_K
-from maxparity.compare.sides import Sides
+from maxparity.compare.match.sides import Sides
+from maxparity.compare.measure.metrics import TOP_K
 from maxparity.records.diagnosis import Divergence, LogitPair
 from maxparity.records.probes import Probe
-from maxparity.store.tensors import Array
+from maxparity.store.dumps.tensors import Array
 
 
 def divergences(sides: Sides, probes: list[Probe], piece: Callable[[int], str]) -> list[Divergence]:

@@ -5,12 +5,12 @@ from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from typing import TypeVar
 
-from maxparity.compare.figures import Figures
+from maxparity.compare.measure.figures import Figures
 from maxparity.diagnose.proof import Claim, Proof
 from maxparity.records.naming import name_sites
 from maxparity.records.results import Local
 from maxparity.records.verdict import Finding
-from maxparity.store.tensors import Array
+from maxparity.store.dumps.tensors import Array
 
 T = TypeVar("T")
 SHOWN = 6  # numbers of a list

@@ -5,7 +5,7 @@ from collections import Counter
 from functools import cached_property, partial
 from itertools import takewhile
 
-from maxparity.compare.matching import is_within
+from maxparity.compare.match.matching import is_within
 from maxparity.diagnose.lines import Lines, faults_near
 from maxparity.records.graph import OpRow
 from maxparity.records.results import Local

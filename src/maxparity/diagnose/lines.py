@@ -6,9 +6,9 @@ from collections.abc import Iterator
 from difflib import SequenceMatcher
 from pathlib import Path
 
-from maxparity.compare.cones import Cones
-from maxparity.compare.fused import FUSED
-from maxparity.compare.sides import Sides
+from maxparity.compare.match.cones import Cones
+from maxparity.compare.match.fused import FUSED
+from maxparity.compare.match.sides import Sides
 from maxparity.records.graph import OpRow, SourceRow, Trace
 from maxparity.records.naming import overlap
 from maxparity.records.results import Local

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from pathlib import Path
 
-from maxparity.compare.cones import Cones
+from maxparity.compare.match.cones import Cones
 from maxparity.records.graph import OwnKernel
 from maxparity.records.naming import overlap
 from maxparity.records.results import Local

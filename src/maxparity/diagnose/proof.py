@@ -4,9 +4,9 @@ from dataclasses import dataclass, field, replace
 
 import numpy as np
 
-from maxparity.diagnose.module_replay import Outcome
+from maxparity.diagnose.catalogue.module_replay import Outcome
 from maxparity.records.verdict import Fitted, Source
-from maxparity.store.tensors import Array
+from maxparity.store.dumps.tensors import Array
 
 WELL_ABOVE = 2  # limits by which the error must exceed the limit without the cause
 REDUCTION = 4  # factor by which the cause must cut the error of the tokens that failed

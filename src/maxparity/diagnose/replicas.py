@@ -2,11 +2,11 @@
 
 import numpy as np
 
-from maxparity.compare.metrics import relative_error
-from maxparity.compare.replicas import Apart, inputs_apart
-from maxparity.compare.sides import Sides
+from maxparity.compare.judge.replicas import Apart, inputs_apart
+from maxparity.compare.match.sides import Sides
+from maxparity.compare.measure.metrics import relative_error
 from maxparity.diagnose.lines import Lines, as_source
-from maxparity.diagnose.parting.findings import CAUSE
+from maxparity.diagnose.op_diff.findings import CAUSE
 from maxparity.records.results import Local
 from maxparity.records.sites import Point
 from maxparity.records.verdict import Finding, Source

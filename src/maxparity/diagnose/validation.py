@@ -2,13 +2,13 @@
 
 from pathlib import Path
 
-from maxparity.compare.floor import LOCAL_RULES
-from maxparity.compare.local import judge
-from maxparity.compare.planted import PlantedRows
-from maxparity.compare.sides import Sides
+from maxparity.compare.judge.local import judge
+from maxparity.compare.judge.planted import PlantedRows
+from maxparity.compare.match.sides import Sides
+from maxparity.compare.measure.floor import LOCAL_RULES
 from maxparity.records.naming import name_sites
 from maxparity.records.results import Accumulated, Check, Comparison, Local
-from maxparity.reference.replay import Replay
+from maxparity.reference.replay.isolated import Replay
 from maxparity.store.layout import ACCUMULATED, LOCAL
 from maxparity.store.tables import read_records
 

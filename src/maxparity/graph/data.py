@@ -6,7 +6,7 @@ from typing import Any
 
 from maxparity.graph.dims import Dims
 from maxparity.records.graph import OpRow
-from maxparity.store.tensors import Array
+from maxparity.store.dumps.tensors import Array
 
 NARROW = ("bfloat16", "float16")  # what the exact evaluation widens
 CONSTANT, WEIGHT = "constant", "constant.external"  # with the attribute `value`, and `name`

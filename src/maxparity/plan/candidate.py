@@ -5,11 +5,9 @@ from pathlib import Path
 from typing import Any
 
 from maxparity.errors import InputError
-from maxparity.plan.config import Config, user_path
-from maxparity.plan.debug import effective_options
-from maxparity.plan.environment import resolve_environment
-from maxparity.plan.models import read_object
-from maxparity.plan.parts import resolve_part
+from maxparity.miniature.parts import resolve_part
+from maxparity.miniature.shrinking import LENGTH, text_part
+from maxparity.plan.host.environment import resolve_environment
 from maxparity.plan.port import find_port, snapshot_port
 from maxparity.plan.precision import (
     GGUF,
@@ -20,8 +18,10 @@ from maxparity.plan.precision import (
     refuse_encoding,
 )
 from maxparity.plan.reads import with_changes
-from maxparity.plan.shrinking import LENGTH, text_part
+from maxparity.plan.settings.config import Config, user_path
+from maxparity.plan.settings.debug import effective_options
 from maxparity.records.plan import Candidate, Goal, ModelFiles
+from maxparity.store.checkpoints.models import read_object
 from maxparity.store.digests import digest_files
 from maxparity.store.layout import WORK
 

@@ -8,6 +8,8 @@ import grimp
 from maxparity.store.digests import digest_files, digest_value
 from maxparity.store.layout import PACKAGE
 
+_WITH_STAGES = ("maxparity.pipeline.stages.", "maxparity.profile.", "maxparity.sweep.")
+
 
 @cache
 def code_digests() -> dict[str, str]:
@@ -16,7 +18,8 @@ def code_digests() -> dict[str, str]:
     graph = grimp.build_graph(PACKAGE.name, exclude_type_checking_imports=True, cache_dir=None)
     return {PACKAGE.name: digest_value(files)} | {
         module: digest_value({m: files[m] for m in (module, *graph.find_upstream_modules(module))})
-        for module in graph.find_children(f"{PACKAGE.name}.stages")
+        for module in graph.modules
+        if module.startswith(_WITH_STAGES)
     }
 
 

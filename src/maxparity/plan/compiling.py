@@ -3,8 +3,8 @@
 from collections.abc import Collection
 
 from maxparity.errors import InputError
-from maxparity.plan.config import Config
-from maxparity.plan.debug import CHECKS, effective_options
+from maxparity.plan.settings.config import Config
+from maxparity.plan.settings.debug import CHECKS, effective_options
 from maxparity.records.base import Compile
 from maxparity.records.plan import Candidate, Plan
 from maxparity.records.results import Preflight

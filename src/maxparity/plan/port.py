@@ -9,7 +9,7 @@ from pathlib import Path
 
 from maxparity.errors import InputError
 from maxparity.plan.commit import commit_of
-from maxparity.plan.config import user_path
+from maxparity.plan.settings.config import user_path
 from maxparity.records.plan import Port
 from maxparity.records.provenance import PortFiles
 from maxparity.store.digests import digest_file, digest_value

@@ -14,9 +14,9 @@ from typing import TypeVar
 from filelock import FileLock
 from pydantic import ValidationError
 
-from maxparity.plan.models import has_code_elsewhere, other_weights
 from maxparity.records.plan import Candidate, Reference
 from maxparity.records.reads import FirstRead, Read, ReadList, Seen
+from maxparity.store.checkpoints.models import has_code_elsewhere, other_weights
 from maxparity.store.digests import digest_files, digest_value, write_atomically
 from maxparity.store.layout import READS, RUNS
 

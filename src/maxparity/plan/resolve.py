@@ -6,7 +6,7 @@ import uuid
 from collections.abc import Collection
 
 from maxparity.errors import InputError
-from maxparity.plan import hardware
+from maxparity.miniature.parts import resolve_part
 from maxparity.plan.baseline import resolve_baseline
 from maxparity.plan.candidate import (
     fallbacks,
@@ -15,16 +15,15 @@ from maxparity.plan.candidate import (
 )
 from maxparity.plan.code import code_digests
 from maxparity.plan.compiling import compile_mode, demands, why_untraced, with_candidate
-from maxparity.plan.config import DEFAULT_MODEL, Config, user_path
-from maxparity.plan.debug import CHECKS
-from maxparity.plan.environment import resolve_environment, version_warnings
-from maxparity.plan.goals import for_sweep, goal_of, require_decoder
-from maxparity.plan.models import resolve_model
-from maxparity.plan.parts import resolve_part
+from maxparity.plan.host import hardware
+from maxparity.plan.host.environment import resolve_environment, version_warnings
+from maxparity.plan.host.targets import DEFAULT_TARGET, find_target, gpus_needed
 from maxparity.plan.precision import bound_checkpoint
-from maxparity.plan.prompts import read_prompts
 from maxparity.plan.reads import with_changes
-from maxparity.plan.targets import DEFAULT_TARGET, find_target, gpus_needed
+from maxparity.plan.settings.config import DEFAULT_MODEL, Config, user_path
+from maxparity.plan.settings.debug import CHECKS
+from maxparity.plan.settings.goals import for_sweep, goal_of, require_decoder
+from maxparity.plan.settings.prompts import read_prompts
 from maxparity.records.base import Compile
 from maxparity.records.plan import (
     DEFAULT_MAX_LENGTH,
@@ -35,7 +34,8 @@ from maxparity.records.plan import (
     Target,
 )
 from maxparity.records.probes import Prompt
-from maxparity.tasks import TASKS
+from maxparity.records.tasks import TASKS
+from maxparity.store.checkpoints.models import resolve_model
 
 DEFAULT_PAGE_SIZE = 128
 

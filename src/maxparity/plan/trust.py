@@ -4,7 +4,7 @@ from contextlib import suppress
 from pathlib import Path
 
 from maxparity.errors import InputError
-from maxparity.plan.environment import resolve_environment
+from maxparity.plan.host.environment import resolve_environment
 from maxparity.records.plan import Plan
 from maxparity.store.digests import cache_folder, digest_value
 

@@ -7,15 +7,19 @@ from pathlib import Path
 
 from torch import Tensor
 
-from maxparity.compare.metrics import relative_error
-from maxparity.compare.sketch import write_sketches
+from maxparity.compare.match.sketch import write_sketches
+from maxparity.compare.measure.metrics import relative_error
 from maxparity.records.base import Arithmetic
 from maxparity.records.probes import Probe
 from maxparity.records.sites import module_of
 from maxparity.records.taps import LOGITS, THINNED, thinned
-from maxparity.reference.arithmetic import higher
-from maxparity.reference.hooks import to_numpy
+from maxparity.reference.load.hooks import to_numpy
+from maxparity.reference.noise.arithmetic import higher
 from maxparity.reference.runner import ReferenceModel
+from maxparity.store.dumps.bundle_sample import write_sample
+from maxparity.store.dumps.sampling import add_last, sample_size
+from maxparity.store.dumps.spill import Spill
+from maxparity.store.dumps.tensors import Array, Dump, DumpWriter
 from maxparity.store.layout import (
     EXACT_NOISE,
     NOISE,
@@ -25,11 +29,7 @@ from maxparity.store.layout import (
     THINNED_LOGITS,
     WEIGHTS,
 )
-from maxparity.store.sample import write_sample
-from maxparity.store.sampling import add_last, sample_size
-from maxparity.store.spill import Spill
 from maxparity.store.tables import write_records
-from maxparity.store.tensors import Array, Dump, DumpWriter
 
 
 def dump_reference(

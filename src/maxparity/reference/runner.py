@@ -11,17 +11,17 @@ from torch import Tensor, nn
 
 from maxparity.records.plan import Reference
 from maxparity.records.taps import LOGITS, output_of
-from maxparity.reference.arithmetic import Casts, Precision, computing
-from maxparity.reference.devices import torch_device
-from maxparity.reference.hooks import Visitor, to_numpy, visiting
-from maxparity.reference.model import Model, load, load_tokenizer, logits_of, used_vocabulary
-from maxparity.reference.quantised import emulate, take_as_bound
-from maxparity.reference.routing import Choosing, routed
-from maxparity.reference.scans import spare_padding
-from maxparity.reference.structure import Structure
-from maxparity.reference.widening import widening
-from maxparity.store.tensors import Array
-from maxparity.tasks import TASKS
+from maxparity.records.tasks import TASKS
+from maxparity.reference.load.devices import torch_device
+from maxparity.reference.load.hooks import Visitor, to_numpy, visiting
+from maxparity.reference.load.model import Model, load, load_tokenizer, logits_of, used_vocabulary
+from maxparity.reference.load.routing import Choosing, routed
+from maxparity.reference.load.scans import spare_padding
+from maxparity.reference.load.structure import Structure
+from maxparity.reference.noise.arithmetic import Casts, Precision, computing
+from maxparity.reference.noise.quantised import emulate, take_as_bound
+from maxparity.reference.noise.widening import widening
+from maxparity.store.dumps.tensors import Array
 
 KEPT_UP_TO = 200_000_000  # parameters. A larger model is loaded for each step, and keeps no cast
 _LAST = "logits_to_keep"

@@ -9,8 +9,8 @@ from importlib.metadata import version
 from pathlib import Path
 from typing import Any
 
-from maxparity.plan.config import Config
-from maxparity.plan.typed import value_of
+from maxparity.plan.settings.as_typed import value_of
+from maxparity.plan.settings.config import Config
 from maxparity.records.plan import Plan
 from maxparity.report.privacy import Scrubber
 from maxparity.report.wording import VARIABLES

@@ -2,16 +2,16 @@
 
 from pathlib import Path
 
-from maxparity.checks.max_checks import check_finding
+from maxparity.pipeline.route import Route
 from maxparity.records.plan import Plan
 from maxparity.records.results import MaxCheck
-from maxparity.report.audit import audit_bundle, prompts_notice, read_log
-from maxparity.report.brief import Brief
+from maxparity.report.bundle.audit import audit_bundle, prompts_notice, read_log
 from maxparity.report.command import Command, as_it_ran, shared_command
+from maxparity.report.pages.brief import Brief
 from maxparity.report.privacy import Scrubber, without_environment
-from maxparity.stages.route import Route
 from maxparity.store import layout
 from maxparity.store.digests import write_atomically
+from maxparity.verdict.max_checks import check_finding
 
 SHOWN_CHARACTERS = 20_000
 

@@ -2,7 +2,7 @@
 
 from pathlib import Path
 
-from maxparity.checks.evidence import Evidence, Layers
+from maxparity.pipeline.route import Route
 from maxparity.records.diagnosis import Diagnosis
 from maxparity.records.graph import Trace
 from maxparity.records.plan import Plan
@@ -20,9 +20,9 @@ from maxparity.records.results import (
 )
 from maxparity.records.serving import OwnDecoding, Served, ServingResult
 from maxparity.records.sites import Match
-from maxparity.stages.route import Route
 from maxparity.store import layout
 from maxparity.store.tables import R, read_records, read_result
+from maxparity.verdict.run_results import Evidence, Layers
 
 
 def gather(plan: Plan) -> Evidence:

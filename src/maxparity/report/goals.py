@@ -1,9 +1,9 @@
 """Writes what a run was for."""
 
+from maxparity.profile.write import write_profile
 from maxparity.records.plan import Plan
-from maxparity.report.profile import write_profile
-from maxparity.report.sweep import write_sweep
 from maxparity.report.write import write_reports
+from maxparity.sweep.write import write_sweep
 
 
 def write_goal(plan: Plan) -> str:

@@ -5,12 +5,12 @@ from pathlib import Path
 
 from pydantic import ValidationError
 
-from maxparity.checks.evidence import Evidence
 from maxparity.records.base import Record
 from maxparity.records.naming import name_sites
 from maxparity.records.verdict import Verdict, VerdictName
 from maxparity.store.digests import write_atomically
 from maxparity.store.layout import HISTORY, WORK
+from maxparity.verdict.run_results import Evidence
 
 Fault = tuple[str, str]  # a site, or "" for a fault of serving, and a cause
 _LABELS = {"fixed": "Fixed", "remaining": "Remains", "new": "New", "unchecked": "Not checked now"}

@@ -2,13 +2,13 @@
 
 from typing import Any
 
-from maxparity.checks.evidence import Evidence
 from maxparity.records.plan import Plan
 from maxparity.records.verdict import Finding, Verdict
 from maxparity.report.command import Command, join, rerun_command
 from maxparity.report.privacy import Scrubber
 from maxparity.report.wording import has_right_graph
 from maxparity.store.layout import AUDIT, SCRIPT
+from maxparity.verdict.run_results import Evidence
 
 
 def for_finding(finding: Finding, evidence: Evidence, scrub: Scrubber | None) -> Command | None:

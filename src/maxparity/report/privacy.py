@@ -9,7 +9,7 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any, Literal, get_args, get_origin
 
-from maxparity.plan.config import user_path
+from maxparity.plan.settings.config import user_path
 from maxparity.records.base import Record
 from maxparity.records.plan import Candidate, Plan, Reference
 from maxparity.report import secrets

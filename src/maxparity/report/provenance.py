@@ -3,10 +3,10 @@
 import json
 from importlib.metadata import version
 
-from maxparity.checks.evidence import Evidence
 from maxparity.plan.port import files_of
 from maxparity.records.plan import ModelFiles, Plan
 from maxparity.records.provenance import Provenance
+from maxparity.verdict.run_results import Evidence
 
 
 def provenance_of(plan: Plan) -> Provenance:

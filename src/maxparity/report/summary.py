@@ -8,9 +8,9 @@ from pathlib import Path
 from typing import Any, Literal
 
 from maxparity.records.verdict import Verdict, VerdictName
-from maxparity.report.brief import Brief
 from maxparity.report.history import Changes, changes_since_last_run
 from maxparity.report.junit import Test, findings_text, junit, problem_of
+from maxparity.report.pages.brief import Brief
 from maxparity.report.terminal import printable
 from maxparity.report.wording import counted
 from maxparity.store import layout, outputs

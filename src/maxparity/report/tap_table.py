@@ -4,9 +4,9 @@ import json
 from collections.abc import Collection
 from dataclasses import dataclass
 
-from maxparity.checks.evidence import Evidence
 from maxparity.records.results import Accumulated, Local
 from maxparity.records.sites import module_of
+from maxparity.verdict.run_results import Evidence
 
 HEADINGS = [
     "tap",

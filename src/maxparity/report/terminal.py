@@ -4,7 +4,6 @@ import re
 import sys
 from collections.abc import Callable
 
-from maxparity.checks.evidence import Evidence
 from maxparity.records.naming import name_sites
 from maxparity.records.verdict import Finding, Verdict
 from maxparity.report.command import Command
@@ -12,6 +11,7 @@ from maxparity.report.history import Changes
 from maxparity.report.next_steps import for_finding
 from maxparity.report.tap_table import HEADINGS, main_rows
 from maxparity.store.layout import REPORT_HTML
+from maxparity.verdict.run_results import Evidence
 
 Render = Callable[[Evidence, Verdict, Changes | None], str]
 

@@ -4,23 +4,23 @@ import shutil
 from dataclasses import fields, replace
 from typing import Any
 
-from maxparity.checks.decide import decide
-from maxparity.checks.evidence import Evidence, Layers
 from maxparity.plan.trust import remember
 from maxparity.records.plan import Finished, Plan
 from maxparity.records.verdict import Verdict
-from maxparity.report.audit import audit_bundle, prompts_notice
+from maxparity.report.bundle.audit import audit_bundle, prompts_notice
 from maxparity.report.command import as_it_ran, miniature_command, reproduce_command, shared_command
 from maxparity.report.gather import gather
 from maxparity.report.history import changes_since_last_edit
 from maxparity.report.junit import checks_as_tests, junit
-from maxparity.report.pages import render_pages
+from maxparity.report.pages.full import render_pages
 from maxparity.report.privacy import Scrubber
 from maxparity.report.provenance import provenance_of
 from maxparity.report.terminal import Render, render_terminal
 from maxparity.store import layout, outputs
 from maxparity.store.digests import write_atomically
 from maxparity.store.usage import register
+from maxparity.verdict.decide import decide
+from maxparity.verdict.run_results import Evidence, Layers
 
 
 def write_reports(plan: Plan, render: Render = render_terminal) -> tuple[Verdict, str]:

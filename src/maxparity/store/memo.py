@@ -9,7 +9,7 @@ from safetensors import SafetensorError
 from safetensors.numpy import load, save
 
 from maxparity.store.digests import digest_value, write_atomically
-from maxparity.store.tensors import Array
+from maxparity.store.dumps.tensors import Array
 
 Arrays = dict[str, Array]
 _DIGEST_BYTES = 32

@@ -1,7 +1,7 @@
 """Gives a finding the line at which one small change mends its site."""
 
 from maxparity.diagnose.gaps import UNUSED
-from maxparity.diagnose.parting.findings import CAUSE
+from maxparity.diagnose.op_diff.findings import CAUSE
 from maxparity.records.naming import overlap
 from maxparity.records.repairs import PLAIN, Repair, Repairs
 from maxparity.records.sites import module_of

@@ -9,7 +9,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from torch import Tensor
 
-from maxparity.compare.sides import Sides
+from maxparity.compare.match.sides import Sides
 from maxparity.diagnose.proof import WELL_ABOVE
 from maxparity.records.naming import overlap
 from maxparity.records.probes import Probe
@@ -18,9 +18,9 @@ from maxparity.records.results import Local
 from maxparity.records.sites import module_of
 from maxparity.records.taps import output_of
 from maxparity.records.verdict import Finding
-from maxparity.reference.hooks import to_numpy
-from maxparity.reference.replay import Replay, forced
-from maxparity.store.tensors import DumpWriter
+from maxparity.reference.load.hooks import to_numpy
+from maxparity.reference.replay.isolated import Replay, forced
+from maxparity.store.dumps.tensors import DumpWriter
 
 CLEAR = 100  # limits. An earlier site and a shorter probe cost less, if the fault is as clear
 MOST_TASKS = 4

@@ -1,0 +1,1 @@
+"""A candidate, or a single op, that MAX compiles."""

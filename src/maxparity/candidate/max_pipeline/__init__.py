@@ -1,0 +1,1 @@
+"""MAX's own pipeline with taps in it, whether its graph is evaluated or compiled."""

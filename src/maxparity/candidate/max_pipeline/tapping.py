@@ -1,0 +1,148 @@
+"""Hooks into MAX while it traces and executes, so that the port needs no edit.
+
+Each module's input and output become further outputs of the graph. They are taken off again
+inside `Model.execute`, which both module APIs go through, so the port never sees them.
+"""
+
+import inspect
+import traceback
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager
+from functools import wraps
+from types import FrameType
+from typing import Any, cast
+from unittest.mock import patch
+
+from max.engine import InferenceSession, Model
+from max.experimental.nn import Module as ModuleV3
+from max.graph import Graph, ops
+from max.nn.layer import Layer, Module, add_layer_hook, clear_hooks
+from max.nn.layer.layer import _call_with_hooks
+from max.nn.moe import expert_parallel
+
+from maxparity import marks
+from maxparity.candidate.max_pipeline.graph_taps import Call, Taps
+from maxparity.candidate.max_pipeline.tapped_values import call_values, is_choice, per_token
+from maxparity.records.taps import Role
+
+_HOOKED = "__call_with_hooks"
+
+
+@contextmanager
+def tapping(locate: Callable[[Any], int] | None = None) -> Iterator[Taps]:
+    """Tap every graph that is traced, and collect from every one executed, inside the block."""
+    taps = Taps(locate)
+    with ExitStack() as stack:
+        _watch_modules(taps, stack)
+        _watch_classes(taps, stack)
+        _watch_graphs(taps, stack)
+        yield taps
+
+
+def _watch_modules(taps: Taps, stack: ExitStack) -> None:
+    load_state_dict, call_v3 = Module.load_state_dict, ModuleV3.__call__
+    # With expert parallelism, this private function runs a mixture in place of its `__call__`.
+    across_devices = expert_parallel._ep_forward
+
+    def record(module: Any, args: tuple[Any, ...], kwargs: dict[str, Any], out: Any) -> None:
+        # `max.nn` fires its hook for a `super().__call__` too, and only the stack shows that.
+        hooked = (f for f in _frames() if f.f_code.co_name == _HOOKED)
+        if sum(frame.f_locals.get("layer") is module for frame in hooked) < 2:
+            arguments = [*args, *kwargs.values()]
+            for part, values in enumerate(call_values(arguments, out)):
+                taps.record(Call(module, values, mixes=len(arguments) > 1, part=part))
+
+    def tapped_experts(shards: list[Any], xs: list[Any], *args: Any, **kwargs: Any) -> Any:
+        outs = across_devices(shards, xs, *args, **kwargs)
+        for shard, x, out in zip(shards, xs, outs, strict=True):
+            taps.record(Call(shard, {"in": x, "out": out}))
+        return outs
+
+    def mark(name: str, item: object) -> None:
+        callers = (frame.f_locals.get("self") for frame in _frames())
+        module = next((caller for caller in callers if isinstance(caller, Layer | ModuleV3)), None)
+        if (value := per_token([item])) is not None:
+            name, _, end = name.partition(":")
+            ends = {cast(Role, end) or ("ids" if is_choice(value) else "out"): value}
+            taps.record(Call(module, ends, mixes=True, mark=name))
+
+    def tapped_load(module: Any, *args: Any, **kwargs: Any) -> None:
+        load_state_dict(module, *args, **kwargs)
+        taps.roots.append(module)
+
+    def tapped_call(module: Any, *args: Any, **kwargs: Any) -> Any:
+        out = call_v3(module, *args, **kwargs)
+        record(module, args, kwargs, out)
+        return out
+
+    stack.enter_context(patch.object(Module, "load_state_dict", tapped_load))
+    stack.enter_context(patch.object(ModuleV3, "__call__", tapped_call))
+    stack.enter_context(patch.object(expert_parallel, "_ep_forward", tapped_experts))
+    stack.enter_context(patch.object(marks, "listeners", [mark]))
+    add_layer_hook(record)
+    stack.callback(clear_hooks)
+
+
+def _watch_classes(taps: Taps, stack: ExitStack) -> None:
+    """Wrap each class's own methods when it is first built: the port is not imported yet."""
+    init = Module.__init__
+    seen: set[type] = set()
+
+    def watched(shard: Any) -> Any:
+        @wraps(shard)
+        def tapped_shard(module: Any, *args: Any, **kwargs: Any) -> Any:
+            copies = shard(module, *args, **kwargs)
+            taps.shards.append((module, list(copies)))
+            return copies
+
+        return tapped_shard
+
+    def tapped_init(module: Any, *args: Any, **kwargs: Any) -> None:
+        for kind in set(type(module).__mro__) - seen:
+            seen.add(kind)
+            if issubclass(kind, Layer) and inspect.isfunction(shard := vars(kind).get("shard")):
+                stack.enter_context(patch.object(kind, "shard", watched(shard)))
+            if issubclass(kind, Layer) and kind not in (Layer, Module) and _is_unhooked(kind):
+                stack.enter_context(patch.object(kind, "__call__", _call_with_hooks(kind.__call__)))
+        init(module, *args, **kwargs)
+
+    stack.enter_context(patch.object(Module, "__init__", tapped_init))
+
+
+def _is_unhooked(kind: type) -> bool:
+    """MAX hooks a `__call__` as its class is defined, so it misses one that is assigned later."""
+    call = vars(kind).get("__call__")
+    return inspect.isfunction(call) and call.__code__.co_name != _HOOKED
+
+
+def _watch_graphs(taps: Taps, stack: ExitStack) -> None:
+    output, call, execute, init_all = (
+        Graph.output,
+        ops.call,
+        Model.execute,
+        InferenceSession.init_all,
+    )
+
+    def tapped_output(graph: Any, *outputs: Any) -> None:
+        output(graph, *outputs, *taps.extra_outputs(graph, len(outputs)))
+
+    def tapped_call(subgraph: Any, *args: Any, prefix: str = "") -> list[Any]:
+        return taps.after_call(subgraph, prefix, list(call(subgraph, *args, prefix=prefix)))
+
+    def tapped_execute(model: Any, *args: Any) -> list[Any]:
+        return taps.strip(model, execute(model, *args))
+
+    def tapped_init(session: Any, compiled: Any, *, weights_registry: Any = None) -> Any:
+        models = init_all(session, compiled, weights_registry=weights_registry)
+        if any(name in taps.layouts for name in models):
+            taps.weights.update(weights_registry or {})
+        return models
+
+    stack.enter_context(patch.object(Graph, "output", tapped_output))
+    stack.enter_context(patch.object(ops, "call", tapped_call))
+    stack.enter_context(patch.object(Model, "execute", tapped_execute))
+    stack.enter_context(patch.object(InferenceSession, "init_all", tapped_init))
+
+
+def _frames() -> Iterator[FrameType]:
+    return (frame for frame, _ in traceback.walk_stack(inspect.currentframe()))

@@ -1,0 +1,1 @@
+"""A candidate behind `max serve`."""

@@ -1,0 +1,175 @@
+"""A candidate whose graph is traced and evaluated. Nothing is compiled."""
+
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import ExitStack, contextmanager, suppress
+from pathlib import Path
+from typing import Any
+from unittest.mock import patch
+
+import torch
+from max.graph import KernelLibrary
+
+from maxparity.candidate.max_pipeline.bound_weights import bound_weights
+from maxparity.candidate.max_pipeline.encoder import MaxEncoder
+from maxparity.candidate.max_pipeline.float32_copy import widening
+from maxparity.candidate.max_pipeline.pipeline import MaxModel, architecture_of, pipeline_config
+from maxparity.candidate.rows import gather_shards, token_rows
+from maxparity.candidate.traced.poisoned_buffers import poisoning
+from maxparity.candidate.traced.steering import SteeredRouters
+from maxparity.candidate.traced.storing import has_narrow_values, write_trace
+from maxparity.candidate.traced.tracing.adapter_lines import AdapterLines
+from maxparity.candidate.traced.tracing.port_errors import refusing
+from maxparity.candidate.traced.tracing.program import to_torch
+from maxparity.candidate.traced.tracing.tracer import Tracer
+from maxparity.candidate.traced.tracing.verifying import verifier
+from maxparity.graph.data import Op
+from maxparity.graph.evaluator import OpError, Pass
+from maxparity.graph.numbers import widened
+from maxparity.records.naming import depth_in_block, is_block
+from maxparity.records.plan import Candidate
+from maxparity.records.tasks import TASKS
+from maxparity.store.dumps.tensors import Array
+from maxparity.store.layout import DECLARED
+
+
+class _Entered(Exception):
+    """Ends a pass at the first block."""
+
+
+class TracedModel(MaxModel):
+    def __init__(self, config: Any, tracer: Tracer) -> None:
+        self.tracer, self.state = tracer, tracer.state
+        self.adapter = AdapterLines(tracer.sources)
+        adapters = architecture_of(config).weight_adapters
+        watched = {
+            form: tracer.port_casts.watched(self.adapter.watched(adapter))
+            for form, adapter in adapters.items()
+        }
+        with patch.dict(adapters, watched), tracer.port_casts:
+            super().__init__(config, tracer.taps)
+        tracer.names.refuse()
+        self.state.is_loading = False
+
+    @property
+    def unknown_kinds(self) -> list[str]:
+        """Name the ops that the evaluator cannot compute, in the graphs that have run."""
+        ran = (program for program, _ in self.tracer.programs if program.has_run)
+        return sorted({op.kind for program in ran for op in program.evaluator.unknown})
+
+    def weights(self) -> Iterator[tuple[str, Array]]:
+        registries = {id(r): r for program, r in self.tracer.programs if program.taps}.values()
+        restored = {n: r.exact.values[n] for r in registries for n in r.exact.restored}
+        for name, values in bound_weights(self._taps.own_weights):
+            is_restored = self.state.exact and name in restored
+            yield name, restored[name].float().numpy() if is_restored else values
+
+    def finish_dump(self, folder: Path, dump_again: Callable[[Path], None]) -> None:
+        if has_narrow_values(self):
+            self.state.exact = False
+            dump_again(folder / DECLARED)
+        write_trace(self, folder)
+
+    def rest(self) -> None:
+        """Be exact again, and free what can be computed anew."""
+        self.state.exact = True
+        self.state.begin_pass()
+        for program, _ in self.tracer.programs:
+            program.evaluator.forget()
+
+    def prefill(self, ids: Sequence[int], last: int = 0) -> Array:
+        with patch.multiple(self.state, tokens=len(ids), last=last):
+            self.forget()
+            return super().prefill(ids, last)
+
+    def enter(self, ids: Sequence[int]) -> None:
+        def stop(run: Pass, op: Op) -> None:
+            if not _is_in_block(op.module):
+                return
+            taps = next(p.taps for p, _ in self.tracer.programs if p.evaluator is run.evaluator)
+            results = run.evaluator.graph.body.results
+            ready = [(tap, run.read(results[at])) for tap, at in taps if results[at] in run.values]
+            # A replica that has no tokens may come first.
+            if any(_is_in_block(t.site) and x.is_floating_point() and x.numel() for t, x in ready):
+                self._taps.values += gather_shards([(tap, x.numpy()) for tap, x in ready])
+                raise _Entered
+
+        programs = (
+            p for p, _ in self.tracer.programs if any(_is_in_block(t.site) for t, _ in p.taps)
+        )
+        if not any(_is_in_block(op.module) for p in programs for op in p.graph.body.ops):
+            return
+        watching = patch.object(self.state, "watch", lambda run: setattr(run, "before", stop))
+        with watching, suppress(_Entered):
+            super().prefill(ids)
+        self._show(token_rows(self._taps.take(), len(ids)))
+
+    @contextmanager
+    def steering(self, targets: Sequence[int], experts: int) -> Iterator[None]:
+        routers = SteeredRouters(targets, experts)
+        with ExitStack() as stack:
+            for program, _ in self.tracer.programs:
+                ops = (
+                    op for op in program.graph.body.walk() if routers.computes(op, program.graph)
+                )
+                stack.enter_context(
+                    patch.dict(program.evaluator.other, dict.fromkeys(ops, routers))
+                )
+            yield
+
+    def forget(self) -> None:
+        super().forget()
+        if not self._replica_of:  # every page is fresh again
+            self.state.poison_pages()
+
+    def _execute(self, contexts: Sequence[Any]) -> Any:
+        self.state.begin_pass()
+        self.state.wants_taps, self.state.taps = self.visit is not None, self._taps.values
+        try:
+            return super()._execute(contexts)
+        except OpError as error:
+            raise RuntimeError(
+                f"{error}\n{self.tracer.sources.describe(error.op.source)}"
+            ) from None
+
+    def _logits(self, buffer: Any) -> Array:
+        own = to_torch(buffer)
+        # The port may have wrapped or moved the buffer that a graph returned.
+        same = (rows for found, rows in self.state.outputs.values() if _is_same(found, own))
+        rows = widened(next(same, own))
+        return rows.reshape(-1, rows.shape[-1]).numpy().copy()
+
+
+class TracedEncoder(TracedModel, MaxEncoder):
+    pass
+
+
+def _is_in_block(module: str) -> bool:
+    return is_block(module) or depth_in_block(module) > 0
+
+
+def _is_same(buffer: Any, tensor: torch.Tensor) -> bool:
+    found = to_torch(buffer)
+    is_alike = (found.dtype, found.shape) == (tensor.dtype, tensor.shape)
+    return is_alike and torch.allclose(found, tensor, rtol=0, atol=0, equal_nan=True)
+
+
+@contextmanager
+def load_traced(
+    candidate: Candidate, overrides: Mapping[str, Any], widened: Path, is_verified: bool = False
+) -> Iterator[TracedModel]:
+    """MAX takes seconds to verify a graph's custom ops, which preflight may have done already."""
+
+    def load(source: Candidate) -> TracedModel:
+        stack.close()  # the hooks of a first try
+        tracer = stack.enter_context(Tracer(source).installed())
+        config = pipeline_config(source, overrides)
+        stack.enter_context(poisoning(source.port))
+        return (TracedModel if TASKS[source.model.task].generates else TracedEncoder)(
+            config, tracer
+        )
+
+    verify = (lambda *_: None) if is_verified else verifier(candidate.environment)
+    with patch.object(KernelLibrary, "verify_custom_op", verify), ExitStack() as stack:
+        with refusing(candidate.port, "The model cannot be built"):
+            model = widening(load, candidate, widened)
+        yield model

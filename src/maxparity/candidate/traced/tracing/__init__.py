@@ -1,0 +1,1 @@
+"""Stands in for the compiler and the GPUs while MAX builds a model."""

@@ -1,0 +1,127 @@
+"""Looks for what a port's own kernel gets wrong, on the model's values and at awkward sizes."""
+
+from collections.abc import Callable, Iterator
+from contextlib import suppress
+from typing import Any
+
+import numpy as np
+import torch
+
+from maxparity import marks
+from maxparity.compare.measure.metrics import relative_error
+from maxparity.graph.data import NARROW, Op, TracedGraph
+from maxparity.graph.numbers import is_spared
+from maxparity.store.dumps.tensors import Array
+
+Run = Callable[[dict[str, Any], list[Array]], tuple[list[Array], list[Array | None]]]
+
+LIMIT, NARROW_LIMIT = 1e-3, 5e-2  # of a row's error against the port's own PyTorch
+ODD_SIZES = (1, 3, 7, 13, 67)  # no vector width divides them
+
+
+def described(
+    op: Op, graph: TracedGraph, frees_sizes: bool = False, widens: bool = False
+) -> dict[str, Any]:
+    """Spell the op as runners/one_op.py takes it. Equal ops of all layers share one compile."""
+    assert op.spelling is not None
+    symbols: dict[str, str] = {}
+
+    def kind(value: int) -> dict[str, Any]:
+        own = graph.types[value]
+        shape = [
+            int(dim)
+            if dim.isdigit() and not (frees_sizes and int(dim) > 1)
+            else symbols.setdefault(dim, f"n{len(symbols)}")
+            for dim in own.dims
+        ]
+        return {
+            "dtype": "float32" if widens and is_spared(own.dtype) else own.dtype,
+            "shape": shape,
+            "device": own.device,
+            "is_buffer": own.is_buffer,
+        }
+
+    return {
+        "name": op.spelling.name,
+        "attributes": {k: v for k, v in op.spelling.attributes.items() if k != "outputParamDecls"},
+        "is_chained": op.spelling.is_chained,
+        "operands": list(map(kind, op.operands)),
+        "results": list(map(kind, op.results)),
+    }
+
+
+class Examiner:
+    def __init__(self, op: Op, graph: TracedGraph, run: Run) -> None:
+        self._op, self._graph, self._run = op, graph, run
+        self._first: list[Array] = []
+        self.fault = ""
+        self.inputs: list[Array] = []  # that show it
+        self.rounds = False  # even in the exact evaluation, since it does not compile for float32
+
+    def run(
+        self, op: Op, graph: TracedGraph, operands: list[Array], exact: bool
+    ) -> tuple[list[Array], list[Array | None]]:
+        declared = described(op, graph)
+        wanted = described(op, graph, widens=exact and not self.rounds)
+        try:
+            results, buffers = self._run(wanted, operands)
+        except ValueError:
+            if wanted == declared:
+                raise
+            self.rounds = True
+            results, buffers = self._run(declared, operands)
+        self._first = self._first or [x.copy() for x in operands]
+        if not self.fault and (fault := _fault(op, graph, operands, results)):
+            self.fault, self.inputs = fault, [x.copy() for x in operands]
+        return results, buffers
+
+    def conclude(self) -> dict[str, str]:
+        """A kernel that is right for this model is also tried at sizes that the model lacks."""
+        latent = ""
+        if not self.fault and self._first:
+            with suppress(ValueError):  # it may need its sizes while it compiles
+                latent = next(self._at_odd_sizes(), "")
+        return {"fault": self.fault, "fault_elsewhere": latent}
+
+    def _at_odd_sizes(self) -> Iterator[str]:
+        op = described(self._op, self._graph, frees_sizes=True)
+        if any("float" not in kind["dtype"] or kind["is_buffer"] for kind in op["operands"]):
+            return  # offsets and indices would no longer fit
+        for size in ODD_SIZES:
+            shapes = [
+                [n if isinstance(n, int) else size for n in k["shape"]] for k in op["operands"]
+            ]
+            operands = list(map(np.resize, self._first, shapes))
+            if fault := _fault(self._op, self._graph, operands, self._run(op, operands)[0]):
+                yield fault
+
+
+def _fault(op: Op, graph: TracedGraph, operands: list[Array], results: list[Array]) -> str:
+    if not all(np.isfinite(x).all() for x in operands):
+        return ""
+    shapes = " and ".join(str(list(x.shape)) for x in operands)
+    expected: list[Any] = [None] * len(results)
+    if op.kind in marks.stand_ins and not graph.has_state(op):
+        found = marks.stand_ins[op.kind](*map(torch.tensor, operands), **op.attributes)
+        expected = [x.numpy() for x in ([found] if isinstance(found, torch.Tensor) else found)]
+    for value, result, wanted in zip(op.results, results, expected, strict=True):
+        is_unwritten = np.isnan(result) & (True if wanted is None else ~np.isnan(wanted))
+        if is_unwritten.any():
+            first = np.argwhere(is_unwritten)[0].tolist()
+            return (
+                f"Given finite inputs of {shapes}, it leaves {is_unwritten.sum()} of {result.size} "
+                f"values as NaN, from {first} on. Its output is filled with NaN beforehand, so it "
+                "may never write them."
+            )
+        if wanted is not None and result.size:
+            rows = (
+                x.reshape(-1, x.shape[-1] if x.ndim else 1).astype(np.float32)
+                for x in (result, wanted)
+            )
+            error = relative_error(*rows)
+            if not error.max() <= (NARROW_LIMIT if graph.types[value].dtype in NARROW else LIMIT):
+                return (
+                    f"Given inputs of {shapes}, it differs from the port's own PyTorch for it by "
+                    f"{error.max():.2g}, in row {error.argmax()}."
+                )
+    return ""

@@ -1,0 +1,146 @@
+"""Takes the compiler's place in MAX's inference session."""
+
+from collections.abc import Iterator, Mapping
+from contextlib import ExitStack, contextmanager
+from dataclasses import replace
+from itertools import count
+from typing import Any
+from unittest.mock import patch
+
+import torch
+from max.engine import CompiledModel, InferenceSession
+from max.experimental import executor
+from max.graph import Graph
+from torch import Tensor
+
+from maxparity.candidate.max_pipeline.graph_taps import Moves, Taps, moved
+from maxparity.candidate.max_pipeline.tapping import tapping
+from maxparity.candidate.traced.tracing.locations import Locations
+from maxparity.candidate.traced.tracing.mlir import Reader, graphs_of
+from maxparity.candidate.traced.tracing.originals import ExactWeights
+from maxparity.candidate.traced.tracing.own_kernels import OwnKernels
+from maxparity.candidate.traced.tracing.port_casts import PortCasts
+from maxparity.candidate.traced.tracing.pretend_gpus import pretending
+from maxparity.candidate.traced.tracing.program import Program, State, choices_of_experts, to_torch
+from maxparity.candidate.traced.tracing.sources import Sources
+from maxparity.candidate.traced.tracing.weight_names import WeightNames
+from maxparity.errors import InputError
+from maxparity.graph.data import CONSTANT, NARROW, WEIGHT, Constant, TracedGraph
+from maxparity.graph.evaluator import held
+from maxparity.graph.ops.linear import ACCELERATOR
+from maxparity.records.plan import Candidate
+from maxparity.reference.load.devices import torch_device
+
+
+class Registry:
+    """The weights that were bound to one module's graphs."""
+
+    def __init__(self, tracer: "Tracer", bound: Mapping[str, Any]) -> None:
+        self._tracer, self._exact = tracer, None
+        self.bound = {name: to_torch(value) for name, value in bound.items()}
+
+    @property
+    def exact(self) -> ExactWeights:
+        if self._exact is None:
+            model, casts = self._tracer.candidate.model, self._tracer.state.casts
+            self._exact = ExactWeights(model, casts, self.bound)  # type: ignore[assignment]
+        assert self._exact is not None
+        return self._exact
+
+    def __call__(self, name: str, exact: bool) -> Tensor:
+        return self.exact.values[name] if exact else self.bound[name]
+
+
+class Tracer:
+    def __init__(self, candidate: Candidate) -> None:
+        self.candidate, self.state, self.sources = candidate, State(), Sources(candidate.port)
+        self.names = WeightNames()
+        self.taps, self.kernels = Taps(), OwnKernels(candidate.is_pretend)
+        self.port_casts = PortCasts(self.state.casts, self.sources.is_own)
+        self.programs: list[tuple[Program, Registry]] = []
+        self._locations, self._numbers = Locations(self.sources), count()
+
+    @contextmanager
+    def installed(self) -> Iterator["Tracer"]:
+        with ExitStack() as stack:
+            stack.callback(self.kernels.close)
+            if self.candidate.target:
+                stack.enter_context(pretending(self.candidate.target, self.candidate.devices))
+            if self.candidate.has_real_gpus and torch.cuda.is_available():
+                token = ACCELERATOR.set(torch_device(self.candidate.devices))
+                stack.callback(ACCELERATOR.reset, token)
+            stack.enter_context(patch.object(InferenceSession, "compile", self._compile))
+            stack.enter_context(patch.object(InferenceSession, "init_all", _method(self._init_all)))
+            # ModuleV3 would run its eager ops through kernels that it compiles one by one.
+            stack.enter_context(executor.set_default_executor(executor.CompilingExecutor()))
+            stack.enter_context(self._locations.watching())
+            stack.enter_context(self.names.watching())
+            self.taps = stack.enter_context(tapping(self.sources.here))
+            yield self
+
+    def _compile(self, source: Any, **_: Any) -> Any:
+        module = source.module if isinstance(source, Graph) else source
+        if not hasattr(module, "mlir_module"):
+            raise NotImplementedError(f"The port loads {source}, which is already compiled.")
+        compiled, graphs = CompiledModel(None, None), graphs_of(module)
+        compiled._graph_names = tuple(module.top_level_graph_names())  # what `init` asks for
+        compiled.traced = [self._read(graphs, name) for name in compiled._graph_names]
+        return compiled
+
+    def _read(self, graphs: Mapping[str, Any], name: str) -> tuple[TracedGraph, int, list[Any]]:
+        layout = self.taps.layouts.get(name)
+
+        def name_module(module: Any, moves: Moves) -> str:
+            return moved(layout.names(module)[0], moves) if layout else ""
+
+        graph = Reader(graphs, self._locations, self._numbers, name_module).read(name)
+        self._restore_tables(graph)
+        results = graph.body.results
+        if layout is None or layout.total != len(results):
+            return graph, len(results), []
+        choices = choices_of_experts(graph, layout.taps)
+        taps = [*layout.taps, *zip(choices, count(len(results)))]
+        body = replace(graph.body, results=(*results, *choices.values()))
+        return replace(graph, body=body), layout.own, taps
+
+    def _restore_tables(self, graph: TracedGraph) -> None:
+        """A constant may have been computed by another graph, while the model loaded."""
+        for op in graph.body.walk():
+            if op.kind == CONSTANT and (kind := graph.types[op.results[0]]).dtype in NARROW:
+                constant: Constant = op.attributes["value"]
+                original = self.state.casts.restore(held(constant, kind))
+                if constant.written is None and original is not None:
+                    op.attributes["value"] = replace(constant, written=original.float().numpy())
+
+    def _init_all(self, compiled: Any, *, weights_registry: Any = None) -> dict[str, Program]:
+        registry, programs = Registry(self, weights_registry or {}), {}
+        for graph, own, taps in compiled.traced:
+            self._check_weights(graph, registry.bound)
+            programs[graph.name] = Program(graph, own, taps, registry, self.state, self.kernels)
+            self.programs.append((programs[graph.name], registry))
+        return programs
+
+    def _check_weights(self, graph: TracedGraph, bound: Mapping[str, Tensor]) -> None:
+        wanted = {op.attributes["name"]: op for op in graph.body.walk() if op.kind == WEIGHT}
+        kinds = {name: graph.types[op.results[0]] for name, op in wanted.items()}
+        if wanted.keys() - bound.keys():
+            shapes = {name: tuple(map(int, kind.dims)) for name, kind in kinds.items()}
+            self.names.note(shapes, bound)
+            self.names.refuse(even_unpaired=True)
+        for name, kind in kinds.items():
+            weight, dtype = bound[name], getattr(torch, kind.dtype, torch.uint8)
+            size = (
+                torch.Size(map(int, kind.dims)).numel() if kind.dims.is_static else weight.numel()
+            )
+            # MAX binds the bytes. An adapter may pass them through NumPy as another type.
+            if (weight.numel(), weight.itemsize) != (size, dtype.itemsize) and dtype != torch.uint8:
+                raise InputError(
+                    f"The graph takes {name} as {kind}, and it was bound as "
+                    f"{str(weight.dtype).removeprefix('torch.')}{list(weight.shape)}. Correct the "
+                    f"weight adapter or the layer.\n{self.sources.describe(wanted[name].source)}"
+                )
+
+
+def _method(bound: Any) -> Any:
+    """Make a function that drops the session, so that a later hook can wrap it as a method."""
+    return lambda _session, *args, **kwargs: bound(*args, **kwargs)

@@ -1,0 +1,1 @@
+"""Errors, and the noise floor that they are held to."""

@@ -1,0 +1,1 @@
+"""Puts known mistakes into the reference, until it reproduces the candidate."""

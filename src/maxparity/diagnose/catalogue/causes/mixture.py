@@ -1,0 +1,116 @@
+"""Mistakes in a mixture of experts, given its routing."""
+
+import inspect
+from collections.abc import Callable, Iterator
+from functools import partial
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+
+from maxparity.diagnose.catalogue.causes.mlp import ACTIVATIONS, activation_name
+from maxparity.diagnose.catalogue.mistake import Mistake, Parameter, Subject, Trial
+
+Alter = Callable[[Trial, float, Tensor, Tensor], tuple[Tensor, Tensor]]  # of the ids and weights
+
+
+def mistakes(subject: Subject) -> Iterator[Mistake]:
+    if not subject.experts:
+        return
+    module: Any = subject.module
+    # Some take only their tokens, already sorted and weighted.
+    if len(inspect.signature(module.experts.forward).parameters) >= 3:
+        yield from _weights(subject)
+        yield from _orders(subject.experts)
+    for name in ("shared_expert", "shared_experts", "shared_mlp"):
+        if isinstance(getattr(module, name, None), nn.Module):
+            drop = partial(_replace_output, name, torch.zeros_like)
+            yield Mistake("shared_expert", "has no shared expert", "has", "Add it.", drop)
+    if hasattr(module, "shared_expert_gate"):
+        opened = partial(_replace_output, "shared_expert_gate", lambda x: torch.full_like(x, 1e4))
+        fix = "Multiply it by sigmoid(shared_expert_gate(x))."
+        yield Mistake("shared_expert", "does not gate the shared expert", "does", fix, opened)
+    if callable(own := getattr(module.experts, "act_fn", None)):
+        right = activation_name(own)
+        for name in (name for name in ACTIVATIONS if name != right):
+            does = f"uses {name} in its experts"
+            yield Mistake("activation", does, right, f"Use {right}.", partial(_activate, name))
+
+
+def _orders(count: int) -> Iterator[Mistake]:
+    orders = {
+        "one higher": [(n + 1) % count for n in range(count)],
+        "one lower": [(n - 1) % count for n in range(count)],
+        "in reverse": list(reversed(range(count))),
+        "sorted as text (0, 1, 10, 11, 2)": sorted(range(count), key=str),
+    }
+    for how, order in orders.items():
+        yield Mistake(
+            "expert_order",
+            f"takes its experts {how}",
+            "by their numbers",
+            "Stack the experts' weights by their numbers.",
+            _routing(lambda _, __, ids, w, o=order: (torch.tensor(o).to(ids)[ids], w)),  # type: ignore[misc]
+        )
+
+
+def _weights(subject: Subject) -> Iterator[Mistake]:
+    scale = getattr(subject.config, "routed_scaling_factor", None) or 1
+    does, fix = "renormalises the chosen experts' weights", "Follow norm_topk_prob in the config."
+    if getattr(subject.config, "norm_topk_prob", True):
+        does = "does not renormalise the chosen experts' weights"
+        yield Mistake("router_renormalisation", does, "does", fix, _unnormalise)
+    else:
+        normalise = _routing(lambda _, __, ids, w: (ids, w / w.sum(-1, keepdim=True) * scale))
+        yield Mistake("router_renormalisation", does, "does not", fix, normalise)
+    yield Mistake(
+        "routed_scale",
+        "scales the routed experts by {value}",
+        f"by {scale:g}",
+        "Apply routed_scaling_factor once, to the routed experts alone.",
+        _routing(lambda _, value, ids, w: (ids, w * (value / scale))),
+        Parameter("routed_scaling_factor", scale, 1e-2, 1e3),
+    )
+    if hasattr(getattr(subject.module, "gate", None), "e_score_correction_bias"):
+        yield Mistake(
+            "correction_bias",
+            "weighs its experts by scores that include the correction bias",
+            "uses the bias only to choose them",
+            "Gather the weights from the scores without the bias.",
+            _routing(partial(_from_scores, scale, getattr(subject.config, "norm_topk_prob", True))),
+        )
+
+
+def _routing(alter: Alter) -> Callable[[Trial, float], object]:
+    def apply(trial: Trial, value: float) -> object:
+        return trial.module.experts.register_forward_pre_hook(
+            lambda _, args: (args[0], *alter(trial, value, args[1], args[2]))
+        )
+
+    return apply
+
+
+def _from_scores(
+    scale: float, normalise: bool, trial: Trial, _: float, ids: Tensor, weights: Tensor
+) -> tuple[Tensor, Tensor]:
+    assert trial.choosing is not None
+    assert trial.choosing.scores is not None
+    scores = trial.choosing.scores.gather(1, ids).to(weights)
+    return ids, scale * (scores / scores.sum(-1, keepdim=True) if normalise else scores)
+
+
+def _unnormalise(trial: Trial, value: float) -> None:
+    holders = [part for part in trial.module.modules() if hasattr(part, "norm_topk_prob")]
+    for holder in holders:
+        holder.norm_topk_prob = False
+    if not holders:
+        _routing(partial(_from_scores, 1, False))(trial, value)
+
+
+def _replace_output(name: str, make: Callable[[Tensor], Tensor], trial: Trial, _: float) -> None:
+    getattr(trial.module, name).register_forward_hook(lambda _, __, output: make(output))
+
+
+def _activate(name: str, trial: Trial, _: float) -> None:
+    del trial.module.experts.act_fn
+    trial.module.experts.act_fn = ACTIVATIONS[name]

@@ -1,0 +1,78 @@
+"""Mistakes in an MLP."""
+
+from collections.abc import Callable, Iterator
+from functools import partial
+from typing import Any
+
+import torch
+from torch import Tensor
+from torch.nn import functional
+
+from maxparity.diagnose.catalogue.mistake import Mistake, Subject, Trial
+
+Activation = Callable[[Tensor], Tensor]
+
+ACTIVATIONS: dict[str, Activation] = {
+    "SiLU": functional.silu,
+    "exact GELU": functional.gelu,
+    "tanh GELU": partial(functional.gelu, approximate="tanh"),
+    "quick GELU": lambda x: x * torch.sigmoid(1.702 * x),
+    "ReLU": functional.relu,
+    "squared ReLU": lambda x: functional.relu(x).square(),
+    "Mish": functional.mish,
+    "sigmoid": torch.sigmoid,
+    "tanh": torch.tanh,
+    "no activation": lambda x: x,
+}
+GATINGS: dict[str, Callable[[Activation, Tensor, Tensor], Tensor]] = {
+    "act(up) * gate": lambda act, gate, up: act(up) * gate,
+    "act(gate) without up": lambda act, gate, _: act(gate),
+    "act(up) without gate": lambda act, _, up: act(up),
+    "act(gate) + up": lambda act, gate, up: act(gate) + up,
+    "act(gate * up)": lambda act, gate, up: act(gate * up),
+    "act(gate) * act(up)": lambda act, gate, up: act(gate) * act(up),
+}
+_HOLDERS = ("act_fn", "act", "activation_fn", "activation")
+
+
+def mistakes(subject: Subject) -> Iterator[Mistake]:
+    module = subject.module
+    holder = next((name for name in _HOLDERS if callable(getattr(module, name, None))), None)
+    if holder is None:
+        return
+    own = activation_name(getattr(module, holder))
+    for name, activation in ACTIVATIONS.items():
+        if name != own:
+            apply = partial(_activate, holder, activation)
+            yield Mistake("activation", f"uses {name}", own, f"Use {own}.", apply)
+    is_gated = hasattr(module, "gate_up_proj") or hasattr(module, "gate_proj")
+    for formula, gating in GATINGS.items() if is_gated and hasattr(module, "down_proj") else ():
+        yield Mistake(
+            "gating",
+            f"computes {formula}",
+            "act(gate) * up",
+            "Apply the activation to gate_proj's output, and multiply by up_proj's.",
+            partial(_gate, holder, gating),
+        )
+
+
+def activation_name(activation: Activation) -> str:
+    x = torch.linspace(-4, 4, 33)
+    known = (n for n, f in ACTIVATIONS.items() if torch.allclose(f(x), activation(x), atol=1e-5))
+    return next(known, type(activation).__name__)
+
+
+def _activate(holder: str, activation: Activation, trial: Trial, _: float) -> None:
+    delattr(trial.module, holder)  # a module's slot takes only modules
+    setattr(trial.module, holder, activation)
+
+
+def _gate(holder: str, gating: Any, trial: Trial, _: float) -> None:
+    mlp = trial.module
+
+    def forward(x: Tensor) -> Any:
+        fused = hasattr(mlp, "gate_up_proj")
+        gate, up = mlp.gate_up_proj(x).chunk(2, -1) if fused else (mlp.gate_proj(x), mlp.up_proj(x))
+        return mlp.down_proj(gating(getattr(mlp, holder), gate, up))
+
+    mlp.forward = forward

@@ -1,0 +1,124 @@
+"""Mistakes in a norm, whether it is the site itself or inside an attention."""
+
+from collections.abc import Callable, Iterator
+from functools import partial
+from typing import Any
+
+from torch import Tensor, nn
+
+from maxparity.diagnose.catalogue.mistake import Mistake, Parameter, Subject, Trial
+
+_EPSILONS = ("variance_epsilon", "eps", "epsilon")
+
+
+def mistakes(subject: Subject) -> Iterator[Mistake]:
+    norms = _norms(subject.module)
+    if not norms:
+        return
+    first = norms[0]
+    is_inner = first is not subject.module
+    where = " in its inner norms" if is_inner else ""
+    if epsilon := _epsilon(first):
+        yield Mistake(
+            "norm_epsilon",
+            f"uses epsilon {{value}}{where}",
+            f"{epsilon:g}",
+            f"Pass eps={epsilon:g} to the norm.",
+            _each(_set_epsilon),
+            Parameter("eps", epsilon, 1e-12, 1),
+        )
+    if getattr(first, "weight", None) is not None:
+        for offset, does, instead in (
+            (1, "adds 1 to the norm's weight", "uses the weight without that"),
+            (-1, "scales by the norm's weight", "by 1 + weight"),
+        ):
+            fix = "Set the norm's weight_offset as the reference has it."
+            shift = _each(partial(_reweigh, 1, offset))
+            yield Mistake("norm_offset", does + where, instead, fix, shift)
+        yield Mistake(
+            "norm_weight_unused",
+            f"normalises without the weight{where}",
+            "applies it",
+            "Load the norm's weight, and multiply by it.",
+            _each(partial(_reweigh, 0, 1)),
+        )
+    if isinstance(first, nn.LayerNorm):
+        does, instead = f"does not subtract the mean (RMSNorm){where}", "does (LayerNorm)"
+        yield Mistake("norm_type", does, instead, "Use LayerNorm.", _each(_uncentre))
+    else:
+        does, instead = f"subtracts the mean (LayerNorm){where}", "does not (RMSNorm)"
+        yield Mistake("norm_type", does, instead, "Use RMSNorm.", _each(_centre))
+    size = subject.attention.head_dim if subject.attention else 0
+    widths = [norm.weight.shape[-1] for norm in norms if getattr(norm, "weight", None) is not None]
+    if is_inner and size and not any(width % size for width in widths):  # else it is a latent's
+        per_head = getattr(first, "weight", None) is None or first.weight.shape[-1] == size
+        axes = ("across all heads", "within each head")
+        yield Mistake(
+            "qk_norm",
+            f"normalises queries and keys {axes[not per_head]}",
+            axes[per_head],
+            f"Apply the QK-norm {axes[per_head]}.",
+            _each(partial(_other_axis, size)),
+        )
+        yield Mistake(
+            "qk_norm",
+            "does not normalise queries and keys",
+            "does",
+            "Apply q_norm and k_norm.",
+            _each(lambda norm, _: setattr(norm, "forward", lambda x, *_, **__: x)),
+        )
+
+
+def _norms(module: nn.Module) -> list[Any]:
+    return [part for part in module.modules() if "norm" in type(part).__name__.lower()]
+
+
+def _epsilon(norm: Any) -> float | None:
+    return next((getattr(norm, name) for name in _EPSILONS if hasattr(norm, name)), None)
+
+
+def _set_epsilon(norm: Any, value: float) -> None:
+    for name in _EPSILONS:
+        if hasattr(norm, name):
+            setattr(norm, name, value)
+
+
+def _each(alter: Callable[[Any, float], object]) -> Callable[[Trial, float], object]:
+    return lambda trial, value: [alter(norm, value) for norm in _norms(trial.module)]
+
+
+def _reweigh(factor: int, offset: int, norm: Any, _: float) -> None:
+    if getattr(norm, "weight", None) is not None:  # one of an attention's norms may have none
+        norm.weight = nn.Parameter(norm.weight * factor + offset, requires_grad=False)
+
+
+def _centre(norm: Any, _: float) -> None:
+    def centre(_: Any, args: tuple[Tensor, ...]) -> tuple[Tensor, ...]:
+        return args[0] - args[0].mean(-1, keepdim=True), *args[1:]  # a gated norm takes two
+
+    norm.register_forward_pre_hook(centre)
+
+
+def _uncentre(norm: Any, _: float) -> None:
+    def forward(x: Tensor) -> Tensor:
+        scaled = nn.functional.rms_norm(x, norm.normalized_shape, norm.weight, norm.eps)
+        return scaled if norm.bias is None else scaled + norm.bias
+
+    norm.forward = forward
+
+
+def _other_axis(head_dim: int, norm: Any, _: float) -> None:
+    """Rescale the norm's output as if its mean square had been taken over the other extent."""
+
+    def rescale(_: Any, args: tuple[Tensor], output: Tensor) -> Tensor:
+        x, epsilon = args[0], _epsilon(norm) or 0.0
+        used = x.square().mean(-1, keepdim=True)
+        if x.ndim == 4:
+            # Heads are on axis 2 in memory, whether or not the module has transposed them.
+            other = used.mean(1 if x.stride(1) < x.stride(2) else 2, keepdim=True)
+        else:
+            heads = x.reshape(*x.shape[:-1], -1, head_dim).square().mean(-1)
+            other = heads.repeat_interleave(head_dim, dim=-1)
+        return output * ((used + epsilon) / (other + epsilon)).sqrt()
+
+    norm.register_forward_hook(rescale)

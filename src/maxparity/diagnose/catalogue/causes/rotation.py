@@ -1,0 +1,186 @@
+"""Mistakes in rotary position embeddings."""
+
+import copy
+from collections.abc import Iterator
+from functools import partial
+from itertools import product
+from typing import Any
+
+import torch
+from torch import Tensor
+from transformers.modeling_rope_utils import ROPE_INIT_FUNCTIONS
+
+from maxparity.diagnose.catalogue.attention_style import Style
+from maxparity.diagnose.catalogue.mistake import (
+    Mistake,
+    Parameter,
+    Subject,
+    Trial,
+    fitting,
+    setting,
+)
+
+_PAIRINGS = {True: "adjacent dimensions", False: "each dimension with the one half a head away"}
+_PARTS = {
+    "first": "the first {value}",
+    "last": "the last {value}",
+    "table": "{value}, paired across all",
+}
+
+
+def mistakes(subject: Subject) -> Iterator[Mistake]:
+    style = subject.attention
+    if style is None:
+        return
+    rope = _parameters(subject)
+    if style.speeds is None:
+        for adjacent, pairing in _PAIRINGS.items():
+            yield Mistake(
+                "rope_presence",
+                f"rotates queries and keys (theta {{value}}, pairing {pairing})",
+                "does not in this layer",
+                "Leave RoPE out of these layers.",
+                partial(_introduce, adjacent),
+                Parameter("rope_theta", None, 10, 1e9),
+            )
+        return
+    yield Mistake(
+        "rope_presence",
+        "does not rotate queries and keys",
+        "does",
+        "Apply RoPE in these layers.",
+        setting("speeds", None),
+    )
+    yield Mistake(
+        "rope_pairing",
+        f"rotates by pairing {_PAIRINGS[not style.adjacent]}",
+        _PAIRINGS[style.adjacent],
+        f"Set the rotary embedding's interleaved={style.adjacent}.",
+        setting("adjacent", not style.adjacent),
+    )
+    yield from _positions()
+    if theta := rope.get("rope_theta"):
+        yield from _frequencies(subject, style, rope, theta)
+
+
+def _positions() -> Iterator[Mistake]:
+    yield Mistake(
+        "rope_scaling",
+        "multiplies RoPE's positions by a further {value}",
+        "does not",
+        "Scale RoPE only as the config's rope_parameters say.",
+        fitting("position_scale"),
+        Parameter("position_scale", 1, 1 / 64, 64),
+    )
+    yield Mistake(
+        "rope_direction",
+        "rotates backwards",
+        "forwards",
+        "Change the sign of RoPE's sine terms.",
+        setting("position_scale", -1),
+    )
+    yield Mistake(
+        "rope_offset",
+        "rotates queries {value} positions ahead of keys",
+        "gives both the same positions",
+        "Index the RoPE table alike for queries and keys.",
+        fitting("query_offset"),
+        Parameter("query_offset", 0, choices=[*range(-4, 0), *range(1, 5)]),
+    )
+    for term in ("positions", "frequencies", "angles", "table"):
+        yield Mistake(
+            "rope_precision",
+            f"rounds RoPE's {term} to bfloat16",
+            "keeps float32",
+            "Compute the RoPE table in float32.",
+            setting("rounded", term),
+        )
+
+
+def _frequencies(subject: Subject, style: Style, rope: Any, theta: float) -> Iterator[Mistake]:
+    assert style.speeds is not None
+    kind, turning, size = rope.get("rope_type", "default"), 2 * len(style.speeds), style.head_dim
+    yield Mistake(
+        "rope_theta",
+        "uses rope_theta {value}",
+        f"{theta:.7g}",
+        f"Set theta to {theta:.7g}: it is rope_parameters['rope_theta'] in the config.",
+        partial(_retune, subject.config, rope),
+        Parameter("rope_theta", theta, 10, 1e9),
+    )
+    if kind != "default":
+        yield Mistake(
+            "rope_scaling",
+            "does not scale RoPE",
+            f"applies {kind} scaling",
+            "Pass the config's rope_parameters to the rotary embedding.",
+            partial(_unscale, theta),
+        )
+    if style.magnitude != 1:
+        yield Mistake(
+            "rope_scaling",
+            "leaves out RoPE's attention factor",
+            f"multiplies cos and sin by {style.magnitude:.5g}",
+            "Apply the scaling's attention factor.",
+            setting("magnitude", 1.0),
+        )
+    choices = sorted({size * eighths // 16 * 2 for eighths in range(1, 9)} - {0, turning})
+    for (layout, which), over_head in product(_PARTS.items(), (False, True)):
+        spread = "the whole head" if over_head else "them"
+        yield Mistake(
+            "rope_partial",
+            f"rotates {which} of a head's {size} dimensions, with frequencies spread over {spread}",
+            f"rotates {turning}",
+            f"Rotate the first {turning} dimensions of each head.",
+            partial(_partial, theta, layout, over_head),
+            Parameter("rotary_dims", turning, choices=choices),
+        )
+
+
+def _parameters(subject: Subject) -> dict[str, Any]:
+    """Return this layer's RoPE parameters; some models keep a set for each type of layer."""
+    rope = getattr(subject.config, "rope_parameters", None) or {}
+    types, layer = (
+        getattr(subject.config, "layer_types", None),
+        getattr(subject.module, "layer_idx", 0),
+    )
+    return dict(rope.get(types[layer], rope) or {}) if types else dict(rope)
+
+
+def _speeds(theta: float, pairs: int, spread: int | None = None) -> Tensor:
+    speeds: Tensor = theta ** (-torch.arange(pairs, dtype=torch.float64) / (spread or pairs))
+    return speeds
+
+
+def _introduce(adjacent: bool, trial: Trial, theta: float) -> None:
+    trial.attention.speeds = _speeds(theta, trial.attention.head_dim // 2)
+    trial.attention.adjacent = adjacent
+
+
+def _retune(config: Any, rope: dict[str, Any], trial: Trial, theta: float) -> None:
+    style = trial.attention
+    if style.speeds is None:
+        return
+    pairs = len(style.speeds)
+    plain = _speeds(rope["rope_theta"], pairs)
+    is_scaled = not torch.allclose(style.speeds.cpu(), plain, rtol=1e-5, atol=0)
+    if is_scaled and rope.get("rope_type") in ("llama3", "yarn"):  # their scaling depends on theta
+        altered = copy.copy(config)
+        altered.rope_parameters = rope | {"rope_theta": theta}
+        style.speeds = ROPE_INIT_FUNCTIONS[rope["rope_type"]](altered, "cpu")[0].double()
+    else:
+        style.speeds = style.speeds.cpu() / plain * _speeds(theta, pairs)
+
+
+def _unscale(theta: float, trial: Trial, _: float) -> None:
+    style = trial.attention
+    if style.speeds is not None:
+        style.speeds, style.magnitude = _speeds(theta, len(style.speeds)), 1.0
+
+
+def _partial(theta: float, layout: str, over_head: bool, trial: Trial, dims: float) -> None:
+    style, pairs = trial.attention, int(dims) // 2
+    style.speeds = _speeds(theta, pairs, style.head_dim // 2 if over_head else None)
+    style.rotates_last = layout == "last"
+    if layout == "table":
+        style.speeds = torch.nn.functional.pad(style.speeds, (0, style.head_dim // 2 - pairs))

@@ -1,0 +1,138 @@
+"""Mistakes in an attention's scores, heads and mask."""
+
+import math
+from collections.abc import Iterator
+
+import torch
+
+from maxparity.diagnose.catalogue.attention_style import Style
+from maxparity.diagnose.catalogue.mistake import (
+    Mistake,
+    Parameter,
+    Subject,
+    Trial,
+    fitting,
+    setting,
+)
+
+_MASKS = {
+    -math.inf: "lets each token see all later ones",
+    -1: "lets each token see the next one",
+    1: "hides each token from itself",
+}
+
+
+def mistakes(subject: Subject) -> Iterator[Mistake]:
+    style = subject.attention
+    if style is None:
+        return
+    yield Mistake(
+        "attention_scale",
+        "scales the attention scores by {value}",
+        f"by {style.scale:.7g}",
+        f"Pass scale={style.scale:.7g} to the attention.",
+        fitting("scale"),
+        Parameter("scale", style.scale, 1e-4, 100),
+    )
+    if style.grouped:
+        yield Mistake(
+            "gqa_order",
+            "gives query heads their KV heads in turn (0, 1, ..., 0, 1, ...)",
+            "in runs (0, 0, ..., 1, 1, ...)",
+            "Repeat each KV head in place, instead of tiling all of them.",
+            setting("tiled_heads", True),
+        )
+    for nearest, does in _MASKS.items():
+        fix = "Use the causal mask."
+        yield Mistake("causal_mask", does, "is causal", fix, setting("nearest", nearest))
+    yield from _windows(style, getattr(subject.config, "sliding_window", None))
+    yield from _sinks(style)
+    yield Mistake(
+        "qkv_clip",
+        "clips the weights of the query, key and value projections at {value}",
+        "does not",
+        "Leave the weights unclipped; clip_qkv in max.nn's attention clips them, not the outputs.",
+        _clip_weights,
+        Parameter("clip_qkv", None, 0.01, 100),
+    )
+    yield from _limits(style, getattr(subject.config, "clip_qkv", None))
+
+
+def _clip_weights(trial: Trial, limit: float) -> None:
+    for name, weight in list(trial.module.named_parameters()):
+        if name in ("q_proj.weight", "k_proj.weight", "v_proj.weight", "qkv_proj.weight"):
+            trial.set_weight(name, weight.clamp(-limit, limit))
+
+
+def _windows(style: Style, configured: int | None) -> Iterator[Mistake]:
+    window = style.window
+    instead = f"to the last {window}" if window else "to all earlier tokens in this layer"
+    fix = "Remove the window from these layers."
+    if window:
+        fix = f"Give these layers a window of {window} tokens, the current one included."
+        does = "attends to all earlier tokens"
+        yield Mistake("sliding_window", does, instead, fix, setting("window", None))
+    near = [configured + step for step in (-1, 0, 1)] if configured else []
+    yield Mistake(
+        "sliding_window",
+        "attends to the last {value} tokens",
+        instead,
+        fix,
+        fitting("window"),
+        Parameter("sliding_window", window, choices=[*near, 4, 32, 128], is_position=True),
+    )
+
+
+def _sinks(style: Style) -> Iterator[Mistake]:
+    if style.sinks is not None:
+        fix = "Pass the learned sinks to the attention."
+        yield Mistake(
+            "attention_sinks", "has no attention sinks", "has", fix, setting("sinks", None)
+        )
+        return
+    yield Mistake(
+        "attention_sinks",
+        "has a sink that adds {value} to the softmax's denominator",
+        "has none",
+        "Remove the sinks.",
+        lambda trial, value: setattr(trial.attention, "sinks", torch.tensor(value).double().log()),
+        Parameter("exp(sink)", None, 1e-3, 1e4),
+    )
+
+
+def _limits(style: Style, clip: float | None) -> Iterator[Mistake]:
+    softcap = style.softcap
+    instead = f"at {softcap:g}" if softcap else "does not"
+    fix = f"Softcap the scores at {softcap:g}." if softcap else "Remove the softcap."
+    parameter = Parameter("attn_logit_softcapping", softcap, 1, 2e3)
+    does = "softcaps the attention scores at {value}"
+    yield Mistake("attention_softcap", does, instead, fix, fitting("softcap"), parameter)
+    if softcap:
+        does = "does not softcap the attention scores"
+        yield Mistake("attention_softcap", does, f"does, {instead}", fix, setting("softcap", None))
+
+    does, parameter = (
+        "clips queries, keys and values at {value}",
+        Parameter("clip_qkv", clip, 0.1, 100),
+    )
+    if not clip:
+        yield Mistake(
+            "qkv_clip", does, "does not", "Remove the clipping.", fitting("clip"), parameter
+        )
+        return
+    fix = f"Clip the projections' outputs at {clip:g}."
+    yield Mistake(
+        "qkv_clip",
+        does,
+        f"at {clip:g}",
+        fix,
+        lambda trial, value: setattr(trial.module.config, "clip_qkv", value),
+        parameter,
+    )
+    yield Mistake(
+        "qkv_clip",
+        "does not clip queries, keys and values",
+        f"does, at {clip:g}",
+        fix,
+        lambda trial, _: setattr(trial.module.config, "clip_qkv", None),
+    )

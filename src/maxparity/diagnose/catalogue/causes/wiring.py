@@ -1,0 +1,197 @@
+"""Mistakes in the glue between modules, which is a sum: its coefficients are fitted outright."""
+
+import re
+from collections.abc import Callable
+from dataclasses import replace
+
+import numpy as np
+
+from maxparity.compare.match.sides import Sides
+from maxparity.compare.measure.floor import LOCAL_RULES, Rule
+from maxparity.compare.measure.metrics import relative_error
+from maxparity.diagnose.catalogue.module_replay import Outcome, fit_rows
+from maxparity.diagnose.proof import Claim, prove
+from maxparity.records.naming import is_block
+from maxparity.records.results import Local
+from maxparity.records.sites import module_of
+from maxparity.records.taps import LOGITS, Tap, input_of, output_of
+from maxparity.records.verdict import Fitted
+from maxparity.store.dumps.tensors import Array
+
+Formula = dict[str, float]  # tap -> coefficient
+
+_FIXES = {
+    "embedding_multiplier": "Scale the embeddings as the reference does.",
+    "residual_multiplier": "Use the reference's multipliers in the residual sums.",
+    "parallel_residual": "Give the MLP's norm the input that the reference gives it.",
+    "norm_position": "Put each norm where the reference has it, relative to the residual sum.",
+    "residual_wiring": "Add up the same terms as the reference.",
+}
+
+
+class _Sum:
+    """One tap as a weighted sum of others, on one side."""
+
+    def __init__(self, target: Array, terms: dict[str, Array], rule: Rule) -> None:
+        self._target, self._terms, self._rule = target, terms, rule
+        self._fit = fit_rows(len(target), 0)
+        sizes = np.linalg.norm(target, axis=1, keepdims=True)
+        self._weights = 1 / np.where(sizes > 0, sizes, 1)  # or token 0 would decide alone
+
+    def has(self, formula: Formula) -> bool:
+        return formula.keys() <= self._terms.keys()
+
+    def judge(self, formula: Formula) -> Outcome:
+        parts = [factor * self._terms[tap] for tap, factor in formula.items()]
+        error = relative_error(self._target, sum(parts, np.zeros_like(self._target)))
+        # Each term is rounded, so a sum that cancels is noisier than one that does not.
+        spread = sum((np.linalg.norm(part, axis=1) for part in parts), np.zeros(len(error)))
+        noise = self._rule.least * spread * self._weights[:, 0] / 2
+        return Outcome(error, self._rule.limit(error, noise), ~self._fit)
+
+    def telling_rows(self, wrong: Formula, right: Formula) -> list[Array]:
+        row = int(self.judge(wrong).error.argmax())
+        sums = [np.sum([c * self._terms[t][row] for t, c in f.items()], 0) for f in (wrong, right)]
+        return [self._target[row].copy(), *sums]
+
+    def solve(self) -> Formula | None:
+        """Return the shortest, roundest formula that is within noise, if there is one."""
+        formula = self._fit_terms(list(self._terms))
+        if not self.judge(formula).passes:
+            return None
+        allowed = max(1.2 * self._misfit(formula), self._rule.least / 4)
+        for tap in self._terms:
+            shorter = self._fit_terms([other for other in formula if other != tap])
+            formula = shorter if shorter and self._misfit(shorter) <= allowed else formula
+        roundings = ({tap: float(f"{c:.{n}g}") for tap, c in formula.items()} for n in range(1, 8))
+        formula = next((short for short in roundings if self._misfit(short) <= allowed), formula)
+        return formula if self.judge(formula).passes else None
+
+    def _misfit(self, formula: Formula) -> float:
+        return float(self.judge(formula).error[self._fit].mean())
+
+    def _fit_terms(self, taps: list[str]) -> Formula:
+        if not taps:
+            return {}
+        columns = [(self._terms[tap] * self._weights)[self._fit].ravel() for tap in taps]
+        wanted = (self._target * self._weights)[self._fit].ravel()
+        factors = np.linalg.lstsq(np.stack(columns, axis=1), wanted, rcond=1e-6)[0]
+        return dict(zip(taps, factors.tolist(), strict=True))
+
+
+def explain_glue(faults: list[Local], sides: Sides, probes: set[str]) -> dict[str, Claim]:
+    """Explain one site's faulty sums. The result is keyed by tap."""
+    claims = {fault.tap: _explain(fault, sides, probes) for fault in faults}
+    found = {tap: claim for tap, claim in claims.items() if claim}
+    # Moving a norm changes its own input too, and a multiplier two sums. Each is one mistake.
+    moved = {module for claim in found.values() for module in claim.moved}
+    for tap, claim in found.items():
+        if module_of(tap) in moved and claim.cause != "residual_multiplier":
+            found[tap] = replace(claim, cause="norm_position", fix=_FIXES["norm_position"])
+    # A parallel block changes one input. Sublayers in the other order change two.
+    parallel = [tap for tap, claim in found.items() if claim.cause == "parallel_residual"]
+    for tap in parallel if len(parallel) > 1 else ():
+        found[tap] = replace(found[tap], cause="residual_wiring", fix=_FIXES["residual_wiring"])
+    return {
+        tap: replace(
+            claim,
+            does="computes "
+            + ", and ".join(c.does for c in found.values() if c.cause == claim.cause),
+            instead=", and ".join(c.instead for c in found.values() if c.cause == claim.cause),
+        )
+        for tap, claim in found.items()
+    }
+
+
+def _explain(fault: Local, sides: Sides, probes: set[str]) -> Claim | None:
+    reference, dump, sources = (
+        sides.reference.tensors,
+        sides.candidate.dump,
+        sides.alignment.sources,
+    )
+    names = [probe for probe in reference.probes if probe in probes]
+    rows = {
+        p: min(dump.slot(p, sources[fault.tap]).rows, reference.slot(p, LOGITS).rows) for p in names
+    }
+    width = reference.slot(names[0], fault.tap).width
+    taps = [
+        tap
+        for tap in _terms(fault, sides)
+        if tap in sources
+        and reference.slot(names[0], tap).width == width
+        and all(dump.slot(p, sources[tap]).rows >= rows[p] for p in names)
+    ]
+
+    def side(read: Callable[[str, str], Array]) -> _Sum:
+        def stacked(tap: str) -> Array:
+            return np.concatenate([read(p, tap)[-rows[p] :] for p in names], dtype=np.float64)
+
+        terms = {tap: values for tap in taps if np.isfinite(values := stacked(tap)).all()}
+        return _Sum(stacked(fault.tap), terms, LOCAL_RULES[sides.arithmetic])
+
+    candidate = side(lambda probe, tap: dump.read(probe, sources[tap]))
+    actual, expected = candidate.solve(), side(reference.read).solve()
+    if not actual or not expected or actual == expected or not candidate.has(expected):
+        return None
+    cause = _classify(fault, sides, actual, expected)
+    changed = [tap for tap in actual if actual[tap] != expected.get(tap)]
+    return Claim(
+        site=fault.site,
+        cause=cause,
+        does=f"{_label(fault.tap, fault.site)} as {_write(actual, fault.site)}",
+        instead=f"as {_write(expected, fault.site)}",
+        fix=_FIXES[cause],
+        proof=prove(candidate.judge(expected), candidate.judge(actual), fitted=True),
+        moved=_moved_norms(actual, expected),
+        rows=candidate.telling_rows(expected, actual),
+        fitted=[
+            Fitted(name=_label(tap, fault.site), candidate=actual[tap], reference=expected.get(tap))
+            for tap in changed
+        ],
+    )
+
+
+def _terms(fault: Local, sides: Sides) -> list[str]:
+    """List what the sum may be made of: its block's input and outputs, or what came just before."""
+    sites, order = sides.reference.sites, sides.reference.tensors.taps()
+    module = sites[module_of(fault.tap)]
+    if fault.site in (module.parent, module.name):
+        inside = [output_of(name) for name, site in sites.items() if site.parent == fault.site]
+        return [input_of(fault.site), *inside]
+    if sites[fault.site].level == "block":
+        return [output_of(fault.site)]
+    return [tap for tap in order[: order.index(fault.tap)] if Tap.parse(tap).role == "out"]
+
+
+def _classify(fault: Local, sides: Sides, actual: Formula, expected: Formula) -> str:
+    if sides.reference.sites[fault.site].level == "outer":
+        return "embedding_multiplier" if actual.keys() == expected.keys() else "residual_wiring"
+    if actual.keys() == expected.keys():
+        return "residual_multiplier"
+    if _moved_norms(actual, expected):
+        return "norm_position"
+    stream = {input_of(fault.site)}
+    is_parallel = fault.role == "in" and stream in (set(actual), set(expected))
+    is_one_term = len(actual.keys() ^ expected.keys()) == 1
+    return "parallel_residual" if is_parallel and is_one_term else "residual_wiring"
+
+
+def _moved_norms(actual: Formula, expected: Formula) -> tuple[str, ...]:
+    modules = sorted(map(module_of, actual.keys() ^ expected.keys()))
+    return tuple(module for module in modules if re.search(r"norm|^ln", module.rpartition(".")[2]))
+
+
+def _label(tap: str, site: str) -> str:
+    """Name a tap without its layer's number, so that all layers read alike."""
+    module, end = module_of(tap), "input" if Tap.parse(tap).role == "in" else "output"
+    if module == site and is_block(module):
+        return f"the block's {end}"
+    name = module.removeprefix(f"{site}.")
+    return name if end == "output" else f"the input of {name}"
+
+
+def _write(formula: Formula, site: str) -> str:
+    return " + ".join(
+        _label(tap, site) if factor == 1 else f"{factor:.7g} * {_label(tap, site)}"
+        for tap, factor in formula.items()
+    )

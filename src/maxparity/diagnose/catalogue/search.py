@@ -1,0 +1,162 @@
+"""Looks for the fewest mistakes that, put into the reference, reproduce the candidate."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from itertools import combinations
+
+import numpy as np
+
+from maxparity.diagnose.catalogue import fit
+from maxparity.diagnose.catalogue.mistake import Guess, Mistake
+from maxparity.diagnose.catalogue.module_replay import ModuleReplay, Sample
+
+# How many partial explanations are extended in each round, and so how many rounds there are.
+BEAMS = (4, 3, 1)
+EXTENSIONS = 3
+TIE = 0.35  # in loss: errors within about 40% of each other
+LEAST_GAIN = 0.005
+FAR_ABOVE = 10  # limits: a typical error that no other noise would excuse
+
+Guesses = list[Guess]
+
+
+@dataclass(frozen=True)
+class Explanation:
+    guesses: Guesses
+    rivals: list[Guesses]  # others that also reproduce the candidate
+    idle: frozenset[tuple[str, str]] = frozenset()  # mistakes that no fitted value made helpful
+
+
+def first_passing(replay: ModuleReplay, starts: Sequence[Guesses]) -> Guesses | None:
+    return next(
+        (prune(replay, start) for start in starts if start and replay.judge(start).passes), None
+    )
+
+
+def search(
+    replay: ModuleReplay, mistakes: Sequence[Mistake], starts: Sequence[Guesses]
+) -> Explanation | None:
+    """Grow each start, and the empty one, by one mistake a round."""
+    passing = [start for start in starts if start and replay.judge(start).passes]
+    # When a start already passes, one round from nothing still runs, to find its rivals.
+    frontier: list[Guesses] = [] if passing else _best_first(replay, [s for s in starts if s])
+    frontier.insert(0, [])
+    helping: set[tuple[str, str]] = set()
+    for beam in BEAMS:
+        bases = frontier[:beam]
+        grown = [more for base in bases for more in _extend(replay, base, mistakes, helping)]
+        passing += [guesses for guesses in grown if replay.judge(guesses).passes]
+        if passing:
+            idle = {mistake.identity for mistake in mistakes if mistake.parameter} - helping
+            return replace(_choose(replay, passing), idle=frozenset(idle))
+        frontier = _best_first(replay, grown)
+    return None
+
+
+def search_singly(replay: ModuleReplay, mistakes: Sequence[Mistake]) -> Explanation | None:
+    """A choice or a non-finite value is right or wrong, so no partial fit leads to a second."""
+    passing = [guesses for m in mistakes if replay.judge(guesses := [Guess(m)]).passes]
+    return Explanation(passing[0], passing[1:]) if passing else None
+
+
+def rivals_of(replay: ModuleReplay, guesses: Guesses, mistakes: Sequence[Mistake]) -> list[Guesses]:
+    """Find what reproduces the candidate as well, in place of one of the guesses."""
+    taken = {guess.mistake.identity for guess in guesses}
+    others = [mistake for mistake in mistakes if mistake.identity not in taken]
+    bases = ([other for other in guesses if other is not guess] for guess in guesses)
+    hopeless = math.log(FAR_ABOVE * replay.judge(guesses).limit.max())
+    grown = (more for base in bases for more in _extend(replay, base, others, set(), hopeless))
+    return _unlike(replay, guesses, [rival for rival in grown if replay.judge(rival).passes])
+
+
+def _unlike(replay: ModuleReplay, guesses: Guesses, rivals: list[Guesses]) -> list[Guesses]:
+    """Drop the same causes in other words, which leave the very same error at every token."""
+
+    def is_same(rival: Guesses) -> bool:
+        causes = [sorted(guess.mistake.cause for guess in own) for own in (guesses, rival)]
+        errors = replay.judge(guesses).error, replay.judge(rival).error
+        return causes[0] == causes[1] and np.allclose(*errors, rtol=1e-3, atol=0)
+
+    return [rival for rival in rivals if not is_same(rival)]
+
+
+def prune(replay: ModuleReplay, guesses: Guesses) -> Guesses:
+    """Drop what is not needed. Differences in layout cancel in groups, so groups are tried."""
+    audited = [guess for guess in guesses if guess.mistake.weights][:5]
+    groups = [g for size in range(len(audited), 1, -1) for g in combinations(audited, size)]
+    for dropped in (*groups, *((guess,) for guess in guesses)):
+        rest = [guess for guess in guesses if guess not in dropped]
+        if rest and len(rest) < len(guesses) and replay.judge(rest).passes:
+            guesses = rest
+    return guesses
+
+
+def _best_first(replay: ModuleReplay, tried: list[Guesses]) -> list[Guesses]:
+    unique = {frozenset(g.mistake.identity for g in guesses): guesses for guesses in tried}
+    return sorted(
+        unique.values(), key=lambda guesses: fit.loss(replay, replay.judge(guesses).error)
+    )
+
+
+def _extend(
+    replay: ModuleReplay,
+    base: Guesses,
+    mistakes: Sequence[Mistake],
+    helping: set[tuple[str, str]],
+    hopeless: float = math.inf,
+) -> list[Guesses]:
+    """Add to `helping` each mistake that clearly cuts the error.
+
+    One that has no value to refine, and whose loss stays above `hopeless`, is dropped.
+    """
+    sample, onset = _telling_sample(replay, base)
+    before = fit.loss_on(replay, base, sample)
+    taken = {guess.mistake.identity for guess in base}
+    # Where many tokens fail, two mistakes may help only together. Otherwise each must help.
+    allowed = before + TIE if replay.judge(base).failing.mean() > 0.1 else before - LEAST_GAIN
+    scored = []
+    for mistake in mistakes:
+        if mistake.identity not in taken:
+            guesses = fit.add(replay, base, mistake, sample, onset)
+            after = fit.loss_on(replay, guesses, sample)
+            if after < before - TIE:
+                helping.add(mistake.identity)
+            is_hopeless = after > hopeless and not any(g.mistake.parameter for g in guesses)
+            if abs(after - before) > 1e-3 and after < allowed and not is_hopeless:
+                scored.append((after, guesses))
+    scored.sort(key=lambda pair: pair[0])
+    return [
+        fit.refine(replay, guesses, replay.samples) if after < before - LEAST_GAIN else guesses
+        for rank, (after, guesses) in enumerate(scored)
+        if rank < EXTENSIONS or after < min(scored[0][0] + TIE, before - TIE)
+    ]
+
+
+def _telling_sample(replay: ModuleReplay, base: Guesses) -> tuple[Sample, int]:
+    """Pick the cheapest probe that shows what is left, and the first position that fails in it."""
+    failing = replay.by_sample(replay.judge(base).failing)
+    sample, bad = min(
+        zip(replay.samples, failing, strict=True),
+        key=lambda pair: (-min(int((pair[1] & pair[0].fit).sum()), 6), len(pair[0].target)),
+    )
+    return sample, sample.start + int(np.argmax(bad))
+
+
+def _choose(replay: ModuleReplay, passing: list[Guesses]) -> Explanation:
+    """Prefer what the audit saw in the weights, then fewer guesses, then fewer fitted values."""
+
+    def rank(guesses: Guesses) -> tuple[bool, int, float]:
+        fitted = sum(guess.mistake.parameter is not None for guess in guesses)
+        misfit = fit.loss(replay, replay.judge(guesses).error) + 0.05 * fitted
+        return not any(guess.mistake.weights for guess in guesses), len(guesses), misfit
+
+    distinct: dict[frozenset[tuple[str, str]], Guesses] = {}
+    for guesses in passing:
+        pruned = prune(replay, guesses)
+        identities = frozenset(guess.mistake.identity for guess in pruned)
+        if identities not in distinct:
+            rounded = fit.round_values(replay, pruned)
+            distinct[identities] = rounded if replay.judge(rounded).passes else pruned
+    best, *rivals = sorted(distinct.values(), key=rank)
+    return Explanation(best, _unlike(replay, best, rivals))

@@ -1,0 +1,1 @@
+"""Replays that the user asks for."""

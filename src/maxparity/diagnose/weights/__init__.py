@@ -1,0 +1,1 @@
+"""Faults in the weights that a candidate bound."""

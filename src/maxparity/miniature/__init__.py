@@ -1,0 +1,1 @@
+"""Small checkpoints that stand for a large one: its first layers, or a seeded miniature."""

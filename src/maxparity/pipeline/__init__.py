@@ -1,0 +1,1 @@
+"""The stages, the workers that do their work, and what Snakemake sees of both."""

@@ -1,0 +1,84 @@
+"""check_reference: is the reference whole and sane? It also makes the probes."""
+
+from typing import TYPE_CHECKING, Any
+
+from maxparity.pipeline import keys
+from maxparity.pipeline.job import Job
+from maxparity.pipeline.stage import Stage, Step
+from maxparity.plan.host.disk import dump_bytes
+from maxparity.records.probes import Probe
+from maxparity.records.tasks import TASKS
+from maxparity.store.digests import digest_value
+from maxparity.store.dumps.sampling import sample_size
+from maxparity.store.layout import PROBES, SERVER_PROBES
+from maxparity.store.tables import write_records, write_result
+
+if TYPE_CHECKING:
+    from maxparity.pipeline.route import Route
+
+BRIEF_ABOVE = 200_000_000  # bytes of a whole dump of the candidate
+
+
+def run(job: Job) -> None:
+    from maxparity.reference.probe.health import examine
+    from maxparity.reference.probe.tables import tables_of
+    from maxparity.reference.runner import open_reference
+
+    plan = job.plan
+    served = TASKS[plan.reference.model.task].server_prompts
+    health, probes = examine(
+        plan.reference,
+        plan.prompts,
+        plan.filler_probes,
+        plan.candidate.max_length,
+        plan.check_text,
+        served,
+        may_not_load=bool(plan.baseline or plan.candidate.unemulated),
+    )
+    dumped = [probe for probe in probes if not probe.prompt.for_server]
+    if health.loads and not health.problems:
+        longest = max(len(probe.ids) for probe in dumped)
+        tables = tables_of(open_reference(plan.reference), plan.candidate.max_length, longest)
+        health = health.model_copy(update={"tables": tables})
+    write_result(job.folder, health)
+    # An expert sees few of the tokens, so a mixture can spare none.
+    may_spare = health.loads and not (plan.all_rows or plan.baseline or health.has_experts)
+    write_records(job.folder / PROBES, _briefly(job, dumped) if may_spare else dumped)
+    write_records(job.folder / SERVER_PROBES, [p for p in probes if p.prompt.for_server])
+
+
+def _briefly(job: Job, probes: list[Probe]) -> list[Probe]:
+    """Where dumps are large, keep whole only the first probe and the user's own."""
+    model = job.plan.reference.model
+    lengths = [(len(probe.ids), sample_size(probe)) for probe in probes]
+    if not TASKS[model.task].generates or dump_bytes(model.sizes, lengths, False) < BRIEF_ABOVE:
+        return probes
+    return probes[:1] + [
+        probe.model_copy(update={"is_brief": not probe.name.startswith("user-")})
+        for probe in probes[1:]
+    ]
+
+
+def _key(route: "Route") -> dict[str, Any]:
+    plan, first = route.submitted, route.submitted.choices[0]
+    return {
+        "model": plan.reference.model.files,
+        "day": plan.reference.model.day,
+        "trust_remote_code": plan.reference.model.trust_remote_code,
+        "changed": digest_value(plan.reference.changed),
+        "reference": keys.of_reference(plan),
+        "prompts": digest_value([prompt.model_dump() for prompt in plan.prompts]),
+        "lengths": [plan.filler_probes, first.max_length],
+        "check_text": plan.check_text,
+        "all_rows": plan.all_rows or bool(plan.baseline),
+        "may_not_load": bool(plan.baseline or first.unemulated),
+    }
+
+
+STAGE = Stage(
+    name="check_reference",
+    module=__name__,
+    steps=[Step("reference", run)],
+    key=_key,
+    warms=["candidate"],
+)

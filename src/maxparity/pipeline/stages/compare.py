@@ -1,0 +1,122 @@
+"""compare: the error at every point, and the weights that no probe reaches."""
+
+from dataclasses import replace
+from typing import TYPE_CHECKING
+
+from maxparity.compare.judge.evaluations import Evaluations
+from maxparity.compare.match.sides import Sides
+from maxparity.diagnose.divergence import divergences
+from maxparity.diagnose.lines import Lines
+from maxparity.pipeline import conditions
+from maxparity.pipeline.job import Job
+from maxparity.pipeline.stage import Stage, Step
+from maxparity.pipeline.steps.parts import with_whole_model
+from maxparity.records.plan import Reference
+from maxparity.records.results import Comparison, Generation, Health, Local
+from maxparity.records.settings import Setting, paired_settings
+from maxparity.records.taps import LOGITS
+from maxparity.store.layout import GENERATED, LOCAL, SETTINGS
+from maxparity.store.tables import read_records, read_result, write_result
+
+if TYPE_CHECKING:
+    from maxparity.reference.replay.isolated import Replay
+    from maxparity.store.memo import Memo
+
+CLEARLY = 2  # limits by which an error must exceed the compiled limit, to be sure to show there
+
+
+def evaluations_of(
+    job: Job, reference: Reference | None = None, memo: "Memo | None" = None
+) -> Evaluations["Replay"]:
+    from maxparity.reference.replay.opening import open_evaluations
+    from maxparity.reference.runner import open_reference
+
+    plan, model = job.plan, open_reference(reference or job.plan.reference)
+    return open_evaluations(
+        model, job.entries, job.probes, plan.candidate.arithmetic, plan.alignment, memo
+    )
+
+
+def run(job: Job) -> None:
+    from maxparity.diagnose.weights.forced_tokens import judge_exercises
+    from maxparity.diagnose.weights.unused import audit_unreached
+
+    tables = read_result(job.entries["check_reference"], Health).tables
+    with job.memo() as memo:
+        evaluations = evaluations_of(job, memo=memo)
+        comparison = evaluations.compare(job.folder)
+        local = read_records(job.folder / LOCAL, Local)
+        exercised = judge_exercises(evaluations, comparison, local, tables)
+    earlier: list[str] = []
+    if "dump_traced" in job.entries:
+        earlier = read_result(job.entries["compare"], Comparison).exercised
+        comparison = comparison.model_copy(update=_against_trace(job))
+    sides, replay = evaluations.first.sides, evaluations.first.replay
+
+    def piece(token: int) -> str:
+        return str(replay.runner.tokenizer.decode([token]))
+
+    generations = read_records(job.entries["dump_max"] / GENERATED, Generation)
+    texts = {
+        "divergences": divergences(sides, replay.probes, piece) if generations else [],
+        "generations": [
+            found.model_copy(update={"pieces": list(map(piece, found.ids))})
+            for found in generations
+        ],
+    }
+    padding = _padding(job, sides, generations) if generations else {}
+    config = replay.runner.model.config.get_text_config().to_dict()
+    resolved = read_records(job.entries["dump_max"] / SETTINGS, Setting)
+    # Weights are held to their declared types, whatever the evaluation.
+    bound = (evaluations.declared or evaluations.first).sides
+    audited = audit_unreached(replay.runner, bound, comparison, replay.probes, exercised, earlier)
+    if evaluations.cones and audited["unreached"]:
+        lines = Lines(job.entries["dump_max"], evaluations.cones, sides)
+        audited["unreached"] = [lines.place(finding, []) for finding in audited["unreached"]]
+    changes = texts | padding | audited | {"settings": paired_settings(resolved, config)}
+    write_result(job.folder, with_whole_model(job, comparison.model_copy(update=changes)))
+
+
+def _against_trace(job: Job) -> dict[str, list[str]]:
+    """Find the taps at which the compiled model and its evaluated graph are judged differently."""
+    traced = {row.tap: row for row in read_records(job.entries["compare"] / LOCAL, Local)}
+    found: dict[str, list[str]] = {"overruled": [], "parted": []}
+    for compiled in read_records(job.folder / LOCAL, Local):
+        other, bad = traced.get(compiled.tap), ("fault", "non_finite")
+        if other and other.state in bad and compiled.state == "ok":
+            found["overruled"] += [] if other.error < CLEARLY * compiled.widest else [other.tap]
+        elif other and other.state == "ok" and compiled.state in bad:
+            found["parted"].append(other.tap)
+    return found
+
+
+def _padding(job: Job, sides: Sides, generations: list[Generation]) -> dict[str, int]:
+    """A row that the checkpoint itself has may win a near-tie, and MAX's sampler masks it."""
+    probes, plan = job.probes, job.plan
+    own = plan.reference.model.sizes.vocabulary if plan.candidate.backend == "max" else 0
+    dumps = sides.reference.tensors, sides.candidate.dump
+    reference, candidate = (dump.slot(probes[0].name, LOGITS).width for dump in dumps)
+    wins = any(
+        token >= max(reference, own) and reference > wanted
+        for probe, found in zip(probes, generations, strict=True)
+        for token, wanted in zip(found.ids, probe.continuation, strict=False)
+    )
+    return {"padding": max(candidate - reference, 0), "padding_wins": wins}
+
+
+STAGE = Stage(
+    name="compare",
+    module=__name__,
+    steps=[Step("reference", run)],
+    when=lambda route: route.runs("dump_reference"),
+    reads=lambda _: ["dump_reference", "dump_max"],
+    key=lambda route: {"alignment": route.plan.alignment},
+    is_checkpoint=True,
+)
+COMPILED = replace(
+    STAGE,
+    name="compare_compiled",
+    when=lambda route: route.runs("dump_compiled") and conditions.loads(route),
+    reads=lambda _: ["compare", "dump_compiled"],
+    runner=lambda _: "compiled",
+)

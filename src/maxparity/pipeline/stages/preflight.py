@@ -1,0 +1,94 @@
+"""preflight: build the model without compiling it, and refuse what cannot work."""
+
+from typing import TYPE_CHECKING, Any
+
+from maxparity.errors import InputError
+from maxparity.pipeline import keys
+from maxparity.pipeline.job import Job
+from maxparity.pipeline.stage import Stage, Step
+from maxparity.pipeline.steps import built
+from maxparity.records.plan import Candidate
+from maxparity.records.results import Preflight
+from maxparity.store.checkpoints.media import media_of
+from maxparity.store.digests import digest_value
+from maxparity.store.tables import write_result
+
+if TYPE_CHECKING:
+    from maxparity.pipeline.route import Route
+
+
+def run(job: Job) -> None:
+    if job.plan.serve_url:
+        from maxparity.candidate.client import Client
+
+        Client(job.plan.serve_url, "").close()
+    write_result(job.folder, _of_torch(job) if job.runner == "torch" else _first_accepted(job))
+
+
+def _of_torch(job: Job) -> Preflight:
+    from maxparity.candidate.pytorch.runner import refuse_unworkable
+
+    refuse_unworkable(job.plan.candidate)
+    media = media_of(job.plan.candidate.model)
+    return Preflight(module_api="torch", architecture="transformers", aspects=media)
+
+
+def _first_accepted(job: Job) -> Preflight:
+    from maxparity.candidate.registration import UnsuitedError, preflight
+    from maxparity.candidate.traced.tracing.port_errors import PortError
+    from maxparity.candidate.traced.tracing.verifying import unimported
+
+    errors: list[InputError] = []
+    for choice, candidate in enumerate(job.plan.choices):
+        try:
+            found, untraced = preflight(candidate), _dry_build(job, candidate)
+        except (UnsuitedError, PortError) as error:
+            if isinstance(error, PortError) and error.is_own:
+                raise
+            errors.append(error)
+        else:
+            refusal = str(errors[0]).partition("\n")[0] if errors else ""
+            changes = {"choice": choice, "refusal": refusal, "untraced": untraced}
+            return found.model_copy(update=changes | {"unimported": sorted(unimported)})
+    raise next((error for error in errors if isinstance(error, PortError)), errors[-1])
+
+
+def _dry_build(job: Job, candidate: Candidate) -> str | None:
+    """Return why the graph cannot be traced, if that is no fault of the port."""
+    if "torch" not in candidate.environment.versions:
+        return None
+    from maxparity.candidate.traced.tracing.port_errors import PortError, TracerError
+
+    try:
+        built.build(job, candidate)
+    except TracerError as error:
+        return f"Tracing failed. {error}"
+    except PortError as error:
+        if error.is_own or not (candidate.has_real_gpus or candidate.unemulated):
+            raise
+        return f"Tracing failed, as it may where a compile does not. {error.reason}"
+    return None
+
+
+def _key(route: "Route") -> dict[str, Any]:
+    plan = route.submitted
+    first, *others = [
+        {"candidate": keys.of_candidate(choice), "runtime": keys.of_runtime(plan, choice)}
+        for choice in plan.choices
+    ]
+    return first | {"fallbacks": list(map(digest_value, others))}
+
+
+STAGE = Stage(
+    name="preflight",
+    module=__name__,
+    steps=[Step("candidate", run)],
+    # On a cluster the reference goes first, so that one job can run all of MAX's stages.
+    after=lambda route: ["check_reference"] if route.submitted.on_cluster else [],
+    key=_key,
+    holds="candidate",
+    compiles=2,  # those of the stages that follow in its job
+    warms=["reference"],
+    leads=True,
+    is_checkpoint=True,
+)

@@ -1,0 +1,95 @@
+"""Steps a candidate, and follows its failures up."""
+
+from collections.abc import Callable, Mapping
+
+from maxparity.candidate.interface import Runner
+from maxparity.compare.match.sides import Sides
+from maxparity.errors import raise_if_out_of_memory
+from maxparity.pipeline.job import Job
+from maxparity.pipeline.steps import state
+from maxparity.records.base import Arithmetic
+from maxparity.records.serving import Failure, OptionTried, Stepping
+from maxparity.serving.decoding.judge import Judge
+from maxparity.serving.decoding.locate import Locator
+from maxparity.serving.decoding.scenarios import token_ids
+from maxparity.serving.decoding.stepper import Spared, Stepper, first_miss
+from maxparity.store.dumps.slices import write_slices
+
+
+def step(job: Job, runner: Runner) -> Stepping:
+    spared: Spared = "steps" if "check_decoding" in job.entries else "nothing"
+    stepper = Stepper(runner, job.probes, job.expected(), job.plan.waived, spared)
+    return keep(job, stepper, stepper.run())
+
+
+def keep(job: Job, stepper: Stepper, stepping: Stepping) -> Stepping:
+    write_slices(job.folder, stepper.figures.slices)
+    state.save(job, stepping)
+    if stepping.failures:
+        state.ask_for(job, "locate")
+    return stepping
+
+
+def locate(job: Job, runner: Runner, arithmetic: Arithmetic | None = None) -> None:
+    expected = job.expected(arithmetic)
+    if expected.depends_on_path:  # its dump would blame the site at which it differs from itself
+        return
+    dumps = job.entries["dump_reference"], job.entries["dump_max"]
+    sides = Sides(*dumps, arithmetic or job.plan.candidate.arithmetic, job.plan.alignment)
+    locator = Locator(runner, token_ids(job.probes, runner.runtime.max_length), sides, expected)
+
+    def find(failure: Failure) -> dict[str, object]:
+        if failure.shortest_miss.raised or failure.miss.raised:
+            return {}
+        try:
+            origin = locator(failure.shortest) or locator(failure.scenario)
+        except Exception:  # echo changes the pipeline; the failure stands without a site
+            raise_if_out_of_memory()
+            return {}
+        return {"origin": origin, "tapped_agrees": origin is not None if failure.repeats else None}
+
+    amend(job, find)
+
+
+def try_flag(job: Job, runner: Runner, flag: str, arithmetic: Arithmetic | None = None) -> None:
+    """Play each failure on a candidate that was loaded with that flag."""
+    judge = Judge(
+        runner, token_ids(job.probes, runner.runtime.max_length), job.expected(arithmetic)
+    )
+
+    def play(failure: Failure) -> dict[str, object]:
+        cures = not first_miss(failure.scenario, judge(failure.scenario))
+        return {"options": [*failure.options, OptionTried(flag=flag, cures=cures)]}
+
+    amend(job, play)
+
+
+def try_control(job: Job, runner: Runner, arithmetic: Arithmetic | None = None) -> None:
+    """Play each failure on the control. With other weights, it is held to its own whole prefill."""
+    plan, vocabulary = job.plan, runner.prefill([1]).shape[1]
+    ids = token_ids(job.probes, plan.candidate.max_length)
+    is_other = job.control.model.files != plan.reference.model.files
+    folded = {name: [token % vocabulary for token in row] for name, row in ids.items()}
+    judge = Judge(runner, folded, job.expected(arithmetic), is_control=is_other)
+
+    def play(failure: Failure) -> dict[str, object]:
+        scenario = failure.shortest
+        is_long = any(r.prompt + r.steps >= runner.runtime.max_length for r in scenario.requests)
+        is_long |= (
+            scenario.condition == "context_limit"
+            and runner.runtime.max_length != plan.candidate.max_length
+        )
+        if is_long or not failure.repeats or (is_other and scenario.condition == "teacher_forced"):
+            return {}
+        miss = first_miss(scenario, judge(scenario))
+        if miss and miss.raised and not failure.miss.raised:
+            return {"control_detail": f"The stock control could not run it: {miss.raised}"}
+        return state.control(fails=miss is not None)
+
+    amend(job, play)
+
+
+def amend(job: Job, changes: Callable[[Failure], Mapping[str, object]]) -> None:
+    stepping = state.load_stepping(job)
+    failures = [failure.model_copy(update=changes(failure)) for failure in stepping.failures]
+    state.save(job, stepping.model_copy(update={"failures": failures}))

@@ -1,0 +1,1 @@
+"""The processes that hold the reference and the candidate."""

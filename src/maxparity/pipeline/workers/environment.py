@@ -1,0 +1,48 @@
+"""The environment variables of a step's process."""
+
+import os
+import sys
+from pathlib import Path
+
+from maxparity.pipeline.workers.relay import ADDRESS
+from maxparity.records.plan import Plan
+from maxparity.store.digests import cache_folder
+from maxparity.store.layout import COMPILE_CACHE, PACKAGE
+
+_QUIET = {
+    "MAX_SERVE_DISABLE_TELEMETRY": "1",
+    "MODULAR_TELEMETRY_ENABLED": "0",
+    "MODULAR_CRASH_REPORTING_ENABLED": "0",
+    "HF_HUB_DISABLE_TELEMETRY": "1",
+    "PYTHONUNBUFFERED": "1",
+}
+_UNLESS_SET = {
+    # By default an idle OpenMP thread spins for 200 ms, on a core that the other side needs.
+    "KMP_BLOCKTIME": "1",
+    # glibc keeps a freed tensor's pages for the next. Asking for new ones costs more than an op.
+    "MALLOC_MMAP_THRESHOLD_": str(32 << 20),
+    "MALLOC_TRIM_THRESHOLD_": str(128 << 20),
+}
+
+
+def child_environment(plan: Plan, python: str, scratch: Path) -> dict[str, str]:
+    # Snakemake sets these from --cores, which here only limits how many stages run at once.
+    environment = {k: v for k, v in os.environ.items() if not k.endswith("_NUM_THREADS")}
+    environment.pop("MODULAR_DEBUG", None)  # the plan holds it
+    environment.pop(ADDRESS, None)
+    environment = _UNLESS_SET | environment | plan.threads | plan.settings | _QUIET
+    if plan.on_cluster:  # the submitting host has downloaded everything
+        environment["HF_HUB_OFFLINE"] = "1"
+        environment.setdefault("MODULAR_CACHE_DIR", str(plan.store / COMPILE_CACHE))
+    if environment.pop("PYTHONDONTWRITEBYTECODE", None):
+        # Without bytecode each step takes seconds longer to start. Keep it out of the way instead.
+        environment.setdefault("PYTHONPYCACHEPREFIX", str(cache_folder() / "bytecode"))
+    if python != sys.executable:
+        # Lend this package, and nothing else of this environment, to the other interpreter.
+        link = scratch / "library" / PACKAGE.name
+        if not link.exists():
+            link.parent.mkdir()
+            link.symlink_to(PACKAGE)
+        paths = [str(link.parent), environment.get("PYTHONPATH")]
+        environment["PYTHONPATH"] = os.pathsep.join(filter(None, paths))
+    return environment

@@ -1,0 +1,1 @@
+"""The machine that a run is planned on: its devices, libraries and disk."""

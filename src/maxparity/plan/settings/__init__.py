@@ -1,0 +1,1 @@
+"""What the user asks for: the config, sheets of cases and prompts."""

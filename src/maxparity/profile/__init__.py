@@ -1,0 +1,1 @@
+"""The target `profile`: what a right port costs, and what of that is needless."""

@@ -1,0 +1,83 @@
+"""profile: the work that the traced graph does at each site, and what of it is needless."""
+
+from typing import TYPE_CHECKING, Any
+
+from maxparity.candidate.options import DUMPED
+from maxparity.compare.match.sides import sides_of
+from maxparity.pipeline.job import Job
+from maxparity.pipeline.stage import Stage, Step
+from maxparity.profile.cost_tables import by_line, by_site
+from maxparity.profile.op_sites import OpSites
+from maxparity.profile.peaks import DEFAULT_PEAK, find_peak
+from maxparity.profile.records import Estimate
+from maxparity.profile.slowness import Workload, find_slowness
+from maxparity.records.taps import LOGITS
+from maxparity.store.layout import COSTS
+from maxparity.store.tables import write_records, write_result
+
+if TYPE_CHECKING:
+    from maxparity.pipeline.route import Route
+
+TOKENS = 256
+
+
+def prompt_of(job: Job) -> list[int]:
+    """Repeat the probes' tokens. Real text spreads over the experts as it would in use."""
+    ids = [token for probe in job.probes for token in probe.ids]
+    return (ids * TOKENS)[: min(TOKENS, job.plan.candidate.max_length - 8)]
+
+
+def run(job: Job) -> None:
+    from maxparity.candidate.traced.runner import load_traced
+    from maxparity.candidate.traced.tracing.port_errors import PortError, refusing
+    from maxparity.profile.costing import Costing
+
+    candidate, ids, notes = job.plan.candidate, prompt_of(job), []
+    with load_traced(candidate, DUMPED, job.widened, is_verified=True) as model:
+        costing = Costing(model)
+        try:
+            with refusing(candidate.port, "A pass failed, and is left out"):
+                costing.run(ids)
+        except PortError as error:
+            notes.append(error.reason)
+        sources = model.tracer.sources.rows()
+    dump = job.entries["dump_max"]
+    sides = sides_of(job.entries["dump_reference"], dump, candidate.arithmetic, job.plan.alignment)
+    placed, peak = OpSites(sides, dump), find_peak(job.plan) or DEFAULT_PEAK
+    load = Workload(
+        costs=placed.place(costing.costs),
+        tokens=len(ids),
+        peak=peak,
+        sites=placed.sites,
+        weights=placed.weights,
+        vocabulary=sides.reference.tensors.slot(job.probes[0].name, LOGITS).width,
+        is_16_bit=candidate.plain_encoding != "float32",
+    )
+    estimate = Estimate(
+        sites=by_site(load.costs, placed.names, len(ids), peak),
+        lines=by_line(load.costs, sources, peak),
+        findings=find_slowness(load, sources, costing.rereads),
+        notes=notes,
+    )
+    write_records(job.folder / COSTS, load.costs)
+    write_result(job.folder, estimate)
+
+
+def _runs(route: "Route") -> bool:
+    return route.submitted.goal == "profile" and route.runs("compare") and route.settled.traces
+
+
+def _key(route: "Route") -> dict[str, Any]:
+    peak = find_peak(route.submitted) or DEFAULT_PEAK
+    return {"alignment": route.submitted.alignment, "gpu": peak.name}
+
+
+STAGE = Stage(
+    name="profile",
+    module=__name__,
+    steps=[Step("candidate", run)],
+    when=_runs,
+    reads=lambda _: ["dump_reference", "dump_max"],
+    key=_key,
+    holds="candidate",
+)

@@ -1,0 +1,1 @@
+"""Loads a Hugging Face model, and names its modules."""

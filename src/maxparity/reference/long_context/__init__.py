@@ -1,0 +1,1 @@
+"""The reference at far positions, with most of those before them skipped."""

@@ -1,0 +1,1 @@
+"""Checks the reference, and makes the probes."""

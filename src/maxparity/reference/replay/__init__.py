@@ -1,0 +1,1 @@
+"""The reference's modules, run on the candidate's values."""

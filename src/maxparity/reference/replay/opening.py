@@ -1,0 +1,38 @@
+"""Opens a dump for replay against the reference."""
+
+from collections.abc import Mapping
+from pathlib import Path
+
+from maxparity.compare.judge.evaluations import Evaluations
+from maxparity.compare.match.sides import Sides
+from maxparity.compare.measure.floor import FLOAT4_RULE
+from maxparity.compare.measure.sightings import Outcome, SeenRow
+from maxparity.records.base import Arithmetic
+from maxparity.records.probes import Probe
+from maxparity.reference.replay.isolated import Replay
+from maxparity.reference.replay.rerouting import reroute
+from maxparity.reference.replay.resuming import ResumingReplay
+from maxparity.reference.runner import ReferenceModel
+from maxparity.store.memo import Memo
+
+
+def open_evaluations(
+    model: ReferenceModel,
+    entries: Mapping[str, Path],
+    probes: list[Probe],
+    arithmetic: Arithmetic,
+    given: Mapping[str, str],
+    memo: Memo | None = None,
+) -> Evaluations[Replay]:
+    def replayer(sides: Sides) -> Replay:
+        if memo:
+            return ResumingReplay(model, sides.candidate, probes, sides.arithmetic, memo)
+        return Replay(model, sides.candidate, probes, sides.arithmetic)
+
+    def rerouted(sides: Sides, probe: str, seen: list[SeenRow]) -> list[Outcome]:
+        (ids,) = (own.ids for own in probes if own.name == probe)
+        return reroute(model, arithmetic, ids, seen, sides.candidate.chosen_experts(probe))
+
+    rule = FLOAT4_RULE if model.quantisation and model.quantisation.format == "nvfp4" else None
+    dumps = entries["dump_reference"], entries["dump_max"]
+    return Evaluations(*dumps, arithmetic, given, replayer, rerouted, rule)

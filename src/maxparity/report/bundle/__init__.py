@@ -1,0 +1,1 @@
+"""The audit bundle: writing, opening and verifying it."""

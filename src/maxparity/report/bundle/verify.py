@@ -1,0 +1,63 @@
+"""Recomputes the figures of a bundle's findings from its slices, and says what it holds."""
+
+import math
+from collections.abc import Iterator
+from typing import Any
+
+from maxparity.compare.measure.metrics import relative_error
+from maxparity.errors import InputError
+from maxparity.records.plan import Candidate, Reference
+from maxparity.report.bundle.opened import Bundle
+from maxparity.report.provenance import pairs
+from maxparity.store.bundle import BundleError
+
+
+def recompute(bundle: Bundle) -> Iterator[str]:
+    """Yield a line for each figure. Raise if one does not follow from its slice."""
+    for finding in bundle.verdict.findings if bundle.verdict else []:
+        if not finding.figures:
+            yield f"{finding.cause}: it rests on no tensor slice"
+        for figure in finding.figures:
+            try:
+                value = float(relative_error(*(row[None] for row in bundle.vectors(figure)))[0])
+            except InputError:
+                yield f"{finding.cause}: {figure.name} NOT recomputed: its slice was too large"
+                continue
+            if not math.isclose(value, figure.value, rel_tol=1e-9):
+                raise BundleError(
+                    f"'{figure.name}' is stated as {figure.value:g}, and is {value:g}."
+                )
+            yield f"{finding.cause}: {figure.name} is {value:.2g}, as stated"
+
+
+def contents(bundle: Bundle) -> dict[str, Any]:
+    """An older bundle, or that of a crash, lacks some of these."""
+    verdict, plan, provenance = bundle.verdict, bundle.plan, bundle.provenance
+    port = provenance.port if provenance else None
+    sides: dict[str, Candidate | Reference] = (
+        {"candidate": plan.candidate, "reference": plan.reference} if plan else {}
+    )
+    return {
+        "verdict": verdict and verdict.verdict,
+        "summary": verdict and verdict.summary,
+        "model": plan and plan.candidate.model.name,
+        "revision": plan and plan.candidate.model.commit,
+        "port": port and port.model_dump(),
+        "maxparity": provenance and provenance.maxparity,
+        "versions": {name: side.environment.versions for name, side in sides.items()},
+    }
+
+
+def describe(bundle: Bundle) -> Iterator[str]:
+    found, verdict = contents(bundle), bundle.verdict
+    yield (
+        f"verdict: {verdict.verdict}. {verdict.summary}"
+        if verdict
+        else "verdict: none. It crashed."
+    )
+    if found["model"]:
+        yield f"model: {found['model']} at {found['revision'] or 'no revision of the Hub'}"
+    if provenance := bundle.provenance:
+        yield f"port: {provenance.port or 'none'}"
+        yield f"maxparity: {provenance.maxparity}"
+    yield from (f"{side}: {pairs(own, ' ')}" for side, own in found["versions"].items())

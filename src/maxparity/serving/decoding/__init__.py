@@ -1,0 +1,1 @@
+"""Steps a model through the conditions of batching and caching."""

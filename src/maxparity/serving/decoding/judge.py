@@ -1,0 +1,131 @@
+"""Judges the logits of a scenario."""
+
+import logging
+import traceback
+from collections import defaultdict
+from collections.abc import Mapping
+from dataclasses import dataclass, field, replace
+
+import numpy as np
+
+from maxparity.candidate.interface import Runner
+from maxparity.compare.measure.metrics import relative_error
+from maxparity.compare.measure.sightings import Outcome, SeenRow
+from maxparity.errors import raise_if_out_of_memory
+from maxparity.records.serving import Miss, Request, Scenario
+from maxparity.serving.decoding.expected import Expected
+from maxparity.serving.decoding.player import Row, play
+from maxparity.store.dumps.tensors import Array
+
+MOST_LONE_ROWS = 3  # more than these, and than half of all, are no near-ties that went unfound
+
+_log = logging.getLogger(__name__)
+
+
+@dataclass
+class Played:
+    rows: list[Row] = field(default_factory=list)  # those that could be judged
+    expected: list[Array] = field(default_factory=list)
+    errors: list[float] = field(default_factory=list)
+    misses: list[Miss] = field(default_factory=list)
+    undecided: list[Miss] = field(default_factory=list)  # they may follow from near-ties of experts
+
+    def rows_of(self, miss: Miss) -> tuple[Array, Array]:
+        places = [(row.request, row.position) for row in self.rows]
+        at = places.index((miss.request, miss.position))
+        return self.rows[at].logits, self.expected[at]
+
+
+class Judge:
+    """Holds logits to the reference's or, where it has none, to the model's own whole prefill."""
+
+    def __init__(
+        self,
+        runner: Runner,
+        ids: Mapping[str, list[int]],
+        expected: Expected,
+        is_control: bool = False,
+    ) -> None:
+        self._runner, self._ids, self._expected = runner, ids, expected
+        self._is_control = is_control
+        self._vocabulary = None if is_control else expected.vocabulary  # padding may be masked
+        self._own: dict[tuple[str, int], Array] = {}
+
+    def __call__(self, scenario: Scenario) -> Played:
+        played, crash = Played(), None
+        last = Row(0, "", 0, range(1), np.empty(0))
+        try:
+            for request in scenario.requests if scenario.condition != "teacher_forced" else ():
+                self._prefill_whole(request)
+            for rows in play(self._runner, scenario, self._ids):
+                for last in rows:
+                    self._note(scenario.requests[last.request], last, played)
+        except Exception as error:  # the port's own failure under this condition is a result
+            raise_if_out_of_memory()
+            _log.exception("The model raised in scenario %s", scenario.condition)
+            raised = traceback.format_exception_only(error)[-1].strip()[:400]
+            crash = _miss(last, np.inf, 0).model_copy(update={"raised": raised})
+        errors = np.array(played.errors)
+        places = [("" if self._is_control else row.probe, row.position) for row in played.rows]
+        limits = self._expected.limits(places, errors) if places else errors
+        outcomes = self._outcomes(played, limits, np.flatnonzero(errors > limits).tolist())
+        for at, outcome in sorted(outcomes.items()):
+            if outcome != "reproduced":
+                kind = played.misses if outcome == "wrong" else played.undecided
+                kind.append(_miss(played.rows[at], errors[at], limits[at]))
+        if crash:
+            played.misses.append(crash)
+        return played
+
+    def _outcomes(self, played: Played, limits: Array, off: list[int]) -> dict[int, Outcome]:
+        """A mixture's row that is off is right if the reference gives it with other experts."""
+        outcomes: dict[int, Outcome] = dict.fromkeys(off, "wrong")
+        if self._is_control or not (reroute := self._expected.reroute):
+            return outcomes
+        requests: dict[int, list[int]] = defaultdict(list)
+        for at in off:
+            requests[played.rows[at].request].append(at)
+        for own in requests.values():
+            rows = [played.rows[at] for at in own]
+            seen = [
+                SeenRow(row.position, row.logits, limits[at], self._expected.columns(row.logits))
+                for at, row in zip(own, rows, strict=True)
+            ]
+            found = reroute(rows[0].probe, self._ids[rows[0].probe], seen)
+            outcomes.update(zip(own, found, strict=True))
+        left = [at for at in off if outcomes[at] != "reproduced"]
+        if len(left) > max(len(played.rows) / 2, MOST_LONE_ROWS):
+            outcomes.update(dict.fromkeys(left, "wrong"))
+        return outcomes
+
+    def _prefill_whole(self, request: Request) -> None:
+        length = request.prompt + request.steps
+        is_unknown = not (
+            self._expected.depends_on_path or self._expected.rows(request, length - 1)
+        )
+        if (self._is_control or is_unknown) and (request.probe, length - 1) not in self._own:
+            whole = Request(probe=request.probe, prompt=length)
+            scenario = Scenario(condition="teacher_forced", requests=[whole])
+            ((row,),) = play(self._runner, scenario, self._ids)
+            self._own[request.probe, length - 1] = row.logits[: self._vocabulary]
+
+    def _note(self, request: Request, row: Row, played: Played) -> None:
+        right = [] if self._is_control else self._expected.rows(request, row.position)
+        if not right and (whole := self._own.get((row.probe, row.position))) is not None:
+            right = [whole]
+        own = [
+            row.logits[: len(r)] if self._is_control else self._expected.like(r, row.logits)
+            for r in right
+        ]
+        errors = [
+            float(relative_error(x[None], r[None])[0]) for x, r in zip(own, right, strict=True)
+        ]
+        if errors:
+            best = int(np.argmin(errors))
+            played.rows.append(replace(row, logits=own[best].copy()))
+            played.expected.append(right[best])
+            played.errors.append(errors[best])
+
+
+def _miss(row: Row, error: float, limit: float) -> Miss:
+    return Miss(request=row.request, step=row.step, position=row.position, error=error, limit=limit)

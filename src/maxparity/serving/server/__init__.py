@@ -1,0 +1,1 @@
+"""The tokenizer, the sampler and a real server."""

@@ -1,0 +1,1 @@
+"""The target `config_sweep`: does the candidate follow each key of its config?"""

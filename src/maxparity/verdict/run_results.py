@@ -1,0 +1,111 @@
+"""Everything that a run's stages found."""
+
+from dataclasses import dataclass
+from pathlib import Path
+
+from maxparity.records.diagnosis import Diagnosis
+from maxparity.records.plan import Plan
+from maxparity.records.probes import Probe
+from maxparity.records.results import (
+    Accumulated,
+    AgainstBaseline,
+    Comparison,
+    Health,
+    Isolated,
+    Local,
+    MaxCheck,
+    Preflight,
+    Validation,
+)
+from maxparity.records.serving import OwnDecoding, Served, ServingResult, Subcheck
+from maxparity.records.sites import Match
+from maxparity.records.tasks import TASKS
+from maxparity.store.entries import Entry, Manifest
+
+
+@dataclass(frozen=True)
+class Layers:
+    """One dump, compared with the reference."""
+
+    folder: Path
+    comparison: Comparison
+    local: list[Local]
+    accumulated: list[Accumulated]
+    matches: list[Match]
+    diagnosis: Diagnosis | None
+
+
+@dataclass(frozen=True)
+class Evidence:
+    plan: Plan
+    entries: dict[str, Entry]
+    manifests: dict[str, Manifest]
+    preflight: Preflight
+    health: Health
+    validation: Validation  # the last that ran
+    probes: list[Probe]
+    traced: Layers | None
+    running: Layers | None  # of a PyTorch candidate, or of a model compiled with taps
+    stepped: ServingResult | None  # the traced graph's decoding
+    served: ServingResult | None  # the running model's decoding, and the server
+    tokenizer: Served | None
+    checks: list[MaxCheck]
+    baseline: AgainstBaseline | None
+    isolated: Isolated | None
+    own_decoding: OwnDecoding | None
+    trace_notes: list[str]
+
+    @property
+    def generates(self) -> bool:
+        return TASKS[self.plan.reference.model.task].generates
+
+    def reused(self, stage: str) -> bool:
+        return self.manifests[stage].run_id != self.plan.run_id
+
+    @property
+    def settled_taps(self) -> set[str]:
+        """The traced graph's faults that the compiled model would show, and does not."""
+        return set(self.running.comparison.overruled) if self.traced and self.running else set()
+
+    @property
+    def shown(self) -> Layers | None:
+        """The compiled model's layers, unless only the traced graph shows the fault."""
+        if self.traced and self.traced.diagnosis and self.running and not self.running.diagnosis:
+            faults = {fault.tap for fault in self.traced.comparison.faults}
+            return self.traced if faults - self.settled_taps else self.running
+        return self.running or self.traced
+
+    @property
+    def comparison(self) -> Comparison | None:
+        return self.shown.comparison if self.shown else None
+
+    @property
+    def local(self) -> list[Local]:
+        return self.shown.local if self.shown else []
+
+    @property
+    def accumulated(self) -> list[Accumulated]:
+        return self.shown.accumulated if self.shown else []
+
+    @property
+    def matches(self) -> list[Match]:
+        return self.shown.matches if self.shown else []
+
+    @property
+    def diagnosis(self) -> Diagnosis | None:
+        return self.shown.diagnosis if self.shown else None
+
+    @property
+    def servings(self) -> list[ServingResult]:
+        return [serving for serving in (self.stepped, self.served) if serving]
+
+    @property
+    def subchecks(self) -> list[Subcheck]:
+        """Every condition of decoding and serving, those of the traced graph first."""
+        own = self.tokenizer.subchecks if self.tokenizer else []
+        traced = [
+            subcheck.model_copy(update={"name": f"{subcheck.name} (traced)"})
+            for subcheck in (self.stepped.subchecks if self.stepped else [])
+            if subcheck not in own
+        ]
+        return [*traced, *own, *(self.served.subchecks if self.served else [])]

@@ -1,0 +1,57 @@
+import os
+import shutil
+import signal
+import subprocess
+import sys
+
+import pytest
+
+from maxparity.errors import InputError
+from maxparity.pipeline.build import DUMPS
+from maxparity.pipeline.direct import run_stages
+from maxparity.pipeline.route import Route
+from maxparity.plan.host import disk
+from maxparity.report.write import write_reports
+
+# Copies a finished stage's files into its draft, and dies before publishing them.
+DIE = """
+import os, shutil, sys
+from pathlib import Path
+from maxparity.records.plan import Plan
+from maxparity.pipeline.build import build
+
+plan, stage, whole = Plan.model_validate_json(sys.stdin.read()), sys.argv[1], sys.argv[2]
+def step(job, _):
+    shutil.copytree(whole, job.folder, dirs_exist_ok=True)
+    os.kill(os.getpid(), 9)
+build(plan, stage, plan.out / "log", step)
+"""
+
+
+@pytest.mark.slow
+def test_sigkill_in_any_stage_leaves_no_entry_and_no_lock(settings, tmp_path):
+    settings["store"] = str(tmp_path / "store")
+    route = Route(plan := run_stages(settings))
+    for stage in list(route.stages()):
+        whole = shutil.move(route.entry(stage).path, tmp_path / stage)
+        done = subprocess.run(
+            [sys.executable, "-c", DIE, stage, whole], input=plan.model_dump_json().encode()
+        )
+        assert done.returncode == -signal.SIGKILL
+        assert not route.entry(stage).verify()
+        assert write_reports(run_stages(settings))[0].verdict == "parity"
+        assert not list(plan.store.glob("*/*.draft"))
+
+
+def test_dumps_that_will_not_fit_are_refused_and_the_estimate_is_near(
+    settings, tmp_path, monkeypatch
+):
+    asked = []
+    monkeypatch.setattr(disk.shutil, "disk_usage", lambda _: type("Usage", (), {"free": 1000}))
+    settings["store"] = str(tmp_path / "store")
+    with pytest.raises(InputError, match=r"The dumps need about .* GB.*maxparity gc"):
+        run_stages(settings)
+    monkeypatch.setattr("maxparity.pipeline.build.require_room", lambda _, size: asked.append(size))
+    run_stages(settings, until="dump_max")
+    used = sum(os.path.getsize(f) for name in DUMPS for f in (tmp_path / "store" / name).rglob("*"))
+    assert 0.6 < asked[0] / used < 1.5
