@@ -3,7 +3,7 @@
 import os
 import time
 from collections.abc import Callable
-from contextlib import nullcontext, suppress
+from contextlib import suppress
 from pathlib import Path
 
 from maxparity.errors import DamagedEntryError, InputError
@@ -11,8 +11,7 @@ from maxparity.pipeline.job import Job
 from maxparity.pipeline.protocol import STAGES
 from maxparity.pipeline.route import Pending, Route
 from maxparity.pipeline.stage import Step
-from maxparity.pipeline.stages.dump_max import is_replayed_ahead, runs_twice
-from maxparity.pipeline.workers.alongside import replaying_alongside
+from maxparity.pipeline.stages.dump_max import runs_twice
 from maxparity.pipeline.workers.processes import ChildProcesses, clock, say
 from maxparity.pipeline.workers.worker import PEAK, READ
 from maxparity.plan.code import whole_digest
@@ -69,11 +68,8 @@ def build(plan: Plan, stage: str, log: Path, run_step: RunStep | None = None) ->
                 runner=runner,
                 stage=stage,
             )
-            run_step = run_step or ChildProcesses(stage, log)
-            is_previewed = stage == "dump_max" and is_replayed_ahead(route.plan)
-            with replaying_alongside(job, run_step) if is_previewed else nullcontext():
-                _run_steps(job, run_step)
-                digests = entry.digest(job.folder)  # while the replay ends
+            _run_steps(job, run_step or ChildProcesses(stage, log))
+            digests = entry.digest(job.folder)
             _refuse_drift(job.plan, stage)
             seconds = time.monotonic() - started
             peak = max((int(file.read_bytes()) for file in draft.glob(f"*{PEAK}")), default=None)
@@ -119,8 +115,8 @@ def _require_room(route: Route, stage: str) -> None:
     needed = sum(dump_bytes(sizes, lengths, name == "dump_reference") for name in missing)
     plan = route.plan
     is_twice = plan.candidate.needs_exact if plan.runner == "traced" else runs_twice(plan)
-    if "dump_max" in missing:  # its second evaluation, and its preview
-        needed += (is_twice + is_replayed_ahead(plan)) * dump_bytes(sizes, lengths, False)
+    if "dump_max" in missing and is_twice:
+        needed += dump_bytes(sizes, lengths, False)
     require_room(route.plan.store, needed)
 
 

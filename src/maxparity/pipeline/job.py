@@ -1,10 +1,6 @@
 """What a step is given."""
 
-import logging
-from collections.abc import Iterator
-from contextlib import contextmanager
 from pathlib import Path
-from typing import TYPE_CHECKING
 
 from maxparity.pipeline.steps.reference_process import Rerouter
 from maxparity.records.base import Arithmetic, Record, RunnerName
@@ -12,11 +8,8 @@ from maxparity.records.plan import Candidate, ModelFiles, Plan
 from maxparity.records.probes import Probe
 from maxparity.records.results import Preflight
 from maxparity.serving.decoding.expected import Expected
-from maxparity.store.layout import MEMOS, PROBES, REPEAT, SERVER_PROBES, WORK
+from maxparity.store.layout import PROBES, REPEAT, SERVER_PROBES
 from maxparity.store.tables import read_records, read_result
-
-if TYPE_CHECKING:
-    from maxparity.store.memo import Memo
 
 
 class Job(Record):
@@ -39,17 +32,6 @@ class Job(Record):
     @property
     def control_probes(self) -> list[Probe]:
         return read_records(self.folder / PROBES, Probe)
-
-    @contextmanager
-    def memo(self, keeps_all: bool = False) -> Iterator["Memo"]:
-        """Open what this stage worked out in the last run, with the same reference and code."""
-        from maxparity.store.memo import memo_in
-
-        plan, file = self.plan, self.plan.out / WORK / MEMOS / self.stage
-        basis = [self.entries["dump_reference"].name, plan.code, plan.threads]
-        with memo_in(file, basis, plan.fresh, keeps_all) as memo:
-            yield memo
-        logging.info("Reused %d results of the last run", memo.hits)
 
     def expected(
         self, arithmetic: Arithmetic | None = None, stepped: Path | None = None

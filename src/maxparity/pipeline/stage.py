@@ -19,7 +19,6 @@ class Step(NamedTuple):
     side: Side  # whose interpreter runs it
     work: Callable[[Job], None]
     when: str = ""  # it runs only if an earlier step left a file of this name in the scratch folder
-    is_aside: bool = False  # it runs beside the stage's own step, and stays out of its log
 
 
 @dataclass(frozen=True)

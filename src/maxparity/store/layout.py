@@ -53,7 +53,6 @@ RUNS = "runs"  # what each run's folder last used
 WORK = ".work"
 FINISHED = "finished.json"  # in WORK
 HISTORY = "history.json"  # in WORK
-MEMOS = "memos"  # in WORK
 VERDICT = "verdict.json"
 REPORT_MD = "report.md"
 REPORT_HTML = "report.html"

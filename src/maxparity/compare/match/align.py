@@ -1,7 +1,6 @@
 """Matches the candidate's taps to the reference's, and says which site computed each."""
 
-import hashlib
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from dataclasses import dataclass
 from itertools import groupby, takewhile
 
@@ -43,18 +42,6 @@ class CandidateRows:
     def chosen_experts(self, probe: str) -> dict[str, Array]:
         taps = self.routing.items()
         return {site: self.dump.read(probe, tap) for site, tap in taps if self.dump.has(probe, tap)}
-
-    def digests(self, probe: str, points: Sequence[Point]) -> dict[str, str]:
-        """Digest, for each point, every value that a replay has been given by then."""
-        if points and not points[-1].width:  # a choice of experts that is out of its order
-            return {}
-        digests, chain = {}, hashlib.sha256(probe.encode())
-        for point in points:
-            places = (p for p in (probe, projections_of(probe)) if self.dump.has(p, point.source))
-            content = [self.dump.slot(place, point.source).sha256 for place in places]
-            chain.update(repr((point.tap, point.first_column, point.width, content)).encode())
-            digests[point.tap] = chain.hexdigest()
-        return digests
 
     def read(self, probe: str, point: Point) -> Array | None:
         """Return the probe's last rows, usually all of them, or None if the tap gave none."""

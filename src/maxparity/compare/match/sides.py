@@ -89,16 +89,13 @@ class Sides:
         candidate: Path,
         arithmetic: Arithmetic,
         given: Mapping[str, str] | None = None,
-        preview: Dump | None = None,
     ) -> None:
-        """`given` is the user's own map of modules. `preview` stands for an unfinished dump."""
+        """`given` is the user's own map of modules."""
         self.arithmetic: Arithmetic = arithmetic
         self.weight_folders = reference / WEIGHTS, candidate / WEIGHTS
         self.reference = ReferenceDump(reference, arithmetic)
-        self.candidate = CandidateRows(preview or Dump(candidate / TENSORS))
+        self.candidate = CandidateRows(Dump(candidate / TENSORS))
         expected, actual = self.reference.tensors, self.candidate.dump
-        if preview:
-            expected.keep_only(preview.probes)
         self.alignment = align(
             expected, self.reference.sites, actual, lambda: self.identified, given
         )

@@ -9,8 +9,6 @@ from maxparity.records.probes import Probe
 from maxparity.store.dumps.sampling import projected
 from maxparity.store.dumps.tensors import Array
 
-_WORST = ("actual", "exact")
-
 
 @dataclass(frozen=True)
 class Measurement:
@@ -45,19 +43,6 @@ class Measurement:
         if (holds := np.isfinite(self.noise) | np.isfinite(self.error)).all():
             return self
         return replace(self, error=np.where(holds, self.error, 0), worst=None)
-
-    def arrays(self) -> dict[str, Array]:
-        own = {"error": self.error, "noise": self.noise, "finite": np.array([self.finite])}
-        own["projected"] = np.array([self.projected])
-        return own | dict(zip(_WORST, self.worst or (), strict=False))
-
-    @classmethod
-    def from_arrays(cls, tap: str, probe: Probe, arrays: dict[str, Array]) -> "Measurement":
-        error, (actual, exact) = arrays["error"], map(arrays.get, _WORST)
-        worst = None if actual is None or exact is None else (actual, exact)
-        start, finite = len(probe.ids) - len(error), bool(arrays["finite"][0])
-        projected = int(arrays["projected"][0])
-        return cls(tap, probe.name, start, error, arrays["noise"], finite, worst, projected)
 
 
 def measure(

@@ -26,7 +26,6 @@ from maxparity.reference.noise.arithmetic import Precision, dtype_of, higher
 from maxparity.reference.replay.frames import model_frames, modelling_file, source_of
 from maxparity.reference.replay.isolated import Replay, forced
 from maxparity.store.dumps.tensors import Array
-from maxparity.store.memo import Memo
 
 AROUND = 16  # rows to each side of a fault at the head, whose every row would take too long
 
@@ -55,13 +54,8 @@ class Recording:
         sides: Sides,
         replay: Replay,
         differences: list[Difference],
-        memo: Memo | None = None,
     ) -> None:
-        self._differences, self._memo = differences, memo
-        self._digests = {
-            probe.name: sides.candidate.digests(probe.name, sides.replayed) if memo else {}
-            for probe in replay.probes
-        }
+        self._differences = differences
         self._takes_each_alone: set[str] = set()
         self._sides, self._replay, self._runner = sides, replay, replay.runner
         self._points = {point.tap: point for point in sides.alignment.points}
@@ -118,8 +112,7 @@ class Recording:
                 left_out = start
             chosen = self._sides.candidate.chosen_experts(probe.name).get(fault.site)
             fit = fit_rows(len(target), len(samples))
-            digest = self._digests[probe.name].get(fault.tap, "")
-            samples.append(Sample(probe.name, calls, target, start, fit, chosen, left_out, digest))
+            samples.append(Sample(probe.name, calls, target, start, fit, chosen, left_out))
         config = self._runner.model.config.get_text_config()
         scale, softcap = (
             self._logit_transform(fault.site, config) if fault.tap == LOGITS else (1.0, None)
@@ -139,7 +132,7 @@ class Recording:
             chosen=0 if samples[0].experts is None else samples[0].experts.shape[1],
         )
         is_alone = not head and _call(fault) in self._takes_each_alone
-        return ModuleReplay(subject, samples, self._runner.device, self._memo, is_alone)
+        return ModuleReplay(subject, samples, self._runner.device, is_alone)
 
     def _role(self, site: str) -> Literal["embedding", "head", "other"]:
         module = self._runner.structure.modules.get(site)

@@ -24,7 +24,6 @@ from maxparity.records.results import Local
 from maxparity.records.taps import LOGITS, Tap
 from maxparity.records.verdict import Figure, Finding, Source
 from maxparity.reference.replay.isolated import Replay
-from maxparity.store.memo import Memo
 
 
 class Diagnostician:
@@ -35,7 +34,6 @@ class Diagnostician:
         sides: Sides,
         replay: Replay,
         audit: Audit,
-        memo: Memo | None = None,
     ) -> None:
         """`probes` holds, by tap, the probes in which no earlier value was non-finite."""
         self._faults, self._probes = faults, probes
@@ -45,7 +43,7 @@ class Diagnostician:
         for item in audit.differing():
             with self._skipped.if_it_raises("the causes in weights", item.name):
                 self._differences.append(recognise(audit, item))
-        self._recording = Recording(faults, sides, replay, self._differences, memo)
+        self._recording = Recording(faults, sides, replay, self._differences)
         self._explainer = Explainer(self._differences, self._skipped, self._recording.locate)
         self._untapped = {point.tap: point.untapped for point in sides.alignment.points}
         self.figures = Figures()

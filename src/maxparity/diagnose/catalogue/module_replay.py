@@ -21,7 +21,6 @@ from maxparity.reference.load.hooks import Call, hidden_of, to_numpy, with_hidde
 from maxparity.reference.load.routing import Choosing
 from maxparity.reference.noise.arithmetic import Precision, dtype_of, higher, operations
 from maxparity.store.dumps.tensors import Array
-from maxparity.store.memo import Memo
 
 
 @dataclass(frozen=True)
@@ -35,7 +34,6 @@ class Sample:
     fit: Array  # which rows a parameter may be fitted on
     experts: Array | None = None  # that the candidate chose
     left_out: int = 0  # first tokens that the calls lack, where the module takes each alone
-    digest: str = ""  # of the calls and the target, if they can be told again
 
     @property
     def tokens(self) -> int:
@@ -70,11 +68,9 @@ class ModuleReplay:
         subject: Subject,
         samples: list[Sample],
         device: torch.device,
-        memo: Memo | None = None,
         takes_each_alone: bool = False,
     ) -> None:
         self._batches = [_joined(samples)] if takes_each_alone else samples
-        self._memo = memo if all(sample.digest for sample in samples) else None
         self.subject, self.samples, self._device = subject, samples, device
         self.arithmetic: Arithmetic = subject.arithmetic
         self.rule, self.high = LOCAL_RULES[self.arithmetic], higher(self.arithmetic)
@@ -107,23 +103,12 @@ class ModuleReplay:
         """Measure error and noise afresh, since a mistake changes the noise too."""
         key = tuple(guesses)
         if key not in self._outcomes:
-            error, noise = self._recalled(guesses)
+            error, noise = self._measured(guesses)
             held_out = ~np.concatenate([sample.fit for sample in self.samples])
             if self.subject.symptom == "choice":
                 held_out = np.ones(len(error), bool)
             self._outcomes[key] = Outcome(error, self.rule.limit(error, noise), held_out)
         return self._outcomes[key]
-
-    def _recalled(self, guesses: Sequence[Guess]) -> tuple[Array, Array]:
-        """The digests say nothing of weights that a guess rebuilds from the candidate's."""
-        if self._memo is None or any(guess.mistake.weights for guess in guesses):
-            return self._measured(guesses)
-        key = [self.arithmetic, self.subject.symptom, [sample.digest for sample in self.samples]]
-        key += [[*guess.mistake.identity, repr(guess.value)] for guess in guesses]
-        if not (found := self._memo.get(key)):
-            found = dict(zip(("error", "noise"), self._measured(guesses), strict=True))
-            self._memo.put(key, found)
-        return found["error"], found["noise"]
 
     def _measured(self, guesses: Sequence[Guess]) -> tuple[Array, Array]:
         measures = {"values": self._values, "choice": self._choice, "non_finite": self._non_finite}

@@ -46,16 +46,15 @@ def run(job: Job) -> None:
     compared, dumped = job.entries["compare"], job.entries["dump_max"]
     comparison, evaluations = read_result(compared, Comparison), evaluations_of(job)
     figures, diagnoses, probes = Figures(), [], _probes_by_tap(compared)
-    with job.memo() as memo:
-        for evaluation in filter(None, (evaluations.first, evaluations.declared)):
-            is_declared = evaluation is evaluations.declared
-            if faults := [fault for fault in comparison.faults if fault.is_declared == is_declared]:
-                sides, replay = evaluation.sides, evaluation.replay
-                audit = Audit(replay.runner, sides)
-                diagnostician = Diagnostician(faults, probes, sides, replay, audit, memo)
-                diagnostician.figures = figures
-                diagnosis = diagnostician.diagnose(_subject(job))
-                diagnoses.append(as_declared(diagnosis, comparison) if is_declared else diagnosis)
+    for evaluation in filter(None, (evaluations.first, evaluations.declared)):
+        is_declared = evaluation is evaluations.declared
+        if faults := [fault for fault in comparison.faults if fault.is_declared == is_declared]:
+            sides, replay = evaluation.sides, evaluation.replay
+            audit = Audit(replay.runner, sides)
+            diagnostician = Diagnostician(faults, probes, sides, replay, audit)
+            diagnostician.figures = figures
+            diagnosis = diagnostician.diagnose(_subject(job))
+            diagnoses.append(as_declared(diagnosis, comparison) if is_declared else diagnosis)
     findings = [f for found in diagnoses for f in found.findings]
     lines, sides = None, evaluations.first.sides
     if (traced := job.entries.get("dump_traced", dumped)) != dumped or evaluations.cones:

@@ -25,7 +25,7 @@ from maxparity.records.verdict import Finding
 from maxparity.serving.conclusions import serving_result
 from maxparity.serving.decoding.scenarios import RAGGED_SIZE, token_ids
 from maxparity.serving.decoding.screen import first_stray
-from maxparity.serving.decoding.stepper import Spared, Stepper
+from maxparity.serving.decoding.stepper import Share, Stepper
 from maxparity.store.layout import TOKENIZER
 from maxparity.store.tables import read_records, read_result, write_result
 
@@ -33,7 +33,8 @@ if TYPE_CHECKING:
     from maxparity.candidate.traced.runner import TracedModel
 
 _ON_CONTROL = "on_control"
-_SMALL_LAYERS, _SMALL_PARAMETERS = 6, 20e6  # past either, a compiled model takes some of the steps
+# Layers, and parameters in them, that the evaluator has the time to take through every step.
+_LAYER_BUDGET, _PARAMETER_BUDGET = 6, 20e6
 # A port or a control that does not load in another way says nothing about the failure.
 _DOES_NOT_LOAD = (InputError, ValueError, RuntimeError)
 _ROUNDED_OUTSIDE = (
@@ -162,14 +163,15 @@ def _stepper(job: Job, model: "TracedModel", arithmetic: Arithmetic) -> Stepper:
         with first_blocks(model):
             return first_stray(model, scenario, ids, expected)
 
-    return Stepper(model, job.probes, expected, job.plan.waived, _spared(job.plan), screen)
+    return Stepper(model, job.probes, expected, job.plan.waived, _share(job.plan), screen)
 
 
-def _spared(plan: Plan) -> Spared:
+def _share(plan: Plan) -> Share:
+    """The graph takes what its budget allows, if a compiled model follows to take the rest."""
     sizes = plan.candidate.model.sizes
     in_layers = sizes.parameters - sizes.vocabulary * sizes.hidden
-    is_small = sizes.layers <= _SMALL_LAYERS and in_layers <= _SMALL_PARAMETERS
-    return "steps and prefixes" if plan.can_compile and not is_small else "nothing"
+    cost = max(1, sizes.layers / _LAYER_BUDGET, in_layers / _PARAMETER_BUDGET)
+    return Share(1 / cost, 1 / cost) if plan.can_compile else Share()
 
 
 def _attribute(job: Job, stepped: Stepping, how: _Arithmetic) -> None:
@@ -202,7 +204,7 @@ def _with_lines(job: Job, serving: ServingResult) -> ServingResult:
 
 
 def _key(plan: Plan) -> dict[str, Any]:
-    own = {"spared": _spared(plan), "compiles": plan.can_compile, "waived": sorted(plan.waived)}
+    own = {"share": _share(plan), "compiles": plan.can_compile, "waived": sorted(plan.waived)}
     return keys.of_control(plan, "traced") | own
 
 

@@ -16,7 +16,7 @@ from maxparity.store.tables import write_records, write_result
 if TYPE_CHECKING:
     from maxparity.pipeline.route import Route
 
-BRIEF_ABOVE = 200_000_000  # bytes of a whole dump of the candidate
+WHOLE_BYTES = 200_000_000  # of a candidate's dump, for the probes whose rows are all kept
 
 
 def run(job: Job) -> None:
@@ -43,20 +43,24 @@ def run(job: Job) -> None:
     write_result(job.folder, health)
     # An expert sees few of the tokens, so a mixture can spare none.
     may_spare = health.loads and not (plan.all_rows or plan.baseline or health.has_experts)
-    write_records(job.folder / PROBES, _briefly(job, dumped) if may_spare else dumped)
+    may_spare &= TASKS[plan.reference.model.task].generates
+    write_records(job.folder / PROBES, _within_budget(job, dumped) if may_spare else dumped)
     write_records(job.folder / SERVER_PROBES, [p for p in probes if p.prompt.for_server])
 
 
-def _briefly(job: Job, probes: list[Probe]) -> list[Probe]:
-    """Where dumps are large, keep whole only the first probe and the user's own."""
-    model = job.plan.reference.model
-    lengths = [(len(probe.ids), sample_size(probe)) for probe in probes]
-    if not TASKS[model.task].generates or dump_bytes(model.sizes, lengths, False) < BRIEF_ABOVE:
-        return probes
-    return probes[:1] + [
-        probe.model_copy(update={"is_brief": not probe.name.startswith("user-")})
-        for probe in probes[1:]
-    ]
+def _within_budget(job: Job, probes: list[Probe]) -> list[Probe]:
+    """Keep whole the first probe, the user's own, and as many others as the budget has room for."""
+    model, whole = job.plan.reference.model, list[tuple[int, int]]()
+    fitted = []
+    for probe in probes:
+        rows = len(probe.ids), sample_size(probe)
+        is_needed = not whole or probe.name.startswith("user-")
+        if is_needed or dump_bytes(model.sizes, [*whole, rows], False) < WHOLE_BYTES:
+            whole.append(rows)
+            fitted.append(probe)
+        else:
+            fitted.append(probe.model_copy(update={"is_brief": True}))
+    return fitted
 
 
 def _key(route: "Route") -> dict[str, Any]:

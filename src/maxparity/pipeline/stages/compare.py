@@ -20,20 +20,17 @@ from maxparity.store.tables import read_records, read_result, write_result
 
 if TYPE_CHECKING:
     from maxparity.reference.replay.isolated import Replay
-    from maxparity.store.memo import Memo
 
 CLEARLY = 2  # limits by which an error must exceed the compiled limit, to be sure to show there
 
 
-def evaluations_of(
-    job: Job, reference: Reference | None = None, memo: "Memo | None" = None
-) -> Evaluations["Replay"]:
+def evaluations_of(job: Job, reference: Reference | None = None) -> Evaluations["Replay"]:
     from maxparity.reference.replay.opening import open_evaluations
     from maxparity.reference.runner import open_reference
 
     plan, model = job.plan, open_reference(reference or job.plan.reference)
     return open_evaluations(
-        model, job.entries, job.probes, plan.candidate.arithmetic, plan.alignment, memo
+        model, job.entries, job.probes, plan.candidate.arithmetic, plan.alignment
     )
 
 
@@ -42,11 +39,10 @@ def run(job: Job) -> None:
     from maxparity.diagnose.weights.unused import audit_unreached
 
     tables = read_result(job.entries["check_reference"], Health).tables
-    with job.memo() as memo:
-        evaluations = evaluations_of(job, memo=memo)
-        comparison = evaluations.compare(job.folder)
-        local = read_records(job.folder / LOCAL, Local)
-        exercised = judge_exercises(evaluations, comparison, local, tables)
+    evaluations = evaluations_of(job)
+    comparison = evaluations.compare(job.folder)
+    local = read_records(job.folder / LOCAL, Local)
+    exercised = judge_exercises(evaluations, comparison, local, tables)
     earlier: list[str] = []
     if "dump_traced" in job.entries:
         earlier = read_result(job.entries["compare"], Comparison).exercised

@@ -8,12 +8,10 @@ from maxparity.pipeline.job import Job
 from maxparity.pipeline.stage import Stage, Step
 from maxparity.pipeline.steps import built, parts, state
 from maxparity.pipeline.steps.candidate_dump import Extent, add_exact, dump, dump_candidate
-from maxparity.plan.reads import is_plain_reference
 from maxparity.records.plan import Plan
 from maxparity.records.results import Health
 from maxparity.records.serving import Served
 from maxparity.store.checkpoints.models import generation_config
-from maxparity.store.dumps.preview import PREVIEW
 from maxparity.store.layout import TOKENIZER
 from maxparity.store.tables import read_result, write_records
 
@@ -37,21 +35,12 @@ def runs_twice(plan: Plan) -> bool:
     return candidate.backend == "torch" and candidate.needs_exact and is_same and not plan.baseline
 
 
-def is_replayed_ahead(plan: Plan) -> bool:
-    """Say whether the reference replays the dump while it is made, which holds both models."""
-    is_small = plan.reference.model.sizes.parameters < built.KEPT_UP_TO
-    is_local = plan.traces and not plan.on_cluster
-    return is_local and is_small and is_plain_reference(plan.reference) and not plan.fresh
-
-
 def _dump_traced(job: Job) -> None:
     from maxparity.candidate.traced.tracing.port_errors import refusing
 
-    preview = job.scratch / PREVIEW
     with built.kept_or_new(job, stays=True) as model:
         with refusing(job.plan.candidate.port, "The model does not run"):
-            shown = preview if preview.exists() else None
-            dump(model, job.probes, job.folder, Extent.of(job), shown)
+            dump(model, job.probes, job.folder, Extent.of(job))
         parts.check_adapter(job, model)
         write_records(job.folder / TOKENIZER, [_check_tokenizer(job, model.tokenizer)])
 
@@ -87,8 +76,6 @@ def _check_tokenizer(job: Job, tokenizer: "PortTokenizer") -> Served:
 
 def _after(route: "Route") -> list[str]:
     """A crash in the dump must not keep one of MAX's checks from running."""
-    if is_replayed_ahead(route.plan):
-        return ["gate", "dump_reference"]
     return ["gate", *([] if route.plan.traces else route.plan.checks)]
 
 

@@ -22,7 +22,6 @@ from maxparity.records.settings import plain_settings
 from maxparity.records.tables import Tables
 from maxparity.records.taps import LOGITS, Tap
 from maxparity.store.dumps.forced_tokens import LOOKUPS, lookup_passes, steered_passes
-from maxparity.store.dumps.preview import PreviewWriter
 from maxparity.store.dumps.sampling import CandidateSampler, projected, sample_size
 from maxparity.store.dumps.tensors import Array, DumpWriter
 from maxparity.store.layout import DECLARED, SETTINGS, TENSORS, WEIGHTS
@@ -84,9 +83,8 @@ def dump(
     probes: list[Probe],
     folder: Path,
     extent: Extent = _KEPT_ROWS,
-    preview: Path | None = None,
 ) -> None:
-    dump_values(runner, probes, folder, extent, preview)
+    dump_values(runner, probes, folder, extent)
     write_generations(runner, [] if hasattr(runner, "embed") else probes, folder)
     write_records(folder / SETTINGS, plain_settings(runner.settings()))
     # A row of an embedding is looked up alike in both evaluations.
@@ -99,9 +97,8 @@ def dump_values(
     probes: list[Probe],
     folder: Path,
     extent: Extent = _KEPT_ROWS,
-    preview: Path | None = None,
 ) -> None:
-    """Write every tap, and a sketch of every weight. `preview` gets each probe as it ends."""
+    """Write every tap, and a sketch of every weight."""
 
     def write(name: str, probe: Probe) -> None:
         runner.visit = lambda tap, rows: sampler.add(name, probe, tap.name, rows)
@@ -109,15 +106,13 @@ def dump_values(
         sampler.add(name, probe, LOGITS, runner.prefill(probe.ids, last))
 
     tensors, tables = folder / TENSORS, extent.tables
-    with PreviewWriter(tensors, preview) if preview else DumpWriter(tensors) as writer:
+    with DumpWriter(tensors) as writer:
         sampler = CandidateSampler(writer, runner.mixers, tables.vocabulary, extent.whole)
         for name, probe in with_repeat(probes):
             write(name, probe)
-            if isinstance(writer, PreviewWriter):
-                writer.show()
             if name == probes[0].name:
                 sampler.learn_from(name)
-                write_sketches(folder / WEIGHTS, runner.weights())  # a preview may wait for them
+                write_sketches(folder / WEIGHTS, runner.weights())
         for probe, targets in steered_passes(tables):
             with runner.steering(targets, tables.experts):
                 write(probe.name, probe)

@@ -12,13 +12,13 @@ from maxparity.records.serving import Failure, OptionTried, Stepping
 from maxparity.serving.decoding.judge import Judge
 from maxparity.serving.decoding.locate import Locator
 from maxparity.serving.decoding.scenarios import token_ids
-from maxparity.serving.decoding.stepper import Spared, Stepper, first_miss
+from maxparity.serving.decoding.stepper import Share, Stepper, first_miss
 from maxparity.store.dumps.slices import write_slices
 
 
 def step(job: Job, runner: Runner) -> Stepping:
-    spared: Spared = "steps" if "check_decoding" in job.entries else "nothing"
-    stepper = Stepper(runner, job.probes, job.expected(), job.plan.waived, spared)
+    share = Share(steps=0 if "check_decoding" in job.entries else 1)
+    stepper = Stepper(runner, job.probes, job.expected(), job.plan.waived, share)
     return keep(job, stepper, stepper.run())
 
 

@@ -54,9 +54,8 @@ class ChildProcesses:
 
     def __call__(self, job: Job, step: Step) -> None:
         module, function = step.work.__module__, step.work.__name__
-        log = job.scratch / self._log.name if step.is_aside else self._log
-        order = Order(job=job, side=step.side, module=module, function=function, log=log)
-        log.touch()
+        order = Order(job=job, side=step.side, module=module, function=function, log=self._log)
+        self._log.touch()
         status = self._launch(order, self._tick)
         if (job.scratch / REFUSAL).exists():
             raise InputError((job.scratch / REFUSAL).read_text(encoding="utf-8"))

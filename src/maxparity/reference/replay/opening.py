@@ -11,9 +11,7 @@ from maxparity.records.base import Arithmetic
 from maxparity.records.probes import Probe
 from maxparity.reference.replay.isolated import Replay
 from maxparity.reference.replay.rerouting import reroute
-from maxparity.reference.replay.resuming import ResumingReplay
 from maxparity.reference.runner import ReferenceModel
-from maxparity.store.memo import Memo
 
 
 def open_evaluations(
@@ -22,11 +20,8 @@ def open_evaluations(
     probes: list[Probe],
     arithmetic: Arithmetic,
     given: Mapping[str, str],
-    memo: Memo | None = None,
 ) -> Evaluations[Replay]:
     def replayer(sides: Sides) -> Replay:
-        if memo:
-            return ResumingReplay(model, sides.candidate, probes, sides.arithmetic, memo)
         return Replay(model, sides.candidate, probes, sides.arithmetic)
 
     def rerouted(sides: Sides, probe: str, seen: list[SeenRow]) -> list[Outcome]:

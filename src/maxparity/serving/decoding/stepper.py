@@ -1,8 +1,9 @@
 """Drives the untapped model through every condition."""
 
 import logging
+import math
 from collections.abc import Callable, Collection
-from typing import Literal
+from typing import NamedTuple
 
 import numpy as np
 
@@ -33,18 +34,25 @@ from maxparity.serving.decoding.scenarios import (
 )
 from maxparity.serving.decoding.shrink import Shrinker, under_options
 
-# Where a compiled model follows a traced graph, either may spare the long probe's steps from its
-# first token, which the long decode takes too. The graph may also leave it most probes' prefixes.
-Spared = Literal["nothing", "steps", "steps and prefixes"]
 # Plays a long decode cheaply. It returns the first step at which that strays, if there is one.
 Screen = Callable[[Scenario], int | None]
-FIRST_STEPS = 8  # of the long probe from its first token, where the rest is spared
+FIRST_STEPS = 8  # of the long probe from its first token, which are always taken
 
 _HIT_UNDECIDED = (
     "A hit in the prefix cache changes the logits, and the reference's own depend on how it is "
     "stepped, so neither can be called right. Set max_args={enable_prefix_caching: false}."
 )
 _log = logging.getLogger(__name__)
+
+
+class Share(NamedTuple):
+    """How much a run takes of the work that a traced graph and its compiled model both can do."""
+
+    steps: float = 1  # of the long probe's, from its first token. The long decode takes them too
+    prefixes: float = 1  # of the probes, whose every prefix is prefilled
+
+
+EVERYTHING = Share()
 
 
 class Stepper:
@@ -54,10 +62,10 @@ class Stepper:
         probes: list[Probe],
         expected: Expected,
         waived: Collection[Aspect] = (),
-        spared: Spared = "nothing",
+        share: Share = EVERYTHING,
         screen: Screen | None = None,
     ) -> None:
-        self._spared = "nothing" if expected.depends_on_path else spared
+        self._share = EVERYTHING if expected.depends_on_path else share
         self._waived = {c for aspect in waived for c in CONDITIONS_OF.get(aspect, ())}
         if "decoding" in waived:
             self._waived |= {"context_limit", "ragged_decode"}
@@ -134,10 +142,12 @@ class Stepper:
         if is_after_a_failure or not self._passed.issuperset(RESTS_ON[condition]):
             self._blocked.add(condition)
             return "A check that it rests on failed."
-        if condition == "teacher_forced" and self._spared == "steps and prefixes":
-            return planned[:1] + planned[len(self._probes) :]  # the compiled model takes the rest
-        if condition == "incremental_decode" and self._spared != "nothing":
-            return [*planned[:-1], _with_steps(planned[-1], FIRST_STEPS)]
+        if condition == "teacher_forced":
+            count = len(self._probes)
+            return planned[: math.ceil(self._share.prefixes * count)] + planned[count:]
+        if condition == "incremental_decode":
+            steps = math.ceil(self._share.steps * planned[-1].requests[0].steps)
+            return [*planned[:-1], _with_steps(planned[-1], max(steps, FIRST_STEPS))]
         return planned
 
     def _fail(self, scenario: Scenario, played: Played, miss: Miss) -> Subcheck:

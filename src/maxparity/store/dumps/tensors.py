@@ -150,10 +150,6 @@ class Dump:
         self._held: Rows | None = None
         self.probes = _unique(probe for probe, _ in self._slots if not probe.startswith(ASIDE))
 
-    def keep_only(self, probes: list[str]) -> None:
-        self._slots = {key: slot for key, slot in self._slots.items() if slot.probe in probes}
-        self.probes = [probe for probe in self.probes if probe in probes]
-
     def taps(self, probe: str | None = None) -> list[str]:
         """List the taps of one probe, or of any, in the order in which they were recorded."""
         return _unique(tap for owner, tap in self._slots if probe in (None, owner))
