@@ -36,8 +36,8 @@ from maxparity.plan.code import whole_digest
 from maxparity.plan.resolve import resolve
 from maxparity.plan.settings.config import parse_config
 from maxparity.records.graph import SourceRow
-from maxparity.records.naming import name_sites, overlap
 from maxparity.records.probes import Probe
+from maxparity.records.sites import name_sites, overlap
 from maxparity.report.write import write_reports
 from maxparity.store.dumps.tensors import Dump
 from maxparity.store.layout import PROBES, SOURCES, TENSORS

@@ -14,7 +14,7 @@ from benchmarks.families import FAMILIES, seeded
 from benchmarks.reported.cases import REPORTED
 from maxparity.errors import MaxparityError
 from maxparity.pipeline.direct import run_stages
-from maxparity.records.naming import name_sites
+from maxparity.records.sites import name_sites
 from maxparity.report.write import write_reports
 
 

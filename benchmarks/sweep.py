@@ -17,8 +17,8 @@ from maxparity.api import open_run
 from maxparity.errors import MaxparityError
 from maxparity.pipeline.direct import run_stages
 from maxparity.plan.settings.config import DEFAULT_MODEL
-from maxparity.records.naming import name_sites
 from maxparity.records.results import Comparison
+from maxparity.records.sites import name_sites
 from maxparity.reference.probe.probing import PLAIN_ENGLISH
 from maxparity.report.write import write_reports
 from maxparity.store.tables import read_result

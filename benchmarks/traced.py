@@ -24,8 +24,8 @@ from maxparity.pipeline.workers.processes import ChildProcesses
 from maxparity.plan.resolve import resolve
 from maxparity.plan.settings.config import parse_config
 from maxparity.records.coverage import WITH_NO_CHECK
-from maxparity.records.naming import name_sites
 from maxparity.records.results import Accumulated, Comparison
+from maxparity.records.sites import name_sites
 from maxparity.report.write import write_reports
 from maxparity.store.layout import ACCUMULATED
 from maxparity.store.tables import read_records

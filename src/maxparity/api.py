@@ -23,9 +23,9 @@ from maxparity.pipeline.workflow.folder import RunFolder
 from maxparity.plan.settings.config import user_path
 from maxparity.plan.trust import vetted
 from maxparity.records.base import RunnerName
+from maxparity.records.guess import ReplayRequest
 from maxparity.records.plan import Finished
 from maxparity.records.probes import Probe
-from maxparity.records.replay import ReplayRequest
 from maxparity.records.verdict import Verdict
 from maxparity.report.bundle.opened import Bundle
 from maxparity.store import layout

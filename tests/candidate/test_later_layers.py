@@ -10,7 +10,7 @@ from transformers import AutoConfig
 from maxparity.candidate.traced.later_layers import LaterLayers
 from maxparity.candidate.traced.tracing.adapter_lines import AdapterCall
 from maxparity.diagnose.weights.later_layers import judge_adapter
-from maxparity.records.parts import Whole
+from maxparity.records.miniature import Whole
 from support.models import save_model
 
 WHOLE = Whole(

@@ -9,7 +9,7 @@ from transformers import AutoConfig, AutoModelForCausalLM
 from maxparity.miniature import seeding
 from maxparity.miniature.activate_caps import wake
 from maxparity.pipeline.steps.parts import with_whole_model
-from maxparity.records.parts import WHOLE, Whole
+from maxparity.records.miniature import WHOLE, Whole
 from maxparity.records.results import Comparison
 
 SIZES = {"vocab_size": 320, "hidden_size": 64, "intermediate_size": 64, "num_hidden_layers": 2}

@@ -8,7 +8,7 @@ import pyarrow.parquet as pq
 from transformers import BertConfig, BertModel
 
 from maxparity.cli.arguments import gather_settings
-from maxparity.records.naming import name_sites
+from maxparity.records.sites import name_sites
 from maxparity.report.pages.render import code_block, escape_markdown
 from support.models import edit_weights, save_tokenizer
 

@@ -6,9 +6,9 @@ from types import SimpleNamespace
 import numpy as np
 import pytest
 
-from maxparity.records.embedding import Recipe
 from maxparity.records.probes import Probe, Prompt
 from maxparity.records.serving import Runtime
+from maxparity.records.tasks import Recipe
 from maxparity.serving.embeddings import Embeddings
 
 STATES = np.random.default_rng(0).standard_normal((8, 4))

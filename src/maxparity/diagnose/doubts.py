@@ -3,9 +3,8 @@
 from itertools import pairwise
 
 from maxparity.records.diagnosis import Diagnosis
-from maxparity.records.naming import name_sites, overlap
 from maxparity.records.results import Comparison, Concern
-from maxparity.records.sites import Match
+from maxparity.records.sites import Match, name_sites, overlap
 from maxparity.records.verdict import Finding
 
 

@@ -7,8 +7,8 @@ from typing import TypeVar
 
 from maxparity.compare.measure.figures import Figures
 from maxparity.diagnose.proof import Claim, Proof
-from maxparity.records.naming import name_sites
 from maxparity.records.results import Local
+from maxparity.records.sites import name_sites
 from maxparity.records.verdict import Finding
 from maxparity.store.dumps.tensors import Array
 

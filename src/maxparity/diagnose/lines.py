@@ -10,8 +10,8 @@ from maxparity.compare.match.cones import Cones
 from maxparity.compare.match.fused import FUSED
 from maxparity.compare.match.sides import Sides
 from maxparity.records.graph import OpRow, SourceRow, Trace
-from maxparity.records.naming import overlap
 from maxparity.records.results import Local
+from maxparity.records.sites import overlap
 from maxparity.records.taps import output_of
 from maxparity.records.verdict import Finding, Frame, Source
 from maxparity.store.layout import SOURCES

@@ -5,8 +5,8 @@ from pathlib import Path
 
 from maxparity.compare.match.cones import Cones
 from maxparity.records.graph import OwnKernel
-from maxparity.records.naming import overlap
 from maxparity.records.results import Local
+from maxparity.records.sites import overlap
 from maxparity.records.verdict import Finding, Source
 
 

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 
 from maxparity.errors import raise_if_out_of_memory
-from maxparity.records.naming import name_sites
+from maxparity.records.sites import name_sites
 from maxparity.records.verdict import NotChecked
 
 

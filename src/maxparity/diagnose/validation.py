@@ -6,8 +6,8 @@ from maxparity.compare.judge.local import judge
 from maxparity.compare.judge.planted import PlantedRows
 from maxparity.compare.match.sides import Sides
 from maxparity.compare.measure.floor import LOCAL_RULES
-from maxparity.records.naming import name_sites
 from maxparity.records.results import Accumulated, Check, Comparison, Local
+from maxparity.records.sites import name_sites
 from maxparity.reference.replay.isolated import Replay
 from maxparity.store.layout import ACCUMULATED, LOCAL
 from maxparity.store.tables import read_records

@@ -12,7 +12,7 @@ from maxparity.miniature import quantising, seeding, shrinking, vocabulary
 from maxparity.miniature.folders import copy_small_files, kept, names_kept, write_json
 from maxparity.plan.host.environment import resolve_environment
 from maxparity.plan.settings.config import Config, user_path
-from maxparity.records.parts import WHOLE
+from maxparity.records.miniature import WHOLE
 from maxparity.store.checkpoints import headers
 from maxparity.store.checkpoints.models import MODELOPT, read_object, scheme_of
 from maxparity.store.checkpoints.tensor_files import read_header

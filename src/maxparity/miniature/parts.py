@@ -8,7 +8,7 @@ from maxparity.miniature import shrinking
 from maxparity.miniature.folders import kept, names_kept, write_json
 from maxparity.miniature.make import make_miniature
 from maxparity.plan.settings.config import Config, user_path
-from maxparity.records.parts import WHOLE, Whole
+from maxparity.records.miniature import WHOLE, Whole
 from maxparity.records.plan import Goal, ModelFiles
 from maxparity.store.checkpoints.headers import SINGLE
 from maxparity.store.checkpoints.models import (

@@ -14,7 +14,7 @@ from typing import Any
 
 from maxparity.miniature import conforming, quantising, shrinking
 from maxparity.miniature.folders import names_kept
-from maxparity.records.parts import Whole
+from maxparity.records.miniature import Whole
 from maxparity.store.checkpoints.headers import FILE, SINGLE, numbers_of, pattern_of
 from maxparity.store.checkpoints.models import read_object
 

@@ -5,8 +5,7 @@ from typing import Any, cast
 
 from maxparity.errors import InputError, did_you_mean
 from maxparity.records.base import Arithmetic, Backend
-from maxparity.records.plan import Candidate, ModelFiles
-from maxparity.records.quantisation import Granularity, Quantisation
+from maxparity.records.plan import Candidate, Granularity, ModelFiles, Quantisation
 
 PLAIN = ("float32", "bfloat16", "float16")
 FLOAT8 = "float8_e4m3fn"

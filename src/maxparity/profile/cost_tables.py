@@ -6,7 +6,7 @@ from typing import Any
 
 from maxparity.profile.records import PHASES, LineCost, OpCost, Peak, Phase, SiteCost
 from maxparity.records.graph import SourceRow
-from maxparity.records.naming import family
+from maxparity.records.sites import family
 from maxparity.records.verdict import Source
 
 

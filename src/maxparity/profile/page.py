@@ -4,7 +4,7 @@ from collections import defaultdict
 from dataclasses import dataclass
 
 from maxparity.profile.records import PHASES, Phase, Profile, SiteCost, duration
-from maxparity.records.naming import family, name_sites
+from maxparity.records.sites import family, name_sites
 from maxparity.records.verdict import Verdict
 from maxparity.report.command import Command
 from maxparity.report.pages.render import render_html

@@ -15,8 +15,8 @@ from maxparity.profile.records import (
     Timing,
     duration,
 )
-from maxparity.records.naming import name_sites
 from maxparity.records.plan import Plan
+from maxparity.records.sites import name_sites
 from maxparity.report.privacy import Scrubber
 from maxparity.report.terminal import printable
 from maxparity.report.wording import counted

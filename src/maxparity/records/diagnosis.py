@@ -1,7 +1,7 @@
 """What bisect concludes."""
 
 from maxparity.records.base import Record
-from maxparity.records.settings import SettingPair
+from maxparity.records.config_values import SettingPair
 from maxparity.records.verdict import Finding, NotChecked
 
 

@@ -6,7 +6,6 @@ from typing import Any, Literal
 from maxparity.records.base import Arithmetic, Backend, Compile, Record, RunnerName
 from maxparity.records.coverage import Aspect
 from maxparity.records.probes import Prompt
-from maxparity.records.quantisation import Quantisation
 
 # Part of MAX's graph, so it must not follow the prompts: that would cost a compile for each.
 DEFAULT_MAX_LENGTH = 1024
@@ -14,6 +13,7 @@ DEFAULT_MAX_LENGTH = 1024
 EXACT_IN_PYTORCH_UP_TO = 1_000_000_000  # parameters, which are all held in float32 for that
 
 Goal = Literal["verdict", "config_sweep", "profile"]
+Granularity = Literal["none", "tensor", "row", "block"]
 
 
 class Sizes(Record):
@@ -67,6 +67,17 @@ class Port(Record):
     source: Path
     snapshot: Path
     digest: str
+
+
+class Quantisation(Record):
+    """How a candidate is quantised. A row is an output channel of a weight, or a token."""
+
+    weights: Granularity = "row"
+    activations: Granularity = "row"
+    block: int = 128
+    format: Literal["fp8", "nvfp4", "int8"] = "fp8"  # of activations. Weights round to fp8 only
+    kv_cache: bool = False
+    ignore: list[str] = []  # modules left unquantised, beside the embedding, head and routers
 
 
 class Reference(Record):

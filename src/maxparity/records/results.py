@@ -3,10 +3,10 @@
 from typing import Literal
 
 from maxparity.records.base import ModuleApi, Record
+from maxparity.records.config_values import SettingPair
 from maxparity.records.coverage import Aspect, Reach
 from maxparity.records.diagnosis import Divergence
-from maxparity.records.settings import SettingPair
-from maxparity.records.tables import Tables
+from maxparity.records.probes import Tables
 from maxparity.records.taps import Role, Tap
 from maxparity.records.verdict import Figure, Finding, Source
 

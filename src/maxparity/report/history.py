@@ -6,7 +6,7 @@ from pathlib import Path
 from pydantic import ValidationError
 
 from maxparity.records.base import Record
-from maxparity.records.naming import name_sites
+from maxparity.records.sites import name_sites
 from maxparity.records.verdict import Verdict, VerdictName
 from maxparity.store.digests import write_atomically
 from maxparity.store.layout import HISTORY, WORK

@@ -4,7 +4,7 @@ import re
 import sys
 from collections.abc import Callable
 
-from maxparity.records.naming import name_sites
+from maxparity.records.sites import name_sites
 from maxparity.records.verdict import Finding, Verdict
 from maxparity.report.command import Command
 from maxparity.report.history import Changes

@@ -10,10 +10,10 @@ from maxparity.candidate.interface import Encoder
 from maxparity.compare.match.sides import Sides
 from maxparity.compare.measure.metrics import relative_error
 from maxparity.compare.measure.pooling import POOLINGS, in_words, pooled
-from maxparity.records.embedding import Recipe
 from maxparity.records.probes import Probe
 from maxparity.records.serving import Subcheck
 from maxparity.records.taps import LOGITS, Tap
+from maxparity.records.tasks import Recipe
 from maxparity.records.verdict import Finding, Status
 from maxparity.serving.decoding.scenarios import batch_sizes
 from maxparity.serving.server.harness import RETRIES

@@ -11,7 +11,7 @@ from maxparity.compare.measure.floor import LOCAL_RULES
 from maxparity.compare.measure.metrics import relative_error
 from maxparity.errors import raise_if_out_of_memory
 from maxparity.records.long_context import FarFault, FarRun, Played
-from maxparity.records.naming import family, name_sites
+from maxparity.records.sites import family, name_sites
 from maxparity.reference.long_context.replay import FarReplay
 from maxparity.reference.noise.arithmetic import higher
 from maxparity.serving.decoding.spans import NEAR

@@ -8,7 +8,7 @@ import numpy as np
 from maxparity.compare.judge.local import Judged
 from maxparity.compare.measure.floor import LOCAL_RULES
 from maxparity.compare.measure.metrics import relative_error
-from maxparity.records.naming import family, name_sites
+from maxparity.records.sites import family, name_sites
 from maxparity.records.verdict import NotChecked
 from maxparity.store.dumps.tensors import Array
 from maxparity.sweep.records import KeyResult, SweptKey, Variant

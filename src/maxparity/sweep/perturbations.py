@@ -7,7 +7,7 @@ from typing import Any
 
 from maxparity.miniature import shrinking
 from maxparity.miniature.shrinking import Settings
-from maxparity.records.tasks.decoder import named_lengths
+from maxparity.records.tasks import named_lengths
 
 KeyPath = tuple[str, ...]
 Keys = dict[KeyPath, Any]

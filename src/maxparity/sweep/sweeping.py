@@ -13,9 +13,9 @@ from maxparity.candidate.options import DUMPED
 from maxparity.errors import InputError
 from maxparity.pipeline.job import Job
 from maxparity.pipeline.steps.candidate_dump import dump_values
-from maxparity.records.naming import name_sites
 from maxparity.records.plan import Reference
 from maxparity.records.probes import Probe, Prompt
+from maxparity.records.sites import name_sites
 from maxparity.records.taps import LOGITS
 from maxparity.records.verdict import NotChecked
 from maxparity.store.checkpoints.models import read_object

@@ -5,9 +5,9 @@ from typing import get_args
 
 from maxparity.errors import InputError
 from maxparity.pipeline.route import Route
-from maxparity.records.naming import name_sites
 from maxparity.records.plan import Finished, Plan
 from maxparity.records.results import Health, Validation
+from maxparity.records.sites import name_sites
 from maxparity.report.terminal import printable
 from maxparity.store import layout
 from maxparity.store.digests import write_atomically

@@ -1,6 +1,6 @@
 """What the control, the alignment and a standalone script add to a finding in the graph."""
 
-from maxparity.records.naming import family, overlap
+from maxparity.records.sites import family, overlap
 from maxparity.records.verdict import Finding
 from maxparity.store.layout import SCRIPT
 from maxparity.verdict.run_results import Evidence, Layers

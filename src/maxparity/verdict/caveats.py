@@ -7,8 +7,8 @@ from collections import Counter
 from collections.abc import Mapping
 
 from maxparity.records.coverage import Reach
-from maxparity.records.naming import name_sites
 from maxparity.records.results import Comparison
+from maxparity.records.sites import name_sites
 from maxparity.records.verdict import CheckName, NotChecked
 from maxparity.verdict.coverage import aspect_of
 from maxparity.verdict.result import Result

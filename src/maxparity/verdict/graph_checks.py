@@ -4,10 +4,10 @@ from collections.abc import Collection
 from dataclasses import replace
 
 from maxparity.records.coverage import AFTER_A_FAULT, Aspect
-from maxparity.records.naming import name_sites, overlap
 from maxparity.records.plan import Plan
 from maxparity.records.results import Local
 from maxparity.records.serving import ServingResult
+from maxparity.records.sites import name_sites, overlap
 from maxparity.records.verdict import Finding
 from maxparity.verdict.attribution import of_running, of_traced
 from maxparity.verdict.result import PASSED, Result, failed, skipped, unsure

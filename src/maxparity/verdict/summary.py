@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 
 from maxparity.records.coverage import AFTER_A_FAULT, NEED_A_COMPILE, WITH_NO_CHECK, Reach
-from maxparity.records.naming import name_sites
+from maxparity.records.sites import name_sites
 from maxparity.records.verdict import CheckName
 from maxparity.verdict.decision import Decision
 from maxparity.verdict.graph_checks import extent

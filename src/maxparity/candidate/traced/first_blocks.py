@@ -12,7 +12,7 @@ from maxparity.candidate.traced.tracing.program import Program
 from maxparity.graph.data import CONSTANT, WEIGHT, Op, TracedGraph
 from maxparity.graph.evaluator import Evaluator
 from maxparity.graph.schedule import needed_ops
-from maxparity.records.naming import depth_in_block
+from maxparity.records.sites import depth_in_block
 
 _LEFT_OUT = "left out"  # no op is of this kind, so the evaluator gives it seeded noise
 

@@ -27,8 +27,8 @@ from maxparity.candidate.traced.tracing.program import to_torch
 from maxparity.compare.match.identify import layer_of
 from maxparity.miniature.folders import names_kept
 from maxparity.miniature.shrinking import count_layers
-from maxparity.records.naming import family
-from maxparity.records.parts import Misplaced, Whole
+from maxparity.records.miniature import Misplaced, Whole
+from maxparity.records.sites import family
 
 _SAMPLED = 4096  # values of a tensor that its digest covers
 _DIGITS = re.compile(r"\d+")

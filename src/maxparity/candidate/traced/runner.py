@@ -25,8 +25,8 @@ from maxparity.candidate.traced.tracing.verifying import verifier
 from maxparity.graph.data import Op
 from maxparity.graph.evaluator import OpError, Pass
 from maxparity.graph.numbers import widened
-from maxparity.records.naming import depth_in_block, is_block
 from maxparity.records.plan import Candidate
+from maxparity.records.sites import depth_in_block, is_block
 from maxparity.records.tasks import TASKS
 from maxparity.store.dumps.tensors import Array
 from maxparity.store.layout import DECLARED

@@ -17,7 +17,7 @@ from maxparity.graph.evaluator import held
 from maxparity.graph.numbers import is_spared, may_be_rounded
 from maxparity.graph.ops.table import TABLE, evidence_of
 from maxparity.records.graph import OpRow, OwnKernel, Trace
-from maxparity.records.naming import name_sites
+from maxparity.records.sites import name_sites
 from maxparity.records.taps import TapRow
 from maxparity.store import layout
 from maxparity.store.tables import write_records, write_result

@@ -9,9 +9,8 @@ from maxparity.compare.judge.standalone import Tolerance
 from maxparity.compare.match.matching import match_names, outermost
 from maxparity.compare.match.sides import Sides
 from maxparity.compare.measure.accumulated import accumulate
-from maxparity.records.naming import depth_in_block, is_block
 from maxparity.records.results import AgainstBaseline
-from maxparity.records.sites import Site, module_of
+from maxparity.records.sites import Site, depth_in_block, is_block, module_of
 from maxparity.records.taps import LOGITS, Tap, input_of, output_of
 from maxparity.store.dumps.folders import EMBEDDED, LAST_LOGITS, NORMED
 from maxparity.store.dumps.tensors import Array, Dump

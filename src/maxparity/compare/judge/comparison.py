@@ -9,9 +9,8 @@ from maxparity.compare.match.sides import Sides
 from maxparity.compare.measure.accumulated import Pairs, accumulate, summarise_logits
 from maxparity.compare.measure.figures import Figures
 from maxparity.compare.measure.metrics import relative_error
-from maxparity.records.naming import family
 from maxparity.records.results import Comparison, Local, Routing
-from maxparity.records.sites import Point, module_of
+from maxparity.records.sites import Point, family, module_of
 from maxparity.records.taps import LOGITS
 from maxparity.store import layout
 from maxparity.store.dumps.slices import write_slices

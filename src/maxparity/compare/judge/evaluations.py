@@ -24,8 +24,8 @@ from maxparity.compare.measure.sightings import Outcome, SeenRow
 from maxparity.records.base import Arithmetic
 from maxparity.records.coverage import Reach
 from maxparity.records.graph import OpRow, SourceRow
-from maxparity.records.naming import family, name_sites
 from maxparity.records.results import Comparison, Concern
+from maxparity.records.sites import family, name_sites
 from maxparity.records.verdict import Finding
 from maxparity.store.layout import DECLARED, GRAPH, SOURCES
 from maxparity.store.tables import read_records

@@ -10,9 +10,8 @@ import numpy as np
 
 from maxparity.compare.measure.floor import Rule
 from maxparity.compare.measure.measurement import Measurement
-from maxparity.records.naming import is_block
 from maxparity.records.results import Local
-from maxparity.records.sites import Point, module_of
+from maxparity.records.sites import Point, is_block, module_of
 from maxparity.records.taps import Tap
 from maxparity.store.dumps.tensors import Array
 

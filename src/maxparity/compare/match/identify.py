@@ -7,7 +7,7 @@ from collections.abc import Iterator, Mapping
 import numpy as np
 
 from maxparity.compare.match.sketch import Sketch
-from maxparity.records.naming import family
+from maxparity.records.sites import family
 from maxparity.store.dumps.tensors import Array
 
 TOLERANCE = 0.15  # wide enough for any rounding; unrelated weights differ by about 1.4

@@ -9,8 +9,7 @@ from maxparity.compare.match.fused import FUSED
 from maxparity.compare.match.identify import layer_of
 from maxparity.compare.match.resemblance import resembles
 from maxparity.errors import InputError, did_you_mean
-from maxparity.records.naming import family, is_block
-from maxparity.records.sites import SPAN, Match, Site, module_of
+from maxparity.records.sites import SPAN, Match, Site, family, is_block, module_of
 from maxparity.records.taps import LOGITS, Tap
 from maxparity.store.dumps.tensors import Dump
 

@@ -19,8 +19,8 @@ from maxparity.diagnose.proof import Claim
 from maxparity.diagnose.skipping import Skipped
 from maxparity.diagnose.weights.audit import Audit, Difference
 from maxparity.records.diagnosis import AuditRow, Diagnosis
-from maxparity.records.naming import family, name_sites
 from maxparity.records.results import Local
+from maxparity.records.sites import family, name_sites
 from maxparity.records.taps import LOGITS, Tap
 from maxparity.records.verdict import Figure, Finding, Source
 from maxparity.reference.replay.isolated import Replay

@@ -21,8 +21,8 @@ from maxparity.diagnose.catalogue.search import (
 from maxparity.diagnose.proof import Claim, Proof, prove
 from maxparity.diagnose.skipping import Skipped
 from maxparity.diagnose.weights.audit import Difference
-from maxparity.records.naming import family
 from maxparity.records.results import Local
+from maxparity.records.sites import family
 from maxparity.records.verdict import Fitted, Source
 from maxparity.reference.replay.tape import Locate
 

@@ -8,9 +8,9 @@ from pathlib import Path
 
 from maxparity.errors import MaxparityError
 from maxparity.records.guess import GuessRequest
-from maxparity.records.naming import name_sites
 from maxparity.records.probes import Probe
 from maxparity.records.results import Local
+from maxparity.records.sites import name_sites
 from maxparity.reference.replay.guessed import load_guessed
 from maxparity.reference.replay.opening import open_evaluations
 from maxparity.reference.runner import ReferenceModel

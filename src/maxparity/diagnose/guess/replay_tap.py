@@ -9,8 +9,8 @@ import numpy as np
 from torch import Tensor
 
 from maxparity.compare.match.sides import sides_of
+from maxparity.records.guess import ReplayRequest
 from maxparity.records.probes import Probe
-from maxparity.records.replay import ReplayRequest
 from maxparity.reference.load.hooks import to_numpy
 from maxparity.reference.noise.arithmetic import higher
 from maxparity.reference.replay.isolated import forced

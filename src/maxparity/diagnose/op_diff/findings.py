@@ -11,8 +11,8 @@ from maxparity.diagnose.gaps import UNUSED, Gaps
 from maxparity.diagnose.op_diff.divergent_spans import Stretch
 from maxparity.diagnose.op_diff.pairing import Pairing
 from maxparity.diagnose.op_diff.proving import Account, clearest_probe, find_account, try_account
+from maxparity.records.config_values import stated_numbers
 from maxparity.records.results import Local
-from maxparity.records.settings import stated_numbers
 from maxparity.records.verdict import Finding, Source
 
 CAUSE = "operation"

@@ -2,9 +2,8 @@
 
 from maxparity.diagnose.gaps import UNUSED
 from maxparity.diagnose.op_diff.findings import CAUSE
-from maxparity.records.naming import overlap
 from maxparity.records.repairs import PLAIN, Repair, Repairs
-from maxparity.records.sites import module_of
+from maxparity.records.sites import module_of, overlap
 from maxparity.records.verdict import Finding, Source
 
 MOST_OTHERS = 3

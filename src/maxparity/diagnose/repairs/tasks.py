@@ -11,11 +11,10 @@ from torch import Tensor
 
 from maxparity.compare.match.sides import Sides
 from maxparity.diagnose.proof import WELL_ABOVE
-from maxparity.records.naming import overlap
 from maxparity.records.probes import Probe
 from maxparity.records.repairs import RepairTask
 from maxparity.records.results import Local
-from maxparity.records.sites import module_of
+from maxparity.records.sites import module_of, overlap
 from maxparity.records.taps import output_of
 from maxparity.records.verdict import Finding
 from maxparity.reference.load.hooks import to_numpy

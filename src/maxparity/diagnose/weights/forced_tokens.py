@@ -12,10 +12,9 @@ from maxparity.compare.judge.evaluations import Evaluation, Evaluations
 from maxparity.compare.judge.local import Judged
 from maxparity.compare.match.sides import Sides
 from maxparity.diagnose.findings import listed
-from maxparity.records.naming import family, overlap
+from maxparity.records.probes import Tables
 from maxparity.records.results import Comparison, Local
-from maxparity.records.sites import module_of
-from maxparity.records.tables import Tables
+from maxparity.records.sites import family, module_of, overlap
 from maxparity.records.taps import output_of
 from maxparity.records.verdict import Finding
 from maxparity.reference.load.hooks import to_numpy

@@ -3,8 +3,8 @@
 from collections.abc import Mapping
 
 from maxparity.records.coverage import Reach
-from maxparity.records.naming import name_sites
-from maxparity.records.parts import Adapted, Misplaced, Whole
+from maxparity.records.miniature import Adapted, Misplaced, Whole
+from maxparity.records.sites import name_sites
 from maxparity.records.verdict import Finding, Source
 
 

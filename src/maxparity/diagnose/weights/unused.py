@@ -20,9 +20,9 @@ from maxparity.diagnose.weights.audit import IN_ADAPTER, Audit
 from maxparity.diagnose.weights.expert_values import bound_stacks, compare_experts
 from maxparity.diagnose.weights.forced_tokens import Exercised
 from maxparity.records.coverage import Reach
-from maxparity.records.naming import family, name_sites, overlap
 from maxparity.records.probes import Probe
 from maxparity.records.results import Comparison
+from maxparity.records.sites import family, name_sites, overlap
 from maxparity.records.verdict import Finding
 from maxparity.reference.runner import ReferenceModel
 from maxparity.store.dumps.tensors import Array

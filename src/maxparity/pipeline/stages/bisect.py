@@ -19,10 +19,10 @@ from maxparity.pipeline.job import Job
 from maxparity.pipeline.stage import Stage, Step
 from maxparity.pipeline.stages.compare import evaluations_of
 from maxparity.pipeline.steps import one_device, op_diff, whole_rows
+from maxparity.records.config_values import stated_numbers
 from maxparity.records.diagnosis import Diagnosis
 from maxparity.records.graph import Trace
 from maxparity.records.results import Comparison, Local
-from maxparity.records.settings import stated_numbers
 from maxparity.records.sites import Match
 from maxparity.records.tape import Request
 from maxparity.records.verdict import Finding, Source

@@ -11,9 +11,9 @@ from maxparity.pipeline import conditions
 from maxparity.pipeline.job import Job
 from maxparity.pipeline.stage import Stage, Step
 from maxparity.pipeline.steps.parts import with_whole_model
+from maxparity.records.config_values import Setting, paired_settings
 from maxparity.records.plan import Reference
 from maxparity.records.results import Comparison, Generation, Health, Local
-from maxparity.records.settings import Setting, paired_settings
 from maxparity.records.taps import LOGITS
 from maxparity.store.layout import GENERATED, LOCAL, SETTINGS
 from maxparity.store.tables import read_records, read_result, write_result

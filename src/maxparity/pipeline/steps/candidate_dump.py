@@ -15,11 +15,10 @@ from maxparity.compare.match.sketch import write_sketches
 from maxparity.errors import raise_if_out_of_memory
 from maxparity.pipeline.job import Job, with_repeat
 from maxparity.pipeline.steps.generation import write_generations
+from maxparity.records.config_values import plain_settings
 from maxparity.records.plan import Candidate
-from maxparity.records.probes import Probe
+from maxparity.records.probes import Probe, Tables
 from maxparity.records.results import Health
-from maxparity.records.settings import plain_settings
-from maxparity.records.tables import Tables
 from maxparity.records.taps import LOGITS, Tap
 from maxparity.store.dumps.forced_tokens import LOOKUPS, lookup_passes, steered_passes
 from maxparity.store.dumps.sampling import CandidateSampler, projected, sample_size

@@ -13,11 +13,10 @@ from maxparity.pipeline.steps import state
 from maxparity.records.base import Arithmetic
 from maxparity.records.coverage import AFTER_A_FAULT, Reach
 from maxparity.records.long_context import FarFault, FarPlay, FarRun
-from maxparity.records.naming import overlap
 from maxparity.records.plan import DEFAULT_MAX_LENGTH, Plan
 from maxparity.records.results import Comparison, Health
 from maxparity.records.serving import Failure, Miss, Request, Scenario, Subcheck
-from maxparity.records.sites import Point, module_of
+from maxparity.records.sites import Point, module_of, overlap
 from maxparity.serving.decoding.scenarios import FULL, LONGEST_FULL, TITLES
 from maxparity.serving.decoding.spans import crossed, requests_across
 from maxparity.store.dumps.tensors import Dump, DumpWriter

@@ -5,8 +5,8 @@ from maxparity.errors import InputError
 from maxparity.pipeline.job import Job
 from maxparity.pipeline.steps import built
 from maxparity.pipeline.steps.candidate_dump import Extent, dump
-from maxparity.records.naming import name_sites, overlap
 from maxparity.records.results import Comparison, Local
+from maxparity.records.sites import name_sites, overlap
 from maxparity.records.verdict import Finding
 from maxparity.store.tables import read_result
 

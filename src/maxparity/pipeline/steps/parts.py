@@ -7,7 +7,7 @@ from maxparity.diagnose.weights.later_layers import judge_adapter, unreached
 from maxparity.errors import raise_if_out_of_memory
 from maxparity.pipeline.job import Job
 from maxparity.records.coverage import Reach
-from maxparity.records.parts import WHOLE, Adapted, Whole
+from maxparity.records.miniature import WHOLE, Adapted, Whole
 from maxparity.records.results import Comparison
 from maxparity.store.layout import ADAPTED
 from maxparity.store.tables import read_records, write_records

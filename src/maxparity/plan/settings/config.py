@@ -12,7 +12,7 @@ from maxparity.errors import InputError, did_you_mean
 from maxparity.plan.settings.debug import read_options
 from maxparity.records.base import Backend, Compile
 from maxparity.records.coverage import NEVER_WAIVED, Aspect
-from maxparity.records.quantisation import Quantisation
+from maxparity.records.plan import Quantisation
 
 DEFAULT_MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
 

@@ -11,7 +11,7 @@ from torch import Tensor, nn
 from torch.nn import functional
 from torch.overrides import TorchFunctionMode
 
-from maxparity.records.quantisation import Granularity, Quantisation
+from maxparity.records.plan import Granularity, Quantisation
 from maxparity.reference.noise.arithmetic import is_narrow
 
 LARGEST = 448.0

@@ -4,8 +4,8 @@ from collections.abc import Mapping
 from typing import Any
 
 from maxparity.errors import InputError
-from maxparity.records.embedding import Recipe
 from maxparity.records.probes import Probe, Prompt
+from maxparity.records.tasks import Recipe
 from maxparity.reference.probe.probing import PAST, filler_prompt, unaided_probes
 
 OVER_LIMIT = "over-limit"

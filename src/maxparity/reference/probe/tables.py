@@ -7,7 +7,7 @@ from typing import Any
 import torch
 from torch import nn
 
-from maxparity.records.tables import Tables
+from maxparity.records.probes import Tables
 from maxparity.reference.load.hooks import Visitor, visiting
 from maxparity.reference.load.model import Model
 from maxparity.reference.load.structure import Structure

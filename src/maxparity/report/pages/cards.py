@@ -3,7 +3,7 @@
 import re
 from dataclasses import dataclass
 
-from maxparity.records.naming import overlap
+from maxparity.records.sites import overlap
 from maxparity.records.verdict import Finding
 from maxparity.report.command import Command
 from maxparity.report.next_steps import for_finding

@@ -7,8 +7,7 @@ from dataclasses import dataclass
 from importlib.resources import files
 
 from maxparity.records.diagnosis import AuditRow
-from maxparity.records.naming import family, name_sites
-from maxparity.records.sites import Match
+from maxparity.records.sites import Match, family, name_sites
 from maxparity.records.verdict import Verdict
 from maxparity.report import wording
 from maxparity.report.command import Command

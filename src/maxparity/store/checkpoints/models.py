@@ -17,8 +17,7 @@ from safetensors import SafetensorError, safe_open
 from maxparity.errors import InputError
 from maxparity.plan.settings.config import user_path
 from maxparity.records.plan import ModelFiles, Sizes
-from maxparity.records.tasks import task_for
-from maxparity.records.tasks.encoder import MODULES
+from maxparity.records.tasks import MODULES, task_for
 from maxparity.store.checkpoints.sentence_files import POOLING_FILES, read_recipe
 from maxparity.store.digests import digest_files
 

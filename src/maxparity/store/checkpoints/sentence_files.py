@@ -5,8 +5,7 @@ from pathlib import Path
 from typing import Any
 
 from maxparity.errors import InputError
-from maxparity.records.embedding import Recipe
-from maxparity.records.tasks.encoder import MODULES
+from maxparity.records.tasks import MODULES, Recipe
 
 POOLING_FILES = "*_Pooling/config.json"
 _SETTINGS = "sentence_bert_config.json"

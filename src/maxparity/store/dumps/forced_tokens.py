@@ -4,8 +4,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from maxparity.records.probes import Probe, Prompt
-from maxparity.records.tables import Tables
+from maxparity.records.probes import Probe, Prompt, Tables
 from maxparity.store.dumps.tensors import ASIDE, Array
 
 LOOKUPS = f"{ASIDE}lookups"  # in a dump: the projection of each tap before the blocks, for every id

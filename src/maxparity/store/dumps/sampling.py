@@ -10,9 +10,8 @@ from functools import cache
 
 import numpy as np
 
-from maxparity.records.naming import depth_in_block, is_block
 from maxparity.records.probes import Probe
-from maxparity.records.sites import module_of
+from maxparity.records.sites import depth_in_block, is_block, module_of
 from maxparity.records.taps import LOGITS
 from maxparity.store.dumps.tensors import ASIDE, Array, DumpWriter
 

@@ -11,7 +11,7 @@ from max.nn.layer import Module
 
 from maxparity.compare.match.identify import layer_of
 from maxparity.errors import InputError
-from maxparity.records.naming import family, name_sites
+from maxparity.records.sites import family, name_sites
 
 Shapes = Mapping[str, tuple[int, ...]]
 SHOWN = 6  # kinds of name, in each list

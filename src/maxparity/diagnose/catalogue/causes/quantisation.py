@@ -9,7 +9,7 @@ from torch import Tensor
 from maxparity.compare.match.fused import FUSED
 from maxparity.compare.match.sketch import Sketch
 from maxparity.diagnose.weights.audit import Audit, Audited, Difference
-from maxparity.records.quantisation import Quantisation
+from maxparity.records.plan import Quantisation
 from maxparity.reference.noise.quantised import rounded, scales, to_float8
 
 

@@ -14,7 +14,7 @@ from maxparity.compare.match.sketch import Sketch
 from maxparity.diagnose.catalogue.causes import quantisation
 from maxparity.diagnose.catalogue.mistake import Mistake, Subject, Trial
 from maxparity.diagnose.weights.audit import IN_ADAPTER, Audit, Audited, Difference
-from maxparity.records.naming import family
+from maxparity.records.sites import family
 from maxparity.store.dumps.tensors import Array
 
 _ROUNDINGS = {"bfloat16": torch.bfloat16, "float16": torch.float16, "float8": torch.float8_e4m3fn}

@@ -11,9 +11,8 @@ from maxparity.compare.measure.floor import LOCAL_RULES, Rule
 from maxparity.compare.measure.metrics import relative_error
 from maxparity.diagnose.catalogue.module_replay import Outcome, fit_rows
 from maxparity.diagnose.proof import Claim, prove
-from maxparity.records.naming import is_block
 from maxparity.records.results import Local
-from maxparity.records.sites import module_of
+from maxparity.records.sites import is_block, module_of
 from maxparity.records.taps import LOGITS, Tap, input_of, output_of
 from maxparity.records.verdict import Fitted
 from maxparity.store.dumps.tensors import Array
