@@ -2,7 +2,7 @@
 
 import inspect
 from collections.abc import Mapping
-from contextlib import AbstractContextManager
+from contextlib import AbstractContextManager, suppress
 from functools import cached_property
 from typing import Any
 
@@ -13,7 +13,7 @@ from maxparity.records.plan import Reference
 from maxparity.records.taps import LOGITS, output_of
 from maxparity.records.tasks import TASKS
 from maxparity.reference.load.devices import torch_device
-from maxparity.reference.load.hooks import Visitor, to_numpy, visiting
+from maxparity.reference.load.hooks import EndPass, Visitor, to_numpy, visiting
 from maxparity.reference.load.model import Model, load, load_tokenizer, logits_of, used_vocabulary
 from maxparity.reference.load.routing import Choosing, routed
 from maxparity.reference.load.scans import spare_padding
@@ -85,7 +85,7 @@ class ReferenceModel:
         options = {_LAST: last} if self._can_spare_rows and 0 < last < len(ids) else {}
         heads = {name: modules[name] for name in self.heads if name in modules}
         others = {name: module for name, module in modules.items() if name not in heads}
-        with self.computing(precision):
+        with self.computing(precision), suppress(EndPass):
             with (
                 routed(self.structure.modules, choosings or {}),
                 visiting(others, len(ids), visit),

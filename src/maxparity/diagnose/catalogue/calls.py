@@ -3,13 +3,13 @@
 import math
 from collections import Counter
 from collections.abc import Mapping
-from contextlib import ExitStack, suppress
+from contextlib import ExitStack
 from functools import partial
 from typing import Any, Literal
 
 import numpy as np
 import torch
-from torch import Tensor, nn
+from torch import nn
 from torch.nn import functional
 
 from maxparity.compare.match.sides import Sides
@@ -24,14 +24,10 @@ from maxparity.records.verdict import Source
 from maxparity.reference.load.hooks import Call
 from maxparity.reference.noise.arithmetic import Precision, dtype_of, higher
 from maxparity.reference.replay.frames import model_frames, modelling_file, source_of
-from maxparity.reference.replay.isolated import Replay, forced
+from maxparity.reference.replay.isolated import Replay
 from maxparity.store.dumps.tensors import Array
 
 AROUND = 16  # rows to each side of a fault at the head, whose every row would take too long
-
-
-class _AllSeen(Exception):
-    """Ends a pass after the last module of interest."""
 
 
 def is_routing(fault: Local) -> bool:
@@ -194,27 +190,19 @@ class Recording:
         return is_alone and stored <= len(rows)
 
     def _record(self, probe: Probe, precision: Precision) -> None:
-        def force(tap: str, rows: Tensor) -> Tensor | None:
-            point = self._points.get(tap)
-            actual = self._sides.candidate.read(probe.name, point) if point else None
-            return None if actual is None else forced(rows, actual)
-
         def keep(site: str, _: nn.Module, args: Any, kwargs: Mapping[str, Any], __: Any) -> None:
             counts[site] += 1
             call = site if counts[site] == 1 else f"{site}#{counts[site]}"
-            if call in waiting:
+            if call in self._watched:
                 self._calls.setdefault((call, probe.name), {})[precision] = args, dict(kwargs)
             if site not in self.callers:
                 self.callers[site] = self.locate(model_frames())
-            waiting.discard(call)
-            if not waiting:
-                raise _AllSeen
 
-        waiting, counts = set(self._watched), Counter[str]()
+        counts = Counter[str]()
         modules = self._runner.structure.coarse
         with ExitStack() as stack:
             for site in {call.partition("#")[0] for call in self._watched}:
                 hook = modules[site].register_forward_hook(partial(keep, site), with_kwargs=True)
                 stack.callback(hook.remove)
-            with suppress(_AllSeen):
-                self._runner.run(probe.ids, precision, modules, force)
+            outputs = [f"{call}:out" for call in self._watched]
+            self._replay.run_forced(probe, self._sides.alignment.points, precision, until=outputs)

@@ -1,10 +1,10 @@
 """Chooses the findings whose line is in doubt, and stores what their sites should give."""
 
-from collections.abc import Callable, Collection, Iterator
-from contextlib import suppress
+from collections.abc import Callable, Iterator
 from functools import partial
 from pathlib import Path
 
+import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 from torch import Tensor
@@ -17,16 +17,12 @@ from maxparity.records.results import Local
 from maxparity.records.sites import module_of, overlap
 from maxparity.records.taps import output_of
 from maxparity.records.verdict import Finding
-from maxparity.reference.load.hooks import to_numpy
-from maxparity.reference.replay.isolated import Replay, forced
-from maxparity.store.dumps.tensors import DumpWriter
+from maxparity.reference.load.hooks import EndPass, to_numpy
+from maxparity.reference.replay.isolated import Replay
+from maxparity.store.dumps.tensors import Array, DumpWriter
 
 CLEAR = 100  # limits. An earlier site and a shorter probe cost less, if the fault is as clear
 MOST_TASKS = 4
-
-
-class _AllSeen(Exception):
-    """Ends a pass after the last tap of interest."""
 
 
 def tasks_for(
@@ -76,25 +72,16 @@ def _clearest(fault: Local, tokens: pa.Table) -> str:
 
 def write_targets(tasks: list[RepairTask], sides: Sides, replay: Replay, folder: Path) -> None:
     """Store the reference's value at each tap, from the candidate's values before it."""
-    points, runner = {point.tap: point for point in sides.alignment.points}, replay.runner
-    taps: Collection[str] = {tap for task in tasks for tap in task.limits}
+    taps = {tap for task in tasks for tap in task.limits}
 
-    def visit(probe: Probe, left: set[str], tap: str, rows: Tensor) -> Tensor | None:
-        actual = sides.candidate.read(probe.name, points[tap]) if tap in points else None
-        if tap in left:
-            left.remove(tap)
-            # After a value that is not finite, the reference no longer has the candidate's inputs.
-            if rows.isfinite().all():
-                writer.add(
-                    probe.name, tap, to_numpy(rows if actual is None else rows[-len(actual) :])
-                )
-        own = None if actual is None else forced(rows, actual)
-        if not left or (own is None and actual is not None):
-            raise _AllSeen
-        return own
+    def store(probe: Probe, tap: str, rows: Tensor, actual: Array | None) -> None:
+        if tap in taps and rows.isfinite().all():
+            writer.add(probe.name, tap, to_numpy(rows if actual is None else rows[-len(actual) :]))
+        # After a value that is not finite, the reference no longer has the candidate's inputs.
+        if actual is not None and not np.isfinite(actual).all():
+            raise EndPass
 
     with DumpWriter(folder) as writer:
-        for probe in replay.probes:
-            with suppress(_AllSeen):
-                own = partial(visit, probe, set(taps))
-                runner.run(probe.ids, "float64", runner.structure.coarse, own)
+        for probe in replay.probes if taps else []:
+            observe = partial(store, probe)
+            replay.run_forced(probe, sides.alignment.points, "float64", observe, until=taps)

@@ -16,6 +16,10 @@ Visitor = Callable[[str, Tensor], Tensor | None]
 Call = tuple[Any, dict[str, Any]]  # args and kwargs
 
 
+class EndPass(Exception):
+    """A visitor raises it once the rest of the forward pass is of no interest."""
+
+
 def hidden_of(call: Call) -> Tensor:
     args, kwargs = call
     given = (*args, kwargs.get("hidden_states"), *kwargs.values())

@@ -8,7 +8,7 @@ import torch
 from torch import nn
 
 from maxparity.records.probes import Tables
-from maxparity.reference.load.hooks import Visitor, visiting
+from maxparity.reference.load.hooks import EndPass, Visitor, visiting
 from maxparity.reference.load.model import Model
 from maxparity.reference.load.structure import Structure
 from maxparity.reference.runner import ReferenceModel
@@ -17,10 +17,6 @@ LOOKUP_LENGTH = 1024  # tokens
 STEERED_LENGTH = 512
 _POSITION_OFFSET = 8  # the most rows that a table of positions has before the first one's
 _PLACEHOLDER = re.compile(r"(image|video|audio|vision|[be]o[ia])_.*token")
-
-
-class _Entered(Exception):
-    """Ends a pass at the first block."""
 
 
 def tables_of(runner: ReferenceModel, max_length: int, longest_probe: int) -> Tables:
@@ -60,13 +56,13 @@ def run_until_blocks(
     """Visit the taps up to the first block's input."""
 
     def stop(*_: Any) -> None:
-        raise _Entered
+        raise EndPass
 
     name, block = next(iter(structure.at("block").items()))
     with (
         visiting(structure.at("outer") | {name: block}, len(ids), visit),
         block.register_forward_pre_hook(stop),
         torch.no_grad(),
-        suppress(_Entered),
+        suppress(EndPass),
     ):
         model(torch.tensor([ids], device=device), use_cache=False)

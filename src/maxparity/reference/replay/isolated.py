@@ -4,7 +4,7 @@ It is one forward pass. At each point the reference's value is measured against 
 and then replaced by it, so no error is inherited and the glue between modules is checked too.
 """
 
-from collections.abc import Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from contextlib import closing
 from dataclasses import dataclass
 from functools import cache, partial
@@ -20,12 +20,16 @@ from maxparity.records.base import Arithmetic
 from maxparity.records.probes import Probe
 from maxparity.records.sites import Point, module_of
 from maxparity.records.taps import LOGITS, Tap, output_of
-from maxparity.reference.load.hooks import to_numpy
-from maxparity.reference.noise.arithmetic import dtype_of, higher
+from maxparity.reference.load.hooks import EndPass, to_numpy
+from maxparity.reference.load.routing import Choosing
+from maxparity.reference.noise.arithmetic import Precision, dtype_of, higher
 from maxparity.reference.runner import ReferenceModel
 from maxparity.store.dumps.sampling import projections_of
 from maxparity.store.dumps.spill import Spill
 from maxparity.store.dumps.tensors import Array
+
+# Takes a tap, the reference's rows there, and the candidate's last rows if the tap is a point.
+Observer = Callable[[str, Tensor, Array | None], None]
 
 
 @dataclass(eq=False)
@@ -39,16 +43,43 @@ class Replay:
         """Measure the local error and the local noise floor at each point."""
         return [m for probe in self.probes for m in self.of_probe(probe, points)]
 
+    def run_forced(
+        self,
+        probe: Probe,
+        points: Sequence[Point],
+        precision: Precision,
+        observe: Observer | None = None,
+        *,
+        until: Collection[str] = (),
+        choosings: Mapping[str, Choosing] | None = None,
+        last: int = 0,
+    ) -> None:
+        """Run the reference, with the candidate's value in the place of its own at each point.
+
+        `observe` sees each point first, and each tap of `until`. The pass ends once all of those
+        have been seen, or when it raises `EndPass`.
+        """
+        by_tap, unseen = {point.tap: point for point in points}, set(until)
+        hooked = {module_of(tap) for tap in (*by_tap, *until)}
+        modules = {n: m for n, m in self.runner.structure.modules.items() if n in hooked}
+
+        def visit(tap: str, rows: Tensor) -> Tensor | None:
+            actual = self.candidate.read(probe.name, by_tap[tap]) if tap in by_tap else None
+            if actual is not None and actual.shape[1] != rows.shape[1]:
+                actual = None
+            if observe and (actual is not None or tap in unseen):
+                observe(tap, rows, actual)
+            unseen.discard(tap)
+            if until and not unseen:
+                raise EndPass
+            return None if actual is None else forced(rows, actual)
+
+        self.runner.run(probe.ids, precision, modules, visit, choosings, last)
+
     def of_probe(self, probe: Probe, points: Sequence[Point]) -> list[Measurement]:
         by_tap = {point.tap: point for point in points}
-        hooked = {module_of(tap) for tap in by_tap}
-        modules = {n: m for n, m in self.runner.structure.modules.items() if n in hooked}
         rounded = Spill(None)
         measurements: list[Measurement] = []
-
-        def candidate(tap: str, rows: Tensor) -> Array | None:
-            found = self.candidate.read(probe.name, by_tap[tap]) if tap in by_tap else None
-            return found if found is not None and found.shape[1] == rows.shape[1] else None
 
         @cache
         def projections(tap: str) -> Array | None:
@@ -58,25 +89,21 @@ class Replay:
             early = projections(tap)
             return to_numpy(rows[-len(actual) - (0 if early is None else len(early)) :])
 
-        def at_their_arithmetic(tap: str, rows: Tensor) -> Tensor | None:
-            if (actual := candidate(tap, rows)) is None:
-                return None
+        def at_their_arithmetic(tap: str, rows: Tensor, actual: Array | None) -> None:
+            assert actual is not None
             rounded.put(tap, judged(tap, rows, actual))
-            return forced(rows, actual)
 
-        def at_high_precision(tap: str, rows: Tensor) -> Tensor | None:
-            if (actual := candidate(tap, rows)) is None:
-                return None
+        def at_high_precision(tap: str, rows: Tensor, actual: Array | None) -> None:
+            assert actual is not None
             both = judged(tap, rows, actual), rounded.pop(tap)
             measurements.append(measure(tap, probe, actual, *both, projections(tap)))
-            return forced(rows, actual)
 
         chosen = self.candidate.chosen_experts(probe.name)
         low, high = (self.runner.structure.choosings(chosen) for _ in range(2))
-        run = partial(self.runner.run, last=self._rows_at_the_head(probe, points))
+        run = partial(self.run_forced, probe, points, last=self._rows_at_the_head(probe, points))
         with closing(rounded):
-            run(probe.ids, self.arithmetic, modules, at_their_arithmetic, low)
-            run(probe.ids, higher(self.arithmetic), modules, at_high_precision, high)
+            run(self.arithmetic, at_their_arithmetic, choosings=low)
+            run(higher(self.arithmetic), at_high_precision, choosings=high)
         for site in (site for site in high if high[site].scores is not None):
             # Routing is judged just before its module's output, so that NaN hides both alike.
             taps = [measurement.tap for measurement in measurements]
