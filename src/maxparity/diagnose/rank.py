@@ -1,0 +1,158 @@
+"""The one ranking: from all hypotheses to a conclusion for each mistake. It is a pure function.
+
+1. At each faulty tap, the search with the best claim wins, with all its claims there.
+2. Each of those gets the surest line that any search found at the tap.
+3. Those that are alike, or that one change mends, are one conclusion.
+"""
+
+from collections import Counter, defaultdict
+from collections.abc import Hashable, Iterable, Sequence
+from dataclasses import dataclass
+from typing import TypeVar, get_args
+
+from maxparity.diagnose.prove import prove
+from maxparity.records.evidence.hypothesis import (
+    Basis,
+    Claim,
+    Doubt,
+    Hypothesis,
+    Line,
+    Observation,
+    Reason,
+)
+from maxparity.records.evidence.operations import OPERATION, PLAIN
+from maxparity.records.verdict import Figure, Source, Status
+
+T = TypeVar("T")
+SUREST_FIRST: tuple[Status, ...] = get_args(Status)
+_VALUES_DIFFER = (Basis.NOT_FINITE, Basis.READS_BUFFER, Basis.FREQUENCIES, Basis.DIVERGES)
+
+
+@dataclass(frozen=True)
+class Conclusion:
+    """One mistake, at however many sites. The report words it as a finding."""
+
+    status: Status
+    claim: Claim
+    sites: list[str]
+    members: list[Hypothesis]  # those that won, by depth
+    speaker: Hypothesis  # the member whose claim is told
+    doubts: list[Doubt]
+    lines: list[Line]  # the one to show comes first
+    reference_source: Source | None
+    observations: list[Observation]
+    figures: list[Figure]
+
+
+@dataclass(frozen=True)
+class _Winner:
+    hypothesis: Hypothesis
+    claim: Claim
+    status: Status
+    doubts: list[Doubt]
+    lines: list[Line]
+    context: list[Hypothesis]  # those at its tap that compete with no claim
+
+    @property
+    def mistake(self) -> Hashable:
+        if self.claim.cause == OPERATION and self.lines and self.lines[0].basis == Basis.MENDS:
+            return self.lines[0].place
+        return type(self.claim), self.claim.identity, self.status
+
+
+def rank(hypotheses: Sequence[Hypothesis]) -> list[Conclusion]:
+    """Conclusions, and their sites, come in the order in which the taps first do."""
+    by_tap: dict[Hashable, list[Hypothesis]] = defaultdict(list)
+    for at, hypothesis in enumerate(hypotheses):
+        by_tap[hypothesis.tap or at].append(hypothesis)
+    order, mistakes = _LineOrder(hypotheses), defaultdict(list)
+    for tap, rivals in by_tap.items():
+        for winner in _winners(rivals, order):
+            mistakes[winner.mistake if winner.hypothesis.tap else tap].append(winner)
+    return [_conclusion(winners) for winners in mistakes.values()]
+
+
+class _LineOrder:
+    """It is the same at every tap, so that one mistake gets one line in all layers."""
+
+    def __init__(self, hypotheses: Sequence[Hypothesis]) -> None:
+        lines = [(h.tap, line) for h in hypotheses for line in h.lines]
+        mended = {(line.place, tap) for tap, line in lines if line.basis == Basis.MENDS}
+        self._taps_mended = Counter(place for place, _ in mended)
+        self._differing = {line.place for _, line in lines if line.basis in _VALUES_DIFFER}
+        self._of_its_kind = {line.place for _, line in lines if line.basis == Basis.KIND}
+
+    def __call__(self, line: Line) -> tuple[float, ...]:
+        """Of changes that mend as many taps, prefer a plain one where the values also differ."""
+        if line.basis != Basis.MENDS:
+            return (line.basis,)
+        is_backed = line.oddness <= PLAIN and line.place in self._differing
+        is_of_its_kind = line.place in self._of_its_kind
+        taps = self._taps_mended[line.place]
+        return line.basis, -taps, not is_backed, line.oddness, not is_of_its_kind
+
+
+def _winners(rivals: list[Hypothesis], order: _LineOrder) -> list[_Winner]:
+    context = [h for h in rivals if h.claim is None or not h.claim.explains]
+    shared = [doubt for h in rivals if h.claim is None for doubt in h.doubts]
+
+    def standing(h: Hypothesis, claim: Claim) -> tuple[bool, int, int]:
+        status, _ = prove(claim, h.proof, h.doubts)
+        return not h.overrules, SUREST_FIRST.index(status), h.search
+
+    claims = [(h, h.claim) for h in rivals if h.claim]
+    if not claims:
+        return []
+    search = min(claims, key=lambda pair: standing(*pair))[0].search
+    winners = []
+    for h, claim in (pair for pair in claims if pair[0].search == search):
+        # Another claim of the same search is another mistake, whose lines are its own.
+        others = [other for other in rivals if other.search != search or other.claim is None]
+        lines = sorted([line for other in (h, *others) for line in other.lines], key=order)
+        if prove(claim, h.proof, h.doubts)[0] == "confirmed" and not claim.is_fitted:
+            # An odd number can make up for a scale that is missing elsewhere.
+            lines = [line for line in lines if line.oddness <= PLAIN]
+        doubts = [*h.doubts, *shared]
+        if claim.cause == OPERATION and _is_contested(h, lines):
+            doubts.append(Doubt(reason=Reason.RIVAL_LINE))
+        winners.append(_Winner(h, claim, *prove(claim, h.proof, doubts), lines, context))
+    return winners
+
+
+def _is_contested(winner: Hypothesis, lines: list[Line]) -> bool:
+    """Say whether as plain a change mends another line, and the winner cannot tell them apart."""
+    if not lines or (best := lines[0]).basis != Basis.MENDS:
+        return False
+    if any(own.basis == Basis.DIVERGES and own.place == best.place for own in winner.lines):
+        return False
+    others = (line for line in lines if line.basis == Basis.MENDS and line.place != best.place)
+    return any(other.oddness <= max(best.oddness, PLAIN) for other in others)
+
+
+def _conclusion(winners: list[_Winner]) -> Conclusion:
+    """It is only as sure as its least sure member."""
+    speaker = max(winners, key=lambda w: (SUREST_FIRST.index(w.status), w.hypothesis.clearness))
+    members = [winner.hypothesis for winner in winners]
+    told = [speaker.hypothesis, *(h for winner in winners for h in winner.context)]
+    placed = min(winners, key=lambda w: w.lines[0].basis if w.lines else len(Basis) + 1)
+    sources = (h.reference_source for h in (*members, *told))
+    return Conclusion(
+        status=speaker.status,
+        claim=speaker.claim,
+        sites=_unique(site for member in members for site in member.sites),
+        members=members,
+        speaker=speaker.hypothesis,
+        doubts=_unique(speaker.doubts),
+        lines=placed.lines,
+        reference_source=next(filter(None, sources), None),
+        observations=_unique(seen for h in told for seen in h.observations),
+        figures=next(filter(None, (h.figures for h in told)), []),
+    )
+
+
+def _unique(items: Iterable[T]) -> list[T]:
+    found: list[T] = []
+    for item in items:
+        if item not in found:
+            found.append(item)
+    return found

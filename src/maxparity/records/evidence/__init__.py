@@ -1,0 +1,7 @@
+"""What the searches and checks find, as data. `hypothesis.py` has the contract that all keep.
+
+Each other file holds the claims and observations of one family. They are imported here, so that a
+stored one can be read back by its name.
+"""
+
+from maxparity.records.evidence import operations as operations

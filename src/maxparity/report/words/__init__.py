@@ -1,0 +1,6 @@
+"""The sentences for each claim and observation, in one file for each family of evidence.
+
+They are imported here, which registers them.
+"""
+
+from maxparity.report.words import operations as operations

@@ -1,0 +1,1 @@
+"""The words for evidence about single operations and lines."""
