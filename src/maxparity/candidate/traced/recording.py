@@ -17,7 +17,7 @@ MOST_IN_A_CONSTANT = 8  # values. Some kernels need an axis or a size while they
 
 
 class Recorded(NamedTuple):
-    op: dict[str, Any]  # as runners/one_op.py takes it
+    op: dict[str, Any]  # as candidate/compiled/one_op.py takes it
     values: dict[str, Array]
     source: int
 

@@ -22,7 +22,7 @@ ODD_SIZES = (1, 3, 7, 13, 67)  # no vector width divides them
 def described(
     op: Op, graph: TracedGraph, frees_sizes: bool = False, widens: bool = False
 ) -> dict[str, Any]:
-    """Spell the op as runners/one_op.py takes it. Equal ops of all layers share one compile."""
+    """Spell the op as one_op.py takes it. Equal ops of all layers share one compile."""
     assert op.spelling is not None
     symbols: dict[str, str] = {}
 

@@ -11,13 +11,14 @@ from functools import cache
 from pathlib import Path
 from typing import Any
 
+from maxparity.candidate.max_pipeline.pipeline import MaxModel
 from maxparity.records.graph import SourceRow, Stack
 from maxparity.records.plan import Port
 from maxparity.records.verdict import Frame
 from maxparity.store.layout import PACKAGE
 
 _MAXPARITY = f"{PACKAGE}{os.sep}"
-_ENTRY = f"{_MAXPARITY}runners{os.sep}pipeline.py"  # the frames around it are never the port's
+_ENTRY = inspect.getfile(MaxModel)  # the frames around it are never the port's
 _LIBRARIES = (
     *site.getsitepackages(),
     site.getusersitepackages(),
