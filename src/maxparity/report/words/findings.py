@@ -2,7 +2,7 @@
 
 from maxparity.diagnose.rank import Conclusion
 from maxparity.records.evidence.hypothesis import Doubt, Reason
-from maxparity.records.naming import name_sites
+from maxparity.records.sites import name_sites
 from maxparity.records.verdict import Finding
 from maxparity.report.words.registry import Words, describe
 
