@@ -28,31 +28,27 @@ from maxparity.records.plan import Finished
 from maxparity.records.probes import Probe
 from maxparity.records.verdict import Verdict
 from maxparity.report.bundle.opened import Bundle
-from maxparity.store import layout
+from maxparity.store import layout, migrations
 from maxparity.store.bundle import unpack
 from maxparity.store.dumps.tensors import Array, Dump
-from maxparity.store.entries import MANIFEST, Entry, Manifest
+from maxparity.store.entries import entries_of
 from maxparity.store.tables import read_records
 
 __all__ = ["Bundle", "Run", "Side", "open_bundle", "open_run"]
 
 Side = Literal["reference", "candidate"]
 _METRICS = ("local", "local_tokens", "accumulated", "accumulated_tokens", "logit_tokens", "matches")
-_BASE_OF = {name: base for base, name in layout.TRACED_AS.items()}
 
 
 class Run:
     def __init__(self, finished: Finished, verdict: Verdict) -> None:
         self.plan, self.verdict = finished.plan, verdict
-        self._stages = as_seen(finished.keys)
+        self._stages = as_seen(entries_of(finished))
 
     @property
     def runner(self) -> RunnerName:
         """Say what made the candidate's dump: `traced`, `compiled` or `torch`."""
-        manifest = Manifest.model_validate_json((self.entry("dump_max") / MANIFEST).read_bytes())
-        return manifest.runner or (
-            "torch" if self.plan.candidate.backend == "torch" else "compiled"
-        )
+        return "compiled" if "dump_compiled" in self._stages else self.plan.runner
 
     @cached_property
     def probes(self) -> list[Probe]:
@@ -107,7 +103,7 @@ class Run:
         """Return the folder of a stage's entry, after checking it against its manifest."""
         if stage not in self._stages:
             raise InputError(f"This run has no stage '{stage}'. It has: {', '.join(self._stages)}.")
-        entry = Entry(self.plan.store, _BASE_OF.get(stage, stage), self._stages[stage])
+        entry = self._stages[stage]
         if not entry.verify():
             raise InputError(f"{entry.path} is no longer in the store. Run the workflow again.")
         return entry.path
@@ -131,8 +127,9 @@ def open_run(out: str | PathLike[str] = "results") -> Run:
         raise InputError(
             f"{folder.out} holds no finished run. Run the workflow, or name its 'out'."
         )
-    finished = Finished.model_validate_json((folder.work / layout.FINISHED).read_bytes())
-    return Run(finished, Verdict.model_validate_json((folder.out / layout.VERDICT).read_bytes()))
+    finished = migrations.load_json(Finished, (folder.work / layout.FINISHED).read_bytes())
+    verdict = migrations.load_json(Verdict, (folder.out / layout.VERDICT).read_bytes())
+    return Run(finished, verdict)
 
 
 def open_bundle(path: str | PathLike[str]) -> Bundle:

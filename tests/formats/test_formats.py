@@ -9,13 +9,14 @@ import pytest
 from maxparity.api import open_run
 from maxparity.compare.judge.standalone import compare_folders
 from maxparity.compare.match.sides import Sides
+from maxparity.records.base import FORMAT
 from maxparity.records.diagnosis import Diagnosis
 from maxparity.records.plan import Finished, Plan
 from maxparity.records.probes import Probe
 from maxparity.records.results import Comparison, Health, Local, Preflight, Validation
 from maxparity.records.serving import ServingResult
 from maxparity.records.verdict import Verdict
-from maxparity.store import bundle, entries
+from maxparity.store import bundle, entries, migrations
 from maxparity.store.dumps.folders import open_folder
 from maxparity.store.tables import read_records, read_result
 from support.checkout import ROOT
@@ -35,7 +36,7 @@ RESULTS = {
 
 
 def test_todays_formats_have_a_sample():
-    newest = max(entries.FORMAT, bundle.FORMAT, Verdict.model_fields["version"].default)
+    newest = max(FORMAT, Verdict.model_fields["version"].default)
     assert SAMPLES[-1].name.partition("-")[0] == str(newest)
 
 
@@ -47,7 +48,7 @@ def test_a_released_store_opens_whole(sample, tmp_path):
     for path in tmp_path.glob("*/*"):
         assert entries.Entry(tmp_path, path.parent.name, path.name).verify()
     if (sample / "finished.json").exists():  # the store holds two runs: take the faulty one
-        keys = Finished.model_validate_json((sample / "finished.json").read_bytes()).keys
+        keys = migrations.load_json(Finished, (sample / "finished.json").read_bytes()).keys
         found |= {stage: tmp_path / stage / key for stage, key in keys.items()}
     results = {stage: read_result(found[stage], kind) for stage, kind in RESULTS.items()}
     assert results["bisect"].findings[0].cause == "activation"
@@ -66,7 +67,7 @@ def test_a_released_bundle_and_verdict_open_whole(sample):
     status, output = in_process("verify", sample / "audit.zip")
     assert (status, output.count("as stated")) == (0, 2)
     files, _ = bundle.unpack(sample / "audit.zip")
-    assert Plan.model_validate_json(files["plan.json"]).candidate.backend == "torch"
+    assert migrations.load_json(Plan, files["plan.json"]).candidate.backend == "torch"
     assert "logits" in open_folder(sample / "audit.zip")
     assert Verdict.model_validate_json((sample / "verdict.json").read_bytes()).verdict == "graph"
 

@@ -12,11 +12,11 @@ from typing import Any, TypeVar, cast
 from maxparity.errors import DamagedEntryError
 from maxparity.pipeline.protocol import OF_A_SWEEP, STAGES
 from maxparity.plan.compiling import settled
-from maxparity.records.base import Record, RunnerName
+from maxparity.records.base import FORMAT, Record, RunnerName
 from maxparity.records.plan import Plan
 from maxparity.records.results import Preflight
 from maxparity.store.digests import digest_value
-from maxparity.store.entries import FORMAT, Entry
+from maxparity.store.entries import Entry
 from maxparity.store.layout import STORED_AS, TRACED_AS
 from maxparity.store.tables import R, read_result
 

@@ -4,6 +4,9 @@ from typing import Literal
 
 from pydantic import BaseModel, ConfigDict
 
+# Of entries, plans and bundles. store/migrations.py opens earlier ones.
+FORMAT = 2
+
 Backend = Literal["torch", "max"]
 Compile = Literal["auto", "never", "always"]
 RunnerName = Literal["torch", "traced", "compiled"]

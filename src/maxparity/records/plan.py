@@ -3,7 +3,7 @@
 from pathlib import Path
 from typing import Any, Literal
 
-from maxparity.records.base import Arithmetic, Backend, Compile, Record, RunnerName
+from maxparity.records.base import FORMAT, Arithmetic, Backend, Compile, Record, RunnerName
 from maxparity.records.coverage import Aspect
 from maxparity.records.probes import Prompt
 
@@ -146,6 +146,7 @@ class Baseline(Record):
 
 
 class Plan(Record):
+    format: int = FORMAT  # of its entries
     config: dict[str, Any]
     reference: Reference
     candidate: Candidate
@@ -169,12 +170,12 @@ class Plan(Record):
     baseline: Baseline | None = None
     on_cluster: bool = False
     warnings: list[str] = []
-    compile: Compile = "always"
-    choices: list[Candidate] = []  # what preflight tries, in order; one becomes the candidate
-    has_named_control: bool = True
+    compile: Compile
+    choices: list[Candidate]  # what preflight tries, in order; one becomes the candidate
+    has_named_control: bool
     untraced: str | None = None  # why a MAX candidate's graph cannot be traced
     unused_debug: dict[str, str] = {}  # inherited options that nothing compiled will meet
-    page_size: int = 128  # of the KV cache, as far as the options tell
+    page_size: int  # of the KV cache, as far as the options tell
     all_rows: bool = False
     goal: Goal = "verdict"  # a profile comes with a verdict, and a sweep with none
     waived: list[Aspect] = []

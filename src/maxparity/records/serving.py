@@ -2,8 +2,6 @@
 
 from typing import Literal
 
-from pydantic import AliasChoices, Field
-
 from maxparity.records.base import Record
 from maxparity.records.coverage import Reach
 from maxparity.records.long_context import FarFault
@@ -23,11 +21,6 @@ Condition = Literal[
     "long_context",
 ]
 Mode = Literal["alone", "streamed", "logprobs", "concurrent", "sampled", "echo"]
-# Stores of format 1 may hold these fields under either name.
-_SUBCHECKS, _MISMATCHES = (
-    AliasChoices("subchecks", "rungs"),
-    AliasChoices("mismatches", "complaints"),
-)
 
 
 class Runtime(Record):
@@ -159,8 +152,8 @@ class Mismatch(Attribution):
 
 
 class Served(Record):
-    subchecks: list[Subcheck] = Field(validation_alias=_SUBCHECKS)
-    mismatches: list[Mismatch] = Field(validation_alias=_MISMATCHES)
+    subchecks: list[Subcheck]
+    mismatches: list[Mismatch]
     notes: list[str]
     reached: list[Reach] = []
 
@@ -174,10 +167,10 @@ class Served(Record):
 
 
 class ServingResult(Record):
-    subchecks: list[Subcheck] = Field(validation_alias=_SUBCHECKS)
+    subchecks: list[Subcheck]
     verdict: VerdictName
     findings: list[Finding]
     notes: list[str]
     failures: list[Failure] = []
-    mismatches: list[Mismatch] = Field(default=[], validation_alias=_MISMATCHES)
+    mismatches: list[Mismatch] = []
     reached: list[Reach] = []

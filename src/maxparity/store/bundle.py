@@ -10,9 +10,9 @@ from collections.abc import Mapping
 from pathlib import Path
 
 from maxparity.errors import InputError, MaxparityError
+from maxparity.records.base import FORMAT
 from maxparity.store.digests import digest_value
 
-FORMAT = 1
 INDEX = "audit.json"
 MOST_UNPACKED = 256 << 20
 MOST_FILES = 10_000

@@ -11,11 +11,12 @@ from filelock import FileLock, Timeout
 from pydantic import ValidationError
 
 from maxparity.errors import DamagedEntryError
-from maxparity.records.base import Record, RunnerName
+from maxparity.records.base import FORMAT, Record, RunnerName
+from maxparity.records.plan import Finished
+from maxparity.store import migrations
 from maxparity.store.digests import digest_files
 from maxparity.store.layout import STORED_AS
 
-FORMAT = 1
 MANIFEST = "manifest.json"
 LOG = "log.txt"
 
@@ -106,3 +107,11 @@ class Entry:
 
     def _sibling(self) -> Path:
         return self.path.with_name(f".{self.key}.{uuid.uuid4().hex}.draft")
+
+
+def entries_of(run: Finished) -> dict[str, Entry]:
+    """Give each stage of a run its entry, wherever the run's format keeps it."""
+    return {
+        stage: Entry(run.plan.store, migrations.folder_of(stage, run.plan.format), key)
+        for stage, key in run.keys.items()
+    }

@@ -8,21 +8,26 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 from numpy.typing import NDArray
 
-from maxparity.records.base import Record
+from maxparity.records.base import FORMAT, Record
+from maxparity.store import migrations
 
 R = TypeVar("R", bound=Record)
 
 RESULT = "result.parquet"
+_FORMAT_KEY = b"maxparity_format"
 
 
 def write_records(path: Path, records: Sequence[Record]) -> None:
     table = pa.Table.from_pylist([record.model_dump() for record in records])
-    pq.write_table(table, path, compression="zstd")
+    stamped = table.replace_schema_metadata({_FORMAT_KEY: str(FORMAT)})
+    pq.write_table(stamped, path, compression="zstd")
 
 
 def read_records(path: Path, kind: type[R]) -> list[R]:
     with pq.ParquetFile(path) as file:
-        return [kind.model_validate(row) for row in file.read().to_pylist()]
+        table = file.read()
+    stored_format = int((table.schema.metadata or {}).get(_FORMAT_KEY, migrations.FIRST_FORMAT))
+    return [migrations.load(kind, row, stored_format) for row in table.to_pylist()]
 
 
 def write_columns(path: Path, name: str, parts: Mapping[str, Mapping[str, NDArray[Any]]]) -> None:

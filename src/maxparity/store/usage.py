@@ -12,16 +12,16 @@ from pydantic import ValidationError
 
 from maxparity.errors import InputError
 from maxparity.records.plan import Finished, Plan
-from maxparity.store import layout
+from maxparity.store import layout, migrations
 from maxparity.store.digests import digest_value, write_atomically
-from maxparity.store.entries import MANIFEST, Entry, Manifest
+from maxparity.store.entries import MANIFEST, Entry, Manifest, entries_of
 
 _LOCK = ".lock"
 _DRAFT = re.compile(r"\.[0-9a-f]{32}\.[0-9a-f]+\.draft")
 _KEY = re.compile("[0-9a-f]{32}")
 _RECORDS = f"{layout.RUNS}/*-{'[0-9a-f]' * 32}.json"
 _PART_CONFIG = b'{\n "'  # how a part's config.json begins. transformers indents by two
-_COSTS_A_COMPILE = "validate_comparator"
+_VALIDATIONS = ("validate_comparator", "validate_compiled")  # they serve every port
 
 
 @contextmanager
@@ -70,7 +70,7 @@ def garbage(store: Path, everything: bool) -> dict[Path, int]:
         folder: sum(file.lstat().st_size for file in folder.rglob("*"))
         for folder in sorted(store.glob("*/*"))
         if _is_ours(folder) and (folder.parent.name, folder.name) not in used
-        if everything or folder.parent.name != _COSTS_A_COMPILE or _DRAFT.fullmatch(folder.name)
+        if everything or folder.parent.name not in _VALIDATIONS or _DRAFT.fullmatch(folder.name)
     }
 
 
@@ -94,15 +94,16 @@ def _is_ours(folder: Path) -> bool:
         manifest = Manifest.model_validate_json((folder / MANIFEST).read_bytes())
     except (OSError, ValidationError):
         return False
-    return Entry(folder.parents[1], manifest.stage, manifest.key).path == folder
+    stage = migrations.folder_of(manifest.stage, manifest.format)
+    return Entry(folder.parents[1], stage, manifest.key).path == folder
 
 
 def _used(store: Path) -> set[tuple[str, str]]:
     used: set[tuple[str, str]] = set()
     for path in store.glob(_RECORDS):
         try:
-            run = Finished.model_validate_json(path.read_bytes())
-        except ValidationError:
+            run = migrations.load_json(Finished, path.read_bytes())
+        except ValueError:
             raise InputError(
                 f"{path} is damaged, so the entries that its run needs are unknown, and nothing "
                 "was removed. Repeat that run, or delete the file to give its entries up."
@@ -116,5 +117,5 @@ def _used(store: Path) -> set[tuple[str, str]]:
             pass  # someone else's run, so it may well be there
         models = (run.plan.candidate.model, run.plan.reference.model)
         used.update((layout.PARTS, model.path.name) for model in models)
-        used.update((layout.STORED_AS.get(s, s), key) for s, key in run.keys.items())
+        used.update((entry.path.parent.name, entry.key) for entry in entries_of(run).values())
     return used

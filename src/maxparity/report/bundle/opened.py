@@ -6,12 +6,12 @@ from functools import cached_property
 
 import pyarrow as pa
 import pyarrow.parquet as pq
-from pydantic import ValidationError
 
 from maxparity.errors import InputError
 from maxparity.records.plan import Plan
 from maxparity.records.provenance import Provenance
 from maxparity.records.verdict import Figure, Verdict
+from maxparity.store import migrations
 from maxparity.store.bundle import BundleError
 from maxparity.store.dumps.slices import Slice
 from maxparity.store.dumps.tensors import Array
@@ -38,7 +38,7 @@ class Bundle:
 
     @cached_property
     def provenance(self) -> Provenance | None:
-        """None for an older bundle."""
+        """None for the bundle of `maxparity compare`."""
         return self._record(PROVENANCE, Provenance)
 
     def metrics(self, name: str = "local") -> pa.Table:
@@ -64,6 +64,6 @@ class Bundle:
 
     def _record(self, name: str, kind: type[R]) -> R | None:
         try:
-            return kind.model_validate_json(self.files[name]) if name in self.files else None
-        except ValidationError:
+            return migrations.load_json(kind, self.files[name]) if name in self.files else None
+        except ValueError:
             raise BundleError(f"{name} is not a {kind.__name__.lower()}.") from None

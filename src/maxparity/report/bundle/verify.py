@@ -31,7 +31,7 @@ def recompute(bundle: Bundle) -> Iterator[str]:
 
 
 def contents(bundle: Bundle) -> dict[str, Any]:
-    """An older bundle, or that of a crash, lacks some of these."""
+    """The bundle of a crash, or of `maxparity compare`, lacks some of these."""
     verdict, plan, provenance = bundle.verdict, bundle.plan, bundle.provenance
     port = provenance.port if provenance else None
     sides: dict[str, Candidate | Reference] = (

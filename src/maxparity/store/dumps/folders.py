@@ -12,7 +12,7 @@ import numpy as np
 
 from maxparity.errors import InputError
 from maxparity.records.plan import Finished
-from maxparity.store import bundle
+from maxparity.store import bundle, migrations
 from maxparity.store.dumps.tensors import INDEX, Array, Dump, Sliced
 from maxparity.store.entries import MANIFEST, Entry
 from maxparity.store.layout import FINISHED, REPEAT, SAMPLE, TENSORS, WORK
@@ -38,7 +38,7 @@ def is_stored(path: Path) -> bool:
 def find_tensors(path: Path) -> Path:
     """Go from a run's folder to its candidate's dump, and from an entry to its tensors."""
     if (path / WORK / FINISHED).is_file():
-        finished = Finished.model_validate_json((path / WORK / FINISHED).read_bytes())
+        finished = migrations.load_json(Finished, (path / WORK / FINISHED).read_bytes())
         path = finished.plan.store / "dump_max" / finished.keys.get("dump_max", "none")
     if (path / MANIFEST).exists() and (path / TENSORS).is_dir():
         real = path.resolve()
