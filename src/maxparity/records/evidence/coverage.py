@@ -1,0 +1,32 @@
+"""The rows of the one table from which a verdict is decided."""
+
+from enum import auto
+from typing import Literal
+
+from maxparity.records.base import Record
+from maxparity.records.coverage import Aspect
+from maxparity.records.evidence.hypothesis import Hypothesis
+from maxparity.records.remarks import Remark, RemarkKind
+from maxparity.records.verdict import CheckName, VerdictName
+
+
+class Reach(Record):
+    """How far something that ran has reached an aspect, or why a check did not run.
+
+    Grouped by `aspect`, the rows give a verdict's coverage, and by `check` its checks.
+    """
+
+    aspect: Aspect | None  # None for a check that is skipped at no loss
+    state: Literal["passed", "failed", "unreached"]
+    why: Remark
+    check: CheckName | None = None  # None if it leaves the state of every check as it is
+    hypotheses: list[Hypothesis] = []
+    verdict: VerdictName | None = None  # that its failure asks for, if not its check's own
+
+
+class Gap(RemarkKind):
+    """Why any aspect or check may be left out."""
+
+    AFTER_A_FAULT = auto()
+    WAIVED = auto()
+    QUOTED = auto()  # text: the message of an error

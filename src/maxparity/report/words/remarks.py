@@ -1,0 +1,41 @@
+"""Words a remark. Each family adds its sentences to the table."""
+
+from collections.abc import Callable, Mapping
+from string import Formatter
+from typing import Any, TypeVar
+
+from maxparity.records.remarks import Remark, RemarkKind
+from maxparity.records.sites import name_sites
+
+K = TypeVar("K", bound=RemarkKind)
+# A format string, or a function where the words depend on the values.
+Template = str | Callable[..., str]
+
+SENTENCES: dict[str, Template] = {}
+
+
+def add_sentences(sentences: Mapping[K, Template]) -> None:
+    for kind, template in sentences.items():
+        if SENTENCES.setdefault(kind, template) is not template:
+            raise TypeError(f"Two kinds of remark are named {kind}.")
+
+
+def sentence(remark: Remark) -> str:
+    template = SENTENCES[remark.kind]
+    if isinstance(template, str):
+        return _Filler().format(template, **remark.values)
+    return template(**remark.values)
+
+
+class _Filler(Formatter):
+    """A list is joined by commas, or by the text after the colon. `{x:sites}` abridges sites."""
+
+    def format_field(self, value: Any, format_spec: str) -> Any:
+        match value:
+            case Remark():
+                return sentence(value)
+            case list() if format_spec == "sites":
+                return name_sites(value)
+            case list():
+                return (format_spec or ", ").join(self.format_field(item, "") for item in value)
+        return super().format_field(value, format_spec)
