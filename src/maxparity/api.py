@@ -20,7 +20,6 @@ from maxparity.errors import InputError, StageError
 from maxparity.pipeline.route import as_seen
 from maxparity.pipeline.workers.environment import child_environment
 from maxparity.pipeline.workflow.folder import RunFolder
-from maxparity.plan.settings.config import user_path
 from maxparity.plan.trust import vetted
 from maxparity.records.base import RunnerName
 from maxparity.records.guess import ReplayRequest
@@ -32,6 +31,7 @@ from maxparity.store import layout, migrations
 from maxparity.store.bundle import unpack
 from maxparity.store.dumps.tensors import Array, Dump
 from maxparity.store.entries import entries_of
+from maxparity.store.layout import user_path
 from maxparity.store.tables import read_records
 
 __all__ = ["Bundle", "Run", "Side", "open_bundle", "open_run"]

@@ -7,7 +7,7 @@ import torch
 from transformers import AutoConfig, AutoModelForCausalLM
 
 from maxparity.miniature import seeding
-from maxparity.miniature.activate_caps import wake
+from maxparity.miniature.activate_caps import activate_caps
 from maxparity.pipeline.steps.parts import with_whole_model
 from maxparity.records.miniature import WHOLE, Whole
 from maxparity.records.results import Comparison
@@ -36,7 +36,7 @@ def lift_score_cap(model):
 )
 def test_a_model_without_its_cap_differs(tmp_path, model_type, settings, lift):
     config = AutoConfig.for_model(model_type, **SIZES, **settings)
-    assert seeding.seed(tmp_path, config, False, tmp_path, wakes=True) == []
+    assert seeding.seed(tmp_path, config, False, tmp_path, activates_caps=True) == []
     model = AutoModelForCausalLM.from_pretrained(tmp_path, attn_implementation="eager")
     ids = torch.arange(100, 164)[None]
     capped = model(ids).logits
@@ -49,7 +49,7 @@ def test_a_clamp_that_no_scale_wakes_is_named_and_a_guard_is_not():
     mlp = model.model.layers[0].mlp
     mlp.act_fn.register_forward_hook(lambda *call: call[-1].sigmoid().clamp(1e-12, 2))
     before = mlp.gate_proj.weight.clone()
-    assert wake(model) == ["the clamp at 2 after model.layers.0.mlp.gate_proj.weight"]
+    assert activate_caps(model) == ["the clamp at 2 after model.layers.0.mlp.gate_proj.weight"]
     assert torch.equal(mlp.gate_proj.weight, before)
 
 

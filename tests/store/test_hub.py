@@ -13,7 +13,7 @@ pytestmark = pytest.mark.slow
 RESOLVE = """
 import sys
 from maxparity.errors import InputError
-from maxparity.plan.models import resolve_model
+from maxparity.store.checkpoints.models import resolve_model
 try:
     print(resolve_model("model", "some/model", sys.argv[1]).commit)
 except InputError as error:

@@ -19,11 +19,12 @@ from maxparity.plan.host import hardware
 from maxparity.plan.host.disk import dump_bytes, require_room
 from maxparity.plan.resolve import resolve
 from maxparity.plan.settings.cases import SheetRow, read_cases
-from maxparity.plan.settings.config import Config, parse_config, user_path
+from maxparity.plan.settings.config import Config, parse_config
 from maxparity.records.plan import Environment, Plan
 from maxparity.records.results import Preflight
 from maxparity.report.terminal import printable
 from maxparity.store.dumps.sampling import WHOLE_UP_TO
+from maxparity.store.layout import user_path
 
 SHORT_PROBE = 40  # tokens, roughly
 

@@ -7,8 +7,9 @@ import typer
 
 from maxparity.cli.arguments import gather_settings
 from maxparity.errors import InputError
-from maxparity.plan.settings.config import Config, user_path
+from maxparity.plan.settings.config import Config
 from maxparity.report.wording import counted
+from maxparity.store.layout import user_path
 from maxparity.store.usage import garbage, in_use, is_store, remove
 
 

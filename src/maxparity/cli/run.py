@@ -23,8 +23,8 @@ from maxparity.cli.arguments import (
 from maxparity.errors import InputError
 from maxparity.pipeline.workflow.folder import RunFolder
 from maxparity.plan.settings.as_typed import pack, split_pairs, value_of
-from maxparity.plan.settings.config import parse_config, user_path
-from maxparity.store.layout import PACKAGE
+from maxparity.plan.settings.config import parse_config
+from maxparity.store.layout import PACKAGE, user_path
 
 
 def run(

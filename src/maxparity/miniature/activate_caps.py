@@ -12,7 +12,7 @@ from torch import Tensor
 from torch.utils._python_dispatch import TorchDispatchMode  # no public mode sees each op
 
 TOKENS, ROUNDS, GROWTH = 96, 14, 1.4
-AIM, AWAKE = 0.01, 0.001  # shares of the values that pass a bound
+AIM, ACTIVE = 0.01, 0.001  # shares of the values that pass a bound
 BENDS = 0.2  # past this, tanh is over 1% from a straight line
 # A bound outside these only guards against an overflow or a division by zero.
 SMALLEST, LARGEST = 1e-4, 1e4
@@ -68,8 +68,8 @@ def _caps(op: str, args: Any) -> Iterator[tuple[str, Tensor]]:
             yield f"the clamp at {bound:g}", side * args[0] > side * bound
 
 
-def wake(model: Any) -> list[str]:
-    """Name the caps that no scale wakes. Their weights stay as they were."""
+def activate_caps(model: Any) -> list[str]:
+    """Name the caps that no scale activates. Their weights stay as they were."""
     weights = dict(model.named_parameters())
     gains: dict[str, float] = defaultdict(lambda: 1.0)
     size = len(model.get_input_embeddings().weight)
@@ -80,7 +80,7 @@ def wake(model: Any) -> list[str]:
         shares = _shares(model, ids)
         weak = {cap for cap, share in shares.items() if share < AIM} - hopeless
         if not weak:
-            return [f"{c.what} after {c.weight}" for c, share in shares.items() if share < AWAKE]
+            return [f"{c.what} after {c.weight}" for c, share in shares.items() if share < ACTIVE]
         for name in sorted({cap.weight for cap in weak}):
             before.setdefault(name, weights[name].detach().clone())
             gains[name] *= GROWTH

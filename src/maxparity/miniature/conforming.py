@@ -1,15 +1,16 @@
 """Gives seeded tensors the names, types and axes that the real checkpoint has."""
 
-import importlib
 import re
 from difflib import SequenceMatcher
 from typing import Any
 
-from maxparity.store.checkpoints.headers import StoredAs, numbers_of, pattern_of
+import torch
+
+from maxparity.miniature.headers import StoredAs, numbers_of, pattern_of
 
 Tensors = dict[str, Any]
 
-_FLOATS = {"F32": "float32", "BF16": "bfloat16", "F16": "float16"}
+_FLOATS = {"F32": torch.float32, "BF16": torch.bfloat16, "F16": torch.float16}
 _PACKED = {r"\.(qweight|weight_packed)$": ".weight", r"_blocks$": ""}
 _LEAST_LIKENESS = 0.6
 
@@ -32,7 +33,7 @@ def conformed(tensors: Tensors, real: StoredAs, hidden: tuple[int, int]) -> Tens
     for name, tensor in tensors.items():
         pattern = new_names.get(pattern_of(name), pattern_of(name))
         if header := real.get(pattern):
-            tensor = tensor.to(getattr(importlib.import_module("torch"), _FLOATS[header["dtype"]]))
+            tensor = tensor.to(_FLOATS[header["dtype"]])
             tensor = tensor.mT if _is_turned(tensor.shape, header["shape"], hidden) else tensor
         found[pattern.format(*numbers_of(name))] = tensor
     return found
@@ -48,8 +49,8 @@ def spare(tensors: Tensors, real: StoredAs) -> Tensors:
         if "{}" not in pattern and len(header["shape"]) == 2 and len(twins) == 1:
             found[pattern] = tensors[twins[0]].clone()
         elif header["shape"] in ([], [1]) and "scale" in pattern.rpartition(".")[2]:
-            torch, holder = importlib.import_module("torch"), pattern.rpartition(".")[0]
-            one = torch.ones(header["shape"], dtype=getattr(torch, _FLOATS[header["dtype"]]))
+            holder = pattern.rpartition(".")[0]
+            one = torch.ones(header["shape"], dtype=_FLOATS[header["dtype"]])
             for name in (name for name in tensors if pattern_of(name).startswith(f"{holder}.")):
                 found[pattern.format(*numbers_of(name))] = one.clone()
     return found

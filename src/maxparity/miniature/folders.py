@@ -1,49 +1,32 @@
 """The folders in the store that hold a part of a model."""
 
 import json
-import re
 import shutil
-import uuid
-from collections import defaultdict
-from collections.abc import Callable, Iterable
+from collections.abc import Callable
 from pathlib import Path
 
-from maxparity.miniature import shrinking
+from maxparity.miniature.shrinking import Settings
+from maxparity.miniature.shrinking import names_kept as names_kept  # noqa: PLC0414
 from maxparity.store.checkpoints.models import NotCachedError, may_download, wanted_files
 from maxparity.store.digests import digest_files, digest_value
+from maxparity.store.entries import Entry
 from maxparity.store.layout import PARTS
 
-_NUMBERED = re.compile(r"(.*?\.)(\d+)\.")
 
-
-def names_kept(names: Iterable[str], count: int, whole: int) -> list[str]:
-    """Leave out the later layers of the text backbone, and any that predict further tokens."""
-    numbered = {name: _NUMBERED.match(name) for name in names}
-    stacks: dict[str, int] = defaultdict(int)
-    for found in filter(None, numbered.values()):
-        stacks[found[1]] = max(stacks[found[1]], int(found[2]) + 1)
-    cut = {s for s, size in stacks.items() if size >= whole and not shrinking.TOWERS.search(s)}
-    return [
-        name for name, at in numbered.items() if not (at and at[1] in cut and int(at[2]) >= count)
-    ]
-
-
-def kept(source: Path, recipe: object, store: Path, write: Callable[[Path], None]) -> Path:
+def stored_part(source: Path, recipe: object, store: Path, write: Callable[[Path], None]) -> Path:
     """Make the part once, in a folder of the store that is named by what it is made from."""
     made_from = [recipe, digest_files(source, _small_files(source))]
-    folder = store / PARTS / digest_value(made_from)[:32]
-    if not folder.exists():
-        if not may_download():
-            raise NotCachedError("A real run first makes that part of the model.")
-        (draft := folder.with_name(f".{folder.name}.{uuid.uuid4().hex}.draft")).mkdir(parents=True)
-        try:
+    entry = Entry(store, PARTS, digest_value(made_from)[:32])
+    if entry.path.exists():
+        return entry.path
+    if not may_download():
+        raise NotCachedError("A real run first makes that part of the model.")
+    with entry.locked(on_wait=lambda: None), entry.draft() as draft:
+        if not entry.path.exists():  # another run may have been quicker
             copy_small_files(source, draft)
             write(draft)
-            if not folder.exists():  # another run may have been quicker
-                draft.rename(folder)
-        finally:
-            shutil.rmtree(draft, ignore_errors=True)
-    return folder
+            draft.rename(entry.path)
+    return entry.path
 
 
 def _small_files(source: Path) -> list[str]:
@@ -55,6 +38,6 @@ def copy_small_files(source: Path, folder: Path) -> None:
         shutil.copyfile(source / name, folder / name)
 
 
-def write_json(folder: Path, files: dict[str, shrinking.Settings]) -> None:
+def write_json(folder: Path, files: dict[str, Settings]) -> None:
     for name, content in files.items():
         (folder / name).write_text(json.dumps(content, indent=1), encoding="utf-8")

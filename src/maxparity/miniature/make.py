@@ -4,34 +4,42 @@ import json
 import os
 import subprocess
 import tempfile
+from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
 
 from maxparity.errors import InputError
-from maxparity.miniature import quantising, seeding, shrinking, vocabulary
-from maxparity.miniature.folders import copy_small_files, kept, names_kept, write_json
-from maxparity.plan.host.environment import resolve_environment
-from maxparity.plan.settings.config import Config, user_path
+from maxparity.miniature import headers, shrinking, vocabulary
+from maxparity.miniature.folders import copy_small_files, stored_part, write_json
 from maxparity.records.miniature import WHOLE
-from maxparity.store.checkpoints import headers
+from maxparity.records.plan import Environment
 from maxparity.store.checkpoints.models import MODELOPT, read_object, scheme_of
-from maxparity.store.checkpoints.tensor_files import read_header
 from maxparity.store.digests import digest_file
 from maxparity.store.layout import PACKAGE
 
-_MAKERS = ("seeding", "activate_caps", "shrinking", "vocabulary", "conforming", "quantising")
+_SEEDING = "maxparity.miniature.seeding"  # it imports PyTorch, so it runs in a process of its own
+
+
+@dataclass(frozen=True)
+class MiniatureOptions:
+    environment: Environment  # whose transformers builds it
+    trust_remote_code: bool
+    devices: int  # that must be able to share its heads and experts
+    is_plain: bool  # it has no quantisation, and its tensors follow from their names and shapes
 
 
 def make_miniature(
-    source: Path, hub: tuple[str, str] | None, config: Config, is_plain: bool
+    source: Path, hub: tuple[str, str] | None, store: Path, options: MiniatureOptions
 ) -> tuple[Path, str]:
     """Return its folder, and what to call it. `hub` is the model's name and commit there."""
-    environment = resolve_environment("reference_python", config.reference_python, "torch")
-    run = partial(_run, environment.python, config.trust_remote_code)
-    given, devices = read_object(source / "config.json"), (config.devices or "").count(",") + 1
+    environment, devices, is_plain = options.environment, options.devices, options.is_plain
+    run = partial(_run, environment.python, options.trust_remote_code)
+    given = read_object(source / "config.json")
     stated, whole = scheme_of(source), shrinking.count_layers(given)
-    scheme = stated if stated and quantising.can_write(stated) and not is_plain else None
-    read = partial(headers.stored_as, source, hub, lambda names: names_kept(names, whole, whole))
+    scheme = stated if stated and shrinking.format_of(stated) and not is_plain else None
+    read = partial(
+        headers.stored_as, source, hub, lambda names: shrinking.names_kept(names, whole, whole)
+    )
 
     def write(folder: Path) -> None:
         resolved = json.loads(run("resolve", folder).splitlines()[-1])
@@ -45,7 +53,6 @@ def make_miniature(
             hidden = shrinking.text_part(resolved).get("hidden_size")
             files[headers.FILE] = {"hidden": hidden, "tensors": tensors}
         write_json(folder, files)
-        # A sweep moves each key until it shows, and its tensors must not follow the keys.
         arguments = json.dumps(scheme), json.dumps(shrinking.depth_of(resolved))
         seeded = run("plain" if is_plain else "seed", folder, *arguments)
         files[WHOLE] = json.loads(seeded.splitlines()[-1])
@@ -56,26 +63,27 @@ def make_miniature(
             (folder / MODELOPT).unlink(missing_ok=True)
         write_json(folder, files)
 
-    code = [digest_file(Path(__file__).with_name(f"{name}.py")) for name in _MAKERS]
-    code.append(digest_file(Path(headers.__file__)))
+    code = [digest_file(file) for file in sorted(Path(__file__).parent.glob("*.py"))]
     recipe = [devices, environment.versions, code, scheme, is_plain, hub or read()]
-    folder = kept(source, recipe, user_path(config.store), write)
+    folder = stored_part(source, recipe, store, write)
     return folder, _name(folder, lost_scheme=bool(stated and not scheme))
 
 
 def _name(folder: Path, lost_scheme: bool) -> str:
     name = "a seeded miniature of the model"
-    if lost_scheme or not (folder / headers.FILE).exists():
-        return name + ", without its quantisation" * lost_scheme
-    held = map(headers.pattern_of, read_header(folder / headers.SINGLE)[0])
+    if lost_scheme:
+        return f"{name}, without its quantisation"
+    if not (folder / headers.FILE).exists():
+        return name
+    held = map(headers.pattern_of, headers.read_header(folder / headers.SINGLE)[0])
     lacked = sorted(read_object(folder / headers.FILE)["tensors"].keys() - set(held))
     shown = ", ".join(pattern.replace("{}", "N") for pattern in lacked[:3])
     more = f" and {len(lacked) - 3} more" if len(lacked) > 3 else ""
-    return name + f", without the checkpoint's {shown}{more}" * bool(lacked)
+    return f"{name}, without the checkpoint's {shown}{more}" if lacked else name
 
 
 def _run(python: Path, trust: bool, action: str, folder: Path, *more: str) -> str:
-    command = [str(python), "-P", "-m", seeding.__name__, action, str(folder), str(trust), *more]
+    command = [str(python), "-P", "-m", _SEEDING, action, str(folder), str(trust), *more]
     with tempfile.TemporaryDirectory() as library:  # lends this package to another interpreter
         Path(library, PACKAGE.name).symlink_to(PACKAGE)
         paths = os.pathsep.join(filter(None, [library, os.environ.get("PYTHONPATH")]))

@@ -1,14 +1,15 @@
 """Quantises seeded tensors, in the layout of that format's files."""
 
-import importlib
-import json
 import re
 from collections import defaultdict
-from collections.abc import Callable, Collection, Mapping
+from collections.abc import Collection, Mapping
 from fnmatch import fnmatch
 from typing import Any
 
-from maxparity.store.checkpoints.headers import pattern_of
+import torch
+
+from maxparity.miniature.headers import pattern_of
+from maxparity.miniature.shrinking import format_of
 
 Tensors = dict[str, Any]  # by what each name ends in
 Scheme = Mapping[str, Any]
@@ -23,23 +24,18 @@ _FUSED = re.compile(
 _STACKED = re.compile(r".*\.experts\.(gate_up|down)_proj")
 
 
-def _torch() -> Any:
-    return importlib.import_module("torch")
-
-
 def _float8(weight: Any, block: tuple[int, int]) -> tuple[Any, Any]:
-    pool = _torch().nn.functional.max_pool2d
+    pool = torch.nn.functional.max_pool2d
     scales = pool(weight.abs()[None], block, ceil_mode=True)[0] / 448
     spread = scales.repeat_interleave(block[0], 0).repeat_interleave(block[1], 1)
     values = weight / spread[: len(weight), : weight.shape[1]]
-    return values.clamp(-448, 448).to(_torch().float8_e4m3fn), scales
+    return values.clamp(-448, 448).to(torch.float8_e4m3fn), scales
 
 
 def _float4(blocks: Any) -> Any:
     sizes = blocks.new_tensor(_FLOAT4)
-    codes = _torch().bucketize(blocks.abs().contiguous(), (sizes[1:] + sizes[:-1]) / 2) + 8 * (
-        blocks < 0
-    )
+    nearest = torch.bucketize(blocks.abs().contiguous(), (sizes[1:] + sizes[:-1]) / 2)
+    codes = nearest + 8 * (blocks < 0)
     return (codes[..., 0::2] + 16 * codes[..., 1::2]).byte()
 
 
@@ -59,7 +55,7 @@ def _fp8(weight: Any, scheme: Scheme, _largest: float) -> Tensors:
 
 def _nvfp4(weight: Any, scheme: Scheme, largest: float) -> Tensors:
     blocks, whole = weight.unflatten(-1, (-1, 16)), weight.new_tensor(largest / (6 * 448))
-    scales = (blocks.abs().amax(-1) / 6 / whole).clamp(max=448).to(_torch().float8_e4m3fn)
+    scales = (blocks.abs().amax(-1) / 6 / whole).clamp(max=448).to(torch.float8_e4m3fn)
     packed = _float4(blocks / (scales.float() * whole)[..., None]).flatten(-2)
     inputs = weight.new_tensor(LARGEST_INPUT / (6 * 448))
     if scheme["quant_method"] == "compressed-tensors":
@@ -81,15 +77,19 @@ def _mxfp4(stacked: Any) -> Tensors:
 
 def _gptq(weight: Any, scheme: Scheme, _largest: float) -> Tensors:
     """Four symmetric bits. With `desc_act`, the inputs join their groups in a shuffled order."""
-    torch, size = _torch(), scheme["group_size"]
+    size = scheme["group_size"]
     torch.manual_seed(0)  # projections of one input have one order
-    order = (torch.randperm if scheme.get("desc_act") else torch.arange)(weight.shape[1])
+    inputs = weight.shape[1]
+    order = torch.randperm(inputs) if scheme.get("desc_act") else torch.arange(inputs)
     groups = order.argsort() // size
     scales = (weight.T[order].unflatten(0, (-1, size)).abs().amax(1) / 7).half()
     codes = (weight.T / scales[groups]).round().clamp(-8, 7).long() + 8
     words = (codes.unflatten(0, (-1, 8)) << torch.arange(0, 32, 4)[:, None]).sum(1).int()
     zeros = torch.full((len(scales), len(weight) // 8), 0x77777777, dtype=torch.int32)
     return {"qweight": words, "scales": scales, "qzeros": zeros, "g_idx": groups.int()}
+
+
+_OF_A_MATRIX = {"fp8": _fp8, "nvfp4": _nvfp4, "gptq": _gptq}  # MXFP4 takes stacked experts
 
 
 def _is_left_out(module: str, scheme: Scheme) -> bool:
@@ -112,27 +112,13 @@ def _unstacked(name: str, tensor: Any) -> Tensors:
     }
 
 
-def _writer(scheme: Scheme) -> Callable[[Any, Scheme, float], Tensors] | None:
-    method, described = scheme.get("quant_method"), json.dumps(scheme).lower()
-    if "nvfp4" in described:
-        return _nvfp4
-    if method == "gptq" and (scheme["bits"], scheme.get("sym", True)) == (4, True):
-        return _gptq if scheme.get("group_size", -1) > 0 else None
-    is_float8 = method in ("fp8", "fbgemm_fp8") or re.search('"fp8"|float-quantized', described)
-    return _fp8 if is_float8 else None
-
-
-def can_write(scheme: Scheme) -> bool:
-    return scheme.get("quant_method") == "mxfp4" or _writer(scheme) is not None
-
-
 def _fused_as(name: str) -> str:
     return _FUSED.sub(lambda found: ".qkv" if found[1] else ".gate_up", name)
 
 
 def _quantised(name: str, tensor: Any, scheme: Scheme, largest: float) -> Tensors:
     """`largest` is the size of the largest value in this tensor and those fused with it."""
-    if (quantise := _writer(scheme)) is None:
+    if (quantise := _OF_A_MATRIX.get(format_of(scheme) or "")) is None:
         parts = _mxfp4(tensor.float()) if _STACKED.fullmatch(name) else {}
         return {f"{name}_{end}": part for end, part in parts.items()} or {name: tensor}
     if _STACKED.fullmatch(name):

@@ -4,7 +4,6 @@ The reference's interpreter runs it: `python -m maxparity.miniature.seeding ACTI
 """
 
 import copy
-import importlib
 import json
 import sys
 import zlib
@@ -12,10 +11,14 @@ from collections import defaultdict
 from pathlib import Path
 from typing import Any
 
+import torch
+import transformers
+from safetensors.torch import load_file, save_file
+
 from maxparity.miniature import conforming, quantising, shrinking
-from maxparity.miniature.folders import names_kept
+from maxparity.miniature.activate_caps import activate_caps
+from maxparity.miniature.headers import FILE, SINGLE, numbers_of, pattern_of
 from maxparity.records.miniature import Whole
-from maxparity.store.checkpoints.headers import FILE, SINGLE, numbers_of, pattern_of
 from maxparity.store.checkpoints.models import read_object
 
 MOST_PARAMETERS = 1_500_000_000
@@ -23,7 +26,6 @@ MOST_PARAMETERS = 1_500_000_000
 
 def build(config: Any, trust: bool) -> Any:
     """Only eager attention applies a soft cap."""
-    transformers = importlib.import_module("transformers")
     is_wrapper = type(config) in transformers.MODEL_FOR_IMAGE_TEXT_TO_TEXT_MAPPING
     loader = getattr(transformers, f"AutoModelFor{'ImageTextToText' if is_wrapper else 'CausalLM'}")
     eager = {"attn_implementation": "eager", "experts_implementation": "eager"}
@@ -32,7 +34,7 @@ def build(config: Any, trust: bool) -> Any:
 
 def outline(config: Any, trust: bool) -> Any:
     """Build the model with no memory for its weights."""
-    with importlib.import_module("torch").device("meta"):
+    with torch.device("meta"):
         return build(config, trust)
 
 
@@ -48,13 +50,12 @@ def seed(
     trust: bool,
     like: Path,
     scheme: quantising.Scheme | None = None,
-    wakes: bool = False,
+    activates_caps: bool = False,
 ) -> list[str]:
-    """Return the caps that could not be woken.
+    """Return the caps that could not be activated.
 
-    Unless it `wakes` them, a tensor's values follow from its name and its shape alone.
+    Unless it `activates_caps`, a tensor's values follow from its name and its shape alone.
     """
-    torch = importlib.import_module("torch")
     if (size := outline(config, trust).num_parameters()) > MOST_PARAMETERS:
         raise ValueError(
             f"It would still have {size:,} parameters, and the limit is {MOST_PARAMETERS:,}."
@@ -69,14 +70,12 @@ def seed(
             tensor.add_(0.2 * torch.randn_like(tensor))
         elif tensor.is_floating_point():
             tensor.normal_(0, 0.5 if "conv" in name and tensor.ndim > 2 else hidden**-0.5)
-    asleep = (
-        importlib.import_module("maxparity.miniature.activate_caps").wake(model) if wakes else []
-    )
+    inactive = activate_caps(model) if activates_caps else []
     model.save_pretrained(folder)  # under the names that transformers expects of a checkpoint
     real = read_object(like / FILE) if (like / FILE).exists() else {}
     if real or scheme:
         _save_like(real, folder / SINGLE, own_tensors(model), hidden, scheme)
-    return asleep
+    return inactive
 
 
 def _of_whole(config: Any, trust: bool, deep: shrinking.Settings) -> Whole:
@@ -101,7 +100,7 @@ def _of_whole(config: Any, trust: bool, deep: shrinking.Settings) -> Whole:
 def _layers(config: Any, trust: bool) -> tuple[str, dict[int, dict[str, Any]]]:
     """Return the name of the list of layers, and the shapes of each one's tensors."""
     tensors, stack = outline(config, trust).state_dict(), ""
-    outer = set(names_kept(tensors, 0, shrinking.count_layers(config.to_dict())))
+    outer = set(shrinking.names_kept(tensors, 0, shrinking.count_layers(config.to_dict())))
     layers: dict[int, dict[str, Any]] = defaultdict(dict)
     for name in (name for name in tensors if name not in outer):
         layers[int(numbers_of(name)[0])][pattern_of(name)] = tensors[name].shape
@@ -113,12 +112,12 @@ def _save_like(
     real: dict[str, Any], file: Path, own: Any, hidden: int, scheme: quantising.Scheme | None
 ) -> None:
     """Save again as the real checkpoint would, which may hold experts apart or stacked."""
-    files, stored = importlib.import_module("safetensors.torch"), real.get("tensors", {})
+    stored = real.get("tensors", {})
     names = conforming.unpacked(stored)
     tensors = min(
         (
             conforming.conformed(layout, stored, (hidden, real.get("hidden", 0)))
-            for layout in (files.load_file(file), own)
+            for layout in (load_file(file), own)
         ),
         key=lambda found: len(set(map(pattern_of, found)) - names.keys()) if names else 0,
     )
@@ -127,7 +126,7 @@ def _save_like(
         tensors = quantising.quantised(tensors, scheme, plain)
     tensors |= conforming.spare(tensors, stored if scheme else _unscaled(stored))
     tensors = {name: tensor.contiguous() for name, tensor in tensors.items()}
-    files.save_file(tensors, draft := file.with_suffix(".draft"), {"format": "pt"})
+    save_file(tensors, draft := file.with_suffix(".draft"), {"format": "pt"})
     draft.replace(file)
 
 
@@ -136,18 +135,17 @@ def _unscaled(stored: dict[str, Any]) -> dict[str, Any]:
 
 
 def main(action: str, folder: str, trust: str, scheme: str = "null", deep: str = "{}") -> None:
-    configs = importlib.import_module("transformers").AutoConfig
-    config = configs.from_pretrained(folder, trust_remote_code=trust == "True")
+    config = transformers.AutoConfig.from_pretrained(folder, trust_remote_code=trust == "True")
     if action == "resolve":
         print(config.to_json_string(use_diff=False).replace("\n", ""))
         return
     path, trusts = Path(folder), trust == "True"
-    asleep = seed(path, config, trusts, path, json.loads(scheme), wakes=action == "seed")
+    inactive = seed(path, config, trusts, path, json.loads(scheme), activates_caps=action == "seed")
     try:
         whole = _of_whole(config, trusts, json.loads(deep))
     except (ValueError, LookupError, TypeError) as error:
         whole = Whole(problem=f"transformers cannot outline them: {error}")
-    print(whole.model_copy(update={"asleep": asleep}).model_dump_json())
+    print(whole.model_copy(update={"asleep": inactive}).model_dump_json())
 
 
 if __name__ == "__main__":

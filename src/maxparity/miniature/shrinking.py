@@ -1,10 +1,12 @@
 """Edits a model's config.json: to its first layers, or to a miniature of it."""
 
 import copy
+import json
 import re
-from collections.abc import Iterator
+from collections import defaultdict
+from collections.abc import Iterable, Iterator, Mapping
 from itertools import cycle, islice
-from typing import Any
+from typing import Any, Literal
 
 Settings = dict[str, Any]
 
@@ -12,6 +14,7 @@ WIDTH, WINDOW, LEAST_EXPERTS, VOCABULARY = 256, 128, 8, 1024
 LENGTH = 4 * WINDOW  # a miniature's max_length, unless one is set
 LAYERS = ("num_hidden_layers", "n_layer", "num_layers", "n_layers")
 TOWERS = re.compile(r"vision|visual|audio|image")
+_NUMBERED = re.compile(r"(.*?\.)(\d+)\.")
 _PERIOD = re.compile(r"_(step|interval|pattern|freq|period|every_n)$|_every_n_layers$")
 _EXPERTS = ("num_experts", "num_local_experts", "n_routed_experts", "moe_num_experts")
 _TOWER_SIZE = re.compile(r"(hidden|intermediate)_size|(embed|.*(in|out)put)_dim|num_.*heads")
@@ -42,6 +45,18 @@ def with_layers(config: Settings, count: int) -> Settings:
     return config
 
 
+def names_kept(names: Iterable[str], count: int, whole: int) -> list[str]:
+    """Leave out the later layers of the text backbone, and any that predict further tokens."""
+    numbered = {name: _NUMBERED.match(name) for name in names}
+    stacks: dict[str, int] = defaultdict(int)
+    for found in filter(None, numbered.values()):
+        stacks[found[1]] = max(stacks[found[1]], int(found[2]) + 1)
+    cut = {s for s, size in stacks.items() if size >= whole and not TOWERS.search(s)}
+    return [
+        name for name, at in numbered.items() if not (at and at[1] in cut and int(at[2]) >= count)
+    ]
+
+
 def miniature_of(given: Settings, resolved: Settings, devices: int) -> Settings:
     """`resolved` is the config as transformers completes it, with its defaults."""
     known = text_part(resolved)
@@ -70,6 +85,18 @@ def miniature_of(given: Settings, resolved: Settings, devices: int) -> Settings:
             tower.update({key: 1 for key in (*LAYERS, "depth") if key in tower})
             tower.update(_narrower(tower, devices))
     return config
+
+
+def format_of(scheme: Mapping[str, Any]) -> Literal["fp8", "nvfp4", "mxfp4", "gptq"] | None:
+    """Name the format of a `quantization_config`, if a miniature can be saved in it."""
+    method, described = scheme.get("quant_method"), json.dumps(scheme).lower()
+    if "nvfp4" in described:
+        return "nvfp4"
+    if method == "gptq" and (scheme["bits"], scheme.get("sym", True)) == (4, True):
+        return "gptq" if scheme.get("group_size", -1) > 0 else None
+    if method in ("fp8", "fbgemm_fp8") or re.search('"fp8"|float-quantized', described):
+        return "fp8"
+    return "mxfp4" if method == "mxfp4" else None
 
 
 def with_scheme_of(given: Settings, small: Settings) -> Settings:

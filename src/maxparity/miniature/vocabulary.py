@@ -38,8 +38,9 @@ def with_small_vocabulary(
     if added := files.get("added_tokens.json"):
         files["added_tokens.json"] = {text: new[old] for text, old in added.items() if old in new}
     step = 128 * devices
-    for holder in (text_part(files[_CONFIG]), *[files[_CONFIG]] * ("vocab_size" in config)):
-        holder["vocab_size"] = -(-len(new) // step) * step
+    text_part(files[_CONFIG])["vocab_size"] = size = -(-len(new) // step) * step
+    if "vocab_size" in config:
+        files[_CONFIG]["vocab_size"] = size
     return files
 
 

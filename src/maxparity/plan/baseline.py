@@ -2,11 +2,12 @@
 
 from maxparity.errors import InputError
 from maxparity.plan.candidate import resolve_candidate
-from maxparity.plan.settings.config import Config, user_path
+from maxparity.plan.settings.config import Config
 from maxparity.records.plan import Baseline
 from maxparity.records.probes import Prompt
 from maxparity.store.digests import digest_files, digest_value
 from maxparity.store.dumps.folders import find_tensors, is_stored, open_folder, token_ids
+from maxparity.store.layout import user_path
 
 _OF_MAX = ("reference_encoding", "reference_architectures", "reference_max_args")
 

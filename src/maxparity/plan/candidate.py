@@ -5,9 +5,9 @@ from pathlib import Path
 from typing import Any
 
 from maxparity.errors import InputError
-from maxparity.miniature.parts import resolve_part
 from maxparity.miniature.shrinking import LENGTH, text_part
 from maxparity.plan.host.environment import resolve_environment
+from maxparity.plan.model import resolve_part
 from maxparity.plan.port import find_port, snapshot_port
 from maxparity.plan.precision import (
     GGUF,
@@ -18,12 +18,12 @@ from maxparity.plan.precision import (
     refuse_encoding,
 )
 from maxparity.plan.reads import with_changes
-from maxparity.plan.settings.config import Config, user_path
+from maxparity.plan.settings.config import Config
 from maxparity.plan.settings.debug import effective_options
 from maxparity.records.plan import Candidate, Goal, ModelFiles
 from maxparity.store.checkpoints.models import read_object
 from maxparity.store.digests import digest_files
-from maxparity.store.layout import WORK
+from maxparity.store.layout import WORK, user_path
 
 
 def resolve_candidate(

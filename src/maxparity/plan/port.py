@@ -3,17 +3,16 @@
 import ast
 import os
 import shutil
+import subprocess
 import uuid
 from collections.abc import Iterator
 from pathlib import Path
 
 from maxparity.errors import InputError
-from maxparity.plan.commit import commit_of
-from maxparity.plan.settings.config import user_path
 from maxparity.records.plan import Port
 from maxparity.records.provenance import PortFiles
 from maxparity.store.digests import digest_file, digest_value
-from maxparity.store.layout import WORK
+from maxparity.store.layout import WORK, user_path
 
 MAX_BYTES = 256 << 20
 
@@ -50,7 +49,7 @@ def snapshot_port(source: Path, snapshots: Path, skip: list[Path]) -> Port:
     shutil.rmtree(folder, ignore_errors=True)
     draft.rename(folder)
     port = Port(source=source, snapshot=folder / source.name.removesuffix(".py"), digest=digest)
-    commit, is_modified = commit_of(source, files)
+    commit, is_modified = _commit_of(source, files)
     listed = PortFiles(
         name=source.name,
         digest=digest,
@@ -108,3 +107,24 @@ def _imports(file: Path) -> Iterator[str]:
             yield from (alias.name.split(".")[0] for alias in node.names)
         elif isinstance(node, ast.ImportFrom) and node.module and not node.level:
             yield node.module.split(".")[0]
+
+
+def _commit_of(source: Path, files: list[Path]) -> tuple[str | None, bool]:
+    """Return the commit, if there is a repository, and whether some file is not as it has it."""
+    folder = source if source.is_dir() else source.parent
+    if not (commit := _git(folder, "rev-parse", "--verify", "HEAD")):
+        return None, False
+    # It fails on a file outside the repository, which the commit cannot hold.
+    paths = [file.resolve() for file in files]
+    changed = _git(folder, "status", "--porcelain", "--ignored", "-uall", "--", *paths)
+    deleted = _git(folder, "diff", "--name-only", "--diff-filter=D", commit, "--", source.resolve())
+    return commit, (changed, deleted) != ("", "")
+
+
+def _git(folder: Path, *words: str | Path) -> str | None:
+    command = ["git", "--no-optional-locks", "--literal-pathspecs", *words]
+    try:
+        done = subprocess.run(command, cwd=folder, capture_output=True, check=True)
+    except (OSError, subprocess.CalledProcessError):
+        return None
+    return done.stdout.decode(errors="replace").strip()

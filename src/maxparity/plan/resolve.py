@@ -6,21 +6,17 @@ import uuid
 from collections.abc import Collection
 
 from maxparity.errors import InputError
-from maxparity.miniature.parts import resolve_part
 from maxparity.plan.baseline import resolve_baseline
-from maxparity.plan.candidate import (
-    fallbacks,
-    resolve_candidate,
-    whole_number,
-)
+from maxparity.plan.candidate import fallbacks, resolve_candidate, whole_number
 from maxparity.plan.code import code_digests
 from maxparity.plan.compiling import compile_mode, demands, why_untraced, with_candidate
 from maxparity.plan.host import hardware
 from maxparity.plan.host.environment import resolve_environment, version_warnings
-from maxparity.plan.host.targets import DEFAULT_TARGET, find_target, gpus_needed
+from maxparity.plan.host.hardware import DEFAULT_TARGET, find_target, gpus_needed
+from maxparity.plan.model import resolve_part
 from maxparity.plan.precision import bound_checkpoint
 from maxparity.plan.reads import with_changes
-from maxparity.plan.settings.config import DEFAULT_MODEL, Config, user_path
+from maxparity.plan.settings.config import DEFAULT_MODEL, Config
 from maxparity.plan.settings.debug import CHECKS
 from maxparity.plan.settings.goals import for_sweep, goal_of, require_decoder
 from maxparity.plan.settings.prompts import read_prompts
@@ -36,6 +32,7 @@ from maxparity.records.plan import (
 from maxparity.records.probes import Prompt
 from maxparity.records.tasks import TASKS
 from maxparity.store.checkpoints.models import resolve_model
+from maxparity.store.layout import user_path
 
 DEFAULT_PAGE_SIZE = 128
 
@@ -73,7 +70,7 @@ def resolve(config: Config, targets: Collection[str] = (), on_cluster: bool = Fa
     reference = candidate.model
     if config.reference not in (None, config.model) and not (baseline and baseline.path):
         reference = resolve_part("reference", str(config.reference), "main", config, goal)
-    control, doubts = _control(config, candidate, mode)
+    control, control_warnings = _control(config, candidate, mode)
     runs = [candidate, *([baseline.run] if baseline and baseline.run else [])]
     uses_gpu = reference_devices != "cpu" or (devices != "cpu" and not candidate.is_pretend)
     page_size = whole_number(config, "kv_cache_page_size", DEFAULT_PAGE_SIZE)
@@ -115,7 +112,7 @@ def resolve(config: Config, targets: Collection[str] = (), on_cluster: bool = Fa
         serve_timeout=config.serve_timeout,
         alignment=config.alignment,
         on_cluster=on_cluster,
-        warnings=version_warnings([run.environment for run in runs]) + doubts,
+        warnings=version_warnings([run.environment for run in runs]) + control_warnings,
         compile=mode,
         choices=[candidate, *others],
         untraced=untraced,

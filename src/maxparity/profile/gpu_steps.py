@@ -1,12 +1,12 @@
 """The commands that measure a port on a GPU, the cheapest first."""
 
 from maxparity.candidate.options import serve_options
-from maxparity.plan.host.targets import DEFAULT_TARGET, find_target
-from maxparity.plan.settings.config import user_path
+from maxparity.plan.host.hardware import DEFAULT_TARGET, find_target
 from maxparity.profile.measuring import ONE_RUN, load_options
 from maxparity.records.plan import Plan
 from maxparity.report.command import Command, join
 from maxparity.report.privacy import Scrubber
+from maxparity.store.layout import user_path
 
 
 def gpu_steps(plan: Plan, scrub: Scrubber) -> list[Command]:

@@ -9,11 +9,10 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any, Literal, get_args, get_origin
 
-from maxparity.plan.settings.config import user_path
 from maxparity.records.base import Record
 from maxparity.records.plan import Candidate, Plan, Reference
 from maxparity.report import secrets
-from maxparity.store.layout import PACKAGE
+from maxparity.store.layout import PACKAGE, user_path
 from maxparity.store.tables import R
 
 _NOBODY_IN_PARTICULAR = ("root", "max", "user")

@@ -1,5 +1,6 @@
 """The names of the files inside entries and run folders."""
 
+import os
 from pathlib import Path
 
 PACKAGE = Path(__file__).parents[1]
@@ -61,3 +62,8 @@ OUTPUTS = (VERDICT, REPORT_MD, REPORT_HTML, AUDIT)
 CONFIG_SWEEP = "config_sweep.json"
 PROFILE, PROFILE_HTML = "profile.json", "profile.html"
 SUMMARIES = ("summary.json", "summary.md", "summary.html")  # of a sheet of cases
+
+
+def user_path(text: str) -> Path:
+    """Make a path absolute without following links, which would undo a virtual environment."""
+    return Path(os.path.expanduser(text)).absolute()

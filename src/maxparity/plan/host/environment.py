@@ -11,10 +11,10 @@ from typing import Any
 
 from maxparity.errors import InputError
 from maxparity.plan.host import installed
-from maxparity.plan.settings.config import user_path
 from maxparity.records.base import Backend
 from maxparity.records.plan import Environment
 from maxparity.store.digests import digest_files, digest_value
+from maxparity.store.layout import user_path
 
 TESTED_MAX = ("26.6.0", "26.7.0")
 _KEYED = {

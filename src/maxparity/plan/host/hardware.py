@@ -1,4 +1,4 @@
-"""The devices of this host, and the environment variables that change MAX's arithmetic."""
+"""This host's devices, the GPUs that can be traced for, and the variables that steer MAX."""
 
 import os
 import platform
@@ -6,6 +6,8 @@ import re
 import shutil
 import subprocess
 from pathlib import Path
+
+from maxparity.records.plan import Target
 
 UNSEEN = "not visible from the submitting host"
 
@@ -17,6 +19,18 @@ _RESULT_SETTING = re.compile(
 _NEUTRAL_SETTING = re.compile(
     r".*(TELEMETRY|CRASH_REPORTING|SECRET|PASSWORD).*|.*_(HOME|DIR|PATH|ROOT|ID|TOKEN|KEY|PORT)"
 )
+# By a pattern that finds each in a `gpu_type`, or in what the host says of its own GPU.
+_TARGETS = {
+    "h100": Target(name="H100", api="cuda", architecture="sm_90a"),
+    "h200": Target(name="H200", api="cuda", architecture="sm_90a"),
+    "b200": Target(name="B200", api="cuda", architecture="sm_100a"),
+    "a100": Target(name="A100", api="cuda", architecture="sm_80"),
+    r"a10g?(?!\d)": Target(name="A10", api="cuda", architecture="sm_86"),
+    r"l40?s?(?!\d)": Target(name="L4 or L40", api="cuda", architecture="sm_89"),
+    "mi3[02][05]|gfx 9040": Target(name="MI300X", api="hip", architecture="gfx942"),
+    "mi35[05]|gfx 9050": Target(name="MI355X", api="hip", architecture="gfx950"),
+}
+DEFAULT_TARGET = _TARGETS["h100"]
 
 
 def result_settings() -> dict[str, str]:
@@ -61,3 +75,12 @@ def _installed_gpus() -> list[str]:
     nodes = sorted(Path("/sys/class/kfd/kfd/topology/nodes").glob("*/properties"))
     targets = (re.search(r"gfx_target_version ([1-9]\d*)", node.read_text()) for node in nodes)
     return [f"amd: gfx {target[1]}, {platform.release()}" for target in targets if target]
+
+
+def find_target(gpu: str | None) -> Target | None:
+    return next((t for name, t in _TARGETS.items() if re.search(name, (gpu or "").lower())), None)
+
+
+def gpus_needed(devices: str) -> int:
+    """Return how many GPUs a host must have for those ids to exist."""
+    return 0 if devices == "cpu" else max(map(int, re.findall(r"\d+", devices)), default=0) + 1

@@ -3,7 +3,6 @@
 import os
 import re
 from collections.abc import Mapping
-from pathlib import Path
 from typing import Any, get_args
 
 from pydantic import BaseModel, ConfigDict, Field, ValidationError, field_validator, model_validator
@@ -13,6 +12,7 @@ from maxparity.plan.settings.debug import read_options
 from maxparity.records.base import Backend, Compile
 from maxparity.records.coverage import NEVER_WAIVED, Aspect
 from maxparity.records.plan import Quantisation
+from maxparity.store.layout import user_path as user_path  # noqa: PLC0414
 
 DEFAULT_MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
 
@@ -230,8 +230,3 @@ def parse_config(values: Mapping[Any, Any], origins: Mapping[str, str] | None = 
         first = error.errors()[0]
         key, reason = first["loc"][0], first["msg"].removeprefix("Value error, ")
         raise InputError(f"{where(key)}: {key} is {values[key]!r}: {reason}.") from None
-
-
-def user_path(text: str) -> Path:
-    """Make a path absolute without following links, which would undo a virtual environment."""
-    return Path(os.path.expanduser(text)).absolute()

@@ -9,7 +9,6 @@ from huggingface_hub import snapshot_download
 from huggingface_hub.utils.tqdm import tqdm
 
 from maxparity.errors import InputError
-from maxparity.store.checkpoints.models import NotCachedError, may_download
 
 
 class _Progress(tqdm):
@@ -19,7 +18,9 @@ class _Progress(tqdm):
         super().__init__(*args, **kwargs | {"delay": 2})  # type: ignore[no-untyped-call]
 
 
-def _fetch(name: str, revision: str, patterns: list[str], ignored: list[str]) -> str:
+def _fetch(
+    name: str, revision: str, patterns: list[str], ignored: list[str], is_offline: bool
+) -> str:
     def snapshot(is_local: bool) -> str:
         return snapshot_download(
             name,
@@ -31,14 +32,17 @@ def _fetch(name: str, revision: str, patterns: list[str], ignored: list[str]) ->
         )
 
     try:
-        return snapshot(not may_download())
+        return snapshot(is_offline)
     except (httpx.TransportError, hub_errors.OfflineModeIsEnabled):
         return snapshot(True)  # for a branch the library does this itself, but not for a commit
 
 
-def download(key: str, name: str, revision: str, patterns: list[str], ignored: list[str]) -> Path:
+def download(
+    key: str, name: str, revision: str, patterns: list[str], ignored: list[str], is_offline: bool
+) -> Path | None:
+    """Return the folder of the snapshot, or None if it is not cached and `is_offline`."""
     try:
-        folder = _fetch(name, revision, patterns, ignored)
+        folder = _fetch(name, revision, patterns, ignored, is_offline)
     except hub_errors.GatedRepoError:
         problem = f"is gated. Accept its terms on huggingface.co/{name}, then run `hf auth login`"
     except hub_errors.RevisionNotFoundError:
@@ -49,8 +53,8 @@ def download(key: str, name: str, revision: str, patterns: list[str], ignored: l
             "Check the spelling; for a private model, run `hf auth login`"
         )
     except hub_errors.LocalEntryNotFoundError:
-        if not may_download():
-            raise NotCachedError(f"A real run first downloads {name}.") from None
+        if is_offline:
+            return None
         problem = (
             "is not a local folder, is not cached, and could not be fetched from the Hub. "
             f"Check the spelling and the network, or run `hf download {name}` where there is one"

@@ -15,11 +15,11 @@ from typing import Any
 from safetensors import SafetensorError, safe_open
 
 from maxparity.errors import InputError
-from maxparity.plan.settings.config import user_path
 from maxparity.records.plan import ModelFiles, Sizes
 from maxparity.records.tasks import MODULES, task_for
 from maxparity.store.checkpoints.sentence_files import POOLING_FILES, read_recipe
 from maxparity.store.digests import digest_files
+from maxparity.store.layout import user_path
 
 _SMALL = ["*.json", "*.txt", "*.model", "*.tiktoken", "*.jinja", "*.py"]
 _ALL_WEIGHTS = ("*.safetensors",)
@@ -68,14 +68,21 @@ def find_model(
             f"{key}: '{name}' is not a folder. Give the folder that holds config.json, "
             "or a Hub id such as HuggingFaceTB/SmolLM2-135M-Instruct."
         )
-    from maxparity.store.checkpoints.hub import download  # noqa: PLC0415  # every job starts sooner without it
-
-    path = download(key, name, revision, [*weights, *_SMALL], UNWANTED)
+    path = _download(key, name, revision, [*weights, *_SMALL], UNWANTED)
     if weights == _ALL_WEIGHTS:  # as `max serve` would, given the Hub id
-        download(key, name, path.name, [NESTED_WEIGHTS], SKIPPED_BY_MAX)
+        _download(key, name, path.name, [NESTED_WEIGHTS], SKIPPED_BY_MAX)
     if (path / MODULES).exists() and not any(path.glob(POOLING_FILES)):
-        download(key, name, path.name, [POOLING_FILES], [])
+        _download(key, name, path.name, [POOLING_FILES], [])
     return path, path.name
+
+
+def _download(key: str, name: str, revision: str, patterns: list[str], ignored: list[str]) -> Path:
+    # Only planning needs the Hub's libraries, and another interpreter may lack them.
+    from maxparity.store.checkpoints.hub import download  # noqa: PLC0415
+
+    if folder := download(key, name, revision, patterns, ignored, is_offline=not may_download()):
+        return folder
+    raise NotCachedError(f"A real run first downloads {name}.")
 
 
 def wanted_files(folder: Path) -> list[str]:

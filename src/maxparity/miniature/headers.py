@@ -1,6 +1,8 @@
 """How a checkpoint stores its tensors, read from its headers with no weights fetched."""
 
+import json
 import re
+import struct
 from collections.abc import Callable, Iterable
 from pathlib import Path
 from typing import Any
@@ -11,12 +13,12 @@ from huggingface_hub import parse_safetensors_file_metadata
 
 from maxparity.errors import InputError
 from maxparity.store.checkpoints.models import INDEX, read_object, require_readable
-from maxparity.store.checkpoints.tensor_files import read_header
 
 SINGLE = "model.safetensors"
 FILE = "stored_as.json"  # in a miniature's folder
 _NUMBER = re.compile(r"(?<![^.])\d+(?![^.])")
 
+Header = tuple[dict[str, dict[str, Any]], int]  # the tensors, and where their bytes begin
 StoredAs = dict[str, dict[str, Any]]  # a pattern of names -> its dtype and shape, if they are known
 
 
@@ -26,6 +28,14 @@ def pattern_of(name: str) -> str:
 
 def numbers_of(name: str) -> list[str]:
     return _NUMBER.findall(name)
+
+
+def read_header(path: Path) -> Header:
+    with path.open("rb") as file:
+        (size,) = struct.unpack("<Q", file.read(8))
+        tensors = json.loads(file.read(size))
+    tensors.pop("__metadata__", None)
+    return tensors, 8 + size
 
 
 def stored_as(
