@@ -2,31 +2,33 @@
 
 import json
 import shutil
+import uuid
 from collections.abc import Callable
 from pathlib import Path
 
 from maxparity.miniature.shrinking import Settings
-from maxparity.miniature.shrinking import names_kept as names_kept  # noqa: PLC0414
+from maxparity.miniature.shrinking import names_kept as names_kept
 from maxparity.store.checkpoints.models import NotCachedError, may_download, wanted_files
 from maxparity.store.digests import digest_files, digest_value
-from maxparity.store.entries import Entry
 from maxparity.store.layout import PARTS
 
 
 def stored_part(source: Path, recipe: object, store: Path, write: Callable[[Path], None]) -> Path:
     """Make the part once, in a folder of the store that is named by what it is made from."""
     made_from = [recipe, digest_files(source, _small_files(source))]
-    entry = Entry(store, PARTS, digest_value(made_from)[:32])
-    if entry.path.exists():
-        return entry.path
-    if not may_download():
-        raise NotCachedError("A real run first makes that part of the model.")
-    with entry.locked(on_wait=lambda: None), entry.draft() as draft:
-        if not entry.path.exists():  # another run may have been quicker
+    folder = store / PARTS / digest_value(made_from)[:32]
+    if not folder.exists():
+        if not may_download():
+            raise NotCachedError("A real run first makes that part of the model.")
+        (draft := folder.with_name(f".{folder.name}.{uuid.uuid4().hex}.draft")).mkdir(parents=True)
+        try:
             copy_small_files(source, draft)
             write(draft)
-            draft.rename(entry.path)
-    return entry.path
+            if not folder.exists():  # another run may have been quicker
+                draft.rename(folder)
+        finally:
+            shutil.rmtree(draft, ignore_errors=True)
+    return folder
 
 
 def _small_files(source: Path) -> list[str]:

@@ -4,8 +4,6 @@ import json
 from collections.abc import Iterator, Mapping
 from pathlib import Path
 
-import pyarrow.parquet as pq
-
 from maxparity.records.plan import Plan
 from maxparity.records.probes import Probe
 from maxparity.records.verdict import Finding
@@ -15,7 +13,7 @@ from maxparity.report.provenance import provenance_of
 from maxparity.store import bundle, layout
 from maxparity.store.dumps.slices import read_slices
 from maxparity.store.entries import LOG, MANIFEST, Entry
-from maxparity.store.tables import RESULT, read_records
+from maxparity.store.tables import RESULT, read_records, read_rows
 
 MOST_BYTES = 23_000_000  # before compression, so it is under GitHub's 25 MB whatever that does
 LOG_BYTES = 256 << 10
@@ -93,10 +91,8 @@ def _contents(
     for stage, entry in entries.items():
         yield {f"{stage}/{LOG}": scrub(read_log(entry.path / LOG, plan)).encode()}
         for path in (entry.path / name for name in _AS_JSON if (entry.path / name).exists()):
-            with pq.ParquetFile(path) as table:
-                rows = table.read().to_pylist()
             # A prompt's ids would give away what is scrubbed from its text.
-            rows = [{k: v for k, v in row.items() if k != "prompt_ids"} for row in rows]
+            rows = [{k: v for k, v in row.items() if k != "prompt_ids"} for row in read_rows(path)]
             yield {f"{stage}/{path.stem}.json": as_json(list(map(scrub.shared, rows)))}
     if "check_reference" in entries:
         probes = read_records(entries["check_reference"].path / layout.PROBES, Probe)
