@@ -1,6 +1,6 @@
 """One op with its operands, as files, and the evaluator's answer for them. MAX is not imported.
 
-An op is the JSON that candidate/compiled/one_op.py takes, with the evaluator's `kind` and `plain` attributes.
+An op is the JSON that one_op.py takes, with the evaluator's `kind` and `plain` attributes.
 A case holds `in0`, `in1`, ... in their declared types, and `shape0`, ... for the results.
 """
 

@@ -9,7 +9,6 @@ import sys
 from concurrent.futures import ProcessPoolExecutor
 from functools import partial
 from pathlib import Path
-from unittest.mock import patch
 
 import numpy as np
 import torch
@@ -93,7 +92,7 @@ def _play(model, recorder, batch, draw):
             model.forward(handles[-1:], chunk=cached)
             model.advance(handles[-1], ids[cached])
     recorder.name = ",".join(f"{cached}+{tokens}" for cached, tokens in batch)
-    with patch.object(model.state, "watch", recorder.watch):
+    with model.watching(recorder.watch):
         model.forward(handles)
     for handle in handles:
         model.close(handle)

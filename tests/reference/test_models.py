@@ -14,11 +14,9 @@ from benchmarks.families import FAMILIES, seeded
 from maxparity.api import open_run
 from maxparity.errors import InputError
 from maxparity.plan.settings.config import DEFAULT_MODEL
-from maxparity.reference import runner
 from maxparity.reference.load.model import load
 from maxparity.reference.load.scans import spare_padding
 from maxparity.reference.noise import widening
-from maxparity.reference.probe import health
 from maxparity.store.checkpoints.models import resolve_model
 from maxparity.store.dumps import spill
 from support.checkout import copy_checkout, snakemake
@@ -185,11 +183,11 @@ def test_a_long_probe_keeps_every_row_of_attention_alone(verdict_of, tmp_path):
     assert sites(verdict) == ["layers.1.self_attn", "layers.2.mlp"]
 
 
-def test_the_path_of_a_large_model_gives_the_same(verdict_of, monkeypatch, tmp_path):
+def test_taps_that_are_spilled_give_the_same(verdict_of, monkeypatch, tmp_path):
     fault = "net.layers[1].mlp.act_fn = torch.nn.ReLU()"
     small = verdict_of(fault)
-    for module, name in ((health, "WHOLE_UP_TO"), (runner, "KEPT_UP_TO"), (spill, "BUDGET_BYTES")):
-        monkeypatch.setattr(module, name, 0)
+    for name in ("BUDGET_BYTES", "_SMALL_BYTES"):
+        monkeypatch.setattr(spill, name, 0)
     assert verdict_of(fault, store=tmp_path / "store").findings == small.findings
 
 

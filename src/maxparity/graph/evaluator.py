@@ -5,7 +5,6 @@ So a large model is widened one weight at a time.
 """
 
 import logging
-import math
 from collections import defaultdict
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
@@ -22,10 +21,9 @@ from maxparity.graph.dims import Dims, size_of
 from maxparity.graph.numbers import Memory, padded, rounded, widened
 from maxparity.graph.ops.table import TABLE, Mail, RunError, evidence_of
 from maxparity.graph.schedule import fixed_values, steps_of
-from maxparity.graph.shelf import Shelf
+from maxparity.store.dumps.spill import Spill
 
 KEPT_BYTES = 1 << 30
-KEPT_OF_A_LARGE_MODEL = 1 << 27  # where the weights outgrow the budget, keeping some gains little
 
 Value = Tensor | Memory
 Weights = Callable[[str, bool], Tensor]  # takes a name, and whether the evaluation is exact
@@ -52,6 +50,10 @@ class OpError(Exception):
         self.op = op
 
 
+class StopEvaluation(BaseException):
+    """A watcher raises it once the rest is of no interest. No handler in a port may catch it."""
+
+
 class Evaluator:
     def __init__(self, graph: TracedGraph, weights: Weights, other: OtherOps | None = None) -> None:
         self.graph, self.weights, self.fixed = graph, weights, fixed_values(graph)
@@ -64,10 +66,6 @@ class Evaluator:
         self.failures: dict[Op, str] = {}  # why it could not compute those of them that it knows
         self._kept: dict[tuple[int, bool], Tensor] = {}
         self._kept_bytes, self._kept_exact = 0, True
-        shapes = (graph.types[v].dims for v, op in self.fixed.items() if op.kind == WEIGHT)
-        sizes = [math.prod([int(dim) for dim in dims]) for dims in shapes]
-        self.is_large = 4 * sum(sizes) > 2 * KEPT_BYTES
-        self._budget = KEPT_OF_A_LARGE_MODEL if self.is_large else KEPT_BYTES
 
     def forget(self) -> None:
         self._kept, self._kept_bytes = {}, 0
@@ -90,7 +88,7 @@ class Evaluator:
         if (found := self._kept.get((value, wide))) is None:
             found = Pass(self, exact).compute_fixed(value)
             found = widened(found) if wide else found
-            if self._kept_bytes + found.nbytes <= self._budget or found.nbytes < 1024:
+            if self._kept_bytes + found.nbytes <= KEPT_BYTES or found.nbytes < 1024:
                 self._kept[value, wide] = found
                 self._kept_bytes += found.nbytes
         return found
@@ -108,7 +106,7 @@ class Pass:
         self.takes_other_rows = False  # than the sizes that it has learnt
         self.before: Watch | None = None
         self.after: Watch | None = None
-        self._shelf = Shelf(is_full=evaluator.is_large)
+        self._spill = Spill()
 
     def run(self) -> list[Tensor]:
         with torch.no_grad():
@@ -236,7 +234,7 @@ class Pass:
             if not self.bind(value, result, by_rows):
                 raise ValueError(f"the result is {list(result.shape)}, not {self.types[value]}")
             if value in self.evaluator.results and isinstance(result, Tensor):
-                self.values[value] = self._shelf.put(result)
+                self.values[value] = self._spill.keep(result)
 
     def _keywords(self, op: Op, wanted: frozenset[str]) -> Mapping[str, Any]:
         keywords = {

@@ -7,7 +7,7 @@ import math
 import mmap
 import sys
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import torch
@@ -105,7 +105,7 @@ class Memory:
 
     def view(self, *shape: int) -> "Memory":
         shadow = None if self.shadow is None else self.shadow.view(shape)
-        return Memory(self.real.view(shape), shadow, self.losses)
+        return replace(self, real=self.real.view(shape), shadow=shadow)
 
     def __getitem__(self, index: Any) -> Tensor:
         real = self.real[index]

@@ -1,7 +1,7 @@
 """Dumps the reference at high precision, with the noise that accumulates at the candidate's."""
 
 from collections.abc import Iterator
-from contextlib import ExitStack, closing
+from contextlib import ExitStack
 from functools import partial
 from pathlib import Path
 
@@ -78,15 +78,16 @@ def _dump_probe(
     last: int,
 ) -> None:
     mixers, modules = model.structure.mixers, model.structure.coarse
+    spill, rounded = Spill(tensors.folder), dict[tuple[Arithmetic, str], Array]()
 
     def parts(tap: str, rows: Tensor) -> Iterator[tuple[str, Array]]:
         yield tap, to_numpy(rows[-last:])
         if (last or probe.is_brief) and tap == LOGITS:
             yield THINNED, to_numpy(rows[:, thinned(rows.shape[1])])
 
-    def keep(rounded: Spill, tap: str, rows: Tensor) -> None:
-        for part in parts(tap, rows):
-            rounded.put(*part)
+    def keep(rounding: Arithmetic, tap: str, rows: Tensor) -> None:
+        for name, values in parts(tap, rows):
+            rounded[rounding, name] = spill.keep_array(values)
 
     def write(tap: str, rows: Tensor) -> None:
         for name, exact in parts(tap, rows):
@@ -97,12 +98,10 @@ def _dump_probe(
                 count = len(exact) if is_whole else sample_size(probe)
                 add_last(tensors, probe.name, probe, name, exact, count)
             for rounding, noise in noises.items():
-                error = relative_error(spills[rounding].pop(name), exact)
+                error = relative_error(rounded.pop((rounding, name)), exact)
                 noise.add(probe.name, name, error[:, None], len(rows) - len(exact))
 
-    with ExitStack() as stack:
-        spills = {name: stack.enter_context(closing(Spill(tensors.folder))) for name in noises}
-        for rounding, spill in spills.items():
-            same = model.same_experts(probe.ids, rounding)
-            model.run(probe.ids, rounding, modules, partial(keep, spill), same)
-        model.run(probe.ids, higher(next(iter(noises))), modules, write)
+    for rounding in noises:
+        same = model.same_experts(probe.ids, rounding)
+        model.run(probe.ids, rounding, modules, partial(keep, rounding), same)
+    model.run(probe.ids, higher(next(iter(noises))), modules, write)

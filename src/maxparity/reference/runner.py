@@ -18,12 +18,12 @@ from maxparity.reference.load.model import Model, load, load_tokenizer, logits_o
 from maxparity.reference.load.routing import Choosing, routed
 from maxparity.reference.load.scans import spare_padding
 from maxparity.reference.load.structure import Structure
-from maxparity.reference.noise.arithmetic import Casts, Precision, computing
+from maxparity.reference.noise.arithmetic import Precision, computing
 from maxparity.reference.noise.quantised import emulate, take_as_bound
-from maxparity.reference.noise.widening import widening
+from maxparity.reference.noise.widening import decoding
 from maxparity.store.dumps.tensors import Array
 
-KEPT_UP_TO = 200_000_000  # parameters. A larger model is loaded for each step, and keeps no cast
+KEPT_UP_TO = 0
 _LAST = "logits_to_keep"
 
 
@@ -48,7 +48,6 @@ class ReferenceModel:
             used_vocabulary(self.tokenizer, self.model) if self.task.generates else None
         )
         self.device = torch_device(reference.devices)
-        self._casts: Casts | None = {} if reference.model.sizes.parameters < KEPT_UP_TO else None
 
     @cached_property
     def tokenizer(self) -> Any:
@@ -56,20 +55,14 @@ class ReferenceModel:
 
     def computing(self, precision: Precision) -> AbstractContextManager[None]:
         blocks = self.structure.at("block").values()
-        return computing(self.model, blocks, precision, self.device, self._casts)
+        return computing(self.model, blocks, precision, self.device)
 
     def cast_ahead(self) -> None:
-        for precision in ("float32", "float64") if self._casts is not None else ():
-            with self.computing(precision):
-                pass
+        """No cast is kept."""
 
     def decoding(self) -> AbstractContextManager[None]:
         """Compute in float32, in the way that suits many passes over single tokens."""
-        if self.device.type != "cpu":
-            return self.computing("float32")
-        if self._casts is None:
-            return widening(self.model)
-        return computing(self.model, [], "float32", self.device)
+        return decoding(self.model, self.structure.at("block").values(), self.device)
 
     def run(
         self,
@@ -126,15 +119,5 @@ class ReferenceModel:
         return visit_used
 
 
-_kept: list[tuple[Reference, ReferenceModel]] = []
-
-
 def open_reference(reference: Reference) -> ReferenceModel:
-    """A small model stays loaded, with its casts, for the next step in this process."""
-    if _kept and _kept[0][0] == reference:
-        return _kept[0][1]
-    _kept.clear()
-    model = ReferenceModel(reference)
-    if reference.model.sizes.parameters < KEPT_UP_TO and not reference.model.trust_remote_code:
-        _kept.append((reference, model))
-    return model
+    return ReferenceModel(reference)

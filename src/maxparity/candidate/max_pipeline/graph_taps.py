@@ -11,6 +11,7 @@ from max.dtype import DType
 from max.graph import Graph, ops
 
 from maxparity.candidate.max_pipeline.buffers import to_numpy
+from maxparity.candidate.max_pipeline.internals import handle_of, is_at_top_level, is_subgraph
 from maxparity.candidate.max_pipeline.module_names import Names
 from maxparity.candidate.rows import Values, gather_shards
 from maxparity.records.taps import Role, Tap
@@ -85,8 +86,8 @@ class Taps:
             graph = Graph.current
         except LookupError:
             return  # an eager call, outside any graph
-        # A value of a branch, a loop or a side stream cannot leave it. Only these names tell.
-        if graph._current_block == graph._graph_body:
+        # A value of a branch, a loop or a side stream cannot leave it.
+        if is_at_top_level(graph):
             self._calls[graph].append(call)
 
     def extra_outputs(self, graph: Any, own: int) -> list[Any]:
@@ -94,7 +95,7 @@ class Taps:
         if not calls:
             return []
         outputs = _Outputs(widens=self.locate is None)
-        if graph._has_chain_input:  # only this private attribute tells a subgraph
+        if is_subgraph(graph):
             known = _dimensions(graph.inputs)  # one made inside it means nothing to the caller
             ends = [
                 {end: outputs.add(v) for end, v in c.values.items() if _dimensions([v]) <= known}
@@ -150,8 +151,7 @@ class _Outputs:
         self._index: dict[Any, int] = {}
 
     def add(self, value: Any) -> int:
-        # ModuleV3 wraps one graph value in many objects; the private handle is stable.
-        if (handle := value._mlir_value) not in self._index:
+        if (handle := handle_of(value)) not in self._index:
             self._index[handle] = len(self.values)
             is_cast = self._widens and value.dtype.is_float()
             self.values.append(ops.cast(value, DType.float32) if is_cast else value)

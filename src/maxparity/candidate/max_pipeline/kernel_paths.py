@@ -8,12 +8,12 @@ import shutil
 from pathlib import Path
 
 from filelock import FileLock
-from max.graph import graph
 
+from maxparity.candidate.max_pipeline.internals import BUILD_KERNELS
 from maxparity.plan.host.installed import installed
 from maxparity.store.digests import cache_folder, digest_file, digest_value
 
-_build = graph._build_mojo_source_package  # every graph's kernels go through this private function
+_build = getattr(*BUILD_KERNELS)
 loaded: dict[Path, Path] = {}  # each folder that a graph has named -> its lasting copy
 
 
@@ -31,4 +31,4 @@ def _build_by_content(folder: Path) -> Path:
         return built.readlink()
 
 
-graph._build_mojo_source_package = _build_by_content
+setattr(*BUILD_KERNELS, _build_by_content)

@@ -8,10 +8,6 @@ from typing import Any
 
 import click
 import numpy as np
-
-# The parser of `max serve` is private, and nothing public turns its options into a config.
-from max._entrypoints.cli.config import pipeline_config_options
-from max._entrypoints.pipelines import cli_serve
 from max.pipelines import PIPELINE_REGISTRY, PipelineConfig
 from max.pipelines.context import TextContext, TokenBuffer
 from max.pipelines.lib import PipelineModel
@@ -20,14 +16,18 @@ from max.pipelines.modeling.types import PipelineTask
 from max.pipelines.request import RequestID
 
 from maxparity.candidate.interface import Forward, Visit
-from maxparity.candidate.max_pipeline import (
-    local_files,  # noqa: F401
-)
+from maxparity.candidate.max_pipeline import local_files  # noqa: F401
 from maxparity.candidate.max_pipeline.bound_weights import bound_weights, resolved_config
 from maxparity.candidate.max_pipeline.buffers import to_numpy
 from maxparity.candidate.max_pipeline.graph_taps import Taps
+from maxparity.candidate.max_pipeline.internals import (
+    avoids_vendor_matmuls,
+    cli_serve,
+    model_of,
+    pipeline_config_options,
+    without_sampler,
+)
 from maxparity.candidate.max_pipeline.tokenizer import PortTokenizer
-from maxparity.candidate.max_pipeline.versions import without_sampler
 from maxparity.candidate.options import serve_options
 from maxparity.candidate.rows import batch_rows, token_rows
 from maxparity.records.plan import Candidate
@@ -72,8 +72,7 @@ class MaxModel:
         built = PIPELINE_REGISTRY.retrieve_factory(config, task_of(config))
         with without_sampler():
             self._pipeline = built.factory()
-        # The pipeline's public `execute` always samples, so take its model.
-        self._model = self._pipeline._pipeline_model
+        self._model = model_of(self._pipeline)
         self._cache: Any = getattr(self._pipeline, "kv_manager", None)
         self._context_type = architecture_of(config).context_type
         self.tokenizer = PortTokenizer(built.tokenizer, config)
@@ -202,12 +201,11 @@ class MaxModel:
 def as_served(candidate: Candidate) -> tuple[dict[str, bool], dict[str, bool]]:
     """Return what the server does and a stepped model does not, and the options that follow.
 
-    For graph capture on AMD, MAX leaves out the vendor's matmuls. Only a private method tells.
+    For graph capture on AMD, MAX leaves out the vendor's matmuls.
     """
     config = pipeline_config(candidate, {})
     runtime = {
         "graph_capture": bool(config.runtime.device_graph_capture),
         "overlap": bool(config.runtime.enable_overlap_scheduler),
     }
-    is_own = getattr(config, "_disable_vendor_blas_fallback", bool)()
-    return runtime, {"disable_vendor_blas_fallback": True} if is_own else {}
+    return runtime, {"disable_vendor_blas_fallback": True} if avoids_vendor_matmuls(config) else {}

@@ -6,7 +6,7 @@ from typing import Any
 from max.experimental.tensor import Tensor
 from max.graph import StaticDim, TensorValue
 
-from maxparity.candidate.max_pipeline.versions import graph_values
+from maxparity.candidate.max_pipeline.internals import graph_values, handle_of
 from maxparity.records.taps import Role
 
 
@@ -40,7 +40,8 @@ def _holders(item: Any, first: Any) -> Iterator[tuple[list[Any], bool]]:
     """Find the list or the distributed tensor that starts with a value."""
     if isinstance(item, Tensor) and not item.real:
         parts, is_replica = graph_values(item)
-        yield from [(parts, is_replica)] * (parts[0]._mlir_value == first._mlir_value)
+        if handle_of(parts[0]) == handle_of(first):
+            yield parts, is_replica
     elif isinstance(item, list | tuple):
         if item and item[0] is first and all(isinstance(part, TensorValue) for part in item):
             yield list(item), True

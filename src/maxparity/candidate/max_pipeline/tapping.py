@@ -7,46 +7,43 @@ inside `Model.execute`, which both module APIs go through, so the port never see
 import inspect
 import traceback
 from collections.abc import Callable, Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import contextmanager
 from functools import wraps
 from types import FrameType
 from typing import Any, cast
-from unittest.mock import patch
 
 from max.engine import InferenceSession, Model
 from max.experimental.nn import Module as ModuleV3
 from max.graph import Graph, ops
 from max.nn.layer import Layer, Module, add_layer_hook, clear_hooks
-from max.nn.layer.layer import _call_with_hooks
-from max.nn.moe import expert_parallel
 
 from maxparity import marks
 from maxparity.candidate.max_pipeline.graph_taps import Call, Taps
+from maxparity.candidate.max_pipeline.internals import (
+    HOOKED_CALL,
+    RUN_EXPERTS_ACROSS_DEVICES,
+    with_hooks,
+)
 from maxparity.candidate.max_pipeline.tapped_values import call_values, is_choice, per_token
+from maxparity.patching import Patches
 from maxparity.records.taps import Role
-
-_HOOKED = "__call_with_hooks"
 
 
 @contextmanager
 def tapping(locate: Callable[[Any], int] | None = None) -> Iterator[Taps]:
     """Tap every graph that is traced, and collect from every one executed, inside the block."""
     taps = Taps(locate)
-    with ExitStack() as stack:
-        _watch_modules(taps, stack)
-        _watch_classes(taps, stack)
-        _watch_graphs(taps, stack)
+    with Patches() as patches:
+        _watch_modules(taps, patches)
+        _watch_classes(taps, patches)
+        _watch_graphs(taps, patches)
         yield taps
 
 
-def _watch_modules(taps: Taps, stack: ExitStack) -> None:
-    load_state_dict, call_v3 = Module.load_state_dict, ModuleV3.__call__
-    # With expert parallelism, this private function runs a mixture in place of its `__call__`.
-    across_devices = expert_parallel._ep_forward
-
+def _watch_modules(taps: Taps, patches: Patches) -> None:
     def record(module: Any, args: tuple[Any, ...], kwargs: dict[str, Any], out: Any) -> None:
         # `max.nn` fires its hook for a `super().__call__` too, and only the stack shows that.
-        hooked = (f for f in _frames() if f.f_code.co_name == _HOOKED)
+        hooked = (f for f in _frames() if f.f_code.co_name == HOOKED_CALL)
         if sum(frame.f_locals.get("layer") is module for frame in hooked) < 2:
             arguments = [*args, *kwargs.values()]
             for part, values in enumerate(call_values(arguments, out)):
@@ -75,17 +72,16 @@ def _watch_modules(taps: Taps, stack: ExitStack) -> None:
         record(module, args, kwargs, out)
         return out
 
-    stack.enter_context(patch.object(Module, "load_state_dict", tapped_load))
-    stack.enter_context(patch.object(ModuleV3, "__call__", tapped_call))
-    stack.enter_context(patch.object(expert_parallel, "_ep_forward", tapped_experts))
-    stack.enter_context(patch.object(marks, "listeners", [mark]))
+    load_state_dict = patches.set(Module, "load_state_dict", tapped_load)
+    call_v3 = patches.set(ModuleV3, "__call__", tapped_call)
+    across_devices = patches.set(*RUN_EXPERTS_ACROSS_DEVICES, tapped_experts)
+    patches.set(marks, "listeners", [mark])
     add_layer_hook(record)
-    stack.callback(clear_hooks)
+    patches.callback(clear_hooks)
 
 
-def _watch_classes(taps: Taps, stack: ExitStack) -> None:
+def _watch_classes(taps: Taps, patches: Patches) -> None:
     """Wrap each class's own methods when it is first built: the port is not imported yet."""
-    init = Module.__init__
     seen: set[type] = set()
 
     def watched(shard: Any) -> Any:
@@ -101,28 +97,21 @@ def _watch_classes(taps: Taps, stack: ExitStack) -> None:
         for kind in set(type(module).__mro__) - seen:
             seen.add(kind)
             if issubclass(kind, Layer) and inspect.isfunction(shard := vars(kind).get("shard")):
-                stack.enter_context(patch.object(kind, "shard", watched(shard)))
+                patches.set(kind, "shard", watched(shard))
             if issubclass(kind, Layer) and kind not in (Layer, Module) and _is_unhooked(kind):
-                stack.enter_context(patch.object(kind, "__call__", _call_with_hooks(kind.__call__)))
+                patches.set(kind, "__call__", with_hooks(kind.__call__))
         init(module, *args, **kwargs)
 
-    stack.enter_context(patch.object(Module, "__init__", tapped_init))
+    init = patches.set(Module, "__init__", tapped_init)
 
 
 def _is_unhooked(kind: type) -> bool:
     """MAX hooks a `__call__` as its class is defined, so it misses one that is assigned later."""
     call = vars(kind).get("__call__")
-    return inspect.isfunction(call) and call.__code__.co_name != _HOOKED
+    return inspect.isfunction(call) and call.__code__.co_name != HOOKED_CALL
 
 
-def _watch_graphs(taps: Taps, stack: ExitStack) -> None:
-    output, call, execute, init_all = (
-        Graph.output,
-        ops.call,
-        Model.execute,
-        InferenceSession.init_all,
-    )
-
+def _watch_graphs(taps: Taps, patches: Patches) -> None:
     def tapped_output(graph: Any, *outputs: Any) -> None:
         output(graph, *outputs, *taps.extra_outputs(graph, len(outputs)))
 
@@ -138,10 +127,10 @@ def _watch_graphs(taps: Taps, stack: ExitStack) -> None:
             taps.weights.update(weights_registry or {})
         return models
 
-    stack.enter_context(patch.object(Graph, "output", tapped_output))
-    stack.enter_context(patch.object(ops, "call", tapped_call))
-    stack.enter_context(patch.object(Model, "execute", tapped_execute))
-    stack.enter_context(patch.object(InferenceSession, "init_all", tapped_init))
+    output = patches.set(Graph, "output", tapped_output)
+    call = patches.set(ops, "call", tapped_call)
+    execute = patches.set(Model, "execute", tapped_execute)
+    init_all = patches.set(InferenceSession, "init_all", tapped_init)
 
 
 def _frames() -> Iterator[FrameType]:

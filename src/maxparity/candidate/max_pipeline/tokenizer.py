@@ -12,6 +12,7 @@ from max.pipelines.modeling.types import TextGenerationRequest
 from max.pipelines.request import RequestID
 
 from maxparity.candidate.client import greedy_request
+from maxparity.candidate.max_pipeline.internals import chat_tools
 from maxparity.errors import raise_if_out_of_memory
 from maxparity.records.probes import Probe, Prompt
 from maxparity.records.serving import Exchange, Mode
@@ -60,7 +61,7 @@ class PortTokenizer:
         return self.context(prompt=word * max(len(ids) - added, 1))
 
     def chat_content(self, prompt: Prompt) -> dict[str, Any]:
-        """Read a chat as the server's route does. Nothing public converts its tools."""
+        """Read a chat as the server's route does."""
         from max.serve.config import Settings  # noqa: PLC0415
         from max.serve.router import openai_routes as routes  # noqa: PLC0415
 
@@ -69,9 +70,7 @@ class PortTokenizer:
         parsed = asyncio.run(
             routes.openai_parse_chat_completion_request(request, wraps, Settings())
         )
-        tools = routes._convert_chat_completion_tools_to_token_generator_tools(
-            request.tools, policy=self._config.sampling.tool_call_policy
-        )
+        tools = chat_tools(routes, request.tools, self._config.sampling.tool_call_policy)
         options = request.resolved_chat_template_kwargs
         return {"messages": parsed.messages, "tools": tools, "chat_template_options": options}
 

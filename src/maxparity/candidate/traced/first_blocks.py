@@ -2,16 +2,16 @@
 
 from collections import defaultdict
 from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import contextmanager
 from dataclasses import replace
 from typing import Any
-from unittest.mock import patch
 
 from maxparity.candidate.traced.runner import TracedModel
 from maxparity.candidate.traced.tracing.program import Program
 from maxparity.graph.data import CONSTANT, WEIGHT, Op, TracedGraph
 from maxparity.graph.evaluator import Evaluator
 from maxparity.graph.schedule import needed_ops
+from maxparity.patching import Patches
 from maxparity.records.sites import depth_in_block
 
 _LEFT_OUT = "left out"  # no op is of this kind, so the evaluator gives it seeded noise
@@ -20,10 +20,10 @@ _LEFT_OUT = "left out"  # no op is of this kind, so the evaluator gives it seede
 @contextmanager
 def first_blocks(model: TracedModel) -> Iterator[None]:
     """Meanwhile the logits mean nothing, and the only taps are those of the last module to run."""
-    with ExitStack() as stack:
+    with Patches() as patches:
         for program, _ in model.tracer.programs:
             if program.has_run and program.taps:
-                stack.enter_context(patch.multiple(program, **_shortened(program, model)))
+                patches.update(vars(program), _shortened(program, model))
         yield
 
 

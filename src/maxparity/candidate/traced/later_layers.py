@@ -8,10 +8,9 @@ import re
 import zlib
 from collections import defaultdict
 from collections.abc import Iterator, Mapping
-from contextlib import ExitStack, contextmanager
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
-from unittest.mock import patch
 
 import torch
 from max.driver import Buffer
@@ -22,11 +21,13 @@ from safetensors.torch import load_file
 from torch import Tensor
 from transformers import PreTrainedConfig
 
+from maxparity.candidate.max_pipeline.internals import weights_in_memory
 from maxparity.candidate.traced.tracing.adapter_lines import AdapterCall
 from maxparity.candidate.traced.tracing.program import to_torch
 from maxparity.compare.match.identify import layer_of
 from maxparity.miniature.folders import names_kept
 from maxparity.miniature.shrinking import count_layers
+from maxparity.patching import Patches
 from maxparity.records.miniature import Misplaced, Whole
 from maxparity.records.sites import family
 
@@ -72,22 +73,18 @@ class LaterLayers:
 
     def _run(self, layers: Mapping[str, Tensor]) -> Digests:
         tensors = {**self._outer, **layers}
-        buffers = {name: _buffer(tensor) for name, tensor in tensors.items()}
-        weights = SafetensorWeights(
-            [], tensors=set(tensors), tensors_to_file_idx=dict.fromkeys(tensors, 0),
-            _st_weight_map=buffers,
-        )  # fmt: skip
+        weights = weights_in_memory({name: _buffer(tensor) for name, tensor in tensors.items()})
         adapted = self._call.adapter(dict(weights.items()), *self._call.args, **self._call.kwargs)
         return {name: _digest(own) for name, own in adapted.items()}
 
     @contextmanager
     def _configured(self, settings: Mapping[str, Any]) -> Iterator[None]:
         """Change transformers' config, whether the adapter is given it or the pipeline's."""
-        with ExitStack() as stack:
+        with Patches() as patches:
             for given in (*self._call.args, *self._call.kwargs.values()):
                 own = given.model.huggingface_config if isinstance(given, PipelineConfig) else given
                 if isinstance(own, PreTrainedConfig):
-                    stack.enter_context(patch.dict(vars(own.get_text_config()), settings))
+                    patches.update(vars(own.get_text_config()), settings)
             yield
 
 

@@ -4,7 +4,6 @@ from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
 from typing import Any
-from unittest.mock import patch
 
 import torch
 from torch import Tensor
@@ -62,7 +61,7 @@ class TracedSkipper:
         with ExitStack() as stack:
             stack.callback(HELD.reset, HELD.set(torch.tensor(held)))
             stack.callback(TURNED_BY.reset, TURNED_BY.set(note))
-            stack.enter_context(patch.object(self.runner.state, "watch", watch))
+            stack.enter_context(self.runner.watching(watch))
             stack.enter_context(Angles(span.stop - span.start, note))
             stack.enter_context(KeysFirst(held, self.runner.state.exact))
             yield watched

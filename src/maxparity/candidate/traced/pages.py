@@ -4,14 +4,14 @@ import math
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any
-from unittest.mock import patch
 
 import torch
 from max.driver import Buffer
 from max.pipelines.kv_cache.paged_kv_cache import jenga_cache_manager
-from max.pipelines.lib.memory_estimation import MemoryEstimator
 
+from maxparity.candidate.max_pipeline.internals import MEASURE_FREE_MEMORY, SIZE_KV_CACHE
 from maxparity.graph.numbers import untouched
+from maxparity.patching import Patches
 
 _SHORT = 16  # tokens, of each request in a large batch
 _PLENTY = 1 << 44  # bytes
@@ -21,9 +21,8 @@ _PLENTY = 1 << 44  # bytes
 def room_for(whole: int, memory: int | None = None) -> Iterator[None]:
     """Size the cache for so many requests of max_length, and for a full batch of short ones.
 
-    MAX would make room for a full batch of max_length. Only a private method decides that.
+    MAX would make room for a full batch of max_length.
     """
-    own = MemoryEstimator._calculate_kv_cache_size
 
     def size(*, max_batch_size: int, max_seq_len: int, **rest: Any) -> int:
         if memory:
@@ -32,18 +31,17 @@ def room_for(whole: int, memory: int | None = None) -> Iterator[None]:
         short = own(max_batch_size=max_batch_size, max_seq_len=_SHORT, **rest)
         return int(max(long, short))
 
-    with patch.object(MemoryEstimator, "_calculate_kv_cache_size", staticmethod(size)):
+    with Patches() as patches:
+        own = patches.set(*SIZE_KV_CACHE, staticmethod(size))
         yield
 
 
 @contextmanager
 def unbounded() -> Iterator[None]:
     """Hold one request of any length, in pages that take memory only once they are written."""
-    with (
-        room_for(1, _PLENTY),
-        patch.object(MemoryEstimator, "_free_memory", lambda _: 2 * _PLENTY),
-        patch.object(jenga_cache_manager, "Buffer", _UntouchedBuffer),
-    ):
+    with room_for(1, _PLENTY), Patches() as patches:
+        patches.set(*MEASURE_FREE_MEMORY, lambda _: 2 * _PLENTY)
+        patches.set(jenga_cache_manager, "Buffer", _UntouchedBuffer)
         yield
 
 

@@ -1,15 +1,15 @@
 """Fills the buffers that a model allocates with NaN, so that a read before any write shows."""
 
-import sys
 from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import contextmanager
+from types import ModuleType
 from typing import Any
-from unittest.mock import patch
 
 import torch
 from max.driver import Buffer
 
 from maxparity.candidate.traced.tracing.program import to_torch
+from maxparity.patching import Patches
 from maxparity.records.plan import Port
 
 
@@ -38,11 +38,11 @@ class _FreshBuffer(metaclass=_ActsAsBuffer):
 def poisoning(port: Port | None) -> Iterator[None]:
     """Affects the port's modules and MAX's architectures, which must be imported already."""
     folders = (str(port.source), str(port.snapshot)) if port else ()
-    with ExitStack() as stack:
-        for name, module in list(sys.modules.items()):
-            names = getattr(module, "__dict__", {})
-            is_own = (names.get("__file__") or "").startswith(folders)
-            is_model = is_own or name.startswith("max.pipelines.architectures.")
-            if is_model and names.get("Buffer") is Buffer:
-                stack.enter_context(patch.object(module, "Buffer", _FreshBuffer))
+
+    def is_of_a_model(path: str, module: ModuleType) -> bool:
+        file = getattr(module, "__dict__", {}).get("__file__") or ""
+        return file.startswith(folders) or path.startswith("max.pipelines.architectures.")
+
+    with Patches() as patches:
+        patches.set_imported("Buffer", Buffer, _FreshBuffer, is_of_a_model)
         yield

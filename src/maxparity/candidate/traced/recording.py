@@ -41,8 +41,9 @@ def record(model: TracedModel, ids: Sequence[int], rows: list[OpRow]) -> list[Re
     def watch(run: Pass) -> None:
         run.before, run.after = before, after
 
-    model.state.exact, model.state.watch = False, watch
-    model.prefill(ids)
+    model.state.exact = False
+    with model.watching(watch):
+        model.prefill(ids)
     return list(recorded.values())
 
 

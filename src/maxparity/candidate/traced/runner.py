@@ -4,7 +4,6 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 from typing import Any
-from unittest.mock import patch
 
 import torch
 from max.graph import KernelLibrary
@@ -16,15 +15,15 @@ from maxparity.candidate.max_pipeline.pipeline import MaxModel, architecture_of,
 from maxparity.candidate.rows import gather_shards, token_rows
 from maxparity.candidate.traced.poisoned_buffers import poisoning
 from maxparity.candidate.traced.steering import SteeredRouters
-from maxparity.candidate.traced.storing import has_narrow_values, write_trace
-from maxparity.candidate.traced.tracing.adapter_lines import AdapterLines
+from maxparity.candidate.traced.storing import write_trace
 from maxparity.candidate.traced.tracing.port_errors import refusing
 from maxparity.candidate.traced.tracing.program import to_torch
 from maxparity.candidate.traced.tracing.tracer import Tracer
 from maxparity.candidate.traced.tracing.verifying import verifier
 from maxparity.graph.data import Op
-from maxparity.graph.evaluator import OpError, Pass
+from maxparity.graph.evaluator import OpError, Pass, StopEvaluation
 from maxparity.graph.numbers import widened
+from maxparity.patching import Patches
 from maxparity.records.plan import Candidate
 from maxparity.records.sites import depth_in_block, is_block
 from maxparity.records.tasks import TASKS
@@ -32,20 +31,13 @@ from maxparity.store.dumps.tensors import Array
 from maxparity.store.layout import DECLARED
 
 
-class _Entered(Exception):
-    """Ends a pass at the first block."""
-
-
 class TracedModel(MaxModel):
     def __init__(self, config: Any, tracer: Tracer) -> None:
         self.tracer, self.state = tracer, tracer.state
-        self.adapter = AdapterLines(tracer.sources)
+        self.adapter = tracer.adapter
         adapters = architecture_of(config).weight_adapters
-        watched = {
-            form: tracer.port_casts.watched(self.adapter.watched(adapter))
-            for form, adapter in adapters.items()
-        }
-        with patch.dict(adapters, watched), tracer.port_casts:
+        with Patches() as patches, tracer.port_casts:
+            patches.update(adapters, {form: tracer.watched(own) for form, own in adapters.items()})
             super().__init__(config, tracer.taps)
         tracer.names.refuse()
         self.state.is_loading = False
@@ -56,6 +48,16 @@ class TracedModel(MaxModel):
         ran = (program for program, _ in self.tracer.programs if program.has_run)
         return sorted({op.kind for program in ran for op in program.evaluator.unknown})
 
+    @contextmanager
+    def watching(self, watch: Callable[[Pass], None]) -> Iterator[None]:
+        """Show `watch` each pass as it starts. It may end the block with `StopEvaluation`."""
+        outer, self.state.watch = self.state.watch, watch
+        try:
+            with suppress(StopEvaluation):
+                yield
+        finally:
+            self.state.watch = outer
+
     def weights(self) -> Iterator[tuple[str, Array]]:
         registries = {id(r): r for program, r in self.tracer.programs if program.taps}.values()
         restored = {n: r.exact.values[n] for r in registries for n in r.exact.restored}
@@ -64,10 +66,10 @@ class TracedModel(MaxModel):
             yield name, restored[name].float().numpy() if is_restored else values
 
     def finish_dump(self, folder: Path, dump_again: Callable[[Path], None]) -> None:
-        if has_narrow_values(self):
+        if self.tracer.has_narrow_values:
             self.state.exact = False
             dump_again(folder / DECLARED)
-        write_trace(self, folder)
+        write_trace(self.tracer, folder)
 
     def rest(self) -> None:
         """Be exact again, and free what can be computed anew."""
@@ -77,9 +79,12 @@ class TracedModel(MaxModel):
             program.evaluator.forget()
 
     def prefill(self, ids: Sequence[int], last: int = 0) -> Array:
-        with patch.multiple(self.state, tokens=len(ids), last=last):
-            self.forget()
+        self.forget()
+        self.state.tokens, self.state.last = len(ids), last
+        try:
             return super().prefill(ids, last)
+        finally:
+            self.state.tokens = self.state.last = 0
 
     def enter(self, ids: Sequence[int]) -> None:
         def stop(run: Pass, op: Op) -> None:
@@ -91,29 +96,25 @@ class TracedModel(MaxModel):
             # A replica that has no tokens may come first.
             if any(_is_in_block(t.site) and x.is_floating_point() and x.numel() for t, x in ready):
                 self._taps.values += gather_shards([(tap, x.numpy()) for tap, x in ready])
-                raise _Entered
+                raise StopEvaluation
 
         programs = (
             p for p, _ in self.tracer.programs if any(_is_in_block(t.site) for t, _ in p.taps)
         )
         if not any(_is_in_block(op.module) for p in programs for op in p.graph.body.ops):
             return
-        watching = patch.object(self.state, "watch", lambda run: setattr(run, "before", stop))
-        with watching, suppress(_Entered):
+        with self.watching(lambda run: setattr(run, "before", stop)):
             super().prefill(ids)
         self._show(token_rows(self._taps.take(), len(ids)))
 
     @contextmanager
     def steering(self, targets: Sequence[int], experts: int) -> Iterator[None]:
         routers = SteeredRouters(targets, experts)
-        with ExitStack() as stack:
+        with Patches() as patches:
             for program, _ in self.tracer.programs:
-                ops = (
-                    op for op in program.graph.body.walk() if routers.computes(op, program.graph)
-                )
-                stack.enter_context(
-                    patch.dict(program.evaluator.other, dict.fromkeys(ops, routers))
-                )
+                graph = program.graph
+                steered = {op: routers for op in graph.body.walk() if routers.computes(op, graph)}
+                patches.update(program.evaluator.other, steered)
             yield
 
     def forget(self) -> None:
@@ -169,7 +170,8 @@ def load_traced(
         )
 
     verify = (lambda *_: None) if is_verified else verifier(candidate.environment)
-    with patch.object(KernelLibrary, "verify_custom_op", verify), ExitStack() as stack:
+    with Patches() as patches, ExitStack() as stack:
+        patches.set(KernelLibrary, "verify_custom_op", verify)
         with refusing(candidate.port, "The model cannot be built"):
             model = widening(load, candidate, widened)
         yield model

@@ -8,11 +8,8 @@ import torch
 from torch import Tensor
 
 from maxparity.graph.data import Op, TracedGraph
-from maxparity.graph.ops.routers import project_and_route, route, route_in_groups
 from maxparity.graph.ops.table import TABLE
 from maxparity.reference.load.routing import distances, steered_top_k
-
-_FUSED = (route, route_in_groups, project_and_route)
 
 
 class SteeredRouters:
@@ -24,7 +21,7 @@ class SteeredRouters:
 
     def computes(self, op: Op, graph: TracedGraph) -> bool:
         if op.kind != "top_k":
-            return op.kind in TABLE and TABLE[op.kind].compute in _FUSED
+            return op.kind in TABLE and TABLE[op.kind].routes
         *rows, width = dims = graph.types[op.operands[0]].dims
         is_per_token = len([dim for dim in rows if dim != "1"]) == 1
         is_last = op.attributes["axis"] in (-1, len(dims) - 1)

@@ -4,53 +4,48 @@ import json
 from collections import Counter
 from collections.abc import Iterator
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import Any
 
 import numpy as np
 
 from maxparity.candidate.traced.activation_scales import ActivationScales
 from maxparity.candidate.traced.tracing.own_kernels import OwnKernels
 from maxparity.candidate.traced.tracing.program import Program
-from maxparity.candidate.traced.tracing.tracer import Registry
+from maxparity.candidate.traced.tracing.tracer import Registry, Tracer
 from maxparity.graph.data import CONSTANT, NARROW, WEIGHT, Op, TracedGraph
 from maxparity.graph.evaluator import held
-from maxparity.graph.numbers import is_spared, may_be_rounded
-from maxparity.graph.ops.table import TABLE, evidence_of
+from maxparity.graph.numbers import may_be_rounded
+from maxparity.graph.ops.table import evidence_of
 from maxparity.records.graph import OpRow, OwnKernel, Trace
 from maxparity.records.sites import name_sites
 from maxparity.records.taps import TapRow
 from maxparity.store import layout
 from maxparity.store.tables import write_records, write_result
 
-if TYPE_CHECKING:
-    from maxparity.candidate.traced.runner import TracedModel
-
 MOST_NAMED = 4
 
 
-def has_narrow_values(model: "TracedModel") -> bool:
-    graphs = [program.graph for program, _ in _ran(model) if program.taps]
-    rounds = any(op.kind in TABLE and TABLE[op.kind].rounds for g in graphs for op in g.body.walk())
-    return rounds or any(is_spared(k.dtype) for graph in graphs for k in graph.types.values())
+def has_narrow_values(model: Any) -> bool:
+    return bool(model.tracer.has_narrow_values)
 
 
-def write_trace(model: "TracedModel", folder: Path) -> None:
+def write_trace(tracer: Tracer, folder: Path) -> None:
     ops = [
         row
-        for program, registry in _ran(model)
-        for row in _op_rows(program, registry, model.tracer.kernels)
+        for program, registry in tracer.ran
+        for row in _op_rows(program, registry, tracer.kernels)
     ]
     write_records(folder / layout.GRAPH, ops)
-    write_records(folder / layout.TAPS, [row for p, _ in _ran(model) for row in _tap_rows(p)])
-    lines = model.adapter.lines()
-    write_records(folder / layout.SOURCES, model.tracer.sources.rows())
-    kernels = list(model.tracer.kernels.records())
+    write_records(folder / layout.TAPS, [row for p, _ in tracer.ran for row in _tap_rows(p)])
+    lines = tracer.adapter.lines()
+    write_records(folder / layout.SOURCES, tracer.sources.rows())
+    kernels = list(tracer.kernels.records())
     for kernel in (kernel for kernel in kernels if kernel.fault):
-        np.savez(folder / kernel.inputs_file, *model.tracer.kernels.examiners[kernel.op].inputs)
-    notes = [*_rounding_notes(model), *filter(None, map(_kernel_note, kernels))]
+        np.savez(folder / kernel.inputs_file, *tracer.kernels.examiners[kernel.op].inputs)
+    notes = [*_rounding_notes(tracer), *filter(None, map(_kernel_note, kernels))]
     trace = Trace(
         ops=len(ops),
-        has_declared=has_narrow_values(model),
+        has_declared=tracer.has_narrow_values,
         notes=notes,
         adapter_lines=lines,
         kernels=kernels,
@@ -63,12 +58,6 @@ def _kernel_note(kernel: OwnKernel) -> str | None:
     if not kernel.has_run:
         return f"{named} needs a GPU, so it has not run. The port's own PyTorch stood in for it."
     return kernel.fault_elsewhere and f"{named} is wrong at other sizes. {kernel.fault_elsewhere}"
-
-
-def _ran(model: "TracedModel") -> list[tuple[Program, Registry]]:
-    """Of the small graphs that cast weights, only one with an unknown op matters later."""
-    ran = [pair for pair in model.tracer.programs if pair[0].has_run]
-    return [(p, r) for p, r in ran if p.taps or r.bound or p.evaluator.unknown]
 
 
 def _op_rows(program: Program, registry: Registry, kernels: OwnKernels) -> Iterator[OpRow]:
@@ -130,15 +119,15 @@ def _rounding(op: Op, graph: TracedGraph, registry: Registry, is_fixed: bool) ->
     return "a cast to integers" if is_cut and not is_fixed else None
 
 
-def _rounding_notes(model: "TracedModel") -> Iterator[str]:
-    if restored := {name for _, registry in _ran(model) for name in registry.exact.restored}:
+def _rounding_notes(tracer: Tracer) -> Iterator[str]:
+    if restored := {name for _, registry in tracer.ran for name in registry.exact.restored}:
         named = f" ({name_sites(sorted(restored))})" if len(restored) <= MOST_NAMED else ""
         yield (
             f"{len(restored)} weights{named} are rounded to 16 bits as they load. That is no "
             "fault, and the exact evaluation used them as they were before."
         )
     cuts = {}
-    for graph in (program.graph for program, _ in _ran(model)):
+    for graph in (program.graph for program, _ in tracer.ran):
         for op in (op for op in graph.body.walk() if op.kind == CONSTANT):
             constant, kind = op.attributes["value"], graph.types[op.results[0]]
             if constant.written is not None and constant.written.size == 1:

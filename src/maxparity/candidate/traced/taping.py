@@ -4,7 +4,6 @@ from collections import Counter
 from collections.abc import Sequence
 from contextlib import ExitStack
 from typing import Any
-from unittest.mock import patch
 
 from torch import Tensor
 from torch.utils._python_dispatch import _disable_current_modes  # nothing public suspends a mode
@@ -13,7 +12,7 @@ from maxparity.candidate.traced.runner import TracedModel
 from maxparity.graph.data import Op, identity_of
 from maxparity.graph.evaluator import Pass
 from maxparity.graph.numbers import Memory, widened
-from maxparity.graph.ops import attention
+from maxparity.graph.ops.attention import QUERIES_AT_ONCE
 from maxparity.records.graph import OpRow
 from maxparity.records.tape import Operation
 from maxparity.records.verdict import Source
@@ -36,6 +35,9 @@ class _Sublayer:
         for value in (value for value in op.operands if value not in self._made):
             if isinstance(given := run.values.get(value), Tensor) and given.is_floating_point():
                 self.recorder.add_input(given)
+        for value in op.operands:
+            if isinstance(memory := run.values.get(value), Memory):
+                run.values[value] = _RecordedMemory(memory.real, memory.shadow, memory.losses)
         if op not in self._contexts:
             # The shards of an op share a context, and two ops of one line do not.
             key = op.source, op.kind, *(run.types[value].device for value in op.operands[:1])
@@ -58,25 +60,22 @@ class _Sublayer:
             self.after()
 
 
-def _plain_buffers(stack: ExitStack) -> None:
-    """Show a buffer's reads and writes, and hide how the evaluator keeps its exact copy."""
-    read, write = Memory.__getitem__, Memory.__setitem__
+class _RecordedMemory(Memory):
+    """Shows a recording its reads and writes, and hides how the evaluator keeps its exact copy."""
 
-    def held(memory: Memory) -> Tensor:
-        return memory.real if memory.shadow is None else memory.shadow
+    @property
+    def _held(self) -> Tensor:
+        return self.real if self.shadow is None else self.shadow
 
-    def plain_read(memory: Memory, index: Any) -> Tensor:
-        shown = widened(held(memory)[index]).clone()
+    def __getitem__(self, index: Any) -> Tensor:
+        shown = widened(self._held[index]).clone()
         with _disable_current_modes():
-            return shown.copy_(read(memory, index))
+            return shown.copy_(super().__getitem__(index))
 
-    def plain_write(memory: Memory, index: Any, value: Tensor) -> None:
-        held(memory)[index] = value.to(held(memory).dtype)
+    def __setitem__(self, index: Any, value: Tensor) -> None:
+        self._held[index] = value.to(self._held.dtype)
         with _disable_current_modes():
-            write(memory, index, value)
-
-    stack.enter_context(patch.object(Memory, "__getitem__", plain_read))
-    stack.enter_context(patch.object(Memory, "__setitem__", plain_write))
+            super().__setitem__(index, value)
 
 
 def tables_of(model: TracedModel, rows: Sequence[OpRow]) -> Tape:
@@ -126,7 +125,6 @@ def attach_to_ops(
 
     for sublayer in sublayers:
         stack.callback(sublayer.close)
-    _plain_buffers(stack)
-    stack.enter_context(patch.object(attention, "QUERIES_AT_ONCE", MOST_QUERIES))
-    stack.enter_context(patch.object(model.state, "watch", watch))
+    stack.callback(QUERIES_AT_ONCE.reset, QUERIES_AT_ONCE.set(MOST_QUERIES))
+    stack.enter_context(model.watching(watch))
     return [sublayer.recorder for sublayer in sublayers]

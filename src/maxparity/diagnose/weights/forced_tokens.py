@@ -104,7 +104,7 @@ def _looked_up(
     model, structure = runner.model, runner.structure
     inside = {module for block in structure.at("block").values() for module in block.modules()}
     before = set(model.modules()) - inside - {model.get_output_embeddings()}
-    with cast(before, "float32", runner.device, None):
+    with cast(before, "float32", runner.device):
         for ids in passes:
             run_until_blocks(model, structure, ids, runner.device, keep)
     whole = {

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable, Mapping
+from contextvars import ContextVar
 from itertools import pairwise
 from typing import Any
 
@@ -13,7 +14,7 @@ from maxparity.graph.ops.cache import HELD, KEYS, VALUES, Cache
 from maxparity.graph.ops.table import op
 from maxparity.records.graph import Evidence
 
-QUERIES_AT_ONCE = 256
+QUERIES_AT_ONCE = ContextVar("queries at once", default=256)
 CPU_KEY_BLOCK = 128  # the CPU's kernel adds a sink to the sum once for each such block of keys
 
 # Whether the query at position q sees the key at position k, given the window's size.
@@ -56,12 +57,13 @@ def over_cache(
 ) -> Tensor:
     """`read` gives a request's keys and values. `chosen` has the only positions that a row sees."""
     out = torch.full((*q.shape[:2], width), torch.nan, dtype=q.dtype)
+    step = QUERIES_AT_ONCE.get()
     for request, (start, end) in enumerate(pairwise(offsets.tolist())):
         done = int(cache.lengths[request])
         keys = torch.arange(done + end - start)
         repeats = math.ceil(len(keys) / CPU_KEY_BLOCK) if on_cpu else 1
-        for first in range(start, end, QUERIES_AT_ONCE):
-            rows = slice(first, min(first + QUERIES_AT_ONCE, end))
+        for first in range(start, end, step):
+            rows = slice(first, min(first + step, end))
             seen = MASKS[mask](
                 torch.arange(rows.start, rows.stop)[:, None] - start + done, keys, size
             )

@@ -7,7 +7,7 @@ from maxparity.graph.ops.indexing import top_k
 from maxparity.graph.ops.table import Round, op
 
 
-@op("mo.moe.single.group.router", evidence="stock")
+@op("mo.moe.single.group.router", evidence="stock", routes=True)
 def route(
     scores: Tensor,
     bias: Tensor,
@@ -23,7 +23,7 @@ def route(
     return [ids, (weights / weights.sum(1, keepdim=True) if norm_weights else weights) * factor]
 
 
-@op("mo.moe.router.group.limited", evidence="gpu")
+@op("mo.moe.router.group.limited", evidence="gpu", routes=True)
 def route_in_groups(
     scores: Tensor,
     bias: Tensor,
@@ -52,7 +52,7 @@ def route_in_groups(
     return [ids, weights * factor]
 
 
-@op("mo.moe.sigmoid.gemv.single.group.router", evidence="read")
+@op("mo.moe.sigmoid.gemv.single.group.router", evidence="read", routes=True)
 def project_and_route(
     *operands: Tensor, n_routed_experts: int, n_experts_per_tok: int, norm_weights: bool
 ) -> list[Tensor]:

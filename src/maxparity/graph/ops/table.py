@@ -40,6 +40,7 @@ class Definition:
     neutral: frozenset[str]  # attributes that change no value
     by_rows: bool  # it takes and gives only the rows in use, of a buffer that has room for more
     rounds: str | None  # what it rounds as declared, if no result's type shows that
+    routes: bool  # it chooses experts. Its last operands are the bias of that choice and a factor
 
 
 TABLE: dict[str, Definition] = {}
@@ -53,6 +54,7 @@ def op(
     neutral: Iterable[str] = (),
     by_rows: bool = False,
     rounds: str | None = None,
+    routes: bool = False,
 ) -> Callable[[F], F]:
     def register(compute: F) -> F:
         parameters = inspect.signature(compute).parameters.values()
@@ -66,6 +68,7 @@ def op(
             frozenset(neutral),
             by_rows,
             rounds,
+            routes,
         )
         TABLE.update(dict.fromkeys(kinds, definition))
         return compute

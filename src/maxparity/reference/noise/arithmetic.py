@@ -13,8 +13,6 @@ from maxparity.records.base import Arithmetic
 
 Precision = Arithmetic | Literal["float64"]
 
-Casts = dict[tuple[int, torch.dtype], Tensor]  # kept between passes, for a small model
-
 _MATMULS = {functional.linear, torch.matmul, Tensor.matmul, Tensor.__matmul__, torch.bmm}
 
 
@@ -83,7 +81,7 @@ def operations(precision: Precision) -> AbstractContextManager[Any]:
 
 @contextmanager
 def cast(
-    modules: Iterable[nn.Module], precision: Precision, device: torch.device, kept: Casts | None
+    modules: Iterable[nn.Module], precision: Precision, device: torch.device
 ) -> Iterator[None]:
     """Cast the modules' own weights for the length of the block. The originals are kept."""
     dtype = dtype_of(precision)
@@ -96,11 +94,7 @@ def cast(
                     # Buffers such as RoPE's frequencies stay float32 in a 16-bit model.
                     keep = not isinstance(tensor, nn.Parameter) and dtype.itemsize < 4
                     keep = keep or not tensor.is_floating_point()
-                    key = id(tensor), tensor.dtype if keep else dtype
-                    casts = {} if kept is None else kept
-                    if key not in casts:
-                        casts[key] = tensor.data.to(device, key[1])
-                    tensor.data = casts[key]
+                    tensor.data = tensor.data.to(device, tensor.dtype if keep else dtype)
         yield
     finally:
         for tensor, data in originals.values():
@@ -113,25 +107,19 @@ def computing(
     blocks: Iterable[nn.Module],
     precision: Precision,
     device: torch.device,
-    kept: Casts | None = None,
 ) -> Iterator[None]:
-    """Run `model` at `precision` on `device`, casting each block only while it runs.
-
-    On a CPU a block's casts are never kept. Each takes the pages of the one before, and new pages
-    for all of them would cost more than casting again.
-    """
-    of_blocks = None if device.type == "cpu" else kept
+    """Run `model` at `precision` on `device`, casting each block only while it runs."""
     with ExitStack() as stack:
         current = stack.enter_context(ExitStack())
         inside: set[nn.Module] = set()
 
         def enter(block: nn.Module, _: Any) -> None:
             current.close()
-            current.enter_context(cast(block.modules(), precision, device, of_blocks))
+            current.enter_context(cast(block.modules(), precision, device))
 
         for block in blocks:
             inside.update(block.modules())
             stack.callback(block.register_forward_pre_hook(enter).remove)
-        stack.enter_context(cast(set(model.modules()) - inside, precision, device, kept))
+        stack.enter_context(cast(set(model.modules()) - inside, precision, device))
         stack.enter_context(operations(precision))
         yield

@@ -3,8 +3,8 @@
 Casting a block costs far more than one token's arithmetic, so this is what decoding takes.
 """
 
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import AbstractContextManager, contextmanager
 from typing import Any
 
 import torch
@@ -12,7 +12,7 @@ from torch import Tensor, nn
 from torch.nn import functional
 from torch.utils._pytree import tree_map_only  # nothing public maps over an op's arguments
 
-from maxparity.reference.noise.arithmetic import cast
+from maxparity.reference.noise.arithmetic import cast, computing
 
 SLICE = 1 << 19  # values, which stay in the processor's cache between their cast and their use
 _PICKS = (torch.ops.aten.select.int, torch.ops.aten.detach.default)
@@ -58,6 +58,13 @@ def _linear(x: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
     return out if bias is None else out + bias
 
 
+def decoding(
+    model: nn.Module, blocks: Iterable[nn.Module], device: torch.device
+) -> AbstractContextManager[None]:
+    """Compute in float32, in the way that suits many passes over single tokens on that device."""
+    return widening(model) if device.type == "cpu" else computing(model, blocks, "float32", device)
+
+
 @contextmanager
 def widening(model: nn.Module) -> Iterator[None]:
     """For a model on the CPU. Vectors and buffers are small, so they are simply cast."""
@@ -70,7 +77,7 @@ def widening(model: nn.Module) -> Iterator[None]:
     try:
         for parameters, name, _ in held:
             parameters[name] = None
-        with cast(model.modules(), "float32", torch.device("cpu"), None):
+        with cast(model.modules(), "float32", torch.device("cpu")):
             for parameters, name, weight in held:
                 parameters[name] = _Widened(weight.data)  # type: ignore[assignment]
             yield

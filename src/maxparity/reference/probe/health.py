@@ -22,8 +22,7 @@ from maxparity.reference.load.model import (
     logits_of,
 )
 from maxparity.reference.load.structure import Structure
-from maxparity.reference.noise.arithmetic import computing
-from maxparity.reference.noise.widening import widening
+from maxparity.reference.noise.widening import decoding, widening
 from maxparity.reference.probe.chat_probes import template_chats
 from maxparity.reference.probe.encoding import encoder_probes
 from maxparity.reference.probe.probing import (
@@ -43,7 +42,6 @@ from maxparity.store.checkpoints.sentence_files import read_recipe
 SANE_SHARE_OF_GUESSING = 0.7
 # An i.i.d. matrix's largest singular value lies at the edge of the Marchenko-Pastur bulk.
 RANDOM_SPECTRAL_RATIO = 1.1
-WHOLE_UP_TO = 500_000_000  # parameters. A larger model goes to a GPU a block at a time
 
 
 def examine(
@@ -93,9 +91,7 @@ def examine(
     is_random = _looks_random(model)
     device = torch_device(reference.devices)
     structure = Structure(model)
-    is_small = reference.model.sizes.parameters < WHOLE_UP_TO
-    blocks = [] if is_small else structure.at("block").values()
-    with widening(model) if device.type == "cpu" else computing(model, blocks, "float32", device):
+    with decoding(model, structure.at("block").values(), device):
         probes = [
             make_probe(model, tokenizer, *pair, device)
             for pair in zip(prompts, encoded, strict=True)

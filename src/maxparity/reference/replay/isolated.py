@@ -5,7 +5,6 @@ and then replaced by it, so no error is inherited and the glue between modules i
 """
 
 from collections.abc import Callable, Collection, Mapping, Sequence
-from contextlib import closing
 from dataclasses import dataclass
 from functools import cache, partial
 from itertools import product
@@ -78,7 +77,7 @@ class Replay:
 
     def of_probe(self, probe: Probe, points: Sequence[Point]) -> list[Measurement]:
         by_tap = {point.tap: point for point in points}
-        rounded = Spill(None)
+        spill, rounded = Spill(), dict[str, Array]()
         measurements: list[Measurement] = []
 
         @cache
@@ -91,7 +90,7 @@ class Replay:
 
         def at_their_arithmetic(tap: str, rows: Tensor, actual: Array | None) -> None:
             assert actual is not None
-            rounded.put(tap, judged(tap, rows, actual))
+            rounded[tap] = spill.keep_array(judged(tap, rows, actual))
 
         def at_high_precision(tap: str, rows: Tensor, actual: Array | None) -> None:
             assert actual is not None
@@ -101,9 +100,8 @@ class Replay:
         chosen = self.candidate.chosen_experts(probe.name)
         low, high = (self.runner.structure.choosings(chosen) for _ in range(2))
         run = partial(self.run_forced, probe, points, last=self._rows_at_the_head(probe, points))
-        with closing(rounded):
-            run(self.arithmetic, at_their_arithmetic, choosings=low)
-            run(higher(self.arithmetic), at_high_precision, choosings=high)
+        run(self.arithmetic, at_their_arithmetic, choosings=low)
+        run(higher(self.arithmetic), at_high_precision, choosings=high)
         for site in (site for site in high if high[site].scores is not None):
             # Routing is judged just before its module's output, so that NaN hides both alike.
             taps = [measurement.tap for measurement in measurements]

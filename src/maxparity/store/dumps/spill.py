@@ -1,40 +1,31 @@
-"""Holds arrays between two passes, on disk once they outgrow a budget."""
+"""Holds what a pass leaves, such as every layer's taps, in mapped files once it is much."""
 
 import tempfile
 from pathlib import Path
-from typing import IO
 
-import numpy as np
+import torch
+from torch import Tensor
 
 from maxparity.store.dumps.tensors import Array
 
 BUDGET_BYTES = 256 << 20
+_SMALL_BYTES = 1 << 16  # not worth a file
 
 
 class Spill:
-    def __init__(self, folder: Path | None) -> None:
+    def __init__(self, folder: Path | None = None) -> None:
         self._folder, self._bytes = folder, 0
-        self._held: dict[str, Array | int] = {}
-        self._file: IO[bytes] | None = None
 
-    def put(self, name: str, array: Array) -> None:
-        self._bytes += array.nbytes
-        if self._bytes <= BUDGET_BYTES:
-            self._held[name] = array
-            return
-        self._file = self._file or tempfile.TemporaryFile(dir=self._folder)  # noqa: SIM115
-        self._held[name] = self._file.seek(0, 2)
-        np.save(self._file, array)
+    def keep(self, tensor: Tensor) -> Tensor:
+        """Return the same values. The kernel may drop a mapped copy's pages when it needs room."""
+        self._bytes += tensor.nbytes
+        if self._bytes <= BUDGET_BYTES or tensor.nbytes < _SMALL_BYTES:
+            return tensor
+        with tempfile.NamedTemporaryFile(dir=self._folder) as file:  # the mapping outlives its name
+            file.write(tensor.contiguous().view(torch.uint8).numpy().data)
+            file.flush()
+            mapped = torch.from_file(file.name, shared=True, size=tensor.nbytes, dtype=torch.uint8)
+        return mapped.view(tensor.dtype).view(tensor.shape)
 
-    def pop(self, name: str) -> Array:
-        held = self._held.pop(name)
-        if not isinstance(held, int):
-            return held
-        assert self._file is not None
-        self._file.seek(held)
-        array: Array = np.load(self._file)
-        return array
-
-    def close(self) -> None:
-        if self._file:
-            self._file.close()
+    def keep_array(self, array: Array) -> Array:
+        return self.keep(torch.from_numpy(array)).numpy()

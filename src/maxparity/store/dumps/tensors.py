@@ -5,7 +5,6 @@ content share their row groups, since one module's output is usually the next on
 """
 
 import hashlib
-from collections import deque
 from collections.abc import Iterable
 from pathlib import Path
 from threading import local
@@ -26,7 +25,6 @@ Array = NDArray[Any]
 INDEX = "index.parquet"
 ASIDE = "+"  # starts the name of what a dump holds beside its probes
 GROUP_BYTES = 4 << 20
-RECENT = 12  # tensors, among which a repeated one is found without being digested again
 
 
 class Sliced(Protocol):
@@ -65,14 +63,13 @@ class DumpWriter:
         self._groups: dict[str, int] = {}
         self._stored: dict[tuple[str, int, str], int] = {}
         self.slots: list[Slot] = []
-        self._recent: deque[tuple[bytes, str]] = deque(maxlen=RECENT)
 
     def add(self, probe: str, tap: str, rows: Array, start: int = 0) -> None:
         """Store `rows`, shaped [tokens, width], as float32 or, for integers, int64."""
         rows = np.ascontiguousarray(rows, dtype="<i8" if rows.dtype.kind in "iub" else "<f4")
         count, width = rows.shape
         file = f"{rows.dtype.name}-{width}.parquet"
-        digest = self._digest(rows.tobytes())
+        digest = hashlib.sha256(rows.data).hexdigest()
         if (file, start, digest) not in self._stored:
             self._stored[file, start, digest] = self._append(file, rows, start)
         self.slots.append(
@@ -89,13 +86,6 @@ class DumpWriter:
                 sha256=digest,
             )
         )
-
-    def _digest(self, data: bytes) -> str:
-        digest = next((known for other, known in self._recent if other == data), None)
-        if digest is None:
-            digest = hashlib.sha256(data).hexdigest()
-            self._recent += [(data, digest)] if len(data) <= GROUP_BYTES else []
-        return digest
 
     def _append(self, file: str, rows: Array, start: int) -> int:
         # Fixed-size binary reads ten times faster than a fixed-size list of floats.

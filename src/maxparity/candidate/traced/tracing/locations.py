@@ -2,19 +2,18 @@
 
 import importlib
 import inspect
-import sys
 from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import Any
-from unittest.mock import patch
 
 from max import mlir
 from max.experimental.nn import Module as ModuleV3
-from max.graph import graph as graph_module
 from max.nn.layer import Layer, Module
 
+from maxparity.candidate.max_pipeline.internals import LOCATE_OP
 from maxparity.candidate.traced.tracing.sources import Sources
+from maxparity.patching import Patches
 
 
 @dataclass(frozen=True)
@@ -40,12 +39,10 @@ class Locations:
 
     @contextmanager
     def watching(self) -> Iterator[None]:
-        # MAX's own source tracebacks cannot be read back, so its private function is replaced.
-        locate, init = graph_module._location, Module.__init__
         constant = importlib.import_module("max.graph.ops.constant")
-        measure = constant.shape  # its first call with a literal, before the numbers are cut
 
         def noting_literal(literal: Any) -> Any:
+            """`constant` calls it first, before the numbers are cut."""
             shape, self._literal = measure(literal), literal
             return shape
 
@@ -53,12 +50,14 @@ class Locations:
             self._sources.note_building(module)
             init(module, *args, **kwargs)
 
-        with ExitStack() as stack:
-            for name, module in list(sys.modules.items()):
-                if name.startswith("max.") and vars(module).get("_location") is locate:
-                    stack.enter_context(patch.object(module, "_location", self._next))
-            stack.enter_context(patch.object(constant, "shape", noting_literal))
-            stack.enter_context(patch.object(Module, "__init__", noting_building))
+        with Patches() as patches:
+            # MAX's own source tracebacks cannot be read back.
+            locate = getattr(*LOCATE_OP)
+            patches.set_imported(
+                LOCATE_OP[1], locate, self._next, lambda p, _: p.startswith("max.")
+            )
+            measure = patches.set(constant, "shape", noting_literal)
+            init = patches.set(Module, "__init__", noting_building)
             yield
 
     def _next(self, *_: Any, **__: Any) -> Any:

@@ -7,12 +7,10 @@ from functools import cache
 from typing import Any
 
 import numpy as np
-from max import _core, mlir
-from max._mlir import ir
-from max.driver import CPU
 from max.dtype import DType
 
 from maxparity.candidate.max_pipeline.graph_taps import Moves
+from maxparity.candidate.max_pipeline.internals import constant_buffer, ir, top_operation
 from maxparity.candidate.traced.tracing.locations import Location, Locations
 from maxparity.graph.data import (
     CONSTANT,
@@ -50,7 +48,7 @@ class _Scope:
 
 
 def graphs_of(module: Any) -> dict[str, Any]:
-    top = mlir.Operation._CAPICreate(module.mlir_module._CAPIPtr)
+    top = top_operation(module)
     operations = (found.operation for found in top.regions[0].blocks[0].operations)
     return {g.attributes["sym_name"].value: g for g in operations if g.name == "mo.graph"}
 
@@ -194,13 +192,10 @@ def _plain(attribute: Any, scope: _Scope) -> Any:
 
 
 def _constant(found: Any, kind: ValueType, location: Location) -> Constant:
-    value = _core.Operation._from_cmlir(found).value
     shape = [int(dim) for dim in kind.dims]
     data = np.empty(0, np.uint8)
     if all(shape):
-        buffer = _core.graph._buffer_from_constant_attr(
-            value, getattr(DType, kind.dtype), shape, CPU()
-        )
+        buffer = constant_buffer(found, getattr(DType, kind.dtype), shape)
         flat = buffer.view(buffer.dtype, [buffer.num_elements])
         data = np.array(flat.view(DType.uint8).to_numpy())
     is_cut = kind.dtype in NARROW and location.written is not None

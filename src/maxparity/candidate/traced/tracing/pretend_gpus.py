@@ -2,16 +2,17 @@
 
 import sys
 from collections.abc import Iterator, Sequence
-from contextlib import ExitStack, contextmanager
+from contextlib import contextmanager
 from functools import cache
 from typing import Any
-from unittest.mock import patch
 
 from max import driver
 from max.dtype import DType
 from max.graph import DeviceRef
 from max.nn.comm import Signals
 
+from maxparity.candidate.max_pipeline.internals import NATIVE_PACKAGE
+from maxparity.patching import Patches
 from maxparity.records.plan import Target
 
 _MEMORY = 1 << 44  # MAX must not refuse a model for its size: weights stay in the checkpoint
@@ -72,25 +73,27 @@ def pretending(target: Target, devices: str) -> Iterator[None]:
         "enable_all_peer_access": (driver.enable_all_peer_access, lambda: None),
         "is_virtual_device_mode": (driver.is_virtual_device_mode, lambda: False),
     }
-    with ExitStack() as stack:
+    with Patches() as patches:
         driver.set_virtual_device_api(target.api)
         driver.set_virtual_device_target_arch(target.architecture)
         driver.set_virtual_device_count(max(ids, default=0) + 1)
-        stack.callback(driver.set_virtual_device_count, 0)
-        for path, module in list(sys.modules.items()):
-            for name, (real, pretend) in replacements.items() if path.startswith("max.") else ():
-                if vars(module).get(name) is real and not path.startswith("max._core"):
-                    stack.enter_context(patch.object(module, name, pretend))
-        stack.enter_context(patch.object(Signals, "allocate", staticmethod(_signal_buffers)))
-        stack.enter_context(patch.object(DeviceRef, "to_device", _to_device))
-        for path, module in list(sys.modules.items()):
-            if path.startswith("max.experimental.") and vars(module).get("CPU") is driver.CPU:
-                stack.enter_context(patch.object(module, "CPU", _RealCpu))
+        patches.callback(driver.set_virtual_device_count, 0)
+        for name, (real, pretend) in replacements.items():
+            patches.set_imported(name, real, pretend, _is_python_of_max)
+        patches.set(Signals, "allocate", staticmethod(_signal_buffers))
+        patches.set(DeviceRef, "to_device", _to_device)
+        patches.set_imported(
+            "CPU", driver.CPU, _RealCpu, lambda path, _: path.startswith("max.experimental.")
+        )
         # These native functions size a kernel's launch, which the evaluator never reads.
         sizes = sys.modules["max.nn.kv_cache.cache_params"]
-        stack.enter_context(patch.object(sizes, "mha_decode_num_partitions", lambda *_: 1))
-        stack.enter_context(patch.object(sizes, "mla_dispatch_args_scalar", _latent_launch))
+        patches.set(sizes, "mha_decode_num_partitions", lambda *_: 1)
+        patches.set(sizes, "mla_dispatch_args_scalar", _latent_launch)
         yield
+
+
+def _is_python_of_max(path: str, _: object) -> bool:
+    return path.startswith("max.") and not path.startswith(NATIVE_PACKAGE)
 
 
 def _latent_launch(batch: int, _cached: int, longest_prompt: int, *_: Any) -> tuple[int, int, int]:

@@ -1,20 +1,22 @@
 """Takes the compiler's place in MAX's inference session."""
 
-from collections.abc import Iterator, Mapping
-from contextlib import ExitStack, contextmanager
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager
 from dataclasses import replace
+from functools import cached_property
 from itertools import count
 from typing import Any
-from unittest.mock import patch
 
 import torch
-from max.engine import CompiledModel, InferenceSession
+from max.engine import InferenceSession
 from max.experimental import executor
 from max.graph import Graph
 from torch import Tensor
 
 from maxparity.candidate.max_pipeline.graph_taps import Moves, Taps, moved
+from maxparity.candidate.max_pipeline.internals import empty_compiled_model
 from maxparity.candidate.max_pipeline.tapping import tapping
+from maxparity.candidate.traced.tracing.adapter_lines import AdapterLines
 from maxparity.candidate.traced.tracing.locations import Locations
 from maxparity.candidate.traced.tracing.mlir import Reader, graphs_of
 from maxparity.candidate.traced.tracing.originals import ExactWeights
@@ -27,7 +29,10 @@ from maxparity.candidate.traced.tracing.weight_names import WeightNames
 from maxparity.errors import InputError
 from maxparity.graph.data import CONSTANT, NARROW, WEIGHT, Constant, TracedGraph
 from maxparity.graph.evaluator import held
+from maxparity.graph.numbers import is_spared
 from maxparity.graph.ops.linear import ACCELERATOR
+from maxparity.graph.ops.table import TABLE
+from maxparity.patching import Patches
 from maxparity.records.plan import Candidate
 from maxparity.reference.load.devices import torch_device
 
@@ -36,16 +41,12 @@ class Registry:
     """The weights that were bound to one module's graphs."""
 
     def __init__(self, tracer: "Tracer", bound: Mapping[str, Any]) -> None:
-        self._tracer, self._exact = tracer, None
+        self._tracer = tracer
         self.bound = {name: to_torch(value) for name, value in bound.items()}
 
-    @property
+    @cached_property
     def exact(self) -> ExactWeights:
-        if self._exact is None:
-            model, casts = self._tracer.candidate.model, self._tracer.state.casts
-            self._exact = ExactWeights(model, casts, self.bound)  # type: ignore[assignment]
-        assert self._exact is not None
-        return self._exact
+        return ExactWeights(self._tracer.candidate.model, self._tracer.state.casts, self.bound)
 
     def __call__(self, name: str, exact: bool) -> Tensor:
         return self.exact.values[name] if exact else self.bound[name]
@@ -57,34 +58,55 @@ class Tracer:
         self.names = WeightNames()
         self.taps, self.kernels = Taps(), OwnKernels(candidate.is_pretend)
         self.port_casts = PortCasts(self.state.casts, self.sources.is_own)
+        self.adapter = AdapterLines(self.sources)
         self.programs: list[tuple[Program, Registry]] = []
         self._locations, self._numbers = Locations(self.sources), count()
 
+    @property
+    def ran(self) -> list[tuple[Program, Registry]]:
+        """Of the small graphs that cast weights, only one with an unknown op matters later."""
+        ran = [pair for pair in self.programs if pair[0].has_run]
+        return [(p, r) for p, r in ran if p.taps or r.bound or p.evaluator.unknown]
+
+    @property
+    def has_narrow_values(self) -> bool:
+        """Say whether the evaluation as declared can differ from the exact one."""
+        graphs = [program.graph for program, _ in self.ran if program.taps]
+        kinds = {op.kind for graph in graphs for op in graph.body.walk()}
+        rounds = any(kind in TABLE and TABLE[kind].rounds for kind in kinds)
+        return rounds or any(is_spared(k.dtype) for graph in graphs for k in graph.types.values())
+
     @contextmanager
     def installed(self) -> Iterator["Tracer"]:
-        with ExitStack() as stack:
-            stack.callback(self.kernels.close)
+        with Patches() as patches:
+            patches.callback(self.kernels.close)
             if self.candidate.target:
-                stack.enter_context(pretending(self.candidate.target, self.candidate.devices))
+                patches.enter_context(pretending(self.candidate.target, self.candidate.devices))
             if self.candidate.has_real_gpus and torch.cuda.is_available():
                 token = ACCELERATOR.set(torch_device(self.candidate.devices))
-                stack.callback(ACCELERATOR.reset, token)
-            stack.enter_context(patch.object(InferenceSession, "compile", self._compile))
-            stack.enter_context(patch.object(InferenceSession, "init_all", _method(self._init_all)))
+                patches.callback(ACCELERATOR.reset, token)
+            patches.set(InferenceSession, "compile", self._compile)
+            patches.set(InferenceSession, "init_all", _method(self._init_all))
             # ModuleV3 would run its eager ops through kernels that it compiles one by one.
-            stack.enter_context(executor.set_default_executor(executor.CompilingExecutor()))
-            stack.enter_context(self._locations.watching())
-            stack.enter_context(self.names.watching())
-            self.taps = stack.enter_context(tapping(self.sources.here))
+            patches.enter_context(executor.set_default_executor(executor.CompilingExecutor()))
+            patches.enter_context(self._locations.watching())
+            patches.enter_context(self.names.watching())
+            self.taps = patches.enter_context(tapping(self.sources.here))
             yield self
+
+    def watched(self, adapter: Callable[..., Any]) -> Callable[..., Any]:
+        """Wrap a weight adapter. Only that of a narrow encoding has a reason to round."""
+        adapter = self.adapter.watched(adapter)
+        is_wide = self.candidate.plain_encoding == "float32"
+        return adapter if is_wide else self.port_casts.watched(adapter)
 
     def _compile(self, source: Any, **_: Any) -> Any:
         module = source.module if isinstance(source, Graph) else source
         if not hasattr(module, "mlir_module"):
             raise NotImplementedError(f"The port loads {source}, which is already compiled.")
-        compiled, graphs = CompiledModel(None, None), graphs_of(module)
-        compiled._graph_names = tuple(module.top_level_graph_names())  # what `init` asks for
-        compiled.traced = [self._read(graphs, name) for name in compiled._graph_names]
+        graphs, names = graphs_of(module), tuple(module.top_level_graph_names())
+        compiled = empty_compiled_model(names)
+        compiled.traced = [self._read(graphs, name) for name in names]
         return compiled
 
     def _read(self, graphs: Mapping[str, Any], name: str) -> tuple[TracedGraph, int, list[Any]]:

@@ -4,13 +4,13 @@ from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from difflib import SequenceMatcher
 from typing import Any
-from unittest.mock import patch
 
 from max.experimental.nn import Module as ModuleV3
 from max.nn.layer import Module
 
 from maxparity.compare.match.identify import layer_of
 from maxparity.errors import InputError
+from maxparity.patching import Patches
 from maxparity.records.sites import family, name_sites
 
 Shapes = Mapping[str, tuple[int, ...]]
@@ -28,11 +28,10 @@ class WeightNames:
 
     @contextmanager
     def watching(self) -> Iterator[None]:
-        load, compile_v3 = Module.load_state_dict, ModuleV3.compile
-
         def noting_load(module: Any, state_dict: Any, **options: Any) -> None:
             self.note(_shapes(module.raw_state_dict()), state_dict)
-            self.refuse(even_unpaired=True) if options.get("strict", True) else None
+            if options.get("strict", True):
+                self.refuse(even_unpaired=True)
             load(module, state_dict, **options)
 
         def noting_compile(module: Any, *args: Any, **options: Any) -> Any:
@@ -41,10 +40,9 @@ class WeightNames:
                 self.refuse(even_unpaired=True)
             return compile_v3(module, *args, **options)
 
-        with (
-            patch.object(Module, "load_state_dict", noting_load),
-            patch.object(ModuleV3, "compile", noting_compile),
-        ):
+        with Patches() as patches:
+            load = patches.set(Module, "load_state_dict", noting_load)
+            compile_v3 = patches.set(ModuleV3, "compile", noting_compile)
             yield
 
     def refuse(self, even_unpaired: bool = False) -> None:

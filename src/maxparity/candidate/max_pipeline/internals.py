@@ -1,0 +1,118 @@
+"""What an upgrade of MAX may break: its private names, and what differs between 26.6 and 26.7.
+
+No other module names one, but for compiled/one_op.py, which must run without maxparity.
+"""
+
+from collections import defaultdict
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from typing import Any
+
+from max import _core, mlir
+from max._entrypoints.cli.config import pipeline_config_options
+from max._entrypoints.pipelines import cli_serve, main
+from max._mlir import ir
+from max.driver import CPU
+from max.engine import CompiledModel, InferenceSession
+from max.graph import TensorValue
+from max.graph import graph as graph_module
+from max.graph.weights import SafetensorWeights
+from max.nn.layer.layer import _call_with_hooks as with_hooks
+from max.nn.moe import expert_parallel
+from max.pipelines.lib import log_probabilities
+from max.pipelines.lib.memory_estimation import MemoryEstimator
+from max.pipelines.lib.pipeline_variants import text_generation
+
+from maxparity.patching import Patches
+
+# The `max` program, the parser of `max serve`, and what turns its options into a config.
+__all__ = ["cli_serve", "ir", "main", "pipeline_config_options", "with_hooks"]
+
+HOOKED_CALL = "__call_with_hooks"  # the name of the function that `with_hooks` returns
+NATIVE_PACKAGE = "max._core"
+
+# Functions that we replace, each as its owner and its name.
+LOCATE_OP = graph_module, "_location"
+BUILD_KERNELS = graph_module, "_build_mojo_source_package"
+RUN_EXPERTS_ACROSS_DEVICES = expert_parallel, "_ep_forward"  # in place of a mixture's `__call__`
+SIZE_KV_CACHE = MemoryEstimator, "_calculate_kv_cache_size"
+MEASURE_FREE_MEMORY = MemoryEstimator, "_free_memory"
+
+
+def model_of(pipeline: Any) -> Any:
+    """The pipeline's public `execute` always samples."""
+    return pipeline._pipeline_model
+
+
+def avoids_vendor_matmuls(config: Any) -> bool:
+    return bool(getattr(config, "_disable_vendor_blas_fallback", bool)())
+
+
+def chat_tools(routes: Any, tools: Any, policy: Any) -> Any:
+    """Convert a request's tools, as the server's `routes` do."""
+    return routes._convert_chat_completion_tools_to_token_generator_tools(tools, policy=policy)
+
+
+def weights_in_memory(buffers: Mapping[str, Any]) -> Any:
+    places = dict.fromkeys(buffers, 0)
+    return SafetensorWeights(
+        [], tensors=set(buffers), tensors_to_file_idx=places, _st_weight_map=buffers
+    )
+
+
+def empty_compiled_model(graph_names: tuple[str, ...]) -> Any:
+    compiled = CompiledModel(None, None)
+    compiled._graph_names = graph_names  # what `init` asks for
+    return compiled
+
+
+def is_at_top_level(graph: Any) -> bool:
+    """Say whether new ops go outside any branch, loop or side stream."""
+    return bool(graph._current_block == graph._graph_body)
+
+
+def is_subgraph(graph: Any) -> bool:
+    return bool(graph._has_chain_input)
+
+
+def handle_of(value: Any) -> Any:
+    """ModuleV3 wraps one graph value in many objects, which all have this handle."""
+    return value._mlir_value
+
+
+def top_operation(module: Any) -> Any:
+    return mlir.Operation._CAPICreate(module.mlir_module._CAPIPtr)
+
+
+def constant_buffer(operation: Any, dtype: Any, shape: list[int]) -> Any:
+    value = _core.Operation._from_cmlir(operation).value
+    return _core.graph._buffer_from_constant_attr(value, dtype, shape, CPU())
+
+
+@contextmanager
+def without_sampler() -> Iterator[None]:
+    """Leave out the sampler, which raises on NaN logits, and logprobs. Each costs a compile."""
+    absent = object()
+
+    def load_model(session: Any, graph: Any, *args: Any, **kwargs: Any) -> Any:
+        return None if graph is absent else load(session, graph, *args, **kwargs)
+
+    with Patches() as patches:
+        load = patches.set(InferenceSession, "load", load_model)
+        patches.set(log_probabilities, "log_probabilities_ragged_graph", lambda *_, **__: absent)
+        if hasattr(text_generation, "load_sampler_graphs"):  # 26.7
+            from max.pipelines.lib.graph_specs import CompiledArtifacts  # noqa: PLC0415
+
+            nothing: Any = CompiledArtifacts(), defaultdict(lambda: None)
+            patches.set(text_generation, "load_sampler_graphs", lambda *_, **__: nothing)
+        else:
+            patches.set(text_generation, "token_sampler", lambda *_, **__: absent)
+        yield
+
+
+def graph_values(tensor: Any) -> tuple[list[Any], bool]:
+    """Return a ModuleV3 tensor's value on each device, and whether those are replicas."""
+    if not (values := getattr(tensor, "graph_values", None)):  # 26.6
+        return [TensorValue(tensor)], True
+    placements = tensor.placements if len(values) > 1 else ()
+    return list(values), all(type(kind).__name__ == "Replicated" for kind in placements)
