@@ -1,38 +1,120 @@
-"""What a release wrote must open in every later one. Add a folder for a new format; edit none."""
+"""What a release wrote must open in every later one. Add a folder for a new format; edit none.
 
+Each sample has a Llama of one layer whose candidate takes GELU for SiLU, and the entries of a sound
+run too. In finished.json, $ROOT is the folder around the model, the run and the store.
+"""
+
+import json
 import shutil
 import zipfile
+from importlib import metadata
 from pathlib import Path
 
 import pytest
 
-from maxparity.api import open_run
+from maxparity.api import open_bundle, open_run
 from maxparity.compare.judge.standalone import compare_folders
-from maxparity.compare.match.sides import Sides
+from maxparity.plan.resolve import resolve
+from maxparity.plan.settings.config import Config, parse_config
+from maxparity.records import results, serving
 from maxparity.records.base import FORMAT
+from maxparity.records.config_values import Setting
 from maxparity.records.diagnosis import Diagnosis
-from maxparity.records.plan import Finished, Plan
+from maxparity.records.graph import OpRow, SourceRow, Trace
+from maxparity.records.plan import Plan
 from maxparity.records.probes import Probe
-from maxparity.records.results import Comparison, Health, Local, Preflight, Validation
-from maxparity.records.serving import ServingResult
+from maxparity.records.sites import Match, Site
+from maxparity.records.taps import TapRow
 from maxparity.records.verdict import Verdict
-from maxparity.store import bundle, entries, migrations
-from maxparity.store.dumps.folders import open_folder
-from maxparity.store.tables import read_records, read_result
+from maxparity.store import migrations
+from maxparity.store.dumps.slices import Slice
+from maxparity.store.dumps.tensors import Dump
+from maxparity.store.entries import Entry
+from maxparity.store.tables import read_records, read_rows
 from support.checkout import ROOT
-from support.command import in_process
+from support.command import in_process, maxparity
 from support.interface import interface
+from support.models import save_model
 
 SAMPLES = sorted(Path(__file__).parent.glob("[0-9]*"))
 RELEASES = sorted(Path(__file__).parent.glob("*-*"))  # named <format>-<commit>
+RUNS = [sample for sample in SAMPLES if (sample / "finished.json").exists()]
 RESULTS = {
-    "preflight": Preflight,
-    "check_reference": Health,
-    "validate_comparator": Validation,
-    "compare": Comparison,
+    "preflight": results.Preflight,
+    "check_reference": results.Health,
+    "validate_comparator": results.Validation,
+    "dump_max": Trace,
+    "compare": results.Comparison,
     "bisect": Diagnosis,
-    "serve_check": ServingResult,
+    "step_reference": serving.OwnDecoding,
+    "check_decoding": serving.ServingResult,
+    "serve_check": serving.ServingResult,
 }
+TABLES = {
+    "accumulated": results.Accumulated,
+    "generated": results.Generation,
+    "graph": OpRow,
+    "local": results.Local,
+    "matches": Match,
+    "probes": Probe,
+    "server_probes": Probe,
+    "settings": Setting,
+    "sites": Site,
+    "slices": Slice,
+    "sources": SourceRow,
+    "taps": TapRow,
+    "tokenizer": serving.Served,
+}
+GELU = "import torch\ndef patch(model):\n    model.model.layers[0].mlp.act_fn = torch.nn.GELU()"
+
+
+def each(samples):
+    return pytest.mark.parametrize("sample", samples, ids=lambda path: path.name)
+
+
+@pytest.fixture
+def store(sample, tmp_path):
+    with zipfile.ZipFile(sample / "store.zip") as archive:
+        archive.extractall(tmp_path / "store")
+    return tmp_path / "store"
+
+
+@pytest.fixture
+def finished(sample, tmp_path):
+    return json.loads((sample / "finished.json").read_text().replace("$ROOT", str(tmp_path)))
+
+
+@pytest.fixture
+def out(sample, store, finished, tmp_path):
+    (out := tmp_path / "faulty").joinpath(".work").mkdir(parents=True)
+    shutil.copy(sample / "verdict.json", out)
+    register(finished, out, store)
+    return out
+
+
+@pytest.fixture
+def model(finished, tmp_path):
+    heads = {"num_attention_heads": 2, "num_key_value_heads": 1, "head_dim": 8}
+    sizes = {"num_hidden_layers": 1, "hidden_size": 16, "intermediate_size": 16}
+    length = finished["plan"]["reference"]["model"]["max_positions"]
+    return save_model(tmp_path / "tiny", **heads, **sizes, max_position_embeddings=length)
+
+
+def register(finished, out, store):
+    (store / "runs").mkdir(exist_ok=True)
+    for path in (out / ".work/finished.json", store / f"runs/run-{'0' * 32}.json"):
+        path.write_text(json.dumps(finished))
+
+
+def entries_in(store):
+    return {(path.parts[-3], path.parts[-2]) for path in store.glob("*/*/manifest.json")}
+
+
+def sentences(value):
+    if isinstance(value, dict | list):
+        items = value.values() if isinstance(value, dict) else value
+        return {found for item in items for found in sentences(item)}
+    return {value} if isinstance(value, str) and " " in value.strip() else set()
 
 
 def test_todays_formats_have_a_sample():
@@ -40,58 +122,121 @@ def test_todays_formats_have_a_sample():
     assert SAMPLES[-1].name.partition("-")[0] == str(newest)
 
 
-@pytest.mark.parametrize("sample", SAMPLES, ids=lambda path: path.name)
-def test_a_released_store_opens_whole(sample, tmp_path):
-    with zipfile.ZipFile(sample / "store.zip") as archive:
-        archive.extractall(tmp_path)
-    found = {path.parent.name: path for path in tmp_path.glob("*/*")}
-    for path in tmp_path.glob("*/*"):
-        assert entries.Entry(tmp_path, path.parent.name, path.name).verify()
-    if (sample / "finished.json").exists():  # the store holds two runs: take the faulty one
-        keys = migrations.load_json(Finished, (sample / "finished.json").read_bytes()).keys
-        found |= {stage: tmp_path / stage / key for stage, key in keys.items()}
-    results = {stage: read_result(found[stage], kind) for stage, kind in RESULTS.items()}
-    assert results["bisect"].findings[0].cause == "activation"
-    assert read_records(found["check_reference"] / "probes.parquet", Probe)[0].name == "short"
-    assert len(read_records(found["compare"] / "local.parquet", Local)) == len(
-        Sides(found["dump_reference"], found["dump_max"], "float32").alignment.points
-    )
-    assert (
-        compare_folders(found["dump_reference"], found["dump_max"]).first_difference
-        == "layers.0.mlp:out"
-    )
+@each(SAMPLES)
+def test_every_table_of_a_store_opens_and_keeps_its_sentences(store):
+    assert {stage for stage, _ in entries_in(store)} >= {"dump_max", "compare", "bisect"}
+    for stage, key in entries_in(store):
+        entry = Entry(store, stage, key)
+        assert entry.verify()
+        for path in entry.path.glob("*.parquet"):
+            if not path.stem.endswith("_tokens"):  # those are plain columns
+                kind = RESULTS[stage] if path.stem == "result" else TABLES[path.stem]
+                records = [record.model_dump() for record in read_records(path, kind)]
+                assert sentences(records) >= sentences(read_rows(path))
+        for index in entry.path.glob("*/index.parquet"):
+            assert Dump(index.parent).taps()
 
 
-@pytest.mark.parametrize("sample", SAMPLES, ids=lambda path: path.name)
-def test_a_released_bundle_and_verdict_open_whole(sample):
+@each(SAMPLES)
+def test_a_bundle_and_a_verdict_open_whole(sample):
     status, output = in_process("verify", sample / "audit.zip")
     assert (status, output.count("as stated")) == (0, 2)
-    files, _ = bundle.unpack(sample / "audit.zip")
-    assert migrations.load_json(Plan, files["plan.json"]).candidate.backend == "torch"
-    assert "logits" in open_folder(sample / "audit.zip")
-    assert Verdict.model_validate_json((sample / "verdict.json").read_bytes()).verdict == "graph"
+    bundle = open_bundle(sample / "audit.zip")
+    assert bundle.plan.config.keys() == Config.model_fields.keys()
+    assert bundle.plan.choices == [bundle.plan.candidate]
+    assert "fault" in bundle.metrics()["state"].to_pylist()
+    verdict = migrations.load_json(Verdict, (sample / "verdict.json").read_bytes())
+    assert verdict.findings == bundle.verdict.findings
+    assert (verdict.verdict, verdict.findings[0].cause) == ("graph", "activation")
 
 
-@pytest.mark.parametrize("release", RELEASES, ids=lambda path: path.name)
-def test_a_released_run_opens_through_the_api(release, tmp_path):
-    with zipfile.ZipFile(release / "store.zip") as archive:
-        archive.extractall(tmp_path / "store")
-    (out := tmp_path / "faulty").joinpath(".work").mkdir(parents=True)
-    finished = (release / "finished.json").read_text().replace("$ROOT", str(tmp_path))
-    (out / ".work/finished.json").write_text(finished)
-    shutil.copy(release / "verdict.json", out)
+@each(RUNS)
+def test_a_run_opens_through_the_api(out):
     run = open_run(out)
     assert run.verdict.findings[0].sites == ["layers.0.mlp"]
+    assert run.runner == ("traced" if run.plan.candidate.backend == "max" else "torch")
     assert "layers.0.mlp:out" in run.taps("candidate")
     reference, candidate = (
         run.tensor(side, "layers.0.mlp:in") for side in ("reference", "candidate")
     )
     assert reference.shape == (len(run.probes[0].ids), 16)
     assert abs(reference - candidate).max() < 1e-4
-    assert (run.entry("dump_max") / "manifest.json").exists()
+    faults = [row["tap"] for row in run.metrics().to_pylist() if row["state"] == "fault"]
+    assert faults == ["layers.0.mlp:out"]
+    assert compare_folders(run.entry("dump_reference"), out).first_difference == faults[0]
 
 
-@pytest.mark.parametrize("release", RELEASES, ids=lambda path: path.name)
-def test_the_released_interface_is_still_there(release):
-    released = (release / "interface.txt").read_text().splitlines()
+@each(RUNS)
+def test_gc_keeps_just_what_a_run_rests_on(out, store, finished):
+    assert entries_in(store) > set(finished["keys"].items())
+    assert in_process("gc", "--store", store)[0] == 0
+    assert entries_in(store) == set(finished["keys"].items())
+
+
+@each([Path(__file__).with_name("1-6900a50")])
+def test_the_compiled_entries_of_format_1_lie_beside_the_traced(out, store, finished):
+    """The sound run's entries play those of a compiled model."""
+    keys = finished["keys"]
+    for stage, compiled in (("dump_max", "dump_compiled"), ("compare", "compare_compiled")):
+        (path,) = (p for p in store.glob(f"{stage}/*/manifest.json") if keys[stage] not in p.parts)
+        path.write_text(json.dumps(json.loads(path.read_text()) | {"stage": compiled}))
+        keys[compiled] = path.parent.name
+    register(finished, out, store)
+    in_process("gc", "--store", store)
+    run = open_run(out)
+    assert run.runner == "compiled"
+    assert run.entry("dump_max") == store / "dump_max" / keys["dump_compiled"]
+    assert run.entry("compare_traced") == store / "compare" / keys["compare"]
+    assert "fault" not in run.metrics()["state"].to_pylist()
+    in_process("gc", "--store", store, "--all")
+    assert not entries_in(store)
+
+
+@each([Path(__file__).with_name("1-92846cc")])
+def test_a_max_candidate_of_the_first_release_was_compiled(finished):
+    finished["plan"]["candidate"]["backend"] = "max"
+    assert migrations.load_json(Plan, json.dumps(finished["plan"]).encode()).runner == "compiled"
+
+
+@pytest.mark.parametrize("text", ["{}", "[]", '{"candidate": 1}', "[" * 10_000])
+def test_what_is_no_plan_of_any_format_is_refused(text):
+    with pytest.raises(ValueError, match=r"no Plan|recursion"):
+        migrations.load_json(Plan, text.encode())
+
+
+@each(RUNS)
+def test_a_run_and_a_bundle_serve_as_a_stored_reference(sample, out, settings):
+    short = open_run(out).probes[0].ids
+    for reference in (out, sample / "audit.zip"):
+        plan = resolve(parse_config(settings | {"reference": str(reference)}))
+        assert short in [prompt.ids for prompt in plan.prompts]
+
+
+@pytest.mark.slow
+@each(RUNS)
+def test_a_guess_is_tried_on_a_run(out, store, finished, model):
+    """Nobody has run that reference here, so it must name today's transformers."""
+    versions = finished["plan"]["reference"]["environment"]["versions"]
+    versions["transformers"] = metadata.version("transformers")
+    register(finished, out, store)
+    status, output = maxparity("try", "hidden_act=gelu", "--out", out)
+    assert (status, "explains: layers.0.mlp" in output) == (0, True), output
+
+
+@pytest.mark.slow
+@each(RELEASES)
+def test_a_bundle_is_reproduced(sample, model, tmp_path):
+    words = [f"model={model}", f"control_model={model}", f"store={tmp_path / 'new'}"]
+    if open_bundle(sample / "audit.zip").plan.candidate.backend == "torch":
+        (tmp_path / "fault.py").write_text(GELU)
+        words.append(f"candidate_patch={tmp_path / 'fault.py'}")
+    status, output = maxparity(
+        "reproduce", sample / "audit.zip", *words, "--trust-port", cwd=tmp_path
+    )
+    assert (status, output.splitlines()[-1]) == (0, "reproduced: graph then, graph now."), output
+
+
+@each(RELEASES)
+def test_the_released_interface_is_still_there(sample):
+    released = (sample / "interface.txt").read_text().splitlines()
     assert set(released) - set(interface(ROOT)) == set()

@@ -6,7 +6,6 @@ import zipfile
 import numpy as np
 import pytest
 
-from maxparity.candidate import __file__ as runners
 from maxparity.errors import InputError
 from maxparity.pipeline.workflow.folder import RunFolder
 from maxparity.pipeline.workflow.planning import Planner
@@ -79,6 +78,6 @@ def test_only_our_own_script_is_withdrawn(tmp_path):
     script.write_text("print('mine')")
     outputs.withdraw(tmp_path)
     assert script.exists()
-    shutil.copy(runners.replace("__init__", "one_op"), script)
+    shutil.copy(ROOT / "src/maxparity/candidate/compiled/one_op.py", script)
     outputs.withdraw(tmp_path)
     assert not script.parent.exists()
