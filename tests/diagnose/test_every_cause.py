@@ -182,7 +182,9 @@ PLANTS = {
 def test_the_manual_the_source_and_the_plants_name_the_same_causes():
     table = (ROOT / "docs/causes.md").read_text().split("|---|---|---|\n")[1].split("\n\n")[0]
     listed = re.findall(r"`(\w+)`", "".join(row.split("|")[2] for row in table.splitlines()))
-    source = "".join(f.read_text() for f in (ROOT / "src/maxparity/diagnose/causes").glob("*.py"))
+    source = "".join(
+        f.read_text() for f in (ROOT / "src/maxparity/diagnose/catalogue/causes").glob("*.py")
+    )
     made = re.findall(r'(?:Mistake|account|Difference)\(\s*(?:[\w.]+,\s*)?"(\w+)"', source)
     assert set(made) <= set(listed) == set(PLANTS)
 

@@ -17,7 +17,7 @@ _NAME = "maxparity"
 
 
 @dataclass
-class Style:
+class AttentionStyle:
     scale: float | None = None  # None: whatever the module asks for
     softcap: float | None = None
     sinks: Tensor | None = None  # a logit for each head
@@ -37,7 +37,7 @@ class Style:
 
     def install(self, module: Any, kwargs: dict[str, Any]) -> dict[str, Any]:
         module.maxparity_style = self
-        # The public setter would also change sub-configs, which the trial's copy shares.
+        # The public setter would also change sub-configs, which the mutant's copy shares.
         module.config._attn_implementation_internal = _NAME
         if not isinstance(kwargs.get("position_embeddings"), tuple):
             return kwargs
@@ -99,9 +99,9 @@ def _attend(module: Any, query: Tensor, key: Tensor, value: Tensor, *_: Any, **a
 AttentionInterface.register(_NAME, _attend)
 
 
-def possible_styles(kwargs: dict[str, Any]) -> Iterator[Style]:
+def possible_styles(kwargs: dict[str, Any]) -> Iterator[AttentionStyle]:
     """Yield what the module may be doing, judging by its arguments on the longest probe."""
-    plain = Style()
+    plain = AttentionStyle()
     mask = kwargs.get("attention_mask")
     if isinstance(mask, Tensor) and mask.ndim == 4:
         last = mask[0, 0, -1]

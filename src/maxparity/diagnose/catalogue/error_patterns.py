@@ -1,89 +1,79 @@
-"""What the shape of an error suggests, for faults that no cause explains."""
+"""Measures the shape of an error that no known mistake explains."""
 
+from collections.abc import Iterator
 from itertools import pairwise
 
 import numpy as np
+from torch import nn
 
+from maxparity.compare.match.sides import Sides
+from maxparity.diagnose.catalogue.mistake import Guess, Mistake
 from maxparity.diagnose.catalogue.module_replay import ModuleReplay
+from maxparity.records.evidence.catalogue import ErrorPattern, PositionBand, Spike
+from maxparity.records.taps import input_of
 from maxparity.store.dumps.tensors import Array
 
+BAND_EDGES = (0, 1, 4, 16, 64, 128, 256, np.inf)
 SPIKE = 20  # times a row's typical value
+_OUTPUT_PROJECTIONS = ("o_proj", "out_proj", "c_proj", "dense")
 
 
-def clues(replay: ModuleReplay) -> tuple[list[str], str | None]:
-    """Return the evidence, and what it says to check next."""
-    outcome = replay.judge([])
-    position = np.concatenate([s.start + np.arange(len(s.target)) for s in replay.samples])
-    actual = np.concatenate([sample.target for sample in replay.samples]).astype(np.float64)
-    expected = np.concatenate([replay.run([], sample) for sample in replay.samples])
-    lines, advice = [_by_position(outcome.error, position)], None
-    onset = int(position[outcome.failing].min()) if outcome.failing.any() else 0
-    if hasattr(replay.subject.module, "is_causal") and position.min() == 0:
-        if onset == 0:
-            lines.append("Token 0 is wrong, and there Q, K and RoPE play no part.")
-            advice = "the value and output projections, the mask, and any sinks"
-        else:
-            lines.append(
-                "Token 0 is right, so V and the output projection are; "
-                f"position {onset} fails first."
-            )
-            advice = "what shapes the scores: Q, K, RoPE, biases and the mask"
-    elif onset > max(8, position.min()):
-        lines.append(f"Nothing fails before position {onset}.")
-        advice = f"what changes at position {onset}"
-    return [*lines, *_by_dimension(actual, expected), *_spike(actual, expected)], advice
+def error_pattern(replay: ModuleReplay, sides: Sides) -> ErrorPattern:
+    errors, examples = replay.judge([]), replay.examples
+    position = np.concatenate([own.start + np.arange(len(own.target)) for own in examples])
+    actual = np.concatenate([example.target for example in examples]).astype(np.float64)
+    expected = np.concatenate([replay.run([], example) for example in examples])
+    sizes = _nonzero(np.linalg.norm(expected, axis=1))
+    shares = np.square((actual - expected) / sizes[:, None]).sum(axis=0)
+    worst = np.argsort(-shares)[:3].tolist() if shares.any() else []
+    return ErrorPattern(
+        bands=list(_bands(errors.error, position)),
+        onset=0 if errors.passes else int(position[errors.failing].min()),
+        is_attention=replay.suspect.is_attention,
+        width=len(shares),
+        worst_dimensions=worst,
+        worst_share=shares[worst].sum() / shares.sum() if worst else 0,
+        size_ratio=np.median(np.linalg.norm(actual, axis=1) / sizes),
+        spike=_spike(actual, expected),
+        by_head=_by_head(replay, sides),
+    )
 
 
-def _by_position(error: Array, position: Array) -> str:
-    edges = [0, 1, 4, 16, 64, 128, 256, int(position.max()) + 1]
-    parts = []
-    for low, high in pairwise(edges):
-        inside = (position >= low) & (position < high)
-        if inside.any():
-            last = int(position[inside].max())
-            parts.append(
-                f"{low if low == last else f'{low}-{last}'}: {np.median(error[inside]):.1e}"
-            )
-    return f"Median error by position, {'; '.join(parts)}."
+def _bands(error: Array, position: Array) -> Iterator[PositionBand]:
+    for low, high in pairwise(BAND_EDGES):
+        if (inside := (position >= low) & (position < high)).any():
+            first, last = int(position[inside].min()), int(position[inside].max())
+            yield PositionBand(first=first, last=last, median_error=np.median(error[inside]))
 
 
-def _by_dimension(actual: Array, expected: Array) -> list[str]:
-    sizes = np.linalg.norm(expected, axis=1, keepdims=True)
-    shares = np.square((actual - expected) / np.where(sizes > 0, sizes, 1)).sum(axis=0)
-    if not shares.any():
-        return []
-    worst = np.argsort(-shares)[:3]
-    ratio = np.median(np.linalg.norm(actual, axis=1) / np.where(sizes > 0, sizes, 1)[:, 0])
-    held = shares[worst].sum() / shares.sum()
-    where = f"Dimensions {', '.join(map(str, worst))} of {len(shares)} hold {held:.0%} of the"
-    if held < 0.01:
-        where = "No three dimensions hold even 1% of the"
-    return [
-        f"{where} squared error. "
-        f"The candidate's output is typically {ratio:.4g} times the reference's in size."
-    ]
-
-
-def _spike(actual: Array, expected: Array) -> list[str]:
-    """Find a value that towers over its row on one side and is ordinary on the other."""
+def _spike(actual: Array, expected: Array) -> Spike | None:
     typical = np.median(np.abs(expected), axis=1, keepdims=True) + 1e-30
     row, column = np.unravel_index(np.argmax(np.abs(actual - expected) / typical), actual.shape)
-    candidate, reference = actual[row, column], expected[row, column]
-    high, low = max(abs(candidate), abs(reference)), min(abs(candidate), abs(reference))
+    candidate, reference = float(actual[row, column]), float(expected[row, column])
+    low, high = sorted([abs(candidate), abs(reference)])
     if high < SPIKE * max(typical[row, 0], low / 4):
+        return None
+    return Spike(dimension=int(column), candidate=candidate, reference=reference)
+
+
+def _by_head(replay: ModuleReplay, sides: Sides) -> list[float]:
+    """Give an attention's error head by head, from the input of its output projection."""
+    suspect, dump = replay.suspect, sides.candidate.dump
+    example = max(replay.examples, key=lambda own: len(own.target))
+    children = dict(suspect.module.named_children())
+    last = next((name for name in _OUTPUT_PROJECTIONS if name in children), "")
+    source = sides.alignment.names.get(input_of(f"{suspect.site}.{last}"))
+    if suspect.attention is None or source is None or not dump.has(example.probe, source):
         return []
-    side = "candidate" if abs(candidate) > abs(reference) else "reference"
-    return [
-        f"Dimension {column} spikes in the {side} alone: the candidate has {candidate:.4g}, "
-        f"the reference {reference:.4g}."
-    ]
+    bypass = Mistake("", "", "", "", lambda mutant, _: setattr(mutant.module, last, nn.Identity()))
+    actual, expected = dump.read(example.probe, source), replay.run([Guess(bypass)], example)
+    if actual.shape[1] != expected.shape[1] or len(actual) > len(expected):
+        return []
+    expected = expected[-len(actual) :]
+    shape = len(actual), -1, getattr(suspect.module, "v_head_dim", suspect.attention.head_dim)
+    gaps, sizes = (np.square(x.reshape(shape)).sum((0, 2)) for x in (actual - expected, expected))
+    return [float(error) for error in np.sqrt(gaps / _nonzero(sizes))]
 
 
-def by_head(actual: Array, expected: Array, head_dim: int) -> str:
-    """Describe the error of each head, from the input of the output projection."""
-    gaps, sizes = (
-        np.square(x.reshape(len(x), -1, head_dim)).sum(axis=(0, 2))
-        for x in (actual - expected, expected)
-    )
-    errors = np.sqrt(gaps / np.where(sizes > 0, sizes, 1))
-    return f"Error by head, before the output projection: {', '.join(f'{e:.0e}' for e in errors)}."
+def _nonzero(sizes: Array) -> Array:
+    return np.where(sizes > 0, sizes, 1)

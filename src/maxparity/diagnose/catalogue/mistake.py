@@ -4,58 +4,97 @@ import copy
 from collections.abc import Callable, Sequence
 from contextlib import nullcontext
 from dataclasses import dataclass, replace
+from enum import Enum, auto
 from functools import cached_property
-from typing import Any, Literal
+from typing import Any
 
 import torch
 from torch import Tensor, nn
 
-from maxparity.diagnose.catalogue.attention_style import Style
-from maxparity.diagnose.weights.audit import Difference
+from maxparity.diagnose.catalogue.attention_style import AttentionStyle
+from maxparity.diagnose.weights.audit import IN_ADAPTER
 from maxparity.records.base import Arithmetic
+from maxparity.records.results import Local
+from maxparity.records.verdict import Fitted
 from maxparity.reference.load.routing import Choosing, Intercept
 from maxparity.reference.noise.arithmetic import Precision
 from maxparity.store.dumps.tensors import Array
 
+Identity = tuple[str, str]
+
+
+class Symptom(Enum):
+    VALUES = auto()
+    CHOICE = auto()  # of a mixture's experts
+    NON_FINITE = auto()
+
+    @classmethod
+    def of(cls, fault: Local) -> "Symptom":
+        if fault.role == "ids":
+            return cls.CHOICE
+        return cls.NON_FINITE if fault.state == "non_finite" else cls.VALUES
+
 
 @dataclass(frozen=True)
-class Subject:
+class WeightDifference:
+    """An account of how a bound weight came to differ from the checkpoint's."""
+
+    weight: str
+    cause: str
+    does: str  # completes "The candidate ..."; `{names}` stands for the weights
+    rebuild: Callable[[], Tensor] | None  # None if what was bound cannot be reconstructed
+    fix: str = IN_ADAPTER
+
+    @property
+    def is_no_layout(self) -> bool:
+        return self.rebuild is None or self.cause == "non_finite_weight"
+
+    def does_to(self, names: str) -> str:
+        return self.does.format(names=names)
+
+
+@dataclass(frozen=True)
+class Suspect:
     """What a family of causes needs to know about the module under suspicion."""
 
     site: str
-    role: Literal["embedding", "head", "other"]
     module: nn.Module
     config: Any
     arithmetic: Arithmetic  # the candidate's
-    symptom: Literal["values", "choice", "non_finite"]  # "choice" is that of a mixture's experts
-    differences: Sequence[Difference] = ()  # that the audit found in its weights
-    attention: Style | None = None  # None unless our attention reproduces the module
+    symptom: Symptom
+    is_head: bool
+    differences: Sequence[WeightDifference] = ()  # that the audit found in its weights
+    attention: AttentionStyle | None = None  # None unless our attention reproduces the module
     scale: float = 1.0  # what the reference does to the module's output
     softcap: float | None = None
     experts: int = 0
     chosen: int = 0  # experts to which the candidate routes a token
 
+    @property
+    def is_attention(self) -> bool:
+        return hasattr(self.module, "is_causal")
 
-class Trial:
-    """The module, to be altered freely. It shares its weights until one is replaced."""
 
-    def __init__(self, subject: Subject, module: nn.Module) -> None:
-        self._subject = subject
+class Mutant:
+    """A copy of the module, to put mistakes in. It shares its weights until one is replaced."""
+
+    def __init__(self, suspect: Suspect, module: nn.Module) -> None:
+        self._suspect = suspect
         shared: dict[int, Any] = {id(t): t for t in (*module.parameters(), *module.buffers())}
         held = (value for part in module.modules() for value in vars(part).values())
         # Most of a copy's time would go to the empty tables of hooks.
         shared |= {id(x): type(x)() for x in held if isinstance(x, dict | set) and not x}
         configs = [vars(part)["config"] for part in module.modules() if "config" in vars(part)]
         self.module: Any = copy.deepcopy(module, shared | {id(c): copy.copy(c) for c in configs})
-        self.scale, self.softcap = subject.scale, subject.softcap
+        self.scale, self.softcap = suspect.scale, suspect.softcap
         self.choosing: Choosing | None = None
         self.any_k = False
 
     @cached_property
-    def attention(self) -> Style:
+    def attention(self) -> AttentionStyle:
         """Reading this puts our own attention, which has every option, in place of the module's."""
-        assert self._subject.attention is not None
-        return replace(self._subject.attention)
+        assert self._suspect.attention is not None
+        return replace(self._suspect.attention)
 
     def set_weight(self, name: str, value: Tensor) -> None:
         path, _, leaf = name.rpartition(".")
@@ -66,8 +105,8 @@ class Trial:
         """`experts` are the candidate's choices, to be forced."""
         if "attention" in vars(self):
             kwargs = self.attention.install(self.module, kwargs)
-        self.choosing = Choosing(self._subject.experts, experts, self.any_k)
-        with Intercept(self.choosing) if self._subject.experts else nullcontext():
+        self.choosing = Choosing(self._suspect.experts, experts, self.any_k)
+        with Intercept(self.choosing) if self._suspect.experts else nullcontext():
             output = self.module(*args, **kwargs)
         result: Tensor = (output[0] if isinstance(output, tuple) else output) * self.scale
         return result if self.softcap is None else self.softcap * torch.tanh(result / self.softcap)
@@ -87,41 +126,56 @@ class Parameter:
 
 @dataclass(frozen=True, eq=False)
 class Mistake:
-    """`{value}` in the texts stands for the fitted parameter."""
+    """A row of the catalogue."""
 
     cause: str
-    does: str  # completes "The candidate ..."
+    does: str  # completes "The candidate ..."; `{value}` stands for the fitted parameter
     instead: str  # completes "the reference ..."
     fix: str
-    apply: Callable[[Trial, float], object]
+    apply: Callable[[Mutant, float], object]
     parameter: Parameter | None = None
     weights: tuple[str, ...] = ()  # set if the weights audit saw this in what was bound
     precision: Precision | None = None  # set if it is a mistake of computing in that precision
 
     @property
-    def identity(self) -> tuple[str, str]:
-        """The same for one mistake in any layer."""
+    def identity(self) -> Identity:
+        """The same in any layer. `does` serves as the name of one variant of the cause."""
         return self.cause, self.does
 
 
 @dataclass(frozen=True)
 class Guess:
+    """A mistake, with a value for its parameter."""
+
     mistake: Mistake
     value: float = 0.0
 
     @property
     def does(self) -> str:
-        return self.mistake.does.replace("{value}", f"{self.value:.7g}")
+        return self.mistake.does.format(value=f"{self.value:.7g}")
+
+    @property
+    def fitted(self) -> list[Fitted]:
+        if not (parameter := self.mistake.parameter):
+            return []
+        return [Fitted(name=parameter.name, candidate=self.value, reference=parameter.reference)]
 
 
-def setting(name: str, value: Any) -> Callable[[Trial, float], None]:
+Guesses = list[Guess]
+
+
+def without(guesses: Guesses, guess: Guess) -> Guesses:
+    return [other for other in guesses if other is not guess]
+
+
+def setting(name: str, value: Any) -> Callable[[Mutant, float], None]:
     """Return an `apply` that gives an option of the attention a fixed value."""
-    return lambda trial, _: setattr(trial.attention, name, value)
+    return lambda mutant, _: setattr(mutant.attention, name, value)
 
 
-def fitting(name: str) -> Callable[[Trial, float], None]:
+def fitting(name: str) -> Callable[[Mutant, float], None]:
     """Return an `apply` that gives an option of the attention the fitted value."""
-    return lambda trial, value: setattr(trial.attention, name, value)
+    return lambda mutant, value: setattr(mutant.attention, name, value)
 
 
 class MistakeError(Exception):

@@ -1,162 +1,213 @@
-"""Looks for the fewest mistakes that, put into the reference, reproduce the candidate."""
+"""The catalogue as a search: at each faulty tap, the known mistakes that reproduce the fault."""
 
-import math
-from collections.abc import Sequence
-from dataclasses import dataclass, replace
-from itertools import combinations
+from collections import defaultdict
+from collections.abc import Mapping
 
-import numpy as np
+from maxparity.compare.match.matching import is_within
+from maxparity.compare.match.sides import Sides
+from maxparity.compare.measure.figures import Figures
+from maxparity.diagnose.catalogue.causes.shared_input import explain_sequence
+from maxparity.diagnose.catalogue.causes.wiring import explain_sums
+from maxparity.diagnose.catalogue.error_patterns import error_pattern
+from maxparity.diagnose.catalogue.faulty_modules import FaultyModules
+from maxparity.diagnose.catalogue.mistake import Symptom, WeightDifference
+from maxparity.diagnose.catalogue.module_search import ModuleSearch
+from maxparity.diagnose.catalogue.narrowing import narrowed_sites
+from maxparity.diagnose.catalogue.reference_lines import glue_lines
+from maxparity.diagnose.skipping import Skipped
+from maxparity.diagnose.weights.audit import Audit
+from maxparity.records.diagnosis import AuditRow
+from maxparity.records.evidence.catalogue import (
+    BoundWeights,
+    KnownMistake,
+    RepeatedCalls,
+    Unexplained,
+)
+from maxparity.records.evidence.hypothesis import Doubt, Hypothesis, Observation, Reason, Search
+from maxparity.records.results import Local
+from maxparity.records.sites import family
+from maxparity.records.taps import LOGITS, Tap
+from maxparity.records.verdict import Source
+from maxparity.reference.replay.isolated import Replay
 
-from maxparity.diagnose.catalogue import fit
-from maxparity.diagnose.catalogue.mistake import Guess, Mistake
-from maxparity.diagnose.catalogue.module_replay import ModuleReplay, Sample
-
-# How many partial explanations are extended in each round, and so how many rounds there are.
-BEAMS = (4, 3, 1)
-EXTENSIONS = 3
-TIE = 0.35  # in loss: errors within about 40% of each other
-LEAST_GAIN = 0.005
-FAR_ABOVE = 10  # limits: a typical error that no other noise would excuse
-
-Guesses = list[Guess]
-
-
-@dataclass(frozen=True)
-class Explanation:
-    guesses: Guesses
-    rivals: list[Guesses]  # others that also reproduce the candidate
-    idle: frozenset[tuple[str, str]] = frozenset()  # mistakes that no fitted value made helpful
-
-
-def first_passing(replay: ModuleReplay, starts: Sequence[Guesses]) -> Guesses | None:
-    return next(
-        (prune(replay, start) for start in starts if start and replay.judge(start).passes), None
-    )
-
-
-def search(
-    replay: ModuleReplay, mistakes: Sequence[Mistake], starts: Sequence[Guesses]
-) -> Explanation | None:
-    """Grow each start, and the empty one, by one mistake a round."""
-    passing = [start for start in starts if start and replay.judge(start).passes]
-    # When a start already passes, one round from nothing still runs, to find its rivals.
-    frontier: list[Guesses] = [] if passing else _best_first(replay, [s for s in starts if s])
-    frontier.insert(0, [])
-    helping: set[tuple[str, str]] = set()
-    for beam in BEAMS:
-        bases = frontier[:beam]
-        grown = [more for base in bases for more in _extend(replay, base, mistakes, helping)]
-        passing += [guesses for guesses in grown if replay.judge(guesses).passes]
-        if passing:
-            idle = {mistake.identity for mistake in mistakes if mistake.parameter} - helping
-            return replace(_choose(replay, passing), idle=frozenset(idle))
-        frontier = _best_first(replay, grown)
-    return None
+ByTap = dict[str, list[Hypothesis]]
+_UNEXPLAINED = {
+    Symptom.VALUES: "unknown",
+    Symptom.CHOICE: "routing",
+    Symptom.NON_FINITE: "non_finite",
+}
 
 
-def search_singly(replay: ModuleReplay, mistakes: Sequence[Mistake]) -> Explanation | None:
-    """A choice or a non-finite value is right or wrong, so no partial fit leads to a second."""
-    passing = [guesses for m in mistakes if replay.judge(guesses := [Guess(m)]).passes]
-    return Explanation(passing[0], passing[1:]) if passing else None
+def search_catalogue(
+    faults: list[Local],
+    probes_by_tap: Mapping[str, set[str]],
+    sides: Sides,
+    replay: Replay,
+    differences: list[WeightDifference],
+    figures: Figures,
+    skipped: Skipped,
+) -> list[Hypothesis]:
+    """Give a hypothesis for each fault and mistake, or one that the fault is unexplained.
 
-
-def rivals_of(replay: ModuleReplay, guesses: Guesses, mistakes: Sequence[Mistake]) -> list[Guesses]:
-    """Find what reproduces the candidate as well, in place of one of the guesses."""
-    taken = {guess.mistake.identity for guess in guesses}
-    others = [mistake for mistake in mistakes if mistake.identity not in taken]
-    bases = ([other for other in guesses if other is not guess] for guess in guesses)
-    hopeless = math.log(FAR_ABOVE * replay.judge(guesses).limit.max())
-    grown = (more for base in bases for more in _extend(replay, base, others, set(), hopeless))
-    return _unlike(replay, guesses, [rival for rival in grown if replay.judge(rival).passes])
-
-
-def _unlike(replay: ModuleReplay, guesses: Guesses, rivals: list[Guesses]) -> list[Guesses]:
-    """Drop the same causes in other words, which leave the very same error at every token."""
-
-    def is_same(rival: Guesses) -> bool:
-        causes = [sorted(guess.mistake.cause for guess in own) for own in (guesses, rival)]
-        errors = replay.judge(guesses).error, replay.judge(rival).error
-        return causes[0] == causes[1] and np.allclose(*errors, rtol=1e-3, atol=0)
-
-    return [rival for rival in rivals if not is_same(rival)]
-
-
-def prune(replay: ModuleReplay, guesses: Guesses) -> Guesses:
-    """Drop what is not needed. Differences in layout cancel in groups, so groups are tried."""
-    audited = [guess for guess in guesses if guess.mistake.weights][:5]
-    groups = [g for size in range(len(audited), 1, -1) for g in combinations(audited, size)]
-    for dropped in (*groups, *((guess,) for guess in guesses)):
-        rest = [guess for guess in guesses if guess not in dropped]
-        if rest and len(rest) < len(guesses) and replay.judge(rest).passes:
-            guesses = rest
-    return guesses
-
-
-def _best_first(replay: ModuleReplay, tried: list[Guesses]) -> list[Guesses]:
-    unique = {frozenset(g.mistake.identity for g in guesses): guesses for guesses in tried}
-    return sorted(
-        unique.values(), key=lambda guesses: fit.loss(replay, replay.judge(guesses).error)
-    )
-
-
-def _extend(
-    replay: ModuleReplay,
-    base: Guesses,
-    mistakes: Sequence[Mistake],
-    helping: set[tuple[str, str]],
-    hopeless: float = math.inf,
-) -> list[Guesses]:
-    """Add to `helping` each mistake that clearly cuts the error.
-
-    One that has no value to refine, and whose loss stays above `hopeless`, is dropped.
+    `probes_by_tap` holds the probes in which no earlier value was non-finite. `differences` are
+    those that the audit found in the weights.
     """
-    sample, onset = _telling_sample(replay, base)
-    before = fit.loss_on(replay, base, sample)
-    taken = {guess.mistake.identity for guess in base}
-    # Where many tokens fail, two mistakes may help only together. Otherwise each must help.
-    allowed = before + TIE if replay.judge(base).failing.mean() > 0.1 else before - LEAST_GAIN
-    scored = []
-    for mistake in mistakes:
-        if mistake.identity not in taken:
-            guesses = fit.add(replay, base, mistake, sample, onset)
-            after = fit.loss_on(replay, guesses, sample)
-            if after < before - TIE:
-                helping.add(mistake.identity)
-            is_hopeless = after > hopeless and not any(g.mistake.parameter for g in guesses)
-            if abs(after - before) > 1e-3 and after < allowed and not is_hopeless:
-                scored.append((after, guesses))
-    scored.sort(key=lambda pair: pair[0])
+    search = _CatalogueSearch(faults, probes_by_tap, sides, replay, differences, figures, skipped)
+    found = search.in_modules() | search.in_glue()
+    found |= search.unexplained([fault for fault in faults if not found.get(fault.tap)])
+    lines = search.reference_lines()
+    return [search.completed(h, fault, lines) for fault in faults for h in found[fault.tap]]
+
+
+def audit_rows(
+    audit: Audit, differences: list[WeightDifference], faults: list[Local], sides: Sides
+) -> list[AuditRow]:
+    untapped = _untapped(sides)
+    faulty = [site for f in faults if not f.glue for site in (f.site, *untapped[f.tap])]
     return [
-        fit.refine(replay, guesses, replay.samples) if after < before - LEAST_GAIN else guesses
-        for rank, (after, guesses) in enumerate(scored)
-        if rank < EXTENSIONS or after < min(scored[0][0] + TIE, before - TIE)
+        AuditRow(
+            weight=difference.weight,
+            difference=difference.does_to("it"),
+            unused=not audit.is_used(difference.weight),
+            at_fault=any(is_within(difference.weight, site) for site in faulty),
+        )
+        for difference in differences
     ]
 
 
-def _telling_sample(replay: ModuleReplay, base: Guesses) -> tuple[Sample, int]:
-    """Pick the cheapest probe that shows what is left, and the first position that fails in it."""
-    failing = replay.by_sample(replay.judge(base).failing)
-    sample, bad = min(
-        zip(replay.samples, failing, strict=True),
-        key=lambda pair: (-min(int((pair[1] & pair[0].fit).sum()), 6), len(pair[0].target)),
-    )
-    return sample, sample.start + int(np.argmax(bad))
+class _CatalogueSearch:
+    def __init__(
+        self,
+        faults: list[Local],
+        probes: Mapping[str, set[str]],
+        sides: Sides,
+        replay: Replay,
+        differences: list[WeightDifference],
+        figures: Figures,
+        skipped: Skipped,
+    ) -> None:
+        self._faults, self._probes, self._sides, self._replay = faults, probes, sides, replay
+        self._differences, self._figures, self._skipped = differences, figures, skipped
+        self._modules = FaultyModules(faults, sides, replay, differences)
+        self._untapped = _untapped(sides)
+
+    def in_modules(self) -> ByTap:
+        """Start with the clearest faults. Try the rest again if something was learnt after them."""
+        locate = self._modules.calls.locate
+        search = ModuleSearch(self._differences, self._figures, self._skipped, locate)
+        faults = sorted(filter(self._modules.can_replay, self._faults), key=_severity, reverse=True)
+        found: ByTap = {}
+        tried_at: dict[str, int] = {}
+        for fault in (*faults, *faults):
+            if not found.get(fault.tap) and tried_at.get(fault.tap) != search.learnt:
+                tried_at[fault.tap] = search.learnt
+                with self._skipped.if_it_raises("every cause", fault.site):
+                    replay = self._modules.replay(fault, self._probes[fault.tap])
+                    found[fault.tap] = search.explain(fault, replay)
+        return {fault.tap: found.get(fault.tap) or search.blame_weights(fault) for fault in faults}
+
+    def in_glue(self) -> ByTap:
+        by_site: dict[str, list[Local]] = defaultdict(list)
+        for fault in self._faults:
+            if fault.glue and fault.state == "fault" and not self._modules.can_replay(fault):
+                by_site[fault.site].append(fault)
+        found: list[Hypothesis] = []
+        modules = self._replay.runner.structure.modules
+        for site, faults in by_site.items():
+            probes = set.intersection(*(self._probes[fault.tap] for fault in faults))
+            with self._skipped.if_it_raises("the causes in wiring", site):
+                found += explain_sums(faults, self._sides, probes, self._figures)
+                for fault in (fault for fault in faults if fault.role == "in"):
+                    found += explain_sequence(fault, self._sides, modules, probes, self._figures)
+        return {hypothesis.tap: [hypothesis] for hypothesis in found}  # the later tells more
+
+    def unexplained(self, faults: list[Local]) -> ByTap:
+        """Of the faults that are alike, only the clearest has its error described."""
+        sites = narrowed_sites(faults, self._sides, self._replay)
+        depth = {site: at for at, site in enumerate(self._sides.reference.sites)}
+        claims = {fault.tap: self._claim(fault, sites[fault.tap]) for fault in faults}
+        found: ByTap = {}
+        for fault in faults:
+            claim = claims[fault.tap]
+            alike = [other for other in faults if claims[other.tap].identity == claim.identity]
+            is_clearest = fault is max(alike, key=_severity)
+            hypothesis = Hypothesis(
+                tap=fault.tap,
+                sites=sorted({sites[fault.tap], *claim.untapped}, key=depth.__getitem__),
+                search=Search.CATALOGUE,
+                claim=claim,
+                observations=self._observe(fault, alike) if is_clearest else [],
+                clearness=_severity(fault),
+            )
+            found[fault.tap] = [hypothesis]
+        return found
+
+    def _claim(self, fault: Local, site: str) -> Unexplained:
+        return Unexplained(
+            cause=_UNEXPLAINED[Symptom.of(fault)],
+            family=family(site),
+            is_glue=fault.glue,
+            untapped=self._untapped[fault.tap],
+            probe=fault.probe,
+            position=fault.position,
+            error=fault.error,
+            limit=fault.limit,
+            bad_tokens=fault.bad_tokens,
+            tokens=fault.tokens,
+        )
+
+    def _observe(self, fault: Local, alike: list[Local]) -> list[Observation]:
+        seen: list[Observation] = []
+        if Symptom.of(fault) == Symptom.VALUES and self._modules.can_replay(fault):
+            with self._skipped.if_it_raises("the pattern of the error", fault.site):
+                replay = self._modules.replay(fault, self._probes[fault.tap])
+                seen.append(error_pattern(replay, self._sides))
+        sites = [fault.site, *(site for other in alike for site in self._untapped[other.tap])]
+        differences = {
+            difference.weight: difference.does_to("it")
+            for difference in self._differences
+            if any(is_within(difference.weight, site) for site in sites)
+        }
+        if differences or not fault.glue:
+            seen.append(BoundWeights(differences=differences))
+        return seen
+
+    def reference_lines(self) -> dict[str, Source | None]:
+        """Give a site the line of its first faulty value that no module computes."""
+        sites = {f.tap: f.site for f in self._faults if f.glue or f.tap == LOGITS}
+        lines: dict[str, Source | None] = {}
+        if sites:
+            ids = min((probe.ids for probe in self._replay.probes), key=len)
+            with self._skipped.if_it_raises("the reference's line", next(iter(sites.values()))):
+                lines = glue_lines(self._replay.runner, ids, sites, self._modules.calls.locate)
+        return {sites[tap]: line for tap, line in reversed(lines.items())}
+
+    def completed(
+        self, found: Hypothesis, fault: Local, lines: Mapping[str, Source | None]
+    ) -> Hypothesis:
+        """Add what does not depend on how the hypothesis was found."""
+        site, callers = found.sites[0], self._modules.calls.callers
+        call = next((line for module, line in callers.items() if is_within(site, module)), None)
+        doubts, observations = list(found.doubts), list(found.observations)
+        # A mistake in a module with no tap can pass for one in the next. Only weights tell.
+        untapped = self._untapped[fault.tap]
+        if untapped and isinstance(found.claim, KnownMistake) and not found.claim.weights:
+            doubts.append(Doubt(reason=Reason.UNTAPPED, about=tuple(untapped)))
+        if any(Tap.parse(other.tap).step > 1 for other in self._faults):
+            observations.append(RepeatedCalls())
+        return found.model_copy(
+            update={
+                "doubts": doubts,
+                "observations": observations,
+                "reference_source": found.reference_source or lines.get(site) or call,
+                "figures": found.figures or ([fault.figure] if fault.figure else []),
+            }
+        )
 
 
-def _choose(replay: ModuleReplay, passing: list[Guesses]) -> Explanation:
-    """Prefer what the audit saw in the weights, then fewer guesses, then fewer fitted values."""
+def _untapped(sides: Sides) -> dict[str, list[str]]:
+    return defaultdict(list, {point.tap: point.untapped for point in sides.alignment.points})
 
-    def rank(guesses: Guesses) -> tuple[bool, int, float]:
-        fitted = sum(guess.mistake.parameter is not None for guess in guesses)
-        misfit = fit.loss(replay, replay.judge(guesses).error) + 0.05 * fitted
-        return not any(guess.mistake.weights for guess in guesses), len(guesses), misfit
 
-    distinct: dict[frozenset[tuple[str, str]], Guesses] = {}
-    for guesses in passing:
-        pruned = prune(replay, guesses)
-        identities = frozenset(guess.mistake.identity for guess in pruned)
-        if identities not in distinct:
-            rounded = fit.round_values(replay, pruned)
-            distinct[identities] = rounded if replay.judge(rounded).passes else pruned
-    best, *rivals = sorted(distinct.values(), key=rank)
-    return Explanation(best, _unlike(replay, best, rivals))
+def _severity(fault: Local) -> float:
+    return fault.error / fault.limit

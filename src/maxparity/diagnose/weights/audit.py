@@ -1,6 +1,6 @@
 """The weights audit: what the candidate bound, against the checkpoint, by content."""
 
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 
 import numpy as np
@@ -21,23 +21,12 @@ IN_ADAPTER = "Correct that in the weight adapter."
 
 
 @dataclass(frozen=True)
-class Audited:
+class BoundWeight:
     """One weight of the reference, and what the candidate bound in its place."""
 
     name: str
     values: Tensor
     bound: Sketch | None
-
-
-@dataclass(frozen=True)
-class Difference:
-    """An account of how a bound weight came to differ."""
-
-    weight: str
-    cause: str
-    does: str  # completes "The candidate ..."; `{names}` stands for the weights
-    rebuild: Callable[[], Tensor] | None  # None if what was bound cannot be reconstructed
-    fix: str = IN_ADAPTER
 
 
 class Audit:
@@ -84,7 +73,7 @@ class Audit:
     def sketch(self, weight: Tensor) -> Sketch:
         return sketch(to_numpy(weight).astype(np.float32, copy=False))
 
-    def differing(self) -> Iterator[Audited]:
+    def differing(self) -> Iterator[BoundWeight]:
         for name, weight in self.weights.items():
             bound, stored = self.bound.get(name), self.sketches[name]
             if bound is None and (weight.ndim > 2 or self.is_used(name)):
@@ -92,7 +81,7 @@ class Audit:
             if bound is None or not (
                 self.same(bound, stored) or self._is_stored_sideways(bound, stored)
             ):
-                yield Audited(name, self.expected(name), bound)
+                yield BoundWeight(name, self.expected(name), bound)
 
     def is_used(self, name: str) -> bool:
         """Say whether the checkpoint's tensor was bound, unchanged, under any name."""

@@ -14,6 +14,7 @@ from maxparity.diagnose.gaps import Gaps
 from maxparity.diagnose.lines import Lines
 from maxparity.diagnose.op_diff.select_modules import choose, holders_of, modules_of, wanted_of
 from maxparity.diagnose.own_kernels import with_kernels
+from maxparity.diagnose.rank import rank
 from maxparity.pipeline import conditions
 from maxparity.pipeline.job import Job
 from maxparity.pipeline.stage import Stage, Step
@@ -26,6 +27,7 @@ from maxparity.records.results import Comparison, Local
 from maxparity.records.sites import Match
 from maxparity.records.tape import Request
 from maxparity.records.verdict import Finding, Source
+from maxparity.report.words.findings import finding_of
 from maxparity.store.dumps.slices import write_slices
 from maxparity.store.layout import LOCAL_TOKENS, MATCHES, SOURCES
 from maxparity.store.tables import read_records, read_result, write_result
@@ -38,8 +40,10 @@ _SO_FAR = "diagnosis.json"
 
 
 def run(job: Job) -> None:
-    from maxparity.diagnose.catalogue.diagnostician import Diagnostician
+    from maxparity.diagnose.catalogue.causes.weights import weight_differences
+    from maxparity.diagnose.catalogue.search import audit_rows, search_catalogue
     from maxparity.diagnose.replicas import with_replicas
+    from maxparity.diagnose.skipping import Skipped
     from maxparity.diagnose.weights.audit import Audit
 
     job = whole_rows.with_whole_rows(job)
@@ -51,9 +55,15 @@ def run(job: Job) -> None:
         if faults := [fault for fault in comparison.faults if fault.is_declared == is_declared]:
             sides, replay = evaluation.sides, evaluation.replay
             audit = Audit(replay.runner, sides)
-            diagnostician = Diagnostician(faults, probes, sides, replay, audit)
-            diagnostician.figures = figures
-            diagnosis = diagnostician.diagnose(_subject(job))
+            raised = Skipped()
+            differences = weight_differences(audit, raised)
+            known = search_catalogue(faults, probes, sides, replay, differences, figures, raised)
+            diagnosis = Diagnosis(
+                findings=[finding_of(conclusion, _subject(job)) for conclusion in rank(known)],
+                weights_audited=len(audit.weights),
+                weights=audit_rows(audit, differences, faults, sides),
+                skipped=raised.gaps(),
+            )
             diagnoses.append(as_declared(diagnosis, comparison) if is_declared else diagnosis)
     findings = [f for found in diagnoses for f in found.findings]
     lines, sides = None, evaluations.first.sides
@@ -64,7 +74,8 @@ def run(job: Job) -> None:
     for fault in (fault for fault in comparison.faults if fault.is_apart):
         findings = with_replicas(findings, fault, sides, lines)
 
-    write_slices(job.folder, figures.slices)
+    shown = {figure.slice for finding in findings for figure in finding.figures}
+    write_slices(job.folder, [piece for piece in figures.slices if piece.name in shown])
     skipped = [gap for found in diagnoses for gap in found.skipped]
     changes = {"findings": findings, "settings": comparison.settings, "skipped": skipped}
     diagnosis = diagnoses[0].model_copy(update=changes)

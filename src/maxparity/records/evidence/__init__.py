@@ -4,4 +4,5 @@ Each other file holds the claims and observations of one family. They are import
 stored one can be read back by its name.
 """
 
+from maxparity.records.evidence import catalogue as catalogue
 from maxparity.records.evidence import operations as operations

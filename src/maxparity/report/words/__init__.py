@@ -3,4 +3,5 @@
 They are imported here, which registers them.
 """
 
+from maxparity.report.words import catalogue as catalogue
 from maxparity.report.words import operations as operations

@@ -5,31 +5,29 @@ from collections.abc import Callable, Iterator
 from maxparity.diagnose.catalogue.causes import (
     mixture,
     mlp,
-    non_finite,
     norm,
     output,
     rotation,
-    router,
     scores,
     weights,
 )
-from maxparity.diagnose.catalogue.mistake import Mistake, Subject
+from maxparity.diagnose.catalogue.mistake import Mistake, Suspect, Symptom
 from maxparity.diagnose.skipping import Skipped
 
-Family = Callable[[Subject], Iterator[Mistake]]
+Family = Callable[[Suspect], Iterator[Mistake]]
 
-# By symptom. Where a choice or a non-finite value fits several, the earliest is named.
-FAMILIES: dict[str, list[Family]] = {
-    "values": [m.mistakes for m in (weights, norm, mlp, mixture, scores, rotation, output)],
-    "choice": [weights.mistakes, router.mistakes],
-    "non_finite": [non_finite.mistakes, weights.mistakes],
+# Where a choice or a non-finite value fits several, the earliest is named.
+FAMILIES: dict[Symptom, list[Family]] = {
+    Symptom.VALUES: [m.mistakes for m in (weights, norm, mlp, mixture, scores, rotation, output)],
+    Symptom.CHOICE: [weights.mistakes, mixture.choices],
+    Symptom.NON_FINITE: [output.overflows, weights.mistakes],
 }
 
 
-def catalogue(subject: Subject, skipped: Skipped) -> list[Mistake]:
+def catalogue(suspect: Suspect, skipped: Skipped) -> list[Mistake]:
     found: list[Mistake] = []
-    for family in FAMILIES[subject.symptom]:
+    for family in FAMILIES[suspect.symptom]:
         name = family.__module__.rpartition(".")[2]
-        with skipped.if_it_raises(f"the causes of the family '{name}'", subject.site):
-            found += family(subject)
+        with skipped.if_it_raises(f"the causes of the family '{name}'", suspect.site):
+            found += family(suspect)
     return found

@@ -1,4 +1,4 @@
-"""Mistakes in a mixture of experts, given its routing."""
+"""Mistakes in a mixture of experts."""
 
 import inspect
 from collections.abc import Callable, Iterator
@@ -9,19 +9,20 @@ import torch
 from torch import Tensor, nn
 
 from maxparity.diagnose.catalogue.causes.mlp import ACTIVATIONS, activation_name
-from maxparity.diagnose.catalogue.mistake import Mistake, Parameter, Subject, Trial
+from maxparity.diagnose.catalogue.mistake import Mistake, Mutant, Parameter, Suspect
 
-Alter = Callable[[Trial, float, Tensor, Tensor], tuple[Tensor, Tensor]]  # of the ids and weights
+Alter = Callable[[Mutant, float, Tensor, Tensor], tuple[Tensor, Tensor]]  # of the ids and weights
 
 
-def mistakes(subject: Subject) -> Iterator[Mistake]:
-    if not subject.experts:
+def mistakes(suspect: Suspect) -> Iterator[Mistake]:
+    """These are replayed with the experts that the candidate chose."""
+    if not suspect.experts:
         return
-    module: Any = subject.module
+    module: Any = suspect.module
     # Some take only their tokens, already sorted and weighted.
     if len(inspect.signature(module.experts.forward).parameters) >= 3:
-        yield from _weights(subject)
-        yield from _orders(subject.experts)
+        yield from _weights(suspect)
+        yield from _orders(suspect.experts)
     for name in ("shared_expert", "shared_experts", "shared_mlp"):
         if isinstance(getattr(module, name, None), nn.Module):
             drop = partial(_replace_output, name, torch.zeros_like)
@@ -54,10 +55,10 @@ def _orders(count: int) -> Iterator[Mistake]:
         )
 
 
-def _weights(subject: Subject) -> Iterator[Mistake]:
-    scale = getattr(subject.config, "routed_scaling_factor", None) or 1
+def _weights(suspect: Suspect) -> Iterator[Mistake]:
+    scale = getattr(suspect.config, "routed_scaling_factor", None) or 1
     does, fix = "renormalises the chosen experts' weights", "Follow norm_topk_prob in the config."
-    if getattr(subject.config, "norm_topk_prob", True):
+    if getattr(suspect.config, "norm_topk_prob", True):
         does = "does not renormalise the chosen experts' weights"
         yield Mistake("router_renormalisation", does, "does", fix, _unnormalise)
     else:
@@ -71,46 +72,73 @@ def _weights(subject: Subject) -> Iterator[Mistake]:
         _routing(lambda _, value, ids, w: (ids, w * (value / scale))),
         Parameter("routed_scaling_factor", scale, 1e-2, 1e3),
     )
-    if hasattr(getattr(subject.module, "gate", None), "e_score_correction_bias"):
+    if hasattr(getattr(suspect.module, "gate", None), "e_score_correction_bias"):
         yield Mistake(
             "correction_bias",
             "weighs its experts by scores that include the correction bias",
             "uses the bias only to choose them",
             "Gather the weights from the scores without the bias.",
-            _routing(partial(_from_scores, scale, getattr(subject.config, "norm_topk_prob", True))),
+            _routing(partial(_from_scores, scale, getattr(suspect.config, "norm_topk_prob", True))),
         )
 
 
-def _routing(alter: Alter) -> Callable[[Trial, float], object]:
-    def apply(trial: Trial, value: float) -> object:
-        return trial.module.experts.register_forward_pre_hook(
-            lambda _, args: (args[0], *alter(trial, value, args[1], args[2]))
+def _routing(alter: Alter) -> Callable[[Mutant, float], object]:
+    def apply(mutant: Mutant, value: float) -> object:
+        return mutant.module.experts.register_forward_pre_hook(
+            lambda _, args: (args[0], *alter(mutant, value, args[1], args[2]))
         )
 
     return apply
 
 
 def _from_scores(
-    scale: float, normalise: bool, trial: Trial, _: float, ids: Tensor, weights: Tensor
+    scale: float, normalise: bool, mutant: Mutant, _: float, ids: Tensor, weights: Tensor
 ) -> tuple[Tensor, Tensor]:
-    assert trial.choosing is not None
-    assert trial.choosing.scores is not None
-    scores = trial.choosing.scores.gather(1, ids).to(weights)
+    assert mutant.choosing is not None
+    assert mutant.choosing.scores is not None
+    scores = mutant.choosing.scores.gather(1, ids).to(weights)
     return ids, scale * (scores / scores.sum(-1, keepdim=True) if normalise else scores)
 
 
-def _unnormalise(trial: Trial, value: float) -> None:
-    holders = [part for part in trial.module.modules() if hasattr(part, "norm_topk_prob")]
+def _unnormalise(mutant: Mutant, value: float) -> None:
+    holders = [part for part in mutant.module.modules() if hasattr(part, "norm_topk_prob")]
     for holder in holders:
         holder.norm_topk_prob = False
     if not holders:
-        _routing(partial(_from_scores, 1, False))(trial, value)
+        _routing(partial(_from_scores, 1, False))(mutant, value)
 
 
-def _replace_output(name: str, make: Callable[[Tensor], Tensor], trial: Trial, _: float) -> None:
-    getattr(trial.module, name).register_forward_hook(lambda _, __, output: make(output))
+def _replace_output(name: str, make: Callable[[Tensor], Tensor], mutant: Mutant, _: float) -> None:
+    getattr(mutant.module, name).register_forward_hook(lambda _, __, output: make(output))
 
 
-def _activate(name: str, trial: Trial, _: float) -> None:
-    del trial.module.experts.act_fn
-    trial.module.experts.act_fn = ACTIVATIONS[name]
+def _activate(name: str, mutant: Mutant, _: float) -> None:
+    del mutant.module.experts.act_fn
+    mutant.module.experts.act_fn = ACTIVATIONS[name]
+
+
+def choices(suspect: Suspect) -> Iterator[Mistake]:
+    """A replay proves one of these by making the candidate's choice of experts the best."""
+    module, own = suspect.module, getattr(suspect.config, "num_experts_per_tok", None)
+    if suspect.chosen and suspect.chosen != own:
+        does, fix = f"routes each token to {suspect.chosen} experts", f"Take the top {own}."
+        yield Mistake(
+            "router_top_k", does, f"to {own}", fix, lambda t, _: setattr(t, "any_k", True)
+        )
+    if hasattr(getattr(module, "gate", None), "e_score_correction_bias"):
+        does = "chooses its experts without the correction bias"
+        fix = "Add e_score_correction_bias to the scores before the top-k."
+        yield Mistake("correction_bias", does, "adds it", fix, _drop_bias)
+    if any((getattr(part, "n_group", None) or 1) > 1 for part in module.modules()):
+        does, instead = "chooses among all experts", "only within the best groups"
+        yield Mistake("router_groups", does, instead, "Apply n_group and topk_group.", _ungroup)
+
+
+def _drop_bias(mutant: Mutant, _: float) -> None:
+    gate = mutant.module.gate
+    gate.e_score_correction_bias = torch.zeros_like(gate.e_score_correction_bias)
+
+
+def _ungroup(mutant: Mutant, _: float) -> None:
+    for part in (part for part in mutant.module.modules() if hasattr(part, "n_group")):
+        part.topk_group = part.n_group

@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
-from maxparity.diagnose.catalogue.mistake import Mistake, Subject, Trial
+from maxparity.diagnose.catalogue.mistake import Mistake, Mutant, Suspect
 
 Activation = Callable[[Tensor], Tensor]
 
@@ -35,8 +35,8 @@ GATINGS: dict[str, Callable[[Activation, Tensor, Tensor], Tensor]] = {
 _HOLDERS = ("act_fn", "act", "activation_fn", "activation")
 
 
-def mistakes(subject: Subject) -> Iterator[Mistake]:
-    module = subject.module
+def mistakes(suspect: Suspect) -> Iterator[Mistake]:
+    module = suspect.module
     holder = next((name for name in _HOLDERS if callable(getattr(module, name, None))), None)
     if holder is None:
         return
@@ -62,13 +62,13 @@ def activation_name(activation: Activation) -> str:
     return next(known, type(activation).__name__)
 
 
-def _activate(holder: str, activation: Activation, trial: Trial, _: float) -> None:
-    delattr(trial.module, holder)  # a module's slot takes only modules
-    setattr(trial.module, holder, activation)
+def _activate(holder: str, activation: Activation, mutant: Mutant, _: float) -> None:
+    delattr(mutant.module, holder)  # a module's slot takes only modules
+    setattr(mutant.module, holder, activation)
 
 
-def _gate(holder: str, gating: Any, trial: Trial, _: float) -> None:
-    mlp = trial.module
+def _gate(holder: str, gating: Any, mutant: Mutant, _: float) -> None:
+    mlp = mutant.module
 
     def forward(x: Tensor) -> Any:
         fused = hasattr(mlp, "gate_up_proj")

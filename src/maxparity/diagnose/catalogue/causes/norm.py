@@ -6,17 +6,17 @@ from typing import Any
 
 from torch import Tensor, nn
 
-from maxparity.diagnose.catalogue.mistake import Mistake, Parameter, Subject, Trial
+from maxparity.diagnose.catalogue.mistake import Mistake, Mutant, Parameter, Suspect
 
 _EPSILONS = ("variance_epsilon", "eps", "epsilon")
 
 
-def mistakes(subject: Subject) -> Iterator[Mistake]:
-    norms = _norms(subject.module)
+def mistakes(suspect: Suspect) -> Iterator[Mistake]:
+    norms = _norms(suspect.module)
     if not norms:
         return
     first = norms[0]
-    is_inner = first is not subject.module
+    is_inner = first is not suspect.module
     where = " in its inner norms" if is_inner else ""
     if epsilon := _epsilon(first):
         yield Mistake(
@@ -48,7 +48,7 @@ def mistakes(subject: Subject) -> Iterator[Mistake]:
     else:
         does, instead = f"subtracts the mean (LayerNorm){where}", "does not (RMSNorm)"
         yield Mistake("norm_type", does, instead, "Use RMSNorm.", _each(_centre))
-    size = subject.attention.head_dim if subject.attention else 0
+    size = suspect.attention.head_dim if suspect.attention else 0
     widths = [norm.weight.shape[-1] for norm in norms if getattr(norm, "weight", None) is not None]
     if is_inner and size and not any(width % size for width in widths):  # else it is a latent's
         per_head = getattr(first, "weight", None) is None or first.weight.shape[-1] == size
@@ -83,8 +83,8 @@ def _set_epsilon(norm: Any, value: float) -> None:
             setattr(norm, name, value)
 
 
-def _each(alter: Callable[[Any, float], object]) -> Callable[[Trial, float], object]:
-    return lambda trial, value: [alter(norm, value) for norm in _norms(trial.module)]
+def _each(alter: Callable[[Any, float], object]) -> Callable[[Mutant, float], object]:
+    return lambda mutant, value: [alter(norm, value) for norm in _norms(mutant.module)]
 
 
 def _reweigh(factor: int, offset: int, norm: Any, _: float) -> None:

@@ -1,32 +1,32 @@
-"""Mistakes at a module's output: scales, softcaps and biases."""
+"""Mistakes at a module's output: scales, softcaps, biases and overflows."""
 
 from collections.abc import Iterator
 from functools import partial
 
 import torch
 
-from maxparity.diagnose.catalogue.mistake import Mistake, Parameter, Subject, Trial
-
-_SCALES = {
-    "embedding": ("embedding_multiplier", "the embeddings"),
-    "head": ("logit_scale", "the logits"),
-    "other": ("output_scale", "this module's output"),
-}
+from maxparity.diagnose.catalogue.mistake import Mistake, Mutant, Parameter, Suspect
+from maxparity.reference.noise.arithmetic import Precision, higher
 
 
-def mistakes(subject: Subject) -> Iterator[Mistake]:
-    cause, what = _SCALES[subject.role]
+def mistakes(suspect: Suspect) -> Iterator[Mistake]:
+    if suspect.is_head:
+        cause, what = "logit_scale", "the logits"
+    elif isinstance(suspect.module, torch.nn.Embedding):
+        cause, what = "embedding_multiplier", "the embeddings"
+    else:
+        cause, what = "output_scale", "this module's output"
     yield Mistake(
         cause,
         f"multiplies {what} by {{value}}",
-        f"by {subject.scale:g}",
+        f"by {suspect.scale:g}",
         f"Scale {what} as the reference does.",
-        lambda trial, value: setattr(trial, "scale", value),
-        Parameter("scale", subject.scale, 1e-4, 1e4),
+        lambda mutant, value: setattr(mutant, "scale", value),
+        Parameter("scale", suspect.scale, 1e-4, 1e4),
     )
-    if subject.role == "head":
-        yield from _softcaps(subject.softcap)
-    biases = [name for name, _ in subject.module.named_parameters() if name.endswith("bias")]
+    if suspect.is_head:
+        yield from _softcaps(suspect.softcap)
+    biases = [name for name, _ in suspect.module.named_parameters() if name.endswith("bias")]
     inputs = [name for name in biases if name.split(".")[0] in ("q_proj", "k_proj", "v_proj")]
     for names in dict.fromkeys([tuple(biases), tuple(inputs), *((name,) for name in biases)]):
         if names:
@@ -47,7 +47,7 @@ def _softcaps(softcap: float | None) -> Iterator[Mistake]:
         "softcaps the logits at {value}",
         instead,
         fix,
-        lambda trial, value: setattr(trial, "softcap", value),
+        lambda mutant, value: setattr(mutant, "softcap", value),
         Parameter("final_logit_softcapping", softcap, 1, 2e3),
     )
     if softcap:
@@ -56,10 +56,23 @@ def _softcaps(softcap: float | None) -> Iterator[Mistake]:
             "does not softcap the logits",
             f"does, {instead}",
             fix,
-            lambda trial, _: setattr(trial, "softcap", None),
+            lambda mutant, _: setattr(mutant, "softcap", None),
         )
 
 
-def _zero(names: tuple[str, ...], trial: Trial, _: float) -> None:
+def _zero(names: tuple[str, ...], mutant: Mutant, _: float) -> None:
     for name in names:
-        trial.set_weight(name, torch.zeros_like(trial.module.get_parameter(name)))
+        mutant.set_weight(name, torch.zeros_like(mutant.module.get_parameter(name)))
+
+
+def overflows(suspect: Suspect) -> Iterator[Mistake]:
+    narrow: list[Precision] = [suspect.arithmetic, "float16"]
+    for precision in dict.fromkeys(narrow):
+        yield Mistake(
+            "overflow",
+            f"overflows {precision}",
+            f"stays finite in {higher(suspect.arithmetic)}",
+            "Run this module in bfloat16 or float32, or rescale its values.",
+            lambda *_: None,
+            precision=precision,
+        )

@@ -8,12 +8,13 @@ from torch import Tensor
 
 from maxparity.compare.match.fused import FUSED
 from maxparity.compare.match.sketch import Sketch
-from maxparity.diagnose.weights.audit import Audit, Audited, Difference
+from maxparity.diagnose.catalogue.mistake import WeightDifference
+from maxparity.diagnose.weights.audit import Audit, BoundWeight
 from maxparity.records.plan import Quantisation
 from maxparity.reference.noise.quantised import rounded, scales, to_float8
 
 
-def accounts(audit: Audit, item: Audited, _: Sketch) -> Iterator[Difference]:
+def accounts(audit: Audit, item: BoundWeight, _: Sketch) -> Iterator[WeightDifference]:
     name, scheme, weight = item.name, audit.quantisation, audit.weights[item.name].bfloat16()
     if weight.ndim != 2:
         return
@@ -21,18 +22,20 @@ def accounts(audit: Audit, item: Audited, _: Sketch) -> Iterator[Difference]:
         does = "binds {names} with neighbouring columns exchanged, as when nibbles are"
         swap = torch.arange(weight.shape[1]) ^ 1
         fix = "Unpack the low and the high nibble in the checkpoint's order."
-        yield Difference(name, "nibble_order", does, lambda: audit.expected(name)[:, swap], fix)
+        yield WeightDifference(
+            name, "nibble_order", does, lambda: audit.expected(name)[:, swap], fix
+        )
     if scheme is None or scheme.weights == "none":
         return
     if name not in audit.quantised:
         does = "quantises {names}, which the scheme leaves out"
         rebuild = partial(rounded, weight, scheme.weights, scheme.block, True)
         fix = "Keep that layer in 16 bits."
-        yield Difference(name, "excluded_layer_quantised", does, rebuild, fix)
+        yield WeightDifference(name, "excluded_layer_quantised", does, rebuild, fix)
         return
     yield from _wrong_scales(audit, name, weight, scheme)
     for clip in (240.0, 224.0):  # the ranges of the other e4m3 formats
-        yield Difference(
+        yield WeightDifference(
             name,
             "quantisation_saturated",
             f"saturates {{names}} at {clip:g}",
@@ -50,9 +53,13 @@ def _dequantise(
 
 def _wrong_scales(
     audit: Audit, name: str, weight: Tensor, scheme: Quantisation
-) -> Iterator[Difference]:
-    def account(cause: str, does: str, fix: str, combine: Callable[..., Tensor]) -> Difference:
-        return Difference(name, cause, does, partial(_dequantise, weight, scheme, combine), fix)
+) -> Iterator[WeightDifference]:
+    def account(
+        cause: str, does: str, fix: str, combine: Callable[..., Tensor]
+    ) -> WeightDifference:
+        return WeightDifference(
+            name, cause, does, partial(_dequantise, weight, scheme, combine), fix
+        )
 
     fix = "Multiply by the stored scale, even where it is called weight_scale_inv."
     yield account("scale_inverted", "divides {names} by its scale", fix, torch.div)

@@ -10,12 +10,12 @@ import torch
 from torch import Tensor
 from transformers.modeling_rope_utils import ROPE_INIT_FUNCTIONS
 
-from maxparity.diagnose.catalogue.attention_style import Style
+from maxparity.diagnose.catalogue.attention_style import AttentionStyle
 from maxparity.diagnose.catalogue.mistake import (
     Mistake,
+    Mutant,
     Parameter,
-    Subject,
-    Trial,
+    Suspect,
     fitting,
     setting,
 )
@@ -28,11 +28,11 @@ _PARTS = {
 }
 
 
-def mistakes(subject: Subject) -> Iterator[Mistake]:
-    style = subject.attention
+def mistakes(suspect: Suspect) -> Iterator[Mistake]:
+    style = suspect.attention
     if style is None:
         return
-    rope = _parameters(subject)
+    rope = _parameters(suspect)
     if style.speeds is None:
         for adjacent, pairing in _PAIRINGS.items():
             yield Mistake(
@@ -60,7 +60,7 @@ def mistakes(subject: Subject) -> Iterator[Mistake]:
     )
     yield from _positions()
     if theta := rope.get("rope_theta"):
-        yield from _frequencies(subject, style, rope, theta)
+        yield from _frequencies(suspect, style, rope, theta)
 
 
 def _positions() -> Iterator[Mistake]:
@@ -97,7 +97,9 @@ def _positions() -> Iterator[Mistake]:
         )
 
 
-def _frequencies(subject: Subject, style: Style, rope: Any, theta: float) -> Iterator[Mistake]:
+def _frequencies(
+    suspect: Suspect, style: AttentionStyle, rope: Any, theta: float
+) -> Iterator[Mistake]:
     assert style.speeds is not None
     kind, turning, size = rope.get("rope_type", "default"), 2 * len(style.speeds), style.head_dim
     yield Mistake(
@@ -105,7 +107,7 @@ def _frequencies(subject: Subject, style: Style, rope: Any, theta: float) -> Ite
         "uses rope_theta {value}",
         f"{theta:.7g}",
         f"Set theta to {theta:.7g}: it is rope_parameters['rope_theta'] in the config.",
-        partial(_retune, subject.config, rope),
+        partial(_retune, suspect.config, rope),
         Parameter("rope_theta", theta, 10, 1e9),
     )
     if kind != "default":
@@ -137,12 +139,12 @@ def _frequencies(subject: Subject, style: Style, rope: Any, theta: float) -> Ite
         )
 
 
-def _parameters(subject: Subject) -> dict[str, Any]:
+def _parameters(suspect: Suspect) -> dict[str, Any]:
     """Return this layer's RoPE parameters; some models keep a set for each type of layer."""
-    rope = getattr(subject.config, "rope_parameters", None) or {}
+    rope = getattr(suspect.config, "rope_parameters", None) or {}
     types, layer = (
-        getattr(subject.config, "layer_types", None),
-        getattr(subject.module, "layer_idx", 0),
+        getattr(suspect.config, "layer_types", None),
+        getattr(suspect.module, "layer_idx", 0),
     )
     return dict(rope.get(types[layer], rope) or {}) if types else dict(rope)
 
@@ -152,13 +154,13 @@ def _speeds(theta: float, pairs: int, spread: int | None = None) -> Tensor:
     return speeds
 
 
-def _introduce(adjacent: bool, trial: Trial, theta: float) -> None:
-    trial.attention.speeds = _speeds(theta, trial.attention.head_dim // 2)
-    trial.attention.adjacent = adjacent
+def _introduce(adjacent: bool, mutant: Mutant, theta: float) -> None:
+    mutant.attention.speeds = _speeds(theta, mutant.attention.head_dim // 2)
+    mutant.attention.adjacent = adjacent
 
 
-def _retune(config: Any, rope: dict[str, Any], trial: Trial, theta: float) -> None:
-    style = trial.attention
+def _retune(config: Any, rope: dict[str, Any], mutant: Mutant, theta: float) -> None:
+    style = mutant.attention
     if style.speeds is None:
         return
     pairs = len(style.speeds)
@@ -172,14 +174,14 @@ def _retune(config: Any, rope: dict[str, Any], trial: Trial, theta: float) -> No
         style.speeds = style.speeds.cpu() / plain * _speeds(theta, pairs)
 
 
-def _unscale(theta: float, trial: Trial, _: float) -> None:
-    style = trial.attention
+def _unscale(theta: float, mutant: Mutant, _: float) -> None:
+    style = mutant.attention
     if style.speeds is not None:
         style.speeds, style.magnitude = _speeds(theta, len(style.speeds)), 1.0
 
 
-def _partial(theta: float, layout: str, over_head: bool, trial: Trial, dims: float) -> None:
-    style, pairs = trial.attention, int(dims) // 2
+def _partial(theta: float, layout: str, over_head: bool, mutant: Mutant, dims: float) -> None:
+    style, pairs = mutant.attention, int(dims) // 2
     style.speeds = _speeds(theta, pairs, style.head_dim // 2 if over_head else None)
     style.rotates_last = layout == "last"
     if layout == "table":

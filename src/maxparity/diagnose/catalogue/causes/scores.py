@@ -5,12 +5,12 @@ from collections.abc import Iterator
 
 import torch
 
-from maxparity.diagnose.catalogue.attention_style import Style
+from maxparity.diagnose.catalogue.attention_style import AttentionStyle
 from maxparity.diagnose.catalogue.mistake import (
     Mistake,
+    Mutant,
     Parameter,
-    Subject,
-    Trial,
+    Suspect,
     fitting,
     setting,
 )
@@ -22,8 +22,8 @@ _MASKS = {
 }
 
 
-def mistakes(subject: Subject) -> Iterator[Mistake]:
-    style = subject.attention
+def mistakes(suspect: Suspect) -> Iterator[Mistake]:
+    style = suspect.attention
     if style is None:
         return
     yield Mistake(
@@ -45,7 +45,7 @@ def mistakes(subject: Subject) -> Iterator[Mistake]:
     for nearest, does in _MASKS.items():
         fix = "Use the causal mask."
         yield Mistake("causal_mask", does, "is causal", fix, setting("nearest", nearest))
-    yield from _windows(style, getattr(subject.config, "sliding_window", None))
+    yield from _windows(style, getattr(suspect.config, "sliding_window", None))
     yield from _sinks(style)
     yield Mistake(
         "qkv_clip",
@@ -55,16 +55,16 @@ def mistakes(subject: Subject) -> Iterator[Mistake]:
         _clip_weights,
         Parameter("clip_qkv", None, 0.01, 100),
     )
-    yield from _limits(style, getattr(subject.config, "clip_qkv", None))
+    yield from _limits(style, getattr(suspect.config, "clip_qkv", None))
 
 
-def _clip_weights(trial: Trial, limit: float) -> None:
-    for name, weight in list(trial.module.named_parameters()):
+def _clip_weights(mutant: Mutant, limit: float) -> None:
+    for name, weight in list(mutant.module.named_parameters()):
         if name in ("q_proj.weight", "k_proj.weight", "v_proj.weight", "qkv_proj.weight"):
-            trial.set_weight(name, weight.clamp(-limit, limit))
+            mutant.set_weight(name, weight.clamp(-limit, limit))
 
 
-def _windows(style: Style, configured: int | None) -> Iterator[Mistake]:
+def _windows(style: AttentionStyle, configured: int | None) -> Iterator[Mistake]:
     window = style.window
     instead = f"to the last {window}" if window else "to all earlier tokens in this layer"
     fix = "Remove the window from these layers."
@@ -83,7 +83,7 @@ def _windows(style: Style, configured: int | None) -> Iterator[Mistake]:
     )
 
 
-def _sinks(style: Style) -> Iterator[Mistake]:
+def _sinks(style: AttentionStyle) -> Iterator[Mistake]:
     if style.sinks is not None:
         fix = "Pass the learned sinks to the attention."
         yield Mistake(
@@ -95,12 +95,14 @@ def _sinks(style: Style) -> Iterator[Mistake]:
         "has a sink that adds {value} to the softmax's denominator",
         "has none",
         "Remove the sinks.",
-        lambda trial, value: setattr(trial.attention, "sinks", torch.tensor(value).double().log()),
+        lambda mutant, value: setattr(
+            mutant.attention, "sinks", torch.tensor(value).double().log()
+        ),
         Parameter("exp(sink)", None, 1e-3, 1e4),
     )
 
 
-def _limits(style: Style, clip: float | None) -> Iterator[Mistake]:
+def _limits(style: AttentionStyle, clip: float | None) -> Iterator[Mistake]:
     softcap = style.softcap
     instead = f"at {softcap:g}" if softcap else "does not"
     fix = f"Softcap the scores at {softcap:g}." if softcap else "Remove the softcap."
@@ -126,7 +128,7 @@ def _limits(style: Style, clip: float | None) -> Iterator[Mistake]:
         does,
         f"at {clip:g}",
         fix,
-        lambda trial, value: setattr(trial.module.config, "clip_qkv", value),
+        lambda mutant, value: setattr(mutant.module.config, "clip_qkv", value),
         parameter,
     )
     yield Mistake(
@@ -134,5 +136,5 @@ def _limits(style: Style, clip: float | None) -> Iterator[Mistake]:
         "does not clip queries, keys and values",
         f"does, at {clip:g}",
         fix,
-        lambda trial, _: setattr(trial.module.config, "clip_qkv", None),
+        lambda mutant, _: setattr(mutant.module.config, "clip_qkv", None),
     )

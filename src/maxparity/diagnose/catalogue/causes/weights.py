@@ -12,40 +12,52 @@ from torch import Tensor
 
 from maxparity.compare.match.sketch import Sketch
 from maxparity.diagnose.catalogue.causes import quantisation
-from maxparity.diagnose.catalogue.mistake import Mistake, Subject, Trial
-from maxparity.diagnose.weights.audit import IN_ADAPTER, Audit, Audited, Difference
+from maxparity.diagnose.catalogue.mistake import Mistake, Mutant, Suspect, WeightDifference
+from maxparity.diagnose.fitting import roundings
+from maxparity.diagnose.skipping import Skipped
+from maxparity.diagnose.weights.audit import IN_ADAPTER, Audit, BoundWeight
 from maxparity.records.sites import family
 from maxparity.store.dumps.tensors import Array
 
 _ROUNDINGS = {"bfloat16": torch.bfloat16, "float16": torch.float16, "float8": torch.float8_e4m3fn}
 
 
-def mistakes(subject: Subject) -> Iterator[Mistake]:
+def mistakes(suspect: Suspect) -> Iterator[Mistake]:
     """Make one mistake of the differences in this module that have one description."""
-    groups: dict[tuple[str, str], list[Difference]] = defaultdict(list)
-    for difference in subject.differences:
+    groups: dict[tuple[str, str], list[WeightDifference]] = defaultdict(list)
+    for difference in suspect.differences:
         groups[difference.cause, difference.does].append(difference)
-    prefix = f"{subject.site}."
-    for (cause, does), group in groups.items():
+    prefix = f"{suspect.site}."
+    for group in groups.values():
         if rebuilt := {d.weight.removeprefix(prefix): d.rebuild() for d in group if d.rebuild}:
-            named, apply = does.replace("{names}", ", ".join(rebuilt)), partial(_bind, rebuilt)
+            first, apply = group[0], partial(_bind, rebuilt)
+            does = first.does_to(", ".join(rebuilt))
             weights = tuple(prefix + name for name in rebuilt)
-            yield Mistake(cause, named, "", group[0].fix, apply, weights=weights)
+            yield Mistake(first.cause, does, "", first.fix, apply, weights=weights)
 
 
-def _bind(weights: dict[str, Tensor], trial: Trial, _: float) -> None:
+def _bind(weights: dict[str, Tensor], mutant: Mutant, _: float) -> None:
     for name, values in weights.items():
-        trial.set_weight(name, values)
+        mutant.set_weight(name, values)
 
 
-def recognise(audit: Audit, item: Audited) -> Difference:
+def weight_differences(audit: Audit, skipped: Skipped) -> list[WeightDifference]:
+    """Account for each weight that the candidate bound otherwise than the checkpoint holds it."""
+    found = []
+    for item in audit.differing():
+        with skipped.if_it_raises("the causes in weights", item.name):
+            found.append(_recognise(audit, item))
+    return found
+
+
+def _recognise(audit: Audit, item: BoundWeight) -> WeightDifference:
     """Return the first account of the bound weight whose reconstruction has the same sketch."""
     name, values, bound = item.name, item.values, item.bound
     if bound is None or not bound.rows.any():
         return _missing(audit, item)
     if not np.isfinite(bound.rows).all():
         does = "binds values that are not finite in {names}"
-        return Difference(name, "non_finite_weight", does, lambda: _poisoned(values, bound))
+        return WeightDifference(name, "non_finite_weight", does, lambda: _poisoned(values, bound))
     for account in (_other_tensor, quantisation.accounts, _altered, _transposed, _rearranged):
         for found in account(audit, item, bound):
             if found.rebuild and audit.same(bound, audit.sketch(found.rebuild())):
@@ -53,13 +65,13 @@ def recognise(audit: Audit, item: Audited) -> Difference:
     stored = audit.sketches[name]
     does = "binds other values than the checkpoint's in {names}"
     if bound.rows.shape != stored.rows.shape:
-        return Difference(name, "weight_values", "binds {names} in another shape", None)
+        return WeightDifference(name, "weight_values", "binds {names} in another shape", None)
     if bound.is_vector:
-        return Difference(name, "weight_values", does, lambda: _vector(bound, values))
-    return Difference(name, "weight_values", does, None)
+        return WeightDifference(name, "weight_values", does, lambda: _vector(bound, values))
+    return WeightDifference(name, "weight_values", does, None)
 
 
-def _missing(audit: Audit, item: Audited) -> Difference:
+def _missing(audit: Audit, item: BoundWeight) -> WeightDifference:
     cause, fix = "weight_missing", "Map the checkpoint's name for it in the weight adapter."
     does = f"binds {'zeros' if item.bound else 'nothing'} for {{names}}"
     if item.name.endswith("bias"):
@@ -70,7 +82,7 @@ def _missing(audit: Audit, item: Audited) -> Difference:
             "Tie the head to the embedding: the checkpoint has one for both.",
         )
         does = "has a head of its own, which was never loaded"
-    return Difference(item.name, cause, does, lambda: torch.zeros_like(item.values), fix)
+    return WeightDifference(item.name, cause, does, lambda: torch.zeros_like(item.values), fix)
 
 
 def _vector(bound: Sketch, like: Tensor) -> Tensor:
@@ -96,7 +108,7 @@ def _inside_block(name: str) -> str:
     return family(name).rpartition("*.")[2]
 
 
-def _other_tensor(audit: Audit, item: Audited, bound: Sketch) -> Iterator[Difference]:
+def _other_tensor(audit: Audit, item: BoundWeight, bound: Sketch) -> Iterator[WeightDifference]:
     name = item.name
     other = next((n for n, stored in audit.sketches.items() if audit.same(bound, stored)), None)
     if other is None or audit.weights[other].shape != item.values.shape:
@@ -112,36 +124,35 @@ def _other_tensor(audit: Audit, item: Audited, bound: Sketch) -> Iterator[Differ
         does = "has weights of layers {} and {} exchanged".format(*sorted(map(_layer, pair)))
     elif family(name) == family(other):
         cause, way = "weight_from_other_layer", "later" if steps > 0 else "earlier"
-        does = f"takes weights from {abs(steps)} layer{'s' * (abs(steps) > 1)} {way}"
+        does = f"takes weights from {abs(steps)} {'layers' if abs(steps) > 1 else 'layer'} {way}"
     elif is_mutual:
         does = "has {} and {} exchanged".format(*(pair if steps else map(_inside_block, pair)))
     else:
         does = f"binds {other if steps else _inside_block(other)} as {{names}}"
-    yield Difference(name, cause, does, lambda: audit.expected(other), fix)
+    yield WeightDifference(name, cause, does, lambda: audit.expected(other), fix)
 
 
-def _altered(audit: Audit, item: Audited, bound: Sketch) -> Iterator[Difference]:
+def _altered(audit: Audit, item: BoundWeight, bound: Sketch) -> Iterator[WeightDifference]:
     name, values, stored = item.name, item.values, audit.sketches[item.name].rows.astype(np.float64)
     if bound.rows.shape != stored.shape:
         return
     for label, dtype in _ROUNDINGS.items():
         does = f"binds {{names}} rounded to {label}"
-        yield Difference(
+        yield WeightDifference(
             name, "weight_rounded", does, _later(values, lambda v, d=dtype: v.to(d).float())
         )
-    for digits in (1, 2, 3, 7):  # the shortest value that fits
-        if bound.is_vector and (shift := float(f"{np.mean(bound.rows - stored):.{digits}g}")):
+    if bound.is_vector:
+        for shift in filter(None, roundings(float(np.mean(bound.rows - stored)))):
             cause = "norm_offset" if "norm" in name or ".ln" in name else "weight_shifted"
             does = f"binds {{names}} with {shift:g} added"
-            yield Difference(name, cause, does, _later(values, lambda v, s=shift: v + s))
+            yield WeightDifference(name, cause, does, _later(values, lambda v, s=shift: v + s))
     if stored.any():
         exact = np.vdot(bound.rows, stored) / np.vdot(stored, stored)
-        for digits in range(1, 8):
-            factor = float(f"{exact:.{digits}g}")
+        for factor in roundings(exact):
             if abs(factor / exact - 1) < audit.tolerance / 8:
                 does = f"binds {{names}} multiplied by {factor:.7g}"
                 rebuild = _later(values, lambda v, f=factor: v * f)
-                yield Difference(name, "weight_scaled", does, rebuild)
+                yield WeightDifference(name, "weight_scaled", does, rebuild)
                 return
 
 
@@ -150,24 +161,24 @@ def _later(values: Tensor, alter: Callable[..., Tensor]) -> Callable[[], Tensor]
     return lambda: alter(values.float())
 
 
-def _transposed(_: Audit, item: Audited, __: Sketch) -> Iterator[Difference]:
+def _transposed(_: Audit, item: BoundWeight, __: Sketch) -> Iterator[WeightDifference]:
     if item.values.ndim == 2:
         for alter in (lambda v: v.T.reshape(v.shape), lambda v: v.reshape(v.shape[::-1]).T):
             does = "binds {names} transposed"
-            yield Difference(item.name, "weight_transposed", does, _later(item.values, alter))
+            yield WeightDifference(item.name, "weight_transposed", does, _later(item.values, alter))
 
 
-def _rearranged(audit: Audit, item: Audited, bound: Sketch) -> Iterator[Difference]:
+def _rearranged(audit: Audit, item: BoundWeight, bound: Sketch) -> Iterator[WeightDifference]:
     name, values, stored = item.name, item.values, audit.sketches[item.name]
     if values.ndim < 2 or bound.rows.shape != stored.rows.shape:
         return
     rows = _nearest(stored.rows, bound.rows)
     if values.ndim > 2:
         does = "binds the experts of {names} in another order"
-        yield Difference(name, "expert_order", does, lambda: values[rows])
+        yield WeightDifference(name, "expert_order", does, lambda: values[rows])
         return
     does = f"binds {{names}} with rows {_pattern(rows)}"
-    yield Difference(name, "weight_permuted", does, lambda: values[rows])
+    yield WeightDifference(name, "weight_permuted", does, lambda: values[rows])
     if (
         stored.columns is not None
         and bound.columns is not None
@@ -175,7 +186,7 @@ def _rearranged(audit: Audit, item: Audited, bound: Sketch) -> Iterator[Differen
     ):
         columns = _nearest(stored.columns, bound.columns)
         does = f"binds {{names}} with columns {_pattern(columns)}"
-        yield Difference(name, "weight_permuted", does, lambda: values[:, columns])
+        yield WeightDifference(name, "weight_permuted", does, lambda: values[:, columns])
     sublayer = name.rsplit(".", 2)[0] + "."
     siblings = [
         other
@@ -184,7 +195,7 @@ def _rearranged(audit: Audit, item: Audited, bound: Sketch) -> Iterator[Differen
     ]
     if len(siblings) > 1:
         pooled = _nearest(np.concatenate([audit.sketches[n].rows for n in siblings]), bound.rows)
-        yield Difference(
+        yield WeightDifference(
             name,
             "fused_split",
             "binds rows of neighbouring projections in {names}",

@@ -2,15 +2,23 @@
 
 import re
 from collections.abc import Callable
-from dataclasses import replace
+from dataclasses import dataclass
 
 import numpy as np
 
 from maxparity.compare.match.sides import Sides
+from maxparity.compare.measure.figures import Figures
 from maxparity.compare.measure.floor import LOCAL_RULES, Rule
 from maxparity.compare.measure.metrics import relative_error
-from maxparity.diagnose.catalogue.module_replay import Outcome, fit_rows
-from maxparity.diagnose.proof import Claim, prove
+from maxparity.diagnose.catalogue.token_errors import (
+    TokenErrors,
+    figures_of,
+    fit_rows,
+    measured_hypothesis,
+)
+from maxparity.diagnose.fitting import DIGITS
+from maxparity.records.evidence.catalogue import KnownMistake
+from maxparity.records.evidence.hypothesis import Hypothesis
 from maxparity.records.results import Local
 from maxparity.records.sites import is_block, module_of
 from maxparity.records.taps import LOGITS, Tap, input_of, output_of
@@ -33,25 +41,25 @@ class _Sum:
 
     def __init__(self, target: Array, terms: dict[str, Array], rule: Rule) -> None:
         self._target, self._terms, self._rule = target, terms, rule
-        self._fit = fit_rows(len(target), 0)
+        self._fit = fit_rows(len(target))
         sizes = np.linalg.norm(target, axis=1, keepdims=True)
         self._weights = 1 / np.where(sizes > 0, sizes, 1)  # or token 0 would decide alone
 
     def has(self, formula: Formula) -> bool:
         return formula.keys() <= self._terms.keys()
 
-    def judge(self, formula: Formula) -> Outcome:
+    def judge(self, formula: Formula) -> TokenErrors:
         parts = [factor * self._terms[tap] for tap, factor in formula.items()]
         error = relative_error(self._target, sum(parts, np.zeros_like(self._target)))
         # Each term is rounded, so a sum that cancels is noisier than one that does not.
         spread = sum((np.linalg.norm(part, axis=1) for part in parts), np.zeros(len(error)))
         noise = self._rule.least * spread * self._weights[:, 0] / 2
-        return Outcome(error, self._rule.limit(error, noise), ~self._fit)
+        return TokenErrors(error, self._rule.limit(error, noise), ~self._fit)
 
-    def telling_rows(self, wrong: Formula, right: Formula) -> list[Array]:
+    def worst_rows(self, wrong: Formula, right: Formula) -> list[Array]:
         row = int(self.judge(wrong).error.argmax())
         sums = [np.sum([c * self._terms[t][row] for t, c in f.items()], 0) for f in (wrong, right)]
-        return [self._target[row].copy(), *sums]
+        return [self._target[row], *sums]
 
     def solve(self) -> Formula | None:
         """Return the shortest, roundest formula that is within noise, if there is one."""
@@ -62,7 +70,8 @@ class _Sum:
         for tap in self._terms:
             shorter = self._fit_terms([other for other in formula if other != tap])
             formula = shorter if shorter and self._misfit(shorter) <= allowed else formula
-        roundings = ({tap: float(f"{c:.{n}g}") for tap, c in formula.items()} for n in range(1, 8))
+        digits = range(1, DIGITS + 1)
+        roundings = ({tap: float(f"{c:.{n}g}") for tap, c in formula.items()} for n in digits)
         formula = next((short for short in roundings if self._misfit(short) <= allowed), formula)
         return formula if self.judge(formula).passes else None
 
@@ -78,36 +87,57 @@ class _Sum:
         return dict(zip(taps, factors.tolist(), strict=True))
 
 
-def explain_glue(faults: list[Local], sides: Sides, probes: set[str]) -> dict[str, Claim]:
-    """Explain one site's faulty sums. The result is keyed by tap."""
-    claims = {fault.tap: _explain(fault, sides, probes) for fault in faults}
-    found = {tap: claim for tap, claim in claims.items() if claim}
+@dataclass
+class _WrongSum:
+    fault: Local
+    candidate: _Sum
+    actual: Formula
+    expected: Formula
+    cause: str
+
+
+def explain_sums(
+    faults: list[Local], sides: Sides, probes: set[str], figures: Figures
+) -> list[Hypothesis]:
+    """Explain one site's faulty sums."""
+    sums = [found for fault in faults if (found := _wrong_sum(fault, sides, probes))]
     # Moving a norm changes its own input too, and a multiplier two sums. Each is one mistake.
-    moved = {module for claim in found.values() for module in claim.moved}
-    for tap, claim in found.items():
-        if module_of(tap) in moved and claim.cause != "residual_multiplier":
-            found[tap] = replace(claim, cause="norm_position", fix=_FIXES["norm_position"])
+    moved = {norm for own in sums for norm in _moved_norms(own.actual, own.expected)}
+    for own in sums:
+        if module_of(own.fault.tap) in moved and own.cause != "residual_multiplier":
+            own.cause = "norm_position"
     # A parallel block changes one input. Sublayers in the other order change two.
-    parallel = [tap for tap, claim in found.items() if claim.cause == "parallel_residual"]
-    for tap in parallel if len(parallel) > 1 else ():
-        found[tap] = replace(found[tap], cause="residual_wiring", fix=_FIXES["residual_wiring"])
-    return {
-        tap: replace(
-            claim,
-            does="computes "
-            + ", and ".join(c.does for c in found.values() if c.cause == claim.cause),
-            instead=", and ".join(c.instead for c in found.values() if c.cause == claim.cause),
-        )
-        for tap, claim in found.items()
-    }
+    if len(parallel := [own for own in sums if own.cause == "parallel_residual"]) > 1:
+        for own in parallel:
+            own.cause = "residual_wiring"
+    return [_hypothesis(own, [s for s in sums if s.cause == own.cause], figures) for own in sums]
 
 
-def _explain(fault: Local, sides: Sides, probes: set[str]) -> Claim | None:
-    reference, dump, sources = (
-        sides.reference.tensors,
-        sides.candidate.dump,
-        sides.alignment.sources,
+def _hypothesis(own: _WrongSum, together: list[_WrongSum], figures: Figures) -> Hypothesis:
+    """`together` are all the site's sums that the one mistake changes."""
+    site, actual, expected = own.fault.site, own.actual, own.expected
+    computed = (f"{_label(s.fault.tap, site)} as {_write(s.actual, site)}" for s in together)
+    claim = KnownMistake(
+        cause=own.cause,
+        does=f"computes {', and '.join(computed)}",
+        instead=", and ".join(f"as {_write(s.expected, site)}" for s in together),
+        fix=_FIXES[own.cause],
+        fitted=[
+            Fitted(name=_label(tap, site), candidate=factor, reference=expected.get(tap))
+            for tap, factor in actual.items()
+            if factor != expected.get(tap)
+        ],
     )
+    before, after = own.candidate.judge(expected), own.candidate.judge(actual)
+    found = measured_hypothesis(own.fault.tap, site, claim, before, after, was_fit=True)
+    rows = own.candidate.worst_rows(expected, actual)
+    return found.model_copy(update={"figures": figures_of(figures, site, *rows)})
+
+
+def _wrong_sum(fault: Local, sides: Sides, probes: set[str]) -> _WrongSum | None:
+    """Solve for the sum on each side. Give nothing unless both have a formula, and those differ."""
+    reference, dump = sides.reference.tensors, sides.candidate.dump
+    sources = sides.alignment.sources
     names = [probe for probe in reference.probes if probe in probes]
     rows = {
         p: min(dump.slot(p, sources[fault.tap]).rows, reference.slot(p, LOGITS).rows) for p in names
@@ -132,22 +162,7 @@ def _explain(fault: Local, sides: Sides, probes: set[str]) -> Claim | None:
     actual, expected = candidate.solve(), side(reference.read).solve()
     if not actual or not expected or actual == expected or not candidate.has(expected):
         return None
-    cause = _classify(fault, sides, actual, expected)
-    changed = [tap for tap in actual if actual[tap] != expected.get(tap)]
-    return Claim(
-        site=fault.site,
-        cause=cause,
-        does=f"{_label(fault.tap, fault.site)} as {_write(actual, fault.site)}",
-        instead=f"as {_write(expected, fault.site)}",
-        fix=_FIXES[cause],
-        proof=prove(candidate.judge(expected), candidate.judge(actual), fitted=True),
-        moved=_moved_norms(actual, expected),
-        rows=candidate.telling_rows(expected, actual),
-        fitted=[
-            Fitted(name=_label(tap, fault.site), candidate=actual[tap], reference=expected.get(tap))
-            for tap in changed
-        ],
-    )
+    return _WrongSum(fault, candidate, actual, expected, _classify(fault, sides, actual, expected))
 
 
 def _terms(fault: Local, sides: Sides) -> list[str]:
