@@ -100,7 +100,7 @@ def test_modulev3_layers_in_a_subgraph_are_each_tapped():
 def test_a_bound_weight_may_be_a_bfloat16_scalar():
     import torch
 
-    from maxparity.candidate.max_pipeline.bound_weights import bound_weights
+    from maxparity.candidate.max_pipeline.buffers import bound_weights
 
     ((_, values),) = bound_weights({"scale": torch.tensor(1.5, dtype=torch.bfloat16)})
     assert (values.shape, values) == ((), 1.5)

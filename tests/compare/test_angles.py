@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 
-from maxparity.compare.measure.angles import Pairing
+from maxparity.compare.measure.angles import AngleColumns
 
 FREQUENCIES = 500_000.0 ** -(np.arange(48) / 48)
 FAR = 131_068
@@ -19,7 +19,7 @@ def taken(positions, frequencies=FREQUENCIES):
     """The reference has each frequency twice, and the candidate has them in another order."""
     twice, start = np.tile(FREQUENCIES, 2), np.arange(8)
     first = turned(start, frequencies)[:, ::-1]
-    pairing = Pairing.at_the_start(np.outer(start, twice), first, "float32")
+    pairing = AngleColumns.at_the_start(np.outer(start, twice), first, "float32")
     expected = np.outer(FAR + np.arange(4), twice)
     return expected, *pairing.take(expected, turned(positions, frequencies)[:, ::-1], FAR)
 
@@ -45,7 +45,7 @@ def test_noise_includes_the_choice_between_two_roundings_of_one_table():
         return np.concatenate([turned(positions), turned(positions, other)], 1)
 
     start, far = np.arange(8), FAR + np.arange(4)
-    pairing = Pairing.at_the_start(np.outer(start, FREQUENCIES), both(start), "float32")
+    pairing = AngleColumns.at_the_start(np.outer(start, FREQUENCIES), both(start), "float32")
     given, noisy = (
         pairing.take(np.outer(far, FREQUENCIES), both(far), FAR, for_noise)[0]
         for for_noise in (False, True)

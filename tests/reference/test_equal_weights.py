@@ -1,8 +1,8 @@
 import torch
 from transformers import AutoModelForCausalLM
 
-from maxparity.reference.load.equal_weights import equal_weights
 from maxparity.reference.load.structure import Structure
+from maxparity.reference.probe.health import equal_weights
 from support.models import save_mixture, save_model
 
 

@@ -14,8 +14,7 @@ from benchmarks.families import FAMILIES, seeded
 from maxparity.api import open_run
 from maxparity.errors import InputError
 from maxparity.plan.settings.config import DEFAULT_MODEL
-from maxparity.reference.load.model import load
-from maxparity.reference.load.scans import spare_padding
+from maxparity.reference.load.model import load, spare_padding
 from maxparity.reference.noise import widening
 from maxparity.store.checkpoints.models import resolve_model
 from maxparity.store.dumps import spill

@@ -4,16 +4,18 @@ import importlib
 import inspect
 import re
 import sys
+from collections.abc import Mapping
 from contextlib import nullcontext
+from enum import Enum
 from pathlib import Path
 from typing import Any
 
 import click
+from max.engine import InferenceSession
 from max.pipelines import PIPELINE_REGISTRY, SupportedArchitecture
 from max.pipelines.context import TextContext
 from max.pipelines.lib import AlwaysSignalBuffersMixin
 
-from maxparity.candidate.max_pipeline.debugging import check_options
 from maxparity.candidate.max_pipeline.pipeline import (
     architecture_of,
     pipeline_config,
@@ -31,6 +33,7 @@ from maxparity.records.plan import Candidate, Port
 from maxparity.records.results import Preflight
 from maxparity.store.checkpoints.media import WORDS, media_of
 
+_STRIDE = "nan-check-stride"  # MAX reads it from a variable of its own
 PAGE_MULTIPLE = 128
 _IMPORTS_V3 = re.compile(r"^\s*from max\.experimental\.nn\b.* import .*\bModule\b", re.MULTILINE)
 _EXPORT = "In its __init__.py, write ARCHITECTURES = [my_arch], a list of SupportedArchitecture."
@@ -46,7 +49,7 @@ def preflight(candidate: Candidate) -> Preflight:
 
 
 def _preflight(candidate: Candidate) -> Preflight:
-    check_options(candidate.debug)
+    _check_debug_options(candidate.debug)
     known = serve_flags()
     for name in candidate.max_args:
         if name not in known:
@@ -158,3 +161,39 @@ def _module_api(architecture: Any) -> ModuleApi:
     package = Path(inspect.getfile(architecture.pipeline_model)).parent
     sources = [file.read_text("utf-8", errors="replace") for file in package.glob("*.py")]
     return "ModuleV3" if any(map(_IMPORTS_V3.search, sources)) else "max.nn"
+
+
+def _check_debug_options(options: Mapping[str, str]) -> None:
+    config = InferenceSession.debug
+    known = {
+        name.replace("_", "-"): name
+        for name, member in vars(type(config)).items()
+        if isinstance(member, property)
+    }
+    for option, value in options.items():
+        if option == _STRIDE:
+            expected = None if value.isdigit() and int(value) else "a whole number above 0"
+        elif option in known:
+            expected = _expected_value(config, known[option], value)
+        else:
+            names = [*known, "sensible", _STRIDE]
+            hint = did_you_mean(option, names) or f" It has: {', '.join(names)}."
+            raise InputError(f"debug or MODULAR_DEBUG: this MAX has no option '{option}'.{hint}")
+        if expected:
+            raise InputError(f"debug or MODULAR_DEBUG: {option} is '{value}'. It takes {expected}.")
+
+
+def _expected_value(config: Any, name: str, value: str) -> str | None:
+    """Say what the option takes, if that is not `value`."""
+    default = getattr(config, name)
+    if isinstance(default, bool):
+        return "no value" if value else None
+    if isinstance(default, Enum):
+        choices = [member.name for member in type(default)]
+    else:  # only the docstring lists a text option's values
+        listed = (vars(type(config))[name].__doc__ or "").partition("One of")[2].partition(".")[0]
+        choices = re.findall(r"'(\w+)'", listed)
+    if not choices:
+        return None if value else "a value"
+    is_known = value.lower().replace("-", "_") in map(str.lower, choices)
+    return None if is_known else f"one of {', '.join(choices).lower()}"

@@ -42,6 +42,12 @@ class Spelling:
     attributes: Mapping[str, str]
     is_chained: bool = False
 
+    @property
+    def described(self) -> dict[str, Any]:
+        """As one_op.py takes it."""
+        attributes = {k: v for k, v in self.attributes.items() if k != "outputParamDecls"}
+        return {"name": self.name, "attributes": attributes, "is_chained": self.is_chained}
+
 
 @dataclass(frozen=True, eq=False)
 class Op:

@@ -15,6 +15,7 @@ from torch import Tensor
 
 from maxparity.graph.data import NARROW
 
+NARROW_DTYPES = (torch.bfloat16, torch.float16)
 _HELD = (torch.float32, torch.float64, torch.int64, torch.bool, torch.complex64)
 FLOAT4_SIZES = torch.tensor([0, 0.5, 1, 1.5, 2, 3, 4, 6])
 _NO_RESERVE = 0x4000 if sys.platform == "linux" else 0  # MAP_NORESERVE, which Python 3.12 lacks
@@ -79,7 +80,7 @@ def untouched(shape: Sequence[int], dtype: torch.dtype = torch.float32) -> Tenso
 
 def may_be_rounded(value: Tensor) -> bool:
     """Say whether a 16-bit tensor uses its last bits. Zeros, ones and masks do not."""
-    is_narrow = value.dtype in (torch.bfloat16, torch.float16)
+    is_narrow = value.dtype in NARROW_DTYPES
     parts = torch.split(value.flatten(), 1 << 14) if is_narrow else ()
     return any(((part.view(torch.int16) & 7 != 0) & part.isfinite()).any() for part in parts)
 

@@ -7,6 +7,7 @@ from typing import Any
 from maxparity.errors import InputError
 from maxparity.miniature.shrinking import LENGTH, text_part
 from maxparity.plan.host.environment import resolve_environment
+from maxparity.plan.host.hardware import memory_bytes
 from maxparity.plan.model import resolve_part
 from maxparity.plan.port import find_port, snapshot_port
 from maxparity.plan.precision import (
@@ -69,6 +70,7 @@ def resolve_candidate(
         max_arg_files=max_arg_files,
         attention=config.candidate_attention,
         debug=effective_options(config.debug) if backend == "max" else {},
+        fits_in_float32=backend == "max" or model.sizes.fits_in_float32(memory_bytes()),
     )
     candidate = with_changes(candidate, user_path(config.store))
     return _placed(candidate, config, devices, encoding, is_amd)

@@ -10,7 +10,6 @@ from maxparity.records.probes import Prompt
 # Part of MAX's graph, so it must not follow the prompts: that would cost a compile for each.
 DEFAULT_MAX_LENGTH = 1024
 
-EXACT_IN_PYTORCH_UP_TO = 1_000_000_000  # parameters, which are all held in float32 for that
 
 Goal = Literal["verdict", "config_sweep", "profile"]
 Granularity = Literal["none", "tensor", "row", "block"]
@@ -26,6 +25,10 @@ class Sizes(Record):
     intermediate: int = 0
     vocabulary: int = 0
     kv_heads: int = 0
+
+    def fits_in_float32(self, memory_bytes: int) -> bool:
+        """The weights are loaded from 16 bits, so each takes six bytes."""
+        return 6 * self.parameters <= memory_bytes
 
 
 class ModelFiles(Record):
@@ -117,6 +120,7 @@ class Candidate(Record):
     target: Target | None = None  # of a MAX candidate on GPUs
     is_pretend: bool = False  # this host lacks those GPUs, so nothing can be compiled for them
     changed: dict[str, str] = {}  # what its code reads, where that differs from when it first did
+    fits_in_float32: bool = True  # the host can hold it whole, as PyTorch's exact run must
 
     @property
     def has_real_gpus(self) -> bool:
@@ -130,10 +134,8 @@ class Candidate(Record):
     @property
     def needs_exact(self) -> bool:
         """Say whether it is held to float32's noise as well as to its own."""
-        is_small = self.model.sizes.parameters <= EXACT_IN_PYTORCH_UP_TO
-        return self.arithmetic != "float32" and (
-            self.backend == "max" or (is_small and not self.quantisation)
-        )
+        can_widen = self.backend == "max" or (self.fits_in_float32 and not self.quantisation)
+        return self.arithmetic != "float32" and can_widen
 
 
 class Baseline(Record):

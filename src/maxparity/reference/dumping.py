@@ -12,11 +12,10 @@ from maxparity.compare.measure.metrics import relative_error
 from maxparity.records.base import Arithmetic
 from maxparity.records.probes import Probe
 from maxparity.records.sites import module_of
-from maxparity.records.taps import LOGITS, THINNED, thinned
+from maxparity.records.taps import LOGITS, THINNED, Tap, input_of, thinned
 from maxparity.reference.load.hooks import to_numpy
 from maxparity.reference.noise.arithmetic import higher
 from maxparity.reference.runner import ReferenceModel
-from maxparity.store.dumps.bundle_sample import write_sample
 from maxparity.store.dumps.sampling import add_last, sample_size
 from maxparity.store.dumps.spill import Spill
 from maxparity.store.dumps.tensors import Array, Dump, DumpWriter
@@ -31,6 +30,8 @@ from maxparity.store.layout import (
 )
 from maxparity.store.tables import write_records
 
+SAMPLE_BYTES = 5 << 20  # of the part that goes into an audit bundle, which can serve as a reference
+
 
 def dump_reference(
     model: ReferenceModel,
@@ -41,7 +42,7 @@ def dump_reference(
 ) -> None:
     """`also_exact` adds float32's noise, for the exact evaluation of a traced graph."""
     dump_taps(model, probes, arithmetic, folder, also_exact)
-    write_sample(Dump(folder / TENSORS), list(model.structure.at("block")), folder / SAMPLE)
+    _write_sample(Dump(folder / TENSORS), list(model.structure.at("block")), folder / SAMPLE)
     weights = model.structure.weights()
     write_sketches(folder / WEIGHTS, ((name, to_numpy(w.float())) for name, w in weights))
 
@@ -105,3 +106,17 @@ def _dump_probe(
         same = model.same_experts(probe.ids, rounding)
         model.run(probe.ids, rounding, modules, partial(keep, rounding), same)
     model.run(probe.ids, higher(next(iter(noises))), modules, write)
+
+
+def _write_sample(dump: Dump, blocks: list[str], folder: Path) -> None:
+    """Keep the first probe: its ids, as many blocks as fit, and the last token's logits."""
+    probe = dump.probes[0]
+    ids, *taps = dump.taps(probe)
+    outputs = [tap for tap in taps if Tap.parse(tap).role == "out" and module_of(tap) in blocks]
+    size = sum(4 * (slot := dump.slot(probe, tap)).rows * slot.width for tap in outputs)
+    entry = [tap for tap in taps if blocks and tap == input_of(blocks[0])]
+    with DumpWriter(folder) as writer:
+        for tap in (ids, *entry, *outputs[:: size // SAMPLE_BYTES + 1]):
+            writer.add(probe, tap, dump.read(probe, tap))
+        logits = dump.slot(probe, LOGITS)
+        writer.add(probe, LOGITS, dump.rows(probe, LOGITS)[-1:], logits.start + logits.rows - 1)

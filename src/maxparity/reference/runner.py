@@ -14,9 +14,15 @@ from maxparity.records.taps import LOGITS, output_of
 from maxparity.records.tasks import TASKS
 from maxparity.reference.load.devices import torch_device
 from maxparity.reference.load.hooks import EndPass, Visitor, to_numpy, visiting
-from maxparity.reference.load.model import Model, load, load_tokenizer, logits_of, used_vocabulary
+from maxparity.reference.load.model import (
+    Model,
+    load,
+    load_tokenizer,
+    logits_of,
+    spare_padding,
+    used_vocabulary,
+)
 from maxparity.reference.load.routing import Choosing, routed
-from maxparity.reference.load.scans import spare_padding
 from maxparity.reference.load.structure import Structure
 from maxparity.reference.noise.arithmetic import Precision, computing
 from maxparity.reference.noise.quantised import emulate, take_as_bound

@@ -8,7 +8,7 @@ from typing import Any
 from max.driver import accelerator_count
 
 from maxparity.candidate.max_pipeline.encoder import MaxEncoder
-from maxparity.candidate.max_pipeline.float32_copy import widening
+from maxparity.candidate.max_pipeline.float32_copy import load_widened_if_refused
 from maxparity.candidate.max_pipeline.pipeline import MaxModel, as_served, pipeline_config
 from maxparity.candidate.max_pipeline.tapping import tapping
 from maxparity.errors import InputError
@@ -41,7 +41,7 @@ def load_compiled(
         return MaxModel(pipeline_config(source, overrides), taps)
 
     with tapping() if is_tapped else nullcontext() as taps:
-        model = widening(load, candidate, widened)
+        model = load_widened_if_refused(load, candidate, widened)
         if not is_tapped:  # the server is judged by these
             served = {"stop_ids": model.tokenizer.stop_ids(), **runtime}
             model.runtime = model.runtime.model_copy(update=served)

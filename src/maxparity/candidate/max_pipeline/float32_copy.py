@@ -8,13 +8,16 @@ import numpy as np
 from safetensors import deserialize
 from safetensors.numpy import save_file
 
+from maxparity.candidate.max_pipeline.buffers import from_bfloat16
 from maxparity.records.plan import Candidate, ModelFiles
 from maxparity.store.dumps.tensors import Array
 
 T = TypeVar("T")
 
 
-def widening(load: Callable[[Candidate], T], candidate: Candidate, folder: Path) -> T:
+def load_widened_if_refused(
+    load: Callable[[Candidate], T], candidate: Candidate, folder: Path
+) -> T:
     """Load the candidate, from a copy in `folder` if ModuleV3 refuses a 16-bit tensor."""
     try:
         return load(candidate)
@@ -44,7 +47,7 @@ def _float32(tensor: dict[str, Any]) -> Array:
     data, dtype = tensor["data"], tensor["dtype"]
     values: Array
     if dtype == "BF16":
-        values = (np.frombuffer(data, "<u2").astype(np.uint32) << 16).view(np.float32)
+        values = from_bfloat16(np.frombuffer(data, "<u2"))
     elif dtype == "BOOL":
         values = np.frombuffer(data, np.bool_)
     else:

@@ -16,7 +16,7 @@ from maxparity.candidate.max_pipeline.module_names import Names
 from maxparity.candidate.rows import Values, gather_shards
 from maxparity.records.taps import Role, Tap
 
-Moves = tuple[tuple[str, str], ...]  # from the layer that a subgraph was traced for, to another
+Renames = tuple[tuple[str, str], ...]  # from the layer that a subgraph was traced for, to another
 
 _NUMBERED = re.compile(r"(?:^|(?<=\.))\d+(?=\.|$)")
 
@@ -27,7 +27,7 @@ class Call:
     values: dict[Role, Any]  # values of the graph
     mixes: bool = False  # it takes more than a hidden state, as whatever mixes tokens must
     mark: str = ""  # the name given to `tap`
-    moves: Moves = ()
+    renames: Renames = ()
     part: int = 0  # which device's, of a module that takes the tokens of each in a list
     source: int | None = None
 
@@ -111,7 +111,7 @@ class Taps:
         for call in calls:
             path, shard = names(call.module)
             tap = partial(Tap, shard=shard + call.part, source=call.source)
-            if path := moved(_marked(path, call.mark), call.moves):
+            if path := renamed(_marked(path, call.mark), call.renames):
                 taps += [
                     (tap(path, role, rows=str(value.shape[:1])), own + outputs.add(value))
                     for role, value in call.values.items()
@@ -131,7 +131,7 @@ class Taps:
         for call, ends in found.calls:
             values = {end: results[own + at].tensor for end, at in ends.items()}
             self.record(
-                replace(call, values=values, moves=(*call.moves, (found.first_prefix, prefix)))
+                replace(call, values=values, renames=(*call.renames, (found.first_prefix, prefix)))
             )
         return results[:own]
 
@@ -167,8 +167,8 @@ def _marked(path: str, mark: str) -> str:
     return mark if _NUMBERED.search(mark) else ".".join(filter(None, [path, mark]))
 
 
-def moved(path: str, moves: Moves) -> str:
-    for old, new in moves:
+def renamed(path: str, renames: Renames) -> str:
+    for old, new in renames:
         if old and old in f"{path}.":
             path = f"{path}.".replace(old, new, 1).rstrip(".")
         elif number := _NUMBERED.search(new):  # weights are named otherwise than attributes

@@ -17,8 +17,7 @@ from max.pipelines.request import RequestID
 
 from maxparity.candidate.interface import Forward, Visit
 from maxparity.candidate.max_pipeline import local_files  # noqa: F401
-from maxparity.candidate.max_pipeline.bound_weights import bound_weights, resolved_config
-from maxparity.candidate.max_pipeline.buffers import to_numpy
+from maxparity.candidate.max_pipeline.buffers import bound_weights, to_numpy
 from maxparity.candidate.max_pipeline.graph_taps import Taps
 from maxparity.candidate.max_pipeline.internals import (
     avoids_vendor_matmuls,
@@ -86,7 +85,9 @@ class MaxModel:
         return bound_weights(self._taps.own_weights)
 
     def settings(self) -> dict[str, Any]:
-        return resolved_config(self._model.arch_config, *self._taps.configs)
+        """Later configs win, as they are nearer to the graph."""
+        configs = self._model.arch_config, *self._taps.configs
+        return {k: v for config in configs for k, v in getattr(config, "__dict__", {}).items()}
 
     def finish_dump(self, folder: Path, dump_again: Callable[[Path], None]) -> None:
         """A compiled model has only its taps."""

@@ -5,11 +5,9 @@ inside `Model.execute`, which both module APIs go through, so the port never see
 """
 
 import inspect
-import traceback
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from functools import wraps
-from types import FrameType
 from typing import Any, cast
 
 from max.engine import InferenceSession, Model
@@ -27,6 +25,7 @@ from maxparity.candidate.max_pipeline.internals import (
 from maxparity.candidate.max_pipeline.tapped_values import call_values, is_choice, per_token
 from maxparity.patching import Patches
 from maxparity.records.taps import Role
+from maxparity.stacks import callers
 
 
 @contextmanager
@@ -43,7 +42,7 @@ def tapping(locate: Callable[[Any], int] | None = None) -> Iterator[Taps]:
 def _watch_modules(taps: Taps, patches: Patches) -> None:
     def record(module: Any, args: tuple[Any, ...], kwargs: dict[str, Any], out: Any) -> None:
         # `max.nn` fires its hook for a `super().__call__` too, and only the stack shows that.
-        hooked = (f for f in _frames() if f.f_code.co_name == HOOKED_CALL)
+        hooked = (f for f in callers() if f.f_code.co_name == HOOKED_CALL)
         if sum(frame.f_locals.get("layer") is module for frame in hooked) < 2:
             arguments = [*args, *kwargs.values()]
             for part, values in enumerate(call_values(arguments, out)):
@@ -56,8 +55,8 @@ def _watch_modules(taps: Taps, patches: Patches) -> None:
         return outs
 
     def mark(name: str, item: object) -> None:
-        callers = (frame.f_locals.get("self") for frame in _frames())
-        module = next((caller for caller in callers if isinstance(caller, Layer | ModuleV3)), None)
+        owners = (frame.f_locals.get("self") for frame in callers())
+        module = next((owner for owner in owners if isinstance(owner, Layer | ModuleV3)), None)
         if (value := per_token([item])) is not None:
             name, _, end = name.partition(":")
             ends = {cast(Role, end) or ("ids" if is_choice(value) else "out"): value}
@@ -131,7 +130,3 @@ def _watch_graphs(taps: Taps, patches: Patches) -> None:
     call = patches.set(ops, "call", tapped_call)
     execute = patches.set(Model, "execute", tapped_execute)
     init_all = patches.set(InferenceSession, "init_all", tapped_init)
-
-
-def _frames() -> Iterator[FrameType]:
-    return (frame for frame, _ in traceback.walk_stack(inspect.currentframe()))

@@ -7,7 +7,8 @@ import torch
 from torch import Tensor
 from torch.overrides import TorchFunctionMode
 
-_NARROW = (torch.bfloat16, torch.float16)
+from maxparity.graph.numbers import NARROW_DTYPES
+
 _ROUNDING = (torch.round, Tensor.round, Tensor.round_)
 
 
@@ -27,4 +28,4 @@ class StayInFloat32(TorchFunctionMode):
 
 
 def _wide(value: Any) -> Any:
-    return torch.float32 if isinstance(value, torch.dtype) and value in _NARROW else value
+    return torch.float32 if isinstance(value, torch.dtype) and value in NARROW_DTYPES else value

@@ -77,11 +77,15 @@ def load_torch(
     model = load(
         candidate.model, candidate.attention, "float32" if exactly else candidate.arithmetic
     )
+    device = torch_device(candidate.devices)
+    if exactly and device.type == "cuda":
+        memory = torch.cuda.get_device_properties(device).total_memory
+        device = device if candidate.model.sizes.fits_in_float32(memory) else torch.device("cpu")
     with exactly or nullcontext():
-        yield _patched(model, candidate)
+        yield _patched(model, candidate, device)
 
 
-def _patched(model: Model, candidate: Candidate) -> "TorchModel":
+def _patched(model: Model, candidate: Candidate, device: torch.device) -> "TorchModel":
     if scheme := candidate.quantisation:
         # As in a checkpoint, the weights are rounded once, and a patch sees them so.
         for module in quantised_modules(model, scheme).values():
@@ -90,7 +94,6 @@ def _patched(model: Model, candidate: Candidate) -> "TorchModel":
         emulate(model, scheme.model_copy(update={"weights": "none"}))
     if candidate.port:
         import_patch(candidate.port)(model)
-    device = torch_device(candidate.devices)
     given = model.to(device), device, candidate.max_length, TASKS[candidate.model.task]
     return TorchModel(*given) if given[-1].generates else TorchEncoder(candidate.model, *given)
 

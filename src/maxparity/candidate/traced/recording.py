@@ -65,9 +65,7 @@ def _complete(recorded: Recorded, run: Pass, op: Op) -> None:
     buffers = (pair for pair in enumerate(op.operands) if run.types[pair[1]].is_buffer)
     values |= {f"after{at}": _array(run.read(value)) for at, value in buffers}
     recorded.op.update(
-        name=spelling.name,
-        attributes={k: v for k, v in spelling.attributes.items() if k != "outputParamDecls"},
-        is_chained=spelling.is_chained,
+        spelling.described,
         operands=[describe(value, values[f"in{at}"]) for at, value in enumerate(op.operands)],
         results=[describe(value, values[f"out{at}"]) for at, value in enumerate(op.results)],
     )

@@ -8,9 +8,9 @@ from typing import Any
 import torch
 from max.graph import KernelLibrary
 
-from maxparity.candidate.max_pipeline.bound_weights import bound_weights
+from maxparity.candidate.max_pipeline.buffers import bound_weights
 from maxparity.candidate.max_pipeline.encoder import MaxEncoder
-from maxparity.candidate.max_pipeline.float32_copy import widening
+from maxparity.candidate.max_pipeline.float32_copy import load_widened_if_refused
 from maxparity.candidate.max_pipeline.pipeline import MaxModel, architecture_of, pipeline_config
 from maxparity.candidate.rows import gather_shards, token_rows
 from maxparity.candidate.traced.poisoned_buffers import poisoning
@@ -173,5 +173,5 @@ def load_traced(
     with Patches() as patches, ExitStack() as stack:
         patches.set(KernelLibrary, "verify_custom_op", verify)
         with refusing(candidate.port, "The model cannot be built"):
-            model = widening(load, candidate, widened)
+            model = load_widened_if_refused(load, candidate, widened)
         yield model

@@ -41,7 +41,7 @@ def write_trace(tracer: Tracer, folder: Path) -> None:
     write_records(folder / layout.SOURCES, tracer.sources.rows())
     kernels = list(tracer.kernels.records())
     for kernel in (kernel for kernel in kernels if kernel.fault):
-        np.savez(folder / kernel.inputs_file, *tracer.kernels.examiners[kernel.op].inputs)
+        np.savez(folder / kernel.inputs_file, *tracer.kernels.checkers[kernel.op].inputs)
     notes = [*_rounding_notes(tracer), *filter(None, map(_kernel_note, kernels))]
     trace = Trace(
         ops=len(ops),
@@ -66,7 +66,7 @@ def _op_rows(program: Program, registry: Registry, kernels: OwnKernels) -> Itera
     for op in graph.body.walk():
         is_fixed = bool(op.results) and op.results[0] in evaluator.fixed
         evidence = "kernel" if op in evaluator.other else evidence_of(op, graph)
-        is_cut = op.kind in kernels.examiners and kernels.examiners[op.kind].rounds
+        is_cut = op.kind in kernels.checkers and kernels.checkers[op.kind].rounds
         inner = [value for block in op.blocks for value in block.results]
         yield OpRow(
             graph=graph.name,

@@ -5,14 +5,16 @@ from collections.abc import Callable, Mapping
 from functools import cached_property
 from itertools import combinations
 
+import numpy as np
+
 from maxparity.compare.match.fused import FUSED
 from maxparity.compare.match.identify import layer_of
-from maxparity.compare.match.resemblance import resembles
 from maxparity.errors import InputError, did_you_mean
 from maxparity.records.sites import SPAN, Match, Site, family, is_block, module_of
 from maxparity.records.taps import LOGITS, Tap
 from maxparity.store.dumps.tensors import Dump
 
+LEAST_COSINE = 0.5  # a faulty value mostly stays above it, and one of another place is near 0
 Identify = Callable[[], Mapping[str, list[str]]]
 
 
@@ -215,7 +217,9 @@ class Matcher:
     def _resembles(self, site: str, tapped: str) -> bool:
         """One probe is enough, as a fault may wreck another from the first layer on."""
         reference, candidate = self._reference, self._candidate
-        return any(resembles(reference, site, candidate, tapped, p) for p in reference.probes)
+        return any(
+            _has_like_values(reference, site, candidate, tapped, p) for p in reference.probes
+        )
 
     def _inner_name(self, held: set[str]) -> str | None:
         first = self._sites.get(min(held))
@@ -280,3 +284,17 @@ def outermost(modules: list[str]) -> list[str]:
         for name in modules
         if not any(name[:at] in known for at, letter in enumerate(name) if letter == ".")
     ]
+
+
+def _has_like_values(reference: Dump, tap: str, candidate: Dump, source: str, probe: str) -> bool:
+    """Tell by their values whether two taps stand at the same place in both models."""
+    if not (reference.has(probe, tap) and candidate.has(probe, source)):
+        return False
+    expected, actual = reference.read(probe, tap), candidate.read(probe, source)
+    if expected.shape[1] != actual.shape[1]:
+        return False
+    count = min(len(expected), len(actual))
+    a, b = (rows[-count:].astype(np.float64) for rows in (expected, actual))
+    with np.errstate(all="ignore"):
+        cosines = (a * b).sum(axis=1) / (np.linalg.norm(a, axis=1) * np.linalg.norm(b, axis=1))
+    return bool((cosines > LEAST_COSINE).mean() > 0.5)

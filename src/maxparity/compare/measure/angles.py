@@ -35,7 +35,7 @@ def _rounding(angles: Array, start: int, arithmetic: Arithmetic) -> Array:
 
 
 @dataclass(frozen=True)
-class Pairing:
+class AngleColumns:
     """Which of the candidate's columns has each frequency of one of the reference's tables."""
 
     columns: Array
@@ -44,7 +44,7 @@ class Pairing:
     is_whole: bool  # every column agreed, so this is the table that the candidate means to have
 
     @classmethod
-    def at_the_start(cls, expected: Array, actual: Array, arithmetic: Arithmetic) -> "Pairing":
+    def at_the_start(cls, expected: Array, actual: Array, arithmetic: Arithmetic) -> "AngleColumns":
         expected = expected.astype(np.float64)
         apart = _apart(expected[:, :, None], actual[:, None])
         alike = (apart <= _rounding(expected, 0, arithmetic)[:, :, None]).all(0)

@@ -1,6 +1,6 @@
 """What each of MAX's ops computes, one file a family. Importing a file fills the table."""
 
-from maxparity.graph.ops import (
+from maxparity.graph.ops import (  # noqa: F401
     attention,
     buffers,
     cache,
@@ -19,31 +19,5 @@ from maxparity.graph.ops import (
     recurrent,
     reductions,
     rope,
-    routers,
-    selective_scan,
     shapes,
 )
-
-__all__ = [
-    "attention",
-    "buffers",
-    "cache",
-    "collectives",
-    "control_flow",
-    "elementwise",
-    "expert_parallel",
-    "experts",
-    "float4",
-    "float8",
-    "indexing",
-    "latent",
-    "linear",
-    "norms",
-    "packed",
-    "recurrent",
-    "reductions",
-    "rope",
-    "routers",
-    "selective_scan",
-    "shapes",
-]

@@ -1,4 +1,4 @@
-"""Layers that keep a state for each request in a pool: convolutions, Mamba-2 and the delta rule."""
+"""Layers that keep a state for each request: convolutions, Mamba, Mamba-2 and the delta rule."""
 
 import math
 from collections.abc import Iterator
@@ -9,9 +9,11 @@ from torch import Tensor
 from torch.nn import functional
 
 from maxparity.graph.numbers import Memory
-from maxparity.graph.ops.table import Round, op
+from maxparity.graph.ops.norms import rms_norm
+from maxparity.graph.ops.table import Round, Shapes, op
 
-NO_FLAGS = torch.empty(0)
+ABSENT = torch.empty(0)  # an optional operand
+CHECKPOINT_EVERY = 2048  # tokens
 
 
 def convolve(x: Tensor, history: Tensor, weight: Tensor) -> tuple[Tensor, Tensor]:
@@ -28,7 +30,7 @@ def activated(x: Tensor, activation: str) -> Tensor:
 
 
 def _requests(
-    offsets: Tensor, pool: Memory, slots: Tensor, resumes: Tensor | None, saves: Tensor = NO_FLAGS
+    offsets: Tensor, pool: Memory, slots: Tensor, resumes: Tensor | None, saves: Tensor = ABSENT
 ) -> Iterator[tuple[slice, Tensor]]:
     """Yield each request's rows and state. What the caller leaves in that goes to the pool."""
     for request, (start, end) in enumerate(pairwise(offsets.tolist())):
@@ -131,3 +133,69 @@ def gated_norm(
     groups = torch.unflatten(x * functional.silu(gate), 1, (-1, group_size))
     normed = groups * (groups.square().mean(-1, keepdim=True) + epsilon).rsqrt()
     return declared(normed.flatten(1)) * weight
+
+
+@op("causal_conv1d", evidence="stock")
+def convolve_prompt(x: Tensor, weight: Tensor, bias: Tensor, *, activation: str) -> Tensor:
+    history = torch.zeros(*x.shape[:2], weight.shape[1] - 1)
+    return convolve_step(x, history, weight, bias, activation=activation)[0]
+
+
+@op("causal_conv1d_update", evidence="stock")
+def convolve_step(
+    x: Tensor, history: Tensor, weight: Tensor, bias: Tensor, *, activation: str
+) -> list[Tensor]:
+    out, history = convolve(x, history, weight)
+    return [activated(out + bias[:, None], activation), history]
+
+
+def _scan(state: Tensor, operands: list[Tensor], softplus: bool) -> tuple[Tensor, Tensor, Tensor]:
+    """Return the output before the gate, the last state, and the product of all decays."""
+    x, step, a, b, c, skip, step_bias = operands
+    step = step + step_bias[:, None] if len(step_bias) else step
+    step = functional.softplus(step) if softplus else step
+    b, c = (part.repeat_interleave(x.shape[1] // part.shape[1], 1) for part in (b, c))
+    out = torch.empty_like(x)
+    for t in range(x.shape[-1]):
+        size = step[..., t, None]
+        state = state * (size * a).exp() + size * x[..., t, None] * b[..., t]
+        out[..., t] = (state * c[..., t]).sum(-1)
+    out = out + x * skip[:, None] if len(skip) else out
+    return out, state, (step.sum(-1, keepdim=True) * a).exp()
+
+
+@op("selective_scan_fwd", evidence="stock")
+@op("selective_scan_fwd_minimal", evidence="read")
+def scan_prompt(*operands: Tensor, delta_softplus: bool, shapes: Shapes) -> list[Tensor]:
+    x, step, a, b, c, skip, gate, step_bias = (*operands, ABSENT, ABSENT, ABSENT)[:8]
+    if x.shape[-1] > CHECKPOINT_EVERY:
+        raise NotImplementedError(f"a prompt of over {CHECKPOINT_EVERY} tokens")
+    start = torch.zeros(len(x), *a.shape)
+    out, state, decay = _scan(start, [x, step, a, b, c, skip, step_bias], delta_softplus)
+    checkpoint = torch.stack([decay, state], -1).flatten(-2)[:, :, None]
+    return [out, checkpoint, out * functional.silu(gate) if len(gate) else gate][: len(shapes)]
+
+
+@op("selective_scan_update", evidence="stock")
+def scan_step(state: Tensor, *operands: Tensor, delta_softplus: bool) -> list[Tensor]:
+    x, step, a, b, c, skip, gate, step_bias = operands
+    x, step, b, c = (part[..., None] for part in (x, step, b, c))
+    out, state, _ = _scan(state, [x, step, a, b, c, skip, step_bias], delta_softplus)
+    return [state, out[..., 0] * functional.silu(gate) if len(gate) else out[..., 0]]
+
+
+@op("rms_norm_fused_residual", evidence="stock")
+def add_and_norm(*operands: Tensor, multiply_before_cast: bool, declared: Round) -> list[Tensor]:
+    x, residual, weight, epsilon, offset, dropout, _seed = operands
+    if dropout:
+        raise NotImplementedError("dropout")
+    total = declared(x + residual)
+    normed = rms_norm(
+        total,
+        weight,
+        epsilon=float(epsilon),
+        weight_offset=float(offset),
+        multiply_before_cast=multiply_before_cast,
+        declared=declared,
+    )
+    return [normed, total]

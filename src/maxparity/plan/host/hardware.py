@@ -50,6 +50,14 @@ def describe_cpu() -> str:
     return " ".join([platform.machine(), *widest])
 
 
+def memory_bytes() -> int:
+    """Return the host's memory, or its container's if that is less."""
+    limit = Path("/sys/fs/cgroup/memory.max")
+    text = limit.read_text().strip() if limit.exists() else ""
+    total = os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES")
+    return min(total, int(text)) if text.isdigit() else total
+
+
 def describe_gpu() -> str | None:
     """Name the first GPU and its driver, without loading a framework."""
     return next(iter(_installed_gpus()), None) if _visible_gpus() != [] else None

@@ -5,6 +5,7 @@ from typing import Any
 
 import torch
 import transformers
+from torch import nn
 from transformers import (
     MODEL_FOR_IMAGE_TEXT_TO_TEXT_MAPPING,
     AutoConfig,
@@ -18,9 +19,11 @@ from maxparity.errors import InputError
 from maxparity.records.plan import ModelFiles
 from maxparity.records.tasks import TASKS, Task
 from maxparity.reference.load.dequantising import dequantised
+from maxparity.reference.load.hooks import hidden_of
 
 Model = Any  # of transformers
 MOST_PADDING = 0.1  # of the vocabulary. More ids than that are likely to mean something
+_DECLARED_CHUNK = "_declared_chunk_size"
 
 
 class UnloadableError(InputError):
@@ -137,6 +140,28 @@ class Decoder:
         self._cache = {k: output[k] for k in ("past_key_values", "cache_params") if k in output}
         logits: torch.Tensor = output.logits[0, -1]
         return logits
+
+
+def spare_padding(model: nn.Module) -> None:
+    """A state-space scan pads the tokens to a whole chunk, and costs the square of that.
+
+    The padding comes after every token, so no token's value depends on it.
+    """
+    for module in model.modules():
+        if hasattr(module, "A_log") and type(getattr(module, "chunk_size", None)) is int:
+            module.register_forward_pre_hook(_shorten_chunk, with_kwargs=True)
+            module.register_forward_hook(_restore_chunk, always_call=True)
+
+
+def _shorten_chunk(module: Any, args: Any, kwargs: dict[str, Any]) -> None:
+    hidden = hidden_of((args, kwargs))
+    if hidden.is_cpu:  # a GPU's kernel takes only some sizes
+        vars(module)[_DECLARED_CHUNK] = module.chunk_size
+        module.chunk_size = min(module.chunk_size, hidden.shape[-2])
+
+
+def _restore_chunk(module: Any, *_: Any) -> None:
+    module.chunk_size = vars(module).pop(_DECLARED_CHUNK, module.chunk_size)
 
 
 def _first_line(error: Exception) -> str:

@@ -63,26 +63,40 @@ def _spread(scores: Tensor) -> Tensor:
     return deviation.square().nanmean(1).sqrt().clamp(min=1e-30)
 
 
-class Intercept(TorchFunctionMode):
-    def __init__(self, choosing: Choosing) -> None:
-        super().__init__()
-        self._choosing = choosing
+class TopKHook(TorchFunctionMode):
+    """Shows `choose` each top-k, and gives the caller the places that it returns."""
+
+    def choose(self, scores: Tensor, best: Tensor) -> Tensor | None:
+        """`best` holds the top-k's own places. Return None to leave it alone."""
+        raise NotImplementedError
 
     def __torch_function__(
         self, func: Callable[..., Any], types: Any, args: Any = (), kwargs: Any = None
     ) -> Any:
-        result, choosing = func(*args, **(kwargs or {})), self._choosing
-        if func not in (torch.topk, Tensor.topk):
+        result = func(*args, **(kwargs or {}))
+        is_top_k = func in (torch.topk, Tensor.topk)
+        if not is_top_k or (ids := self.choose(args[0], result.indices)) is None:
             return result
-        width, k = args[0].shape[-1], result.indices.shape[-1]
-        scores, forced = args[0].reshape(-1, width), choosing.forced
-        is_one_group = len(scores) > 1 and args[0].shape[1:] == (1, width)
+        ids = ids.to(args[0].device).reshape(*args[0].shape[:-1], -1)
+        return torch.return_types.topk((args[0].gather(-1, ids), ids))
+
+
+class Intercept(TopKHook):
+    def __init__(self, choosing: Choosing) -> None:
+        super().__init__()
+        self._choosing = choosing
+
+    def choose(self, scores: Tensor, best: Tensor) -> Tensor | None:
+        choosing, shape = self._choosing, scores.shape
+        width, k = shape[-1], best.shape[-1]
+        scores, forced = scores.reshape(-1, width), choosing.forced
+        is_one_group = len(scores) > 1 and shape[1:] == (1, width)
         if is_one_group or (forced is not None and len(scores) != len(forced)):
-            return result  # a top-k inside each group
+            return None  # a top-k inside each group
         if width == choosing.experts:
-            choosing.scores, choosing.chosen = scores, result.indices.reshape(-1, k).cpu().numpy()
+            choosing.scores, choosing.chosen = scores, best.reshape(-1, k).cpu().numpy()
         if forced is None or choosing.experts % width:
-            return result
+            return None
         ids = torch.tensor(forced, device=scores.device).clamp(0, choosing.experts - 1)
         if width == choosing.experts:
             is_valid = (ids.cpu().numpy() == forced).all(1) & (np.diff(np.sort(forced)) != 0).all(1)
@@ -95,8 +109,7 @@ class Intercept(TorchFunctionMode):
             # The candidate may have opened another group than one that holds no forced expert.
             closed = scores.double().scatter(1, ids, -torch.inf).amax(1, keepdim=True)
             choosing.leads = ((scores.double() - closed) / 2).masked_fill(needed, torch.inf)
-        shape = (*args[0].shape[:-1], -1)
-        return torch.return_types.topk((scores.gather(1, ids).reshape(shape), ids.reshape(shape)))
+        return ids
 
 
 def _trail(scores: Tensor, ids: Tensor, leads: Tensor | None = None) -> Array:
@@ -126,21 +139,15 @@ def steered_top_k(scores: Tensor, k: int, targets: Tensor, experts: int) -> tupl
     return scores.gather(-1, ids), ids
 
 
-class _Steer(TorchFunctionMode):
+class _Steer(TopKHook):
     def __init__(self, targets: Sequence[int], experts: int) -> None:
         super().__init__()
         self._targets, self._experts = torch.tensor(targets), experts
 
-    def __torch_function__(
-        self, func: Callable[..., Any], types: Any, args: Any = (), kwargs: Any = None
-    ) -> Any:
-        result = func(*args, **(kwargs or {}))
-        if func not in (torch.topk, Tensor.topk):
-            return result
-        scores, k = args[0], result.indices.shape[-1]
+    def choose(self, scores: Tensor, best: Tensor) -> Tensor | None:
         if scores.shape[:-1].numel() != len(self._targets) or self._experts % scores.shape[-1]:
-            return result  # a top-k inside each group
-        return torch.return_types.topk(steered_top_k(scores, k, self._targets, self._experts))
+            return None  # a top-k inside each group
+        return steered_top_k(scores, best.shape[-1], self._targets, self._experts)[1]
 
 
 def steered(

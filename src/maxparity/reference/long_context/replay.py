@@ -10,7 +10,7 @@ import torch
 from torch import Tensor
 
 from maxparity.compare.match.align import CandidateRows
-from maxparity.compare.measure.angles import Pairing
+from maxparity.compare.measure.angles import AngleColumns
 from maxparity.records.base import Arithmetic
 from maxparity.records.long_context import ANGLES, Span
 from maxparity.records.sites import Point, module_of
@@ -41,7 +41,9 @@ class FarReplay:
     ids: list[int]
     arithmetic: Arithmetic  # the candidate's
     folds: bool
-    _pairings: dict[int, Pairing] = field(default_factory=dict)  # of each table, in their order
+    _pairings: dict[int, AngleColumns] = field(
+        default_factory=dict
+    )  # of each table, in their order
 
     def __call__(self, spans: list[Span], precision: Precision) -> list[Replayed]:
         model = self.model
@@ -61,7 +63,7 @@ class FarReplay:
             for start, stop in pairwise(cuts):
                 held += range(start, stop)
                 keys = KeysFirst(held, self.arithmetic == "float32")
-                part = _Part(self, span, range(start, stop), replayed, keys)
+                part = _SpanPass(self, span, range(start, stop), replayed, keys)
                 with ExitStack() as stack:
                     if start:
                         skip_to(decoder, start, self.folds)
@@ -73,13 +75,15 @@ class FarReplay:
                     decoder.feed(self.ids[start:stop])
             yield replayed
 
-    def pairing(self, table: int, expected: Array, actual: Array, start: int) -> Pairing | None:
+    def pairing(
+        self, table: int, expected: Array, actual: Array, start: int
+    ) -> AngleColumns | None:
         if not start:
-            self._pairings[table] = Pairing.at_the_start(expected, actual, self.arithmetic)
+            self._pairings[table] = AngleColumns.at_the_start(expected, actual, self.arithmetic)
         return self._pairings.get(table)
 
 
-class _Part:
+class _SpanPass:
     """One pass of the reference, over some or all of a span's positions."""
 
     def __init__(

@@ -1,11 +1,13 @@
 """Checks that the reference deserves to be one, and makes the probes while it is loaded."""
 
 import math
-from collections.abc import Sequence
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
 from statistics import median
 from typing import Any
 
 import torch
+from torch import Tensor
 
 from maxparity.errors import InputError
 from maxparity.records.plan import Reference
@@ -13,7 +15,6 @@ from maxparity.records.probes import Probe, Prompt
 from maxparity.records.results import Health, Length
 from maxparity.records.tasks import TASKS
 from maxparity.reference.load.devices import torch_device
-from maxparity.reference.load.equal_weights import equal_weights
 from maxparity.reference.load.model import (
     Model,
     UnloadableError,
@@ -24,12 +25,12 @@ from maxparity.reference.load.model import (
 from maxparity.reference.load.structure import Structure
 from maxparity.reference.noise.widening import decoding, widening
 from maxparity.reference.probe.chat_probes import template_chats
-from maxparity.reference.probe.encoding import encoder_probes
 from maxparity.reference.probe.probing import (
     PLAIN_ENGLISH,
     crossing_prompts,
     declared_stop_ids,
     encode_all,
+    encoder_probes,
     filler_prompt,
     make_probe,
     optional_probes,
@@ -38,6 +39,7 @@ from maxparity.reference.probe.probing import (
 )
 from maxparity.store.checkpoints.sentence_files import read_recipe
 
+_SAMPLED = 16  # values, which tell most tensors apart without reading them
 # A trained model's loss on plain English is far below that of guessing, ln(vocabulary).
 SANE_SHARE_OF_GUESSING = 0.7
 # An i.i.d. matrix's largest singular value lies at the edge of the Marchenko-Pastur bulk.
@@ -195,3 +197,34 @@ def _text_problems(loss: float, vocabulary: int, probes: list[Probe]) -> list[st
 def _some(names: Any) -> str:
     listed = sorted(names)
     return ", ".join(listed[:6]) + (f" and {len(listed) - 6} more" if len(listed) > 6 else "")
+
+
+def equal_weights(structure: Structure) -> list[list[str]]:
+    """Group the tensors of equal values, of which no check can see one in another's place.
+
+    Tied weights are one tensor, which counts once.
+    """
+    alike: dict[object, list[tuple[Tensor, list[str]]]] = defaultdict(list)
+    seen = set()
+    for name, tensor in _tensors(structure):
+        if tensor.numel() and tensor.data_ptr() not in seen:
+            seen.add(tensor.data_ptr())
+            sample = tensor.flatten()[:: -(-tensor.numel() // _SAMPLED)].float().tolist()
+            groups = alike[tensor.shape, tensor.dtype, *sample]
+            if names := next((own for first, own in groups if torch.equal(first, tensor)), None):
+                names.append(name)
+            else:
+                groups.append((tensor, [name]))
+    return [names for groups in alike.values() for _, names in groups if len(names) > 1]
+
+
+def _tensors(structure: Structure) -> Iterator[tuple[str, Tensor]]:
+    """Yield what a checkpoint stores, and a stack of experts one by one."""
+    for site, module in structure.modules.items():
+        for leaf, tensor in module.state_dict().items():
+            if "." in leaf or not tensor.is_floating_point():
+                continue
+            if site.endswith("experts") and tensor.ndim > 1:
+                yield from ((f"{site}.{at}.{leaf}", own) for at, own in enumerate(tensor))
+            else:
+                yield f"{site}.{leaf}", tensor

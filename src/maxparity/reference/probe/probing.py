@@ -1,6 +1,6 @@
 """Turns prompts into probes: token ids, and the reference's greedy continuation."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from contextlib import suppress
 from typing import Any
 
@@ -9,6 +9,7 @@ from jinja2 import TemplateError
 
 from maxparity.errors import InputError
 from maxparity.records.probes import Choice, Message, Prefix, Probe, Prompt
+from maxparity.records.tasks import Recipe
 from maxparity.reference.load.model import Decoder, Model, used_vocabulary
 
 CHOICES = 8
@@ -20,6 +21,7 @@ PLAIN_ENGLISH = (
 )
 _PLACES = ["harbour", "library", "market", "station", "orchard", "workshop", "bridge"]
 _THINGS = ["lamps", "maps", "baskets", "letters", "coins"]
+OVER_LIMIT = "over-limit"
 
 
 def filler_prompt(tokenizer: Any, name: str, tokens: int) -> Prompt:
@@ -170,3 +172,30 @@ def optional_probes(
             if max(ids) < len(model.get_input_embeddings().weight):
                 probes.append(make_probe(model, tokenizer, prompt, ids, device))
     return probes
+
+
+def encoder_probes(
+    tokenizer: Any, prompts: list[Prompt], fillers: Mapping[str, int], recipe: Recipe, longest: int
+) -> list[Probe]:
+    """Nothing continues an encoder's probes, and a long one is cut as the model asks."""
+    limit, lengths = recipe.most_tokens, dict(fillers)
+    if limit and limit < longest:
+        lengths = {name: min(n, limit - PAST) for name, n in lengths.items()} | {
+            OVER_LIMIT: limit + PAST
+        }
+    elif longest - PAST > max(lengths.values(), default=0):
+        lengths["longest"] = longest - PAST
+    prompts = [*prompts, *(filler_prompt(tokenizer, *filler) for filler in lengths.items())]
+    encoded = []
+    for prompt in prompts:
+        if prompt.messages:
+            raise InputError(f"Prompt {prompt.name} is a chat, and an encoder takes plain text.")
+        text = (prompt.text or "").lower() if recipe.lowers else prompt.text or ""
+        ids = prompt.ids or tokenizer(text, truncation=bool(limit), max_length=limit)["input_ids"]
+        if len(ids) >= longest:
+            raise InputError(
+                f"Prompt {prompt.name} has {len(ids)} tokens, and max_length is {longest}. "
+                "Shorten it, or raise max_length in max_args."
+            )
+        encoded.append(list(ids))
+    return unaided_probes(tokenizer, prompts, encoded)

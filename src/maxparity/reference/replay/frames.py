@@ -1,9 +1,7 @@
 """Turns the frames of a PyTorch model into a line of source."""
 
 import inspect
-import linecache
 import os
-import sys
 from collections.abc import Sequence
 from itertools import takewhile
 
@@ -11,7 +9,8 @@ from torch import nn
 
 from maxparity.records.verdict import Frame, Source
 from maxparity.reference.load.model import logits_of
-from maxparity.reference.replay.tape import TORCH, Frames, callers
+from maxparity.reference.replay.tape import TORCH, Frames
+from maxparity.stacks import callers, from_package, text_at
 from maxparity.store.layout import PACKAGE
 
 
@@ -32,15 +31,9 @@ def source_of(frames: Frames, homes: Sequence[str]) -> Source | None:
     own = (line for home in homes for line in lines if line[0].startswith(home))
     if (chosen := next(own, lines[0] if lines else None)) is None:
         return None
-    roots = [*homes, *sys.path]
     return Source(
-        file=_from_package(chosen[0], roots),
+        file=from_package(chosen[0], homes),
         line=chosen[1],
-        text=linecache.getline(*chosen).strip()[:300],
-        stack=[Frame(file=_from_package(file, roots), line=line) for file, line in lines],
+        text=text_at(*chosen),
+        stack=[Frame(file=from_package(file, homes), line=line) for file, line in lines],
     )
-
-
-def _from_package(file: str, roots: Sequence[str]) -> str:
-    above = [root for root in roots if root and file.startswith(f"{root}{os.sep}")]
-    return file[len(max(above, key=len)) + 1 :] if above else os.path.basename(file)

@@ -5,18 +5,18 @@ whatever is tried, each choice that the reference makes is its own or a near-tie
 """
 
 from collections import defaultdict
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 import torch
 from torch import Tensor
-from torch.overrides import TorchFunctionMode
 
 from maxparity.compare.measure.sightings import Choices, Outcome, Sighting
 from maxparity.records.base import Arithmetic
 from maxparity.reference.load.hooks import while_running
+from maxparity.reference.load.routing import TopKHook
 from maxparity.reference.noise.arithmetic import dtype_of
 from maxparity.reference.runner import ReferenceModel
 from maxparity.store.dumps.tensors import Array
@@ -46,7 +46,7 @@ class _Pass:
     logits: dict[int, Array]  # by position
 
 
-class _Favour(TorchFunctionMode):
+class _Favour(TopKHook):
     """Leans on each top-k of one mixture, and notes what it saw."""
 
     def __init__(self, site: str, tokens: int, boosts: Mapping[TopK, Tensor], into: _Pass) -> None:
@@ -54,18 +54,14 @@ class _Favour(TorchFunctionMode):
         self._site, self._tokens, self._boosts, self._into = site, tokens, boosts, into
         self._calls = 0
 
-    def __torch_function__(
-        self, func: Callable[..., Any], types: Any, args: Any = (), kwargs: Any = None
-    ) -> Any:
-        result = func(*args, **(kwargs or {}))
-        if func not in (torch.topk, Tensor.topk) or args[0].shape[:-1].numel() != self._tokens:
-            return result
+    def choose(self, scores: Tensor, best: Tensor) -> Tensor | None:
+        if scores.shape[:-1].numel() != self._tokens:
+            return None
         top_k, self._calls = (self._site, self._calls), self._calls + 1
-        scores = args[0].reshape(self._tokens, -1).double().cpu()
-        ids = (scores + self._boosts.get(top_k, 0)).topk(result.indices.shape[-1]).indices
+        scores = scores.reshape(self._tokens, -1).double().cpu()
+        ids = (scores + self._boosts.get(top_k, 0)).topk(best.shape[-1]).indices
         self._into.scores[top_k], self._into.taken[top_k] = scores, _marked(ids, scores.shape[1])
-        ids = ids.to(args[0].device).reshape(result.indices.shape)
-        return torch.return_types.topk((args[0].gather(-1, ids), ids))
+        return ids
 
 
 def _marked(ids: Tensor, width: int) -> Tensor:

@@ -1,7 +1,6 @@
 """Records the operations that a value reaches, with their results. Fused kernels come apart."""
 
 import hashlib
-import inspect
 import re
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, field
@@ -16,6 +15,7 @@ from torch.utils._python_dispatch import TorchDispatchMode  # PyTorch's way to s
 
 from maxparity.records.tape import Operation, Routine
 from maxparity.records.verdict import Source
+from maxparity.stacks import callers
 from maxparity.store.dumps.tensors import Array
 from maxparity.store.tables import read_records, write_records
 
@@ -163,12 +163,6 @@ class Recorder(TorchDispatchMode):
             file = frame.f_code.co_filename
             if file != __file__ and not file.startswith(TORCH):
                 yield frame
-
-
-def callers() -> Iterator[FrameType]:
-    frame = inspect.currentframe()
-    while frame := frame and frame.f_back:
-        yield frame
 
 
 def _view(value: Tensor) -> tuple[int, ...]:

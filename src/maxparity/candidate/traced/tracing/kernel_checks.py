@@ -1,6 +1,6 @@
 """Looks for what a port's own kernel gets wrong, on the model's values and at awkward sizes."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
 from typing import Any
 
@@ -42,15 +42,19 @@ def described(
         }
 
     return {
-        "name": op.spelling.name,
-        "attributes": {k: v for k, v in op.spelling.attributes.items() if k != "outputParamDecls"},
-        "is_chained": op.spelling.is_chained,
+        **op.spelling.described,
         "operands": list(map(kind, op.operands)),
         "results": list(map(kind, op.results)),
     }
 
 
-class Examiner:
+def stand_in(op: Op, operands: Sequence[Any]) -> list[torch.Tensor]:
+    """Compute the op with the port's own PyTorch for it."""
+    found = marks.stand_ins[op.kind](*operands, **op.attributes)
+    return [found] if isinstance(found, torch.Tensor) else list(found or ())
+
+
+class KernelChecker:
     def __init__(self, op: Op, graph: TracedGraph, run: Run) -> None:
         self._op, self._graph, self._run = op, graph, run
         self._first: list[Array] = []
@@ -102,8 +106,7 @@ def _fault(op: Op, graph: TracedGraph, operands: list[Array], results: list[Arra
     shapes = " and ".join(str(list(x.shape)) for x in operands)
     expected: list[Any] = [None] * len(results)
     if op.kind in marks.stand_ins and not graph.has_state(op):
-        found = marks.stand_ins[op.kind](*map(torch.tensor, operands), **op.attributes)
-        expected = [x.numpy() for x in ([found] if isinstance(found, torch.Tensor) else found)]
+        expected = [x.numpy() for x in stand_in(op, list(map(torch.tensor, operands)))]
     for value, result, wanted in zip(op.results, results, expected, strict=True):
         is_unwritten = np.isnan(result) & (True if wanted is None else ~np.isnan(wanted))
         if is_unwritten.any():

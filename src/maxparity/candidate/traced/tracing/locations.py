@@ -1,7 +1,6 @@
 """Gives each op, as it is traced, its module, its line and the numbers that were written for it."""
 
 import importlib
-import inspect
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -14,6 +13,7 @@ from max.nn.layer import Layer, Module
 from maxparity.candidate.max_pipeline.internals import LOCATE_OP
 from maxparity.candidate.traced.tracing.sources import Sources
 from maxparity.patching import Patches
+from maxparity.stacks import callers
 
 
 @dataclass(frozen=True)
@@ -68,8 +68,7 @@ class Locations:
 
 
 def _running_module() -> Any:
-    frame = inspect.currentframe()
-    while frame := frame and frame.f_back:
+    for frame in callers():
         code = frame.f_code
         is_method = code.co_varnames[:1] == ("self",) and "max/graph/" not in code.co_filename
         if is_method and isinstance(owner := frame.f_locals.get("self"), Layer | ModuleV3):

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 from max.dtype import DType
 
-from maxparity.candidate.max_pipeline.graph_taps import Moves
+from maxparity.candidate.max_pipeline.graph_taps import Renames
 from maxparity.candidate.max_pipeline.internals import constant_buffer, ir, top_operation
 from maxparity.candidate.traced.tracing.locations import Location, Locations
 from maxparity.graph.data import (
@@ -25,7 +25,7 @@ from maxparity.graph.data import (
 )
 from maxparity.graph.dims import Dims
 
-NameModule = Callable[[Any, Moves], str]
+NameModule = Callable[[Any, Renames], str]
 
 _SCALARS = (ir.BoolAttr, ir.IntegerAttr, ir.FloatAttr, ir.StringAttr)
 _CHAIN = "!mo.chain"
@@ -41,7 +41,7 @@ class _Scope:
     """One graph, or one call of a subgraph."""
 
     prefix: str = ""  # of its weights' names
-    moves: Moves = ()
+    renames: Renames = ()
     symbols: Mapping[str, str] = field(default_factory=dict)  # its own -> the outermost graph's
     values: dict[Any, int] = field(default_factory=dict)
     read: set[Any] = field(default_factory=set)
@@ -100,7 +100,7 @@ class Reader:
         blocks = tuple(self._block(b, scope) for region in found.regions for b in region.blocks)
         results = tuple(self._new(value, scope) for value in _carrying(found.results))
         location, kind = self._locations[found.location], _kind(found)
-        op = Op(kind, operands, results, {}, blocks, self._name(location.module, scope.moves))
+        op = Op(kind, operands, results, {}, blocks, self._name(location.module, scope.renames))
         op = replace(op, source=location.source)
         if kind == CONSTANT:
             constant = _constant(found, self._types[results[0]], location)
@@ -128,8 +128,10 @@ class Reader:
             )
             if own.isidentifier()
         }
-        moves = ((self._first_prefix.setdefault(callee, prefix), prefix), *scope.moves)
-        results = self._inline(body, _Scope(scope.prefix + prefix, moves, symbols, arguments), ops)
+        renames = ((self._first_prefix.setdefault(callee, prefix), prefix), *scope.renames)
+        results = self._inline(
+            body, _Scope(scope.prefix + prefix, renames, symbols, arguments), ops
+        )
         scope.values.update(zip(_carrying(found.results), results, strict=True))
 
     def _new(self, value: Any, scope: _Scope) -> int:

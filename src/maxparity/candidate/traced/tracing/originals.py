@@ -9,10 +9,9 @@ from safetensors.torch import load_file
 from torch import Tensor
 
 from maxparity.compare.match.identify import layer_of
-from maxparity.graph.numbers import may_be_rounded
+from maxparity.graph.numbers import NARROW_DTYPES, may_be_rounded
 from maxparity.records.plan import ModelFiles
 
-NARROW_DTYPES = (torch.bfloat16, torch.float16)
 _SAMPLED = 512  # values, by which a tensor is looked up
 
 

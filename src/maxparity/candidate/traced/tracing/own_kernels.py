@@ -18,7 +18,7 @@ from torch import Tensor
 from maxparity import marks
 from maxparity.candidate.compiled import kernel_host
 from maxparity.candidate.max_pipeline import kernel_paths
-from maxparity.candidate.traced.tracing.kernel_checks import Examiner
+from maxparity.candidate.traced.tracing.kernel_checks import KernelChecker, stand_in
 from maxparity.graph.data import Op, TracedGraph
 from maxparity.graph.numbers import Memory, widened
 from maxparity.records.graph import OwnKernel
@@ -31,11 +31,9 @@ _log = logging.getLogger(__name__)
 
 class OwnKernels:
     def __init__(self, is_pretend: bool) -> None:
-        self._is_pretend, self._host = (
-            is_pretend,
-            list[tuple[subprocess.Popen[bytes], Connection]](),
-        )
-        self.examiners: dict[str, Examiner] = {}
+        self._is_pretend = is_pretend
+        self._host: list[tuple[subprocess.Popen[bytes], Connection]] = []  # once it is needed
+        self.checkers: dict[str, KernelChecker] = {}
         self.stood_in: set[str] = set()
 
     def computes(self, op: Op, graph: TracedGraph) -> bool:
@@ -55,17 +53,17 @@ class OwnKernels:
             self.stood_in.add(op.kind)
             return stand_in(op, operands)
         given = [x[...] if isinstance(x, Memory) else x for x in operands]
-        examiner = self.examiners.setdefault(op.kind, Examiner(op, graph, self._run))
+        checker = self.checkers.setdefault(op.kind, KernelChecker(op, graph, self._run))
         with torch.no_grad():
-            results, buffers = examiner.run(op, graph, [widened(x).numpy() for x in given], exact)
+            results, buffers = checker.run(op, graph, [widened(x).numpy() for x in given], exact)
         for operand, after in zip(operands, buffers, strict=True):
             if after is not None:
                 operand[...] = widened(torch.from_numpy(after))
         return [_made_from(given, widened(torch.from_numpy(result))) for result in results]
 
     def records(self) -> Iterator[OwnKernel]:
-        for name in sorted(self.examiners.keys() | self.stood_in):
-            found = self.examiners[name].conclude() if name in self.examiners else {}
+        for name in sorted(self.checkers.keys() | self.stood_in):
+            found = self.checkers[name].conclude() if name in self.checkers else {}
             yield OwnKernel(op=name, place=self._places[name], has_run=bool(found), **found)
 
     def close(self) -> None:
@@ -104,11 +102,6 @@ class OwnKernels:
         if isinstance(answer, str):
             raise ValueError(f"The kernel does not run alone: {answer[:400]}")
         return answer
-
-
-def stand_in(op: Op, operands: Sequence[Any]) -> list[Tensor]:
-    found = marks.stand_ins[op.kind](*operands, **op.attributes)
-    return [found] if isinstance(found, Tensor) else list(found or ())
 
 
 @torch.library.custom_op("maxparity::kernel", mutates_args=())

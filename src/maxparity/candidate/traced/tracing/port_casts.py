@@ -1,6 +1,5 @@
 """Notes what the port rounds to 16 bits as it loads, for the exact evaluation."""
 
-import inspect
 import os
 import sys
 from collections.abc import Callable
@@ -15,7 +14,9 @@ from torch import Tensor
 from torch.overrides import TorchFunctionMode
 
 from maxparity.candidate.pytorch.exactly import StayInFloat32
-from maxparity.candidate.traced.tracing.originals import NARROW_DTYPES, Originals
+from maxparity.candidate.traced.tracing.originals import Originals
+from maxparity.graph.numbers import NARROW_DTYPES
+from maxparity.stacks import callers
 
 _PASSED_OVER = (os.path.dirname(torch.__file__) + os.sep, __file__)
 
@@ -92,7 +93,5 @@ def _is_narrow(value: Any) -> bool:
 
 
 def _caller() -> str:
-    frame = inspect.currentframe()
-    while frame and frame.f_code.co_filename.startswith(_PASSED_OVER):
-        frame = frame.f_back
-    return frame.f_code.co_filename if frame else ""
+    files = (frame.f_code.co_filename for frame in callers())
+    return next((file for file in files if not file.startswith(_PASSED_OVER)), "")

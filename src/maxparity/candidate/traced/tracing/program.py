@@ -15,11 +15,12 @@ from torch.utils.dlpack import from_dlpack
 
 from maxparity.candidate.max_pipeline.buffers import as_buffer
 from maxparity.candidate.rows import Values, gather_shards
-from maxparity.candidate.traced.tracing.originals import NARROW_DTYPES, Originals
+from maxparity.candidate.traced.tracing.originals import Originals
 from maxparity.graph.data import NARROW, TracedGraph, ValueType
 from maxparity.graph.evaluator import Evaluator, OtherOps, Pass, Value
 from maxparity.graph.every_token import EveryToken
 from maxparity.graph.numbers import (
+    NARROW_DTYPES,
     Losses,
     Memory,
     is_spared,
@@ -28,6 +29,7 @@ from maxparity.graph.numbers import (
     untouched,
     widened,
 )
+from maxparity.records.sites import overlap
 from maxparity.records.taps import Tap
 
 
@@ -92,13 +94,8 @@ class Program:
         kernels: OtherOps | None = None,
     ) -> None:
         """The first `own` results are the port's, and `taps` has an index among the rest."""
-        self.name, self.graph, self.own, self.taps, self._state = (
-            graph.name,
-            graph,
-            own,
-            taps,
-            state,
-        )
+        self.name, self.graph, self._state = graph.name, graph, state
+        self.own, self.taps = own, taps
         self.evaluator = Evaluator(graph, weights, kernels)
         self.has_run = False
 
@@ -218,7 +215,5 @@ def choices_of_experts(graph: TracedGraph, taps: list[tuple[Tap, int]]) -> Mappi
         Tap(module, "ids", source=ops[0].source): ops[0].results[1]
         for module, ops in found.items()
         if max(Counter(graph.types[op.results[1]].device for op in ops).values()) == 1
-        if not any(
-            f"{module}.".startswith(f"{site}.") or site.startswith(f"{module}.") for site in tapped
-        )
+        if not any(overlap(module, site) for site in tapped)
     }

@@ -4,10 +4,10 @@ import inspect
 import linecache
 import os
 import site
-import sys
 import traceback
 from collections.abc import Iterable
 from functools import cache
+from itertools import takewhile
 from pathlib import Path
 from typing import Any
 
@@ -15,6 +15,7 @@ from maxparity.candidate.max_pipeline.pipeline import MaxModel
 from maxparity.records.graph import SourceRow, Stack
 from maxparity.records.plan import Port
 from maxparity.records.verdict import Frame
+from maxparity.stacks import callers, from_package, text_at
 from maxparity.store.layout import PACKAGE
 
 _MAXPARITY = f"{PACKAGE}{os.sep}"
@@ -26,15 +27,13 @@ _LIBRARIES = (
     "<",
 )
 _STOCK = "max/pipelines/architectures/"
+_from_package = cache(from_package)
 
 
 def current_stack() -> Stack:
-    frames, frame = [], inspect.currentframe()
-    while frame and (file := frame.f_code.co_filename) != _ENTRY:
-        if not file.startswith(_MAXPARITY):
-            frames.append((file, frame.f_lineno))
-        frame = frame.f_back
-    return tuple(frames)
+    lines = ((frame.f_code.co_filename, frame.f_lineno) for frame in callers())
+    inside = takewhile(lambda line: line[0] != _ENTRY, lines)
+    return tuple(line for line in inside if not line[0].startswith(_MAXPARITY))
 
 
 def is_raised_by_us(error: BaseException) -> bool:
@@ -126,10 +125,10 @@ class Sources:
         return SourceRow(
             file=self._name(file),
             line=line,
-            text=_text(file, line),
+            text=text_at(file, line),
             stack=[_frame(self._name(name), at) for name, at in stack],
             is_own=self.is_own(file),
-            texts=[_text(name, at) if is_shown(name) else "" for name, at in stack],
+            texts=[text_at(name, at) if is_shown(name) else "" for name, at in stack],
         )
 
     def _name(self, file: str) -> str:
@@ -137,16 +136,6 @@ class Sources:
         return _from_package(file, tuple(map(str, homes)))
 
 
-def _text(file: str, line: int) -> str:
-    return linecache.getline(file, line).strip()[:300]
-
-
 @cache
 def _frame(file: str, line: int) -> Frame:
     return Frame(file=file, line=line)
-
-
-@cache
-def _from_package(file: str, homes: tuple[str, ...]) -> str:
-    roots = [root for root in (*homes, *sys.path) if root and file.startswith(f"{root}{os.sep}")]
-    return file[len(max(roots, key=len)) + 1 :] if roots else os.path.basename(file)

@@ -13,7 +13,7 @@ from max.experimental import executor
 from max.graph import Graph
 from torch import Tensor
 
-from maxparity.candidate.max_pipeline.graph_taps import Moves, Taps, moved
+from maxparity.candidate.max_pipeline.graph_taps import Renames, Taps, renamed
 from maxparity.candidate.max_pipeline.internals import empty_compiled_model
 from maxparity.candidate.max_pipeline.tapping import tapping
 from maxparity.candidate.traced.tracing.adapter_lines import AdapterLines
@@ -112,8 +112,8 @@ class Tracer:
     def _read(self, graphs: Mapping[str, Any], name: str) -> tuple[TracedGraph, int, list[Any]]:
         layout = self.taps.layouts.get(name)
 
-        def name_module(module: Any, moves: Moves) -> str:
-            return moved(layout.names(module)[0], moves) if layout else ""
+        def name_module(module: Any, renames: Renames) -> str:
+            return renamed(layout.names(module)[0], renames) if layout else ""
 
         graph = Reader(graphs, self._locations, self._numbers, name_module).read(name)
         self._restore_tables(graph)
