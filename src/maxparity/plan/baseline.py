@@ -2,6 +2,7 @@
 
 from maxparity.errors import InputError
 from maxparity.plan.candidate import resolve_candidate
+from maxparity.plan.host.hardware import Host
 from maxparity.plan.settings.config import Config
 from maxparity.records.plan import Baseline
 from maxparity.records.probes import Prompt
@@ -13,11 +14,11 @@ _OF_MAX = ("reference_encoding", "reference_architectures", "reference_max_args"
 
 
 def resolve_baseline(
-    config: Config, devices: str, is_amd: bool
+    config: Config, devices: str, host: Host
 ) -> tuple[Baseline | None, list[Prompt]]:
     """Also return the prompts that a stored dump was made on."""
     if config.reference_backend == "max":
-        return _max_baseline(config, devices, is_amd), []
+        return _max_baseline(config, devices, host), []
     for key in (key for key in _OF_MAX if getattr(config, key)):
         raise InputError(f"'{key}' needs reference_backend=max. Set that, or remove it.")
     if not config.reference or not is_stored(given := user_path(config.reference)):
@@ -36,7 +37,7 @@ def resolve_baseline(
     return Baseline(name=given.name, path=path, digest=digest), prompts
 
 
-def _max_baseline(config: Config, devices: str, is_amd: bool) -> Baseline:
+def _max_baseline(config: Config, devices: str, host: Host) -> Baseline:
     """It is the candidate in all that the reference_* keys do not change, and never quantised."""
     shared = {k: v for k, v in config.max_args.items() if k in ("max_length", "prefer_module_v3")}
     changes = {
@@ -53,6 +54,6 @@ def _max_baseline(config: Config, devices: str, is_amd: bool) -> Baseline:
         changes["custom_architectures"] = None
     if config.reference:
         changes |= {"model": config.reference, "revision": "main"}
-    run = resolve_candidate(config.model_copy(update=changes), devices, is_amd, "reference")
+    run = resolve_candidate(config.model_copy(update=changes), devices, host, "reference")
     name = f"MAX {run.environment.versions['max']}, {run.encoding} on {run.devices}"
     return Baseline(name=name, run=run)

@@ -7,7 +7,7 @@ from typing import Any
 from maxparity.errors import InputError
 from maxparity.miniature.shrinking import LENGTH, text_part
 from maxparity.plan.host.environment import resolve_environment
-from maxparity.plan.host.hardware import memory_bytes
+from maxparity.plan.host.hardware import Host, memory_bytes
 from maxparity.plan.model import resolve_part
 from maxparity.plan.port import find_port, snapshot_port
 from maxparity.plan.precision import (
@@ -27,18 +27,36 @@ from maxparity.store.digests import digest_files
 from maxparity.store.layout import WORK, user_path
 
 
+def candidate_choices(config: Config, host: Host, goal: Goal) -> list[Candidate]:
+    """List the candidate, and what to try if its architecture refuses our defaults."""
+    may_pretend = config.candidate_backend == "max" and not (config.devices or host.gpu)
+    devices = config.devices or host.default_devices
+    first = resolve_candidate(config, devices, host, may_pretend=may_pretend, goal=goal)
+    choices, devices = [first], "gpu" if may_pretend else devices
+    is_plain_max = first.backend == "max" and first.encoding in PLAIN
+    if is_plain_max and devices != "cpu" and not host.on_cluster:
+        usual = default_encoding(first.model, "max", devices)
+        encodings = [config.encoding] if config.encoding else [usual, "bfloat16"]
+        choices += [
+            _placed(first, config, devices, encoding, host)
+            for encoding in dict.fromkeys(encodings)
+            if (devices, encoding) != (first.devices, first.encoding)
+        ]
+    return [host.with_target(choice) for choice in choices]
+
+
 def resolve_candidate(
     config: Config,
     devices: str,
-    is_amd: bool,
+    host: Host,
     side: str = "candidate",
-    is_open: bool = False,
+    may_pretend: bool = False,
     goal: Goal = "verdict",
 ) -> Candidate:
-    """If `devices` is open, an encoding that needs a GPU gets one."""
+    """With `may_pretend`, an encoding that needs a GPU gets one."""
     backend, out = config.candidate_backend, user_path(config.out)
     if config.encoding:
-        refuse_encoding("encoding", config.encoding, backend, "gpu" if is_open else devices)
+        refuse_encoding("encoding", config.encoding, backend, "gpu" if may_pretend else devices)
     port = None
     if code := config.custom_architectures or config.candidate_patch:
         key = "custom_architectures" if config.custom_architectures else "candidate_patch"
@@ -52,7 +70,7 @@ def resolve_candidate(
     environment = resolve_environment(f"{side}_python", config.candidate_python, backend)
     model = resolve_part("model", config.model, config.revision, config, goal)
     encoding = config.encoding or default_encoding(model, backend, devices)
-    devices = "gpu" if is_open and encoding not in ON_A_CPU else devices
+    devices = "gpu" if may_pretend and encoding not in ON_A_CPU else devices
     refuse_encoding("encoding", encoding, backend, devices)
     max_args, max_arg_files = _resolve_files(config.max_args)
     length = min(model.default_max_length, LENGTH) if config.miniature else model.default_max_length
@@ -73,7 +91,7 @@ def resolve_candidate(
         fits_in_float32=backend == "max" or model.sizes.fits_in_float32(memory_bytes()),
     )
     candidate = with_changes(candidate, user_path(config.store))
-    return _placed(candidate, config, devices, encoding, is_amd)
+    return _placed(candidate, config, devices, encoding, host)
 
 
 def _least_length(model: ModelFiles) -> int:
@@ -99,25 +117,11 @@ def _with_gguf(model: ModelFiles, max_args: dict[str, Any]) -> ModelFiles:
     return model
 
 
-def fallbacks(candidate: Candidate, config: Config, is_amd: bool, is_open: bool) -> list[Candidate]:
-    """List what to try if the architecture refuses the devices or the encoding that we chose."""
-    devices = "gpu" if is_open else candidate.devices
-    if candidate.backend != "max" or devices == "cpu" or candidate.encoding not in PLAIN:
-        return []
-    encodings = [config.encoding or default_encoding(candidate.model, "max", devices)]
-    encodings += [] if config.encoding else ["bfloat16"]
-    return [
-        _placed(candidate, config, devices, encoding, is_amd)
-        for encoding in dict.fromkeys(encodings)
-        if (devices, encoding) != (candidate.devices, candidate.encoding)
-    ]
-
-
 def _placed(
-    candidate: Candidate, config: Config, devices: str, encoding: str, is_amd: bool
+    candidate: Candidate, config: Config, devices: str, encoding: str, host: Host
 ) -> Candidate:
     # On NVIDIA GPUs, MAX may round the operands of a float32 matmul to TF32.
-    may_use_tf32 = candidate.backend == "max" and devices != "cpu" and not is_amd
+    may_use_tf32 = candidate.backend == "max" and devices != "cpu" and not host.is_amd
     precision = precision_of(
         encoding, candidate.model, config.quantisation, candidate.max_args, may_use_tf32
     )

@@ -1,18 +1,16 @@
 """Resolves the settings into a plan, refusing what can be seen not to work."""
 
 import os
-import platform
 import uuid
 from collections.abc import Collection
 
 from maxparity.errors import InputError
 from maxparity.plan.baseline import resolve_baseline
-from maxparity.plan.candidate import fallbacks, resolve_candidate, whole_number
+from maxparity.plan.candidate import candidate_choices, whole_number
 from maxparity.plan.code import code_digests
 from maxparity.plan.compiling import compile_mode, demands, why_untraced, with_candidate
 from maxparity.plan.host import hardware
 from maxparity.plan.host.environment import resolve_environment, version_warnings
-from maxparity.plan.host.hardware import DEFAULT_TARGET, find_target, gpus_needed
 from maxparity.plan.model import resolve_part
 from maxparity.plan.precision import bound_checkpoint
 from maxparity.plan.reads import with_changes
@@ -23,11 +21,12 @@ from maxparity.plan.settings.prompts import read_prompts
 from maxparity.records.base import Compile
 from maxparity.records.plan import (
     DEFAULT_MAX_LENGTH,
+    Baseline,
     Candidate,
+    Goal,
     ModelFiles,
     Plan,
     Reference,
-    Target,
 )
 from maxparity.records.probes import Prompt
 from maxparity.records.tasks import TASKS
@@ -42,61 +41,39 @@ def resolve(config: Config, targets: Collection[str] = (), on_cluster: bool = Fa
     config = for_sweep(config) if goal == "config_sweep" else config
     _refuse_mixed_backends(config, targets)
     _refuse_beside_a_part(config)
-    if on_cluster and config.devices in (None, "gpu:all"):
-        raise InputError(
-            "On a cluster, devices are never guessed. Set devices=gpu, gpu:0,1 or cpu."
-        )
     config = _as_allocated(config) if on_cluster else config
     prompts = _user_prompts(config)
-    gpu = config.gpu_type if on_cluster else hardware.describe_gpu()
-    target = find_target(config.gpu_type or gpu)
-    is_amd = target.api == "hip" if target else (gpu or "").lower().startswith(("amd", "mi"))
-    is_open = config.candidate_backend == "max" and not (config.devices or gpu)
-    devices = config.devices or ("gpu" if gpu else "cpu")
-    first = resolve_candidate(config, devices, is_amd, is_open=is_open, goal=goal)
-    require_decoder(goal, first.model)
-    candidate = _for_target(first, target, on_cluster)
-    # On a cluster, a PyTorch reference holds a GPU only if it is asked to.
-    follows = not (on_cluster or candidate.is_pretend) or config.reference_backend == "max"
-    reference_devices = config.reference_devices or (devices if follows else "cpu")
-    baseline, stored_prompts = resolve_baseline(config, reference_devices, is_amd)
+    host = hardware.find_host(config.gpu_type, on_cluster)
+
+    candidate, *fallbacks = candidate_choices(config, host, goal)
+    require_decoder(goal, candidate.model)
+    reference_devices = _reference_devices(config, host, candidate)
+    baseline, stored_prompts = resolve_baseline(config, reference_devices, host)
     demanded = demands(config, targets, baseline is not None)
     mode = compile_mode(config, targets, candidate, demanded)
     untraced = why_untraced(candidate, mode)
-    others = [] if on_cluster else fallbacks(first, config, is_amd, is_open)
-    others = [_for_target(other, target, on_cluster) for other in others]
-    others = [other for other in others if not (other.is_pretend and (demanded or untraced))]
-    python = None if baseline and baseline.run else config.reference_python
-    reference = candidate.model
-    if config.reference not in (None, config.model) and not (baseline and baseline.path):
-        reference = resolve_part("reference", str(config.reference), "main", config, goal)
+    if demanded or untraced:  # nothing compiles for GPUs that the host lacks
+        fallbacks = [other for other in fallbacks if not other.is_pretend]
+    reference = _reference(config, reference_devices, candidate, baseline, goal)
     control, control_warnings = _control(config, candidate, mode)
-    runs = [candidate, *([baseline.run] if baseline and baseline.run else [])]
-    uses_gpu = reference_devices != "cpu" or (devices != "cpu" and not candidate.is_pretend)
+
+    runs = [candidate, baseline.run] if baseline and baseline.run else [candidate]
+    uses_gpu = reference_devices != "cpu" or (
+        candidate.devices != "cpu" and not candidate.is_pretend
+    )
     page_size = whole_number(config, "kv_cache_page_size", DEFAULT_PAGE_SIZE)
     plan = Plan(
         config=config.model_dump(),
-        reference=with_changes(
-            Reference(
-                model=reference,
-                environment=resolve_environment("reference_python", python, "torch"),
-                attention=config.reference_attention,
-                devices=reference_devices,
-                quantisation=candidate.quantisation,
-                bound=bound_checkpoint(candidate, reference),
-            ),
-            user_path(config.store),
-        ),
+        reference=reference,
         candidate=candidate,
         baseline=baseline,
         control=control,
         control_max_length=control.default_max_length if control else DEFAULT_MAX_LENGTH,
         has_named_control=config.control_model != DEFAULT_MODEL,
-        prompts=TASKS[reference.task].prompts + prompts + stored_prompts,
-        filler_probes=_filler_probes(page_size, reference, candidate.max_length),
+        prompts=TASKS[reference.model.task].prompts + prompts + stored_prompts,
+        filler_probes=_filler_probes(page_size, reference.model, candidate.max_length),
         check_text=config.check_text and not candidate.model.part,
-        hardware={"cpu": platform.machine() if on_cluster else hardware.describe_cpu()}
-        | ({"gpu": gpu or hardware.UNSEEN} if uses_gpu else {}),
+        hardware=host.describe(uses_gpu),
         settings=hardware.result_settings() if any(r.backend == "max" for r in runs) else {},
         threads={k: v for k, v in os.environ.items() if k.endswith("_NUM_THREADS")},
         code=code_digests(),
@@ -114,7 +91,7 @@ def resolve(config: Config, targets: Collection[str] = (), on_cluster: bool = Fa
         on_cluster=on_cluster,
         warnings=version_warnings([run.environment for run in runs]) + control_warnings,
         compile=mode,
-        choices=[candidate, *others],
+        choices=[candidate, *fallbacks],
         untraced=untraced,
         page_size=page_size,
         goal=goal,
@@ -125,6 +102,10 @@ def resolve(config: Config, targets: Collection[str] = (), on_cluster: bool = Fa
 
 def _as_allocated(config: Config) -> Config:
     """A job's GPUs are numbered from 0, whichever of the node's they are."""
+    if config.devices in (None, "gpu:all"):
+        raise InputError(
+            "On a cluster, devices are never guessed. Set devices=gpu, gpu:0,1 or cpu."
+        )
     lists = {key: getattr(config, key) or "" for key in ("devices", "reference_devices")}
     return config.model_copy(
         update={
@@ -135,21 +116,31 @@ def _as_allocated(config: Config) -> Config:
     )
 
 
-def _for_target(candidate: Candidate, target: Target | None, on_cluster: bool) -> Candidate:
-    if candidate.backend != "max" or candidate.devices == "cpu":
-        return candidate
-    present = hardware.count_gpus()
-    if candidate.devices == "gpu:all":
-        if not present:
-            raise InputError(
-                "devices is 'gpu:all', and this host has no GPU. Say how many to pretend, such as "
-                "devices=gpu:0,1."
-            )
-        listed = ",".join(map(str, range(present)))
-        candidate = candidate.model_copy(update={"devices": f"gpu:{listed}"})
-    is_pretend = not on_cluster and gpus_needed(candidate.devices) > present
-    found = target or DEFAULT_TARGET.model_copy(update={"is_guess": True})
-    return candidate.model_copy(update={"target": found, "is_pretend": is_pretend})
+def _reference_devices(config: Config, host: hardware.Host, candidate: Candidate) -> str:
+    """On a cluster, a PyTorch reference holds a GPU only if it is asked to."""
+    if config.reference_devices:
+        return config.reference_devices
+    if config.reference_backend == "torch" and (host.on_cluster or candidate.is_pretend):
+        return "cpu"
+    return config.devices or host.default_devices
+
+
+def _reference(
+    config: Config, devices: str, candidate: Candidate, baseline: Baseline | None, goal: Goal
+) -> Reference:
+    model = candidate.model
+    if config.reference not in (None, config.model) and not (baseline and baseline.path):
+        model = resolve_part("reference", str(config.reference), "main", config, goal)
+    python = None if baseline and baseline.run else config.reference_python  # else it is MAX's
+    reference = Reference(
+        model=model,
+        environment=resolve_environment("reference_python", python, "torch"),
+        attention=config.reference_attention,
+        devices=devices,
+        quantisation=candidate.quantisation,
+        bound=bound_checkpoint(candidate, model),
+    )
+    return with_changes(reference, user_path(config.store))
 
 
 def _control(

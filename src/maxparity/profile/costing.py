@@ -1,10 +1,6 @@
 """Counts the work of a prefill and of a decoding step, as the traced graph does them."""
 
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
-from unittest.mock import patch
-
-from max.pipelines.context import TokenBuffer
+from collections.abc import Sequence
 
 from maxparity.candidate.traced.runner import TracedModel
 from maxparity.graph.data import Block, Op
@@ -23,20 +19,16 @@ class Costing:
     def run(self, ids: Sequence[int]) -> None:
         handle = self._model.open(ids)
         for phase in PHASES:
-            with self._counting(phase) as costs:
-                self._model.forward([handle])
-            self.costs += costs
+            self._count(handle, phase)
             self._model.advance(handle, ids[-1])
         self._model.close(handle)
 
-    @contextmanager
-    def _counting(self, phase: Phase) -> Iterator[list[OpCost]]:
-        costs: list[OpCost] = []
-        tracer, every_token = self._model.tracer, TokenBuffer.all
+    def _count(self, handle: object, phase: Phase) -> None:
+        model, costs = self._model, list[OpCost]()
 
         def watch(started: Pass) -> None:
             """What only a tap needs is left out."""
-            program = next(p for p, _ in tracer.programs if p.evaluator is started.evaluator)
+            program = next(p for p, _ in model.tracer.programs if p.evaluator is started.evaluator)
             body = program.graph.body
             needed = needed_ops(program.graph, body.ops, body.results[: program.own])
             own = set(Block((), tuple(needed), ()).walk())
@@ -47,12 +39,8 @@ class Costing:
 
             started.after = count
 
-        def noting(tokens: TokenBuffer) -> object:
-            self.rereads += [tracer.sources.here()] * (phase == "decode")
-            return every_token.fget(tokens)
-
-        with (
-            patch.object(tracer.state, "watch", watch),
-            patch.object(TokenBuffer, "all", property(noting)),
-        ):
-            yield costs
+        with model.watching(watch), model.noting_rereads() as rereads:
+            model.forward([handle])
+        self.costs += costs
+        if phase == "decode":
+            self.rereads = rereads

@@ -14,7 +14,7 @@ class PortFiles(Record):
 
     def __str__(self) -> str:
         commit = f" at commit {self.commit[:12]}" if self.commit else ""
-        changes = " with uncommitted changes" * self.is_modified
+        changes = " with uncommitted changes" if self.is_modified else ""
         return f"{self.name}{commit}{changes}, digest {self.digest[:12]}"
 
 

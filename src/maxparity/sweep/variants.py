@@ -3,7 +3,9 @@
 import json
 import logging
 import shutil
+import sys
 from collections.abc import Iterator
+from contextlib import contextmanager
 from itertools import count
 from pathlib import Path
 from typing import Any
@@ -16,6 +18,7 @@ from maxparity.compare.measure.metrics import relative_error
 from maxparity.errors import raise_if_out_of_memory
 from maxparity.miniature import seeding, shrinking
 from maxparity.miniature.shrinking import Settings
+from maxparity.patching import Patches
 from maxparity.records.plan import ModelFiles, Reference
 from maxparity.records.tasks import TASKS
 from maxparity.reference.load.hooks import to_numpy
@@ -23,7 +26,6 @@ from maxparity.reference.load.model import Model, load, load_config, logits_of
 from maxparity.store.checkpoints.models import read_object
 from maxparity.store.dumps.tensors import Array
 from maxparity.sweep import perturbations
-from maxparity.sweep.config_reads import missed_keys
 from maxparity.sweep.perturbations import KeyPath
 from maxparity.sweep.records import SweptKey, Variant
 
@@ -44,9 +46,9 @@ class Mover:
         self._logits = self._run(model)
         config = load_config(self.first.model)
         self._completed = json.loads(config.to_json_string(use_diff=False))
-        with missed_keys(config) as self._missed:
+        with _missed_keys(config) as self._missed:
             seeding.outline(config, reference.model.trust_remote_code)
-        with missed_keys(model.config) as missed:
+        with _missed_keys(model.config) as missed:
             self._run(model)
         self._missed |= missed
 
@@ -113,6 +115,47 @@ class Mover:
 
     def _run(self, model: Model) -> Array:
         return to_numpy(logits_of(model, self._ids, _CPU, TASKS[self._reference.model.task]))
+
+
+@contextmanager
+def _missed_keys(config: Any) -> Iterator[dict[KeyPath, Any]]:
+    """Collect the keys that a model looks for in its config in vain.
+
+    Each has the default that is taken for it, or None where that is not seen.
+    """
+    missed: dict[KeyPath, Any] = {}
+    text = config.get_text_config()
+    home = () if text is config else ("text_config",)
+    own = type(text).__module__.rpartition(".")[0]
+
+    def note(path: KeyPath, default: Any = None) -> None:
+        caller = sys._getframe(2).f_globals.get("__name__", "")
+        is_model = caller.startswith(f"{own}.") or caller.endswith(".modeling_rope_utils")
+        if is_model and not path[-1].startswith("_"):
+            missed.setdefault(path, default)
+
+    def missing(_: Any, key: str) -> Any:
+        note((*home, key))
+        raise AttributeError(key)
+
+    def watched(values: dict[str, Any], path: KeyPath) -> dict[str, Any]:
+        class Watched(dict[str, Any]):
+            def get(self, key: str, default: Any = None) -> Any:
+                if key not in self:
+                    note((*path, key), default)
+                return super().get(key, default)
+
+        return Watched(
+            {k: watched(v, (*path, k)) if isinstance(v, dict) else v for k, v in values.items()}
+        )
+
+    nested = {k: watched(v, (*home, k)) for k, v in vars(text).items() if isinstance(v, dict)}
+    with Patches() as patches:
+        patches.update(vars(text), nested)
+        if not hasattr(type(text), "__getattr__"):
+            type(text).__getattr__ = missing
+            patches.callback(delattr, type(text), "__getattr__")
+        yield missed
 
 
 def _equally_wide(*tables: Array) -> list[Array]:

@@ -7,6 +7,7 @@ from typing import Any
 
 import torch
 from max.graph import KernelLibrary
+from max.pipelines.context import TokenBuffer
 
 from maxparity.candidate.max_pipeline.buffers import bound_weights
 from maxparity.candidate.max_pipeline.encoder import MaxEncoder
@@ -57,6 +58,19 @@ class TracedModel(MaxModel):
                 yield
         finally:
             self.state.watch = outer
+
+    @contextmanager
+    def noting_rereads(self) -> Iterator[list[int]]:
+        """Collect the source of each line that takes all of a request's tokens."""
+        sources: list[int] = []
+
+        def noted(tokens: TokenBuffer) -> object:
+            sources.append(self.tracer.sources.here())
+            return every_token.fget(tokens)
+
+        with Patches() as patches:
+            every_token = patches.set(TokenBuffer, "all", property(noted))
+            yield sources
 
     def weights(self) -> Iterator[tuple[str, Array]]:
         registries = {id(r): r for program, r in self.tracer.programs if program.taps}.values()

@@ -5,9 +5,11 @@ import platform
 import re
 import shutil
 import subprocess
+from dataclasses import dataclass
 from pathlib import Path
 
-from maxparity.records.plan import Target
+from maxparity.errors import InputError
+from maxparity.records.plan import Candidate, Target
 
 UNSEEN = "not visible from the submitting host"
 
@@ -31,6 +33,54 @@ _TARGETS = {
     "mi35[05]|gfx 9050": Target(name="MI355X", api="hip", architecture="gfx950"),
 }
 DEFAULT_TARGET = _TARGETS["h100"]
+
+
+@dataclass(frozen=True)
+class Host:
+    """Where a run's stages will be, as far as the machine that plans it can tell."""
+
+    gpu: str | None  # as its driver names it, or on a cluster the user
+    target: Target | None  # None unless that GPU, or the one to pretend, is known
+    on_cluster: bool
+
+    @property
+    def is_amd(self) -> bool:
+        if self.target:
+            return self.target.api == "hip"
+        return (self.gpu or "").lower().startswith(("amd", "mi"))
+
+    @property
+    def default_devices(self) -> str:
+        return "gpu" if self.gpu else "cpu"
+
+    def describe(self, uses_gpu: bool) -> dict[str, str]:
+        cpu = platform.machine() if self.on_cluster else describe_cpu()
+        return {"cpu": cpu, "gpu": self.gpu or UNSEEN} if uses_gpu else {"cpu": cpu}
+
+    def with_target(self, candidate: Candidate) -> Candidate:
+        """Say which GPU a MAX candidate is traced for, and whether the host only pretends it."""
+        if candidate.backend != "max" or candidate.devices == "cpu":
+            return candidate
+        present, devices = count_gpus(), candidate.devices
+        if devices == "gpu:all":
+            if not present:
+                raise InputError(
+                    "devices is 'gpu:all', and this host has no GPU. Say how many to pretend, such "
+                    "as devices=gpu:0,1."
+                )
+            devices = "gpu:" + ",".join(map(str, range(present)))
+        highest = max(map(int, re.findall(r"\d+", devices)), default=0)
+        changes = {
+            "devices": devices,
+            "target": self.target or DEFAULT_TARGET.model_copy(update={"is_guess": True}),
+            "is_pretend": not self.on_cluster and highest >= present,
+        }
+        return candidate.model_copy(update=changes)
+
+
+def find_host(gpu_type: str | None, on_cluster: bool) -> Host:
+    gpu = gpu_type if on_cluster else describe_gpu()
+    return Host(gpu, find_target(gpu_type or gpu), on_cluster)
 
 
 def result_settings() -> dict[str, str]:
@@ -87,8 +137,3 @@ def _installed_gpus() -> list[str]:
 
 def find_target(gpu: str | None) -> Target | None:
     return next((t for name, t in _TARGETS.items() if re.search(name, (gpu or "").lower())), None)
-
-
-def gpus_needed(devices: str) -> int:
-    """Return how many GPUs a host must have for those ids to exist."""
-    return 0 if devices == "cpu" else max(map(int, re.findall(r"\d+", devices)), default=0) + 1
