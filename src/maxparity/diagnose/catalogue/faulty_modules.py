@@ -1,5 +1,6 @@
 """Cuts a faulty module out of the reference, with the candidate's inputs and outputs for it."""
 
+from collections.abc import Mapping
 from dataclasses import replace
 from typing import Any
 
@@ -24,13 +25,22 @@ from maxparity.reference.replay.isolated import Replay
 
 class FaultyModules:
     def __init__(
-        self, faults: list[Local], sides: Sides, replay: Replay, differences: list[WeightDifference]
+        self,
+        faults: list[Local],
+        probes_by_tap: Mapping[str, set[str]],
+        sides: Sides,
+        replay: Replay,
+        differences: list[WeightDifference],
     ) -> None:
-        self._sides, self._replay, self._differences = sides, replay, differences
-        self._runner = replay.runner
+        self._probes, self._sides, self._replay = probes_by_tap, sides, replay
+        self._runner, self.differences = replay.runner, differences
         self._points = {point.tap: point for point in sides.alignment.points}
         watched = {_call(fault) for fault in faults if self.can_replay(fault)}
         self.calls = RecordedCalls(watched, sides, replay)
+
+    def untapped_before(self, fault: Local) -> list[str]:
+        """List the modules that ran since the last tap, outside the fault's site."""
+        return self._points[fault.tap].untapped if fault.tap in self._points else []
 
     def can_replay(self, fault: Local) -> bool:
         """Say whether one call of one module accounts for the fault's tap."""
@@ -40,9 +50,9 @@ class FaultyModules:
             return self._is_head(fault.site)
         return fault.role == "out" and module_of(fault.tap) == fault.site and not fault.glue
 
-    def replay(self, fault: Local, probes: set[str]) -> ModuleReplay:
+    def replay(self, fault: Local) -> ModuleReplay:
         """Build the fault's replay from the probes in which it could be seen."""
-        symptom = Symptom.of(fault)
+        symptom, probes = Symptom.of(fault), self._probes[fault.tap]
         if symptom == Symptom.CHOICE:
             mixture = module_of(fault.tap)
             fault = fault.model_copy(update={"site": mixture, "tap": output_of(mixture)})
@@ -60,7 +70,7 @@ class FaultyModules:
             arithmetic=self._replay.arithmetic,
             symptom=symptom,
             is_head=self._is_head(fault.site),
-            differences=[d for d in self._differences if d.weight in weights],
+            differences=[d for d in self.differences if d.weight in weights],
             experts=self._sides.reference.sites[fault.site].experts,
             chosen=0 if examples[0].experts is None else examples[0].experts.shape[1],
         )
@@ -107,6 +117,10 @@ class FaultyModules:
         with np.errstate(all="ignore"):
             uncapped = softcap * np.arctanh(logits / softcap) if softcap else logits
             return float(f"{np.nanmedian(uncapped / raw):.6g}"), softcap
+
+
+def severity(fault: Local) -> float:
+    return fault.error / fault.limit
 
 
 def _call(fault: Local) -> str:

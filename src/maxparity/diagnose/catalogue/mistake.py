@@ -1,7 +1,7 @@
 """A mistake that a port can make, and a copy of the reference's module to try it on."""
 
 import copy
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import nullcontext
 from dataclasses import dataclass, replace
 from enum import Enum, auto
@@ -46,7 +46,7 @@ class WeightDifference:
     fix: str = IN_ADAPTER
 
     @property
-    def is_no_layout(self) -> bool:
+    def rules_out_a_layout(self) -> bool:
         return self.rebuild is None or self.cause == "non_finite_weight"
 
     def does_to(self, names: str) -> str:
@@ -112,6 +112,9 @@ class Mutant:
         return result if self.softcap is None else self.softcap * torch.tanh(result / self.softcap)
 
 
+Apply = Callable[[Mutant, Any], object]  # puts a mistake in, given its parameter's value
+
+
 @dataclass(frozen=True)
 class Parameter:
     """A value to fit: a positive number between `low` and `high`, or a whole one."""
@@ -132,7 +135,7 @@ class Mistake:
     does: str  # completes "The candidate ..."; `{value}` stands for the fitted parameter
     instead: str  # completes "the reference ..."
     fix: str
-    apply: Callable[[Mutant, float], object]
+    apply: Apply
     parameter: Parameter | None = None
     weights: tuple[str, ...] = ()  # set if the weights audit saw this in what was bound
     precision: Precision | None = None  # set if it is a mistake of computing in that precision
@@ -168,14 +171,25 @@ def without(guesses: Guesses, guess: Guess) -> Guesses:
     return [other for other in guesses if other is not guess]
 
 
-def setting(name: str, value: Any) -> Callable[[Mutant, float], None]:
-    """Return an `apply` that gives an option of the attention a fixed value."""
+def setting(name: str, value: Any) -> Apply:
+    """Give an option of the attention a fixed value."""
     return lambda mutant, _: setattr(mutant.attention, name, value)
 
 
-def fitting(name: str) -> Callable[[Mutant, float], None]:
-    """Return an `apply` that gives an option of the attention the fitted value."""
+def fitting(name: str) -> Apply:
+    """Give an option of the attention the fitted value."""
     return lambda mutant, value: setattr(mutant.attention, name, value)
+
+
+def capping(
+    cause: str, verb: str, what: str, fix: str, apply: Apply, cap: Parameter
+) -> Iterator[Mistake]:
+    """A cap on some values may be added, changed or dropped. `apply` takes None for no cap."""
+    instead = f"at {cap.reference:g}" if cap.reference else "does not"
+    yield Mistake(cause, f"{verb}s {what} at {{value}}", instead, fix, apply, cap)
+    if cap.reference:
+        does = f"does not {verb} {what}"
+        yield Mistake(cause, does, f"does, {instead}", fix, lambda mutant, _: apply(mutant, None))
 
 
 class MistakeError(Exception):

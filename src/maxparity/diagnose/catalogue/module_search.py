@@ -15,6 +15,7 @@ from maxparity.diagnose.catalogue.beam_search import (
     search_singly,
 )
 from maxparity.diagnose.catalogue.causes import catalogue
+from maxparity.diagnose.catalogue.faulty_modules import FaultyModules, severity
 from maxparity.diagnose.catalogue.mistake import (
     Guess,
     Guesses,
@@ -22,7 +23,6 @@ from maxparity.diagnose.catalogue.mistake import (
     Mistake,
     MistakeError,
     Symptom,
-    WeightDifference,
     without,
 )
 from maxparity.diagnose.catalogue.module_replay import ModuleReplay
@@ -34,31 +34,31 @@ from maxparity.records.evidence.hypothesis import Doubt, Hypothesis, Reason, Sea
 from maxparity.records.results import Local
 from maxparity.records.sites import family
 from maxparity.records.verdict import Source
-from maxparity.reference.replay.tape import Locate
 
 CLEAR = 100  # limits: a median error so large that noise hides no rival
 Mistakes = dict[Identity, Mistake]
 
 
 class ModuleSearch:
-    def __init__(
-        self,
-        differences: list[WeightDifference],
-        figures: Figures,
-        skipped: Skipped,
-        locate: Locate,
-    ) -> None:
-        self._differences, self._figures = differences, figures
-        self._skipped, self._locate = skipped, locate
+    def __init__(self, modules: FaultyModules, figures: Figures, skipped: Skipped) -> None:
+        self._modules, self._figures, self._skipped = modules, figures, skipped
         self._lines: dict[Identity, Source | None] = {}
         self._known: list[tuple[str, Explanation]] = []  # each with its family of sites
         self._vain: Counter[str] = Counter()  # by family of sites
 
-    @property
-    def learnt(self) -> int:
-        return len(self._known)
+    def explain(self, faults: list[Local]) -> list[Hypothesis]:
+        """Start with the clearest faults. Try the rest again if something was learnt after them."""
+        faults = sorted(filter(self._modules.can_replay, faults), key=severity, reverse=True)
+        found: dict[str, list[Hypothesis]] = {}
+        known_then: dict[str, int] = {}  # by tap, when it was last tried
+        for fault in (*faults, *faults):
+            if not found.get(fault.tap) and known_then.get(fault.tap) != len(self._known):
+                known_then[fault.tap] = len(self._known)
+                with self._skipped.if_it_raises("every cause", fault.site):
+                    found[fault.tap] = self._reproduce(fault, self._modules.replay(fault))
+        return [h for fault in faults for h in found.get(fault.tap) or self._blame_weights(fault)]
 
-    def explain(self, fault: Local, replay: ModuleReplay) -> list[Hypothesis]:
+    def _reproduce(self, fault: Local, replay: ModuleReplay) -> list[Hypothesis]:
         """Give a hypothesis for each of the mistakes that together reproduce the candidate."""
         if replay.judge([]).passes:
             return []  # the fault is not in this call alone
@@ -72,11 +72,11 @@ class ModuleSearch:
                 del mistakes[raised.mistake.identity]
                 self._skipped.add(f"the cause {raised.mistake.cause}", fault.site, raised.error)
 
-    def blame_weights(self, fault: Local) -> list[Hypothesis]:
+    def _blame_weights(self, fault: Local) -> list[Hypothesis]:
         """Suspect the weights that no layout accounts for, though no replay has proved it."""
         prefix = f"{fault.site}."
-        found = [d for d in self._differences if d.weight.startswith(prefix) and d.is_no_layout]
-        if not found:
+        inside = (d for d in self._modules.differences if d.weight.startswith(prefix))
+        if not (found := [difference for difference in inside if difference.rules_out_a_layout]):
             return []
         weights = tuple(difference.weight for difference in found)
         does = found[0].does_to(", ".join(name.removeprefix(prefix) for name in weights))
@@ -129,7 +129,7 @@ class ModuleSearch:
         if symptom == Symptom.VALUES:
             if mistake.identity not in self._lines:
                 with self._skipped.if_it_raises("the reference's line", fault.site):
-                    line = changed_line(replay, others, guess, self._locate)
+                    line = changed_line(replay, others, guess, self._modules.calls.locate)
                     self._lines[mistake.identity] = line
             rows = replay.worst_rows(others, found.guesses)
             added["figures"] = figures_of(self._figures, site, *rows)

@@ -30,15 +30,16 @@ class BoundWeight:
 
 
 class Audit:
+    """Each of its tables goes by the reference's names for the weights."""
+
     def __init__(self, runner: ReferenceModel, sides: Sides) -> None:
-        self.tolerance = _TOLERANCES[sides.arithmetic]
+        self.tolerance, self.quantisation = _TOLERANCES[sides.arithmetic], runner.quantisation
         self.weights = dict(runner.structure.weights())
         modules = runner.structure.modules
         by_module = {module: site for site, module in modules.items()}
         self.embedding = f"{by_module.get(runner.model.get_input_embeddings())}.weight"
         self.head = f"{by_module.get(runner.model.get_output_embeddings())}.weight"
         self.is_tied = self.weights.get(self.head) is self.weights.get(self.embedding)
-        self.quantisation = runner.quantisation
         self.quantised = {
             name
             for name, weight in self.weights.items()
@@ -46,22 +47,16 @@ class Audit:
         }
         stored, bound = sides.sketches
         self.sketches = stored | {name: self.sketch(self.expected(name)) for name in self.quantised}
-        as_taps = {":".join(name.rsplit(".", 1)): name for name in bound}
-        named = match_names(list(as_taps), runner.structure.sites)
         self._all_bound = list(bound.values())
-        self.bound = {
-            stored.replace(":", "."): bound[as_taps[tap]] for stored, tap in named.items()
-        }
+
+        self.bound = _by_name(bound, runner)
         self._split_fused()
         if self.weights.keys() - self.bound.keys() - {self.head}:
             self._place_by_content(bound, sides.identified)
         self._turn([n for n in self.bound if _is_conv1d(modules.get(n.rpartition(".")[0]))])
         if self.head not in self.bound and self.embedding in self.bound:
             self.bound[self.head] = self.bound[self.embedding]  # one weight serves both
-        for name in {self.embedding, self.head} & self.bound.keys() & self.weights.keys():
-            rows, size = self.bound[name].rows, len(self.weights[name])
-            if len(rows) > size > self.weights[name].shape[1]:  # a padded vocabulary
-                self.bound[name] = Sketch(rows[:size], None)
+        self._drop_vocabulary_padding()
 
     def expected(self, name: str) -> Tensor:
         """Return the weight as a right candidate would hold it."""
@@ -89,10 +84,9 @@ class Audit:
         return any(self.same(bound, stored) for bound in (*self._all_bound, *self.bound.values()))
 
     def same(self, bound: Sketch, stored: Sketch) -> bool:
-        if (
-            bound.rows.shape != stored.rows.shape
-            or self.bad_rows(bound.rows[:1], stored.rows[:1])[0]
-        ):
+        if bound.rows.shape != stored.rows.shape:
+            return False
+        if self.bad_rows(bound.rows[:1], stored.rows[:1])[0]:  # most pairs are told apart here
             return False
         return not self.bad_rows(bound.rows, stored.rows).any()
 
@@ -114,9 +108,8 @@ class Audit:
         for name, whole in list(self.bound.items()):
             *path, module, leaf = ["", *name.split(".")]
             parts = [".".join([*path[1:], part, leaf]) for part in FUSED.get(module, ())]
-            if not parts or not all(part in self.weights for part in parts):
-                continue
-            self._split(whole, parts)
+            if parts and all(part in self.weights for part in parts):
+                self._split(whole, parts)
 
     def _split(self, whole: Sketch, parts: list[str]) -> None:
         axis, sizes = int(whole.is_vector), [len(self.weights[part]) for part in parts]
@@ -144,6 +137,19 @@ class Audit:
             for name in names:
                 if (columns := self.bound[name].columns) is not None:
                     self.bound[name] = Sketch(columns, self.bound[name].rows)
+
+    def _drop_vocabulary_padding(self) -> None:
+        for name in {self.embedding, self.head} & self.bound.keys() & self.weights.keys():
+            rows, size = self.bound[name].rows, len(self.weights[name])
+            if len(rows) > size > self.weights[name].shape[1]:
+                self.bound[name] = Sketch(rows[:size], None)
+
+
+def _by_name(bound: Mapping[str, Sketch], runner: ReferenceModel) -> dict[str, Sketch]:
+    """Match the weights' names as those of taps are: `mlp.weight` is spelt `mlp:weight` for it."""
+    as_taps = {":".join(name.rsplit(".", 1)): sketch for name, sketch in bound.items()}
+    named = match_names(list(as_taps), runner.structure.sites)
+    return {stored.replace(":", "."): as_taps[tap] for stored, tap in named.items()}
 
 
 def _is_conv1d(module: object) -> bool:

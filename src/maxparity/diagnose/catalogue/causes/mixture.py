@@ -8,8 +8,8 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from maxparity.diagnose.catalogue.causes.mlp import ACTIVATIONS, activation_name
-from maxparity.diagnose.catalogue.mistake import Mistake, Mutant, Parameter, Suspect
+from maxparity.diagnose.catalogue.causes.mlp import activations
+from maxparity.diagnose.catalogue.mistake import Apply, Mistake, Mutant, Parameter, Suspect
 
 Alter = Callable[[Mutant, float, Tensor, Tensor], tuple[Tensor, Tensor]]  # of the ids and weights
 
@@ -31,11 +31,25 @@ def mistakes(suspect: Suspect) -> Iterator[Mistake]:
         opened = partial(_replace_output, "shared_expert_gate", lambda x: torch.full_like(x, 1e4))
         fix = "Multiply it by sigmoid(shared_expert_gate(x))."
         yield Mistake("shared_expert", "does not gate the shared expert", "does", fix, opened)
-    if callable(own := getattr(module.experts, "act_fn", None)):
-        right = activation_name(own)
-        for name in (name for name in ACTIVATIONS if name != right):
-            does = f"uses {name} in its experts"
-            yield Mistake("activation", does, right, f"Use {right}.", partial(_activate, name))
+    if callable(getattr(module.experts, "act_fn", None)):
+        yield from activations(module, "experts.act_fn", " in its experts")
+
+
+def choices(suspect: Suspect) -> Iterator[Mistake]:
+    """A replay proves one of these by making the candidate's choice of experts the best."""
+    module, own = suspect.module, getattr(suspect.config, "num_experts_per_tok", None)
+    if suspect.chosen and suspect.chosen != own:
+        does, fix = f"routes each token to {suspect.chosen} experts", f"Take the top {own}."
+        yield Mistake(
+            "router_top_k", does, f"to {own}", fix, lambda t, _: setattr(t, "any_k", True)
+        )
+    if hasattr(getattr(module, "gate", None), "e_score_correction_bias"):
+        does = "chooses its experts without the correction bias"
+        fix = "Add e_score_correction_bias to the scores before the top-k."
+        yield Mistake("correction_bias", does, "adds it", fix, _drop_bias)
+    if any((getattr(part, "n_group", None) or 1) > 1 for part in module.modules()):
+        does, instead = "chooses among all experts", "only within the best groups"
+        yield Mistake("router_groups", does, instead, "Apply n_group and topk_group.", _ungroup)
 
 
 def _orders(count: int) -> Iterator[Mistake]:
@@ -51,7 +65,7 @@ def _orders(count: int) -> Iterator[Mistake]:
             f"takes its experts {how}",
             "by their numbers",
             "Stack the experts' weights by their numbers.",
-            _routing(lambda _, __, ids, w, o=order: (torch.tensor(o).to(ids)[ids], w)),  # type: ignore[misc]
+            _routing(partial(_reordered, order)),
         )
 
 
@@ -82,13 +96,19 @@ def _weights(suspect: Suspect) -> Iterator[Mistake]:
         )
 
 
-def _routing(alter: Alter) -> Callable[[Mutant, float], object]:
+def _routing(alter: Alter) -> Apply:
     def apply(mutant: Mutant, value: float) -> object:
         return mutant.module.experts.register_forward_pre_hook(
             lambda _, args: (args[0], *alter(mutant, value, args[1], args[2]))
         )
 
     return apply
+
+
+def _reordered(
+    order: list[int], _: Mutant, __: float, ids: Tensor, weights: Tensor
+) -> tuple[Tensor, Tensor]:
+    return torch.tensor(order).to(ids)[ids], weights
 
 
 def _from_scores(
@@ -110,28 +130,6 @@ def _unnormalise(mutant: Mutant, value: float) -> None:
 
 def _replace_output(name: str, make: Callable[[Tensor], Tensor], mutant: Mutant, _: float) -> None:
     getattr(mutant.module, name).register_forward_hook(lambda _, __, output: make(output))
-
-
-def _activate(name: str, mutant: Mutant, _: float) -> None:
-    del mutant.module.experts.act_fn
-    mutant.module.experts.act_fn = ACTIVATIONS[name]
-
-
-def choices(suspect: Suspect) -> Iterator[Mistake]:
-    """A replay proves one of these by making the candidate's choice of experts the best."""
-    module, own = suspect.module, getattr(suspect.config, "num_experts_per_tok", None)
-    if suspect.chosen and suspect.chosen != own:
-        does, fix = f"routes each token to {suspect.chosen} experts", f"Take the top {own}."
-        yield Mistake(
-            "router_top_k", does, f"to {own}", fix, lambda t, _: setattr(t, "any_k", True)
-        )
-    if hasattr(getattr(module, "gate", None), "e_score_correction_bias"):
-        does = "chooses its experts without the correction bias"
-        fix = "Add e_score_correction_bias to the scores before the top-k."
-        yield Mistake("correction_bias", does, "adds it", fix, _drop_bias)
-    if any((getattr(part, "n_group", None) or 1) > 1 for part in module.modules()):
-        does, instead = "chooses among all experts", "only within the best groups"
-        yield Mistake("router_groups", does, instead, "Apply n_group and topk_group.", _ungroup)
 
 
 def _drop_bias(mutant: Mutant, _: float) -> None:

@@ -2,10 +2,11 @@
 
 from collections.abc import Callable, Iterator
 from functools import partial
+from operator import attrgetter
 from typing import Any
 
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 from torch.nn import functional
 
 from maxparity.diagnose.catalogue.mistake import Mistake, Mutant, Suspect
@@ -40,11 +41,7 @@ def mistakes(suspect: Suspect) -> Iterator[Mistake]:
     holder = next((name for name in _HOLDERS if callable(getattr(module, name, None))), None)
     if holder is None:
         return
-    own = activation_name(getattr(module, holder))
-    for name, activation in ACTIVATIONS.items():
-        if name != own:
-            apply = partial(_activate, holder, activation)
-            yield Mistake("activation", f"uses {name}", own, f"Use {own}.", apply)
+    yield from activations(module, holder)
     is_gated = hasattr(module, "gate_up_proj") or hasattr(module, "gate_proj")
     for formula, gating in GATINGS.items() if is_gated and hasattr(module, "down_proj") else ():
         yield Mistake(
@@ -56,15 +53,26 @@ def mistakes(suspect: Suspect) -> Iterator[Mistake]:
         )
 
 
-def activation_name(activation: Activation) -> str:
+def activations(module: nn.Module, path: str, where: str = "") -> Iterator[Mistake]:
+    """Put each other activation in the place of the one at that dotted path."""
+    own = _name_of(attrgetter(path)(module))
+    for name, activation in ACTIVATIONS.items():
+        if name != own:
+            apply = partial(_activate, path, activation)
+            yield Mistake("activation", f"uses {name}{where}", own, f"Use {own}.", apply)
+
+
+def _name_of(activation: Activation) -> str:
     x = torch.linspace(-4, 4, 33)
     known = (n for n, f in ACTIVATIONS.items() if torch.allclose(f(x), activation(x), atol=1e-5))
     return next(known, type(activation).__name__)
 
 
-def _activate(holder: str, activation: Activation, mutant: Mutant, _: float) -> None:
-    delattr(mutant.module, holder)  # a module's slot takes only modules
-    setattr(mutant.module, holder, activation)
+def _activate(path: str, activation: Activation, mutant: Mutant, _: float) -> None:
+    parent, _dot, name = path.rpartition(".")
+    owner = mutant.module.get_submodule(parent)
+    delattr(owner, name)  # a module's slot takes only modules
+    setattr(owner, name, activation)
 
 
 def _gate(holder: str, gating: Any, mutant: Mutant, _: float) -> None:

@@ -6,7 +6,7 @@ from typing import Any
 
 from torch import Tensor, nn
 
-from maxparity.diagnose.catalogue.mistake import Mistake, Mutant, Parameter, Suspect
+from maxparity.diagnose.catalogue.mistake import Apply, Mistake, Parameter, Suspect
 
 _EPSILONS = ("variance_epsilon", "eps", "epsilon")
 
@@ -83,7 +83,7 @@ def _set_epsilon(norm: Any, value: float) -> None:
             setattr(norm, name, value)
 
 
-def _each(alter: Callable[[Any, float], object]) -> Callable[[Mutant, float], object]:
+def _each(alter: Callable[[Any, float], object]) -> Apply:
     return lambda mutant, value: [alter(norm, value) for norm in _norms(mutant.module)]
 
 

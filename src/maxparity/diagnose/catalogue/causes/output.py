@@ -5,7 +5,7 @@ from functools import partial
 
 import torch
 
-from maxparity.diagnose.catalogue.mistake import Mistake, Mutant, Parameter, Suspect
+from maxparity.diagnose.catalogue.mistake import Mistake, Mutant, Parameter, Suspect, capping
 from maxparity.reference.noise.arithmetic import Precision, higher
 
 
@@ -39,25 +39,15 @@ def mistakes(suspect: Suspect) -> Iterator[Mistake]:
             )
 
 
-def _softcaps(softcap: float | None) -> Iterator[Mistake]:
-    instead = f"at {softcap:g}" if softcap else "does not"
-    fix = f"Apply {softcap:g} * tanh(logits / {softcap:g})." if softcap else "Remove the softcap."
-    yield Mistake(
+def _softcaps(cap: float | None) -> Iterator[Mistake]:
+    return capping(
         "logit_softcap",
-        "softcaps the logits at {value}",
-        instead,
-        fix,
+        "softcap",
+        "the logits",
+        f"Apply {cap:g} * tanh(logits / {cap:g})." if cap else "Remove the softcap.",
         lambda mutant, value: setattr(mutant, "softcap", value),
-        Parameter("final_logit_softcapping", softcap, 1, 2e3),
+        Parameter("final_logit_softcapping", cap, 1, 2e3),
     )
-    if softcap:
-        yield Mistake(
-            "logit_softcap",
-            "does not softcap the logits",
-            f"does, {instead}",
-            fix,
-            lambda mutant, _: setattr(mutant, "softcap", None),
-        )
 
 
 def _zero(names: tuple[str, ...], mutant: Mutant, _: float) -> None:

@@ -11,6 +11,7 @@ from maxparity.diagnose.catalogue.mistake import (
     Mutant,
     Parameter,
     Suspect,
+    capping,
     fitting,
     setting,
 )
@@ -55,7 +56,7 @@ def mistakes(suspect: Suspect) -> Iterator[Mistake]:
         _clip_weights,
         Parameter("clip_qkv", None, 0.01, 100),
     )
-    yield from _limits(style, getattr(suspect.config, "clip_qkv", None))
+    yield from _caps(style.softcap, getattr(suspect.config, "clip_qkv", None))
 
 
 def _clip_weights(mutant: Mutant, limit: float) -> None:
@@ -102,39 +103,24 @@ def _sinks(style: AttentionStyle) -> Iterator[Mistake]:
     )
 
 
-def _limits(style: AttentionStyle, clip: float | None) -> Iterator[Mistake]:
-    softcap = style.softcap
-    instead = f"at {softcap:g}" if softcap else "does not"
-    fix = f"Softcap the scores at {softcap:g}." if softcap else "Remove the softcap."
-    parameter = Parameter("attn_logit_softcapping", softcap, 1, 2e3)
-    does = "softcaps the attention scores at {value}"
-    yield Mistake("attention_softcap", does, instead, fix, fitting("softcap"), parameter)
-    if softcap:
-        does = "does not softcap the attention scores"
-        yield Mistake("attention_softcap", does, f"does, {instead}", fix, setting("softcap", None))
-
-    does, parameter = (
-        "clips queries, keys and values at {value}",
+def _caps(softcap: float | None, clip: float | None) -> Iterator[Mistake]:
+    yield from capping(
+        "attention_softcap",
+        "softcap",
+        "the attention scores",
+        f"Softcap the scores at {softcap:g}." if softcap else "Remove the softcap.",
+        fitting("softcap"),
+        Parameter("attn_logit_softcapping", softcap, 1, 2e3),
+    )
+    yield from capping(
+        "qkv_clip",
+        "clip",
+        "queries, keys and values",
+        f"Clip the projections' outputs at {clip:g}." if clip else "Remove the clipping.",
+        _configure_clip if clip else fitting("clip"),
         Parameter("clip_qkv", clip, 0.1, 100),
     )
-    if not clip:
-        yield Mistake(
-            "qkv_clip", does, "does not", "Remove the clipping.", fitting("clip"), parameter
-        )
-        return
-    fix = f"Clip the projections' outputs at {clip:g}."
-    yield Mistake(
-        "qkv_clip",
-        does,
-        f"at {clip:g}",
-        fix,
-        lambda mutant, value: setattr(mutant.module.config, "clip_qkv", value),
-        parameter,
-    )
-    yield Mistake(
-        "qkv_clip",
-        "does not clip queries, keys and values",
-        f"does, at {clip:g}",
-        fix,
-        lambda mutant, _: setattr(mutant.module.config, "clip_qkv", None),
-    )
+
+
+def _configure_clip(mutant: Mutant, clip: float | None) -> None:
+    mutant.module.config.clip_qkv = clip

@@ -148,7 +148,7 @@ def _altered(audit: Audit, item: BoundWeight, bound: Sketch) -> Iterator[WeightD
             yield WeightDifference(name, cause, does, _later(values, lambda v, s=shift: v + s))
     if stored.any():
         exact = np.vdot(bound.rows, stored) / np.vdot(stored, stored)
-        for factor in roundings(exact):
+        for factor in roundings(float(exact)):
             if abs(factor / exact - 1) < audit.tolerance / 8:
                 does = f"binds {{names}} multiplied by {factor:.7g}"
                 rebuild = _later(values, lambda v, f=factor: v * f)
