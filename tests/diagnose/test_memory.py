@@ -3,10 +3,10 @@
 import pytest
 import torch
 
+from maxparity.diagnose.op_diff import recording
 from maxparity.diagnose.skipping import Skipped
 from maxparity.pipeline.direct import run_stages
 from maxparity.pipeline.route import Route
-from maxparity.pipeline.steps import op_diff
 
 
 def allocate_too_much(*_):
@@ -24,7 +24,7 @@ def test_a_cause_is_skipped_for_any_other_error():
 
 def test_a_diagnosis_that_was_cut_short_is_not_stored(verdict_of, settings, tmp_path, monkeypatch):
     fault = "net.layers[1].mlp.register_forward_hook(lambda *args: args[2].clamp(max=0.0625))"
-    monkeypatch.setattr(op_diff, "_record", allocate_too_much)
+    monkeypatch.setattr(recording, "record_modules", allocate_too_much)
     with pytest.raises(RuntimeError, match="allocate"):
         verdict_of(fault)
     plan = run_stages(settings | {"candidate_patch": str(tmp_path / "fault.py")}, until="compare")

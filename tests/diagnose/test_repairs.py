@@ -61,7 +61,7 @@ def test_one_of_two_lines_that_would_mend_a_table_is_only_suspected(finding_of, 
     port = write_port(tmp_path / "my_port", source)
     finding = finding_of(port, devices="cpu")
     assert (finding.cause, finding.status) == ("operation", "suspected")
-    assert "The line is not confirmed" in finding.detail
+    assert "on another line mends it too" in finding.detail
     assert finding.source.line in (line_of(port, "powers + 0.25"), line_of(port, "raised + 0.25"))
 
 
@@ -160,7 +160,7 @@ def test_an_op_that_cannot_take_its_operands_is_named_with_its_line(verdict_of, 
 def test_a_value_that_never_reaches_the_cache_is_shown(tmp_path):
     _, (finding,) = llama4_findings(tmp_path, "layers.store_v_cache_ragged = lambda *_: None")
     assert (finding.cause, finding.source.text[:3]) == ("non_finite", "x_v")
-    assert "KV cache" in finding.evidence[0]
+    assert any("KV cache" in line for line in finding.evidence)
 
 
 def llama4_findings(folder, source):

@@ -8,3 +8,17 @@ GROUPED_WEIGHTS = 5  # differences in a module's weights, among which any group 
 GRID_POINTS = 13  # at which a parameter is tried before it is fitted
 FITTED_COLUMNS = 1024  # of a wide output, such as the logits
 ROWS_AT_THE_HEAD = 16  # to each side of a fault in logits that were stored only as projections
+
+# The diff of operations
+TAPE_BYTES = 4 << 30  # of the candidate's tapes, which lie in the store while the stage runs
+DIFFS = 4  # searches for one conclusion. After that, only what they found is tried
+RERUNS = 1000  # of the reference's module, in one search
+FRONTIERS, FILLINGS = 24, 10  # sets of earlier places, and ways to fill each
+SHARED_PLACES, NEAR_FRONTIERS = 12, 4  # that are tried between two divergences in a row
+IN_A_ROW = 3  # divergences that one span is split into
+LAYOUTS = 12  # that are tried on another probe
+
+# The repairs
+REPAIR_TASKS = 4  # conclusions that are searched
+REPAIR_WORK = 2e10  # values that the trials of one may read and write
+STATED_NUMBERS = 4  # of the config, that one constant is tried with

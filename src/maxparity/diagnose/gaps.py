@@ -2,20 +2,19 @@
 
 import re
 from collections import Counter
+from collections.abc import Sequence
 from functools import cached_property, partial
 from itertools import takewhile
 
 from maxparity.compare.match.matching import is_within
-from maxparity.diagnose.lines import Lines, faults_near
+from maxparity.diagnose.lines import Lines
+from maxparity.records.evidence.hypothesis import Basis, Line, Observation
+from maxparity.records.evidence.operations import Gap, OnTheLine, Remark
 from maxparity.records.graph import OpRow
-from maxparity.records.results import Local
 from maxparity.records.sites import module_of
 from maxparity.records.taps import output_of
-from maxparity.records.verdict import Finding, Source
+from maxparity.records.verdict import Frame, Source
 
-UNUSED = "Nothing reads the value that the line shown computes."
-WITHIN = "The reference does that in the midst of what the line shown computes."
-AFTER = "What is missing belongs after the line shown."
 _MOVES = "^(reshape|rebind|transfer|cast|transpose|slice|split|broadcast|shape_to)"
 
 
@@ -26,43 +25,42 @@ class Gaps:
 
     def between(
         self, reader: Source, maker: Source | None, site: str, user: Source | None = None
-    ) -> tuple[Source, list[str]]:
-        """Choose the function that has a value made and then goes on with it, and say so.
+    ) -> list[Line]:
+        """Choose the function that has a value made and then goes on with it.
 
         `user` is the last to compute with the value.
         """
-        call = self._lines.call(site, [])
+        call = self._lines.call(site)
         maker = maker or (call if user else None)  # no op of the site makes its input
         if not maker:  # then `reader` computes the site's result
-            source, told = self._beside(reader, call), AFTER
+            source, gap = self._beside(reader, call), Gap(after=None, before=None)
         else:
             made, read = self._beside(maker, reader), self._beside(reader, maker)
             last = self._beside(user, maker) if user else read
             source = made if self._is_own(made) > self._is_own(read) else read
-            told = f"What is missing belongs between {_named(made)}, and {_named(last)}."
-            told = WITHIN if _named(made) == _named(read) else told
-        if unused := self.unused(site):
-            return unused, [UNUSED, *({told} - {AFTER, WITHIN})]
-        return source, [told]
+            after = _frame(made)
+            gap = Gap(after=after, before=after if after == _frame(read) else _frame(last))
+        line = Line(source=source, basis=Basis.DIVERGES, observations=[gap])
+        return self.unused(site, seen=[gap] if gap.after != gap.before else []) or [line]
 
-    def place_skipped(self, finding: Finding, faults: list[Local]) -> Finding:
+    def skipped(self, tap: str, site: str) -> list[Line]:
         """Where the port only moves a value past modules of the reference, it skips them."""
-        for tap in [fault.tap for fault in faults_near(finding, faults)[:1]]:
-            ops = [op for op in self._cones[tap] if not op.is_fixed]
-            made = {value for op in ops for value in op.results}
-            given = [(op, v) for op in ops for v in op.operands[:1] if v not in made]
-            given = [(op, v) for op, v in given if v in self._cones.producers]
-            has_weights = any(op.weight for op in self._cones[tap])
-            if self._cones.points[tap].untapped and given and not has_weights:
-                reader, value = given[0]
-                maker = self._cones.ops[self._cones.producers[value]]
-                read, made_at = (self._sources[op.source] for op in (reader, maker))
-                source, told = self.between(read, made_at, finding.sites[0])
-                evidence = ["No weight is used there.", *told, *finding.evidence]
-                return finding.model_copy(update={"source": source, "evidence": evidence})
-        return finding
+        point, cone = self._cones.points.get(tap), self._cones[tap]
+        ops = [op for op in cone if not op.is_fixed]
+        made = {value for op in ops for value in op.results}
+        given = [(op, v) for op in ops for v in op.operands[:1] if v not in made]
+        given = [(op, v) for op, v in given if v in self._cones.producers]
+        if not (point and point.untapped and given) or any(op.weight for op in cone):
+            return []
+        reader, value = given[0]
+        maker = self._cones.ops[self._cones.producers[value]]
+        (line,) = self.between(self._lines.source_of(reader), self._lines.source_of(maker), site)
+        seen = [OnTheLine(remark=Remark.NO_WEIGHT), *line.observations]
+        return [line.model_copy(update={"observations": seen})]
 
-    def unused(self, site: str, or_part: bool = False) -> Source | None:
+    def unused(
+        self, site: str, or_part: bool = False, seen: Sequence[Observation] = ()
+    ) -> list[Line]:
         """Name the line of a site that computes a value which nothing reads, if just one does.
 
         With `or_part`, it may be a part that is cut from a value which is read.
@@ -80,15 +78,19 @@ class Gaps:
                 live += [] if op.is_fixed else [at]
             elif self._readers.keys().isdisjoint(op.results):
                 is_part = or_part and not op.is_fixed and _is_float(op)
-                dead += [at] * (is_part or self._computes_for_nothing(op))
-        lines: dict[str, Source] = {}
+                if is_part or self._computes_for_nothing(op):
+                    dead.append(at)
+        lines: dict[Frame, Source] = {}
         for at in dead:
             # The ops before and after it that count show in which function it is dropped.
             sides = [n for n in live if n < at][:1] + [n for n in live if n > at][-1:]
             source, *others = (self._sources[own[n].source] for n in (at, *sides))
             found = self._beside(source, max(others, key=partial(_shared, source), default=None))
-            lines[_named(found)] = found
-        return next(iter(lines.values())) if len(lines) == 1 else None
+            lines[_frame(found)] = found
+        if len(lines) != 1:
+            return []
+        seen = [OnTheLine(remark=Remark.UNUSED), *seen]
+        return [Line(source=lines.popitem()[1], basis=Basis.UNUSED, observations=seen)]
 
     def _is_own(self, source: Source) -> bool:
         return any(row.is_own and row.file == source.file for row in self._sources)
@@ -132,5 +134,5 @@ def _shared(source: Source, other: Source) -> int:
     return sum(1 for _ in takewhile(lambda pair: pair[0] == pair[1], pairs))
 
 
-def _named(source: Source) -> str:
-    return f"{source.file}, line {source.line}"
+def _frame(source: Source) -> Frame:
+    return Frame(file=source.file, line=source.line)

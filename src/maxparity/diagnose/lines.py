@@ -1,17 +1,20 @@
-"""Gives a finding its line of source: that of the op which its cause concerns."""
+"""Finds the line of the op that a known cause concerns, and the line that calls a site."""
 
 import math
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from difflib import SequenceMatcher
 from pathlib import Path
+from typing import Any
 
 from maxparity.compare.match.cones import Cones
 from maxparity.compare.match.fused import FUSED
 from maxparity.compare.match.sides import Sides
+from maxparity.diagnose.prove import prove
+from maxparity.records.evidence.catalogue import KnownMistake
+from maxparity.records.evidence.hypothesis import Basis, Hypothesis, Line, Observation
+from maxparity.records.evidence.operations import AdapterLine
 from maxparity.records.graph import OpRow, SourceRow, Trace
-from maxparity.records.results import Local
-from maxparity.records.sites import overlap
 from maxparity.records.taps import output_of
 from maxparity.records.verdict import Finding, Frame, Source
 from maxparity.store.layout import SOURCES
@@ -50,48 +53,64 @@ class Lines:
         adapted = read_result(dump, Trace).adapter_lines
         self._adapter = {line.weight: self.sources[line.source] for line in adapted}
 
-    def place(self, finding: Finding, faults: list[Local]) -> Finding:
-        site, near = finding.sites[0], faults_near(finding, faults)
-        ops = [op for fault in near for op in self.cones[fault.tap]]
-        weight = self._weight_of(finding.weights[0], ops) if finding.weights else None
-        concerned = [self._reader(weight, ops)] if weight else _concerned(finding, ops)
-        rows = [self.sources[op.source] for op in concerned]
-        row = next((row for row in rows if row.is_own), rows[0] if rows else None)
-        row = row or self.call(site, [fault.tap for fault in near])
-        evidence = finding.evidence
-        if finding.weights and (adapter := self._adapter_line(weight)):
-            if row is None or not _runs_in_the_port(row):
-                row = adapter
-            else:
-                line = f"The adapter is at {adapter.file}, line {adapter.line}: {adapter.text}"
-                evidence = [*evidence, line]
-        return finding.model_copy(update={"source": as_source(row), "evidence": evidence})
+    def of(self, hypothesis: Hypothesis) -> list[Line]:
+        """Name the op that a known cause concerns, and the line that calls its module."""
+        claim, ops, lines = hypothesis.claim, self.cones[hypothesis.tap], []
+        if call := self.call(hypothesis.sites[0], [hypothesis.tap]):
+            lines.append(Line(source=call, basis=Basis.CALL))
+        if not isinstance(claim, KnownMistake):
+            return lines
+        if claim.weights and (weight := self._weight_of(claim.weights[0], ops)):
+            return [self._of_weight(weight, ops), *lines]
+        rows = [self.sources[op.source] for op in _concerned(claim, ops)]
+        if source := as_source(max(rows, key=lambda row: row.is_own, default=None)):
+            is_proved = prove(claim, hypothesis.proof, hypothesis.doubts)[0] == "confirmed"
+            basis = Basis.HOLDS if is_proved and self._is_alone(claim, ops) else Basis.KIND
+            lines.append(Line(source=source, basis=basis))
+        return lines
 
-    def is_sure(self, finding: Finding, faults: list[Local]) -> bool:
-        """Say whether just one line holds the value that was fitted, or has the activation."""
-        ops = [op for fault in faults_near(finding, faults) for op in self.cones[fault.tap]]
-        # A mixture has several MLPs, and the one activation that is there may be another's.
-        is_plain = finding.cause == "activation" and not any("grouped" in op.kind for op in ops)
-        found = _concerned(finding, ops) if is_plain else _holders(finding, ops)
-        lines = {(self.sources[op.source].file, self.sources[op.source].line) for op in found}
-        return finding.status == "confirmed" and len(lines) == 1
+    def place(self, finding: Finding, faults: list[Any]) -> Finding:  # INTERIM
+        return finding.model_copy(update={"source": self.call(finding.sites[0])})
 
-    def call(self, site: str, taps: list[str]) -> SourceRow | None:
+    def source_of(self, op: OpRow) -> Source:
+        return Source.model_validate(self.sources[op.source].model_dump())
+
+    def reader(self, tap: str) -> Source | None:
+        """Name the first line that reads a tap's value."""
+        held = {row.value for row in self.cones.rows(tap)}
+        reader = next((op for op in self.cones.ops if held.intersection(op.operands)), None)
+        return as_source(self.sources[reader.source]) if reader else None
+
+    def call(self, site: str, taps: Sequence[str] = ()) -> Source | None:
         """Return the line that calls the site's module or, between modules, the last op's."""
         points = self.cones.points
-        own = [point.tap for point in points.values() if point.tap == output_of(site)]
-        for point in (points[tap] for tap in (*taps, *own) if tap in points):
+        for point in (points[tap] for tap in (*taps, output_of(site)) if tap in points):
             ops = [op for op in self.cones[point.tap] if not op.is_fixed]
-            calls = [row.source for row in self.cones.taps.get(point.source, [])]
-            if ops and (point.glue or not calls or calls[0] is None):
-                return self.sources[ops[-1].source]
-            if calls and calls[0] is not None:
-                return self.sources[calls[0]]
+            call = next((row.source for row in self.cones.taps.get(point.source, [])), None)
+            if ops and (point.glue or call is None):
+                return as_source(self.sources[ops[-1].source])
+            if call is not None:
+                return as_source(self.sources[call])
             # No op computes it, so the port has left something out before the value's next use.
-            held = {row.value for row in self.cones.taps.get(point.source, [])}
-            if reader := next((op for op in self.cones.ops if held & set(op.operands)), None):
-                return self.sources[reader.source]
+            if reader := self.reader(point.tap):
+                return reader
         return None
+
+    def _is_alone(self, claim: KnownMistake, ops: list[OpRow]) -> bool:
+        """Say whether just one line holds the value that was fitted, or has the activation."""
+        # A mixture has several MLPs, and the one activation that is there may be another's.
+        is_plain = claim.cause == "activation" and not any("grouped" in op.kind for op in ops)
+        found = _concerned(claim, ops) if is_plain else _holders(claim, ops)
+        return len({(row.file, row.line) for row in map(self.source_of, found)}) == 1
+
+    def _of_weight(self, weight: OpRow, ops: list[OpRow]) -> Line:
+        """Take the port's line that uses the weight, or else its adapter's line that set it."""
+        reader = _first_use(weight, ops)
+        source, adapter = self.source_of(reader), as_source(self._adapter.get(weight.weight or ""))
+        if adapter and not _runs_in_the_port(self.sources[reader.source]):
+            return Line(source=adapter, basis=Basis.HOLDS)
+        seen: list[Observation] = [AdapterLine(source=adapter)] if adapter else []
+        return Line(source=source, basis=Basis.HOLDS, observations=seen)
 
     def _weight_of(self, weight: str, ops: list[OpRow]) -> OpRow | None:
         """Find the op that holds a weight of the reference's, or None if that would be a guess."""
@@ -114,31 +133,18 @@ class Lines:
                 return f"{name.rpartition('.')[0]}.{leaf}"
         return weight
 
-    def _adapter_line(self, weight: OpRow | None) -> SourceRow | None:
-        names = [name for name in self._adapter if name and weight and weight.weight == name]
-        return self._adapter.get(names[0] if names else "")
 
-    @staticmethod
-    def _reader(weight: OpRow, ops: list[OpRow]) -> OpRow:
-        """Find the first op that brings the weight, or what is made of it, to the tokens."""
-        made = set(weight.results)
-        for op in (op for op in ops if made.intersection(op.operands)):
-            if not op.is_fixed:
-                return op
-            made.update(op.results)
-        return weight
+def _first_use(weight: OpRow, ops: list[OpRow]) -> OpRow:
+    """Find the first op that brings the weight, or what is made of it, to the tokens."""
+    made = set(weight.results)
+    for op in (op for op in ops if made.intersection(op.operands)):
+        if not op.is_fixed:
+            return op
+        made.update(op.results)
+    return weight
 
 
-def faults_near(finding: Finding, faults: list[Local]) -> list[Local]:
-    """Return those of its first site that has any. One with no tap has none."""
-    for site in finding.sites:
-        near = [fault for fault in faults if fault.site == site]
-        if near := near or [fault for fault in faults if overlap(fault.site, site)]:
-            return near
-    return []
-
-
-def as_source(row: SourceRow | None) -> Source | None:
+def as_source(row: Source | None) -> Source | None:
     return Source.model_validate(row.model_dump()) if row and row.file else None
 
 
@@ -154,10 +160,10 @@ def _is_in(own: str, module: str) -> bool:
     return any(f".{name}." in f".{own}" for name in (module, *fused))
 
 
-def _concerned(finding: Finding, ops: list[OpRow]) -> list[OpRow]:
+def _concerned(claim: KnownMistake, ops: list[OpRow]) -> list[OpRow]:
     """Prefer an op of the cause's kind that holds the fitted value, then any op that holds it."""
-    patterns = next((kinds for name, kinds in _KINDS.items() if re.search(name, finding.cause)), ())
-    holders = list(_holders(finding, ops))
+    patterns = next((kinds for name, kinds in _KINDS.items() if re.search(name, claim.cause)), ())
+    holders = list(_holders(claim, ops))
     # A sum between modules also rests on ops before its block. Those of its own come first.
     module = ops[-1].module if ops else None
     ops = sorted(ops, key=lambda op: op.module != module)
@@ -168,12 +174,13 @@ def _concerned(finding: Finding, ops: list[OpRow]) -> list[OpRow]:
 
 def _is_of_kind(op: OpRow, pattern: str) -> bool:
     """An op that no token reaches also answers to "fixed" and its kind."""
-    return any(re.search(pattern, name) for name in (op.kind, f"fixed {op.kind}" * op.is_fixed))
+    names = [op.kind, f"fixed {op.kind}"] if op.is_fixed else [op.kind]
+    return any(re.search(pattern, name) for name in names)
 
 
-def _holders(finding: Finding, ops: list[OpRow]) -> Iterator[OpRow]:
+def _holders(claim: KnownMistake, ops: list[OpRow]) -> Iterator[OpRow]:
     """Yield the ops that take a fitted value, or its inverse, as an attribute or a constant."""
-    values = [f.candidate for f in finding.fitted if f.candidate not in (None, 0, 1, -1)]
+    values = [f.candidate for f in claim.fitted if f.candidate not in (None, 0, 1, -1)]
     wanted = [number for value in values if value for number in (value, 1 / value)]
     constants: set[int] = set()
     for op in ops:

@@ -108,7 +108,9 @@ def _winners(rivals: list[Hypothesis], order: _LineOrder) -> list[_Winner]:
     for h, claim in (pair for pair in claims if pair[0].search == search):
         # Another claim of the same search is another mistake, whose lines are its own.
         others = [other for other in rivals if other.search != search or other.claim is None]
-        lines = sorted([line for other in (h, *others) for line in other.lines], key=order)
+        # What holds another claim's weight or number says nothing of this one.
+        offered = (line for other in others for line in other.lines if line.basis != Basis.HOLDS)
+        lines = sorted([*h.lines, *offered], key=order)
         if prove(claim, h.proof, h.doubts)[0] == "confirmed" and not claim.is_fitted:
             # An odd number can make up for a scale that is missing elsewhere.
             lines = [line for line in lines if line.oddness <= PLAIN]

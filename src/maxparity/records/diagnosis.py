@@ -1,7 +1,11 @@
-"""What bisect concludes."""
+"""What bisect finds, and what its searches ask of the candidate."""
+
+from pathlib import Path
 
 from maxparity.records.base import Record
 from maxparity.records.config_values import SettingPair
+from maxparity.records.evidence.hypothesis import Hypothesis
+from maxparity.records.tape import ModuleToRecord
 from maxparity.records.verdict import Finding, NotChecked
 
 
@@ -34,8 +38,45 @@ class Divergence(Record):
 
 
 class Diagnosis(Record):
-    findings: list[Finding]
+    findings: list[Finding] = []
+    hypotheses: list[Hypothesis] = []
     weights_audited: int = 0
     weights: list[AuditRow] = []
     settings: list[SettingPair] = []
     skipped: list[NotChecked] = []  # causes that raised when they were tried
+
+
+class FaultToMend(Record):
+    tap: str
+    sites: list[str]
+    seen_at: str  # the tap whose value shows whether it is mended
+    limit: float
+
+
+class RepairTask(Record):
+    faults: list[FaultToMend]  # the first is searched, and the others are held to what mends it
+    probe: str  # on which it is searched
+    excess: float  # the first fault's error, in limits
+    needs_a_cause: bool  # else it needs only a line
+
+    @property
+    def limits(self) -> dict[str, float]:
+        return {fault.seen_at: fault.limit for fault in self.faults}
+
+
+class Request(Record):
+    """What the candidate is to do, once the dump has been searched."""
+
+    folder: Path  # through which the two sides hand over tensors
+    repairs: list[RepairTask] = []
+    numbers: list[float] = []  # that the reference's config states
+    modules: list[ModuleToRecord] = []
+
+    @property
+    def targets(self) -> Path:
+        """What the reference gives at the taps to mend."""
+        return self.folder / "targets"
+
+    @property
+    def tapes(self) -> Path:
+        return self.folder / "tapes"

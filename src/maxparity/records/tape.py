@@ -3,7 +3,6 @@
 from typing import Literal
 
 from maxparity.records.base import Record
-from maxparity.records.repairs import RepairTask
 from maxparity.records.taps import Role
 from maxparity.records.verdict import Source
 
@@ -24,18 +23,8 @@ class Operation(Record):
     routine_call: Source | None = None
 
 
-class Wanted(Record):
-    """A module that the candidate is to record."""
-
+class ModuleToRecord(Record):
     site: str
     taps: list[str]  # the reference's, whose ops it holds
     ends: dict[Role, str]  # the candidate's taps of its input, its output and its choice of experts
-
-
-class Request(Record):
-    """What the candidate is asked, once the catalogue has been tried."""
-
-    wanted: list[Wanted]
-    repairs: list[RepairTask] = []
-    numbers: list[float] = []  # that the reference's config states
-    unless_repaired: dict[int, Wanted] = {}  # by finding. It is recorded on the task's probe alone
+    probes: list[str]

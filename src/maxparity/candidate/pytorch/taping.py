@@ -9,7 +9,7 @@ from torch import nn
 
 from maxparity.candidate.pytorch.runner import TorchModel
 from maxparity.records.plan import Port
-from maxparity.records.tape import Wanted
+from maxparity.records.tape import ModuleToRecord
 from maxparity.reference.load.hooks import hidden_of
 from maxparity.reference.replay.frames import modelling_file, source_of
 from maxparity.reference.replay.tape import Recorder
@@ -17,7 +17,7 @@ from maxparity.reference.replay.unfused_attention import OpenAttention
 
 
 def attach_to_modules(
-    model: TorchModel, wanted: Sequence[Wanted], port: Port | None, stack: ExitStack
+    model: TorchModel, wanted: Sequence[ModuleToRecord], port: Port | None, stack: ExitStack
 ) -> list[Recorder]:
     """Return a recorder for each. They record the next pass, if `stack` lasts that long."""
     homes = [str(port.snapshot.parent)] if port else []

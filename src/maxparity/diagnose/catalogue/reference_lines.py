@@ -8,7 +8,7 @@ from torch.utils._python_dispatch import TorchDispatchMode  # PyTorch's way to s
 
 from maxparity.diagnose.catalogue.mistake import Guess
 from maxparity.diagnose.catalogue.module_replay import ModuleReplay
-from maxparity.diagnose.op_diff.actions import actions
+from maxparity.diagnose.op_diff.actions import steps
 from maxparity.diagnose.op_diff.pair import Goal, Pair
 from maxparity.records.taps import LOGITS
 from maxparity.records.verdict import Source
@@ -34,7 +34,7 @@ def changed_line(
     operations = [plain.tape.operations[plain.places[place][0]] for place in places]
     # Inside a norm the very operation tells more than the norm's call does.
     is_coarse = any(operation.routine == "rope" for operation in operations[:1])
-    return next((a.source for a in actions(operations, is_coarse) if a.source), None)
+    return next((a.source for a in steps(operations, is_coarse) if a.source), None)
 
 
 def glue_lines(

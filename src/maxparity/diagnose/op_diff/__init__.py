@@ -1,1 +1,1 @@
-"""Finds the operation at which the two sides of a sublayer part. It knows no cause."""
+"""Finds the operation at which the two sides of a sublayer diverge. It knows no cause."""

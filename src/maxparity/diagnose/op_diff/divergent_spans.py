@@ -3,30 +3,39 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from maxparity.diagnose.op_diff.actions import MOVES, Action, actions, call_of, is_telling, tell
+from maxparity.diagnose import budget
+from maxparity.diagnose.op_diff.actions import (
+    MOVE,
+    NORMALISE,
+    Step,
+    actions,
+    call_of,
+    is_telling,
+    listing,
+    steps,
+)
 from maxparity.diagnose.op_diff.layouts import Counterpart
 from maxparity.diagnose.op_diff.pair import Cut, Pair
 from maxparity.diagnose.op_diff.search import Agreement, upstream
-from maxparity.diagnose.op_diff.steps import computation
-from maxparity.records.computations import Computations
+from maxparity.records.evidence.operations import Listing, Operand, Span
 from maxparity.records.tape import Operation
 from maxparity.records.verdict import Source
 from maxparity.reference.replay.tape import INPUT, Tape
 
-MOST_ACTIONS = 4  # on a side, for the stretch to count as one operation
-MOST_IN_A_ROW = 3  # partings
+MOST_STEPS = 4  # on a side, for the span to count as one operation
 
 
 @dataclass(frozen=True)
-class Stretch:
+class DivergentSpan:
     inputs: list[str]  # the reference's places before it, which the candidate has too
-    reference: list[Action]  # what only that side does, or does otherwise
-    candidate: list[Action]
+    reference: list[Step]  # what only that side does, or does otherwise
+    candidate: list[Step]
     reference_source: Source | None
     source: Source | None
     is_narrow: bool
-    is_misfed: bool  # both sides do the same, but the candidate to another value that both have
-    computations: Computations
+    has_other_operand: bool  # both do the same, the candidate to another value that both have
+    candidate_listing: Listing
+    reference_listing: Listing
     maker: Source | None  # of the candidate's value at its end, if the module goes on with that
     user: Source | None  # the last to compute with it
 
@@ -43,37 +52,30 @@ class Stretch:
     def verbs(self) -> tuple[tuple[str, ...], ...]:
         return tuple(tuple(a.verb for a in side) for side in (self.reference, self.candidate))
 
-    def sentence(self, subject: str) -> str:
-        own, other = tell(self.candidate), tell(self.reference)
-        inside = subject.replace("The ", "the ")
-        if not self.candidate:
-            return f"The reference {other}; {inside} does not."
-        if not self.reference:
-            return f"{subject} {own}; the reference does not."
-        if own != other:
-            return f"{subject} {own}; the reference {other}."
-        if self.is_misfed:
-            return f"{subject} {own}, as the reference does, but takes another of its values there."
-        what = {"masks": "Their masks differ", "rotates": "Their angles or their pairs differ"}
-        usual = "A weight or a table differs, or the values are paired otherwise"
-        return (
-            f"{subject} {own}, and so does the reference, from the same values to another result. "
-            f"{what.get(own, usual)}."
+    @property
+    def record(self) -> Span:
+        reference, candidate = actions(self.reference), actions(self.candidate)
+        return Span(
+            reference=reference, candidate=candidate, has_other_operand=self.has_other_operand
         )
 
 
-def stretches(pair: Pair, found: Agreement, depth: int = 1) -> list[tuple[Agreement, Stretch]]:
-    """Describe each parting of a cut, and split one that is really two in a row."""
+def divergent_spans(
+    pair: Pair, found: Agreement, depth: int = 1
+) -> list[tuple[Agreement, DivergentSpan]]:
+    """Describe each divergence of a cut, and split one that is really two in a row."""
     described = []
     for place in sorted(found.cut, key=lambda place: pair.reference.places[place][0]):
         whole = [(found, describe(pair, found.cut, place))]
         is_long = max(len(whole[0][1].reference), len(whole[0][1].candidate)) > 1
-        may_split = is_long and not whole[0][1].is_reordered and depth < MOST_IN_A_ROW
+        may_split = is_long and not whole[0][1].is_reordered and depth < budget.IN_A_ROW
         described += (may_split and _split(pair, found, place, depth)) or whole
     return described
 
 
-def _split(pair: Pair, found: Agreement, place: str, depth: int) -> list[tuple[Agreement, Stretch]]:
+def _split(
+    pair: Pair, found: Agreement, place: str, depth: int
+) -> list[tuple[Agreement, DivergentSpan]]:
     operations = pair.reference.tape.operations
     telling = {operation.place for operation in operations if is_telling(operation)}
     for earlier in upstream(pair, found.cut, place, telling):
@@ -83,7 +85,7 @@ def _split(pair: Pair, found: Agreement, place: str, depth: int) -> list[tuple[A
         rest = {other: way for other, way in found.cut.items() if other != place}
         if pair.excess(rest | between, found.goal) <= 1:
             continue
-        parts = stretches(pair, earlier, depth + 1)
+        parts = divergent_spans(pair, earlier, depth + 1)
         last = describe(pair, found.cut | between, place)
         # What one side does before the shared operations and the other after may be one rewrite.
         crosses = any(
@@ -97,7 +99,7 @@ def _split(pair: Pair, found: Agreement, place: str, depth: int) -> list[tuple[A
     return []
 
 
-def describe(pair: Pair, cut: Cut, place: str) -> Stretch:
+def describe(pair: Pair, cut: Cut, place: str) -> DivergentSpan:
     rerun, counterpart = pair.reference, cut[place]
     places = pair.unmatched_behind(place, cut)
     stops = {at for other, way in cut.items() if other != place for at in way.operations}
@@ -113,19 +115,21 @@ def describe(pair: Pair, cut: Cut, place: str) -> Stretch:
     reference, candidate, is_narrow = _difference(own, theirs)
     if not reference and not candidate:
         made = pair.candidate.operations[counterpart.operations[0]]
-        reference = [Action(MOVES, source=own[-1].source)] if own else []
-        candidate = [Action(MOVES, what="in another way" * bool(own), source=made.source)]
+        reference = [Step(MOVE, source=own[-1].source)] if own else []
+        candidate = [
+            Step(MOVE, operand=Operand.OTHER_ORDER if own else Operand.NONE, source=made.source)
+        ]
         # A view leaves no operation, so only one that copies shows the line.
-        is_narrow = not is_telling(made) and not actions([made], is_coarse=False)
+        is_narrow = not is_telling(made) and not steps([made], is_coarse=False)
     before = dict.fromkeys(p for other in places or [place] for p in rerun.parents(other))
     inputs = [other for other in before if other not in places and other not in cut]
-    is_alike = bool(places and behind) and tell(reference) == tell(candidate)
+    is_alike = bool(places and behind) and actions(reference) == actions(candidate)
     made_at = used_at = None
     if candidate:  # of what only the candidate does, the last step brings it into the value
         source = candidate[0 if reference else -1].source
     else:
         source, made_at, used_at = _gap(pair, counterpart, reference, own, bool(theirs))
-    return Stretch(
+    return DivergentSpan(
         inputs=inputs if places else [place],
         reference=reference,
         candidate=candidate,
@@ -134,22 +138,20 @@ def describe(pair: Pair, cut: Cut, place: str) -> Stretch:
         maker=made_at,
         user=used_at,
         is_narrow=is_narrow,
-        is_misfed=is_alike and not pair.take(behind, inputs),
-        computations=Computations(
-            candidate=computation(
-                pair.candidate.operations, theirs, counterpart.operations, candidate
-            ),
-            reference=computation(rerun.tape.operations, own, rerun.places[place], reference),
+        has_other_operand=is_alike and not pair.take(behind, inputs),
+        candidate_listing=listing(
+            pair.candidate.operations, theirs, counterpart.operations, candidate
         ),
+        reference_listing=listing(rerun.tape.operations, own, rerun.places[place], reference),
     )
 
 
 def _gap(
-    pair: Pair, end: Counterpart, missing: list[Action], own: list[Operation], goes_on: bool
+    pair: Pair, end: Counterpart, missing: list[Step], own: list[Operation], goes_on: bool
 ) -> tuple[Source | None, Source | None, Source | None]:
     """Name the line to show for a value that lacks something, its maker and its last user.
 
-    With `goes_on`, the stretch also holds what both sides do, so its end may be too late.
+    With `goes_on`, the span also holds what both sides do, so its end may be too late.
     """
     tape, theirs = pair.reference.tape, pair.candidate.operations
     lacking = [op for op in own if any(a.source in (op.source, call_of(op)) for a in missing)]
@@ -165,11 +167,11 @@ def _gap(
     if not readers:
         return theirs[pair.maker_of(alike[0])].source, None, None
     # A rotation keeps lengths, so a scale or a norm with no weight may as well come before it.
-    commutes = all(a.factor or a.verb == "normalises" for a in missing)
+    commutes = all(a.factor or a.verb == NORMALISE for a in missing)
     commutes &= not any(op.fixed for op in own if op.routine == "norm")
-    maker = pair.maker_of(alike[0], past=["rope"] * commutes)
+    maker = pair.maker_of(alike[0], past=["rope"] if commutes else [])
     # What is done to the queries is usually written next to what the keys lack.
-    meanwhile = actions(theirs[maker + 1 : readers[-1]], is_coarse=True)
+    meanwhile = steps(theirs[maker + 1 : readers[-1]], is_coarse=True)
     beside = next((a.source for a in meanwhile if a.is_like(missing[0])), theirs[readers[0]].source)
     made_at = None if theirs[maker].name == INPUT else theirs[maker].source
     return beside, made_at, theirs[readers[-1]].source
@@ -190,41 +192,44 @@ def _effective(tape: Tape, operations: list[int]) -> list[int]:
 
 def _difference(
     own: list[Operation], theirs: list[Operation]
-) -> tuple[list[Action], list[Action], bool]:
+) -> tuple[list[Step], list[Step], bool]:
     """Return what is left of each side without what they share, and whether it was short."""
-    whole = [actions(side, is_coarse=True) for side in (own, theirs)]
-    is_narrow = max(map(len, whole)) <= MOST_ACTIONS
+    whole = [steps(side, is_coarse=True) for side in (own, theirs)]
+    is_narrow = max(map(len, whole)) <= MOST_STEPS
     if any(left := _without_shared(*whole)):
         return *left, is_narrow
-    if [action.verb for action in whole[0]] == ["normalises"]:
-        fine = [actions(side, is_coarse=False) for side in (own, theirs)]
+    if [step.verb for step in whole[0]] == [NORMALISE]:
+        fine = [steps(side, is_coarse=False) for side in (own, theirs)]
         if any(left := _without_shared(*fine)):
-            return *left, max(map(len, left)) <= MOST_ACTIONS
-    same = [[action for action in side if not action.factor] or side for side in whole]
+            return *left, max(map(len, left)) <= MOST_STEPS
+    same = [[step for step in side if not step.factor] or side for side in whole]
     return same[0][:1], same[1][:1], len(same[0]) == 1
 
 
-def _without_shared(own: list[Action], theirs: list[Action]) -> tuple[list[Action], list[Action]]:
+def _without_shared(own: list[Step], theirs: list[Step]) -> tuple[list[Step], list[Step]]:
     """A scale may be applied early or late, so one that both sides have is dropped anywhere."""
-    scales = [[action for action in side if action.factor] for side in (own, theirs)]
-    kept = [action for side in _unlike(*scales) for action in side]
+    scales = [[step for step in side if step.factor] for side in (own, theirs)]
+    kept = [step for side in _unlike(*scales) for step in side]
     own, theirs = ([a for a in side if not a.factor or a in kept] for side in (own, theirs))
     for end in (-1, 0):
         while own and theirs and own[end].is_like(theirs[end]):
             del own[end], theirs[end]
-    if not any(action.factor for action in (*own, *theirs)):
+    if not any(step.factor for step in (*own, *theirs)):
         return own, theirs
-    others = [[action for action in side if not action.factor] for side in (own, theirs)]
-    if tell(others[0]) == tell(others[1]):  # then only the scales differ
+    others = [[step for step in side if not step.factor] for side in (own, theirs)]
+    if actions(others[0]) == actions(others[1]):  # then only the scales differ
         return [a for a in own if a.factor], [a for a in theirs if a.factor]
     return own, theirs
 
 
-def _unlike(own: Sequence[Action], theirs: Sequence[Action]) -> tuple[list[Action], list[Action]]:
+def _unlike(own: Sequence[Step], theirs: Sequence[Step]) -> tuple[list[Step], list[Step]]:
     left, rest = [], list(theirs)
-    for action in own:
-        twin = next((other for other in rest if action.is_like(other)), None)
-        rest.remove(twin) if twin else left.append(action)
+    for step in own:
+        twin = next((other for other in rest if step.is_like(other)), None)
+        if twin:
+            rest.remove(twin)
+        else:
+            left.append(step)
     return left, rest
 
 
@@ -239,7 +244,7 @@ def _reader(operations: list[Operation], made: Sequence[int]) -> Source | None:
     reached = set(made)
     for at, operation in enumerate(operations):
         if reached.intersection(operation.parents):
-            if actions([operation], is_coarse=False):
+            if steps([operation], is_coarse=False):
                 return operation.source
             reached.add(at)
     return operations[made[0]].source

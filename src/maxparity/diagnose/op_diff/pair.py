@@ -9,10 +9,10 @@ from typing import TypeVar
 import torch
 from torch import Tensor
 
-from maxparity.diagnose.op_diff.actions import actions
+from maxparity.diagnose.op_diff.actions import steps
 from maxparity.diagnose.op_diff.content import Content, plain
 from maxparity.diagnose.op_diff.layouts import Counterpart, Fibres, Order, counterparts
-from maxparity.diagnose.op_diff.rerun import Rerun
+from maxparity.reference.replay.rerun import Rerun
 from maxparity.reference.replay.tape import Tape
 
 T = TypeVar("T")
@@ -116,7 +116,7 @@ class Pair:
     def maker_of(self, at: int, past: Collection[str] = ()) -> int:
         """Go back through what only moves a value, and through the routines in `past`."""
         while (made := self.candidate.operations[at]).parents:
-            if made.routine not in past and actions([made], is_coarse=False):
+            if made.routine not in past and steps([made], is_coarse=False):
                 break
             at = made.parents[0]
         return at
@@ -130,7 +130,7 @@ class Pair:
         for at, operation in enumerate(operations):
             if at not in among or not (parents := reached.intersection(operation.parents)):
                 continue
-            if actions([operation], is_coarse=False):
+            if steps([operation], is_coarse=False):
                 readers, known = [*readers, at], len(readers) + 1
             elif self._keeps(at, max(parents), own, wanted):
                 reached.add(at)

@@ -12,17 +12,16 @@ from torch import Tensor
 from maxparity.compare.match.matching import is_within
 from maxparity.compare.match.sides import Sides
 from maxparity.compare.measure.metrics import relative_error
-from maxparity.diagnose.catalogue.calls import Recording
 from maxparity.diagnose.op_diff.frequencies import first_other_frequency
 from maxparity.diagnose.op_diff.pair import Goal, Pair
-from maxparity.diagnose.op_diff.rerun import Rerun
 from maxparity.records.results import Local
 from maxparity.records.tape import TABLES
-from maxparity.records.taps import output_of
 from maxparity.records.verdict import Source
 from maxparity.reference.load.hooks import hidden_of, with_hidden
 from maxparity.reference.load.routing import Choosing, Intercept
+from maxparity.reference.replay.calls import RecordedCalls
 from maxparity.reference.replay.isolated import Replay
+from maxparity.reference.replay.rerun import Rerun
 from maxparity.reference.replay.tape import Tape, tensors_in
 from maxparity.reference.replay.unfused_attention import OpenAttention
 
@@ -35,14 +34,13 @@ class Pairing:
     def __init__(self, modules: list[str], sides: Sides, replay: Replay, tapes: Path) -> None:
         self._sides, self._runner, self._tapes = sides, replay.runner, tapes
         self.probes = [probe.name for probe in sorted(replay.probes, key=lambda p: len(p.ids))]
-        outputs = [Local(tap=output_of(m), site=m, glue=False, state="fault") for m in modules]
-        self._recording = Recording(outputs, sides, replay, [])
+        self._calls = RecordedCalls(modules, sides, replay)
 
     def frequency_line(self, site: str) -> Source | None:
         """Name the line at which a traced graph's RoPE frequencies leave the reference's."""
         if not (folder := self._tapes / site / TABLES).exists():
             return None
-        return first_other_frequency(self._runner.model, Tape.load(folder), self._recording.locate)
+        return first_other_frequency(self._runner.model, Tape.load(folder), self._calls.locate)
 
     def opener(self, site: str, fault: Local) -> Callable[[str], Pair]:
         """Return what gives that module's pair on a probe."""
@@ -54,7 +52,7 @@ class Pairing:
 
         def open_pair(probe: str) -> Pair:
             tape = Tape.load(self._tapes / site / probe)
-            recorded = self._recording.call(site, probe, "float32")
+            recorded = self._calls.of(site, probe)["float32"]
             forces = experts and "ids" in tape.ends and fault.role != "ids"
 
             def call(hidden: Tensor) -> Tensor:
@@ -67,7 +65,7 @@ class Pairing:
             # After its last block a graph may go on with the last token alone.
             *batch, _, width = hidden_of(recorded).shape
             given = tape.ends["in"].reshape(*batch, -1, width)
-            rerun = Rerun(call, given, self._recording.locate)
+            rerun = Rerun(call, given, self._calls.locate)
             if fault.role == "ids":
                 return Pair(rerun, tape, _same_experts(rerun, tape.ends["ids"]), TOLERANCES[1] / 4)
             goal = Goal(None, partial(_excess, tape.ends["out"], limit))

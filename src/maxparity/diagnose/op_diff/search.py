@@ -2,7 +2,7 @@
 
 Matching by content shows up to where the sides agree. From where on they agree is found from the
 output backwards: the candidate's values are put in one step earlier, for as long as all that
-follows still agrees. What is left between the two is where they part.
+follows still agrees. What is left between the two is where they diverge.
 """
 
 from collections.abc import Iterator
@@ -12,12 +12,10 @@ from itertools import islice, product
 
 import torch
 
+from maxparity.diagnose import budget
 from maxparity.diagnose.op_diff.layouts import SAME, Counterpart
 from maxparity.diagnose.op_diff.pair import Cut, Goal, Pair
 
-MOST_RUNS = 1000  # of the reference's module, for one sublayer
-MOST_FRONTIERS, MOST_CHOICES = 24, 10  # sets of earlier places, and ways to fill each
-MOST_SHARED, NEAR_FRONTIERS = 12, 4  # that are tried between two partings in a row
 MOST_LIKELY, NEAREST, BY_FIBRES = 3, 2, 16  # of the candidate's places
 
 Ways = dict[str, list[Counterpart | None]]  # by place. With None it keeps its own value
@@ -46,17 +44,17 @@ def search(pair: Pair) -> Agreement | None:
 
 
 def upstream(pair: Pair, cut: Cut, place: str, is_telling: set[str]) -> Iterator[Agreement]:
-    """Find, before a parting, operations that both sides have: then another parting precedes them.
+    """Find, before a divergence, operations that both sides have: then another precedes them.
 
     `is_telling` holds the places whose operations count as such.
     """
     pool = pair.ancestors(cut[place].operations)
     between = [other for other in pair.unmatched_behind(place, cut)[:-1] if other in is_telling]
-    for other in between[::-1][:MOST_SHARED]:
+    for other in between[::-1][: budget.SHARED_PLACES]:
         for end in options(pair, other, pool)[:2]:
             goal, before = pair.goal_at(other, end), pair.ancestors(end.operations)[1:]
             if pair.unshared_behind(end.operations) and (
-                earlier := _step(pair, {}, other, before, goal, NEAR_FRONTIERS)
+                earlier := _step(pair, {}, other, before, goal, budget.NEAR_FRONTIERS)
             ):
                 yield Agreement(_earliest(pair, earlier, goal), goal, end)
 
@@ -118,7 +116,7 @@ def _earliest(pair: Pair, cut: Cut, goal: Goal) -> Cut:
 
 
 def _step(
-    pair: Pair, rest: Cut, place: str, pool: list[str], goal: Goal, most: int = MOST_FRONTIERS
+    pair: Pair, rest: Cut, place: str, pool: list[str], goal: Goal, most: int = budget.FRONTIERS
 ) -> Cut | None:
     """Find values for places before this one, with which it needs none.
 
@@ -139,17 +137,17 @@ def _step(
 
 def _fill(pair: Pair, rest: Cut, ways: Ways, goal: Goal, tried: set[object]) -> Cut | None:
     """Try the likeliest choices of one way for each place."""
-    ranks = islice(product(*(range(len(own)) for own in ways.values())), MOST_RUNS)
+    ranks = islice(product(*(range(len(own)) for own in ways.values())), budget.RERUNS)
     choices = sorted(ranks, key=lambda choice: (max(choice, default=0), sum(choice)))
     # If a value is far off, its fibres in some other order are more alike than it is.
     as_stored = tuple(
         next((at for at, way in enumerate(own) if not way or way.is_expected), 0)
         for own in ways.values()
     )
-    for choice in (*choices[:MOST_CHOICES], as_stored):
+    for choice in (*choices[: budget.FILLINGS], as_stored):
         chosen = ((place, ways[place][rank]) for place, rank in zip(ways, choice, strict=True))
         cut = rest | {place: way for place, way in chosen if way}
-        if cut and (key := frozenset(cut.items())) not in tried and pair.runs < MOST_RUNS:
+        if cut and (key := frozenset(cut.items())) not in tried and pair.runs < budget.RERUNS:
             tried.add(key)
             if pair.excess(cut, goal) <= 1:
                 return cut
@@ -165,7 +163,7 @@ def _frontiers(pair: Pair, place: str, filled: Cut) -> Iterator[list[str]]:
     def order(other: str) -> int:
         return -pair.reference.places[other][0]
 
-    # The first queue always replaces the latest place, and so gets through a long stretch.
+    # The first queue always replaces the latest place, and so gets through a long span.
     deep, wide = before(set(), place), [before(set(), place)]
     seen = {deep}
     yield sorted(deep, key=order)

@@ -1,54 +1,65 @@
-"""Chooses the modules that both sides record, for the findings that no cause explains."""
+"""Chooses the modules whose operations the candidate is to record."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping, Sequence
 from itertools import chain, zip_longest
 
 from maxparity.compare.match.matching import is_within
-from maxparity.compare.match.sides import Sides
-from maxparity.records.plan import Sizes
+from maxparity.diagnose import budget
+from maxparity.diagnose.case import Case
+from maxparity.diagnose.rank import Conclusion
 from maxparity.records.results import Local
 from maxparity.records.sites import module_of
-from maxparity.records.tape import Wanted
+from maxparity.records.tape import ModuleToRecord
 from maxparity.records.taps import LOGITS, Role, Tap, input_of, output_of
-from maxparity.records.verdict import Finding
 
-MOST_BYTES = 4 << 30  # of the candidate's tapes, which lie in the store while the stage runs
 HEADS = 32  # for an estimate of the attention scores
 
 
-def modules_of(finding: Finding, faults: list[Local], sides: Sides) -> dict[str, Local]:
-    """Return the modules to search for a finding, if its cause may be an operation."""
-    is_open = finding.status == "unexplained" and finding.cause in ("unknown", "routing")
+def select_modules(
+    conclusions: Sequence[Conclusion], case: Case, probes_by_tap: Mapping[str, str]
+) -> list[ModuleToRecord]:
+    """Take each open conclusion's modules in turn, for as long as there is room.
+
+    A known cause at one of `probes_by_tap` needs only a line, for which that probe will do.
+    """
+    every = [probe.name for probe in case.replay.probes]
+    by_conclusion = [holders_of(found, case) for found in conclusions if is_open(found, case)]
+    in_turn = dict.fromkeys(filter(None, chain.from_iterable(zip_longest(*by_conclusion))))
+    count = max(budget.TAPE_BYTES // _bytes_of_a_module(case), sum(map(bool, by_conclusion)))
+    probes = dict.fromkeys(list(in_turn)[:count], every)
+    for found in (found for found in conclusions if not is_open(found, case)):
+        asked = [probes_by_tap[m.tap] for m in found.members if m.tap in probes_by_tap]
+        for module in list(holders_of(found, case))[:1] if asked else ():
+            probes.setdefault(module, asked[:1])
+    return [own for module in probes for own in _recordable(module, probes[module], case)]
+
+
+def is_open(conclusion: Conclusion, case: Case) -> bool:
+    """Say whether its cause may be an operation."""
+    cause, sites = conclusion.claim.cause, case.sides.reference.sites.values()
     # Inside a sublayer, a scale before a norm gives just what another epsilon does.
-    may_be_a_scale = finding.cause == "norm_epsilon" and any(
-        site.parent in finding.sites for site in sides.reference.sites.values()
-    )
+    may_be_a_scale = cause == "norm_epsilon" and any(s.parent in conclusion.sites for s in sites)
     # A weight that the audit cannot read may be only a layout, beside another fault.
-    may_be_a_layout = (finding.cause, finding.status) == ("weight_values", "suspected")
-    return (
-        holders_of(finding, faults, sides) if is_open or may_be_a_scale or may_be_a_layout else {}
-    )
+    may_be_a_layout = (cause, conclusion.status) == ("weight_values", "suspected")
+    return cause in ("unknown", "routing") or may_be_a_scale or may_be_a_layout
 
 
-def holders_of(finding: Finding, faults: list[Local], sides: Sides) -> dict[str, Local]:
-    """Return the modules that hold a finding's sites, each with its fault, the clearest first."""
-    points, found = {point.tap: point for point in sides.replayed}, dict[str, Local]()
-    sites = sides.reference.sites
-    for fault in sorted(faults, key=lambda fault: -fault.error / (fault.limit or 1)):
+def holders_of(conclusion: Conclusion, case: Case) -> dict[str, Local]:
+    """Return the modules that hold its faults, each with its fault, the clearest first."""
+    sides, faults = case.sides, case.exact_faults
+    points, sites = {point.tap: point for point in sides.replayed}, sides.reference.sites
+    own = (faults[member.tap] for member in conclusion.members if member.tap in faults)
+    found: dict[str, Local] = {}
+    for fault in sorted(own, key=lambda fault: -fault.error / (fault.limit or 1)):
         # A block's own fault lies in its sums, or in a module of it that has no tap.
         is_own = fault.glue or (fault.site in sites and sites[fault.site].level == "block")
         module = fault.site if is_own else module_of(fault.tap)
-        is_its = (fault.role == "ids") == (finding.cause == "routing") and (
-            fault.site in finding.sites
-            if is_own
-            else any(is_within(site, module) for site in finding.sites)
-        )
-        if not (is_its and module in sites and fault.tap in points):
+        if module not in sites or fault.tap not in points:
             continue
         if sites[module].level == "sublayer" and input_of(module) not in sides.alignment.sources:
             module, is_own = sites[module].parent or module, True  # the candidate may never call it
         # A block is recorded whole, so it can be searched only if its other sublayers are right.
-        others = (f for f in faults if f.site not in (module, fault.site) and not f.glue)
+        others = (f for f in faults.values() if f.site not in (module, fault.site) and not f.glue)
         is_plain = Tap.parse(fault.tap).step == 1 and not points[fault.tap].untapped
         is_block = sites[module].level == "block"
         is_mixed = is_block and any(is_within(other.site, module) for other in others)
@@ -57,22 +68,15 @@ def holders_of(finding: Finding, faults: list[Local], sides: Sides) -> dict[str,
     return found
 
 
-def choose(
-    findings: list[Finding], faults: list[Local], sides: Sides, sizes: Sizes
-) -> list[Wanted]:
-    """Take each finding's modules in turn, for as long as there is room."""
-    by_finding = [modules_of(finding, faults, sides) for finding in findings]
-    modules = dict.fromkeys(filter(None, chain.from_iterable(zip_longest(*by_finding))))
-    dump = sides.reference.tensors
-    lengths = [dump.slot(probe, dump.taps(probe)[0]).rows for probe in dump.probes]
-    each = 4 * sum(
+def _bytes_of_a_module(case: Case) -> int:
+    sizes, lengths = case.candidate.model.sizes, [len(probe.ids) for probe in case.replay.probes]
+    return 4 * sum(
         n * (30 * sizes.hidden + 6 * sizes.intermediate + 5 * HEADS * n) for n in lengths
     )
-    count = max(MOST_BYTES // each, sum(map(bool, by_finding)))
-    return [wanted for module in list(modules)[:count] for wanted in wanted_of(module, sides)]
 
 
-def wanted_of(module: str, sides: Sides) -> Iterator[Wanted]:
+def _recordable(module: str, probes: list[str], case: Case) -> Iterator[ModuleToRecord]:
+    sides = case.sides
     sources, dump = sides.alignment.sources, sides.candidate.dump
     taps: dict[Role, str] = {"in": input_of(module), "out": output_of(module)}
     ends = {role: sources[tap] for role, tap in taps.items() if tap in sources}
@@ -83,4 +87,5 @@ def wanted_of(module: str, sides: Sides) -> Iterator[Wanted]:
         for site in (site for site in routing if is_within(site, module)):
             ends["ids"] = routing[site]
         inside = [p.tap for p in sides.replayed if is_within(module_of(p.tap), module)]
-        yield Wanted(site=module, taps=[tap for tap in inside if tap != taps["in"]], ends=ends)
+        inside = [tap for tap in inside if tap != taps["in"]]
+        yield ModuleToRecord(site=module, taps=inside, ends=ends, probes=probes)

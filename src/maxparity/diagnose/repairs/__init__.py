@@ -1,1 +1,1 @@
-"""Asks for repairs where a finding's line is in doubt, and tells what they show."""
+"""Changes one op of the traced graph at a time, to find what makes a faulty site agree."""

@@ -10,7 +10,7 @@ from maxparity.records.graph import Stack
 MOST_ON_A_LINE = 8  # ops of one kind. Any more were made by a loop
 
 
-class Spot(NamedTuple):
+class CallSite(NamedTuple):
     """It is the same in each layer."""
 
     stack: Stack  # how that of each of its ops begins
@@ -24,7 +24,9 @@ class Spot(NamedTuple):
         return own[self.turn :: self.period]
 
 
-def spots(ops: Sequence[Op], stack_of: Callable[[Op], Stack]) -> Iterator[tuple[Spot, list[Op]]]:
+def call_sites(
+    ops: Sequence[Op], stack_of: Callable[[Op], Stack]
+) -> Iterator[tuple[CallSite, list[Op]]]:
     """A line that several others call comes for all its calls, and then for those of each."""
     lines: dict[tuple[Stack, str], list[Op]] = defaultdict(list)
     for op in ops:
@@ -39,4 +41,4 @@ def spots(ops: Sequence[Op], stack_of: Callable[[Op], Stack]) -> Iterator[tuple[
             for turn in range(period):
                 if (group := tuple(own[turn::period])) not in seen:
                     seen.add(group)
-                    yield Spot(stack, kind, period, turn), list(group)
+                    yield CallSite(stack, kind, period, turn), list(group)

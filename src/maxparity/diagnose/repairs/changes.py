@@ -14,6 +14,7 @@ from maxparity.graph.data import CONSTANT, WEIGHT, Op
 from maxparity.graph.evaluator import Pass
 from maxparity.graph.ops.attention import MASKS
 from maxparity.graph.ops.table import TABLE
+from maxparity.records.evidence.operations import Edit, EditKind
 
 MOST_INTEGERS = 6  # in a constant that holds axes, bounds or sizes
 MOST_OPERANDS, MOST_AXES = 6, 4
@@ -34,22 +35,21 @@ _KEEPING = ("cast", "transfer", "rebind_tensor_shape", "reshape", "broadcast_to"
 
 @dataclass(frozen=True, eq=False)
 class Change:
-    says: str  # a clause, such as "div takes the place of mul"
+    edit: Edit
     make: Make
     oddness: float = 0  # of two that both mend a graph, the less odd is the likelier
 
 
 @dataclass(frozen=True)
-class Dial:
+class Number:
     """A number that may have any value."""
 
     value: float
-    name: str
+    attribute: str  # nothing for a constant
     set_to: Callable[[float], Make]
 
     def at(self, value: float, oddness: float = 0) -> Change:
-        says = f"{self.name} is {value:.7g} and not {self.value:.7g}"
-        return Change(says, self.set_to(value), oddness)
+        return Change(_value(self.attribute, self.value, value), self.set_to(value), oddness)
 
 
 def changes_of(op: Op, region: Region, numbers: Collection[float]) -> Iterator[Change]:
@@ -58,19 +58,19 @@ def changes_of(op: Op, region: Region, numbers: Collection[float]) -> Iterator[C
         yield from _of_constant(region.value(op.results[0]), numbers)
     elif op.kind not in _KEEPING and not op.blocks:
         for kind in (k for kinds in _ALIKE if op.kind in kinds for k in kinds if k != op.kind):
-            yield Change(f"{kind} takes the place of {op.kind}", _with(kind=kind))
+            yield Change(Edit(kind=EditKind.KIND, of=op.kind, new=kind), _with(kind=kind))
         yield from _of_operands(op, region)
         yield from _of_attributes(op, numbers)
 
 
-def dials_of(op: Op, region: Region) -> Iterator[Dial]:
+def numbers_of(op: Op, region: Region) -> Iterator[Number]:
     if op.kind == CONSTANT:
         held = region.value(op.results[0])
         if held.is_floating_point() and held.numel() == 1 and held.isfinite().all():
-            yield Dial(held.item(), "the constant", lambda x: _holding(torch.full_like(held, x)))
+            yield Number(held.item(), "", lambda x: _holding(torch.full_like(held, x)))
     for name, value in _attributes(op):
         if isinstance(value, float):
-            yield Dial(value, name, lambda x, name=name: _setting(name, x))  # type: ignore[misc]
+            yield Number(value, name, lambda x, name=name: _setting(name, x))  # type: ignore[misc]
 
 
 def _of_constant(held: Tensor, numbers: Collection[float]) -> Iterator[Change]:
@@ -87,7 +87,7 @@ def _of_constant(held: Tensor, numbers: Collection[float]) -> Iterator[Change]:
     for other in others:
         new, old = (values[0] if len(values) == 1 else values for values in (other, own))
         make = _holding(torch.tensor(other, dtype=held.dtype).view(held.shape))
-        yield Change(f"the constant is {new} and not {old}", make, 0.5)
+        yield Change(_value("", old, new), make, 0.5)
 
 
 def _of_operands(op: Op, region: Region) -> Iterator[Change]:
@@ -96,18 +96,18 @@ def _of_operands(op: Op, region: Region) -> Iterator[Change]:
     for a, b in combinations(tensors, 2) if op.kind not in _COMMUTING else ():
         x, y = tensors[a], tensors[b]
         if x.is_floating_point() == y.is_floating_point() and (len(given) == 2 or x.ndim == y.ndim):
-            yield Change(f"two operands of {op.kind} change places", _exchanging(a, b))
+            yield Change(Edit(kind=EditKind.OPERANDS, of=op.kind), _exchanging(a, b))
     if len(op.results) != 1 or not isinstance(result := region.value(op.results[0]), Tensor):
         return
     for at, x in tensors.items():
         if x.shape == result.shape and x.is_floating_point() == result.is_floating_point():
-            yield Change(f"{op.kind} is left out", _passing(at), 1.5)
+            yield Change(Edit(kind=EditKind.DROP, of=op.kind), _passing(at), 1.5)
     if op.kind == "concat" or (region.is_fixed(op) and len(given) == 2):
         axes = [at for at, size in enumerate(result.shape) if size > 1]
         orders = [_exchanged(axes, *pair) for pair in combinations(range(len(axes)), 2)]
         for order in orders + [[*axes[at:], *axes[:at]] for at in (1, 2) if len(axes) == 3]:
-            says = f"the axes {axes} of the result of {op.kind} come in the order {order}"
-            yield Change(says, _permuting(axes, order), 1.25 if op.kind == "concat" else 1)
+            edit = Edit(kind=EditKind.AXES, of=op.kind, old=list(axes), new=list(order))
+            yield Change(edit, _permuting(axes, order), 1.25 if op.kind == "concat" else 1)
 
 
 def _of_attributes(op: Op, numbers: Collection[float]) -> Iterator[Change]:
@@ -118,7 +118,11 @@ def _of_attributes(op: Op, numbers: Collection[float]) -> Iterator[Change]:
         elif isinstance(value, str) and value in MASKS:
             others = [mask for mask in MASKS if mask != value]
         for other in others:
-            yield Change(f"{name} is {other} and not {value}", _setting(name, other), 0.25)
+            yield Change(_value(name, value, other), _setting(name, other), 0.25)
+
+
+def _value(attribute: str, old: Any, new: Any) -> Edit:
+    return Edit(kind=EditKind.VALUE, of=attribute, old=old, new=new)
 
 
 def _attributes(op: Op) -> list[tuple[str, Any]]:

@@ -1,33 +1,43 @@
 """Looks for repairs while the traced model runs, and holds each to every probe."""
 
-from collections.abc import Callable, Collection, Mapping, Sequence
-from contextlib import suppress
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from functools import partial
-from typing import Any
-from unittest.mock import patch
+from typing import NamedTuple
 
 from torch import Tensor
 
 from maxparity.candidate.rows import gather_shards, token_rows
 from maxparity.candidate.traced.runner import TracedModel
 from maxparity.compare.match.cones import Cones
-from maxparity.diagnose.repairs.call_sites import Spot
-from maxparity.diagnose.repairs.changes import Change
 from maxparity.diagnose.repairs.region import Region, Write, journalled
-from maxparity.diagnose.repairs.search import Mend, Site, search
+from maxparity.diagnose.repairs.search import FaultySite, Repair, search
 from maxparity.graph.data import Op, identity_of
-from maxparity.graph.evaluator import Pass
+from maxparity.graph.evaluator import Pass, StopEvaluation
+from maxparity.records.diagnosis import RepairTask
+from maxparity.records.evidence.hypothesis import (
+    Basis,
+    Doubt,
+    Hypothesis,
+    Line,
+    Proof,
+    Reason,
+    Search,
+)
+from maxparity.records.evidence.operations import PLAIN, ChangeMends, ReadsBuffer
 from maxparity.records.graph import Stack
 from maxparity.records.probes import Probe
-from maxparity.records.repairs import Repair, Repairs, RepairTask
 from maxparity.records.verdict import Source
 from maxparity.store.dumps.tensors import Array, Dump
 
 _OPS = "max/graph/"  # the frames that make an op, which say nothing of the model
 
 
-class _AllSeen(BaseException):
-    """Ends a pass after the last site of interest."""
+class _Look(NamedTuple):
+    """What one probe shows of a site."""
+
+    repairs: list[Repair]
+    is_complete: bool  # else the search ran out of work, and there may be others
+    not_finite: list[tuple[Op, bool]]  # the op that first gives such a value, and if it has state
 
 
 class Repairer:
@@ -47,45 +57,74 @@ class Repairer:
             for stack in model.tracer.sources.stacks()
         ]
 
-    def repairs(self, task: RepairTask) -> Repairs:
-        first, found = next(iter(task.limits)), list[Mend]()
-        seen: dict[str, Any] = {"is_complete": False}
-
-        def look(_: str, site: Site) -> None:
-            if op := site.region.first_not_finite():
-                seen["not_finite"] = self._source(op, self._stack_of(op)[0])
-                seen["reads_a_buffer"] = site.region.has_state(op)
-            changes, seen["is_complete"] = search(site, self._stack_of, self._numbers)
-            found.extend(changes)
-
+    def search(self, task: RepairTask) -> Iterator[Hypothesis]:
+        first, limits = task.faults[0], task.limits
+        looks: list[_Look] = []
         searched = next(probe for probe in self._probes if probe.name == task.probe)
-        self._visit(searched, {first: task.limits[first]}, look)
-        mended = {repair: set(task.limits) for repair in found}
+        self._visit(
+            searched, {first.seen_at: first.limit}, lambda _, site: looks.append(self._look(site))
+        )
+        if not looks:
+            return
+        (look,) = looks
+        yield from (self._not_finite(first.tap, *found) for found in look.not_finite)
+        mended = self._on_every_probe(look.repairs, limits)
+        is_sure = look.is_complete and any(
+            repair.change.oddness <= PLAIN and taps == limits.keys()
+            for repair, taps in mended.items()
+        )
+        for fault in task.faults:
+            if lines := [self._line(r) for r, taps in mended.items() if fault.seen_at in taps]:
+                claimed = Hypothesis(
+                    tap=fault.tap,
+                    sites=fault.sites,
+                    search=Search.REPAIRS,
+                    claim=ChangeMends(),
+                    proof=Proof(excess=task.excess),
+                    doubts=[] if is_sure else [Doubt(reason=Reason.OTHER_CHANGE)],
+                    lines=lines,
+                )
+                # A cause that has a name needs only its line.
+                yield claimed if task.needs_a_cause else Hypothesis(tap=fault.tap, lines=lines)
+
+    def _look(self, site: FaultySite) -> _Look:
+        op = site.region.first_not_finite()
+        not_finite = [(op, site.region.has_state(op))] if op else []
+        return _Look(*search(site, self._stack_of, self._numbers), not_finite)
+
+    def _on_every_probe(
+        self, repairs: list[Repair], limits: Mapping[str, float]
+    ) -> dict[Repair, set[str]]:
+        """Give each repair the taps that it mends. Drop those that fail at the first."""
+        first, mended = next(iter(limits)), {repair: set(limits) for repair in repairs}
+        passed: set[tuple[Repair, str]] = set()
+
+        def hold(tap: str, site: FaultySite) -> None:
+            for repair in (repair for repair, taps in mended.items() if tap in taps):
+                ops = repair.call_site.ops(site.region.ops, self._stack_of)
+                if site.is_mended(ops, repair.change):
+                    passed.add((repair, tap))
+
         for probe in self._probes:
-            if not (mended := {repair: taps for repair, taps in mended.items() if first in taps}):
-                break
-            passed: dict[str, set[Mend]] = {}
-            self._visit(probe, task.limits, partial(self._hold, mended, passed))
-            mended = {r: {t for t in taps if r in passed.get(t, ())} for r, taps in mended.items()}
-        kept = [self._record(*repair, taps) for repair, taps in mended.items() if first in taps]
-        return Repairs(task=task, found=kept, **seen)
+            if mended:
+                passed.clear()
+                self._visit(probe, limits, hold)
+                kept = (repair for repair in mended if (repair, first) in passed)
+                mended = {r: {tap for tap in mended[r] if (r, tap) in passed} for r in kept}
+        return mended
 
-    def _hold(
-        self,
-        mended: Mapping[Mend, set[str]],
-        passed: dict[str, set[Mend]],
-        tap: str,
-        site: Site,
-    ) -> None:
-        passed[tap] = {
-            (spot, op, change)
-            for (spot, op, change), taps in mended.items()
-            if tap in taps and site.is_mended(spot.ops(site.region.ops, self._stack_of), change)
-        }
+    def _line(self, repair: Repair) -> Line:
+        change, source = repair.change, self._source(repair.op, repair.call_site.stack[-1])
+        return Line(
+            source=source, basis=Basis.MENDS, oddness=change.oddness, observations=[change.edit]
+        )
 
-    def _record(self, spot: Spot, op: Op, change: Change, taps: set[str]) -> Repair:
-        source = self._source(op, spot.stack[-1])
-        return Repair(says=change.says, source=source, oddness=change.oddness, taps=sorted(taps))
+    def _not_finite(self, tap: str, op: Op, reads_a_buffer: bool) -> Hypothesis:
+        source = self._source(op, self._stack_of(op)[0])
+        if not reads_a_buffer:
+            return Hypothesis(tap=tap, lines=[Line(source=source, basis=Basis.NOT_FINITE)])
+        line = Line(source=source, basis=Basis.READS_BUFFER)
+        return Hypothesis(tap=tap, lines=[line], observations=[ReadsBuffer(source=source)])
 
     def _source(self, op: Op, frame: tuple[str, int]) -> Source:
         row = self._model.tracer.sources.from_frame(op.source, frame)
@@ -95,7 +134,7 @@ class Repairer:
         return self._stacks[op.source]
 
     def _visit(
-        self, probe: Probe, limits: Mapping[str, float], visit: Callable[[str, Site], None]
+        self, probe: Probe, limits: Mapping[str, float], visit: Callable[[str, FaultySite], None]
     ) -> None:
         """Run a probe, and stop at the end of each tap's ops."""
         left = {tap for tap in limits if self._targets.has(probe.name, tap)}
@@ -112,15 +151,14 @@ class Repairer:
                     rows = partial(self._rows, tap, len(probe.ids))
                     target, region = self._targets.read(probe.name, tap), regions.pop(tap)
                     with region.opened(run):
-                        visit(tap, Site(region, rows, target, limits[tap]))
+                        visit(tap, FaultySite(region, rows, target, limits[tap]))
                     left.remove(tap)
                 if not left:
-                    raise _AllSeen
+                    raise StopEvaluation
 
             run.before, run.after = before, after
 
-        state = self._model.state
-        with journalled() as writes, patch.object(state, "watch", watch), suppress(_AllSeen):
+        with journalled() as writes, self._model.watching(watch):
             self._model.prefill(probe.ids)
 
     def _region(self, run: Pass, tap: str, writes: list[Write]) -> Region | None:

@@ -4,7 +4,6 @@ import math
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from typing import Any
-from unittest.mock import patch
 
 from torch import Tensor
 
@@ -14,6 +13,7 @@ from maxparity.graph.evaluator import Pass
 from maxparity.graph.numbers import Memory
 from maxparity.graph.ops.table import RunError
 from maxparity.graph.schedule import needed_ops
+from maxparity.patching import Patches
 
 Make = Callable[[Pass, Op], None]  # gives an op its results
 Write = tuple[Tensor, Any, Tensor]  # a buffer, an index, and what was there before
@@ -32,7 +32,8 @@ def journalled() -> Iterator[list[Write]]:
             writes.extend([] if held is None else [(held, index, held[index].clone())])
         write(memory, index, value)
 
-    with patch.object(Memory, "__setitem__", noting):
+    with Patches() as patches:
+        patches.set(Memory, "__setitem__", noting)
         yield writes
 
 

@@ -1,31 +1,34 @@
-"""Tries each small change at each spot of a site's ops, on one probe."""
+"""Tries each small change at each call site of a site's ops, on one probe."""
 
 import math
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import partial
+from typing import NamedTuple
 
 import numpy as np
 from torch import Tensor
 
-from maxparity.diagnose.repairs.call_sites import Spot, spots
-from maxparity.diagnose.repairs.changes import Change, Dial, changes_of, dials_of
+from maxparity.diagnose import budget
+from maxparity.diagnose.fitting import fit, roundings
+from maxparity.diagnose.repairs.call_sites import CallSite, call_sites
+from maxparity.diagnose.repairs.changes import Change, Number, changes_of, numbers_of
 from maxparity.diagnose.repairs.region import Make, Region
 from maxparity.graph.data import Op
 from maxparity.records.graph import Stack
 from maxparity.store.dumps.tensors import Array
 
-MOST_WORK = 2e10  # values that the trials of one finding may read and write
-MOST_STEPS = 10  # of a fit
-MOST_STATED = 4  # numbers of the config that one constant is tried with
-GAIN = 0.7  # share of the error that a fit may leave after a step, and still go on
-DIGITS = 7
+LEAST_GAIN = 0.2  # share of the squared error that a step of a fit must remove, to go on
 
-Mend = tuple[Spot, Op, Change]  # with the first op of the spot
+
+class Repair(NamedTuple):
+    call_site: CallSite
+    op: Op  # its first
+    change: Change
 
 
 @dataclass(frozen=True)
-class Site:
+class FaultySite:
     """A region, with what the reference gives for the same inputs."""
 
     region: Region
@@ -54,71 +57,57 @@ class Site:
 
 
 def search(
-    site: Site, stack_of: Callable[[Op], Stack], numbers: Collection[float]
-) -> tuple[list[Mend], bool]:
+    site: FaultySite, stack_of: Callable[[Op], Stack], stated: Collection[float]
+) -> tuple[list[Repair], bool]:
     """Return the changes that mend the site, and whether there was work enough to try all."""
-    region, found = site.region, list[Mend]()
+    region, found = site.region, list[Repair]()
     if site.passes(own := site.residuals({})):
         return [], True
-    every = list(spots(region.ops, stack_of))
+    every = list(call_sites(region.ops, stack_of))
 
     def plain(ops: list[Op]) -> Iterator[Change]:
-        return filter(partial(site.is_mended, ops), changes_of(ops[0], region, numbers))
+        return filter(partial(site.is_mended, ops), changes_of(ops[0], region, stated))
 
     def fitted(ops: list[Op]) -> Iterator[Change]:
-        for dial in dials_of(ops[0], region):
-            yield from _settings(site, ops, dial, own, numbers)
+        for number in numbers_of(ops[0], region):
+            yield from _settings(site, ops, number, own, stated)
 
     for mending in (plain, fitted):
-        for spot, ops in every:
-            if region.work > MOST_WORK:
+        for call_site, ops in every:
+            if region.work > budget.REPAIR_WORK:
                 return found, False
-            found += [(spot, ops[0], change) for change in mending(ops)]
+            found += [Repair(call_site, ops[0], change) for change in mending(ops)]
     return found, True
 
 
 def _settings(
-    site: Site, ops: list[Op], dial: Dial, own: Array | None, numbers: Collection[float]
+    site: FaultySite, ops: list[Op], number: Number, own: Array | None, stated: Collection[float]
 ) -> Iterator[Change]:
     """A longer probe may tell values apart that this one cannot, so all that pass are kept."""
 
     def residuals(value: float) -> Array | None:
-        return site.residuals(dict.fromkeys(ops, dial.set_to(value)))
+        return site.residuals(dict.fromkeys(ops, number.set_to(value)))
 
-    def distance(number: float) -> float:
-        return abs(math.log(abs(number / (dial.value or 1))))
+    def distance(other: float) -> float:
+        return abs(math.log(abs(other / (number.value or 1))))
 
-    stated = sorted(filter(None, numbers), key=distance)[:MOST_STATED]
-    usual = dict.fromkeys([0.0, 1.0, -dial.value, 1 / (dial.value or 1), *stated])
-    tried = {value: residuals(value) for value in usual if value != dial.value}
+    near = sorted(filter(None, stated), key=distance)[: budget.STATED_NUMBERS]
+    usual = dict.fromkeys([0.0, 1.0, -number.value, 1 / (number.value or 1), *near])
+    tried = {value: residuals(value) for value in usual if value != number.value}
     if passing := [value for value in tried if site.passes(tried[value])]:
-        yield from (dial.at(value, 0.5) for value in passing)
+        yield from (number.at(value, 0.5) for value in passing)
         return
-    starts = {x: found for x, found in (tried | {dial.value: own}).items() if found is not None}
+    starts = {x: found for x, found in (tried | {number.value: own}).items() if found is not None}
     if not starts or (own is not None and all(np.array_equal(x, own) for x in starts.values())):
         return
     nearest = min(starts, key=lambda value: np.linalg.norm(starts[value]))
-    best, left = _fit(residuals, nearest, starts[nearest], scale=abs(dial.value) or 1)
-    roundings = {float(f"{best:.{digits}g}"): digits for digits in range(DIGITS, 0, -1)}
-    for value, digits in roundings.items() if site.passes(left) else ():
+    scale, wrong = abs(nearest or number.value) or 1, np.full_like(starts[nearest], np.nan)
+
+    def at_step(step: Array) -> Array:
+        found = residuals(nearest + (float(step[0]) - 1) * scale)
+        return found if found is not None and found.shape == wrong.shape else wrong
+
+    best = nearest + (float(fit(at_step, np.ones(1), LEAST_GAIN)[0]) - 1) * scale
+    for value, digits in roundings(best).items() if site.passes(residuals(best)) else ():
         if site.passes(residuals(value)):
-            yield dial.at(value, 0.5 if value in numbers else digits)
-
-
-def _fit(
-    residuals: Callable[[float], Array | None], value: float, left: Array, scale: float
-) -> tuple[float, Array]:
-    """Take steps of Gauss and Newton, for as long as they gain much."""
-    for _ in range(MOST_STEPS):
-        nudge = 1e-3 * (abs(value) or scale)
-        if (beside := residuals(value + nudge)) is None or not (slope := beside - left).any():
-            break
-        step, before = -nudge * np.vdot(slope, left) / np.vdot(slope, slope), np.linalg.norm(left)
-        for share in (1, 0.25):
-            found = residuals(further := float(value + share * step))
-            if found is not None and np.linalg.norm(found) < before:
-                value, left = further, found
-                break
-        if np.linalg.norm(left) > (GAIN if share == 1 else 0.9) * before:
-            break
-    return value, left
+            yield number.at(value, 0.5 if value in stated else digits)

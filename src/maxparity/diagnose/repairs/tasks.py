@@ -1,6 +1,6 @@
-"""Chooses the findings whose line is in doubt, and stores what their sites should give."""
+"""Chooses the conclusions whose line is in doubt, and stores what their sites should give."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator, Sequence
 from functools import partial
 from pathlib import Path
 
@@ -10,42 +10,57 @@ import pyarrow.compute as pc
 from torch import Tensor
 
 from maxparity.compare.match.sides import Sides
-from maxparity.diagnose.proof import WELL_ABOVE
+from maxparity.diagnose import budget
+from maxparity.diagnose.case import Case
+from maxparity.diagnose.prove import WELL_ABOVE
+from maxparity.diagnose.rank import Conclusion
+from maxparity.records.diagnosis import FaultToMend, RepairTask
+from maxparity.records.evidence.catalogue import KnownMistake
+from maxparity.records.evidence.hypothesis import Basis
 from maxparity.records.probes import Probe
-from maxparity.records.repairs import RepairTask
 from maxparity.records.results import Local
-from maxparity.records.sites import module_of, overlap
+from maxparity.records.sites import module_of
 from maxparity.records.taps import output_of
-from maxparity.records.verdict import Finding
 from maxparity.reference.load.hooks import EndPass, to_numpy
 from maxparity.reference.replay.isolated import Replay
 from maxparity.store.dumps.tensors import Array, DumpWriter
 
 CLEAR = 100  # limits. An earlier site and a shorter probe cost less, if the fault is as clear
-MOST_TASKS = 4
 
 
-def tasks_for(
-    findings: list[Finding], faults: list[Local], tokens: pa.Table, is_placed: Callable[..., bool]
-) -> list[RepairTask]:
-    """`tokens` has compare's error at each, and `is_placed` says that a finding's line is sure."""
-    doubtful = [(at, f) for at, f in enumerate(findings) if not (f.weights or is_placed(f, faults))]
-    tasks = (task for at, finding in doubtful for task in _task(at, finding, faults, tokens))
-    return list(tasks)[:MOST_TASKS]
+def tasks_for(conclusions: Sequence[Conclusion], case: Case) -> list[RepairTask]:
+    doubtful = (found for found in conclusions if not _has_its_line(found))
+    return [task for found in doubtful for task in _task(found, case)][: budget.REPAIR_TASKS]
 
 
-def _task(at: int, finding: Finding, faults: list[Local], tokens: pa.Table) -> Iterator[RepairTask]:
-    near = [fault for fault in faults if fault.site in finding.sites]
-    near = near or [f for f in faults if any(overlap(f.site, site) for site in finding.sites)]
-    firsts = list({fault.site: fault for fault in reversed(near)}.values())[::-1]
-    clear = min(CLEAR, max(map(_severity, firsts), default=0))
+def _has_its_line(conclusion: Conclusion) -> bool:
+    """No change to an op mends a weight."""
+    is_of_weights = isinstance(conclusion.claim, KnownMistake) and bool(conclusion.claim.weights)
+    return is_of_weights or any(line.basis < Basis.MENDS for line in conclusion.lines)
+
+
+def _task(conclusion: Conclusion, case: Case) -> Iterator[RepairTask]:
+    sites = {m.tap: m.sites for m in conclusion.members if m.tap in case.exact_faults}
+    faults = [case.exact_faults[tap] for tap in sites]
+    clear = min(CLEAR, max(map(_severity, faults), default=0))
     if clear <= WELL_ABOVE:
         return
-    searched = next(fault for fault in firsts if _severity(fault) >= clear)
-    # A cause that the catalogue has named needs only its line.
-    others = firsts if finding.status == "unexplained" else []
-    limits = {_tap(fault): _limit(fault, tokens) for fault in (searched, *others)}
-    yield RepairTask(finding=at, limits=limits, probe=_clearest(searched, tokens))
+    searched = next(fault for fault in faults if _severity(fault) >= clear)
+    others = [] if conclusion.claim.explains else [f for f in faults if f is not searched]
+    yield RepairTask(
+        faults=[
+            FaultToMend(
+                tap=fault.tap,
+                sites=sites[fault.tap],
+                seen_at=_tap(fault),
+                limit=_limit(fault, case.tokens),
+            )
+            for fault in (searched, *others)
+        ],
+        probe=_clearest(searched, case.tokens),
+        excess=clear,
+        needs_a_cause=conclusion.claim.cause in ("unknown", "routing"),
+    )
 
 
 def _severity(fault: Local) -> float:

@@ -1,233 +1,223 @@
-"""bisect: where each fault originates, and its cause."""
+"""bisect: gathers hypotheses about each fault that compare found. The verdict ranks them."""
 
-from collections import defaultdict
+import logging
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import replace
+from itertools import pairwise
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-import pyarrow.parquet as pq
-
+from maxparity.candidate.options import DUMPED, ONE_DEVICE
 from maxparity.compare.match.cones import Cones
+from maxparity.compare.match.sides import Sides, sides_of
 from maxparity.compare.measure.figures import Figures
-from maxparity.diagnose.doubts import as_declared, with_doubts, with_guessed_ends
-from maxparity.diagnose.gaps import Gaps
-from maxparity.diagnose.lines import Lines
-from maxparity.diagnose.op_diff.select_modules import choose, holders_of, modules_of, wanted_of
-from maxparity.diagnose.own_kernels import with_kernels
 from maxparity.diagnose.rank import rank
+from maxparity.errors import InputError, raise_if_out_of_memory
 from maxparity.pipeline import conditions
 from maxparity.pipeline.job import Job
 from maxparity.pipeline.stage import Stage, Step
 from maxparity.pipeline.stages.compare import evaluations_of
-from maxparity.pipeline.steps import one_device, op_diff, whole_rows
-from maxparity.records.config_values import stated_numbers
-from maxparity.records.diagnosis import Diagnosis
-from maxparity.records.graph import Trace
+from maxparity.pipeline.stages.dump_max import runs_twice
+from maxparity.pipeline.steps import built
+from maxparity.pipeline.steps.candidate_dump import Extent, add_exact, dump, dump_candidate
+from maxparity.records.diagnosis import Diagnosis, Request
+from maxparity.records.evidence.hypothesis import Hypothesis
+from maxparity.records.evidence.operations import OnOneDevice
+from maxparity.records.plan import Reference
 from maxparity.records.results import Comparison, Local
-from maxparity.records.sites import Match
-from maxparity.records.tape import Request
-from maxparity.records.verdict import Finding, Source
+from maxparity.records.tape import TABLES
 from maxparity.report.words.findings import finding_of
 from maxparity.store.dumps.slices import write_slices
-from maxparity.store.layout import LOCAL_TOKENS, MATCHES, SOURCES
-from maxparity.store.tables import read_records, read_result, write_result
+from maxparity.store.dumps.tensors import Dump
+from maxparity.store.tables import read_result, write_result
 
 if TYPE_CHECKING:
-    from maxparity.compare.judge.evaluations import Evaluation
-    from maxparity.reference.replay.isolated import Replay
-
-_SO_FAR = "diagnosis.json"
+    from maxparity.diagnose.case import Case
 
 
-def run(job: Job) -> None:
-    from maxparity.diagnose.catalogue.causes.weights import weight_differences
-    from maxparity.diagnose.catalogue.search import audit_rows, search_catalogue
-    from maxparity.diagnose.replicas import with_replicas
-    from maxparity.diagnose.skipping import Skipped
-    from maxparity.diagnose.weights.audit import Audit
-
-    job = whole_rows.with_whole_rows(job)
-    compared, dumped = job.entries["compare"], job.entries["dump_max"]
-    comparison, evaluations = read_result(compared, Comparison), evaluations_of(job)
-    figures, diagnoses, probes = Figures(), [], _probes_by_tap(compared)
-    for evaluation in filter(None, (evaluations.first, evaluations.declared)):
-        is_declared = evaluation is evaluations.declared
-        if faults := [fault for fault in comparison.faults if fault.is_declared == is_declared]:
-            sides, replay = evaluation.sides, evaluation.replay
-            audit = Audit(replay.runner, sides)
-            raised = Skipped()
-            differences = weight_differences(audit, raised)
-            known = search_catalogue(faults, probes, sides, replay, differences, figures, raised)
-            diagnosis = Diagnosis(
-                findings=[finding_of(conclusion, _subject(job)) for conclusion in rank(known)],
-                weights_audited=len(audit.weights),
-                weights=audit_rows(audit, differences, faults, sides),
-                skipped=raised.gaps(),
-            )
-            diagnoses.append(as_declared(diagnosis, comparison) if is_declared else diagnosis)
-    findings = [f for found in diagnoses for f in found.findings]
-    lines, sides = None, evaluations.first.sides
-    if (traced := job.entries.get("dump_traced", dumped)) != dumped or evaluations.cones:
-        lines = Lines(traced, evaluations.cones or Cones(traced, sides.replayed), sides)
-        placed = (lines.place(finding, comparison.faults) for finding in findings)
-        findings = [Gaps(lines).place_skipped(finding, comparison.faults) for finding in placed]
-    for fault in (fault for fault in comparison.faults if fault.is_apart):
-        findings = with_replicas(findings, fault, sides, lines)
-
-    shown = {figure.slice for finding in findings for figure in finding.figures}
-    write_slices(job.folder, [piece for piece in figures.slices if piece.name in shown])
-    skipped = [gap for found in diagnoses for gap in found.skipped]
-    changes = {"findings": findings, "settings": comparison.settings, "skipped": skipped}
-    diagnosis = diagnoses[0].model_copy(update=changes)
-    request = _request(job, findings, comparison, evaluations.first, lines)
-    if request.wanted or request.repairs:
-        op_diff.ask(job, request)
-        (job.scratch / _SO_FAR).write_text(diagnosis.model_dump_json(), encoding="utf-8")
-    else:
-        _conclude(job, diagnosis, comparison)
+def run(job: Job, workers: "Workers") -> None:
+    reference, candidate = workers.reference, workers.candidate
+    if any(fault.is_projected for fault in _faults(job)):
+        job = _with_dump(job, candidate.call(dump_whole_rows, job))
+    diagnosis, request = reference.call(search_dump, job)
+    found, skipped = list(diagnosis.hypotheses), diagnosis.skipped
+    if request.repairs or request.modules:
+        examine = examine_graph if job.runner == "traced" else examine_modules
+        found += candidate.call(examine, job, request)
+    if request.modules:
+        more = reference.call(search_tapes, job, found, request)
+        found, skipped = found + more.hypotheses, skipped + more.skipped
+    if job.runner == "traced" and "," in job.plan.candidate.devices:
+        found += _on_one_device(job, workers)
+    write_result(job.folder, diagnosis.model_copy(update={"hypotheses": found, "skipped": skipped}))
 
 
-def _request(
-    job: Job,
-    findings: list[Finding],
-    comparison: Comparison,
-    first: "Evaluation[Replay]",
-    lines: Lines | None,
-) -> Request:
-    from maxparity.diagnose.repairs.tasks import tasks_for, write_targets
-
-    candidate = job.plan.candidate
-    if job.runner == "compiled" or candidate.quantisation:
-        return Request(wanted=[])
-    exact = _searchable(comparison)
-    wanted = choose(findings, exact, first.sides, candidate.model.sizes)
-    # A kernel of the port's own may crash on what a changed op gives it.
-    if lines is None or read_result(job.entries["dump_max"], Trace).kernels:
-        return Request(wanted=wanted)
-    tokens = pq.read_table(job.entries["compare"] / LOCAL_TOKENS)
-    if tasks := tasks_for(findings, exact, tokens, lines.is_sure):
-        write_targets(tasks, first.sides, first.replay, job.scratch / op_diff.TARGETS)
-    numbers = set(
-        stated_numbers(first.replay.runner.model.config.get_text_config().to_dict()).values()
-    )
-    unless_repaired = {
-        task.finding: own
-        for task in tasks
-        if not modules_of(findings[task.finding], exact, first.sides)
-        for module in list(holders_of(findings[task.finding], exact, first.sides))[:1]
-        for own in wanted_of(module, first.sides)
-    }
-    return Request(
-        wanted=wanted, repairs=tasks, numbers=sorted(numbers), unless_repaired=unless_repaired
-    )
+def dump_whole_rows(job: Job) -> Path:
+    """Dump again, with all rows on both sides of each fault in rows that were not kept."""
+    wanted = {fault.tap for fault in _faults(job) if fault.is_projected}
+    points = _sides(job).alignment.points
+    ends = (pair for pair in pairwise([points[0], *points]) if pair[1].tap in wanted)
+    extent = Extent.of_probes(job, [point.source for pair in ends for point in pair])
+    candidate, folder = job.plan.candidate, job.scratch / "whole rows"
+    dump_candidate(job, candidate, job.probes, folder, extent)
+    if runs_twice(job.plan):
+        add_exact(candidate, job.probes, folder, job.scratch, extent)
+    return folder
 
 
-def find_partings(job: Job) -> None:
-    from maxparity.diagnose.op_diff.findings import Partings, without_repeats
-    from maxparity.diagnose.op_diff.pairing import Pairing
-    from maxparity.diagnose.repairs.findings import with_repairs
-    from maxparity.diagnose.skipping import Skipped
+def search_dump(job: Job) -> tuple[Diagnosis, Request]:
+    from maxparity.diagnose.searches import from_the_dump, request_for
 
-    job = whole_rows.with_whole_rows(job)
-    diagnosis = Diagnosis.model_validate_json((job.scratch / _SO_FAR).read_bytes())
-    comparison, skipped = read_result(job.entries["compare"], Comparison), Skipped()
-    exact = _searchable(comparison)
+    case, figures = _case(job, job.plan.reference), Figures()
+    diagnosis = from_the_dump(case, figures)
+    write_slices(job.folder, figures.slices)
+    if job.runner == "compiled" or job.plan.candidate.quantisation:
+        return diagnosis, Request(folder=job.scratch)
+    return diagnosis, request_for(case, diagnosis.hypotheses, job.scratch)
+
+
+def examine_graph(job: Job, request: Request) -> list[Hypothesis]:
+    """Look for repairs of a traced graph, and record its operations."""
+    from maxparity.candidate.traced.runner import load_traced
+    from maxparity.candidate.traced.taping import attach_to_ops, tables_of
+    from maxparity.diagnose.op_diff.recording import record_modules
+    from maxparity.diagnose.repairs.on_traced import Repairer
+
+    cones, found = Cones(job.entries["dump_max"], _sides(job).replayed), list[Hypothesis]()
+    ops = {m.site: [op for tap in m.taps for op in cones[tap]] for m in request.modules}
+    with _optional(), load_traced(job.plan.candidate, DUMPED, job.widened, True) as model:
+        for task in request.repairs:
+            with _optional():
+                repairer = Repairer(
+                    model, cones, job.probes, Dump(request.targets), request.numbers
+                )
+                found += repairer.search(task)
+        record_modules(
+            model,
+            lambda modules, stack: attach_to_ops(model, [ops[m.site] for m in modules], stack),
+            request,
+            job.probes,
+        )
+        for site, own in ops.items():
+            tables_of(model, own).save(request.tapes / site / TABLES, {})
+    return found
+
+
+def examine_modules(job: Job, request: Request) -> list[Hypothesis]:
+    """Record a PyTorch candidate in float32, where a small fault shows, whatever its encoding."""
+    from maxparity.candidate.pytorch.runner import load_torch
+    from maxparity.candidate.pytorch.taping import attach_to_modules
+    from maxparity.diagnose.op_diff.recording import record_modules
+
+    exact = job.plan.candidate.model_copy(update={"arithmetic": "float32", "devices": "cpu"})
+    with _optional(), load_torch(exact) as model:
+        record_modules(
+            model,
+            lambda modules, stack: attach_to_modules(model, modules, exact.port, stack),
+            request,
+            job.probes,
+        )
+    return []
+
+
+def search_tapes(job: Job, found: list[Hypothesis], request: Request) -> Diagnosis:
+    from maxparity.diagnose.searches import from_the_tapes
+
     # A wrong guess may index past a tensor's end, which a GPU does not recover from.
-    evaluations = evaluations_of(job, job.plan.reference.model_copy(update={"devices": "cpu"}))
-    first, cones = evaluations.first, evaluations.cones
-    recorded = [module.site for module in op_diff.asked(job).wanted]
-    repairs = {found.task.finding: found for found in op_diff.repairs_found(job)}
-    unrepaired = {
-        task.finding: (module.site, task.probe) for task, module in op_diff.unrepaired(job)
-    }
-    sites = [*recorded, *(site for site, _ in unrepaired.values())]
-    pairing = Pairing(sites, first.sides, first.replay, job.scratch / op_diff.TAPES)
-    config = first.replay.runner.model.config.get_text_config().to_dict()
-    gaps = Gaps(Lines(job.entries["dump_max"], cones, first.sides)) if cones else None
-    partings = Partings(pairing, config, _subject(job), _known(job, comparison), gaps)
-    findings: list[Finding] = []
-    for at, finding in enumerate(diagnosis.findings):
-        found, table = [finding], None
-        with skipped.if_it_raises("the operation at which the sides part", finding.sites[0]):
-            if modules := modules_of(finding, exact, first.sides):
-                table = pairing.frequency_line(next(iter(modules)))
-                found = partings.explain(finding, modules, recorded)
-            elif at in unrepaired:
-                site, probe = unrepaired[at]
-                fault = holders_of(finding, exact, first.sides)[site]
-                found = [partings.place(finding, site, fault, probe)]
-        findings += with_repairs(finding, found, repairs[at], table) if at in repairs else found
-    changes = {"findings": without_repeats(findings), "skipped": diagnosis.skipped + skipped.gaps()}
-    _conclude(job, diagnosis.model_copy(update=changes), comparison)
+    case = _case(job, job.plan.reference.model_copy(update={"devices": "cpu"}))
+    return Diagnosis(hypotheses=from_the_tapes(case, found, request), skipped=case.skipped.gaps())
 
 
-def _searchable(comparison: Comparison) -> list[Local]:
-    return [fault for fault in comparison.faults if not (fault.is_declared or fault.is_apart)]
+def _on_one_device(job: Job, workers: "Workers") -> list[Hypothesis]:
+    """Tell a fault of the model's parallelism from any other."""
+    folder = job.scratch / "one device"
+    if refusal := workers.candidate.call(dump_on_one_device, job, folder):
+        seen = OnOneDevice(refusal=refusal)
+        return [Hypothesis(tap=fault.tap, observations=[seen]) for fault in _faults(job)]
+    return list(workers.reference.call(judge_one_device, _with_dump(job, folder)))
 
 
-def _known(job: Job, comparison: Comparison) -> str | None:
-    """Return a MAX port's source, and the names in the config that MAX resolved for it."""
-    if not (port := job.plan.candidate.port) or job.runner != "traced":
-        return None
-    sources = (file.read_text("utf-8", "replace") for file in port.snapshot.parent.rglob("*.py"))
-    return " ".join([*sources, *(setting.name for setting in comparison.settings)])
+def dump_on_one_device(job: Job, folder: Path) -> str | None:
+    """Return why the model cannot be traced so, if it cannot."""
+    from maxparity.candidate.traced.runner import load_traced
+
+    try:
+        with load_traced(job.plan.candidate, DUMPED | ONE_DEVICE, job.widened, True) as model:
+            dump(model, job.probes, folder, Extent.of_probes(job))
+    except (InputError, ValueError, RuntimeError) as error:
+        raise_if_out_of_memory()
+        return str(error).partition("\n")[0] or type(error).__name__
+    return None
 
 
-def _conclude(job: Job, diagnosis: Diagnosis, comparison: Comparison) -> None:
-    matches = read_records(job.entries["compare"] / MATCHES, Match)
-    findings = [
-        with_guessed_ends(with_doubts(finding, comparison), comparison, matches)
-        for finding in diagnosis.findings
-    ]
-    dumped = job.entries["dump_max"]
-    if job.runner == "traced" and (kernels := read_result(dumped, Trace).kernels):
-        cones, sources = evaluations_of(job).cones, read_records(dumped / SOURCES, Source)
-        assert cones is not None
-        findings = [
-            with_kernels(finding, kernels, comparison.faults, cones, sources, dumped)
-            for finding in findings
-        ]
-    diagnosis = diagnosis.model_copy(update={"findings": findings})
-    if one_device.applies(job):
-        (job.scratch / one_device.ASKED).write_text(diagnosis.model_dump_json(), encoding="utf-8")
-    else:
-        write_result(job.folder, diagnosis)
+def judge_one_device(job: Job) -> list[Hypothesis]:
+    from maxparity.diagnose.devices import on_one_device
+
+    alone = [point.local for point in evaluations_of(job).judge()]
+    return list(on_one_device(_faults(job), alone))
 
 
-def add_one_device(job: Job) -> None:
-    diagnosis = Diagnosis.model_validate_json((job.scratch / one_device.ASKED).read_bytes())
-    findings = one_device.with_outcome(job, diagnosis.findings)
+@contextmanager
+def _optional() -> Iterator[None]:
+    """The faults stand without it, so it costs no verdict."""
+    try:
+        yield
+    except Exception:
+        raise_if_out_of_memory()
+        logging.exception("The candidate could not be examined")
+
+
+def _case(job: Job, reference: Reference) -> "Case":
+    from maxparity.diagnose.case import Case
+
+    traced = job.entries["dump_max"] if job.runner == "traced" else job.entries.get("dump_traced")
+    return Case(job.plan.candidate, evaluations_of(job, reference), job.entries["compare"], traced)
+
+
+def _sides(job: Job) -> Sides:
+    return sides_of(
+        job.entries["dump_reference"], job.entries["dump_max"], "float32", job.plan.alignment
+    )
+
+
+def _faults(job: Job) -> list[Local]:
+    return read_result(job.entries["compare"], Comparison).faults
+
+
+def _with_dump(job: Job, folder: Path) -> Job:
+    return job.model_copy(update={"entries": job.entries | {"dump_max": folder}})
+
+
+# INTERIM, until the workers land: everything runs in the candidate's process.
+class Workers:
+    reference = candidate = property(lambda self: self)
+
+    def call(self, function, *args):  # type: ignore[no-untyped-def]
+        return function(*args)
+
+
+def _interim(job: Job) -> None:
+    import sys
+
+    if (own := sys.modules.get("transformers")) and not own.is_torch_available():
+        for name in [name for name in sys.modules if name.split(".")[0] == "transformers"]:
+            del sys.modules[name]
+    built.discard()
+    run(job, Workers())
+    diagnosis = read_result(job.folder, Diagnosis)
+    subject = "MAX" if job.plan.candidate.backend == "max" else "The candidate"
+    findings = [finding_of(found, subject) for found in rank(diagnosis.hypotheses)]
     write_result(job.folder, diagnosis.model_copy(update={"findings": findings}))
-
-
-def _subject(job: Job) -> str:
-    return "MAX" if job.plan.candidate.backend == "max" else "The candidate"
-
-
-def _probes_by_tap(compared: Path) -> dict[str, set[str]]:
-    table = pq.read_table(compared / LOCAL_TOKENS, columns=["tap", "probe"])
-    probes = defaultdict(set)
-    for row in table.group_by(["tap", "probe"]).aggregate([]).to_pylist():
-        probes[row["tap"]].add(row["probe"])
-    return probes
 
 
 STAGE = Stage(
     name="bisect",
     module=__name__,
-    steps=[
-        Step("reference", whole_rows.ask),
-        Step("candidate", whole_rows.dump_again, when=whole_rows.ASKED),
-        Step("reference", run),
-        Step("candidate", op_diff.examine_candidate, when=op_diff.REQUEST),
-        Step("reference", find_partings, when=op_diff.REQUEST),
-        Step("candidate", one_device.dump_alone, when=one_device.ASKED),
-        Step("reference", add_one_device, when=one_device.ASKED),
-    ],
+    steps=[Step("candidate", _interim)],
     when=lambda route: conditions.has_faulty_layers(route, "compare"),
     reads=lambda _: ["compare"],
     holds="candidate",
-    takes_built=True,
 )
 COMPILED = replace(
     STAGE,
@@ -235,5 +225,4 @@ COMPILED = replace(
     when=lambda route: conditions.has_faulty_layers(route, "compare_compiled"),
     reads=lambda _: ["compare_compiled"],
     runner=lambda _: "compiled",
-    takes_built=False,
 )

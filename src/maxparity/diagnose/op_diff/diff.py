@@ -1,16 +1,18 @@
-"""Finds a module's partings on one probe, and holds them to all the others."""
+"""Finds where a module diverges on one probe, and holds that to all the others."""
 
+import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from itertools import islice, product
 
-from maxparity.diagnose.op_diff.divergent_spans import Stretch, stretches
+from maxparity.diagnose import budget
+from maxparity.diagnose.op_diff.divergent_spans import DivergentSpan, divergent_spans
 from maxparity.diagnose.op_diff.layouts import Counterpart
 from maxparity.diagnose.op_diff.pair import Goal, Pair
 from maxparity.diagnose.op_diff.search import Agreement, search
-from maxparity.diagnose.proof import WELL_ABOVE
+from maxparity.diagnose.prove import WELL_ABOVE
+from maxparity.records.evidence.hypothesis import Doubt, Reason
 
-MOST_LAYOUTS = 12  # that are tried on another probe
 LEAST_TOKENS = 8  # in the probe that is searched, since fewer match by chance
 
 
@@ -23,25 +25,29 @@ class Link:
 
 
 @dataclass(frozen=True)
-class Account:
+class Diff:
+    """Where the two sides of a module diverge."""
+
     links: list[Link]
-    stretches: list[Stretch]
+    spans: list[DivergentSpan]
 
 
 @dataclass(frozen=True)
-class Trial:
-    """How an account fares on all probes of one module."""
+class HeldDiff:
+    """A diff, held to all probes of one module."""
 
-    doubt: str | None
-    probe: str | None = None  # on which it does not hold
+    diff: Diff
+    excess: float = math.inf  # the highest error without the candidate's values, in limits
+    doubt: Doubt | None = None
+    failing_probe: str | None = None
 
 
-def find_account(pair: Pair) -> Account | None:
+def find_diff(pair: Pair) -> Diff | None:
     if (found := search(pair)) is None:
         return None
-    described = stretches(pair, found)
+    described = divergent_spans(pair, found)
     agreements = {id(agreement): agreement for agreement in (found, *(a for a, _ in described))}
-    return Account([_link(pair, a) for a in agreements.values()], [s for _, s in described])
+    return Diff([_link(pair, a) for a in agreements.values()], [s for _, s in described])
 
 
 def clearest_probe(open_pair: Callable[[str], Pair], probes: Sequence[str]) -> Pair | None:
@@ -55,17 +61,19 @@ def clearest_probe(open_pair: Callable[[str], Pair], probes: Sequence[str]) -> P
     return shown
 
 
-def try_account(account: Account, open_pair: Callable[[str], Pair], probes: Sequence[str]) -> Trial:
-    shows = False
+def hold(diff: Diff, open_pair: Callable[[str], Pair], probes: Sequence[str]) -> HeldDiff:
+    def failing(reason: Reason, probe: str) -> HeldDiff:
+        return HeldDiff(diff, doubt=Doubt(reason=reason, about=(probe,)), failing_probe=probe)
+
+    highest, inputs = 0.0, {place for span in diff.spans for place in span.inputs}
     for probe in probes:
         pair = open_pair(probe)
-        inputs = {place for stretch in account.stretches for place in stretch.inputs}
         if not all(map(pair.is_matched, inputs & pair.reference.places.keys())):
-            return Trial(f"on probe {probe} the sides differ before that operation", probe)
-        if (excess := pair.excess({})) > 1 and not all(_holds(pair, k) for k in account.links):
-            return Trial(f"on probe {probe} the candidate's value there does not suffice", probe)
-        shows |= excess > WELL_ABOVE
-    return Trial(None if shows else "the error is too near the noise")
+            return failing(Reason.DIFFERS_BEFORE, probe)
+        if (excess := pair.excess({})) > 1 and not all(_holds(pair, k) for k in diff.links):
+            return failing(Reason.INSUFFICIENT, probe)
+        highest = max(highest, excess)
+    return HeldDiff(diff, highest)
 
 
 def _link(pair: Pair, agreement: Agreement) -> Link:
@@ -88,6 +96,6 @@ def _holds(pair: Pair, link: Link) -> bool:
     choices = sorted(islice(product(*layouts), 10_000), key=lambda ways: max(at for at, _ in ways))
     return any(
         pair.excess(dict(zip(link.cut, (way for _, way in choice), strict=True)), goal) <= 1
-        for choice in choices[:MOST_LAYOUTS]
+        for choice in choices[: budget.LAYOUTS]
         for goal in goals
     )

@@ -1,0 +1,76 @@
+"""A claim is only as sure as the evaluator, the alignment and the kernels at its tap."""
+
+from collections.abc import Iterator, Sequence
+from itertools import pairwise
+
+from maxparity.diagnose.case import Case
+from maxparity.diagnose.rank import rank
+from maxparity.records.evidence.hypothesis import Basis, Doubt, Hypothesis, Line, Proof, Reason
+from maxparity.records.evidence.operations import (
+    FaultyKernel,
+    KernelFails,
+    OnlyAsDeclared,
+    RunsKernel,
+)
+from maxparity.records.results import Concern
+from maxparity.records.sites import Match, overlap
+from maxparity.store.layout import MATCHES
+from maxparity.store.tables import read_records
+
+
+def of_the_evaluator(case: Case) -> Iterator[Hypothesis]:
+    """A replay would confirm the evaluator's own mistake as readily as the port's."""
+    comparison = case.comparison
+    for fault in comparison.faults:
+        tap = fault.tap
+        if untested := _at(tap, comparison.read_ops):
+            yield Hypothesis(tap=tap, doubts=[Doubt(reason=Reason.UNTESTED_OP, about=untested)])
+        for what in _at(tap, comparison.faulty_kernels):
+            yield Hypothesis(tap=tap, observations=[FaultyKernel(what=what)])
+        if fault.is_declared:
+            rounding = list(_at(tap, comparison.rounding))
+            yield Hypothesis(tap=tap, observations=[OnlyAsDeclared(rounding=rounding)])
+
+
+def of_the_alignment(case: Case) -> Iterator[Hypothesis]:
+    """The last of several modules may give only a part of a site's output, as a shared expert does.
+
+    The rest then counts as glue, where some change can be found that cancels it.
+    """
+    matches = read_records(case.compared / MATCHES, Match)
+    spans = {match.reference for match in matches if match.is_span}
+    for fault, after in pairwise(case.comparison.faults):
+        if fault.site in spans and after.glue and overlap(fault.site, after.site):
+            doubt = Doubt(reason=Reason.PART_OF_SITE, about=(fault.site,))
+            yield Hypothesis(tap=after.tap, doubts=[doubt])
+
+
+def of_own_kernels(case: Case, catalogued: Sequence[Hypothesis]) -> Iterator[Hypothesis]:
+    """A kernel of the port that is seen to be wrong is the cause, unless another one is proved."""
+    if not (case.kernels and case.lines and case.traced):
+        return
+    confirmed = (found for found in rank(catalogued) if found.status == "confirmed")
+    proved = {member.tap for found in confirmed for member in found.members}
+    for fault in case.comparison.faults:
+        calls = {op.kind: case.lines.source_of(op) for op in case.lines.cones[fault.tap]}
+        for kernel in (kernel for kernel in case.kernels if kernel.op in calls):
+            op, place, call = kernel.op, kernel.place, calls[kernel.op]
+            if not kernel.fault or fault.tap in proved:
+                seen = RunsKernel(op=op, place=place, has_run=kernel.has_run)
+                yield Hypothesis(tap=fault.tap, observations=[seen])
+                continue
+            inputs = "/".join([*case.traced.parts[-2:], kernel.inputs_file])
+            source = call.model_copy(update={"stack": [place, *call.stack]})
+            yield Hypothesis(
+                tap=fault.tap,
+                sites=[fault.site],
+                claim=KernelFails(op=op, place=place, fault=kernel.fault, inputs=inputs),
+                overrules=True,
+                # Only a value that is not finite is sure to be the one that the kernel spoils.
+                proof=Proof() if fault.state == "non_finite" else None,
+                lines=[Line(source=source, basis=Basis.ISOLATED)],
+            )
+
+
+def _at(tap: str, concerns: Sequence[Concern]) -> tuple[str, ...]:
+    return tuple(concern.what for concern in concerns if tap in concern.taps)

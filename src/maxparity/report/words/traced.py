@@ -1,0 +1,80 @@
+"""The words for what a traced graph shows of its devices, its kernels and its types."""
+
+from maxparity.diagnose.rank import Conclusion
+from maxparity.records.evidence.operations import (
+    DevicesDiffer,
+    FaultyKernel,
+    KernelFails,
+    OnlyAsDeclared,
+    OnOneDevice,
+    RunsKernel,
+)
+from maxparity.records.sites import name_sites
+from maxparity.report.words.operations import named
+from maxparity.report.words.registry import Words, describe
+
+
+@describe.register
+def _devices(claim: DevicesDiffer, conclusion: Conclusion, subject: str) -> Words:
+    detail = (
+        f"The {claim.devices} devices give {claim.module} different inputs, where each should give "
+        "it the same."
+    )
+    if claim.unsummed:
+        detail += (
+            f" Each goes on with only its own part of the output of {claim.unsummed}: on every "
+            "probe their parts add up to that output. The reference has the whole sum there."
+        )
+    return Words(
+        detail=f"{detail} No later site is judged until they agree.",
+        fix="Add the devices' parts with an allreduce before that value is used.",
+    )
+
+
+@describe.register
+def _one_device(seen: OnOneDevice, conclusion: Conclusion, subject: str) -> Words:
+    """It speaks for all the finding's taps, so each of them gives the same sentence."""
+    if seen.refusal:
+        return Words(detail=f"It could not be tried on one device. {seen.refusal}")
+    every = [other for other in conclusion.observations if isinstance(other, OnOneDevice)]
+    if faults := [other.site for other in every if other.differs]:
+        where = " at some of those taps" if len(faults) < len(every) else ""
+        return Words(detail=f"Traced for one device, {name_sites(faults)} still differs{where}.")
+    if any(other.differs is None for other in every):
+        return Words(detail="Traced for one device, it could not be judged.")
+    return Words(
+        detail="Traced for one device it is gone, so it comes from how the model is split.",
+        fields={"option": "--devices=gpu:0"},
+    )
+
+
+@describe.register
+def _kernel_fails(claim: KernelFails, conclusion: Conclusion, subject: str) -> Words:
+    return Words(
+        detail=f"The site runs the port's kernel {claim.op} ({named(claim.place)}). {claim.fault} "
+        f"Those inputs are in <store>/{claim.inputs}.",
+        fix="Correct the kernel, and mind what is left after its last whole block.",
+    )
+
+
+@describe.register
+def _runs_kernel(seen: RunsKernel, conclusion: Conclusion, subject: str) -> Words:
+    how = "" if seen.has_run else ", for which the port's own PyTorch stood in"
+    return Words(detail=f"The site runs the port's kernel {seen.op} ({named(seen.place)}){how}.")
+
+
+@describe.register
+def _faulty_kernel(seen: FaultyKernel, conclusion: Conclusion, subject: str) -> str:
+    return seen.what
+
+
+@describe.register
+def _as_declared(seen: OnlyAsDeclared, conclusion: Conclusion, subject: str) -> str:
+    if seen.rounding:
+        held = " and ".join(seen.rounding)
+        return f"The site holds {held}, so it was judged in its declared types."
+    return (
+        "It shows only in the declared types: with every 16-bit value widened to float32, the site "
+        "agrees. Look for a value that needs float32, such as a position, a long sum or one that "
+        "can overflow."
+    )
