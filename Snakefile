@@ -2,44 +2,99 @@ from snakemake.utils import min_version
 
 min_version("9.27")
 
+from maxparity.pipeline.report import VERDICT
+from maxparity.pipeline.workflow.session import open_session
+from maxparity.profile.protocol import PROFILE
+from maxparity.sweep.protocol import CONFIG_SWEEP
+
 
 configfile: f"{workflow.current_basedir}/config/config.yaml"
 
 
-include: "rules/common.smk"
-# Is the port buildable, the reference sound, and the comparison able to fail?
-include: "rules/preflight.smk"
-include: "rules/reference.smk"
-include: "rules/validate_comparator.smk"
-# Does the candidate agree at every site? If not, where and why?
-include: "rules/dump_max.smk"
-include: "rules/compare.smk"
-# If it does, do its decoding, its compiled model and its server?
-include: "rules/serve_check.smk"
-# If the compiled model parts from its graph, or the user asks for it: at which op?
-include: "rules/compiled.smk"
-include: "rules/max_checks.smk"
-include: "rules/baseline.smk"
-# The other targets.
-include: "rules/config_sweep.smk"
-include: "rules/profile.smk"
-include: "rules/report.smk"
+# The stages, and when a run takes each, are in src/maxparity/pipeline/protocol.py.
+goals = {"verdict": VERDICT, "profile": PROFILE, "config_sweep": CONFIG_SWEEP}
+session = open_session(workflow, config, goals)
+receipts = session.base / "{run}"
 
 
-# Snakemake takes no default target from an included file.
+onstart:
+    session.start()
+
+
+onsuccess:
+    session.finish()
+
+
 rule report:
     """Write the verdict, the reports and the audit bundle."""
     default_target: not session.is_module
     input:
-        evidence=session.evidence(checkpoints),
-        early=session.early_stages,
+        session.evidence(),
     output:
-        session.report_files(report),
+        session.outputs(),
     log:
         session.base / "report.log",
     localrule: True
-    params:
-        out=session.out,
-        target="report",
-    script:
-        "scripts/report.py"
+    run:
+        session.run_target("report", log[0])
+
+
+# check then fails unless the verdict is parity. check_graph never compiles, and fails unless the
+# graph is right. profile and config_sweep have their own goals. The others add a check of MAX's.
+for target in (
+    "check",
+    "check_graph",
+    "profile",
+    "config_sweep",
+    "nan_check",
+    "uninitialized_read_check",
+):
+
+    rule:
+        name:
+            target
+        input:
+            session.evidence(target),
+        log:
+            session.base / f"{target}.log",
+        localrule: True
+        params:
+            target=target,
+        run:
+            session.run_target(params.target, log[0])
+
+
+rule case_report:
+    """Write the report of one case of a sheet."""
+    input:
+        session.evidence(),
+    output:
+        touch(receipts / "report_of-{case}"),
+    log:
+        receipts / "logs" / "report-{case}.log",
+    localrule: True
+    run:
+        session.run_case_report(wildcards.case, log[0])
+
+
+# A stage fills an entry of the store, and outputs a receipt that is named by the entry's key. Its
+# result chooses the stages that follow, so each is a checkpoint. Earlier ones go first.
+for priority, stage in enumerate(reversed(session.stages)):
+
+    checkpoint:
+        name:
+            stage.rule or stage.name
+        input:
+            session.needs(stage),
+        output:
+            receipts / f"{stage.name}-{{key}}",
+        log:
+            receipts / "logs" / f"{stage.name}-{{key}}.log",
+        priority: priority
+        localrule: stage.holds == "workflow"
+        resources:
+            **session.resources(stage),
+        params:
+            stage=stage.name,
+        run:
+            session.run_stage(params.stage, wildcards.key, log[0])

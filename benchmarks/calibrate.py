@@ -10,8 +10,7 @@ import sys
 from pathlib import Path
 from unittest.mock import patch
 
-from maxparity.pipeline.direct import run_stages
-from maxparity.pipeline.route import Route
+from benchmarks.running import run_stages
 from maxparity.records.results import Accumulated, Local
 from maxparity.store.layout import ACCUMULATED, LOCAL
 from maxparity.store.tables import read_records
@@ -31,7 +30,7 @@ def measure(encoding, candidate):
     is_max = candidate == "max"
     settings |= {"compile": "always"} if is_max else {"candidate_backend": "torch"}
     stage = "compare_compiled" if is_max else "compare"
-    entry = Route(run_stages(settings, until=stage)).entry(stage).path
+    entry = run_stages(settings, until=stage).entry(stage).path
     local = read_records(entry / LOCAL, Local)
     total = read_records(entry / ACCUMULATED, Accumulated)
     shares = [f"{max(row.error / row.limit for row in rows):.2f}" for rows in (local, total)]

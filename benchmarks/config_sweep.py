@@ -11,9 +11,9 @@ import os
 import time
 from pathlib import Path
 
+from benchmarks.running import run_stages
 from benchmarks.traced import settings_of
 from maxparity.errors import MaxparityError
-from maxparity.pipeline.direct import run_stages
 from maxparity.sweep.write import write_sweep
 
 ROWS = "llama qwen2 qwen3 qwen3_moe gemma3 mistral gpt_oss olmo2 granite phi3 lfm2 deepseek_v3"

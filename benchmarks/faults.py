@@ -15,9 +15,9 @@ import numpy as np
 
 from benchmarks.cases import CASES, Case
 from benchmarks.ports import RUNS, case_settings
+from benchmarks.running import run_stages
 from maxparity.api import open_run
-from maxparity.pipeline.direct import run_stages
-from maxparity.report.write import write_reports
+from maxparity.pipeline.report import write_reports
 
 # torch.testing's relative tolerance is far too tight for a whole model; these are common choices.
 ALLCLOSE = {"float32": {"rtol": 1e-3, "atol": 1e-3}, "bfloat16": {"rtol": 5e-2, "atol": 5e-2}}

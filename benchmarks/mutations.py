@@ -4,7 +4,7 @@
 
 An edit counts if the port builds, every op can be evaluated, and its logits change. Those in
 tuned_edits.txt were judged while the diagnosis was written, so the others are also scored apart.
-Every step runs in this process, which saves most of the time. A run resumes.
+Every call runs in this process, which saves most of the time. A run resumes.
 """
 
 import argparse
@@ -22,6 +22,7 @@ from pathlib import Path
 from max.pipelines.lib.arch_lookup import ARCH_LOOKUP
 
 from benchmarks.mutants import COPY, mutants
+from benchmarks.running import AllHere, run_plan, run_stages
 from benchmarks.traced import settings_of
 from maxparity.candidate.options import DUMPED
 from maxparity.candidate.traced.runner import load_traced
@@ -29,16 +30,13 @@ from maxparity.compare.match.cones import Cones
 from maxparity.compare.match.sides import sides_of
 from maxparity.compare.measure.metrics import relative_error
 from maxparity.errors import MaxparityError
-from maxparity.pipeline.direct import run_plan, run_stages
-from maxparity.pipeline.route import Route
-from maxparity.pipeline.steps import built
+from maxparity.pipeline.report import write_reports
 from maxparity.plan.code import whole_digest
 from maxparity.plan.resolve import resolve
 from maxparity.plan.settings.config import parse_config
 from maxparity.records.graph import SourceRow
 from maxparity.records.probes import Probe
 from maxparity.records.sites import name_sites, overlap
-from maxparity.report.write import write_reports
 from maxparity.store.dumps.tensors import Dump
 from maxparity.store.layout import PROBES, SOURCES, TENSORS
 from maxparity.store.tables import read_records
@@ -90,7 +88,6 @@ def undone(port):
         yield
     finally:
         sys.path[:] = paths
-        built.discard()
         ARCH_LOOKUP._imported_custom_arch_specs.clear()  # or MAX registers a port only once
         for function, code in getattr(sys.modules.pop(port.name, None), "SWAPPED", {}).items():
             function.__code__ = code
@@ -150,7 +147,7 @@ class Family:
     def __init__(self, name, folder):
         self.name, self.home = name, folder / "mutations" / name
         self.settings = settings_of(name, folder) | {"out": str(self.home / "out")}
-        route = Route(run_stages(self.settings, until="dump_max"))
+        route = run_stages(self.settings, until="dump_max")
         reference, stock = (route.entry(f"dump_{side}").path for side in ("reference", "max"))
         self.sites, self.stock = sites_by_line(reference, stock), Dump(stock / TENSORS)
         self.probes = read_records(route.entry("check_reference").path / PROBES, Probe)
@@ -178,7 +175,7 @@ class Family:
     def judge(self, mutant):
         with self._planned(mutant) as plan:
             try:
-                verdict = write_reports(run_plan(plan, steps=lambda *_: _here))[0]
+                verdict = write_reports(run_plan(plan, pool=AllHere()))[0]
             except MaxparityError as error:
                 return {"told": f"refused: {error}", "scores": {}}
         sites = {s for line in mutant.lines for s in self.sites.get((mutant.file, line), ())}
@@ -213,10 +210,6 @@ class Family:
                     return True
             except Exception:  # it does not build, or does not run
                 return False
-
-
-def _here(job, step):
-    step.work(job)
 
 
 def main():

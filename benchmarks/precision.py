@@ -13,11 +13,10 @@ from collections import Counter
 from pathlib import Path
 from unittest.mock import patch
 
+from benchmarks.running import run_stages
 from benchmarks.sweep import seeded
-from maxparity.pipeline.direct import run_stages
-from maxparity.pipeline.route import Route
+from maxparity.pipeline.report import write_reports
 from maxparity.records.results import Comparison, Local
-from maxparity.report.write import write_reports
 from maxparity.store.layout import LOCAL
 from maxparity.store.tables import read_records
 
@@ -52,17 +51,17 @@ def measure(kind, encoding, seed):
     settings = {"model": model, "control_model": model, "candidate_backend": "torch"}
     settings |= {"encoding": encoding, "devices": "cpu", "max_args": {"max_length": 320}}
     settings |= {"out": str(FOLDER / "precision/out"), "store": str(FOLDER / "store")}
-    plan = run_stages(settings | {"candidate_patch": str(correct)})
-    local = read_records(Route(plan).entry("compare").path / LOCAL, Local)
+    sound = run_stages(settings | {"candidate_patch": str(correct)})
+    local = read_records(sound.entry("compare").path / LOCAL, Local)
     # The floor of the median token, from the median limit.
     row = random.Random(seed).choice(
         [r for r in local if not r.glue and r.tap.endswith(":out") and "layers" in r.tap]
     )
     size = FLOORS * row.visible * row.floor / row.limit
     faulty.write_text(correct.read_text() + FAULT.format(size=size, site=row.site))
-    route = Route(run_stages(settings | {"candidate_patch": str(faulty)}, until="compare"))
+    route = run_stages(settings | {"candidate_patch": str(faulty)}, until="compare")
     sites = {fault.site for fault in route.result("compare", Comparison).faults}
-    verdict = write_reports(plan)[0].verdict
+    verdict = write_reports(sound)[0].verdict
     print(kind, encoding, seed, verdict, row.site, f"{size:.2g}", sites, file=sys.stderr)
     return verdict, sites == {row.site}, max(r.error / r.limit for r in local)
 

@@ -12,10 +12,10 @@ from pathlib import Path
 
 from benchmarks.families import FAMILIES, seeded
 from benchmarks.reported.cases import REPORTED
+from benchmarks.running import run_stages
 from maxparity.errors import MaxparityError
-from maxparity.pipeline.direct import run_stages
+from maxparity.pipeline.report import write_reports
 from maxparity.records.sites import name_sites
-from maxparity.report.write import write_reports
 
 
 def score(case, verdict):

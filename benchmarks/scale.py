@@ -31,9 +31,12 @@ BUILD = """
 import sys
 from pathlib import Path
 from maxparity.records.plan import Plan
+from benchmarks.running import route_of
 from maxparity.pipeline.build import build
+from maxparity.pipeline.workers.pool import ProcessPool
 out = Path(sys.argv[1])
-build(Plan.model_validate_json((out / "plan.json").read_bytes()), sys.argv[2], out / "log")
+route = route_of(Plan.model_validate_json((out / "plan.json").read_bytes()))
+build(route, sys.argv[2], out / "log", ProcessPool(looks_ahead=False))
 """
 
 

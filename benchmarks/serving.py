@@ -12,9 +12,9 @@ from pathlib import Path
 from benchmarks.checkpoints import checkpoint
 from benchmarks.faults import is_clean
 from benchmarks.ports import RUNS
+from benchmarks.running import run_stages
 from benchmarks.serving_cases import SERVING_CASES
-from maxparity.pipeline.direct import run_stages
-from maxparity.report.write import write_reports
+from maxparity.pipeline.report import write_reports
 
 SERVED_ONLY = ["temperature-squared", "echo-shifted"]  # only a live server shows these
 

@@ -13,14 +13,14 @@ from pathlib import Path
 import torch
 from transformers import AutoConfig, AutoModelForCausalLM, AutoTokenizer
 
+from benchmarks.running import run_stages
 from maxparity.api import open_run
 from maxparity.errors import MaxparityError
-from maxparity.pipeline.direct import run_stages
+from maxparity.pipeline.report import write_reports
 from maxparity.plan.settings.config import DEFAULT_MODEL
 from maxparity.records.results import Comparison
 from maxparity.records.sites import name_sites
 from maxparity.reference.probe.probing import PLAIN_ENGLISH
-from maxparity.report.write import write_reports
 from maxparity.store.tables import read_result
 
 SIZES = {

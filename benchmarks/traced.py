@@ -9,24 +9,21 @@ A row is a checkpoint of `benchmarks/families.py`, and then any of these, joined
 
 import argparse
 from contextlib import closing
-from functools import partial
 from pathlib import Path
 
 from benchmarks.families import FAMILIES, VARIANTS, seeded
 from benchmarks.mended import mended
+from benchmarks.running import run_plan
 from benchmarks.schemes import SCHEMES, quantised
 from maxparity.api import open_run
 from maxparity.errors import MaxparityError
-from maxparity.pipeline.direct import run_plan
-from maxparity.pipeline.route import Route
-from maxparity.pipeline.workers.pool import Workers
-from maxparity.pipeline.workers.processes import ChildProcesses
+from maxparity.pipeline.report import write_reports
+from maxparity.pipeline.workers.pool import ProcessPool
 from maxparity.plan.resolve import resolve
 from maxparity.plan.settings.config import parse_config
 from maxparity.records.coverage import WITH_NO_CHECK
 from maxparity.records.results import Accumulated, Comparison
 from maxparity.records.sites import name_sites
-from maxparity.report.write import write_reports
 from maxparity.store.layout import ACCUMULATED
 from maxparity.store.tables import read_records
 
@@ -95,15 +92,13 @@ def _logits_error(compared):
 def check(row, folder, workers, skips_decoding):
     """Return the row's cells."""
     settings = settings_of(row, folder)
-    steps = partial(ChildProcesses, launch=workers.run)
     try:
         plan = resolve(parse_config(settings))
         if skips_decoding:
-            run_plan(plan, "compare", steps)
-            route = Route(plan)
+            route = run_plan(plan, "compare", workers)
             if "compare" in route.stages() and route.result("compare", Comparison).agrees:
                 return [_logits_error(route.entry("compare").path), "passed, not run", ""]
-        verdict, _ = write_reports(run_plan(plan, steps=steps))
+        verdict, _ = write_reports(run_plan(plan, pool=workers))
     except MaxparityError as error:
         return ["", "", f"refused: {' '.join(str(error).split())[:300]}"]
     if not verdict.checked or verdict.verdict.endswith("broken"):
@@ -131,7 +126,7 @@ def main():
     arguments = parser.parse_args()
     print("| Row | Logits | Graph, decoding, tokenizer | Findings |")
     rows = [row for name in arguments.names for row in GROUPS.get(name, name).split()]
-    with closing(Workers(looks_ahead=False)) as workers:
+    with closing(ProcessPool()) as workers:
         for row in rows:
             cells = check(row, arguments.folder.absolute(), workers, arguments.no_decoding)
             print(f"| {' | '.join([row, *cells])} |", flush=True)

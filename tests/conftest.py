@@ -1,15 +1,16 @@
 import os
 import shutil
 import textwrap
+from contextlib import closing
 from pathlib import Path
 
 import pytest
 import torch
 
-from maxparity.pipeline.direct import run_stages
-from maxparity.report.write import write_reports
+from maxparity.pipeline.workers.pool import ProcessPool
 from support.checkout import copy_checkout
 from support.models import save_model
+from support.pipeline import run_stages, write_reports
 
 # The thread pools of MAX and PyTorch spin while they wait, so workers must not share cores.
 if worker := os.environ.get("PYTEST_XDIST_WORKER"):
@@ -44,8 +45,8 @@ def own_compile_cache(monkeypatch):
 
 @pytest.fixture
 def only_as_declared(monkeypatch):
-    """Judge a 16-bit PyTorch candidate by its own noise, as one too large to run exactly is."""
-    monkeypatch.setattr("maxparity.records.plan.EXACT_IN_PYTORCH_UP_TO", 0)
+    """Judge a 16-bit PyTorch candidate by its own noise, as where float32 would not fit."""
+    monkeypatch.setattr("maxparity.records.plan.Sizes.fits_in_float32", lambda *_: False)
 
 
 @pytest.fixture
@@ -61,9 +62,30 @@ def settings(tiny, shared_store, tmp_path):
     }
 
 
+@pytest.fixture(scope="session")
+def workers():
+    with closing(ProcessPool()) as pool:
+        yield pool
+
+
+@pytest.fixture
+def verdict_of_port(tiny, shared_store, workers, tmp_path):
+    """Trace a MAX port through the whole pipeline: Snakemake, and workers that stay warm."""
+
+    def run(port=None, **overrides):
+        places = {"model": tiny, "out": tmp_path / "out", "store": shared_store}
+        given = places | {"custom_architectures": port, "devices": "cpu", "compile": "never"}
+        return write_reports(run_stages(as_typed(given | overrides), pool=workers))[0]
+
+    return run
+
+
 @pytest.fixture
 def verdict_of(settings, tmp_path):
-    """Run every stage in this process. `patch` is the body of the candidate's patch(model)."""
+    """The same pipeline for a PyTorch candidate, whose calls run in this process.
+
+    `patch` is the body of the candidate's patch(model).
+    """
 
     def run(patch=None, **overrides):
         if patch:
@@ -71,7 +93,11 @@ def verdict_of(settings, tmp_path):
             source = f"import torch\n\ndef patch(model):\n    net = model.base_model\n{body}"
             (tmp_path / "fault.py").write_text(source)
             overrides["candidate_patch"] = tmp_path / "fault.py"
-        plain = {k: v if isinstance(v, dict) else str(v) for k, v in overrides.items()}
-        return write_reports(run_stages(settings | plain))[0]
+        return write_reports(run_stages(settings | as_typed(overrides)))[0]
 
     return run
+
+
+def as_typed(settings):
+    given = {key: value for key, value in settings.items() if value is not None}
+    return {key: value if isinstance(value, dict) else str(value) for key, value in given.items()}

@@ -3,7 +3,8 @@ nolock: true
 rerun-incomplete: true
 # Keys decide what is stale, so Snakemake's own record of code and parameters must not.
 rerun-triggers: [mtime]
-drop-metadata: true
+# A stage runs in a thread of Snakemake's own process, which keeps the workers warm.
+force-use-threads: true
 # The default scheduler starts a solver for every choice, and this graph offers few.
 scheduler: greedy
 # Each stage reports its own progress.

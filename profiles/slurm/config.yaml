@@ -2,8 +2,10 @@
 # docs/clusters.md says what each stage asks for.
 executor: slurm
 jobs: 8
-# Memory and time grow with each attempt.
+# A job fails only for want of memory, time or its node. The first two grow with each attempt.
 retries: 2
+# One case of a sheet must not stop the others.
+keep-going: true
 latency-wait: 30
 # squeue works with or without accounting.
 slurm-status-command: squeue

@@ -17,7 +17,6 @@ import pyarrow.parquet as pq
 
 from maxparity.compare.match.sides import Sides, sides_of
 from maxparity.errors import InputError, StageError
-from maxparity.pipeline.route import as_seen
 from maxparity.pipeline.workers.environment import child_environment
 from maxparity.pipeline.workflow.folder import RunFolder
 from maxparity.plan.trust import vetted
@@ -30,7 +29,7 @@ from maxparity.report.bundle.opened import Bundle
 from maxparity.store import layout, migrations
 from maxparity.store.bundle import unpack
 from maxparity.store.dumps.tensors import Array, Dump
-from maxparity.store.entries import entries_of
+from maxparity.store.entries import Entry, entries_of
 from maxparity.store.layout import user_path
 from maxparity.store.tables import read_records
 
@@ -38,12 +37,19 @@ __all__ = ["Bundle", "Run", "Side", "open_bundle", "open_run"]
 
 Side = Literal["reference", "candidate"]
 _METRICS = ("local", "local_tokens", "accumulated", "accumulated_tokens", "logit_tokens", "matches")
+# Where a model was compiled with taps, a stage's usual name stands for the compiled model's entry.
+_COMPILED_AND_TRACED = {
+    "validate_comparator": ("validate_compiled", "validate_traced"),
+    "dump_max": ("dump_compiled", "dump_traced"),
+    "compare": ("compare_compiled", "compare_traced"),
+    "bisect": ("bisect_compiled", "bisect_traced"),
+}
 
 
 class Run:
     def __init__(self, finished: Finished, verdict: Verdict) -> None:
         self.plan, self.verdict = finished.plan, verdict
-        self._stages = as_seen(entries_of(finished))
+        self._stages = _by_public_name(entries_of(finished))
 
     @property
     def runner(self) -> RunnerName:
@@ -118,6 +124,16 @@ class Run:
         if side not in ("reference", "candidate"):
             raise InputError(f"The side is '{side}'. Expected 'reference' or 'candidate'.")
         return self._sides.reference.tensors if side == "reference" else self._sides.candidate.dump
+
+
+def _by_public_name(entries: dict[str, Entry]) -> dict[str, Entry]:
+    named = dict(entries)
+    for usual, (compiled, traced) in _COMPILED_AND_TRACED.items():
+        if compiled in entries:
+            named[usual] = entries[compiled]
+            if usual in entries:
+                named[traced] = entries[usual]
+    return named
 
 
 def open_run(out: str | PathLike[str] = "results") -> Run:

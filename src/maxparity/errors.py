@@ -29,6 +29,10 @@ class OutOfMemory(StageError):
     """A stage crashed for want of the host's memory."""
 
 
+class Stopped(MaxparityError):
+    """A stage was cut short, by a signal or by a save under a watch."""
+
+
 class DamagedEntryError(MaxparityError):
     """A file in the store differs from its manifest."""
 

@@ -6,9 +6,8 @@ import sys
 import pytest
 
 from maxparity.api import open_run
-from maxparity.pipeline.direct import run_stages
-from maxparity.report.write import write_reports
 from support.models import save_model
+from support.pipeline import run_stages, write_reports
 from support.ports import line_of, write_adapter_port, write_mlp_port
 
 pytestmark = pytest.mark.slow

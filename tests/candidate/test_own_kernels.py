@@ -8,8 +8,7 @@ import pytest
 
 from benchmarks.traced import settings_of
 from maxparity.api import open_run
-from maxparity.pipeline.direct import run_stages
-from maxparity.report.write import write_reports
+from support.pipeline import run_stages, write_reports
 
 pytestmark = pytest.mark.slow
 EXAMPLE = Path(__file__).parents[2] / "examples/mojo_kernel"

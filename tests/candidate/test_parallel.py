@@ -8,13 +8,11 @@ from benchmarks.sweep import seeded
 from benchmarks.traced import settings_of
 from maxparity.candidate.max_pipeline.pipeline import as_served
 from maxparity.candidate.traced.tracing.pretend_gpus import pretending
-from maxparity.pipeline.direct import run_stages
-from maxparity.pipeline.protocol import STAGES
-from maxparity.pipeline.resources import memory_mb
+from maxparity.pipeline.workflow.resources import memory_mb
 from maxparity.plan.resolve import resolve
 from maxparity.plan.settings.config import parse_config
-from maxparity.report.write import write_reports
 from support.gguf_file import write_q4_k
+from support.pipeline import route_of, run_stages, write_reports
 
 TRACED = ("traced_graph", "decoding", "tokenizer")
 
@@ -127,7 +125,7 @@ def test_a_job_for_30_billion_parameters_asks_for_what_it_loads(folder, row, sta
     }
     assert (
         gigabytes[0]
-        < memory_mb(plan.model_copy(update=sides), STAGES[stage], 1) / 1e3
+        < memory_mb(plan.model_copy(update=sides), route_of(plan).protocol[stage], 1) / 1e3
         < gigabytes[1]
     )
 

@@ -14,11 +14,10 @@ from maxparity.graph.evaluator import Evaluator
 from maxparity.graph.numbers import Memory
 from maxparity.graph.ops.float4 import untiled
 from maxparity.graph.ops.table import TABLE
-from maxparity.pipeline.direct import run_plan
-from maxparity.pipeline.route import Route
 from maxparity.plan.resolve import resolve
 from maxparity.plan.settings.config import parse_config
 from maxparity.records.results import Comparison
+from support.pipeline import run_plan
 from support.ports import write_mlp_port, write_port
 
 pytestmark = pytest.mark.slow
@@ -54,8 +53,7 @@ def compare(folder):
         settings = settings_of(row, folder) | changes
         if port:
             settings["custom_architectures"] = str(port)
-        run_plan(plan := resolve(parse_config(settings)), "compare")
-        return Route(plan).result("compare", Comparison)
+        return run_plan(resolve(parse_config(settings)), "compare").result("compare", Comparison)
 
     return run
 

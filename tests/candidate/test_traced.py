@@ -7,11 +7,10 @@ import pytest
 
 from benchmarks.serving_cases import SERVING_CASES
 from maxparity.api import open_run
-from maxparity.pipeline.direct import run_stages
-from maxparity.report.write import write_reports
 from maxparity.store.entries import LOG
 from support.checkout import ROOT, snakemake
 from support.models import save_model
+from support.pipeline import run_stages, write_reports
 from support.ports import line_of, write_adapter_port, write_mlp_port, write_port
 
 pytestmark = pytest.mark.slow
@@ -197,7 +196,7 @@ def test_a_sampling_setting_that_the_port_drops_is_found_with_no_server(judge, t
 def test_an_architecture_that_needs_a_gpu_gets_a_pretend_one(config, tmp_path):
     model = save_model(tmp_path / "qwen3", "qwen3", hidden_size=128, head_dim=32)
     settings = {"model": str(model), "out": str(config["out"]), "store": str(config["store"])}
-    candidate = run_stages(settings, until="preflight").candidate
+    candidate = run_stages(settings, until="preflight").plan.candidate
     assert (candidate.devices, candidate.is_pretend) == ("gpu", True)
 
 

@@ -3,9 +3,8 @@
 import pytest
 
 from benchmarks.serving_cases import SERVING_CASES
-from maxparity.pipeline.direct import run_stages
-from maxparity.report.write import write_reports
 from support.models import save_model
+from support.pipeline import run_stages, write_reports
 from support.ports import write_port
 
 pytestmark = pytest.mark.slow
@@ -92,7 +91,7 @@ def test_longrope_builds_under_default_settings(shared_store, tmp_path):
     lengths = {"max_position_embeddings": 131072, "original_max_position_embeddings": 4096}
     model = save_model(tmp_path / "phi3", "phi3", rope_parameters=rope, **lengths | SIZES)
     settings = {"model": str(model), "out": str(tmp_path / "out"), "store": str(shared_store)}
-    plan = run_stages(settings | {"compile": "never"}, until="preflight")
+    plan = run_stages(settings | {"compile": "never"}, until="preflight").plan
     assert plan.traces
     assert 2 * plan.candidate.max_length > 4096
 

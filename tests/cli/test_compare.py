@@ -8,8 +8,7 @@ import pytest
 import torch
 
 from maxparity.cli import main
-from maxparity.pipeline.direct import run_stages
-from maxparity.pipeline.route import Route
+from support.pipeline import run_stages
 
 LAYER = np.random.default_rng(0).normal(size=(12, 64)).astype(np.float32)
 
@@ -82,7 +81,7 @@ def test_bad_input_exits_2(compare, folder, second, message):
 
 
 def test_our_own_dumps_compare(compare, settings):
-    route = Route(run_stages(settings, until="dump_max"))
+    route = run_stages(settings, until="dump_max")
     status, result = compare(route.entry("dump_reference").path, route.entry("dump_max").path)
     assert status == 0
     assert result["taps"][-1]["tap"] == "logits"

@@ -2,10 +2,9 @@
 
 import pytest
 
-from maxparity.pipeline.direct import run_stages
-from maxparity.report.write import write_reports
 from support.checkout import ROOT
 from support.models import MIXTURES, edit_weights, save_model
+from support.pipeline import run_stages, write_reports
 from support.ports import write_port
 
 pytestmark = pytest.mark.slow

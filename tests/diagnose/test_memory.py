@@ -5,8 +5,7 @@ import torch
 
 from maxparity.diagnose.op_diff import recording
 from maxparity.diagnose.skipping import Skipped
-from maxparity.pipeline.direct import run_stages
-from maxparity.pipeline.route import Route
+from support.pipeline import run_stages
 
 
 def allocate_too_much(*_):
@@ -27,5 +26,5 @@ def test_a_diagnosis_that_was_cut_short_is_not_stored(verdict_of, settings, tmp_
     monkeypatch.setattr(recording, "record_modules", allocate_too_much)
     with pytest.raises(RuntimeError, match="allocate"):
         verdict_of(fault)
-    plan = run_stages(settings | {"candidate_patch": str(tmp_path / "fault.py")}, until="compare")
-    assert not Route(plan).entry("bisect").verify()
+    route = run_stages(settings | {"candidate_patch": str(tmp_path / "fault.py")}, until="compare")
+    assert not route.entry("bisect").verify()

@@ -7,9 +7,8 @@ import pytest
 
 from benchmarks.mutants import LIBRARIES
 from benchmarks.traced import settings_of
-from maxparity.pipeline.direct import run_stages
-from maxparity.report.write import write_reports
 from support.models import save_model
+from support.pipeline import run_stages, write_reports
 from support.ports import line_of, write_mlp_port, write_port
 
 OWN_ROPE = """

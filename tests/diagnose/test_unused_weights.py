@@ -6,10 +6,9 @@ from contextlib import nullcontext
 import pytest
 
 from maxparity.candidate.pytorch.runner import TorchModel
-from maxparity.pipeline.direct import run_stages
-from maxparity.pipeline.route import Route
 from maxparity.records.results import Comparison
 from support.models import MIXTURES, edit_weights, save_mixture, save_model
+from support.pipeline import run_stages
 
 EXPERTS = "experts = net.layers[1].mlp.experts\n"
 SWAPPED = "experts.gate_up_proj.data[3] = experts.gate_up_proj.data[3].roll(32, 0)"
@@ -38,7 +37,7 @@ def compared(settings, tmp_path):
         file = tmp_path / "fault.py"
         file.write_text(f"def patch(model):\n    net = model.base_model\n{body}")
         given = {key: str(value) for key, value in (overrides | {"candidate_patch": file}).items()}
-        comparison = Route(run_stages(settings | given, "compare")).result("compare", Comparison)
+        comparison = run_stages(settings | given, "compare").result("compare", Comparison)
         assert not comparison.faults, "the probes must not show it"
         (row,) = [row for row in comparison.reached if row.aspect == "weights"]
         return comparison, row.state

@@ -32,7 +32,7 @@ def model(tmp_path_factory):
 @pytest.fixture
 def follow(model, shared_store, tmp_path):
     """Make the folder of a checkout that has all that the pages name."""
-    links = {name: ROOT / name for name in ("Snakefile", "rules", "scripts", "profiles", "config")}
+    links = {name: ROOT / name for name in ("Snakefile", "profiles", "config")}
     links |= {"examples": ROOT / "examples", "path/to/maxparity": ROOT}
     links |= dict.fromkeys(("my/model", "MODEL", "BIG/MODEL"), model)
     links |= {"ports/mine": tmp_path / "my_port", "results/store": shared_store}

@@ -8,7 +8,7 @@ from transformers import AutoConfig, AutoModelForCausalLM
 
 from maxparity.miniature import seeding
 from maxparity.miniature.activate_caps import activate_caps
-from maxparity.pipeline.steps.parts import with_whole_model
+from maxparity.pipeline.stages.parts import with_whole_model
 from maxparity.records.miniature import WHOLE, Whole
 from maxparity.records.results import Comparison
 
@@ -57,6 +57,6 @@ def test_a_cap_that_still_sleeps_leaves_the_layers_unreached(tmp_path):
     (tmp_path / WHOLE).write_text(Whole(asleep=["the clamp at 2 after up_proj"]).model_dump_json())
     model = SimpleNamespace(part="a miniature", files=[WHOLE], path=tmp_path)
     plan = SimpleNamespace(candidate=SimpleNamespace(model=model, backend="torch"))
-    job = SimpleNamespace(plan=plan, entries={"dump_max": tmp_path})
+    job = SimpleNamespace(plan=plan, inputs={"candidate": tmp_path})
     (row,) = with_whole_model(job, Comparison.model_construct()).reached
     assert (row.aspect, row.state, "clamp at 2" in row.detail) == ("layers", "unreached", True)

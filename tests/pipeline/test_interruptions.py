@@ -8,34 +8,38 @@ import pytest
 
 from maxparity.errors import InputError
 from maxparity.pipeline.build import DUMPS
-from maxparity.pipeline.direct import run_stages
-from maxparity.pipeline.route import Route
 from maxparity.plan.host import disk
-from maxparity.report.write import write_reports
+from support.checkout import ROOT
+from support.pipeline import run_stages, write_reports
 
 # Copies a finished stage's files into its draft, and dies before publishing them.
 DIE = """
 import os, shutil, sys
 from pathlib import Path
+from benchmarks.running import route_of
 from maxparity.records.plan import Plan
 from maxparity.pipeline.build import build
 
 plan, stage, whole = Plan.model_validate_json(sys.stdin.read()), sys.argv[1], sys.argv[2]
-def step(job, _):
-    shutil.copytree(whole, job.folder, dirs_exist_ok=True)
-    os.kill(os.getpid(), 9)
-build(plan, stage, plan.out / "log", step)
+class Dying:
+    def run(self, call, log):
+        shutil.copytree(whole, call.job.folder, dirs_exist_ok=True)
+        os.kill(os.getpid(), 9)
+build(route_of(plan), stage, plan.out / "log", Dying())
 """
 
 
 @pytest.mark.slow
 def test_sigkill_in_any_stage_leaves_no_entry_and_no_lock(settings, tmp_path):
     settings["store"] = str(tmp_path / "store")
-    route = Route(plan := run_stages(settings))
+    route = run_stages(settings)
+    plan = route.submitted
     for stage in list(route.stages()):
         whole = shutil.move(route.entry(stage).path, tmp_path / stage)
         done = subprocess.run(
-            [sys.executable, "-c", DIE, stage, whole], input=plan.model_dump_json().encode()
+            [sys.executable, "-c", DIE, stage, whole],
+            input=plan.model_dump_json().encode(),
+            cwd=ROOT,
         )
         assert done.returncode == -signal.SIGKILL
         assert not route.entry(stage).verify()

@@ -1,30 +1,36 @@
-"""The stages and the rules say the same, and reading them is light."""
+"""The protocol holds together, and reading it is light."""
 
-import re
 import subprocess
 import sys
 
-from maxparity.pipeline.direct import run_stages
-from maxparity.pipeline.protocol import STAGES
-from maxparity.pipeline.route import Route
-from maxparity.plan.settings.debug import CHECKS
 from support.checkout import ROOT
+from support.pipeline import run_stages
 
-RULES = "".join(file.read_text() for file in (ROOT / "rules").glob("*.smk"))
-
-
-def test_each_rule_names_all_that_its_stage_needs(settings):
-    named = {}
-    for name, rule in re.findall(r'(?s)StageRule\(session, "(\w+)"\)(.*?)output:', RULES):
-        named[name] = set(re.findall(r'"(\w+)"', rule))
-    assert named.keys() | set(CHECKS) == STAGES.keys()
-    route = Route(run_stages(settings))
-    for stage in route.known():
-        assert set(route.needs(stage)) <= named[stage], stage
+LOADED = "import sys\nprint('loaded', *sys.modules)\n"
 
 
-def test_reading_the_snakefile_imports_no_framework():
-    code = "import sys, maxparity.pipeline.workflow.rule; print(*sys.modules)"
-    loaded = subprocess.check_output([sys.executable, "-c", code], text=True).split()
+def loaded_by(*command):
+    output = subprocess.check_output([sys.executable, *command], text=True, cwd=ROOT)
+    return set(output.partition("loaded")[2].split())
+
+
+def test_each_stage_of_a_run_has_all_that_it_needs(settings):
+    route = run_stages(settings)
+    assert route.whole()[-1] == "serve_check"
+    for stage in route.whole():
+        assert set(route.needs(stage)) < set(route.whole()), stage
+
+
+def test_reading_the_snakefile_imports_no_framework(tmp_path):
+    (outer := tmp_path / "Snakefile").write_text(f"include: {str(ROOT / 'Snakefile')!r}\n{LOADED}")
+    loaded = loaded_by("-m", "snakemake", "--list-rules", "-s", outer, "-d", tmp_path)
     assert "maxparity.pipeline.protocol" in loaded
-    assert not {"torch", "transformers", "max"} & set(loaded)
+    assert not {"torch", "transformers", "max"} & loaded
+
+
+def test_a_worker_needs_none_of_the_workflows_packages():
+    loaded = loaded_by(
+        "-c", f"import maxparity.pipeline.protocol, maxparity.sweep.sweeping\n{LOADED}"
+    )
+    assert "maxparity.pipeline.workers.remote" in loaded
+    assert not {"snakemake", "execnet", "grimp", "watchdog"} & loaded

@@ -102,7 +102,7 @@ def test_changing_one_weight_reruns_both_dumps(checkout):
 
 
 def test_changing_the_dumper_reruns_it_and_its_validation(checkout):
-    dumper = checkout / "src/maxparity/stages/steps/candidate_dump.py"
+    dumper = checkout / "src/maxparity/pipeline/dumping.py"
     dumper.write_text(dumper.read_text() + "\n# edited\n")
     started = snakemake(checkout, **CONFIG).started
     assert started == {"validate_comparator", "dump_max", "compare", "serve_check", "report"}

@@ -5,13 +5,12 @@ from types import SimpleNamespace
 import pytest
 
 from maxparity.errors import InputError
-from maxparity.pipeline import resources
-from maxparity.pipeline.protocol import STAGES
-from maxparity.pipeline.route import Route
+from maxparity.pipeline.workflow import resources
 from maxparity.plan.host import environment, hardware
 from maxparity.plan.resolve import resolve
 from maxparity.plan.settings.config import parse_config
 from maxparity.records.results import Preflight
+from support.pipeline import route_of
 
 
 @pytest.fixture
@@ -129,9 +128,9 @@ def test_on_a_cluster_only_compiled_stages_ask_for_gpus(plan):
             "compare": SimpleNamespace(agrees=True, is_at_fault=False, unknown_ops=[]),
             "check_decoding": SimpleNamespace(verdict=decoding),
         }
-        route = Route(found)
+        route = route_of(found)
         route.result = lambda stage, kind: results[stage]
-        return resources.gres(found, STAGES[stage], route.runner(stage))
+        return resources.gres(found, route.protocol[stage], route.runner(stage))
 
     assert set(map(gres, traced)) == {None}
     assert {gres("serve_check"), gres("dump_compiled")} == {"gpu:2"}
@@ -146,4 +145,4 @@ def test_a_clusters_job_numbers_its_gpus_from_zero(plan):
 def test_a_reference_on_the_cpu_keeps_its_key_when_the_candidate_moves(plan):
     places = [{"devices": "cpu"}, {"devices": "gpu", "gpu_type": "a100"}, {"devices": "gpu:0,1"}]
     plans = [plan(on_cluster=True, **place) for place in places]
-    assert len({Route(found).key("check_reference") for found in plans}) == 1
+    assert len({route_of(found).key("check_reference") for found in plans}) == 1

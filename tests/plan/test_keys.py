@@ -11,21 +11,18 @@ import pytest
 from hypothesis import strategies as st
 
 from maxparity.errors import InputError
-from maxparity.pipeline.build import build
-from maxparity.pipeline.direct import run_plan, run_stages
-from maxparity.pipeline.route import Route
 from maxparity.plan.resolve import resolve
 from maxparity.plan.settings.config import parse_config
-from maxparity.report.write import write_reports
 from maxparity.store import digests
 from maxparity.store.checkpoints import models
 from support.models import edit_weights
+from support.pipeline import MostlyHere, route_of, run_plan, run_stages, write_reports
 
 STAGES = ["check_reference", "validate_comparator", "dump_reference", "dump_max", "compare"]
 
 
 def keys(settings):
-    route = Route(run_stages(settings, until="preflight"))
+    route = run_stages(settings, until="preflight")
     return {stage: route.key(stage) for stage in STAGES}
 
 
@@ -52,7 +49,7 @@ def test_the_encoding_leaves_only_the_reference_check_alone(settings):
 
 def test_only_settings_that_change_results_are_in_the_key(settings, monkeypatch):
     def key():
-        return Route(resolve(parse_config(settings | {"candidate_backend": "max"}))).key(
+        return route_of(resolve(parse_config(settings | {"candidate_backend": "max"}))).key(
             "preflight"
         )
 
@@ -88,8 +85,8 @@ def test_whatever_a_port_really_reads_is_in_the_key(settings, tmp_path, monkeypa
         (far / "far_away.py").write_text(f"SCALE = {scale}")
         (far / "scale.txt").write_text(str(scale))
         monkeypatch.setenv("MY_SCALE", str(scale))
-        plan = run_stages(settings)
-        return write_reports(plan)[0].verdict, Route(plan).key("dump_max")
+        route = run_stages(settings)
+        return write_reports(route)[0].verdict, route.key("dump_max")
 
     first, edited, undone = run(1), run(2), run(1)
     assert (first[0], edited[0], undone) == ("parity", "graph", first)
@@ -108,22 +105,25 @@ def test_a_checkpoint_edited_during_a_stage_is_not_stored(settings, tiny, tmp_pa
     model = edit_weights(tiny, tmp_path / "m", lambda w: w["model.norm.weight"].add_(1))
     plan = resolve(parse_config(settings | {"model": str(model)}))
 
-    def step(*_):
+    def run(call, log):
         edit_weights(model, model, lambda w: w["model.norm.weight"].add_(1))
+        return MostlyHere().run(call, log)
 
     with pytest.raises(InputError, match="changed while preflight ran"):
-        build(plan, "preflight", tmp_path / "log", step)
-    assert not Route(plan).entry("preflight").verify()
+        run_plan(plan, "preflight", SimpleNamespace(run=run))
+    assert not route_of(plan).entry("preflight").verify()
 
 
 def test_fresh_measures_again_under_the_same_key(settings):
-    first = Route(run_stages(settings, until="check_reference")).entry("check_reference")
+    first = run_stages(settings, until="check_reference").entry("check_reference")
     built_by = first.manifest().run_id
     assert (
-        run_stages(settings, until="check_reference").run_id != first.manifest().run_id == built_by
+        run_stages(settings, until="check_reference").plan.run_id
+        != first.manifest().run_id
+        == built_by
     )
     again = run_stages(settings | {"fresh": True}, until="check_reference")
-    assert first.manifest().run_id == again.run_id
+    assert first.manifest().run_id == again.plan.run_id
 
 
 OPTIONS = st.dictionaries(st.text("abc", min_size=1), st.integers(1, 3) | st.booleans(), max_size=4)
@@ -139,7 +139,7 @@ def test_keys_are_equal_exactly_when_the_options_are(plan, first, second, place)
     def key(options, **changes):
         candidate = plan.candidate.model_copy(update={"max_args": options})
         changes |= {"candidate": candidate, "choices": [candidate]}
-        return Route(plan.model_copy(update=changes)).key("preflight")
+        return route_of(plan.model_copy(update=changes)).key("preflight")
 
     elsewhere = {"out": plan.out / place, "store": plan.store / place, "run_id": place}
     assert key(first) == key(dict(reversed(first.items())), **elsewhere)
@@ -173,10 +173,12 @@ def test_a_port_edited_during_a_run_is_dumped_as_it_was(settings, tmp_path):
 
 
 def test_the_result_of_anothers_server_is_never_reused(settings):
-    plan = run_stages(settings, until="compare").model_copy(update={"serve_url": "http://x"})
+    plan = run_stages(settings, until="compare").submitted.model_copy(
+        update={"serve_url": "http://x"}
+    )
     again = plan.model_copy(update={"run_id": "other"})
-    assert Route(plan).key("compare") == Route(again).key("compare")
-    assert Route(plan).key("serve_check") != Route(again).key("serve_check")
+    assert route_of(plan).key("compare") == route_of(again).key("compare")
+    assert route_of(plan).key("serve_check") != route_of(again).key("serve_check")
 
 
 def test_only_a_template_that_prints_the_date_is_stale_the_next_day(

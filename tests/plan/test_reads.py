@@ -12,14 +12,13 @@ import pytest
 from huggingface_hub.utils import filter_repo_objects
 from safetensors.numpy import save_file
 
-from maxparity.pipeline.direct import run_stages
-from maxparity.pipeline.route import Route
 from maxparity.pipeline.workers.file_reads import Watcher
 from maxparity.plan.reads import edited_since_planned, note_reads, with_changes
 from maxparity.plan.resolve import resolve
 from maxparity.plan.settings.config import parse_config
 from maxparity.records.reads import Seen
 from maxparity.store.checkpoints.models import find_model
+from support.pipeline import route_of, run_stages
 
 IMPORTS = """
 import ctypes, functools, glob, os, subprocess, sys, socket, tempfile
@@ -154,10 +153,10 @@ def test_what_remote_code_reads_is_in_the_references_key(settings, tiny, tmp_pat
     config["auto_map"] = {"AutoModelForCausalLM": "own.Own"}
     (model / "config.json").write_text(json.dumps(config))
     settings |= {"model": str(model), "trust_remote_code": True}
-    first = Route(run_stages(settings, until="check_reference")).key("check_reference")
-    assert Route(run_stages(settings, until="preflight")).key("check_reference") == first
+    first = run_stages(settings, until="check_reference").key("check_reference")
+    assert run_stages(settings, until="preflight").key("check_reference") == first
     (model / "gains.bin").touch()
-    assert Route(run_stages(settings, until="preflight")).key("check_reference") != first
+    assert run_stages(settings, until="preflight").key("check_reference") != first
 
 
 def test_remote_code_from_another_repository_is_never_reused(changes):
@@ -210,9 +209,9 @@ def test_weights_in_a_subfolder_are_in_maxs_key(settings, tiny, tmp_path):
     def key_with(folder, value):
         (model / folder).mkdir(exist_ok=True)
         save_file({"model.norm.weight": np.full(2, value)}, model / folder / "a.safetensors")
-        return Route(resolve(config)).key("preflight")
+        return route_of(resolve(config)).key("preflight")
 
-    plain = Route(resolve(config)).key("preflight")
+    plain = route_of(resolve(config)).key("preflight")
     assert key_with("checkpoint-500", 1) == plain  # which MAX passes over
     assert len({plain, key_with("tuned", 1), key_with("tuned", 2)}) == 3
 

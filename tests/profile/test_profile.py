@@ -24,11 +24,13 @@ from maxparity.plan.resolve import resolve
 from maxparity.plan.settings.config import parse_config
 from maxparity.profile.gpu_steps import gpu_steps
 from maxparity.profile.measuring import read_kernels
+from maxparity.profile.protocol import PROFILE
 from maxparity.profile.records import Estimate, Latency
 from maxparity.profile.time_server import why_no_kernels
 from maxparity.report.privacy import Scrubber
 from support.checkout import ROOT, snakemake
 from support.models import save_mixture, save_model
+from support.pipeline import MostlyHere
 from support.ports import line_of, write_port
 from support.slow_port import SLOW_PORT
 
@@ -40,11 +42,10 @@ HOSTILE = "<img src=x onerror=alert(1)>"
 def estimate(settings):
     """Build only what the costs need."""
     plan = resolve(parse_config(settings), ["profile"])
+    route = Route(plan, PROFILE.stages)
     for stage in ("preflight", "check_reference", "dump_reference", "dump_max", "profile"):
-        is_reference = stage.endswith("reference")
-        here = (lambda job, step: step.work(job)) if is_reference else None
-        build(plan, stage, plan.out / "log.txt", here)
-    return Route(plan).result("profile", Estimate)
+        build(route, stage, plan.out / "log.txt", MostlyHere())
+    return route.result("profile", Estimate)
 
 
 def counted_by_pytorch(folder, tokens):

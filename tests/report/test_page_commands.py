@@ -7,11 +7,10 @@ from importlib.metadata import version
 
 import pytest
 
-from maxparity.pipeline.direct import run_plan
 from maxparity.plan.resolve import resolve
 from maxparity.plan.settings.config import parse_config
 from maxparity.report.command import as_it_ran, reproduce_command
-from maxparity.report.write import write_reports
+from support.pipeline import run_plan, write_reports
 from support.shell import paste
 
 pytestmark = pytest.mark.slow

@@ -6,13 +6,12 @@ from types import SimpleNamespace
 import pytest
 
 from maxparity.api import open_run
-from maxparity.pipeline.direct import run_stages
 from maxparity.records.diagnosis import Divergence
 from maxparity.records.verdict import Finding
 from maxparity.report.bundle.audit import audit_bundle
 from maxparity.report.privacy import Scrubber, without_environment
-from maxparity.report.write import write_reports
 from maxparity.store import bundle
+from support.pipeline import run_stages, write_reports
 
 FAULT = "net.embed_tokens.weight *= 2\n"
 KEYS = [
@@ -30,7 +29,7 @@ def holders(out, text):
 
 @pytest.fixture
 def plan(settings):
-    return run_stages(settings, until="preflight")
+    return run_stages(settings, until="preflight").plan
 
 
 def test_hiding_changes_no_verdict_and_no_name(verdict_of, tmp_path, monkeypatch):
@@ -57,8 +56,9 @@ def test_a_long_token_is_no_secret(plan):
 
 def test_keys_in_a_prompt_are_hidden_with_their_tokens(settings, tmp_path):
     (tmp_path / "p.txt").write_text("Use {} and {} or {}; the password is {}\nHi".format(*KEYS))
-    plan = run_stages(settings | {"prompts": str(tmp_path / "p.txt")})
-    assert "hold your prompts" in write_reports(plan)[1]
+    route = run_stages(settings | {"prompts": str(tmp_path / "p.txt")})
+    plan = route.plan
+    assert "hold your prompts" in write_reports(route)[1]
     assert [key for key in KEYS if holders(plan.out, key[:9])] == []
     files = bundle.unpack(plan.out / "audit.zip")[0]
     probes = json.loads(files["check_reference/probes.json"])
@@ -81,8 +81,11 @@ def test_no_variable_that_a_port_prints_is_shared_even_by_a_later_run(
     }
     for name, value in values.items():
         monkeypatch.setenv(name, value)
-    log = str(tmp_path / "out/logs/dump_max.log")  # where a step's own process prints
-    patch = f"import os\nwith open({log!r}, 'a') as log: print(os.environ, 'printed', file=log)"
+    patch = f"""
+        import glob, os
+        for path in glob.glob({str(tmp_path / "out/logs/dump_max-*")!r}):  # where a worker prints
+            with open(path, 'a') as log: print(os.environ, 'printed', file=log)
+    """
     verdict_of(patch)
     for name in values:
         monkeypatch.delenv(name)

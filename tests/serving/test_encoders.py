@@ -10,9 +10,8 @@ from transformers import AutoModel, AutoTokenizer, BertConfig
 
 from benchmarks.families import FAMILIES, seeded
 from maxparity.errors import InputError
-from maxparity.pipeline.direct import run_stages
-from maxparity.report.write import write_reports
 from maxparity.store.checkpoints.models import resolve_model
+from support.pipeline import run_stages, write_reports
 
 MINILM = "sentence-transformers/all-MiniLM-L6-v2"
 PORT = """\

@@ -21,7 +21,7 @@ class Outcome:
     @property
     def started(self):
         """The jobs that Snakemake ran, by its own account."""
-        return set(re.findall(r"Finished jobid: \d+ \(Rule: (\w+)\)", self.output)) - {"gate"}
+        return set(re.findall(r"Finished jobid: \d+ \(Rule: (\w+)\)", self.output))
 
     @property
     def verdict(self):
@@ -38,7 +38,7 @@ class Outcome:
 
 
 def copy_checkout(folder):
-    for name in ("src", "rules", "scripts", "profiles", "config", "examples"):
+    for name in ("src", "profiles", "config", "examples"):
         shutil.copytree(ROOT / name, folder / name)
     shutil.copy(ROOT / "Snakefile", folder)
     return folder

@@ -9,13 +9,13 @@ import torch
 from transformers import AutoConfig
 
 from maxparity.errors import InputError
-from maxparity.pipeline.direct import run_stages
 from maxparity.plan.resolve import resolve
 from maxparity.plan.settings.config import parse_config
 from maxparity.sweep.write import write_sweep
 from support.checkout import snakemake
 from support.command import maxparity
 from support.models import save_tokenizer
+from support.pipeline import run_stages
 from support.ports import write_port
 
 pytestmark = pytest.mark.slow
@@ -87,8 +87,8 @@ def results(keys):
 def sweep(shared_store, tmp_path):
     def run(**settings):
         settings = {"out": tmp_path / "out", "store": shared_store} | settings
-        plan = run_stages({k: str(v) for k, v in settings.items()}, target="config_sweep")
-        return write_sweep(plan)[0].model_dump()
+        route = run_stages({k: str(v) for k, v in settings.items()}, target="config_sweep")
+        return write_sweep(route)[0].model_dump()
 
     return run
 

@@ -4,6 +4,7 @@ import shutil
 import subprocess
 import tempfile
 from collections.abc import Callable
+from contextlib import closing
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -13,8 +14,10 @@ import typer
 from maxparity.cli.arguments import ConfigFile, MorePairs, Pairs, Text, flags_of, gather_settings
 from maxparity.errors import InputError, MaxparityError
 from maxparity.pipeline.build import build
+from maxparity.pipeline.protocol import STAGES
 from maxparity.pipeline.route import Route
 from maxparity.pipeline.workers.environment import child_environment
+from maxparity.pipeline.workers.pool import ProcessPool
 from maxparity.plan.host import hardware
 from maxparity.plan.host.disk import dump_bytes, require_room
 from maxparity.plan.resolve import resolve
@@ -139,10 +142,11 @@ def _disk(plan: Plan, store: Path) -> str:
 
 
 def _registration(plan: Plan) -> str:
-    build(plan, "preflight", plan.out / "preflight.log")
-    route = Route(plan)
+    route = Route(plan, STAGES)
+    with closing(ProcessPool(looks_ahead=False)) as pool:
+        build(route, "preflight", plan.out / "preflight.log", pool)
     found, candidate = route.result("preflight", Preflight), route.plan.candidate
     whose = "The port's" if candidate.port else "The built-in"
-    where = f"{'pretend ' * candidate.is_pretend}{candidate.devices}"
+    where = f"pretend {candidate.devices}" if candidate.is_pretend else candidate.devices
     built = route.plan.untraced or "Its graph builds, and its weights have the graph's names."
     return f"{whose} {found.architecture} ({found.module_api}) would run on {where}. {built}"

@@ -24,7 +24,7 @@ from maxparity.errors import InputError
 from maxparity.pipeline.workflow.folder import RunFolder
 from maxparity.plan.settings.as_typed import pack, split_pairs, value_of
 from maxparity.plan.settings.config import parse_config
-from maxparity.store.layout import PACKAGE, user_path
+from maxparity.store.layout import user_path, workflow_home
 
 
 def run(
@@ -95,9 +95,16 @@ def workflow_command(
     profile: str | None = None,
     passed_on: Sequence[str] = (),
 ) -> list[str]:
-    command = [sys.executable, "-m", "snakemake", target, "--snakefile", str(_home() / "Snakefile")]
+    command = [
+        sys.executable,
+        "-m",
+        "snakemake",
+        target,
+        "--snakefile",
+        str(workflow_home() / "Snakefile"),
+    ]
     if profile:
-        own = _home() / "profiles" / Path(profile).name
+        own = workflow_home() / "profiles" / Path(profile).name
         command += [
             "--profile",
             str(own) if own.is_dir() and not Path(profile).exists() else profile,
@@ -114,16 +121,8 @@ def init(path: Annotated[Path, typer.Argument(help="The file to write.")] = DEFA
     path = path / DEFAULT_FILE if path.is_dir() else path
     try:
         with path.open("x", encoding="utf-8") as file:
-            file.write((_home() / "config/config.yaml").read_text(encoding="utf-8"))
+            file.write((workflow_home() / "config/config.yaml").read_text(encoding="utf-8"))
     except FileExistsError:
         raise InputError(f"{path} exists, and was left as it is. Give another name.") from None
-    print(
-        f"Wrote {path}. Edit it, then run: maxparity run"
-        + f" --configfile {path}" * (path != DEFAULT_FILE)
-    )
-
-
-def _home() -> Path:
-    """A wheel carries the workflow inside the package; a checkout has it at the top."""
-    packaged = PACKAGE / "_workflow"
-    return packaged if packaged.exists() else PACKAGE.parents[1]
+    option = "" if path == DEFAULT_FILE else f" --configfile {path}"
+    print(f"Wrote {path}. Edit it, then run: maxparity run{option}")

@@ -12,7 +12,6 @@ from maxparity.plan.settings.as_typed import split_pairs
 from maxparity.plan.trust import vetted
 from maxparity.records.guess import GuessRequest
 from maxparity.records.sites import module_of
-from maxparity.store.layout import TRACED_AS
 
 _PATCH = """\
 # Make the reference do what you think that the candidate does.
@@ -55,7 +54,8 @@ def try_guess(
     entries = {stage: finished.entry(stage) for stage in stages}
     checked = finished.verdict.checked
     if checked.get("traced_graph") == "failed" and finished.runner == "compiled":
-        entries |= {stage: finished.entry(TRACED_AS[stage]) for stage in stages[2:]}
+        entries["dump_max"] = finished.entry("dump_traced")
+        entries["compare"] = finished.entry("compare_traced")
     plan = vetted(finished.plan)
     request = GuessRequest(
         reference=plan.reference,

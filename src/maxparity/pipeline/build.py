@@ -2,36 +2,32 @@
 
 import os
 import time
-from collections.abc import Callable
+from collections.abc import Iterable
 from contextlib import suppress
 from pathlib import Path
 
 from maxparity.errors import DamagedEntryError, InputError
+from maxparity.pipeline.dumping import runs_twice
 from maxparity.pipeline.job import Job
-from maxparity.pipeline.protocol import STAGES
+from maxparity.pipeline.log import StageLog, say
 from maxparity.pipeline.route import Pending, Route
-from maxparity.pipeline.stage import Step
-from maxparity.pipeline.stages.dump_max import runs_twice
-from maxparity.pipeline.workers.processes import ChildProcesses, clock, say
-from maxparity.pipeline.workers.worker import PEAK, READ
+from maxparity.pipeline.workers.calling import Pool, Workers
 from maxparity.plan.code import whole_digest
 from maxparity.plan.host import hardware
 from maxparity.plan.host.disk import dump_bytes, require_room
-from maxparity.plan.reads import edited_since_planned, note_reads, why_not_reused
+from maxparity.plan.reads import edited_since_planned, why_not_reused
 from maxparity.records.plan import Finished, Plan
 from maxparity.records.probes import Probe
-from maxparity.records.reads import Seen
 from maxparity.report.privacy import without_environment
 from maxparity.store.digests import digest_files
 from maxparity.store.dumps.sampling import sample_size
 from maxparity.store.entries import LOG, Entry, Manifest
 from maxparity.store.layout import PACKAGE, PROBES
-from maxparity.store.tables import RESULT, read_records
+from maxparity.store.tables import read_records
 from maxparity.store.usage import reserve
 
 DUMPS = ("dump_reference", "dump_max", "dump_baseline", "dump_compiled")
 _FIRST_OF = {"preflight": "candidate", "check_reference": "reference"}
-RunStep = Callable[[Job, Step], None]
 
 
 def is_current(entry: Entry, plan: Plan) -> bool:
@@ -39,9 +35,8 @@ def is_current(entry: Entry, plan: Plan) -> bool:
     return entry.verify() and (not plan.fresh or entry.manifest().run_id == plan.run_id)
 
 
-def build(plan: Plan, stage: str, log: Path, run_step: RunStep | None = None) -> None:
-    route = Route(plan)
-    entry, runner = route.entry(stage), route.runner(stage)
+def build(route: Route, stage: str, log: Path, pool: Pool) -> None:
+    plan, entry = route.submitted, route.entry(stage)
     with entry.locked(lambda: say(stage, "waiting for another run that is building the same")):
         with suppress(DamagedEntryError):
             if is_current(entry, plan):
@@ -54,56 +49,38 @@ def build(plan: Plan, stage: str, log: Path, run_step: RunStep | None = None) ->
         if model := plan.model_of(_FIRST_OF.get(stage, "")):
             for reason in why_not_reused(model, plan.store):
                 say(stage, f"Nothing is reused of code that {reason}.")
-        started = time.monotonic()
-        log.parent.mkdir(parents=True, exist_ok=True)
-        job_id, node = os.environ.get("SLURM_JOB_ID"), os.environ.get("SLURMD_NODENAME")
-        where = f" as Slurm's job {job_id} on {node}" if job_id else ""
-        log.write_text(f"{time.strftime('%F %X')} {stage} {entry.key} started{where}\n", "utf-8")
-        with entry.draft() as draft:
-            job = Job(
-                plan=plan if stage == "preflight" else route.plan,
-                folder=draft / "entry",
-                scratch=draft,
-                entries=route.folders(stage),
-                runner=runner,
-                stage=stage,
-            )
-            _run_steps(job, run_step or ChildProcesses(stage, log))
-            digests = entry.digest(job.folder)
-            _refuse_drift(job.plan, stage)
-            seconds = time.monotonic() - started
-            peak = max((int(file.read_bytes()) for file in draft.glob(f"*{PEAK}")), default=None)
-            with log.open("a", encoding="utf-8") as text:
-                print(f"{time.strftime('%F %X')} {stage} done in {clock(seconds)}", file=text)
-            # A later run may share this log, and no longer know these variables.
-            told = without_environment(log.read_bytes().decode(errors="replace"), plan)
-            (job.folder / LOG).write_bytes(told.encode())
-            manifest = Manifest(
-                stage=stage,
-                key=entry.key,
-                inputs=route.inputs(stage),
-                run_id=plan.run_id,
-                seconds=round(seconds, 1),
-                runner=None if stage.endswith("_reference") else runner,
-                hardware=list(filter(None, [hardware.describe_cpu(), hardware.describe_gpu()])),
-                peak_bytes=peak,
-                slurm_job=job_id,
-                slurm_node=node,
-            )
-            entry.publish(job.folder, manifest, digests)
-        say(stage, f"done in {clock(seconds)}")
+        told = StageLog(stage, log)
+        with entry.draft() as scratch:
+            (folder := scratch / "entry").mkdir()
+            manifest = _run(route, route.job(stage, folder, scratch), told, pool)
+            entry.publish(folder, manifest)
+        say(stage, f"done in {told.clock}")
 
 
-def _run_steps(job: Job, run_step: RunStep) -> None:
-    job.folder.mkdir()
-    began = job.folder.stat().st_ctime_ns  # by the file system's clock
-    for step in STAGES[job.stage].steps:
-        is_settled = (job.folder / RESULT).exists()  # by an earlier step
-        if not is_settled and (job.scratch / step.when).exists():
-            run_step(job, step)
-        if (read := job.scratch / READ).exists() and (model := job.plan.model_of(step.side)):
-            note_reads(model, job.plan.store, Seen.model_validate_json(read.read_bytes()), began)
-            read.unlink()
+def _run(route: Route, job: Job, log: StageLog, pool: Pool) -> Manifest:
+    plan, stage, key = job.plan, job.stage, route.key(job.stage)
+    job_id, node = os.environ.get("SLURM_JOB_ID"), os.environ.get("SLURMD_NODENAME")
+    where = f" as Slurm's job {job_id} on {node}" if job_id else ""
+    log.path.parent.mkdir(parents=True, exist_ok=True)
+    log.path.write_text(f"{time.strftime('%F %X')} {stage} {key} started{where}\n", "utf-8")
+    workers = Workers(job, log, pool)
+    route.protocol[stage].run(job, workers)
+    _refuse_drift(plan, stage, workers.called)
+    log.write(f"{time.strftime('%F %X')} {stage} done in {log.clock}\n")
+    # A later run may share this log, and no longer know these variables.
+    (job.folder / LOG).write_bytes(without_environment(log.read(), plan).encode())
+    return Manifest(
+        stage=stage,
+        key=key,
+        inputs=route.keyed(stage),
+        run_id=plan.run_id,
+        seconds=round(log.seconds, 1),
+        runner=None if stage.endswith("_reference") else job.runner,
+        hardware=list(filter(None, [hardware.describe_cpu(), hardware.describe_gpu()])),
+        peak_bytes=workers.peak_bytes,
+        slurm_job=job_id,
+        slurm_node=node,
+    )
 
 
 def _require_room(route: Route, stage: str) -> None:
@@ -126,13 +103,13 @@ def _is_missing(route: Route, stage: str) -> bool:
     return True
 
 
-def _refuse_drift(plan: Plan, stage: str) -> None:
+def _refuse_drift(plan: Plan, stage: str, sides: Iterable[str]) -> None:
     """Nothing may be stored under a key that no longer describes how it was made."""
     models = [plan.candidate.model, plan.reference.model, plan.control]
     changed = [str(m.path) for m in models if m and digest_files(m.path, m.files) != m.files]
     if whole_digest() != plan.code[PACKAGE.name]:
         changed.append("maxparity's own code")
-    for side in {step.side for step in STAGES[stage].steps}:
+    for side in sides:
         if model := plan.model_of(side):
             changed += edited_since_planned(model, plan.store)
     gpu = plan.hardware.get("gpu", hardware.UNSEEN)

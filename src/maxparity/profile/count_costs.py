@@ -1,11 +1,12 @@
 """profile: the work that the traced graph does at each site, and what of it is needless."""
 
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from maxparity.candidate.options import DUMPED
 from maxparity.compare.match.sides import sides_of
 from maxparity.pipeline.job import Job
-from maxparity.pipeline.stage import Stage, Step
+from maxparity.pipeline.route import Route
+from maxparity.pipeline.workers.calling import Workers
 from maxparity.profile.cost_tables import by_line, by_site
 from maxparity.profile.op_sites import OpSites
 from maxparity.profile.peaks import DEFAULT_PEAK, find_peak
@@ -14,9 +15,6 @@ from maxparity.profile.slowness import Workload, find_slowness
 from maxparity.records.taps import LOGITS
 from maxparity.store.layout import COSTS
 from maxparity.store.tables import write_records, write_result
-
-if TYPE_CHECKING:
-    from maxparity.pipeline.route import Route
 
 TOKENS = 256
 
@@ -27,7 +25,11 @@ def prompt_of(job: Job) -> list[int]:
     return (ids * TOKENS)[: min(TOKENS, job.plan.candidate.max_length - 8)]
 
 
-def run(job: Job) -> None:
+def run(job: Job, workers: Workers) -> None:
+    workers.candidate.call(_count, job)
+
+
+def _count(job: Job) -> None:
     from maxparity.candidate.traced.runner import load_traced
     from maxparity.candidate.traced.tracing.port_errors import PortError, refusing
     from maxparity.profile.costing import Costing
@@ -41,8 +43,8 @@ def run(job: Job) -> None:
         except PortError as error:
             notes.append(error.reason)
         sources = model.tracer.sources.rows()
-    dump = job.entries["dump_max"]
-    sides = sides_of(job.entries["dump_reference"], dump, candidate.arithmetic, job.plan.alignment)
+    dump = job.inputs["candidate"]
+    sides = sides_of(job.inputs["reference"], dump, candidate.arithmetic, job.plan.alignment)
     placed, peak = OpSites(sides, dump), find_peak(job.plan) or DEFAULT_PEAK
     load = Workload(
         costs=placed.place(costing.costs),
@@ -63,21 +65,6 @@ def run(job: Job) -> None:
     write_result(job.folder, estimate)
 
 
-def _runs(route: "Route") -> bool:
-    return route.submitted.goal == "profile" and route.runs("compare") and route.settled.traces
-
-
-def _key(route: "Route") -> dict[str, Any]:
+def key(route: Route) -> dict[str, Any]:
     peak = find_peak(route.submitted) or DEFAULT_PEAK
     return {"alignment": route.submitted.alignment, "gpu": peak.name}
-
-
-STAGE = Stage(
-    name="profile",
-    module=__name__,
-    steps=[Step("candidate", run)],
-    when=_runs,
-    reads=lambda _: ["dump_reference", "dump_max"],
-    key=_key,
-    holds="candidate",
-)

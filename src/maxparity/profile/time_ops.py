@@ -3,33 +3,32 @@
 import os
 import sys
 from pathlib import Path
-from typing import TYPE_CHECKING
 
 from maxparity.candidate.opening import open_runner
 from maxparity.candidate.options import DUMPED
 from maxparity.errors import StageError
 from maxparity.pipeline.job import Job
-from maxparity.pipeline.stage import Stage, Step
+from maxparity.pipeline.workers.calling import Workers
 from maxparity.plan.settings.debug import debug_environment
 from maxparity.profile.count_costs import prompt_of
 from maxparity.profile.op_log import BEGIN, END, read_passes, sites_of, typical
 from maxparity.profile.records import PHASES, KernelTime, OpCost, Timing
 from maxparity.profile.stamping import stamped_lines
-from maxparity.records.serving import ServingResult
 from maxparity.store.layout import COSTS
 from maxparity.store.tables import read_records, write_result
-
-if TYPE_CHECKING:
-    from maxparity.pipeline.route import Route
 
 TURNS = 5  # after one that warms up
 
 
-def run(job: Job) -> None:
+def run(job: Job, workers: Workers) -> None:
+    workers.candidate.call(_time_ops, job)
+
+
+def _time_ops(job: Job) -> None:
     (job_file := job.scratch / "job.json").write_text(job.model_dump_json(), encoding="utf-8")
     variables = os.environ | debug_environment({"op-log-level": "TRACE"})
     passes = read_passes(stamped_lines([sys.executable, "-P", "-m", __name__, job_file], variables))
-    costs = read_records(job.entries["profile"] / COSTS, OpCost)
+    costs = read_records(job.inputs["costs"] / COSTS, OpCost)
     kernels, totals = [], []
     for phase in PHASES:
         total, ops = typical(passes[phase][1:])
@@ -57,25 +56,6 @@ def _exercise(job: Job) -> None:
                 model.advance(handle, ids[-1])
             model.close(handle)
 
-
-def _runs(route: "Route") -> bool:
-    """It comes last, so that it has the machine to itself, and no wrong port is compiled for it."""
-    if not route.runs("profile") or route.settled.candidate.devices != "cpu":
-        return False
-    return route.runs("serve_check") and bool(route.result("serve_check", ServingResult))
-
-
-STAGE = Stage(
-    name="time_ops",
-    module=__name__,
-    steps=[Step("candidate", run)],
-    when=_runs,
-    reads=lambda _: ["profile"],
-    after=lambda _: ["serve_check"],
-    key=lambda route: {"threads": route.submitted.threads},
-    runner=lambda _: "compiled",
-    holds="candidate",
-)
 
 if __name__ == "__main__":
     _exercise(Job.model_validate_json(Path(sys.argv[1]).read_bytes()))

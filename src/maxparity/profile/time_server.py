@@ -1,22 +1,21 @@
 """time_server: how fast a real server answers and, on a busy GPU, which kernels take the time."""
 
 import shutil
-from typing import TYPE_CHECKING
 
 from maxparity.errors import StageError
 from maxparity.pipeline.job import Job
-from maxparity.pipeline.stage import Stage, Step
+from maxparity.pipeline.workers.calling import Workers
 from maxparity.profile.records import Latency, ServerTiming
-from maxparity.records.serving import ServingResult
 from maxparity.store.tables import write_result
-
-if TYPE_CHECKING:
-    from maxparity.pipeline.route import Route
 
 BUSY = 0.5  # the share of the time in which a GPU works, below which the host is the limit
 
 
-def run(job: Job) -> None:
+def run(job: Job, workers: Workers) -> None:
+    workers.workflow.call(_time_server, job)
+
+
+def _time_server(job: Job) -> None:
     """A tool that fails costs only its own figures."""
     from maxparity.candidate.served.server import serving
     from maxparity.profile import measuring
@@ -40,23 +39,3 @@ def why_no_kernels(latency: Latency, is_amd: bool) -> str | None:
     if is_amd or not shutil.which("nsys"):
         return "The kernels were not timed: MAX needs an NVIDIA GPU and nsys on PATH for that."
     return None
-
-
-def _runs(route: "Route") -> bool:
-    if not (route.runs("profile") and route.settled.can_compile and route.runs("serve_check")):
-        return False
-    return not route.result("serve_check", ServingResult).failures
-
-
-STAGE = Stage(
-    name="time_server",
-    module=__name__,
-    steps=[Step("workflow", run)],
-    when=_runs,
-    reads=lambda _: ["profile"],
-    after=lambda route: ["time_ops" if route.runs("time_ops") else "serve_check"],
-    key=lambda route: {"threads": route.submitted.threads},
-    runner=lambda _: "compiled",
-    holds="candidate",
-    compiles=2,
-)

@@ -2,6 +2,7 @@
 
 from collections import defaultdict
 
+from maxparity.pipeline.report import write_reports
 from maxparity.pipeline.route import Route
 from maxparity.profile.gpu_steps import gpu_steps
 from maxparity.profile.page import render_profile
@@ -20,14 +21,12 @@ from maxparity.records.sites import name_sites
 from maxparity.report.privacy import Scrubber
 from maxparity.report.terminal import printable
 from maxparity.report.wording import counted
-from maxparity.report.write import write_reports
 from maxparity.store import layout, outputs
 from maxparity.store.digests import write_atomically
 
 
-def write_profile(plan: Plan) -> tuple[Profile, str]:
-    verdict, words = write_reports(plan)
-    route = Route(plan)
+def write_profile(route: Route) -> tuple[Profile, str]:
+    verdict, words = write_reports(route)
     plan, scrub = route.plan, Scrubber(route.plan)
     estimate = route.result("profile", Estimate) if route.runs("profile") else Estimate()
     timing = route.result("time_ops", Timing) if route.runs("time_ops") else None

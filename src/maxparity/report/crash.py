@@ -2,7 +2,6 @@
 
 from pathlib import Path
 
-from maxparity.pipeline.route import Route
 from maxparity.records.plan import Plan
 from maxparity.records.results import MaxCheck
 from maxparity.report.bundle.audit import audit_bundle, prompts_notice, read_log
@@ -11,17 +10,17 @@ from maxparity.report.pages.brief import Brief
 from maxparity.report.privacy import Scrubber, without_environment
 from maxparity.store import layout
 from maxparity.store.digests import write_atomically
+from maxparity.store.entries import Entry
 from maxparity.verdict.max_checks import check_finding
 
 SHOWN_CHARACTERS = 20_000
 
 
-def write_crash_report(submitted: Plan, message: str, log: Path) -> str:
+def write_crash_report(
+    plan: Plan, entries: dict[str, Entry], checks: list[MaxCheck], message: str, log: Path
+) -> str:
     """Return a sentence that says where it is."""
-    route = Route(submitted)
-    plan, scrub = route.plan, Scrubber(route.plan)
-    entries = {stage: route.entry(stage) for stage in route.stages() if route.is_done(stage)}
-    checks = [route.result(name, MaxCheck) for name in plan.checks if name in entries]
+    scrub = Scrubber(plan)
     text = scrub(read_log(log, plan))
     again = Command("", shared_command(as_it_ran(plan), scrub))
     html, markdown = Brief(

@@ -5,11 +5,10 @@ from dataclasses import fields, replace
 from typing import Any
 
 from maxparity.plan.trust import remember
-from maxparity.records.plan import Finished, Plan
+from maxparity.records.plan import Finished
 from maxparity.records.verdict import Verdict
 from maxparity.report.bundle.audit import audit_bundle, prompts_notice
 from maxparity.report.command import as_it_ran, miniature_command, reproduce_command, shared_command
-from maxparity.report.gather import gather
 from maxparity.report.history import changes_since_last_edit
 from maxparity.report.junit import checks_as_tests, junit
 from maxparity.report.pages.full import render_pages
@@ -23,9 +22,8 @@ from maxparity.verdict.decide import decide
 from maxparity.verdict.run_results import Evidence, Layers
 
 
-def write_reports(plan: Plan, render: Render = render_terminal) -> tuple[Verdict, str]:
+def write_reports(found: Evidence, render: Render = render_terminal) -> tuple[Verdict, str]:
     """Return the verdict and the text for the terminal. Each file is replaced atomically."""
-    found = gather(plan)
     plan = found.plan
     ran = as_it_ran(plan)
     scrub = Scrubber(plan, [name for m in found.matches for name in (m.reference, m.candidate)])

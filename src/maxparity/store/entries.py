@@ -15,7 +15,6 @@ from maxparity.records.base import FORMAT, Record, RunnerName
 from maxparity.records.plan import Finished
 from maxparity.store import migrations
 from maxparity.store.digests import digest_files
-from maxparity.store.layout import STORED_AS
 
 MANIFEST = "manifest.json"
 LOG = "log.txt"
@@ -39,7 +38,7 @@ class Manifest(Record):
 class Entry:
     def __init__(self, store: Path, stage: str, key: str) -> None:
         self.stage, self.key = stage, key
-        self.path = store / STORED_AS.get(stage, stage) / key
+        self.path = store / stage / key
 
     def manifest(self) -> Manifest:
         return Manifest.model_validate_json((self.path / MANIFEST).read_bytes())

@@ -37,14 +37,7 @@ EXCHANGES = "exchanges.parquet"
 
 REPEAT = "repeat"  # the probe that runs the first one again, last
 
-# In the store. These stages do for the compiled model what another does for the traced graph.
-STORED_AS = {
-    "validate_compiled": "validate_comparator",
-    "dump_compiled": "dump_max",
-    "compare_compiled": "compare",
-    "bisect_compiled": "bisect",
-}
-TRACED_AS = {base: name.replace("compiled", "traced") for name, base in STORED_AS.items()}
+# In the store.
 COMPILE_CACHE = "max-cache"
 PARTS = "models"  # miniatures, and checkpoints cut to their first layers
 READS = "reads"  # what each port was seen to load and read
@@ -67,3 +60,9 @@ SUMMARIES = ("summary.json", "summary.md", "summary.html")  # of a sheet of case
 def user_path(text: str) -> Path:
     """Make a path absolute without following links, which would undo a virtual environment."""
     return Path(os.path.expanduser(text)).absolute()
+
+
+def workflow_home() -> Path:
+    """A wheel carries the workflow inside the package; a checkout has it at the top."""
+    packaged = PACKAGE / "_workflow"
+    return packaged if packaged.exists() else PACKAGE.parents[1]

@@ -31,11 +31,6 @@ class Variant(Record):
     def candidate(self) -> Path:
         return self.folder / "candidate"
 
-    @property
-    def failure(self) -> Path:
-        """The record of why the candidate has no dump."""
-        return self.folder / "failure.json"
-
 
 class Failure(Record):
     message: str

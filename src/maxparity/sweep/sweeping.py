@@ -1,4 +1,4 @@
-"""The steps of config_sweep. One process of each side serves all keys."""
+"""config_sweep: move each key of a miniature's config, and see whether the candidate follows."""
 
 import json
 import logging
@@ -11,8 +11,9 @@ import numpy as np
 from maxparity.candidate.opening import open_runner
 from maxparity.candidate.options import DUMPED
 from maxparity.errors import InputError
+from maxparity.pipeline.dumping import dump_values
 from maxparity.pipeline.job import Job
-from maxparity.pipeline.steps.candidate_dump import dump_values
+from maxparity.pipeline.workers.calling import Workers
 from maxparity.records.plan import Reference
 from maxparity.records.probes import Probe, Prompt
 from maxparity.records.sites import name_sites
@@ -30,11 +31,19 @@ if TYPE_CHECKING:
     from maxparity.sweep.config_keys import Outcome
 
 TOKENS = 160  # past a miniature's windows, and past a page of the cache
-_VARIANTS, _DRAFT = "variants.json", "draft.json"  # in the scratch folder
 _log = logging.getLogger(__name__)
 
 
-def move_keys(job: Job) -> None:
+def run(job: Job, workers: Workers) -> None:
+    variants = workers.reference.call(_move_keys, job)
+    failures = workers.candidate.call(_dump_variants, job, variants)
+    sweep = workers.reference.call(_judge_variants, job, variants, failures)
+    if job.plan.candidate.port and _accused(sweep):
+        sweep = workers.candidate.call(_rule_out_state, job, variants, sweep)
+    write_result(job.folder, sweep)
+
+
+def _move_keys(job: Job) -> Variants:
     from maxparity.compare.match.sides import ReferenceDump
     from maxparity.sweep.variants import Mover
 
@@ -43,61 +52,51 @@ def move_keys(job: Job) -> None:
     arithmetic = "float32" if job.plan.traces else job.plan.candidate.arithmetic
     limit = ReferenceDump(mover.first.reference, arithmetic).widest_limit(LOGITS)
     found = list(mover.each(limit))
-    variants = Variants(
+    return Variants(
         first=mover.first,
         moved=[item for item in found if isinstance(item, Variant)],
         unmoved=[item for item in found if isinstance(item, SweptKey)],
     )
-    (job.scratch / _VARIANTS).write_text(variants.model_dump_json(), encoding="utf-8")
 
 
-def dump_variants(job: Job) -> None:
-    variants = _variants(job)
+def _dump_variants(job: Job, variants: Variants) -> list[Failure | None]:
     if failure := _dump_candidate(job, variants.first):
         raise InputError(f"config_sweep: the miniature does not run. {failure.message}")
-    for variant in variants.moved:
-        if failure := _dump_candidate(job, variant):
-            variant.failure.write_text(failure.model_dump_json(), encoding="utf-8")
+    return [_dump_candidate(job, variant) for variant in variants.moved]
 
 
-def judge_variants(job: Job) -> None:
+def _judge_variants(job: Job, variants: Variants, failures: list[Failure | None]) -> Sweep:
     from maxparity.reference.runner import ReferenceModel
     from maxparity.sweep.config_keys import judge_key
 
-    variants = _variants(job)
     model = ReferenceModel(_reference(job, variants.first))
     first = _outcome(job, model, variants.first)
     results: list[SweptKey | NotChecked] = []
-    for variant in variants.moved:
+    for variant, failure in zip(variants.moved, failures, strict=True):
         _log.info("Judging %s", variant.key)
-        if variant.failure.exists():
-            results.append(_refused(variant))
+        if failure:
+            results.append(_refused(variant, failure))
         else:
             now = _outcome(job, _dump_reference(job, variant), variant)
             unmoved = _outcome(job, model, variant) if variant.has_same_weights else None
             results.append(judge_key(variant, first, now, unmoved))
     faulty = name_sites(first.sites(first.taps("fault", "non_finite")))
-    sweep = Sweep(
+    note = (
+        f"With its config as it is, the miniature already differs at {faulty}. "
+        "A run with miniature=true says why."
+    )
+    return Sweep(
         keys=[result for result in results if isinstance(result, SweptKey)] + variants.unmoved,
         not_checked=[result for result in results if isinstance(result, NotChecked)],
-        notes=[
-            f"With its config as it is, the miniature already differs at {faulty}. "
-            "A run with miniature=true says why."
-        ]
-        * bool(faulty),
+        notes=[note] if faulty else [],
     )
-    if job.plan.candidate.port and _accused(sweep):
-        (job.scratch / _DRAFT).write_text(sweep.model_dump_json(), encoding="utf-8")
-    else:
-        write_result(job.folder, sweep)
 
 
-def rule_out_state(job: Job) -> None:
+def _rule_out_state(job: Job, variants: Variants, sweep: Sweep) -> Sweep:
     """A port that keeps a value from the first model that it built would seem to ignore its key.
 
     So a new process first builds a model with all accused keys moved, and then the first again.
     """
-    sweep, variants = Sweep.model_validate_json((job.scratch / _DRAFT).read_bytes()), _variants(job)
     accused = [variant for variant in variants.moved if variant.key in _accused(sweep)]
     _dump_candidate(job, _merged(job, variants.first, [v for v in accused if v.has_same_weights]))
     if not all(_repeats(job, variant) for variant in (*reversed(accused), variants.first)):
@@ -109,7 +108,7 @@ def rule_out_state(job: Job) -> None:
         gaps = [NotChecked(check=key.key, reason=reason) for key in judged]
         changes = {"keys": variants.unmoved, "not_checked": gaps + sweep.not_checked}
         sweep = sweep.model_copy(update=changes)
-    write_result(job.folder, sweep)
+    return sweep
 
 
 def _merged(job: Job, first: Variant, others: list[Variant]) -> Variant:
@@ -129,10 +128,6 @@ def _repeats(job: Job, variant: Variant) -> bool:
 
 def _accused(sweep: Sweep) -> set[str]:
     return {key.key for key in sweep.keys if key.result in ("ignored", "wrong")}
-
-
-def _variants(job: Job) -> Variants:
-    return Variants.model_validate_json((job.scratch / _VARIANTS).read_bytes())
 
 
 def _probe(job: Job) -> Probe:
@@ -189,8 +184,7 @@ def _dump_candidate(job: Job, variant: Variant) -> Failure | None:
     return None
 
 
-def _refused(variant: Variant) -> SweptKey | NotChecked:
-    failure = Failure.model_validate(read_object(variant.failure))
+def _refused(variant: Variant, failure: Failure) -> SweptKey | NotChecked:
     if not failure.is_refusal:
         return NotChecked(check=variant.key, reason=f"Tracing failed. {failure.message}")
     key, change = variant.key, variant.change

@@ -5,7 +5,7 @@ from typing import get_args
 
 from maxparity.errors import InputError
 from maxparity.pipeline.route import Route
-from maxparity.records.plan import Finished, Plan
+from maxparity.records.plan import Finished
 from maxparity.records.results import Health, Validation
 from maxparity.records.sites import name_sites
 from maxparity.report.terminal import printable
@@ -15,8 +15,8 @@ from maxparity.store.usage import reserve
 from maxparity.sweep.records import KeyResult, Sweep
 
 
-def write_sweep(plan: Plan) -> tuple[Sweep, str]:
-    route = Route(plan)
+def write_sweep(route: Route) -> tuple[Sweep, str]:
+    plan = route.submitted
     if not route.runs("config_sweep"):
         raise InputError(f"config_sweep: no key can be judged. {_obstacle(route)}")
     sweep, path = route.result("config_sweep", Sweep), plan.out / layout.CONFIG_SWEEP

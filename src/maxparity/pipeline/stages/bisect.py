@@ -3,7 +3,6 @@
 import logging
 from collections.abc import Iterator
 from contextlib import contextmanager
-from dataclasses import replace
 from itertools import pairwise
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -12,31 +11,26 @@ from maxparity.candidate.options import DUMPED, ONE_DEVICE
 from maxparity.compare.match.cones import Cones
 from maxparity.compare.match.sides import Sides, sides_of
 from maxparity.compare.measure.figures import Figures
-from maxparity.diagnose.rank import rank
 from maxparity.errors import InputError, raise_if_out_of_memory
-from maxparity.pipeline import conditions
+from maxparity.pipeline.dumping import Extent, add_exact, dump, dump_candidate, runs_twice
 from maxparity.pipeline.job import Job
-from maxparity.pipeline.stage import Stage, Step
 from maxparity.pipeline.stages.compare import evaluations_of
-from maxparity.pipeline.stages.dump_max import runs_twice
-from maxparity.pipeline.steps import built
-from maxparity.pipeline.steps.candidate_dump import Extent, add_exact, dump, dump_candidate
+from maxparity.pipeline.workers.calling import Workers
 from maxparity.records.diagnosis import Diagnosis, Request
 from maxparity.records.evidence.hypothesis import Hypothesis
 from maxparity.records.evidence.operations import OnOneDevice
 from maxparity.records.plan import Reference
-from maxparity.records.results import Comparison, Local
+from maxparity.records.results import Local
 from maxparity.records.tape import TABLES
-from maxparity.report.words.findings import finding_of
 from maxparity.store.dumps.slices import write_slices
 from maxparity.store.dumps.tensors import Dump
-from maxparity.store.tables import read_result, write_result
+from maxparity.store.tables import write_result
 
 if TYPE_CHECKING:
     from maxparity.diagnose.case import Case
 
 
-def run(job: Job, workers: "Workers") -> None:
+def run(job: Job, workers: Workers) -> None:
     reference, candidate = workers.reference, workers.candidate
     if any(fault.is_projected for fault in _faults(job)):
         job = _with_dump(job, candidate.call(dump_whole_rows, job))
@@ -84,7 +78,7 @@ def examine_graph(job: Job, request: Request) -> list[Hypothesis]:
     from maxparity.diagnose.op_diff.recording import record_modules
     from maxparity.diagnose.repairs.on_traced import Repairer
 
-    cones, found = Cones(job.entries["dump_max"], _sides(job).replayed), list[Hypothesis]()
+    cones, found = Cones(job.inputs["candidate"], _sides(job).replayed), list[Hypothesis]()
     ops = {m.site: [op for tap in m.taps for op in cones[tap]] for m in request.modules}
     with _optional(), load_traced(job.plan.candidate, DUMPED, job.widened, True) as model:
         for task in request.repairs:
@@ -129,7 +123,7 @@ def search_tapes(job: Job, found: list[Hypothesis], request: Request) -> Diagnos
     return Diagnosis(hypotheses=from_the_tapes(case, found, request), skipped=case.skipped.gaps())
 
 
-def _on_one_device(job: Job, workers: "Workers") -> list[Hypothesis]:
+def _on_one_device(job: Job, workers: Workers) -> list[Hypothesis]:
     """Tell a fault of the model's parallelism from any other."""
     folder = job.scratch / "one device"
     if refusal := workers.candidate.call(dump_on_one_device, job, folder):
@@ -171,58 +165,19 @@ def _optional() -> Iterator[None]:
 def _case(job: Job, reference: Reference) -> "Case":
     from maxparity.diagnose.case import Case
 
-    traced = job.entries["dump_max"] if job.runner == "traced" else job.entries.get("dump_traced")
-    return Case(job.plan.candidate, evaluations_of(job, reference), job.entries["compare"], traced)
-
-
-def _sides(job: Job) -> Sides:
-    return sides_of(
-        job.entries["dump_reference"], job.entries["dump_max"], "float32", job.plan.alignment
+    traced = job.inputs["candidate"] if job.runner == "traced" else job.inputs.get("traced")
+    return Case(
+        job.plan.candidate, evaluations_of(job, reference), job.inputs["comparison"], traced
     )
 
 
+def _sides(job: Job) -> Sides:
+    return sides_of(*job.dumps, "float32", job.plan.alignment)
+
+
 def _faults(job: Job) -> list[Local]:
-    return read_result(job.entries["compare"], Comparison).faults
+    return job.comparison.faults
 
 
 def _with_dump(job: Job, folder: Path) -> Job:
-    return job.model_copy(update={"entries": job.entries | {"dump_max": folder}})
-
-
-# INTERIM, until the workers land: everything runs in the candidate's process.
-class Workers:
-    reference = candidate = property(lambda self: self)
-
-    def call(self, function, *args):  # type: ignore[no-untyped-def]
-        return function(*args)
-
-
-def _interim(job: Job) -> None:
-    import sys
-
-    if (own := sys.modules.get("transformers")) and not own.is_torch_available():
-        for name in [name for name in sys.modules if name.split(".")[0] == "transformers"]:
-            del sys.modules[name]
-    built.discard()
-    run(job, Workers())
-    diagnosis = read_result(job.folder, Diagnosis)
-    subject = "MAX" if job.plan.candidate.backend == "max" else "The candidate"
-    findings = [finding_of(found, subject) for found in rank(diagnosis.hypotheses)]
-    write_result(job.folder, diagnosis.model_copy(update={"findings": findings}))
-
-
-STAGE = Stage(
-    name="bisect",
-    module=__name__,
-    steps=[Step("candidate", _interim)],
-    when=lambda route: conditions.has_faulty_layers(route, "compare"),
-    reads=lambda _: ["compare"],
-    holds="candidate",
-)
-COMPILED = replace(
-    STAGE,
-    name="bisect_compiled",
-    when=lambda route: conditions.has_faulty_layers(route, "compare_compiled"),
-    reads=lambda _: ["compare_compiled"],
-    runner=lambda _: "compiled",
-)
+    return job.model_copy(update={"inputs": job.inputs | {"candidate": folder}})

@@ -1,10 +1,11 @@
 """check_reference: is the reference whole and sane? It also makes the probes."""
 
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from maxparity.pipeline import keys
 from maxparity.pipeline.job import Job
-from maxparity.pipeline.stage import Stage, Step
+from maxparity.pipeline.route import Route
+from maxparity.pipeline.workers.calling import Workers
 from maxparity.plan.host.disk import dump_bytes
 from maxparity.records.probes import Probe
 from maxparity.records.tasks import TASKS
@@ -13,16 +14,17 @@ from maxparity.store.dumps.sampling import sample_size
 from maxparity.store.layout import PROBES, SERVER_PROBES
 from maxparity.store.tables import write_records, write_result
 
-if TYPE_CHECKING:
-    from maxparity.pipeline.route import Route
-
 WHOLE_BYTES = 200_000_000  # of a candidate's dump, for the probes whose rows are all kept
 
 
-def run(job: Job) -> None:
+def run(job: Job, workers: Workers) -> None:
+    workers.reference.call(_examine, job)
+
+
+def _examine(job: Job) -> None:
     from maxparity.reference.probe.health import examine
     from maxparity.reference.probe.tables import tables_of
-    from maxparity.reference.runner import open_reference
+    from maxparity.reference.runner import ReferenceModel
 
     plan = job.plan
     served = TASKS[plan.reference.model.task].server_prompts
@@ -38,7 +40,7 @@ def run(job: Job) -> None:
     dumped = [probe for probe in probes if not probe.prompt.for_server]
     if health.loads and not health.problems:
         longest = max(len(probe.ids) for probe in dumped)
-        tables = tables_of(open_reference(plan.reference), plan.candidate.max_length, longest)
+        tables = tables_of(ReferenceModel(plan.reference), plan.candidate.max_length, longest)
         health = health.model_copy(update={"tables": tables})
     write_result(job.folder, health)
     # An expert sees few of the tokens, so a mixture can spare none.
@@ -63,7 +65,7 @@ def _within_budget(job: Job, probes: list[Probe]) -> list[Probe]:
     return fitted
 
 
-def _key(route: "Route") -> dict[str, Any]:
+def key(route: Route) -> dict[str, Any]:
     plan, first = route.submitted, route.submitted.choices[0]
     return {
         "model": plan.reference.model.files,
@@ -77,12 +79,3 @@ def _key(route: "Route") -> dict[str, Any]:
         "all_rows": plan.all_rows or bool(plan.baseline),
         "may_not_load": bool(plan.baseline or first.unemulated),
     }
-
-
-STAGE = Stage(
-    name="check_reference",
-    module=__name__,
-    steps=[Step("reference", run)],
-    key=_key,
-    warms=["candidate"],
-)

@@ -1,19 +1,18 @@
 """compare: the error at every point, and the weights that no probe reaches."""
 
-from dataclasses import replace
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 from maxparity.compare.judge.evaluations import Evaluations
 from maxparity.compare.match.sides import Sides
 from maxparity.diagnose.divergence import divergences
 from maxparity.diagnose.lines import Lines
-from maxparity.pipeline import conditions
 from maxparity.pipeline.job import Job
-from maxparity.pipeline.stage import Stage, Step
-from maxparity.pipeline.steps.parts import with_whole_model
+from maxparity.pipeline.route import Route
+from maxparity.pipeline.stages.parts import with_whole_model
+from maxparity.pipeline.workers.calling import Workers
 from maxparity.records.config_values import Setting, paired_settings
 from maxparity.records.plan import Reference
-from maxparity.records.results import Comparison, Generation, Health, Local
+from maxparity.records.results import Comparison, Generation, Local
 from maxparity.records.taps import LOGITS
 from maxparity.store.layout import GENERATED, LOCAL, SETTINGS
 from maxparity.store.tables import read_records, read_result, write_result
@@ -26,33 +25,36 @@ CLEARLY = 2  # limits by which an error must exceed the compiled limit, to be su
 
 def evaluations_of(job: Job, reference: Reference | None = None) -> Evaluations["Replay"]:
     from maxparity.reference.replay.opening import open_evaluations
-    from maxparity.reference.runner import open_reference
+    from maxparity.reference.runner import ReferenceModel
 
-    plan, model = job.plan, open_reference(reference or job.plan.reference)
-    return open_evaluations(
-        model, job.entries, job.probes, plan.candidate.arithmetic, plan.alignment
-    )
+    plan, model = job.plan, ReferenceModel(reference or job.plan.reference)
+    dumps = dict(zip(("dump_reference", "dump_max"), job.dumps, strict=True))
+    return open_evaluations(model, dumps, job.probes, plan.candidate.arithmetic, plan.alignment)
 
 
-def run(job: Job) -> None:
+def run(job: Job, workers: Workers) -> None:
+    write_result(job.folder, workers.reference.call(_compare, job))
+
+
+def _compare(job: Job) -> Comparison:
     from maxparity.diagnose.weights.forced_tokens import judge_exercises
     from maxparity.diagnose.weights.unused import audit_unreached
 
-    tables = read_result(job.entries["check_reference"], Health).tables
+    tables = job.health.tables
     evaluations = evaluations_of(job)
     comparison = evaluations.compare(job.folder)
     local = read_records(job.folder / LOCAL, Local)
     exercised = judge_exercises(evaluations, comparison, local, tables)
     earlier: list[str] = []
-    if "dump_traced" in job.entries:
-        earlier = read_result(job.entries["compare"], Comparison).exercised
+    if "traced" in job.inputs:
+        earlier = read_result(job.inputs["traced_comparison"], Comparison).exercised
         comparison = comparison.model_copy(update=_against_trace(job))
     sides, replay = evaluations.first.sides, evaluations.first.replay
 
     def piece(token: int) -> str:
         return str(replay.runner.tokenizer.decode([token]))
 
-    generations = read_records(job.entries["dump_max"] / GENERATED, Generation)
+    generations = read_records(job.inputs["candidate"] / GENERATED, Generation)
     texts = {
         "divergences": divergences(sides, replay.probes, piece) if generations else [],
         "generations": [
@@ -62,20 +64,20 @@ def run(job: Job) -> None:
     }
     padding = _padding(job, sides, generations) if generations else {}
     config = replay.runner.model.config.get_text_config().to_dict()
-    resolved = read_records(job.entries["dump_max"] / SETTINGS, Setting)
+    resolved = read_records(job.inputs["candidate"] / SETTINGS, Setting)
     # Weights are held to their declared types, whatever the evaluation.
     bound = (evaluations.declared or evaluations.first).sides
     audited = audit_unreached(replay.runner, bound, comparison, replay.probes, exercised, earlier)
     if evaluations.cones and audited["unreached"]:
-        lines = Lines(job.entries["dump_max"], evaluations.cones, sides)
+        lines = Lines(job.inputs["candidate"], evaluations.cones, sides)
         audited["unreached"] = [lines.place(finding, []) for finding in audited["unreached"]]
     changes = texts | padding | audited | {"settings": paired_settings(resolved, config)}
-    write_result(job.folder, with_whole_model(job, comparison.model_copy(update=changes)))
+    return with_whole_model(job, comparison.model_copy(update=changes))
 
 
 def _against_trace(job: Job) -> dict[str, list[str]]:
     """Find the taps at which the compiled model and its evaluated graph are judged differently."""
-    traced = {row.tap: row for row in read_records(job.entries["compare"] / LOCAL, Local)}
+    traced = {row.tap: row for row in read_records(job.inputs["traced_comparison"] / LOCAL, Local)}
     found: dict[str, list[str]] = {"overruled": [], "parted": []}
     for compiled in read_records(job.folder / LOCAL, Local):
         other, bad = traced.get(compiled.tap), ("fault", "non_finite")
@@ -100,19 +102,5 @@ def _padding(job: Job, sides: Sides, generations: list[Generation]) -> dict[str,
     return {"padding": max(candidate - reference, 0), "padding_wins": wins}
 
 
-STAGE = Stage(
-    name="compare",
-    module=__name__,
-    steps=[Step("reference", run)],
-    when=lambda route: route.runs("dump_reference"),
-    reads=lambda _: ["dump_reference", "dump_max"],
-    key=lambda route: {"alignment": route.plan.alignment},
-    is_checkpoint=True,
-)
-COMPILED = replace(
-    STAGE,
-    name="compare_compiled",
-    when=lambda route: route.runs("dump_compiled") and conditions.loads(route),
-    reads=lambda _: ["compare", "dump_compiled"],
-    runner=lambda _: "compiled",
-)
+def key(route: Route) -> dict[str, Any]:
+    return {"alignment": route.submitted.alignment}

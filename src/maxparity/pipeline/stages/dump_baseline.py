@@ -1,27 +1,30 @@
 """dump_baseline: a reference that is MAX itself, or stored tensors."""
 
-from typing import TYPE_CHECKING, Any
+from pathlib import Path
+from typing import Any
 
-from maxparity.pipeline import conditions, keys
+from maxparity.pipeline import keys
+from maxparity.pipeline.dumping import dump_candidate
 from maxparity.pipeline.job import Job
-from maxparity.pipeline.stage import Stage, Step
-from maxparity.pipeline.steps import state
-from maxparity.pipeline.steps.candidate_dump import dump_candidate
+from maxparity.pipeline.route import Route
+from maxparity.pipeline.workers.calling import Workers
 from maxparity.store.dumps.folders import open_folder, token_ids
 from maxparity.store.dumps.tensors import DumpWriter
 from maxparity.store.layout import TENSORS
 
-if TYPE_CHECKING:
-    from maxparity.pipeline.route import Route
+
+def run(job: Job, workers: Workers) -> None:
+    baseline = job.plan.baseline
+    assert baseline is not None
+    if baseline.path:
+        workers.workflow.call(_copy_stored, job, baseline.path)
+    elif baseline.run:
+        workers.baseline.call(dump_candidate, job, baseline.run, job.probes, job.folder)
 
 
-def copy_stored(job: Job) -> None:
+def _copy_stored(job: Job, path: Path) -> None:
     """Put stored tensors under the names of this run's probes."""
-    assert job.plan.baseline is not None
-    if job.plan.baseline.path is None:
-        state.ask_for(job, "run_baseline")
-        return
-    tensors, probes = open_folder(job.plan.baseline.path), job.probes
+    tensors, probes = open_folder(path), job.probes
     with DumpWriter(job.folder / TENSORS) as writer:
         for name, ids in token_ids(tensors).items():
             probe = next(probe for probe in probes if probe.ids == ids)
@@ -30,27 +33,8 @@ def copy_stored(job: Job) -> None:
                 writer.add(probe.name, tap, rows, max(len(ids) - len(rows), 0))
 
 
-def run_baseline(job: Job) -> None:
-    assert job.plan.baseline is not None
-    assert job.plan.baseline.run is not None
-    dump_candidate(job, job.plan.baseline.run, job.probes, job.folder)
-
-
-def _key(route: "Route") -> dict[str, Any]:
+def key(route: Route) -> dict[str, Any]:
     plan, baseline = route.plan, route.plan.baseline
     if baseline and (run := baseline.run):
         return {"candidate": keys.of_candidate(run), "runtime": keys.of_runtime(plan, run)}
     return {"stored": baseline and baseline.digest}
-
-
-STAGE = Stage(
-    name="dump_baseline",
-    module=__name__,
-    steps=[Step("workflow", copy_stored), Step("baseline", run_baseline, when="run_baseline")],
-    when=lambda route: bool(route.submitted.baseline) and conditions.is_tapped(route),
-    reads=lambda _: ["check_reference"],
-    after=lambda _: ["gate"],
-    key=_key,
-    runner=lambda _: "compiled",
-    holds="baseline",
-)

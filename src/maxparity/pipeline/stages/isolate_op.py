@@ -14,10 +14,10 @@ from maxparity.compare.match.sides import sides_of
 from maxparity.diagnose.lines import as_source
 from maxparity.errors import raise_if_out_of_memory
 from maxparity.pipeline.job import Job
-from maxparity.pipeline.stage import Stage, Step
-from maxparity.records.results import Comparison, Isolated
+from maxparity.pipeline.workers.calling import Workers
+from maxparity.records.results import Isolated
 from maxparity.store.layout import SCRIPT
-from maxparity.store.tables import read_result, write_result
+from maxparity.store.tables import write_result
 
 if TYPE_CHECKING:
     from maxparity.candidate.traced.recording import Recorded
@@ -25,14 +25,18 @@ if TYPE_CHECKING:
 _log = logging.getLogger(__name__)
 
 
-def run(job: Job) -> None:
+def run(job: Job, workers: Workers) -> None:
+    write_result(job.folder, workers.candidate.call(_compile_apart, job))
+
+
+def _compile_apart(job: Job) -> Isolated:
     from maxparity.candidate.compiled import one_op
     from maxparity.candidate.traced.recording import record
     from maxparity.candidate.traced.runner import load_traced
 
-    comparison, dump = read_result(job.entries["compare"], Comparison), job.entries["dump_traced"]
+    comparison, dump = job.comparison, job.inputs["traced"]
     fault = next(fault for fault in comparison.faults if fault.tap in comparison.parted)
-    sides = sides_of(job.entries["dump_reference"], dump, "float32", job.plan.alignment)
+    sides = sides_of(job.inputs["reference"], dump, "float32", job.plan.alignment)
     probe = next(probe for probe in job.probes if probe.name == fault.probe)
     with load_traced(job.plan.candidate, DUMPED, job.widened) as model:
         recorded = record(model, probe.ids, Cones(dump, sides.replayed)[fault.tap])
@@ -61,7 +65,7 @@ def run(job: Job) -> None:
             source=as_source(sources[found.source]),
             detail=detail,
         )
-    write_result(job.folder, result)
+    return result
 
 
 def _write_script(folder: Path, script: str, found: "Recorded", limit: float) -> None:
@@ -70,16 +74,3 @@ def _write_script(folder: Path, script: str, found: "Recorded", limit: float) ->
     text = json.dumps(found.op | {"limit": limit}, indent=1)
     (folder / "op.json").write_text(text, encoding="utf-8")
     np.savez_compressed(folder / "values.npz", allow_pickle=False, **found.values)
-
-
-STAGE = Stage(
-    name="isolate_op",
-    module=__name__,
-    steps=[Step("candidate", run)],
-    when=lambda route: (
-        route.runs("bisect_compiled") and bool(route.result("compare_compiled", Comparison).parted)
-    ),
-    reads=lambda _: ["compare_compiled"],
-    runner=lambda _: "compiled",
-    holds="candidate",
-)

@@ -9,10 +9,9 @@ from maxparity.candidate.compiled.max_output import FINISHED, LOADED, read_check
 from maxparity.candidate.opening import open_runner
 from maxparity.candidate.options import STEPPED
 from maxparity.errors import StageError
-from maxparity.pipeline import conditions, keys
 from maxparity.pipeline.job import Job
-from maxparity.pipeline.stage import Stage, Step
-from maxparity.plan.settings.debug import CHECKS, debug_environment
+from maxparity.pipeline.workers.calling import Workers
+from maxparity.plan.settings.debug import debug_environment
 from maxparity.records.serving import Request, Scenario
 from maxparity.serving.decoding.player import play
 from maxparity.store.tables import write_result
@@ -20,7 +19,12 @@ from maxparity.store.tables import write_result
 KEPT_BYTES = 1 << 20
 
 
-def run(job: Job) -> None:
+def run(job: Job, workers: Workers) -> None:
+    workers.candidate.call(_under_the_check, job)
+
+
+def _under_the_check(job: Job) -> None:
+    """MAX reads the check as it is imported, and ends the process when it fires."""
     name = job.stage
     environment = os.environ | debug_environment(job.plan.candidate.debug, name)
     (job_file := job.scratch / "job.json").write_text(job.model_dump_json(), encoding="utf-8")
@@ -56,23 +60,6 @@ def _exercise(job: Job) -> None:
             list(play(model, scenario, {probe.name: probe.ids}))
     print(FINISHED)
 
-
-def _stage(name: str) -> Stage:
-    return Stage(
-        name=name,
-        module=__name__,
-        steps=[Step("candidate", run)],
-        when=lambda route: name in route.settled.checks and conditions.is_tapped(route),
-        reads=lambda _: ["check_reference", "preflight"],
-        after=lambda route: ["validate_compiled" if route.plan.traces else "gate"],
-        key=lambda route: keys.of_compiled_run(route.settled, "compiled"),
-        runner=lambda _: "compiled",
-        holds="candidate",
-        follows=True,
-    )
-
-
-STAGES = list(map(_stage, CHECKS))
 
 if __name__ == "__main__":
     _exercise(Job.model_validate_json(Path(sys.argv[1]).read_bytes()))

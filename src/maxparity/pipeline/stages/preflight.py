@@ -1,28 +1,30 @@
 """preflight: build the model without compiling it, and refuse what cannot work."""
 
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
+from maxparity.candidate.options import DUMPED
 from maxparity.errors import InputError
 from maxparity.pipeline import keys
 from maxparity.pipeline.job import Job
-from maxparity.pipeline.stage import Stage, Step
-from maxparity.pipeline.steps import built
+from maxparity.pipeline.route import Route
+from maxparity.pipeline.workers.calling import Workers
 from maxparity.records.plan import Candidate
 from maxparity.records.results import Preflight
 from maxparity.store.checkpoints.media import media_of
 from maxparity.store.digests import digest_value
 from maxparity.store.tables import write_result
 
-if TYPE_CHECKING:
-    from maxparity.pipeline.route import Route
+
+def run(job: Job, workers: Workers) -> None:
+    write_result(job.folder, workers.candidate.call(_build, job))
 
 
-def run(job: Job) -> None:
+def _build(job: Job) -> Preflight:
     if job.plan.serve_url:
         from maxparity.candidate.client import Client
 
         Client(job.plan.serve_url, "").close()
-    write_result(job.folder, _of_torch(job) if job.runner == "torch" else _first_accepted(job))
+    return _of_torch(job) if job.runner == "torch" else _first_accepted(job)
 
 
 def _of_torch(job: Job) -> Preflight:
@@ -57,38 +59,24 @@ def _dry_build(job: Job, candidate: Candidate) -> str | None:
     """Return why the graph cannot be traced, if that is no fault of the port."""
     if "torch" not in candidate.environment.versions:
         return None
+    from maxparity.candidate.traced.runner import load_traced
     from maxparity.candidate.traced.tracing.port_errors import PortError, TracerError
 
     try:
-        built.build(job, candidate)
+        with load_traced(candidate, DUMPED, job.widened):
+            return None
     except TracerError as error:
         return f"Tracing failed. {error}"
     except PortError as error:
         if error.is_own or not (candidate.has_real_gpus or candidate.unemulated):
             raise
         return f"Tracing failed, as it may where a compile does not. {error.reason}"
-    return None
 
 
-def _key(route: "Route") -> dict[str, Any]:
+def key(route: Route) -> dict[str, Any]:
     plan = route.submitted
     first, *others = [
         {"candidate": keys.of_candidate(choice), "runtime": keys.of_runtime(plan, choice)}
         for choice in plan.choices
     ]
     return first | {"fallbacks": list(map(digest_value, others))}
-
-
-STAGE = Stage(
-    name="preflight",
-    module=__name__,
-    steps=[Step("candidate", run)],
-    # On a cluster the reference goes first, so that one job can run all of MAX's stages.
-    after=lambda route: ["check_reference"] if route.submitted.on_cluster else [],
-    key=_key,
-    holds="candidate",
-    compiles=2,  # those of the stages that follow in its job
-    warms=["reference"],
-    leads=True,
-    is_checkpoint=True,
-)

@@ -1,4 +1,4 @@
-"""Sees what the user's code opens, maps, lists or looks for in a step, and what no key can hold."""
+"""Sees what the user's code opens, maps, lists or looks for in a call, and what no key can hold."""
 
 import inspect
 import os

@@ -1,23 +1,42 @@
-"""Runs a command, and kills its whole process group when standard input closes.
+"""Runs a worker in a process group of its own, which ends with the worker or with the run.
 
-The parent holds the other end of that pipe, so this works even if the parent gets SIGKILL.
-It is a process of its own because the command may be stuck in native code.
+    python guard.py HOME COMMAND...
+
+The run holds the other end of standard input, so that closes even if the run gets SIGKILL. This is
+a process of its own because the worker may be stuck in native code.
 """
 
+import json
 import os
+import select
 import signal
 import subprocess
 import sys
 import threading
+from pathlib import Path
+
+# In the folder HOME: the worker's variables, what it writes before its first call, and its status.
+ENVIRONMENT, OUTPUT, STATUS = "environment.json", "output", "status"
 
 
-def _kill_group_when_orphaned() -> None:
-    while os.read(0, 1):
-        pass
+def _kill_group_when_input_closes() -> None:
+    hang_up = select.poll()
+    hang_up.register(0, select.POLLHUP)  # the input itself is the worker's to read
+    hang_up.poll()
     os.killpg(0, signal.SIGKILL)
 
 
+def main(home: Path, command: list[str]) -> None:
+    os.setsid()
+    threading.Thread(target=_kill_group_when_input_closes, daemon=True).start()
+    try:
+        with (home / OUTPUT).open("wb") as output:
+            variables = json.loads((home / ENVIRONMENT).read_bytes())
+            status = subprocess.call(command, env=variables, stderr=output)
+        (home / STATUS).write_bytes(b"%d" % status)
+    finally:
+        os.killpg(0, signal.SIGKILL)
+
+
 if __name__ == "__main__":
-    threading.Thread(target=_kill_group_when_orphaned, daemon=True).start()
-    status = subprocess.call(sys.argv[1:], stdin=subprocess.DEVNULL, close_fds=False)
-    sys.exit(128 - status if status < 0 else status)
+    main(Path(sys.argv[1]), sys.argv[2:])

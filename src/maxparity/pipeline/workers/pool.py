@@ -1,205 +1,207 @@
-"""The processes that run steps.
+"""Starts workers with execnet, and keeps two of them warm, as imports outlast most calls.
 
-Importing MAX or PyTorch takes longer than most steps. So one process serves all of the reference's
-steps, and a process for a traced step imports MAX before its turn. That one loads the port once, so
-it runs a single step, or the later ones that take the model it built. It cannot be forked from
-another: MAX starts threads as it is imported.
+The reference's worker serves call after call, unless it holds a GPU or has run the user's code. A
+candidate's serves one, since loading a port changes MAX's registry and may patch MAX, so a spare
+one imports meanwhile. It cannot be forked from another: MAX starts threads as it is imported.
 """
 
+import json
 import os
+import pickle
+import shlex
 import signal
-import subprocess
 import sys
 import tempfile
-from collections.abc import Callable
-from contextlib import suppress
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass
-from multiprocessing import Pipe
+from functools import cache, partial
 from pathlib import Path
-from threading import Lock
-from typing import IO
+from threading import RLock
+from typing import Any, cast
 
-from maxparity.pipeline.protocol import STAGES
-from maxparity.pipeline.stage import Side
-from maxparity.pipeline.workers import guard
-from maxparity.pipeline.workers.compile_cache import cache_apart
-from maxparity.pipeline.workers.environment import child_environment
-from maxparity.pipeline.workers.worker import BUILT, IDLE, SPENT, Order, imports_of
+import execnet
+
+from maxparity.errors import InputError, Stopped
+from maxparity.pipeline.job import Job
+from maxparity.pipeline.log import StageLog
+from maxparity.pipeline.workers import guard, remote
+from maxparity.pipeline.workers.environment import worker_environment
+from maxparity.pipeline.workers.remote import Call, Question, Raised, Returned, Side, pack
 from maxparity.plan.reads import is_plain_reference
-from maxparity.plan.settings.debug import debug_environment
-from maxparity.records.base import RunnerName
-from maxparity.records.plan import Environment, Plan
+from maxparity.records.plan import Environment
 from maxparity.store.layout import PACKAGE
 
 TICK_SECONDS = 0.25
 EXIT_SECONDS = 30
-Tick = Callable[[], None]  # called while a step runs. It raises to end the step
+Reply = Returned | Raised | Question
+_FRAMEWORKS = {
+    "reference": ["maxparity.reference.runner", "transformers.modeling_utils"],
+    "torch": ["maxparity.candidate.pytorch.runner"],
+    "traced": ["maxparity.candidate.traced.runner", "maxparity.candidate.registration"],
+    "compiled": ["maxparity.candidate.compiled.runner"],
+    "workflow": [],
+}
 
 
 @dataclass(frozen=True)
 class _Recipe:
     """Two processes of one recipe can stand for each other."""
 
-    side: Side
     python: str
+    directory: str
     variables: dict[str, str]
-    imports: tuple[str, ...]
+    imports: list[str]
     libraries: Environment | None
     code: str
 
 
-class _Worker:
-    def __init__(self, recipe: _Recipe, log: IO[bytes] | None = None) -> None:
-        """Without a log it is started ahead of its step, and imports meanwhile."""
-        self.recipe = recipe
-        self.answer: bytes | None = None  # to its last order
-        self.built_for: tuple[str, Path] | None = None  # the run whose model it keeps
-        self.connection, theirs = Pipe()
-        command = [
-            recipe.python,
-            "-P",
-            "-m",
-            "maxparity.pipeline.workers.worker",
-            str(theirs.fileno()),
-        ]
-        command += [] if log else recipe.imports
-        with theirs:
-            self.process = subprocess.Popen(
-                [sys.executable, "-P", "-S", guard.__file__, *command],
-                env=recipe.variables,
-                stdin=subprocess.PIPE,
-                stdout=log or subprocess.DEVNULL,
-                stderr=subprocess.STDOUT,
-                pass_fds=[theirs.fileno()],
-                start_new_session=True,
-            )
+class _Process:
+    def __init__(self, recipe: _Recipe, scratch: Path) -> None:
+        self.recipe, self._is_idle = recipe, False
+        self._home = Path(tempfile.mkdtemp(dir=scratch))
+        (self._home / guard.ENVIRONMENT).write_text(json.dumps(recipe.variables), encoding="utf-8")
+        spec = execnet.XSpec("popen//execmodel=main_thread_only")
+        guarded = [sys.executable, "-P", "-S", guard.__file__, str(self._home)]
+        spec.python = shlex.join([*guarded, recipe.python, "-P"])
+        self._group = execnet.Group()
+        source = f"import {remote.__name__} as remote; remote.serve(channel, {recipe.imports})"
+        self._channel = self._group.makegateway(spec).remote_exec(source)
 
-    def wait(self, tick: Tick) -> bool:
-        """Wait until it has answered, or has ended. Say whether it has answered."""
-        while self.answer is None:
-            if self.connection.poll(TICK_SECONDS):
-                try:
-                    self.answer = self.connection.recv_bytes()
-                except (EOFError, ConnectionError):
-                    self.process.wait()
-                    break
-            elif self.process.poll() is not None and not self.connection.poll():
-                break
-            else:
-                tick()
-        return self.answer is not None
+    @property
+    def is_alive(self) -> bool:
+        return not (self._channel.isclosed() or (self._home / guard.STATUS).exists())
 
-    def is_ready(self, tick: Tick) -> bool:
-        return self.wait(tick) and self.process.poll() is None
-
-    def run(self, order: Order, tick: Tick) -> int:
-        if self.wait(tick):
-            self.answer = None
-            with suppress(ConnectionError):  # then its exit status says why
-                self.connection.send_bytes(order.model_dump_json().encode())
-        return 0 if self.wait(tick) else self.process.returncode
+    def run(
+        self, call: Call, log: StageLog, tick: Callable[[], None], ask: Callable[[Any], Any]
+    ) -> Returned:
+        self._is_idle = False
+        reply = self._exchange((str(log.path), pack(call)), log, tick)
+        while isinstance(reply, Question):
+            reply = self._exchange(pack(ask(reply.work)), log, tick)
+        self._is_idle = True
+        if isinstance(reply, Raised):
+            raise log.crash(1) if reply.refusal is None else InputError(reply.refusal)
+        return reply
 
     def end(self) -> None:
-        with self.process, self.connection, suppress(ProcessLookupError):
-            os.killpg(self.process.pid, signal.SIGKILL)
+        if self._is_idle:
+            with suppress(OSError, EOFError, execnet.RemoteError):
+                self._channel.send(None)
+                self._channel.waitclose(EXIT_SECONDS)
+        self._group.terminate(EXIT_SECONDS)  # the guard then kills all that the worker started
+
+    def _exchange(self, message: object, log: StageLog, tick: Callable[[], None]) -> Reply:
+        with suppress(OSError):  # then receiving says why
+            self._channel.send(message)
+        try:
+            while True:
+                with suppress(execnet.TimeoutError):
+                    return cast(Reply, pickle.loads(self._channel.receive(TICK_SECONDS)))
+                tick()
+        except execnet.RemoteError as error:  # an import failed
+            log.write(f"{error}\n")
+            raise log.crash(1) from None
+        except EOFError:
+            raise self._crash(log) from None
+
+    def _crash(self, log: StageLog) -> Exception:
+        early = (self._home / guard.OUTPUT).read_text("utf-8", "replace")
+        log.path.write_text(early + log.read(), encoding="utf-8")
+        status = self._home / guard.STATUS  # there is none if the guard was killed too
+        return log.crash(int(status.read_bytes()) if status.exists() else -signal.SIGKILL)
 
 
-class Workers:
-    def __init__(self, looks_ahead: bool = True) -> None:
-        self._looks_ahead, self._lock = looks_ahead, Lock()
-        self._idle: list[_Worker] = []
-        self._lent: list[_Recipe] = []  # of the busy workers that will serve again
+class ProcessPool:
+    def __init__(
+        self, should_stop: Callable[[Call], bool] = lambda _: False, looks_ahead: bool = True
+    ) -> None:
+        """`should_stop` is asked before a call, and again and again while it runs."""
+        self._should_stop, self._looks_ahead, self._is_closed = should_stop, looks_ahead, False
+        self._warm: dict[Side, _Process] = {}
+        self._lock = RLock()
         self._scratch = tempfile.TemporaryDirectory(prefix="maxparity-")
 
-    def run(self, order: Order, tick: Tick) -> int:
-        """Run a step, and return its exit status."""
-        job = order.job
-        if job.runner == "compiled" and order.side != "reference":
-            self._retire(lambda _: True)  # a compile wants the memory
-        if STAGES[job.stage].ends_built:
-            self._retire(lambda worker: worker.built_for is not None)
-        recipe = self._recipe(job.plan, order.side, job.runner, job.stage)
-        run = (job.plan.run_id, job.plan.out)
-        lent = [recipe] * order.is_shareable
-        with self._lock:
-            self._lent += lent
-        spare = self._take(recipe, run) if STAGES[job.stage].takes_built else None
-        spare = spare or self._take(recipe, None)
-        if self._looks_ahead:
-            for side in STAGES[job.stage].warms:
-                self.prepare(job.plan, side)
-        worker = spare
-        try:
-            if worker is None or not worker.is_ready(tick):  # a new one logs why it cannot start
-                with order.log.open("ab") as log:
-                    worker = _Worker(recipe, log)
-            return worker.run(order, tick)
-        finally:
-            for used in filter(None, {spare, worker}):
-                self._release(used, run)
-            if lent:
-                self._lent.remove(recipe)
-            if order.runs_own_code:
-                self.prepare(job.plan, order.side)
+    def run(self, call: Call, log: StageLog) -> Returned:
+        def tick() -> None:
+            if self._is_closed or self._should_stop(call):
+                raise Stopped(f"{call.job.stage} was stopped.")
+            log.show_life()
 
-    def prepare(self, plan: Plan, side: Side, count: int = 1) -> None:
-        """Have so many processes of that side waiting, if its steps can use one."""
-        if side == "candidate" and not plan.traces:
-            return
-        recipe = self._recipe(plan, side, "traced", "")
-        self._retire(lambda other: other.recipe.side == side and other.recipe != recipe)
-        with self._lock:
-            waiting = sum(w.recipe == recipe and not w.built_for for w in self._idle)
-            waiting += self._lent.count(recipe)
-            self._idle += [_Worker(recipe) for _ in range(count - waiting)]
+        def ask(work: partial[Any]) -> Any:
+            return reference().run(Call(call.job, "reference", work), log, tick, ask).value
 
-    def load_reference(self, plan: Plan) -> None:
-        """Start the reference's process, and have it load a small model before its first step."""
-        if is_plain_reference(plan.reference):
-            worker = _Worker(self._recipe(plan, "reference", "traced", ""))
-            worker.connection.send_bytes(plan.reference.model_dump_json().encode())
-            with self._lock:
-                self._idle.append(worker)
+        tick()
+        with ExitStack() as stack:
+            asked = Call(call.job, "reference", call.work, ends_process=True)
+            reference = cache(lambda: stack.enter_context(self._lent(asked)))
+            return stack.enter_context(self._lent(call)).run(call, log, tick, ask)
 
     def close(self) -> None:
-        self._retire(lambda _: True)
-        self._scratch.cleanup()
+        """End the warm workers now, and each busy one at its next tick."""
+        self._is_closed = True
+        self._end_warm()
 
-    def _take(self, recipe: _Recipe, built_for: tuple[str, Path] | None) -> _Worker | None:
+    @contextmanager
+    def _lent(self, call: Call) -> Iterator[_Process]:
+        job, side = call.job, call.side
+        process = self._take(job, side)
+        try:
+            if job.runner == "compiled" and side != "reference":
+                self._end_warm()  # a compile wants the memory
+            elif self._looks_ahead:
+                self._warm_up(call)
+            yield process
+        except BaseException:
+            process.end()
+            raise
+        self._give_back(process, call)
+
+    def _take(self, job: Job, side: Side) -> _Process:
         with self._lock:
-            for worker in self._idle:
-                if (worker.recipe, worker.built_for) == (recipe, built_for):
-                    self._idle.remove(worker)
-                    return worker
-        return None
+            recipe, warm = self._recipe(job, side), self._warm.pop(side, None)
+        if warm and warm.recipe == recipe and warm.is_alive:
+            return warm
+        if warm:
+            warm.end()
+        return _Process(recipe, Path(self._scratch.name))
 
-    def _release(self, worker: _Worker, run: tuple[str, Path]) -> None:
-        if worker.answer == SPENT:  # its exit handlers remove what the port left behind
-            with suppress(subprocess.TimeoutExpired):
-                worker.process.wait(EXIT_SECONDS)
-        if worker.answer not in (IDLE, BUILT) or worker.process.poll() is not None:
-            return worker.end()
-        if worker.answer == BUILT:
-            self._retire(lambda other: other.built_for is not None)
-            worker.built_for = run
-        self._retire(lambda other: other.recipe.side == worker.recipe.side == "reference")
+    def _warm_up(self, call: Call) -> None:
+        """While one worker has this call, the others import."""
+        sides: list[Side] = ["candidate"] if call.job.runner == "traced" else []
+        if not is_reusable(call):
+            sides.append("reference")
         with self._lock:
-            return self._idle.append(worker)
+            for side in sides:
+                self._warm[side] = self._take(call.job, side)
 
-    def _retire(self, is_done: Callable[[_Worker], bool]) -> None:
+    def _give_back(self, process: _Process, call: Call) -> None:
+        spent: _Process | None = process
         with self._lock:
-            for worker in [worker for worker in self._idle if is_done(worker)]:
-                self._idle.remove(worker)
-                worker.end()
+            if is_reusable(call) and not self._is_closed:
+                spent, self._warm[call.side] = self._warm.get(call.side), process
+        if spent:
+            spent.end()
 
-    def _recipe(self, plan: Plan, side: Side, runner: RunnerName, stage: str) -> _Recipe:
-        libraries = plan.environment(side)
+    def _end_warm(self) -> None:
+        with self._lock:
+            while self._warm:
+                self._warm.popitem()[1].end()
+
+    def _recipe(self, job: Job, side: Side) -> _Recipe:
+        libraries = job.plan.environment(side)
         python = str(libraries.python) if libraries else sys.executable
-        with self._lock:
-            variables = child_environment(plan, python, Path(self._scratch.name))
-        variables |= cache_apart(plan, side, variables)
-        # The control is compiled once, whatever the options are.
-        if runner != "traced" and side != "reference" and not stage.startswith("validate_"):
-            variables |= debug_environment(plan.candidate.debug)
-        imports = imports_of(plan, side, runner)
-        return _Recipe(side, python, variables, imports, libraries, plan.code[PACKAGE.name])
+        return _Recipe(
+            python=python,
+            directory=os.getcwd(),
+            variables=worker_environment(job, side, python, Path(self._scratch.name)),
+            imports=_FRAMEWORKS[job.runner if side in ("candidate", "baseline") else side],
+            libraries=libraries,
+            code=job.plan.code[PACKAGE.name],
+        )
+
+
+def is_reusable(call: Call) -> bool:
+    """Say whether the process that has this call may serve another."""
+    is_plain = is_plain_reference(call.job.plan.reference) and not call.ends_process
+    return call.side == "reference" and is_plain

@@ -1,1 +1,1 @@
-"""What the Snakefile and its scripts call."""
+"""What the Snakefile calls, and what calls Snakemake."""

@@ -1,75 +1,93 @@
-"""How a run is stopped, and what is written and printed when Snakemake exits."""
+"""What is written and printed when Snakemake exits."""
 
-import os
-import signal
+import logging
+import re
 import sys
-from collections.abc import Mapping
-from contextlib import suppress
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from typing import cast
 
-import psutil
-
+from maxparity.pipeline.report import write_crash
 from maxparity.pipeline.workflow.case import Case
-from maxparity.pipeline.workflow.expected import expected_of
 from maxparity.pipeline.workflow.folder import RunFolder
-from maxparity.records.verdict import Verdict
+from maxparity.records.verdict import Verdict, VerdictName
+from maxparity.report.summary import Outcome, write_summary
 from maxparity.store.layout import CONFIG_SWEEP, PROFILE, VERDICT
 
-# the report's imports would slow down reading the Snakefile
-
 _RESULTS = {"verdict": VERDICT, "config_sweep": CONFIG_SWEEP, "profile": PROFILE}
+_STATUS = re.compile(r"SLURM status is: '(\w+)")
+_SBATCH = re.compile(r"The error message was '(.*?)'\.\n(.*)", re.DOTALL)
+_REQUEST = re.compile(r"(?<= )(?:--mem|--gres|--cpus-per-task|-t|-p)[ =]\S+")
 
 
-def stop_on_sigterm() -> None:
-    """Left to itself, Snakemake would wait for the running jobs. This acts as Ctrl-C does."""
+class ClusterErrors(logging.Handler):
+    """Hears what the cluster says of each failed job, which our quiet profile does not show."""
 
-    def stop(*_: object) -> None:
-        for child in psutil.Process().children(recursive=True):
-            with suppress(psutil.NoSuchProcess, ProcessLookupError):
-                if os.getsid(child.pid) == os.getsid(0):  # a job ends its own steps
-                    child.terminate()
-        raise KeyboardInterrupt
+    def __init__(self) -> None:
+        super().__init__(logging.ERROR)
+        self._last: dict[str, str] = {}  # rule -> its executor's message
 
-    signal.signal(signal.SIGTERM, stop)
+    @contextmanager
+    def listening(self) -> Iterator[None]:
+        logging.getLogger("snakemake.logging").addHandler(self)
+        yield
+        logging.getLogger("snakemake.logging").removeHandler(self)
+
+    def emit(self, record: logging.LogRecord) -> None:
+        if rule := getattr(record, "rule_name", None):
+            self._last[rule] = getattr(record, "rule_msg", None) or ""
+
+    def tell(self) -> None:
+        for rule, message in self._last.items():
+            print(f"\nmaxparity: {_explain(rule, message)}", file=sys.stderr, flush=True)
 
 
-def end_case(case: Case) -> str | None:
-    """Return why the case has no result. A crash gets a report with its error and its log."""
-    goal = case.route.submitted.goal
-    error = None if (case.folder.out / _RESULTS[goal]).exists() else case.error()
-    if error and error.is_crash and not (case.folder.out / VERDICT).exists():
-        from maxparity.report.crash import write_crash_report
-
+def _explain(rule: str, message: str) -> str:
+    remedy = f"change it with Snakemake's --set-resources {rule}:NAME=VALUE"
+    if refused := _SBATCH.search(message):
+        asked = " ".join(_REQUEST.findall(refused[2].partition("--wrap")[0]))
         return (
-            f"{error.message}\n{write_crash_report(case.route.submitted, error.message, error.log)}"
+            f"The cluster did not queue {rule}, which asks for {asked}. It said: "
+            f"{' '.join(refused[1].split())}\nName a partition that can meet that, or {remedy}."
         )
-    return error.message if error else None
+    status = found[1] if (found := _STATUS.search(message)) else "failed"
+    return (
+        f"The cluster ended {rule} as {status}. If it had too little memory or time, {remedy}. "
+        "The cluster's own log is under .snakemake, and finished stages are kept for the next run."
+    )
 
 
-def end_run(case: Case) -> None:
-    sys.stderr.flush()
-    if message := end_case(case):
-        print(f"\nmaxparity: {message}", file=sys.stderr, flush=True)
-    elif case.folder.last_words.exists():
+def end_run(case: Case, cluster_errors: ClusterErrors) -> None:
+    if case.folder.last_words.exists():
         print(f"\n{case.folder.last_words.read_text(encoding='utf-8')}", flush=True)
+        return
+    if not case.error():
+        cluster_errors.tell()
+    if message := _end_case(case):
+        print(f"\nmaxparity: {message}", file=sys.stderr, flush=True)
 
 
-def end_sheet(folder: RunFolder, cases: Mapping[str, Case], refused: Mapping[str, str]) -> None:
-    from maxparity.report.summary import Outcome, write_summary
+def end_sheet(folder: RunFolder, cases: Mapping[str, Case], refused: Mapping[str, str]) -> str:
+    """Write the summaries, and return the text for the terminal."""
 
     def outcome(name: str, own: RunFolder) -> Outcome:
-        expected = expected_of(own)
+        expected = cast(VerdictName, own.expected.read_text(encoding="utf-8")) or None
         if (own.out / VERDICT).exists():
             verdict = Verdict.model_validate_json((own.out / VERDICT).read_bytes())
             return Outcome(name, "finished", verdict.summary, verdict, expected)
-        if name in refused:
-            return Outcome(name, "refused", refused[name], None, expected)
-        if error := cases[name].error():
-            message = end_case(cases[name]) or error.message
-            return Outcome(
-                name, "crashed" if error.is_crash else "refused", message, None, expected
-            )
+        if name not in cases:
+            return Outcome(name, "refused", refused.get(name, ""), None, expected)
+        if error := cases[name].last_error():
+            return Outcome(name, error.state, _end_case(cases[name]) or "", None, expected)
         return Outcome(name, "unfinished", "It did not finish.", None, expected)
 
-    outcomes = [outcome(*case) for case in folder.case_folders().items()]
-    sys.stderr.flush()
-    print(f"\n{write_summary(folder.out, outcomes)}", flush=True)
+    return write_summary(folder.out, [outcome(*case) for case in folder.case_folders().items()])
+
+
+def _end_case(case: Case) -> str | None:
+    """Return why the case has no result. A crash gets a report with its error and its log."""
+    out = case.folder.out
+    error = None if (out / _RESULTS[case.plan.goal]).exists() else case.last_error()
+    if error and error.state == "crashed" and not (out / VERDICT).exists():
+        return f"{error.message}\n{write_crash(case.route, error.message, error.log)}"
+    return error.message if error else None

@@ -6,30 +6,8 @@ from pathlib import Path
 from filelock import FileLock, Timeout
 
 from maxparity.errors import InputError
-from maxparity.records.base import Record
 from maxparity.records.plan import Plan
 from maxparity.store import layout, outputs
-
-
-class JobError(Record):
-    """Why a job failed. It lies where its receipt would."""
-
-    message: str
-    log: Path
-    is_crash: bool  # as opposed to a refusal
-    lacked_memory: bool = False
-
-    @staticmethod
-    def path(receipt: str | Path) -> Path:
-        return Path(f"{receipt}.error")
-
-    @classmethod
-    def read(cls, receipt: str | Path) -> "JobError | None":
-        path = cls.path(receipt)
-        return cls.model_validate_json(path.read_bytes()) if path.exists() else None
-
-    def write(self, receipt: str | Path) -> None:
-        self.path(receipt).write_text(self.model_dump_json(), encoding="utf-8")
 
 
 class RunFolder:
@@ -39,7 +17,9 @@ class RunFolder:
         self.plan = self.work / "plan.json"
         self.cases = self.work / "cases.txt"
         self.last_words = self.work / "last_words.txt"  # the verdict, printed last
-        self.watch = self.work / "watch"  # a link to the socket of a running watch's workers
+        self.report_error = self.work / "report_error.json"
+        self.expected = self.work / "expected.txt"  # the verdict that a sheet expects, if any
+        self.watch = self.work / "watch"  # a link to the socket of a running watch
         self.logs = out / "logs"
 
     def locked(self) -> AbstractContextManager[object]:

@@ -7,9 +7,8 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from maxparity.errors import MaxparityError
-from maxparity.pipeline.workers.processes import say
-from maxparity.pipeline.workflow.expected import state_expected
-from maxparity.pipeline.workflow.folder import JobError, RunFolder
+from maxparity.pipeline.log import say
+from maxparity.pipeline.workflow.folder import RunFolder
 from maxparity.plan.resolve import resolve
 from maxparity.plan.settings.cases import read_cases
 from maxparity.plan.settings.config import parse_config, user_path
@@ -58,7 +57,8 @@ class Planner:
         for name, folder in self.folder.case_folders().items():
             settings = cases[name].settings
             own = {**config, **settings, "cases": None}
-            state_expected(folder, cases[name].expected)
+            folder.work.mkdir(parents=True, exist_ok=True)
+            folder.expected.write_text(cases[name].expected or "", encoding="utf-8")
             try:
                 self._plan_case(folder, own, origins | dict.fromkeys(settings, sheet))
             except MaxparityError as error:
@@ -68,7 +68,7 @@ class Planner:
         self, folder: RunFolder, config: Mapping[str, Any], origins: dict[str, str]
     ) -> None:
         folder.work.mkdir(parents=True, exist_ok=True)
-        for stale in (folder.plan, folder.last_words, JobError.path(folder.last_words)):
+        for stale in (folder.plan, folder.last_words, folder.report_error):
             stale.unlink(missing_ok=True)
         outputs.require_free(folder.out, outputs.OF_A_CASE)
         shutil.rmtree(folder.work / "ports", ignore_errors=True)

@@ -5,9 +5,8 @@ inputs, and by then it is known whether the run is a real one.
 """
 
 import atexit
-import gc
-import logging
 import shutil
+import signal
 import sys
 import tempfile
 import uuid
@@ -16,183 +15,288 @@ from contextlib import ExitStack
 from pathlib import Path
 from typing import Any, NoReturn
 
+from snakemake.io import ancient, report
+
 from maxparity.errors import InputError, MaxparityError
-from maxparity.pipeline.protocol import STAGES
-from maxparity.pipeline.workers.processes import say
-from maxparity.pipeline.workers.sharing import shared_workers
-from maxparity.pipeline.workflow import invocation, own_report
+from maxparity.pipeline.log import say
+from maxparity.pipeline.route import Goal, Stage
+from maxparity.pipeline.workers.calling import Pool
+from maxparity.pipeline.workers.pool import ProcessPool
+from maxparity.pipeline.workflow import jobs, resources
 from maxparity.pipeline.workflow.case import Case
-from maxparity.pipeline.workflow.ending import end_run, end_sheet, stop_on_sigterm
-from maxparity.pipeline.workflow.folder import JobError, RunFolder
+from maxparity.pipeline.workflow.ending import ClusterErrors, end_run, end_sheet
+from maxparity.pipeline.workflow.folder import RunFolder
+from maxparity.pipeline.workflow.invocation import Invocation
+from maxparity.pipeline.workflow.launch import HOSTED, Hosted
 from maxparity.pipeline.workflow.planning import Planner
-from maxparity.pipeline.workflow.retries import limit_retries
-from maxparity.plan.settings.as_typed import as_typed
-from maxparity.plan.settings.config import parse_config, user_path
+from maxparity.plan.settings.config import parse_config
 from maxparity.store import layout
 from maxparity.store.checkpoints.models import NotCachedError, no_downloads
 from maxparity.store.digests import digest_value
 
 ONLY = ""  # the name of the case when there is no sheet
+REAL = "run"  # the folder of a real run's receipts. Any other has its own, and so leaves it alone
 # Snakemake reads braces and angle brackets in a path, so it is given none of the user's.
 RECEIPTS = Path(".snakemake/maxparity")
+CAPTIONS = Path(__file__).with_name("captions")
+
+
+def open_session(workflow: Any, config: Mapping[str, Any], goals: Mapping[str, Goal]) -> "Session":
+    if hosted := HOSTED.get():
+        return HostedSession(hosted, goals)
+    try:
+        return CommandSession(Invocation(workflow, config), goals)
+    except InputError as error:
+        _exit(error)
 
 
 class Session:
-    def __init__(self, workflow: Any, config: Mapping[str, Any]) -> None:
-        self._workflow, self._held = workflow, ExitStack()
-        self.is_module = not workflow.modifier.is_main_snakefile()
-        self.on_cluster = not workflow.is_main_process or invocation.is_on_cluster()
-        try:
-            self._config = self._as_typed(config)
-            self.folder = RunFolder(user_path(parse_config({"out": self._config.get("out")}).out))
-        except InputError as error:
-            _exit(error)
-        self.base = RECEIPTS / digest_value(str(self.folder.out))[:8]
-        self._run = ""
-        self._cases: dict[str, Case] = {}
-        if not self.is_module:  # Snakemake takes this only while it reads the Snakefile
-            workflow.report(str(own_report.CAPTIONS / "workflow.rst"))
+    """What the rules are made of."""
 
-    def evidence(self, checkpoints: Any, target: str = "") -> Callable[[Any], list[str]]:
-        """Return what gives the receipts that a report needs. It is asked after each checkpoint."""
+    is_module = False
+    on_cluster = False
+
+    def __init__(self, goals: Mapping[str, Goal], out: str, pool: Pool) -> None:
+        self._goals, self._pool = goals, pool
+        self._cases: dict[str, Case] = {}
+        self._run = ""
+        self.base = RECEIPTS / digest_value(out)[:8]
+        self.stages = list({s.name: s for goal in goals.values() for s in goal.stages}.values())
+
+    def needs(self, stage: Stage) -> Any:
+        def receipts(wildcards: Any) -> list[str]:
+            case = self._owner(stage.name, wildcards.key)
+            return [str(case.receipt(name)) for name in case.route.needs(stage.name)]
+
+        return ancient(receipts)  # keys decide what is stale
+
+    def resources(self, stage: Stage) -> dict[str, Any]:
+        if not self.on_cluster:
+            return {"max_processes": int(resources.runs_a_candidate(stage))}
+
+        def of(ask: resources.Ask) -> Callable[[Any, int], Any]:
+            return lambda wildcards, attempt: ask(
+                self._owner(stage.name, wildcards.key).route, stage, attempt
+            )
+
+        return {name: of(ask) for name, ask in resources.ON_A_CLUSTER.items()}
+
+    def evidence(self, target: str = "") -> Callable[[Any], list[str]]:
+        """Return what gives the inputs of a report. It is asked again after each checkpoint."""
 
         def receipts(wildcards: Any) -> list[str]:
             self._begin(target)
-            if self.is_module:  # or Snakemake passes over a report that waits for a checkpoint
-                self._workflow.dag.forcefiles.update(map(str, self._report_paths()))
             name = wildcards.get("case", ONLY)
-            if name not in self._cases:
-                return [str(self.base / self._run / f"report_of-{case}") for case in self._cases]
-            case = self._cases[name]
-            case.settle()
-            known = case.route.known()
-            for stage in (stage for stage in known if STAGES[stage].is_checkpoint):
-                getattr(checkpoints, stage).get(run=self._run, key=case.route.key(stage))
-            return [str(case.receipt(stage)) for stage in known if STAGES[stage].steps]
+            if name in self._cases:
+                return [*self._receipts(self._cases[name]), *self._other_inputs()]
+            reports = [str(self.base / self._run / f"report_of-{case}") for case in self._cases]
+            return [*reports, *self._other_inputs()]
 
         return receipts
 
-    def early_stages(self, wildcards: Any) -> list[str]:
-        """Return what is to start before the first checkpoint has passed."""
-        case = self._cases.get(wildcards.get("case", ONLY))
-        return [str(case.receipt(stage)) for stage in case.early] if case else []
+    def outputs(self) -> list[str]:
+        """With no output, a report always runs, and Snakemake deletes none of its files."""
+        return []
 
-    def report_files(self, mark: Callable[..., Any]) -> list[Any]:
-        """Declare outputs only where Snakemake needs them. With none, a report always runs."""
-        if not (self.is_module or invocation.makes_own_report()):
-            return []
-        return [own_report.marked(path, mark) for path in self._report_paths()]
+    def run_stage(self, stage: str, key: str, log: str) -> Exception | None:
+        case = self._owner(stage, key)
+        if ONLY in self._cases and (error := case.error()):
+            jobs.skip_stage(case, stage, error)
+            return None
+        return jobs.run_stage(case, stage, Path(log).resolve(), self._pool)
 
-    def _report_paths(self) -> list[Path]:
-        names = layout.SUMMARIES if self._config.get("cases") else layout.OUTPUTS
-        out = Path(parse_config({"out": self._config.get("out")}).out).expanduser()
-        return [out / name for name in names]
+    def run_case_report(self, name: str, log: str) -> None:
+        jobs.run_report(self._cases[name], Path(log).resolve())
 
-    def out(self, wildcards: Any) -> str:
-        return str(self.folder.out / wildcards.get("case", ONLY))
+    def run_target(self, target: str, log: str) -> None:
+        pass
 
-    def owner(self, stage: str, wildcards: Any) -> Case:
+    def start(self) -> None:
+        pass
+
+    def finish(self) -> None:
+        pass
+
+    def _begin(self, target: str) -> None:
+        pass
+
+    def _receipts(self, case: Case) -> list[str]:
+        case.settle()
+        return [str(case.receipt(stage)) for stage in case.wanted()]
+
+    def _other_inputs(self) -> list[str]:
+        return []
+
+    def _owner(self, stage: str, key: str) -> Case:
         """Cases that share a key share its job, and the first of them lends its plan."""
-        if not self._run:  # a cluster's job takes the plans as they were submitted
-            self._open(self.folder, wildcards.run)
-        cases = [case for case in self._cases.values() if case.has_key(stage, wildcards.key)]
-        return next((case for case in cases if stage in case.stages()), cases[0])
+        self._begin("")
+        cases = [case for case in self._cases.values() if case.has_key(stage, key)]
+        return next((case for case in cases if stage in case.route.stages()), cases[0])
 
-    def take_over(self) -> None:
-        """Set up what is ours to decide only when no other workflow includes this one."""
-        if self._workflow.non_local_exec and not self.on_cluster:
-            _exit(InputError("Choose a cluster's executor with --profile or --executor."))
-        stop_on_sigterm()
-        gc.freeze()  # or each collection, and Python's exit, visits all that was imported
-        if self.on_cluster:
-            limit_retries(self._workflow.scheduler)
-        else:  # its timer would keep Snakemake for a second after the last job
-            self._workflow.scheduler.job_rate_limiter = None
-        # Once a job has explained itself, Snakemake's account of its exit status adds nothing.
-        logging.getLogger("snakemake.logging").addFilter(
-            lambda record: record.levelno < logging.ERROR or not self._is_explained()
+    def _make_receipts(self, run: str, logs: Path | None) -> Path:
+        self._run, folder = run, self.base / run
+        shutil.rmtree(folder, ignore_errors=True)
+        folder.mkdir(parents=True)
+        if logs:
+            logs.mkdir(parents=True, exist_ok=True)
+            (folder / "logs").symlink_to(logs)
+        return folder
+
+
+class HostedSession(Session):
+    """A program has planned the run, lends its workers, and writes the reports itself."""
+
+    def __init__(self, hosted: Hosted, goals: Mapping[str, Goal]) -> None:
+        super().__init__(goals, uuid.uuid4().hex, hosted.pool)
+        self._hosted, plan = hosted, hosted.plan
+        hosted.held.callback(shutil.rmtree, self.base, ignore_errors=True)
+        receipts = self._make_receipts(REAL, RunFolder(plan.out).logs)
+        self._cases[ONLY] = Case(plan, goals[plan.goal], receipts)
+        hosted.stages = goals[plan.goal].stages
+        RunFolder(plan.out).report_error.unlink(missing_ok=True)
+
+    def run_stage(self, stage: str, key: str, log: str) -> Exception | None:
+        self._hosted.error = super().run_stage(stage, key, log) or self._hosted.error
+        return self._hosted.error
+
+    def _receipts(self, case: Case) -> list[str]:
+        case.settle()
+        names = list(case.route.protocol)
+        allowed = names[: names.index(self._hosted.until) + 1] if self._hosted.until else names
+        return [str(case.receipt(stage)) for stage in case.wanted() if stage in allowed]
+
+
+class CommandSession(Session):
+    """The `snakemake` command, or a job that it has started in another process."""
+
+    def __init__(self, called: Invocation, goals: Mapping[str, Goal]) -> None:
+        out = parse_config({"out": called.settings.get("out")}).out
+        is_job = not called.workflow.is_main_process
+        self._workers = ProcessPool(lambda _: called.is_abandoned(), looks_ahead=not is_job)
+        super().__init__(goals, out, self._workers)
+        self._called, self._held, self._folder = (
+            called,
+            ExitStack(),
+            RunFolder(layout.user_path(out)),
         )
-        if ONLY not in self._cases:
-            self._workflow.scheduler.keepgoing = True  # one case must not stop the others
+        self._files = [Path(out).expanduser() / name for name in called.output_names()]
+        self._refused: dict[str, str] = {}
+        self._has_hooks, self._has_failed = False, False
+        self._cluster_errors = ClusterErrors()
+        self.is_module, self.on_cluster = called.is_module, called.on_cluster
+        if not self.is_module:  # Snakemake takes this only while it reads the Snakefile
+            called.workflow.report(str(CAPTIONS / "workflow.rst"))
+
+    def outputs(self) -> list[str]:
+        """The rules of another workflow depend on the files."""
+        return list(map(_marked, self._files)) if self.is_module else []
+
+    def run_target(self, target: str, log: str) -> None:
+        self._workers.close()
+        if ONLY in self._cases:
+            self.run_case_report(ONLY, log)
+        elif self.is_module:
+            end_sheet(self._folder, self._cases, self._refused)
+        is_whole = len(self._cases) >= len(self._folder.case_folders())
+        if not (is_whole and all(jobs.passes(case, target) for case in self._cases.values())):
+            self._has_failed = True
+            if not self._has_hooks:
+                raise MaxparityError(f"{target} did not pass. maxparity says why at the end.")
+
+    def start(self) -> None:
+        """Set up what is ours to decide only when no other workflow includes this one."""
+        if self._called.workflow.non_local_exec and not self.on_cluster:
+            _exit(InputError("Choose a cluster's executor with --profile or --executor."))
+        signal.signal(signal.SIGTERM, self._stop)  # Snakemake would wait for the running jobs
+        self._has_hooks = self._called.is_whole_workflow
+
+    def finish(self) -> None:
+        """A job that failed would have Snakemake print a traceback, above our own message."""
+        if self._has_failed:
+            raise SystemExit(1)
+
+    def _stop(self, *_: object) -> None:
+        self._workers.close()
+        raise KeyboardInterrupt
 
     def _begin(self, target: str) -> None:
         if self._run:
             return
-        workflow = self._workflow
-        is_real = workflow.executor_plugin is not None and not (workflow.dryrun or workflow.touch)
+        called = self._called
         atexit.register(self._held.close)
-        scratch = None if is_real else self._held.enter_context(tempfile.TemporaryDirectory())
-        folder = RunFolder(Path(scratch)) if scratch else self.folder
-        targets = {target, *map(str, workflow.dag_settings.targets)}
-        planner = Planner(folder, targets, self.on_cluster, self._held if is_real else None)
+        self._held.callback(self._workers.close)
+        if called.is_real:
+            signal.signal(signal.SIGINT, self._stop)
+        if not called.workflow.is_main_process:  # it takes the plans as they were submitted
+            self._run = REAL
+            self._open(self._folder)
+        elif called.is_real:
+            self._begin_real(target)
+        else:
+            self._begin_dry(target)
+
+    def _begin_real(self, target: str) -> None:
+        self._plan(self._folder, target, self._held)
+        (self._make_receipts(REAL, self._folder.logs) / "id").write_text(uuid.uuid4().hex, "utf-8")
+        self._open(self._folder)
+        if self.on_cluster:
+            self._held.enter_context(self._cluster_errors.listening())
+        atexit.register(self._tell)
+
+    def _begin_dry(self, target: str) -> None:
+        folder = RunFolder(Path(self._held.enter_context(tempfile.TemporaryDirectory())))
+        with no_downloads():
+            self._plan(folder, target, None)
+        for name, reason in self._refused.items():
+            say("dry run", f"The case {name} is refused. {reason}")
+        if self._called.makes_own_report:  # Snakemake has the times of the last run's receipts
+            self._run = REAL
+        else:
+            receipts = self._make_receipts(f"dry-{uuid.uuid4().hex[:8]}", None)
+            self._held.callback(shutil.rmtree, receipts, ignore_errors=True)
+        self._open(folder)
+
+    def _plan(self, folder: RunFolder, target: str, held: ExitStack | None) -> None:
+        targets = {target, *self._called.targets}
+        planner = Planner(folder, targets, self.on_cluster, held, self._refused)
         try:
-            with ExitStack() if is_real else no_downloads():
-                planner.plan(self._config, self._origins())
+            planner.plan(self._called.settings, self._called.origins())
         except NotCachedError as error:
             say("dry run", f"{error} Only a real run downloads it, so no stage can be listed yet.")
         except (MaxparityError, OSError) as error:
             _exit(error)
-        self._open(folder, self._make_receipts(is_real))
-        for name, reason in planner.refused.items() if not is_real else ():
-            say("dry run", f"The case {name} is refused. {reason}")
-        if invocation.makes_own_report() and not self.is_module:
-            own_report.time_from_store(workflow, self._cases.values())
-        if is_real and not self.on_cluster:
-            self._share_workers()
-        if is_real and ONLY in self._cases:
-            atexit.register(end_run, self._cases[ONLY])
-        elif is_real:
-            atexit.register(end_sheet, folder, self._cases, planner.refused)
 
-    def _share_workers(self) -> None:
-        """MAX is imported for the first stage while Snakemake is still choosing it."""
-        workers = self._held.enter_context(shared_workers())
-        for case in list(self._cases.values())[:1]:
-            if not case.route.entry("preflight").path.exists():
-                workers.prepare(case.route.submitted, "candidate")
-                if case.route.entry("check_reference").path.exists():  # so the port was edited
-                    workers.load_reference(case.route.submitted)
+    def _open(self, folder: RunFolder) -> None:
+        for name, own in (folder.case_folders() or {ONLY: folder}).items():
+            if own.plan.exists():
+                plan = own.read_plan()
+                self._cases[name] = Case(plan, self._goals[plan.goal], self.base / self._run)
 
-    def _make_receipts(self, is_real: bool) -> str:
-        """Each run has its own, so that a dry run leaves a real one alone."""
-        run = f"{'run' if is_real else 'dry'}-{uuid.uuid4().hex[:8]}"
-        for killed in self.base.glob("run-*") if is_real else ():
-            shutil.rmtree(killed, ignore_errors=True)
-        (self.base / run).mkdir(parents=True)
-        self._held.callback(shutil.rmtree, self.base / run, ignore_errors=True)
-        if is_real:
-            self.folder.logs.mkdir(exist_ok=True)
-            (self.base / run / "logs").symlink_to(self.folder.logs)
-        return run
+    def _receipts(self, case: Case) -> list[str]:
+        if self._called.makes_own_report and not self._called.is_real:
+            return [str(case.receipt(stage)) for stage in case.wanted()]
+        return super()._receipts(case)
 
-    def _open(self, folder: RunFolder, run: str) -> None:
-        self._run = run
-        folders = folder.case_folders() or {ONLY: folder}
-        planned = {name: own for name, own in folders.items() if own.plan.exists()}
-        self._cases = {name: Case(own, self.base / run) for name, own in planned.items()}
+    def _other_inputs(self) -> list[str]:
+        if self.is_module:  # being new, it has the report run though its outputs are there
+            return [str(file) for file in (self.base / self._run).glob("id")]
+        if self._called.makes_own_report:
+            return [_marked(file) for file in self._files if file.exists()]
+        return []
 
-    def _is_explained(self) -> bool:
-        words = self.folder.last_words
-        errors = [*(self.base / self._run).glob("*.error"), JobError.path(words), words]
-        return ONLY not in self._cases or any(path.exists() for path in errors)
+    def _tell(self) -> None:
+        sys.stderr.flush()
+        if ONLY in self._cases:
+            end_run(self._cases[ONLY], self._cluster_errors)
+        else:
+            print(f"\n{end_sheet(self._folder, self._cases, self._refused)}", flush=True)
+            self._cluster_errors.tell()
 
-    def _as_typed(self, config: Mapping[str, Any]) -> dict[str, Any]:
-        if self.is_module:
-            return dict(config)
-        settings = self._workflow.config_settings
-        files = [*self._workflow.configfiles, *settings.configfiles]
-        return as_typed(config, map(Path, files), settings.config_args or [])
 
-    def _origins(self) -> dict[str, str]:
-        """Say where each key was last set."""
-        settings = self._workflow.config_settings
-        if self.is_module:
-            return dict.fromkeys(self._config, "the module's config")
-        return (
-            dict.fromkeys(self._config, "config/config.yaml")
-            | dict.fromkeys(settings.overwrite_config, " or ".join(map(str, settings.configfiles)))
-            | dict.fromkeys(settings.config or {}, "--config")
-        )
+def _marked(path: Path) -> Any:
+    """Mark a file for Snakemake's own report."""
+    caption = str(CAPTIONS / f"{path.name}.rst")
+    return report(str(path), caption=caption, category="maxparity", labels={"File": path.name})
 
 
 def _exit(error: Exception) -> NoReturn:

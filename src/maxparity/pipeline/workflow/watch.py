@@ -1,23 +1,21 @@
 """Runs again at every save, with the imports already done."""
 
-import os
 import shlex
 import shutil
 import sys
 import time
 from collections.abc import Callable
 from contextlib import ExitStack, closing
-from functools import partial
 from pathlib import Path
 
-from maxparity.errors import InputError, MaxparityError
-from maxparity.pipeline.direct import run_plan
-from maxparity.pipeline.workers.pool import Tick
-from maxparity.pipeline.workers.processes import ChildProcesses, say
-from maxparity.pipeline.workers.relay import ADDRESS
-from maxparity.pipeline.workers.sharing import shared_workers
-from maxparity.pipeline.workers.worker import Order
+from maxparity.errors import InputError, MaxparityError, Stopped
+from maxparity.pipeline.log import say
+from maxparity.pipeline.report import write_reports
+from maxparity.pipeline.workers.pool import ProcessPool, is_reusable
+from maxparity.pipeline.workers.remote import Call
 from maxparity.pipeline.workflow.folder import RunFolder
+from maxparity.pipeline.workflow.guessing import GUESS, taking_guesses
+from maxparity.pipeline.workflow.launch import start_stages
 from maxparity.pipeline.workflow.outdated import withdrawn_if_outdated
 from maxparity.pipeline.workflow.saves import Saves
 from maxparity.plan.host.environment import forget_sources
@@ -29,16 +27,10 @@ from maxparity.records.plan import Plan
 from maxparity.report.command import reproduce_command
 from maxparity.report.terminal import printable, render_briefly
 from maxparity.report.wording import has_right_graph
-from maxparity.report.write import write_reports
 from maxparity.store import layout, outputs
 from maxparity.store.usage import in_use
 
-TRACED_STEPS = 2  # of an edit that leaves the graph right: preflight and check_decoding
 WAITING = "Waiting for a save. Ctrl-C ends the watch."
-
-
-class _SavedAgain(Exception):
-    """The run in progress is out of date."""
 
 
 class Watch:
@@ -55,11 +47,8 @@ class Watch:
             self._folder.withdraw_verdict()
             self._folder.cases.unlink(missing_ok=True)
             self._saves = stack.enter_context(closing(Saves(self._places)))
-            self._workers = stack.enter_context(shared_workers())
-            self._folder.watch.unlink(missing_ok=True)
-            if address := os.environ.get(ADDRESS):  # for `maxparity try`
-                self._folder.watch.symlink_to(address)
-                stack.callback(self._folder.watch.unlink, missing_ok=True)
+            self._pool = stack.enter_context(closing(ProcessPool(self._is_outdated)))
+            stack.enter_context(taking_guesses(self._folder, self._pool))
             self._saves.follow(self._files)
             self._plan()  # what is wrong from the start ends the command
             self._set_outdated = stack.enter_context(withdrawn_if_outdated(self._folder.out))
@@ -74,7 +63,7 @@ class Watch:
         try:
             plan = self._plan()
             text = self._run(plan)
-        except _SavedAgain:
+        except Stopped:
             return say("watch", "A file was saved, so the run starts again.")
         except (MaxparityError, OSError) as error:
             self._folder.withdraw_verdict()
@@ -85,9 +74,6 @@ class Watch:
                 self._saves.follow(paths_read(model, plan.store))
         sys.stderr.flush()
         print(f"\n{text}\nThat took {time.monotonic() - started:.1f} s. {WAITING}\n", flush=True)
-        if plan:
-            self._workers.prepare(plan, "reference")
-            self._workers.prepare(plan, "candidate", TRACED_STEPS)
         return None
 
     def _plan(self) -> Plan:
@@ -111,23 +97,17 @@ class Watch:
         for warning in plan.warnings:
             say("warning", warning)
         with in_use(plan.store):
-            plan = run_plan(plan, steps=partial(ChildProcesses, launch=self._launch))
-            verdict, text = write_reports(plan, render_briefly)
+            route = start_stages(plan, self._pool).result()
+            verdict, text = write_reports(route, render_briefly)
+        plan = route.plan
         if has_right_graph(verdict) and plan.compile == "never":
-            where = " where those GPUs are" * plan.candidate.is_pretend
+            where = " where those GPUs are" if plan.candidate.is_pretend else ""
             text += f"\nTo certify it with one compile, end the watch and run this{where}:\n"
             again = plan.model_copy(update={"config": plan.config | {"compile": "auto"}})
             places = shlex.join([f"out={plan.out}", f"store={plan.store}"])
             text += printable(f"  {reproduce_command(again)} {places}")
         return text
 
-    def _launch(self, order: Order, tick: Tick) -> int:
-        def until_saved() -> None:
-            """A step of the reference is short, and its process is worth keeping."""
-            tick()
-            if self._saves.seen.is_set() and not order.is_shareable:
-                raise _SavedAgain
-
-        if self._saves.seen.is_set():
-            raise _SavedAgain
-        return self._workers.run(order, until_saved)
+    def _is_outdated(self, call: Call) -> bool:
+        """A call of the reference is short, and its process is worth keeping."""
+        return self._saves.seen.is_set() and not is_reusable(call) and call.job.stage != GUESS

@@ -1,0 +1,99 @@
+"""The last stage: gathers from the store what the others found, and has it written."""
+
+from pathlib import Path
+
+from maxparity.diagnose.rank import rank
+from maxparity.pipeline.protocol import STAGES
+from maxparity.pipeline.route import Goal, Route
+from maxparity.records.diagnosis import Diagnosis
+from maxparity.records.graph import Trace
+from maxparity.records.plan import Plan
+from maxparity.records.probes import Probe
+from maxparity.records.results import (
+    Accumulated,
+    AgainstBaseline,
+    Comparison,
+    Health,
+    Isolated,
+    Local,
+    MaxCheck,
+    Preflight,
+    Validation,
+)
+from maxparity.records.serving import OwnDecoding, Served, ServingResult
+from maxparity.records.sites import Match
+from maxparity.records.verdict import Verdict
+from maxparity.report import write
+from maxparity.report.crash import write_crash_report
+from maxparity.report.terminal import Render, render_terminal
+from maxparity.report.words.findings import finding_of
+from maxparity.store import layout
+from maxparity.store.tables import R, read_records, read_result
+from maxparity.verdict.run_results import Evidence, Layers
+
+
+def write_reports(route: Route, render: Render = render_terminal) -> tuple[Verdict, str]:
+    """Return the verdict and the text for the terminal."""
+    return write.write_reports(gather(route), render)
+
+
+def write_crash(route: Route, message: str, log: Path) -> str:
+    """Return a sentence that says where the report is."""
+    entries = {stage: route.entry(stage) for stage in route.stages() if route.is_done(stage)}
+    checks = [route.result(name, MaxCheck) for name in route.plan.checks if name in entries]
+    return write_crash_report(route.plan, entries, checks, message, log)
+
+
+def gather(route: Route) -> Evidence:
+    entries = {stage: route.entry(stage) for stage in route.whole()}
+    paths: dict[str, Path] = {stage: entry.path for stage, entry in entries.items()}
+
+    def result(stage: str, kind: type[R]) -> R | None:
+        return read_result(paths[stage], kind) if stage in paths else None
+
+    def layers(compare: str, bisect: str) -> Layers | None:
+        if (comparison := result(compare, Comparison)) is None:
+            return None
+        return Layers(
+            folder=paths[compare],
+            comparison=comparison,
+            local=read_records(paths[compare] / layout.LOCAL, Local),
+            accumulated=read_records(paths[compare] / layout.ACCUMULATED, Accumulated),
+            matches=read_records(paths[compare] / layout.MATCHES, Match),
+            diagnosis=_with_findings(result(bisect, Diagnosis), route.plan),
+        )
+
+    plan, first = route.plan, layers("compare", "bisect")
+    traced = paths.get("dump_max") if plan.traces else None
+    probes = read_records(paths["check_reference"] / layout.PROBES, Probe)
+    validated = result("validate_compiled", Validation) or result("validate_comparator", Validation)
+    return Evidence(
+        plan=plan,
+        entries=entries,
+        manifests={stage: entry.manifest() for stage, entry in entries.items()},
+        preflight=read_result(paths["preflight"], Preflight),
+        health=read_result(paths["check_reference"], Health),
+        validation=validated or Validation(checks=[], suspect_sites=[]),
+        probes=probes,
+        traced=first if traced else None,
+        running=layers("compare_compiled", "bisect_compiled") if plan.traces else first,
+        stepped=result("check_decoding", ServingResult),
+        served=result("serve_check", ServingResult),
+        tokenizer=read_records(traced / layout.TOKENIZER, Served)[0] if traced else None,
+        checks=[read_result(paths[name], MaxCheck) for name in plan.checks if name in paths],
+        baseline=result("compare_baseline", AgainstBaseline),
+        isolated=result("isolate_op", Isolated),
+        own_decoding=result("step_reference", OwnDecoding),
+        trace_notes=read_result(traced, Trace).notes if traced else [],
+    )
+
+
+def _with_findings(diagnosis: Diagnosis | None, plan: Plan) -> Diagnosis | None:
+    if diagnosis is None:
+        return None
+    subject = "MAX" if plan.candidate.backend == "max" else "The candidate"
+    findings = [finding_of(found, subject) for found in rank(diagnosis.hypotheses)]
+    return diagnosis.model_copy(update={"findings": findings})
+
+
+VERDICT = Goal(STAGES, lambda route: write_reports(route)[1])

@@ -1,0 +1,1 @@
+"""The stages that follow right layers: decoding, batches, the tokenizer and the server."""
