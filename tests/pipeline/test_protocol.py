@@ -29,8 +29,6 @@ def test_reading_the_snakefile_imports_no_framework(tmp_path):
 
 
 def test_a_worker_needs_none_of_the_workflows_packages():
-    loaded = loaded_by(
-        "-c", f"import maxparity.pipeline.protocol, maxparity.sweep.sweeping\n{LOADED}"
-    )
+    loaded = loaded_by("-c", f"import maxparity.pipeline.protocol, maxparity.sweep.stage\n{LOADED}")
     assert "maxparity.pipeline.workers.remote" in loaded
     assert not {"snakemake", "execnet", "grimp", "watchdog"} & loaded

@@ -7,9 +7,8 @@ import time
 import pytest
 
 from maxparity.errors import StageError
-from maxparity.profile.op_log import BEGIN, END, read_passes, sites_of
+from maxparity.profile.op_log import BEGIN, END, read_passes, sites_of, stamped_lines
 from maxparity.profile.records import OpCost
-from maxparity.profile.stamping import stamped_lines
 
 
 def traced(*ops):

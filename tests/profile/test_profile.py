@@ -22,8 +22,8 @@ from maxparity.pipeline.build import build
 from maxparity.pipeline.route import Route
 from maxparity.plan.resolve import resolve
 from maxparity.plan.settings.config import parse_config
-from maxparity.profile.gpu_steps import gpu_steps
-from maxparity.profile.measuring import read_kernels
+from maxparity.profile.max_tools import read_kernels
+from maxparity.profile.page import gpu_steps
 from maxparity.profile.protocol import PROFILE
 from maxparity.profile.records import Estimate, Latency
 from maxparity.profile.time_server import why_no_kernels

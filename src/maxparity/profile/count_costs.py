@@ -7,13 +7,11 @@ from maxparity.compare.match.sides import sides_of
 from maxparity.pipeline.job import Job
 from maxparity.pipeline.route import Route
 from maxparity.pipeline.workers.calling import Workers
-from maxparity.profile.cost_tables import by_line, by_site
-from maxparity.profile.op_sites import OpSites
+from maxparity.profile.attribution import OpSites, by_line, by_site
 from maxparity.profile.peaks import DEFAULT_PEAK, find_peak
-from maxparity.profile.records import Estimate
+from maxparity.profile.records import COSTS, Estimate
 from maxparity.profile.slowness import Workload, find_slowness
 from maxparity.records.taps import LOGITS
-from maxparity.store.layout import COSTS
 from maxparity.store.tables import write_records, write_result
 
 TOKENS = 256
@@ -32,36 +30,36 @@ def run(job: Job, workers: Workers) -> None:
 def _count(job: Job) -> None:
     from maxparity.candidate.traced.runner import load_traced
     from maxparity.candidate.traced.tracing.port_errors import PortError, refusing
-    from maxparity.profile.costing import Costing
+    from maxparity.profile.op_costs import CostCounter
 
     candidate, ids, notes = job.plan.candidate, prompt_of(job), []
     with load_traced(candidate, DUMPED, job.widened, is_verified=True) as model:
-        costing = Costing(model)
+        counter = CostCounter(model)
         try:
             with refusing(candidate.port, "A pass failed, and is left out"):
-                costing.run(ids)
+                counter.run(ids)
         except PortError as error:
             notes.append(error.reason)
         sources = model.tracer.sources.rows()
     dump = job.inputs["candidate"]
     sides = sides_of(job.inputs["reference"], dump, candidate.arithmetic, job.plan.alignment)
-    placed, peak = OpSites(sides, dump), find_peak(job.plan) or DEFAULT_PEAK
-    load = Workload(
-        costs=placed.place(costing.costs),
+    op_sites, peak = OpSites(sides, dump), find_peak(job.plan) or DEFAULT_PEAK
+    workload = Workload(
+        costs=op_sites.place(counter.costs),
         tokens=len(ids),
         peak=peak,
-        sites=placed.sites,
-        weights=placed.weights,
+        sites=op_sites.sites,
+        weights=op_sites.weights,
         vocabulary=sides.reference.tensors.slot(job.probes[0].name, LOGITS).width,
         is_16_bit=candidate.plain_encoding != "float32",
     )
     estimate = Estimate(
-        sites=by_site(load.costs, placed.names, len(ids), peak),
-        lines=by_line(load.costs, sources, peak),
-        findings=find_slowness(load, sources, costing.rereads),
+        sites=by_site(workload.costs, op_sites.names, len(ids), peak),
+        lines=by_line(workload.costs, sources, peak),
+        findings=find_slowness(workload, sources, counter.rereads),
         notes=notes,
     )
-    write_records(job.folder / COSTS, load.costs)
+    write_records(job.folder / COSTS, workload.costs)
     write_result(job.folder, estimate)
 
 

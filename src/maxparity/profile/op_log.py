@@ -1,10 +1,15 @@
 """Reads the times of a compiled model's ops from MAX's op log, and finds the site of each."""
 
 import re
-from collections.abc import Iterable, Sequence
+import socket
+import struct
+import subprocess
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from itertools import groupby
+from pathlib import Path
 from statistics import median
 
+from maxparity.errors import StageError
 from maxparity.profile.records import OpCost
 
 BEGIN, END = "[PASS] BEGIN ", "[PASS] END"  # the lines that we put around a pass
@@ -14,6 +19,8 @@ Pass = tuple[float, list[tuple[str, float]]]  # its seconds, and those of each o
 _LINE = re.compile(r"\[OP\] (LAUNCH|COMPLETE) (.*) \[id=(\d+)\]")
 # The compiler fuses other ops into these, and keeps these apart and in their order.
 _LANDMARK = re.compile(r"matmul|mha|_norm|softmax")
+_SO_TIMESTAMPNS = 35  # Linux's, which Python does not name
+_TIME = struct.Struct("ll")
 
 
 def read_passes(lines: Iterable[tuple[float, str]]) -> dict[str, list[Pass]]:
@@ -68,3 +75,27 @@ def sites_of(names: Sequence[str], costs: Sequence[OpCost]) -> list[str] | None:
 def _runs(ops: list[tuple[str, str]]) -> list[tuple[str, list[str]]]:
     marks = [(found[0], site) for name, site in ops if (found := _LANDMARK.search(name))]
     return [(kind, [site for _, site in run]) for kind, run in groupby(marks, lambda m: m[0])]
+
+
+def stamped_lines(
+    command: Sequence[str | Path], variables: Mapping[str, str]
+) -> Iterator[tuple[float, str]]:
+    """The kernel stamps each write to a socket, so a reader that wakes late spoils no time.
+
+    Lines that start with no bracket are passed on to the log.
+    """
+    ours, theirs = socket.socketpair(socket.AF_UNIX, socket.SOCK_SEQPACKET)
+    ours.setsockopt(socket.SOL_SOCKET, _SO_TIMESTAMPNS, 1)
+    first, pending = None, b""
+    with ours, theirs, subprocess.Popen(command, env=variables, stderr=theirs.fileno()) as child:
+        theirs.close()
+        while (message := ours.recvmsg(1 << 20, socket.CMSG_SPACE(_TIME.size)))[1]:
+            seconds, nanoseconds = _TIME.unpack(message[1][0][2])
+            first = first or seconds
+            *lines, pending = (pending + message[0]).split(b"\n")
+            for line in (line.decode(errors="replace") for line in lines if line):
+                yield seconds - first + nanoseconds / 1e9, line
+                if not line.startswith("["):
+                    print(line)
+    if child.returncode:
+        raise StageError(f"MAX ended with status {child.returncode} while its ops were timed.")

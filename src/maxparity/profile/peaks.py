@@ -2,8 +2,20 @@
 
 import re
 
-from maxparity.profile.records import Peak
+from maxparity.records.base import Record
 from maxparity.records.plan import Plan
+
+
+class Peak(Record):
+    """What a GPU's maker says that it can do at most."""
+
+    name: str
+    teraflops: dict[int, float]  # by the bits of a matmul's operands, without sparsity
+    terabytes: float  # a second, from and to its memory
+
+    def seconds(self, flops: float, bits: int, moved: float) -> float:
+        rate = self.teraflops[min(self.teraflops, key=lambda known: abs(known - bits))]
+        return max(flops / rate, moved / self.terabytes) / 1e12
 
 
 def _peak(name: str, terabytes: float, *teraflops: float) -> Peak:

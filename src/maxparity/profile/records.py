@@ -4,23 +4,14 @@ from typing import Literal
 
 from pydantic import ConfigDict, Field
 
+from maxparity.profile.peaks import Peak
 from maxparity.records.base import Record
 from maxparity.records.verdict import Source, VerdictName
 
+COSTS = "costs.parquet"  # in the entry, with a row for each OpCost
+
 Phase = Literal["prefill", "decode"]
 PHASES: tuple[Phase, ...] = ("prefill", "decode")
-
-
-class Peak(Record):
-    """What a GPU's maker says that it can do at most."""
-
-    name: str
-    teraflops: dict[int, float]  # by the bits of a matmul's operands, without sparsity
-    terabytes: float  # a second, from and to its memory
-
-    def seconds(self, flops: float, bits: int, moved: float) -> float:
-        rate = self.teraflops[min(self.teraflops, key=lambda known: abs(known - bits))]
-        return max(flops / rate, moved / self.terabytes) / 1e12
 
 
 class OpCost(Record):

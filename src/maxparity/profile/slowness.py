@@ -6,8 +6,9 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from maxparity.profile.cost_tables import longest
-from maxparity.profile.records import PHASES, OpCost, Peak, Slowness, duration
+from maxparity.profile.attribution import longest
+from maxparity.profile.peaks import Peak
+from maxparity.profile.records import PHASES, OpCost, Slowness, duration
 from maxparity.records.graph import SourceRow
 from maxparity.records.sites import Site
 from maxparity.records.verdict import Source

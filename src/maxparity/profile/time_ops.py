@@ -11,10 +11,8 @@ from maxparity.pipeline.job import Job
 from maxparity.pipeline.workers.calling import Workers
 from maxparity.plan.settings.debug import debug_environment
 from maxparity.profile.count_costs import prompt_of
-from maxparity.profile.op_log import BEGIN, END, read_passes, sites_of, typical
-from maxparity.profile.records import PHASES, KernelTime, OpCost, Timing
-from maxparity.profile.stamping import stamped_lines
-from maxparity.store.layout import COSTS
+from maxparity.profile.op_log import BEGIN, END, read_passes, sites_of, stamped_lines, typical
+from maxparity.profile.records import COSTS, PHASES, KernelTime, OpCost, Timing
 from maxparity.store.tables import read_records, write_result
 
 TURNS = 5  # after one that warms up

@@ -18,15 +18,15 @@ def run(job: Job, workers: Workers) -> None:
 def _time_server(job: Job) -> None:
     """A tool that fails costs only its own figures."""
     from maxparity.candidate.served.server import serving
-    from maxparity.profile import measuring
+    from maxparity.profile import max_tools
 
     candidate, latency, kernels = job.plan.candidate, None, []
     try:
         with serving(candidate, {}, job.plan.serve_timeout) as url:
-            latency = measuring.latency(candidate, url, job.scratch)
+            latency = max_tools.latency(candidate, url, job.scratch)
         note = why_no_kernels(latency, bool(candidate.target and candidate.target.api == "hip"))
         if note is None and candidate.devices != "cpu":
-            kernels = measuring.gpu_kernels(candidate, job.scratch)
+            kernels = max_tools.gpu_kernels(candidate, job.scratch)
     except StageError as error:
         note = f"Not all times were measured, in the stage time_server: {error}"
     notes = [note] if note and (candidate.devices != "cpu" or latency is None) else []

@@ -4,8 +4,7 @@ from collections import defaultdict
 
 from maxparity.pipeline.report import write_reports
 from maxparity.pipeline.route import Route
-from maxparity.profile.gpu_steps import gpu_steps
-from maxparity.profile.page import render_profile
+from maxparity.profile.page import gpu_steps, render_profile
 from maxparity.profile.peaks import DEFAULT_PEAK, find_peak
 from maxparity.profile.records import (
     PHASES,
@@ -79,7 +78,8 @@ def _notes(plan: Plan, estimate: Estimate, timing: Timing | None, is_timed: bool
     notes.append("The graph was traced for a CPU. With devices=gpu, copies to the host show too.")
     if timing is None:
         notes.append("No time was measured: only a whole model that is right is compiled for that.")
-        notes[-1] += " This run was told not to compile." * (plan.config["compile"] == "never")
+        if plan.config["compile"] == "never":
+            notes[-1] += " This run was told not to compile."
     elif any(kernel.site is None for kernel in timing.kernels):
         notes.append("Some times have no site, as the compiler rearranged the graph's ops.")
     return notes

@@ -32,7 +32,6 @@ LOCAL_TOKENS = "local_tokens.parquet"
 ACCUMULATED = "accumulated.parquet"
 ACCUMULATED_TOKENS = "accumulated_tokens.parquet"
 LOGIT_TOKENS = "logit_tokens.parquet"
-COSTS = "costs.parquet"
 EXCHANGES = "exchanges.parquet"
 
 REPEAT = "repeat"  # the probe that runs the first one again, last

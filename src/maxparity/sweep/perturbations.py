@@ -89,7 +89,7 @@ def other_values(path: KeyPath, value: Any, tokens: int) -> list[Any]:
     return [SHORT] if named_lengths({key: SHORT}) else [0.5, SHORT, True]
 
 
-def moved(config: Settings, path: KeyPath, value: Any, completed: Settings) -> Settings:
+def with_value(config: Settings, path: KeyPath, value: Any, completed: Settings) -> Settings:
     """Return the config with that one key changed, and whatever cannot be left as it is."""
     if path[-1] in shrinking.LAYERS and path[:-1] in ((), ("text_config",)):
         config = shrinking.with_layers(config, value)

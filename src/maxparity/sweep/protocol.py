@@ -2,12 +2,12 @@
 
 from maxparity.pipeline.protocol import GATE, PORT, is_open
 from maxparity.pipeline.route import Goal, Stage
-from maxparity.sweep import sweeping
+from maxparity.sweep import stage
 from maxparity.sweep.write import write_sweep
 
 _SWEEP = Stage(
     "config_sweep",
-    sweeping.run,
+    stage.run,
     when=lambda route: is_open(route) and not route.settled.candidate.unemulated,
     inputs=PORT,
     after=["validate_comparator"],

@@ -1,4 +1,4 @@
-"""The contents of config_sweep.json, and what the sweep's steps leave for each other."""
+"""The contents of config_sweep.json, and what the two sides of a sweep tell each other."""
 
 from pathlib import Path
 from typing import Literal
@@ -20,8 +20,8 @@ class Variant(Record):
     folder: Path  # of its dumps
     model: ModelFiles
     has_same_weights: bool = True
-    moved: list[float] = []  # how far each token's logits moved in the reference
-    enough: float = 0  # how far some had to
+    effect: list[float] = []  # how far each token's logits moved in the reference
+    least_effect: float = 0  # how far some had to
 
     @property
     def reference(self) -> Path:
@@ -32,7 +32,9 @@ class Variant(Record):
         return self.folder / "candidate"
 
 
-class Failure(Record):
+class DumpFailure(Record):
+    """Why the candidate has no dump of a variant."""
+
     message: str
     is_refusal: bool  # the port or MAX raised, as opposed to the tracer
 
@@ -47,8 +49,8 @@ class SweptKey(Record):
 
 class Variants(Record):
     first: Variant
-    moved: list[Variant]
-    unmoved: list[SweptKey]  # no value moves the reference
+    changed: list[Variant]
+    without_effect: list[SweptKey]  # no value moves the reference
 
 
 class Sweep(Record):

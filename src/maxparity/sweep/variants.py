@@ -1,4 +1,4 @@
-"""Makes a miniature for each key of a config, moved until the reference shows it clearly."""
+"""Makes a miniature for each key of a config, changed until the reference shows it clearly."""
 
 import json
 import logging
@@ -34,7 +34,7 @@ _CPU = torch.device("cpu")
 _log = logging.getLogger(__name__)
 
 
-class Mover:
+class VariantMaker:
     def __init__(self, reference: Reference, home: Path, ids: list[int]) -> None:
         self._reference, self._ids = reference, ids
         self._folders = (home / str(number) for number in count())
@@ -60,15 +60,15 @@ class Mover:
         ).items():
             if general.intersection(path):
                 continue
-            _log.info("Moving %s", ".".join(path))
-            yield self._move(path, value, CLEARLY * limit)
+            _log.info("Changing %s", ".".join(path))
+            yield self._variant_of(path, value, CLEARLY * limit)
 
-    def _move(self, path: KeyPath, value: Any, enough: float) -> Variant | SweptKey:
+    def _variant_of(self, path: KeyPath, value: Any, least_effect: float) -> Variant | SweptKey:
         key, tried = ".".join(path), []
         for other in perturbations.other_values(path, value, len(self._ids)):
             try:
                 variant = self._write(
-                    key, perturbations.moved(self._given, path, other, self._completed)
+                    key, perturbations.with_value(self._given, path, other, self._completed)
                 )
                 logits = self._run(load(variant.model, self._reference.attention, "float32"))
             except OSError:
@@ -77,17 +77,17 @@ class Mover:
                 raise_if_out_of_memory()
                 _log.info("The reference does not take %s for %s: %r", other, key, error)
                 continue
-            moved = relative_error(*_equally_wide(logits, self._logits))
-            if np.isfinite(moved).all():
-                if moved.max() >= enough:
-                    found = {"moved": moved.tolist(), "enough": enough}
+            effect = relative_error(*_equally_wide(logits, self._logits))
+            if np.isfinite(effect).all():
+                if effect.max() >= least_effect:
+                    found = {"effect": effect.tolist(), "least_effect": least_effect}
                     change = f"{_short(value)} to {_short(other)}"
                     return variant.model_copy(update=found | {"change": change})
                 tried.append(_short(other))
             shutil.rmtree(variant.folder)
         detail = f"The reference hardly changes, or not at all, with {' or '.join(tried)}."
-        unmoved = "No other value was found that the reference takes."
-        return SweptKey(key=key, result="no_effect", detail=detail if tried else unmoved)
+        none_taken = "No other value was found that the reference takes."
+        return SweptKey(key=key, result="no_effect", detail=detail if tried else none_taken)
 
     def _write(self, key: str, config: Settings) -> Variant:
         """Tensors that keep their shape keep their values, so that only the key changes."""

@@ -1,13 +1,54 @@
-"""Sums the costs of ops by site and by source line."""
+"""Gives each op's cost to the sublayer that it computes, and sums by site and by source line."""
 
-from collections import defaultdict
+import math
+import re
+from collections import Counter, defaultdict
 from collections.abc import Iterable, Sequence
+from pathlib import Path
 from typing import Any
 
-from maxparity.profile.records import PHASES, LineCost, OpCost, Peak, Phase, SiteCost
-from maxparity.records.graph import SourceRow
-from maxparity.records.sites import family
+from maxparity.compare.match.cones import Cones
+from maxparity.compare.match.sides import Sides
+from maxparity.profile.peaks import Peak
+from maxparity.profile.records import PHASES, LineCost, OpCost, Phase, SiteCost
+from maxparity.records.graph import OpRow, SourceRow
+from maxparity.records.sites import Point, family
 from maxparity.records.verdict import Source
+
+OTHER = "other"  # the site of the ops of a graph that has no tap
+
+
+class OpSites:
+    def __init__(self, sides: Sides, dump: Path) -> None:
+        self.sites = sides.reference.sites
+        self.weights: Counter[str] = Counter()  # how many values the weights of each site hold
+        self._found: dict[tuple[str, tuple[int, ...]], str] = {}
+        self.names: list[str] = []
+        cones = Cones(dump, sides.alignment.points)
+        for point in sides.alignment.points:
+            self.names.append(site := self._sublayer(point))
+            for op in cones[point.tap]:
+                self._found.setdefault(_identity(op), site)
+                self.weights[site] += _values(op) if op.weight else 0
+
+    def place(self, costs: Iterable[OpCost]) -> list[OpCost]:
+        return [c.model_copy(update={"site": self._found.get(_identity(c), OTHER)}) for c in costs]
+
+    def _sublayer(self, point: Point) -> str:
+        """A residual sum or an allreduce goes with the sublayer that it follows."""
+        site = self.sites.get(point.site)
+        is_between = site is not None and site.level == "block" and not point.untapped
+        return self.names[-1] if is_between and point.glue and self.names else point.site
+
+
+def _identity(op: OpRow | OpCost) -> tuple[str, tuple[int, ...]]:
+    """Each trace of one port numbers its values alike."""
+    return op.kind, tuple(op.results or op.operands)
+
+
+def _values(op: OpRow) -> int:
+    dims = op.types[0].partition("[")[2].partition("]")[0]
+    return math.prod(map(int, re.findall(r"\d+", dims)))
 
 
 def longest(timed: Iterable[tuple[OpCost, float]]) -> float:

@@ -31,7 +31,8 @@ def load_options(candidate: Candidate, url: str, results: Path | str) -> list[st
 def latency(candidate: Candidate, url: str, scratch: Path) -> Latency:
     words = ["--model", str(candidate.model.path), *load_options(candidate, url, "latency.json")]
     words += ["--no-collect-gpu-stats" if candidate.devices == "cpu" else "--collect-gpu-stats"]
-    words += ["--trust-remote-code"] * candidate.model.trust_remote_code
+    if candidate.model.trust_remote_code:
+        words.append("--trust-remote-code")
     # It would ask port 8001 for metrics, and that may be another server's.
     words += ["--no-collect-server-stats", f"--metrics-urls.server={url}/metrics"]
     try:

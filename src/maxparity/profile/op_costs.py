@@ -6,17 +6,19 @@ the compiler is taken to fuse every view and every op that takes each element al
 
 import math
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import torch
 
-from maxparity.graph.data import Op
+from maxparity.candidate.traced.runner import TracedModel
+from maxparity.graph.data import Block, Op
 from maxparity.graph.evaluator import Pass
 from maxparity.graph.ops import elementwise
 from maxparity.graph.ops.latent import LONGEST_STEP
 from maxparity.graph.ops.table import TABLE
-from maxparity.profile.records import OpCost, Phase
+from maxparity.graph.schedule import needed_ops
+from maxparity.profile.records import PHASES, OpCost, Phase
 
 Work = dict[str, Any]  # fields of an OpCost
 
@@ -29,6 +31,44 @@ _STREAMING = re.compile(
 )
 # So do these, and they read and write one request's part of a pool of states.
 _RECURRENT = re.compile(r"(causal_conv1d|selective_scan|gated_delta|mamba2_ssd).*")
+
+
+class CostCounter:
+    """Counts the work of a prefill and of a decoding step, as the traced graph does them."""
+
+    def __init__(self, model: TracedModel) -> None:
+        self._model = model
+        self.costs: list[OpCost] = []
+        self.rereads: list[int] = []  # the sources that took a request's every token to decode
+
+    def run(self, ids: Sequence[int]) -> None:
+        handle = self._model.open(ids)
+        for phase in PHASES:
+            self._count(handle, phase)
+            self._model.advance(handle, ids[-1])
+        self._model.close(handle)
+
+    def _count(self, handle: object, phase: Phase) -> None:
+        model, costs = self._model, list[OpCost]()
+
+        def watch(started: Pass) -> None:
+            """What only a tap needs is left out."""
+            program = next(p for p, _ in model.tracer.programs if p.evaluator is started.evaluator)
+            body = program.graph.body
+            needed = needed_ops(program.graph, body.ops, body.results[: program.own])
+            own = set(Block((), tuple(needed), ()).walk())
+
+            def count(ran: Pass, op: Op) -> None:
+                if op in own:
+                    costs.append(_cost_of(ran, op, phase))
+
+            started.after = count
+
+        with model.watching(watch), model.noting_rereads() as rereads:
+            model.forward([handle])
+        self.costs += costs
+        if phase == "decode":
+            self.rereads = rereads
 
 
 class _Sized:
@@ -70,7 +110,7 @@ def _cost(pattern: str) -> Callable[[Callable[[_Sized], Work]], Callable[[_Sized
     return lambda count: _COSTS.setdefault(pattern, count)
 
 
-def cost_of(ran: Pass, op: Op, phase: Phase) -> OpCost:
+def _cost_of(ran: Pass, op: Op, phase: Phase) -> OpCost:
     """Call it after the op, while the pass still holds its operands and its results."""
     sized = _Sized(ran, op)
     lead = next(iter([*sized.varying, *op.operands, *op.results]), None)

@@ -1,4 +1,4 @@
-"""config_sweep: move each key of a miniature's config, and see whether the candidate follows."""
+"""The stage config_sweep: change each key of a miniature, and see whether the candidate follows."""
 
 import json
 import logging
@@ -24,18 +24,18 @@ from maxparity.store.dumps.tensors import Array, Dump
 from maxparity.store.layout import TENSORS
 from maxparity.store.tables import write_result
 from maxparity.sweep.perturbations import merged
-from maxparity.sweep.records import Failure, Sweep, SweptKey, Variant, Variants
+from maxparity.sweep.records import DumpFailure, Sweep, SweptKey, Variant, Variants
 
 if TYPE_CHECKING:
     from maxparity.reference.runner import ReferenceModel
-    from maxparity.sweep.config_keys import Outcome
+    from maxparity.sweep.judge import ReplayedDump
 
 TOKENS = 160  # past a miniature's windows, and past a page of the cache
 _log = logging.getLogger(__name__)
 
 
 def run(job: Job, workers: Workers) -> None:
-    variants = workers.reference.call(_move_keys, job)
+    variants = workers.reference.call(_make_variants, job)
     failures = workers.candidate.call(_dump_variants, job, variants)
     sweep = workers.reference.call(_judge_variants, job, variants, failures)
     if job.plan.candidate.port and _accused(sweep):
@@ -43,50 +43,51 @@ def run(job: Job, workers: Workers) -> None:
     write_result(job.folder, sweep)
 
 
-def _move_keys(job: Job) -> Variants:
+def _make_variants(job: Job) -> Variants:
     from maxparity.compare.match.sides import ReferenceDump
-    from maxparity.sweep.variants import Mover
+    from maxparity.sweep.variants import VariantMaker
 
-    mover = Mover(job.plan.reference, job.scratch / "variants", _probe(job).ids)
-    _dump_reference(job, mover.first)
+    maker = VariantMaker(job.plan.reference, job.scratch / "variants", _probe(job).ids)
+    _dump_reference(job, maker.first)
     arithmetic = "float32" if job.plan.traces else job.plan.candidate.arithmetic
-    limit = ReferenceDump(mover.first.reference, arithmetic).widest_limit(LOGITS)
-    found = list(mover.each(limit))
+    limit = ReferenceDump(maker.first.reference, arithmetic).widest_limit(LOGITS)
+    found = list(maker.each(limit))
     return Variants(
-        first=mover.first,
-        moved=[item for item in found if isinstance(item, Variant)],
-        unmoved=[item for item in found if isinstance(item, SweptKey)],
+        first=maker.first,
+        changed=[item for item in found if isinstance(item, Variant)],
+        without_effect=[item for item in found if isinstance(item, SweptKey)],
     )
 
 
-def _dump_variants(job: Job, variants: Variants) -> list[Failure | None]:
+def _dump_variants(job: Job, variants: Variants) -> list[DumpFailure | None]:
     if failure := _dump_candidate(job, variants.first):
         raise InputError(f"config_sweep: the miniature does not run. {failure.message}")
-    return [_dump_candidate(job, variant) for variant in variants.moved]
+    return [_dump_candidate(job, variant) for variant in variants.changed]
 
 
-def _judge_variants(job: Job, variants: Variants, failures: list[Failure | None]) -> Sweep:
+def _judge_variants(job: Job, variants: Variants, failures: list[DumpFailure | None]) -> Sweep:
     from maxparity.reference.runner import ReferenceModel
-    from maxparity.sweep.config_keys import judge_key
+    from maxparity.sweep.judge import judge_key
 
     model = ReferenceModel(_reference(job, variants.first))
-    first = _outcome(job, model, variants.first)
+    first = _replayed(job, model, variants.first)
     results: list[SweptKey | NotChecked] = []
-    for variant, failure in zip(variants.moved, failures, strict=True):
+    for variant, failure in zip(variants.changed, failures, strict=True):
         _log.info("Judging %s", variant.key)
         if failure:
             results.append(_refused(variant, failure))
         else:
-            now = _outcome(job, _dump_reference(job, variant), variant)
-            unmoved = _outcome(job, model, variant) if variant.has_same_weights else None
-            results.append(judge_key(variant, first, now, unmoved))
+            now = _replayed(job, _dump_reference(job, variant), variant)
+            against_first = _replayed(job, model, variant) if variant.has_same_weights else None
+            results.append(judge_key(variant, first, now, against_first))
     faulty = name_sites(first.sites(first.taps("fault", "non_finite")))
     note = (
         f"With its config as it is, the miniature already differs at {faulty}. "
         "A run with miniature=true says why."
     )
     return Sweep(
-        keys=[result for result in results if isinstance(result, SweptKey)] + variants.unmoved,
+        keys=[result for result in results if isinstance(result, SweptKey)]
+        + variants.without_effect,
         not_checked=[result for result in results if isinstance(result, NotChecked)],
         notes=[note] if faulty else [],
     )
@@ -95,9 +96,9 @@ def _judge_variants(job: Job, variants: Variants, failures: list[Failure | None]
 def _rule_out_state(job: Job, variants: Variants, sweep: Sweep) -> Sweep:
     """A port that keeps a value from the first model that it built would seem to ignore its key.
 
-    So a new process first builds a model with all accused keys moved, and then the first again.
+    So a new process first builds a model with all accused keys changed, and then the first again.
     """
-    accused = [variant for variant in variants.moved if variant.key in _accused(sweep)]
+    accused = [variant for variant in variants.changed if variant.key in _accused(sweep)]
     _dump_candidate(job, _merged(job, variants.first, [v for v in accused if v.has_same_weights]))
     if not all(_repeats(job, variant) for variant in (*reversed(accused), variants.first)):
         reason = (
@@ -106,7 +107,7 @@ def _rule_out_state(job: Job, variants: Variants, sweep: Sweep) -> Sweep:
         )
         judged = [key for key in sweep.keys if key.result != "no_effect"]
         gaps = [NotChecked(check=key.key, reason=reason) for key in judged]
-        changes = {"keys": variants.unmoved, "not_checked": gaps + sweep.not_checked}
+        changes = {"keys": variants.without_effect, "not_checked": gaps + sweep.not_checked}
         sweep = sweep.model_copy(update=changes)
     return sweep
 
@@ -157,7 +158,7 @@ def _dump_reference(job: Job, variant: Variant) -> "ReferenceModel":
     return model
 
 
-def _dump_candidate(job: Job, variant: Variant) -> Failure | None:
+def _dump_candidate(job: Job, variant: Variant) -> DumpFailure | None:
     from maxparity.candidate.traced.tracing.port_errors import PortError, TracerError, refusing
 
     _log.info("Running the candidate with %s", variant.key or "its own config")
@@ -180,25 +181,25 @@ def _dump_candidate(job: Job, variant: Variant) -> Failure | None:
     except (InputError, TracerError) as error:
         message = error.reason if isinstance(error, PortError) else str(error)
         message = message.replace(str(variant.model.path), "the miniature")
-        return Failure(message=message, is_refusal=isinstance(error, InputError))
+        return DumpFailure(message=message, is_refusal=isinstance(error, InputError))
     return None
 
 
-def _refused(variant: Variant, failure: Failure) -> SweptKey | NotChecked:
+def _refused(variant: Variant, failure: DumpFailure) -> SweptKey | NotChecked:
     if not failure.is_refusal:
         return NotChecked(check=variant.key, reason=f"Tracing failed. {failure.message}")
     key, change = variant.key, variant.change
     return SweptKey(key=key, result="refused", change=change, detail=failure.message)
 
 
-def _outcome(job: Job, model: "ReferenceModel", variant: Variant) -> "Outcome":
+def _replayed(job: Job, model: "ReferenceModel", variant: Variant) -> "ReplayedDump":
     from maxparity.reference.replay.opening import open_evaluations
-    from maxparity.sweep.config_keys import Outcome
+    from maxparity.sweep.judge import ReplayedDump
 
     plan, dumps = job.plan, {"dump_reference": variant.reference, "dump_max": variant.candidate}
     found = open_evaluations(model, dumps, [_probe(job)], plan.candidate.arithmetic, plan.alignment)
     read = {tap: concern.what for concern in found.concerns["read_ops"] for tap in concern.taps}
-    return Outcome(found.judge(), _logits(variant), found.first.sides.alignment.covered, read)
+    return ReplayedDump(found.judge(), _logits(variant), found.first.sides.alignment.covered, read)
 
 
 def _logits(variant: Variant) -> Array:

@@ -1,4 +1,4 @@
-"""Says whether the candidate follows a key, from its dumps before and after the key was moved."""
+"""Says whether the candidate follows a key, from its dumps before and after the key changed."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field
@@ -14,11 +14,11 @@ from maxparity.store.dumps.tensors import Array
 from maxparity.sweep.records import KeyResult, SweptKey, Variant
 
 GROWTH = 30  # by so much, an error that was there before must grow to be blamed on the key
-_STILL = LOCAL_RULES["float32"].least  # logits that move less than this have not changed
+_NO_CHANGE = LOCAL_RULES["float32"].least  # logits that move less than this have not changed
 
 
 @dataclass(frozen=True)
-class Outcome:
+class ReplayedDump:
     """One dump of the candidate, replayed against one reference."""
 
     judged: list[Judged]
@@ -43,9 +43,9 @@ class Outcome:
 
 
 def judge_key(
-    variant: Variant, first: Outcome, now: Outcome, unmoved: Outcome | None
+    variant: Variant, first: ReplayedDump, now: ReplayedDump, against_first: ReplayedDump | None
 ) -> SweptKey | NotChecked:
-    """`unmoved` holds the new dump to the first reference, if both have the same weights."""
+    """`against_first` holds the new dump to the first reference, if both have the same weights."""
 
     def found(result: KeyResult, taps: list[str], detail: str = "") -> SweptKey:
         key, change, sites = variant.key, variant.change, now.sites(taps)
@@ -54,32 +54,32 @@ def judge_key(
     def unsettled(reason: str) -> NotChecked:
         return NotChecked(check=variant.key, reason=reason)
 
-    shares, before = now.shares, unmoved.shares if unmoved else {}
+    shares, before = now.shares, against_first.shares if against_first else {}
     acts = [t for t in shares if t not in before or np.any(_gap(shares[t], before[t]) > 1)]
     faults, unknown = now.taps("fault", "non_finite"), set(now.taps("unjudged")) & set(acts)
     new = [tap for tap in faults if _is_new(tap, shares[tap], first)]
-    is_still = _is_still(now.logits, first.logits)
-    if unknown and (is_still or not new):
+    is_unchanged = _is_unchanged(now.logits, first.logits)
+    if unknown and (is_unchanged or not new):
         where = name_sites(now.sites(list(unknown)))
         return unsettled(f"The evaluator does not know an op at {where}.")
-    blamed = (acts if unmoved else faults) if is_still else new
+    blamed = (acts if against_first else faults) if is_unchanged else new
     if blamed and all(tap in now.read_ops for tap in blamed):
         return unsettled(
             f"The candidate seems not to follow it at {name_sites(now.sites(blamed))}, but the "
             f"evaluator has {now.read_ops[blamed[0]]} from a reading of its source alone."
         )
-    if is_still:
+    if is_unchanged:
         return found("ignored", blamed, "The reference changes, and the candidate does not.")
     if new:
-        if unmoved and not set(new) & set(unmoved.taps("fault", "non_finite")):
+        if against_first and not set(new) & set(against_first.taps("fault", "non_finite")):
             return found("wrong", new, "There the candidate still computes with the first value.")
         return found("wrong", new, "Both sides change, and the candidate changes differently.")
     if not now.is_covered:
         return unsettled("Too few sublayers could be matched to the reference's.")
     old = [tap for tap in faults if tap in acts]
     errors = [j.tokens["error"] for j in now.judged if j.local.tap in old]
-    sound = min((_sound_tokens(error, variant.moved) for error in errors), default=None)
-    if max(variant.moved[:sound], default=0) < variant.enough:
+    sound = min((_sound_tokens(error, variant.effect) for error in errors), default=None)
+    if max(variant.effect[:sound], default=0) < variant.least_effect:
         where = name_sites(now.sites(old))
         return unsettled(f"The candidate differs at {where} with either value. Fix that first.")
     if not acts:
@@ -92,11 +92,13 @@ def _gap(a: Array, b: Array) -> Array:
         return np.where(a == b, 0, np.abs(a - b))
 
 
-def _is_still(logits: Array, earlier: Array) -> bool:
-    return logits.shape == earlier.shape and bool((relative_error(logits, earlier) <= _STILL).all())
+def _is_unchanged(logits: Array, earlier: Array) -> bool:
+    return logits.shape == earlier.shape and bool(
+        (relative_error(logits, earlier) <= _NO_CHANGE).all()
+    )
 
 
-def _is_new(tap: str, shares: Array, first: Outcome) -> bool:
+def _is_new(tap: str, shares: Array, first: ReplayedDump) -> bool:
     """A fault that the first config shows too, by the same token, is not this key's."""
     like = [own for name, own in first.shares.items() if family(name) == family(tap)]
     same = [own for own in like if len(own) == len(shares)] or [np.zeros(len(shares))]
@@ -104,7 +106,7 @@ def _is_new(tap: str, shares: Array, first: Outcome) -> bool:
     return bool((shares > np.where(earlier > 0.5, GROWTH * earlier, 1)).any())
 
 
-def _sound_tokens(error: Array, moved: list[float]) -> int:
+def _sound_tokens(error: Array, effect: list[float]) -> int:
     """Count the tokens before the first whose error is not small beside the key's effect."""
-    large = np.flatnonzero(GROWTH * error > max(moved))
-    return len(moved) - len(error) + int(large[0]) if len(large) else len(moved)
+    large = np.flatnonzero(GROWTH * error > max(effect))
+    return len(effect) - len(error) + int(large[0]) if len(large) else len(effect)
