@@ -19,7 +19,7 @@ CALIBRATION = ["float32:max", "bfloat16:sdpa", "bfloat16:0", "bfloat16:1", "bflo
 HELD_OUT = ["float32:sdpa", "float32:0", "bfloat16:2", "bfloat16:3", "bfloat16:4", "bfloat16:7"]
 
 
-@patch("maxparity.records.plan.EXACT_IN_PYTORCH_UP_TO", 0)  # or its limits would be float32's
+@patch("maxparity.plan.candidate.memory_bytes", lambda: 0)  # or its limits would be float32's
 def measure(encoding, candidate):
     settings = {"encoding": encoding, "devices": "cpu", "out": "results/calibrate"}
     if candidate.isdigit():

@@ -42,7 +42,7 @@ def patch(model, correct=patch):
 """
 
 
-@patch("maxparity.records.plan.EXACT_IN_PYTORCH_UP_TO", 0)  # or its limits would be float32's
+@patch("maxparity.plan.candidate.memory_bytes", lambda: 0)  # or its limits would be float32's
 def measure(kind, encoding, seed):
     model_type, changes = MODELS[kind]
     model = str(seeded(FOLDER / "precision" / kind, model_type, small_vocabulary=True, **changes))

@@ -17,7 +17,7 @@ from max.nn.kv_cache import cache_params
 
 from benchmarks.gpu import cases
 from maxparity.candidate.options import DUMPED
-from maxparity.candidate.traced.recording import MOST_IN_A_CONSTANT
+from maxparity.candidate.traced.op_cases import MOST_IN_A_CONSTANT
 from maxparity.candidate.traced.runner import load_traced
 from maxparity.candidate.traced.tracing.kernel_checks import described
 from maxparity.graph.numbers import Memory

@@ -33,7 +33,7 @@ def shared_store(tmp_path_factory):
 
 @pytest.fixture(autouse=True)
 def _every_dump_is_large(monkeypatch):
-    monkeypatch.setattr("maxparity.pipeline.stages.check_reference.WHOLE_BYTES", 0)
+    monkeypatch.setattr("maxparity.pipeline.stages.check_reference.DUMP_BYTES", 0)
 
 
 def told(verdict):

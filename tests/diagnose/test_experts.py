@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 import torch
 
-from maxparity.reference.load.routing import Choosing, Intercept
+from maxparity.reference.load.routing import ExpertChoice, ForceChoice
 from support.models import MIXTURES, edit_weights, save_mixture
 
 pytestmark = pytest.mark.slow
@@ -54,8 +54,8 @@ def test_an_expert_that_no_probe_reaches_is_exercised(verdict_of, mixtures, tmp_
 def test_a_near_tie_of_groups_excuses_the_experts_of_the_other_group(third, is_near):
     """The candidate opens the groups 0 and 2, where the reference opens 0 and 1."""
     scores = torch.tensor([[0.9, 0.7, 0.8, 0.4, 0.6, third]])
-    choosing = Choosing(6, np.array([[0, 1]]))
-    with Intercept(choosing):
+    choosing = ExpertChoice(6, np.array([[0, 1]]))
+    with ForceChoice(choosing):
         groups = scores.view(1, 3, 2).sum(-1).topk(2).indices
         is_open = torch.zeros(1, 3).scatter(1, groups, 1).repeat_interleave(2, 1) > 0
         scores.masked_fill(~is_open, -torch.inf).topk(2)

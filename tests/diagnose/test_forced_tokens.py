@@ -43,7 +43,7 @@ ARCHITECTURES = [replace(llama_arch, pipeline_model=Model)]
 
 @pytest.fixture
 def judge(tmp_path, monkeypatch):
-    monkeypatch.setattr("maxparity.pipeline.stages.check_reference.WHOLE_BYTES", 0)
+    monkeypatch.setattr("maxparity.pipeline.stages.check_reference.DUMP_BYTES", 0)
 
     def run(model, port):
         settings = {"model": model, "custom_architectures": port, "compile": "never"}

@@ -4,7 +4,7 @@ from collections.abc import Iterator, Sequence
 
 import numpy as np
 
-from maxparity.compare.judge.replicas import Apart, inputs_apart
+from maxparity.compare.judge.replicas import DivergentInput, inputs_apart
 from maxparity.compare.match.sides import Sides
 from maxparity.compare.measure.metrics import relative_error
 from maxparity.diagnose.case import Case
@@ -45,7 +45,7 @@ def on_one_device(faults: Sequence[Local], alone: Sequence[Local]) -> Iterator[H
         )
 
 
-def _holds_parts(apart: Apart, part: Point, sides: Sides) -> bool:
+def _holds_parts(apart: DivergentInput, part: Point, sides: Sides) -> bool:
     """Say whether each device holds its share of `part`, alone or added to one earlier value."""
 
     def holds(probe: str, earlier: Point | None) -> bool:

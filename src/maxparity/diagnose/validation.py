@@ -2,13 +2,16 @@
 
 from pathlib import Path
 
+import numpy as np
+
 from maxparity.compare.judge.local import judge
-from maxparity.compare.judge.planted import PlantedRows
+from maxparity.compare.match.align import CandidateRows
 from maxparity.compare.match.sides import Sides
 from maxparity.compare.measure.floor import LOCAL_RULES
 from maxparity.records.results import Accumulated, Check, Comparison, Local
-from maxparity.records.sites import name_sites
+from maxparity.records.sites import Point, name_sites
 from maxparity.reference.replay.isolated import Replay
+from maxparity.store.dumps.tensors import Array
 from maxparity.store.layout import ACCUMULATED, LOCAL
 from maxparity.store.tables import read_records
 
@@ -74,10 +77,26 @@ def _planted(sides: Sides, replay: Replay, local: list[Local]) -> Check:
     target = clean[len(clean) // 2]
     point = by_tap[target.tap]
     size = PLANTED_LIMITS * target.widest
-    rows = PlantedRows(sides.candidate, point, replay.probes[0].name, 1 + size)
+    rows = _PlantedRows(sides.candidate, point, replay.probes[0].name, 1 + size)
     planted = Replay(replay.runner, rows, replay.probes, sides.arithmetic)
     judged = judge(points, planted(points), LOCAL_RULES[sides.arithmetic])
     caught = any(j.local.tap == point.tap and j.local.state == "fault" for j in judged)
     outcome = "was caught" if caught else "was missed"
     detail = f"One token of {point.tap}, scaled by 1 + {size:.1e}, {outcome}."
     return Check(name="planted fault", passed=caught, detail=detail)
+
+
+class _PlantedRows(CandidateRows):
+    """Reads the dump with one token of one tap scaled: a fault that cosine cannot see."""
+
+    def __init__(self, rows: CandidateRows, point: Point, probe: str, factor: float) -> None:
+        super().__init__(rows.dump)
+        self.routing = rows.routing
+        self._where, self._factor = (probe, point), factor
+
+    def read(self, probe: str, point: Point) -> Array | None:
+        rows = super().read(probe, point)
+        if rows is not None and (probe, point) == self._where:
+            rows = np.array(rows)
+            rows[-1] *= self._factor
+        return rows

@@ -23,7 +23,7 @@ from maxparity.graph.ops.table import TABLE, Mail, RunError, evidence_of
 from maxparity.graph.schedule import fixed_values, steps_of
 from maxparity.store.dumps.spill import Spill
 
-KEPT_BYTES = 1 << 30
+KEPT_BYTES = 1 << 30  # of widened weights and tables, from one pass to the next
 
 Value = Tensor | Memory
 Weights = Callable[[str, bool], Tensor]  # takes a name, and whether the evaluation is exact
@@ -67,13 +67,9 @@ class Evaluator:
         self._kept: dict[tuple[int, bool], Tensor] = {}
         self._kept_bytes, self._kept_exact = 0, True
 
-    def forget(self) -> None:
-        self._kept, self._kept_bytes = {}, 0
-
     def start(self, inputs: Sequence[Value], exact: bool) -> "Pass":
         if exact != self._kept_exact:
-            self.forget()
-            self._kept_exact = exact
+            self._kept, self._kept_bytes, self._kept_exact = {}, 0, exact
         started = Pass(self, exact)
         for at, (value, given) in enumerate(zip(self.graph.body.arguments, inputs, strict=True)):
             if not started.bind(value, given):

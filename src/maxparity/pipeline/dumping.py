@@ -68,7 +68,7 @@ def add_exact(
     candidate: Candidate, probes: list[Probe], folder: Path, scratch: Path, extent: Extent
 ) -> None:
     """Put a PyTorch candidate's run in float32 in its dump's place, and keep that as declared."""
-    from maxparity.candidate.pytorch.exactly import StayInFloat32
+    from maxparity.candidate.pytorch.float32 import StayInFloat32
     from maxparity.candidate.pytorch.runner import load_torch
 
     exact, mode = scratch / "exact", StayInFloat32()

@@ -22,14 +22,13 @@ from maxparity.reference.load.model import (
     spare_padding,
     used_vocabulary,
 )
-from maxparity.reference.load.routing import Choosing, routed
+from maxparity.reference.load.routing import ExpertChoice, routed
 from maxparity.reference.load.structure import Structure
 from maxparity.reference.noise.arithmetic import Precision, computing
 from maxparity.reference.noise.quantised import emulate, take_as_bound
 from maxparity.reference.noise.widening import decoding
 from maxparity.store.dumps.tensors import Array
 
-KEPT_UP_TO = 0
 _LAST = "logits_to_keep"
 
 
@@ -63,9 +62,6 @@ class ReferenceModel:
         blocks = self.structure.at("block").values()
         return computing(self.model, blocks, precision, self.device)
 
-    def cast_ahead(self) -> None:
-        """No cast is kept."""
-
     def decoding(self) -> AbstractContextManager[None]:
         """Compute in float32, in the way that suits many passes over single tokens."""
         return decoding(self.model, self.structure.at("block").values(), self.device)
@@ -76,7 +72,7 @@ class ReferenceModel:
         precision: Precision,
         modules: Mapping[str, nn.Module],
         visit: Visitor,
-        choosings: Mapping[str, Choosing] | None = None,
+        choosings: Mapping[str, ExpertChoice] | None = None,
         last: int = 0,
     ) -> None:
         """With `last`, the head may run on only so many tokens at the end."""
@@ -100,7 +96,7 @@ class ReferenceModel:
             logits = logits_of(self.model, ids, self.device, self.task, **options)
         return to_numpy((logits if options else logits[at])[:, : self.vocabulary])
 
-    def same_experts(self, ids: list[int], precision: Precision) -> dict[str, Choosing]:
+    def same_experts(self, ids: list[int], precision: Precision) -> dict[str, ExpertChoice]:
         """Prepare to force float32's experts on a rounded run, whose noise then holds no flip."""
         choosings = {} if precision == "float32" else self.structure.choosings()
         if choosings:

@@ -13,7 +13,7 @@ import numpy as np
 import torch
 
 from maxparity.candidate.interface import Forward, Visit
-from maxparity.candidate.pytorch.exactly import StayInFloat32
+from maxparity.candidate.pytorch.float32 import StayInFloat32
 from maxparity.compare.measure.pooling import POOLINGS, pooled
 from maxparity.errors import InputError
 from maxparity.records.plan import Candidate, ModelFiles, Port

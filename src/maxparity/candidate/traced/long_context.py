@@ -10,7 +10,7 @@ from torch import Tensor
 
 from maxparity.candidate.long_context import Watched
 from maxparity.candidate.options import STEPPED
-from maxparity.candidate.traced.pages import unbounded
+from maxparity.candidate.traced.allocation import unbounded
 from maxparity.candidate.traced.runner import TracedModel, load_traced
 from maxparity.graph.data import WEIGHT
 from maxparity.graph.evaluator import Evaluator, Pass

@@ -14,9 +14,9 @@ from maxparity.candidate.max_pipeline.encoder import MaxEncoder
 from maxparity.candidate.max_pipeline.float32_copy import load_widened_if_refused
 from maxparity.candidate.max_pipeline.pipeline import MaxModel, architecture_of, pipeline_config
 from maxparity.candidate.rows import gather_shards, token_rows
-from maxparity.candidate.traced.poisoned_buffers import poisoning
+from maxparity.candidate.traced.allocation import poisoning
 from maxparity.candidate.traced.steering import SteeredRouters
-from maxparity.candidate.traced.storing import write_trace
+from maxparity.candidate.traced.trace_tables import write_trace
 from maxparity.candidate.traced.tracing.port_errors import refusing
 from maxparity.candidate.traced.tracing.program import to_torch
 from maxparity.candidate.traced.tracing.tracer import Tracer
@@ -84,13 +84,6 @@ class TracedModel(MaxModel):
             self.state.exact = False
             dump_again(folder / DECLARED)
         write_trace(self.tracer, folder)
-
-    def rest(self) -> None:
-        """Be exact again, and free what can be computed anew."""
-        self.state.exact = True
-        self.state.begin_pass()
-        for program, _ in self.tracer.programs:
-            program.evaluator.forget()
 
     def prefill(self, ids: Sequence[int], last: int = 0) -> Array:
         self.forget()

@@ -12,7 +12,7 @@ from maxparity.records.taps import Tap
 
 
 @dataclass(frozen=True)
-class Apart:
+class DivergentInput:
     """An input that differs between the devices."""
 
     module: str
@@ -27,7 +27,7 @@ class Apart:
         return [point.tap for point in (*self.before[-1:], self.after[0])]
 
 
-def inputs_apart(sides: Sides) -> Iterator[Apart]:
+def inputs_apart(sides: Sides) -> Iterator[DivergentInput]:
     reference, dump = sides.reference.tensors, sides.candidate.dump
     probe, points = reference.probes[0], sides.alignment.points
     order = {tap: at for at, tap in enumerate(reference.taps(probe))}
@@ -38,4 +38,4 @@ def inputs_apart(sides: Sides) -> Iterator[Apart]:
             after = [point for point in points if order.get(point.tap, len(order)) > order[tap]]
             if after:
                 before, devices = points[: -len(after)], width // expected.width
-                yield Apart(Tap.parse(tap).site, source, devices, before, after)
+                yield DivergentInput(Tap.parse(tap).site, source, devices, before, after)

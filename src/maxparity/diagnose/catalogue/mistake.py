@@ -16,7 +16,7 @@ from maxparity.diagnose.weights.audit import IN_ADAPTER
 from maxparity.records.base import Arithmetic
 from maxparity.records.results import Local
 from maxparity.records.verdict import Fitted
-from maxparity.reference.load.routing import Choosing, Intercept
+from maxparity.reference.load.routing import ExpertChoice, ForceChoice
 from maxparity.reference.noise.arithmetic import Precision
 from maxparity.store.dumps.tensors import Array
 
@@ -87,7 +87,7 @@ class Mutant:
         configs = [vars(part)["config"] for part in module.modules() if "config" in vars(part)]
         self.module: Any = copy.deepcopy(module, shared | {id(c): copy.copy(c) for c in configs})
         self.scale, self.softcap = suspect.scale, suspect.softcap
-        self.choosing: Choosing | None = None
+        self.choosing: ExpertChoice | None = None
         self.any_k = False
 
     @cached_property
@@ -105,8 +105,8 @@ class Mutant:
         """`experts` are the candidate's choices, to be forced."""
         if "attention" in vars(self):
             kwargs = self.attention.install(self.module, kwargs)
-        self.choosing = Choosing(self._suspect.experts, experts, self.any_k)
-        with Intercept(self.choosing) if self._suspect.experts else nullcontext():
+        self.choosing = ExpertChoice(self._suspect.experts, experts, self.any_k)
+        with ForceChoice(self.choosing) if self._suspect.experts else nullcontext():
             output = self.module(*args, **kwargs)
         result: Tensor = (output[0] if isinstance(output, tuple) else output) * self.scale
         return result if self.softcap is None else self.softcap * torch.tanh(result / self.softcap)

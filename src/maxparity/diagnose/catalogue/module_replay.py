@@ -18,7 +18,7 @@ from maxparity.diagnose.catalogue.token_errors import TokenErrors
 from maxparity.errors import raise_if_out_of_memory
 from maxparity.records.base import Arithmetic
 from maxparity.reference.load.hooks import hidden_of, to_numpy, with_hidden
-from maxparity.reference.load.routing import Choosing
+from maxparity.reference.load.routing import ExpertChoice
 from maxparity.reference.noise.arithmetic import Precision, dtype_of, higher, operations
 from maxparity.reference.replay.calls import Calls
 from maxparity.store.dumps.tensors import Array
@@ -126,7 +126,7 @@ class ModuleReplay:
 
     def _choosing(
         self, guesses: Sequence[Guess], example: Example, precision: Precision
-    ) -> Choosing:
+    ) -> ExpertChoice:
         with _blaming(guesses):
             mutant = self._mutant(precision, guesses)
             self._call(mutant, example, precision)

@@ -1,11 +1,11 @@
 """Says as much as can be said of the faults that no known mistake explains."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 
 from torch import Tensor
 
-from maxparity.compare.judge.inner import inner_points
 from maxparity.compare.judge.local import judge
+from maxparity.compare.match.fused import FUSED
 from maxparity.compare.match.matching import is_within
 from maxparity.compare.match.sides import Sides
 from maxparity.compare.measure.floor import LOCAL_RULES
@@ -16,7 +16,8 @@ from maxparity.diagnose.skipping import Skipped
 from maxparity.records.evidence.catalogue import BoundWeights, Unexplained
 from maxparity.records.evidence.hypothesis import Hypothesis, Observation, Search
 from maxparity.records.results import Local
-from maxparity.records.sites import family
+from maxparity.records.sites import Point, family
+from maxparity.records.taps import Tap, input_of, output_of
 from maxparity.reference.replay.isolated import Replay
 
 _CAUSES = {Symptom.VALUES: "unknown", Symptom.CHOICE: "routing", Symptom.NON_FINITE: "non_finite"}
@@ -86,7 +87,7 @@ def _narrowed_sites(faults: list[Local], sides: Sides, replay: Replay) -> dict[s
 
     runner = replay.runner
     runner.run(replay.probes[0].ids, replay.arithmetic, runner.structure.modules, note_width)
-    inside = {f.tap: inner_points(f.site, sides, widths) for f in sublayers}
+    inside = {f.tap: _inner_points(f.site, sides, widths) for f in sublayers}
     finer = [point for points in inside.values() for point in points]
     if not finer:
         return sites
@@ -107,3 +108,32 @@ def _is_sublayer(fault: Local, sides: Sides) -> bool:
         not (fault.glue or fault.role == "ids")
         and sides.reference.sites[fault.site].level != "block"
     )
+
+
+def _inner_points(sublayer: str, sides: Sides, widths: Mapping[str, int]) -> list[Point]:
+    """Match the taps of the sublayer's children. `widths` holds the reference's, by tap."""
+    dump, names = sides.candidate.dump, sides.alignment.names
+    probe = sides.reference.tensors.probes[0]
+    sites = sides.reference.sites.values()
+    children = [site.name for site in sites if site.parent == sublayer and site.has_weights]
+    points = {}
+    for child in children:
+        for tap, site in ((input_of(child), sublayer), (output_of(child), child)):
+            if tap in names and tap in widths and dump.has(probe, names[tap]):
+                slot = dump.slot(probe, names[tap])
+                if slot.width == widths[tap] and slot.dtype == "float32":
+                    points[tap] = Point(tap=tap, source=names[tap], width=slot.width, site=site)
+    for fused, parts in FUSED.items():
+        source = names.get(output_of(f"{sublayer}.{fused}"))
+        taps = [output_of(f"{sublayer}.{part}") for part in parts]
+        if source is None or not dump.has(probe, source) or not all(tap in widths for tap in taps):
+            continue
+        if dump.slot(probe, source).width == sum(widths[tap] for tap in taps):
+            column = 0
+            for tap in taps:
+                site = Tap.parse(tap).site
+                points[tap] = Point(
+                    tap=tap, source=source, first_column=column, width=widths[tap], site=site
+                )
+                column += widths[tap]
+    return list(points.values())

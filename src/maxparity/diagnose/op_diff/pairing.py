@@ -18,7 +18,7 @@ from maxparity.records.results import Local
 from maxparity.records.tape import TABLES
 from maxparity.records.verdict import Source
 from maxparity.reference.load.hooks import hidden_of, with_hidden
-from maxparity.reference.load.routing import Choosing, Intercept
+from maxparity.reference.load.routing import ExpertChoice, ForceChoice
 from maxparity.reference.replay.calls import RecordedCalls
 from maxparity.reference.replay.isolated import Replay
 from maxparity.reference.replay.rerun import Rerun
@@ -57,8 +57,8 @@ class Pairing:
 
             def call(hidden: Tensor) -> Tensor:
                 args, kwargs = with_hidden(recorded, hidden)
-                choosing = Choosing(experts, tape.ends["ids"].numpy()) if forces else None
-                with Intercept(choosing) if choosing else nullcontext(), OpenAttention():
+                choosing = ExpertChoice(experts, tape.ends["ids"].numpy()) if forces else None
+                with ForceChoice(choosing) if choosing else nullcontext(), OpenAttention():
                     output = module(*args, **kwargs)
                 return next(tensors_in(output))
 

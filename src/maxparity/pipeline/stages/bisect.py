@@ -73,8 +73,8 @@ def search_dump(job: Job) -> tuple[Diagnosis, Request]:
 
 def examine_graph(job: Job, request: Request) -> list[Hypothesis]:
     """Look for repairs of a traced graph, and record its operations."""
+    from maxparity.candidate.traced.record_tapes import attach_to_ops, tables_of
     from maxparity.candidate.traced.runner import load_traced
-    from maxparity.candidate.traced.taping import attach_to_ops, tables_of
     from maxparity.diagnose.op_diff.recording import record_modules
     from maxparity.diagnose.repairs.on_traced import Repairer
 
@@ -100,8 +100,8 @@ def examine_graph(job: Job, request: Request) -> list[Hypothesis]:
 
 def examine_modules(job: Job, request: Request) -> list[Hypothesis]:
     """Record a PyTorch candidate in float32, where a small fault shows, whatever its encoding."""
+    from maxparity.candidate.pytorch.record_tapes import attach_to_modules
     from maxparity.candidate.pytorch.runner import load_torch
-    from maxparity.candidate.pytorch.taping import attach_to_modules
     from maxparity.diagnose.op_diff.recording import record_modules
 
     exact = job.plan.candidate.model_copy(update={"arithmetic": "float32", "devices": "cpu"})

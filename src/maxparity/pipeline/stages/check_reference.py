@@ -14,7 +14,7 @@ from maxparity.store.dumps.sampling import sample_size
 from maxparity.store.layout import PROBES, SERVER_PROBES
 from maxparity.store.tables import write_records, write_result
 
-WHOLE_BYTES = 200_000_000  # of a candidate's dump, for the probes whose rows are all kept
+DUMP_BYTES = 200_000_000  # the budget of a candidate's dump
 
 
 def run(job: Job, workers: Workers) -> None:
@@ -52,16 +52,15 @@ def _examine(job: Job) -> None:
 
 def _within_budget(job: Job, probes: list[Probe]) -> list[Probe]:
     """Keep whole the first probe, the user's own, and as many others as the budget has room for."""
-    model, whole = job.plan.reference.model, list[tuple[int, int]]()
-    fitted = []
-    for probe in probes:
-        rows = len(probe.ids), sample_size(probe)
-        is_needed = not whole or probe.name.startswith("user-")
-        if is_needed or dump_bytes(model.sizes, [*whole, rows], False) < WHOLE_BYTES:
-            whole.append(rows)
-            fitted.append(probe)
-        else:
-            fitted.append(probe.model_copy(update={"is_brief": True}))
+    sizes = job.plan.reference.model.sizes
+    fitted = probes[:1] + [
+        probe.model_copy(update={"is_brief": not probe.name.startswith("user-")})
+        for probe in probes[1:]
+    ]
+    for at, whole in enumerate(probes):
+        tried = [*fitted[:at], whole, *fitted[at + 1 :]]
+        if dump_bytes(sizes, [(len(p.ids), sample_size(p)) for p in tried], False) < DUMP_BYTES:
+            fitted = tried
     return fitted
 
 

@@ -20,7 +20,7 @@ from maxparity.store.layout import SCRIPT
 from maxparity.store.tables import write_result
 
 if TYPE_CHECKING:
-    from maxparity.candidate.traced.recording import Recorded
+    from maxparity.candidate.traced.op_cases import Recorded
 
 _log = logging.getLogger(__name__)
 
@@ -31,7 +31,7 @@ def run(job: Job, workers: Workers) -> None:
 
 def _compile_apart(job: Job) -> Isolated:
     from maxparity.candidate.compiled import one_op
-    from maxparity.candidate.traced.recording import record
+    from maxparity.candidate.traced.op_cases import record
     from maxparity.candidate.traced.runner import load_traced
 
     comparison, dump = job.comparison, job.inputs["traced"]

@@ -5,7 +5,7 @@ import os
 import socket
 import sys
 from collections.abc import Callable, Iterator
-from contextlib import ExitStack, contextmanager, suppress
+from contextlib import contextmanager, suppress
 from functools import cache, partial, wraps
 from importlib.abc import MetaPathFinder
 from importlib.util import source_from_cache
@@ -13,8 +13,8 @@ from multiprocessing.process import BaseProcess
 from pathlib import Path
 from types import CodeType
 from typing import Any
-from unittest.mock import patch
 
+from maxparity.patching import Patches
 from maxparity.pipeline.workers import native_reads
 from maxparity.pipeline.workers.callers import Callers, Owner, Request
 from maxparity.records.reads import Kind, Read, Seen
@@ -65,13 +65,13 @@ class Watcher(MetaPathFinder):
     def watching(self) -> Iterator[None]:
         _listen()
         mapped = native_reads.mapped_files()
-        with ExitStack() as stack:
+        with Patches() as stack:
             _watchers.append(self)
             stack.callback(_watchers.remove, self)
             sys.meta_path.append(self)
             stack.callback(sys.meta_path.remove, self)
             for owner, name, event in _SILENT:
-                stack.enter_context(patch.object(owner, name, _told(getattr(owner, name), event)))
+                stack.set(owner, name, _told(getattr(owner, name), event))
             stack.enter_context(self._passed.listening())
             yield
         for file in native_reads.mapped_files() - mapped:

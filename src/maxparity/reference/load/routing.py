@@ -29,7 +29,7 @@ def count_experts(module: nn.Module, config: Any) -> int:
 
 
 @dataclass
-class Choosing:
+class ExpertChoice:
     """One pass through one mixture."""
 
     experts: int
@@ -47,7 +47,7 @@ class Choosing:
         worst: Array = np.max(self.trails, axis=0) / _spread(self.scores).cpu().numpy()
         return worst
 
-    def noise(self, rounded: "Choosing", dtype: torch.dtype) -> Array:
+    def noise(self, rounded: "ExpertChoice", dtype: torch.dtype) -> Array:
         """A reference may score in float32 whatever it runs in, where a port rounds to `dtype`."""
         assert self.scores is not None
         assert rounded.scores is not None
@@ -81,8 +81,8 @@ class TopKHook(TorchFunctionMode):
         return torch.return_types.topk((args[0].gather(-1, ids), ids))
 
 
-class Intercept(TopKHook):
-    def __init__(self, choosing: Choosing) -> None:
+class ForceChoice(TopKHook):
+    def __init__(self, choosing: ExpertChoice) -> None:
         super().__init__()
         self._choosing = choosing
 
@@ -158,7 +158,7 @@ def steered(
 
 
 def routed(
-    modules: Mapping[str, nn.Module], choosings: Mapping[str, Choosing]
+    modules: Mapping[str, nn.Module], choosings: Mapping[str, ExpertChoice]
 ) -> AbstractContextManager[None]:
     """Intercept the routing of those modules, while each runs."""
-    return while_running(modules, {name: Intercept(own) for name, own in choosings.items()})
+    return while_running(modules, {name: ForceChoice(own) for name, own in choosings.items()})

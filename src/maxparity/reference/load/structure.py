@@ -7,7 +7,7 @@ from torch import Tensor, nn
 
 from maxparity.records.sites import Level, Site
 from maxparity.reference.load.model import Model
-from maxparity.reference.load.routing import Choosing, count_experts
+from maxparity.reference.load.routing import ExpertChoice, count_experts
 from maxparity.store.dumps.tensors import Array
 
 _CONTAINERS = (nn.ModuleList, nn.ModuleDict)
@@ -48,10 +48,10 @@ class Structure:
         """Name the sublayers whose output may depend on other tokens."""
         return {name for name, module in self.at("sublayer").items() if not _is_per_token(module)}
 
-    def choosings(self, forced: Mapping[str, Array] | None = None) -> dict[str, Choosing]:
+    def choosings(self, forced: Mapping[str, Array] | None = None) -> dict[str, ExpertChoice]:
         """Prepare to watch every mixture of experts or, given the choices, to force those."""
         return {
-            name: Choosing(site.experts, (forced or {}).get(name))
+            name: ExpertChoice(site.experts, (forced or {}).get(name))
             for name, site in self.sites.items()
             if site.experts and (forced is None or name in forced)
         }

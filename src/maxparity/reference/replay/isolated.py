@@ -20,7 +20,7 @@ from maxparity.records.probes import Probe
 from maxparity.records.sites import Point, module_of
 from maxparity.records.taps import LOGITS, Tap, output_of
 from maxparity.reference.load.hooks import EndPass, to_numpy
-from maxparity.reference.load.routing import Choosing
+from maxparity.reference.load.routing import ExpertChoice
 from maxparity.reference.noise.arithmetic import Precision, dtype_of, higher
 from maxparity.reference.runner import ReferenceModel
 from maxparity.store.dumps.sampling import projections_of
@@ -50,7 +50,7 @@ class Replay:
         observe: Observer | None = None,
         *,
         until: Collection[str] = (),
-        choosings: Mapping[str, Choosing] | None = None,
+        choosings: Mapping[str, ExpertChoice] | None = None,
         last: int = 0,
     ) -> None:
         """Run the reference, with the candidate's value in the place of its own at each point.

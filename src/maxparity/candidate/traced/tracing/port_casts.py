@@ -13,7 +13,7 @@ import torch
 from torch import Tensor
 from torch.overrides import TorchFunctionMode
 
-from maxparity.candidate.pytorch.exactly import StayInFloat32
+from maxparity.candidate.pytorch.float32 import StayInFloat32
 from maxparity.candidate.traced.tracing.originals import Originals
 from maxparity.graph.numbers import NARROW_DTYPES
 from maxparity.stacks import callers

@@ -118,7 +118,7 @@ def _loaded(
     candidate: Candidate, widened: Path, more: Mapping[str, Any] | None = None
 ) -> Iterator["TracedModel"]:
     """Preflight has verified the ops, unless other options may bring others."""
-    from maxparity.candidate.traced.pages import room_for
+    from maxparity.candidate.traced.allocation import room_for
     from maxparity.candidate.traced.runner import load_traced
 
     options = {**batched(candidate), **(more or {})}

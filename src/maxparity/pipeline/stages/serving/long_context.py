@@ -146,7 +146,7 @@ def _play_traced(job: Job) -> FarPlay:
 
 
 def _play_torch(job: Job) -> FarPlay:
-    from maxparity.candidate.pytorch.exactly import StayInFloat32
+    from maxparity.candidate.pytorch.float32 import StayInFloat32
     from maxparity.candidate.pytorch.long_context import TorchSkipper
     from maxparity.candidate.pytorch.runner import load_torch
 

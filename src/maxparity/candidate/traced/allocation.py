@@ -1,8 +1,9 @@
-"""Keeps the memory of a traced model's KV cache to what the requests that are played need."""
+"""How a traced model's buffers are allocated: a cache no larger than needed, and NaN first."""
 
 import math
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
+from types import ModuleType
 from typing import Any
 
 import torch
@@ -10,8 +11,10 @@ from max.driver import Buffer
 from max.pipelines.kv_cache.paged_kv_cache import jenga_cache_manager
 
 from maxparity.candidate.max_pipeline.internals import MEASURE_FREE_MEMORY, SIZE_KV_CACHE
+from maxparity.candidate.traced.tracing.program import to_torch
 from maxparity.graph.numbers import untouched
 from maxparity.patching import Patches
+from maxparity.records.plan import Port
 
 _SHORT = 16  # tokens, of each request in a large batch
 _PLENTY = 1 << 44  # bytes
@@ -52,3 +55,41 @@ class _UntouchedBuffer:
     def zeros(shape: Sequence[int], dtype: Any, device: Any = None) -> Any:
         size = math.prod(shape) * dtype.size_in_bytes
         return Buffer.from_dlpack(untouched([size], torch.uint8)).view(dtype, list(shape))
+
+
+class _ActsAsBuffer(type):
+    """Buffer is native, and its constructor cannot be wrapped, so a class stands in for it."""
+
+    def __call__(cls, *arguments: Any, **keywords: Any) -> Any:
+        buffer = Buffer(*arguments, **keywords)
+        is_copy = any(hasattr(given, "__array__") for given in (*arguments, *keywords.values()))
+        if not is_copy and buffer.dtype.is_float() and buffer.dtype.size_in_bits >= 16:
+            to_torch(buffer).fill_(torch.nan)
+        return buffer
+
+    def __getattr__(cls, name: str) -> Any:
+        return getattr(Buffer, name)
+
+    def __instancecheck__(cls, value: object) -> bool:
+        return isinstance(value, Buffer)
+
+
+class _FreshBuffer(metaclass=_ActsAsBuffer):
+    pass
+
+
+@contextmanager
+def poisoning(port: Port | None) -> Iterator[None]:
+    """Fill new buffers with NaN, so that a read before any write shows.
+
+    It affects the port's modules and MAX's architectures, which must be imported already.
+    """
+    folders = (str(port.source), str(port.snapshot)) if port else ()
+
+    def is_of_a_model(path: str, module: ModuleType) -> bool:
+        file = getattr(module, "__dict__", {}).get("__file__") or ""
+        return file.startswith(folders) or path.startswith("max.pipelines.architectures.")
+
+    with Patches() as patches:
+        patches.set_imported("Buffer", Buffer, _FreshBuffer, is_of_a_model)
+        yield

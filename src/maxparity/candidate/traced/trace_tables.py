@@ -4,7 +4,6 @@ import json
 from collections import Counter
 from collections.abc import Iterator
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 
@@ -23,10 +22,6 @@ from maxparity.store import layout
 from maxparity.store.tables import write_records, write_result
 
 MOST_NAMED = 4
-
-
-def has_narrow_values(model: Any) -> bool:
-    return bool(model.tracer.has_narrow_values)
 
 
 def write_trace(tracer: Tracer, folder: Path) -> None:
