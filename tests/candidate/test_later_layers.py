@@ -11,6 +11,7 @@ from maxparity.candidate.traced.later_layers import LaterLayers
 from maxparity.candidate.traced.tracing.adapter_lines import AdapterCall
 from maxparity.diagnose.weights.later_layers import judge_adapter
 from maxparity.records.miniature import Whole
+from maxparity.report.words.findings import findings_of
 from support.models import save_model
 
 WHOLE = Whole(
@@ -85,7 +86,9 @@ def test_each_layer_must_get_its_own_tensors(tiny, adapt, state, found):
     call = AdapterCall(adapter, (), {"config": AutoConfig.from_pretrained(tiny)})
     adapted = judge_adapter(WHOLE, LaterLayers(call, tiny, WHOLE).misplaced(), {})
     assert [row.state for row in adapted.reached] == [state]
-    assert [(finding.cause, finding.sites[0]) for finding in adapted.findings] == found
+    assert [
+        (finding.cause, finding.sites[0]) for finding in findings_of(adapted.hypotheses)
+    ] == found
 
 
 @pytest.mark.slow

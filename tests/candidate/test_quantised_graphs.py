@@ -17,6 +17,8 @@ from maxparity.graph.ops.table import TABLE
 from maxparity.plan.resolve import resolve
 from maxparity.plan.settings.config import parse_config
 from maxparity.records.results import Comparison
+from maxparity.report.words.findings import findings_of
+from maxparity.report.words.remarks import sentence
 from support.pipeline import run_plan
 from support.ports import write_mlp_port, write_port
 
@@ -79,7 +81,7 @@ def test_another_modules_input_scale_is_a_fault_though_it_cancels(compare, folde
     edit = "put('layers.1.mlp.down_proj.input_scale', get('layers.1.mlp.up_proj.input_scale'))"
     port = write_port(tmp_path / "my_port", ADAPTER.format(edit))
     comparison = compare(row, port, model=str(model))
-    (finding,) = comparison.unreached
+    (finding,) = findings_of(comparison.unreached)
     assert (comparison.faults, finding.cause) == ([], "activation_scale")
     assert finding.sites == ["layers.1.mlp"]
     assert "model.layers.1.mlp.down_proj" in finding.detail
@@ -94,7 +96,7 @@ def test_a_cast_to_integers_does_not_excuse_a_fault_beside_it(compare, tmp_path)
     body = f"up = up * 1.01 + (up * 0).cast(DType.int32).cast(up.dtype)\n{RIGHT}"
     comparison = compare("llama", write_mlp_port(tmp_path / "my_port", body))
     (row,) = unreached(comparison)
-    assert "layers.1.mlp" in row.detail
+    assert "layers.1.mlp" in sentence(row.why)
     assert [concern.what for concern in comparison.rounding] == ["a cast to integers"]
 
 

@@ -7,6 +7,7 @@ import pytest
 
 from maxparity.candidate.pytorch.runner import TorchModel
 from maxparity.records.results import Comparison
+from maxparity.report.words.findings import findings_of
 from support.models import MIXTURES, edit_weights, save_mixture, save_model
 from support.pipeline import run_stages
 
@@ -69,7 +70,7 @@ def test_a_router_with_one_group_is_followed(compared, tmp_path):
 @pytest.mark.parametrize(("fault", "cause"), [(SWAPPED, "weight_values"), (MISREAD, "unknown")])
 def test_a_fault_in_an_expert_that_no_probe_takes_is_found(compared, shunning, fault, cause):
     comparison, state = compared(EXPERTS + fault, model=shunning)
-    (finding,) = comparison.unreached
+    (finding,) = findings_of(comparison.unreached)
     assert (state, finding.sites, finding.cause) == ("failed", ["layers.1.mlp"], cause)
     assert "in the experts 3." in " ".join([finding.detail, *finding.evidence])
 
@@ -97,7 +98,7 @@ def test_two_exchanged_rows_show_in_a_table_that_the_audit_cannot_read(compared)
     """
     assert compared(held_apart.format(""))[1] == "passed"
     comparison, state = compared(held_apart.format("table[:, [109, 108]] = table[:, [108, 109]]"))
-    (finding,) = comparison.unreached
+    (finding,) = findings_of(comparison.unreached)
     assert (state, finding.sites) == ("failed", ["embed_tokens"])
     assert "2 token ids (210, 211)" in finding.detail
 
@@ -106,6 +107,6 @@ def test_a_learned_position_past_the_probes_is_reached(compared, tmp_path):
     model = save_model(tmp_path / "gpt2", "gpt2")
     assert compared(model=model)[0].exercised == ["wpe", "wte"]
     clamp = "net.wpe.register_forward_pre_hook(lambda _, args: args[0].clamp(max=508))"
-    (finding,) = compared(clamp, model=model)[0].unreached
+    (finding,) = findings_of(compared(clamp, model=model)[0].unreached)
     assert finding.sites == ["wpe"]
     assert "509, 510" in finding.detail

@@ -11,6 +11,7 @@ from maxparity.miniature.activate_caps import activate_caps
 from maxparity.pipeline.stages.parts import with_whole_model
 from maxparity.records.miniature import WHOLE, Whole
 from maxparity.records.results import Comparison
+from maxparity.report.words.remarks import sentence
 
 SIZES = {"vocab_size": 320, "hidden_size": 64, "intermediate_size": 64, "num_hidden_layers": 2}
 SIZES |= {"num_attention_heads": 4, "num_key_value_heads": 2, "head_dim": 16}
@@ -59,4 +60,8 @@ def test_a_cap_that_still_sleeps_leaves_the_layers_unreached(tmp_path):
     plan = SimpleNamespace(candidate=SimpleNamespace(model=model, backend="torch"))
     job = SimpleNamespace(plan=plan, inputs={"candidate": tmp_path})
     (row,) = with_whole_model(job, Comparison.model_construct()).reached
-    assert (row.aspect, row.state, "clamp at 2" in row.detail) == ("layers", "unreached", True)
+    assert (row.aspect, row.state, "clamp at 2" in sentence(row.why)) == (
+        "layers",
+        "unreached",
+        True,
+    )

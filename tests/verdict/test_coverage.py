@@ -2,22 +2,19 @@
 
 import json
 import shlex
-from types import SimpleNamespace
 from xml.etree import ElementTree
 
 import pytest
 
 from benchmarks.families import FAMILIES, seeded
 from maxparity.errors import InputError
-from maxparity.pipeline.direct import run_stages
-from maxparity.pipeline.route import Route
 from maxparity.plan.settings.config import parse_config
 from maxparity.records.results import Preflight
 from maxparity.store.checkpoints.media import media_of
 from maxparity.store.checkpoints.models import resolve_model
-from maxparity.verdict.run_results import Evidence
 from support.checkout import snakemake
 from support.models import edit_weights
+from support.pipeline import run_stages
 from support.ports import write_port
 
 
@@ -71,12 +68,6 @@ def test_a_tower_is_also_known_by_its_tensors(tiny, tmp_path):
     assert media_of(resolve_model("model", str(model))) == ["images"]
 
 
-def test_a_traced_fault_is_dropped_only_if_the_compiled_model_would_have_shown_it():
-    traced = SimpleNamespace(comparison=SimpleNamespace(doubted=["small", "large"]))
-    running = SimpleNamespace(comparison=SimpleNamespace(overruled=["large"]))
-    assert Evidence.settled_taps.fget(SimpleNamespace(traced=traced, running=running)) == {"large"}
-
-
 def test_equal_weights_are_named_with_the_command_that_tells_them_apart(verdict_of, tiny, tmp_path):
     def level(weights):
         for name in weights:
@@ -118,5 +109,5 @@ def test_a_parser_is_an_aspect_whether_the_port_or_an_option_names_it(tiny, tmp_
     )
     settings = {"model": str(tiny), "custom_architectures": str(port), "compile": "never"}
     settings |= {"out": str(tmp_path / "out"), "store": str(tmp_path / "store")}
-    plan = run_stages(settings | {"max_args": {"reasoning_parser": "qwen3_5"}}, until="preflight")
-    assert Route(plan).result("preflight", Preflight).aspects == ["tools", "reasoning"]
+    route = run_stages(settings | {"max_args": {"reasoning_parser": "qwen3_5"}}, until="preflight")
+    assert route.result("preflight", Preflight).aspects == ["tools", "reasoning"]

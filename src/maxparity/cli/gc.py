@@ -8,7 +8,7 @@ import typer
 from maxparity.cli.arguments import gather_settings
 from maxparity.errors import InputError
 from maxparity.plan.settings.config import Config
-from maxparity.report.wording import counted
+from maxparity.report.words.registry import counted
 from maxparity.store.layout import user_path
 from maxparity.store.usage import garbage, in_use, is_store, remove
 

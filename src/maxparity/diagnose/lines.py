@@ -5,7 +5,6 @@ import re
 from collections.abc import Iterator, Sequence
 from difflib import SequenceMatcher
 from pathlib import Path
-from typing import Any
 
 from maxparity.compare.match.cones import Cones
 from maxparity.compare.match.fused import FUSED
@@ -14,9 +13,10 @@ from maxparity.diagnose.prove import prove
 from maxparity.records.evidence.catalogue import KnownMistake
 from maxparity.records.evidence.hypothesis import Basis, Hypothesis, Line, Observation
 from maxparity.records.evidence.operations import AdapterLine
+from maxparity.records.evidence.unused_weights import WrongRows
 from maxparity.records.graph import OpRow, SourceRow, Trace
 from maxparity.records.taps import output_of
-from maxparity.records.verdict import Finding, Frame, Source
+from maxparity.records.verdict import Frame, Source
 from maxparity.store.layout import SOURCES
 from maxparity.store.tables import read_records, read_result
 
@@ -69,8 +69,14 @@ class Lines:
             lines.append(Line(source=source, basis=basis))
         return lines
 
-    def place(self, finding: Finding, faults: list[Any]) -> Finding:  # INTERIM
-        return finding.model_copy(update={"source": self.call(finding.sites[0])})
+    def of_unused(self, hypothesis: Hypothesis) -> list[Line]:
+        """No op shows a fault that no probe meets. Wrong rows of a weight are the adapter's."""
+        lines, adapter = [], as_source(self._adapter.get(""))
+        if adapter and isinstance(hypothesis.claim, WrongRows):
+            lines.append(Line(source=adapter, basis=Basis.KIND))
+        if call := self.call(hypothesis.sites[0]):
+            lines.append(Line(source=call, basis=Basis.CALL))
+        return lines
 
     def source_of(self, op: OpRow) -> Source:
         return Source.model_validate(self.sources[op.source].model_dump())

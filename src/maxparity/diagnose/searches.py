@@ -34,7 +34,6 @@ def from_the_dump(case: Case, figures: Figures) -> Diagnosis:
         hypotheses=found,
         weights_audited=audited,
         weights=weights,
-        settings=case.comparison.settings,
         skipped=case.skipped.gaps(),
     )
 

@@ -2,34 +2,31 @@
 
 from pathlib import Path
 
-from maxparity.diagnose.rank import rank
 from maxparity.pipeline.protocol import STAGES
 from maxparity.pipeline.route import Goal, Route
 from maxparity.records.diagnosis import Diagnosis
+from maxparity.records.evidence.checks import Isolated
+from maxparity.records.evidence.serving import ServingResult
 from maxparity.records.graph import Trace
-from maxparity.records.plan import Plan
 from maxparity.records.probes import Probe
 from maxparity.records.results import (
     Accumulated,
     AgainstBaseline,
     Comparison,
     Health,
-    Isolated,
     Local,
     MaxCheck,
     Preflight,
     Validation,
 )
-from maxparity.records.serving import OwnDecoding, Served, ServingResult
 from maxparity.records.sites import Match
 from maxparity.records.verdict import Verdict
 from maxparity.report import write
 from maxparity.report.crash import write_crash_report
 from maxparity.report.terminal import Render, render_terminal
-from maxparity.report.words.findings import finding_of
 from maxparity.store import layout
 from maxparity.store.tables import R, read_records, read_result
-from maxparity.verdict.run_results import Evidence, Layers
+from maxparity.verdict.run_results import Layers, RunResults
 
 
 def write_reports(route: Route, render: Render = render_terminal) -> tuple[Verdict, str]:
@@ -44,7 +41,7 @@ def write_crash(route: Route, message: str, log: Path) -> str:
     return write_crash_report(route.plan, entries, checks, message, log)
 
 
-def gather(route: Route) -> Evidence:
+def gather(route: Route) -> RunResults:
     entries = {stage: route.entry(stage) for stage in route.whole()}
     paths: dict[str, Path] = {stage: entry.path for stage, entry in entries.items()}
 
@@ -60,14 +57,14 @@ def gather(route: Route) -> Evidence:
             local=read_records(paths[compare] / layout.LOCAL, Local),
             accumulated=read_records(paths[compare] / layout.ACCUMULATED, Accumulated),
             matches=read_records(paths[compare] / layout.MATCHES, Match),
-            diagnosis=_with_findings(result(bisect, Diagnosis), route.plan),
+            diagnosis=result(bisect, Diagnosis),
         )
 
     plan, first = route.plan, layers("compare", "bisect")
     traced = paths.get("dump_max") if plan.traces else None
     probes = read_records(paths["check_reference"] / layout.PROBES, Probe)
     validated = result("validate_compiled", Validation) or result("validate_comparator", Validation)
-    return Evidence(
+    return RunResults(
         plan=plan,
         entries=entries,
         manifests={stage: entry.manifest() for stage, entry in entries.items()},
@@ -79,21 +76,13 @@ def gather(route: Route) -> Evidence:
         running=layers("compare_compiled", "bisect_compiled") if plan.traces else first,
         stepped=result("check_decoding", ServingResult),
         served=result("serve_check", ServingResult),
-        tokenizer=read_records(traced / layout.TOKENIZER, Served)[0] if traced else None,
+        tokenizer=read_result(traced, ServingResult, layout.TOKENIZER) if traced else None,
         checks=[read_result(paths[name], MaxCheck) for name in plan.checks if name in paths],
         baseline=result("compare_baseline", AgainstBaseline),
         isolated=result("isolate_op", Isolated),
-        own_decoding=result("step_reference", OwnDecoding),
+        own_decoding=result("step_reference", ServingResult),
         trace_notes=read_result(traced, Trace).notes if traced else [],
     )
-
-
-def _with_findings(diagnosis: Diagnosis | None, plan: Plan) -> Diagnosis | None:
-    if diagnosis is None:
-        return None
-    subject = "MAX" if plan.candidate.backend == "max" else "The candidate"
-    findings = [finding_of(found, subject) for found in rank(diagnosis.hypotheses)]
-    return diagnosis.model_copy(update={"findings": findings})
 
 
 VERDICT = Goal(STAGES, lambda route: write_reports(route)[1])

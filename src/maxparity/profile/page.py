@@ -13,7 +13,7 @@ from maxparity.records.verdict import Verdict
 from maxparity.report.command import Command, join
 from maxparity.report.pages.render import render_html
 from maxparity.report.privacy import Scrubber
-from maxparity.report.wording import has_right_graph, headline
+from maxparity.report.words.headlines import headline
 from maxparity.store.layout import user_path
 
 MOST_LINES = 10
@@ -34,7 +34,7 @@ def render_profile(profile: Profile, verdict: Verdict, steps: list[Command]) -> 
         "profile": profile,
         "verdict": verdict,
         "headline": headline(verdict),
-        "is_right": verdict.verdict == "parity" or has_right_graph(verdict),
+        "is_right": verdict.verdict == "parity" or verdict.has_right_graph,
         "phases": {phase: rows for phase, rows in phases.items() if rows},
         "bars": {phase: _bars(rows) for phase, rows in phases.items()},
         "kernels": {phase: _kernels(profile, phase) for phase in PHASES},

@@ -19,7 +19,7 @@ from maxparity.records.plan import Plan
 from maxparity.records.sites import name_sites
 from maxparity.report.privacy import Scrubber
 from maxparity.report.terminal import printable
-from maxparity.report.wording import counted
+from maxparity.report.words.registry import counted
 from maxparity.store import layout, outputs
 from maxparity.store.digests import write_atomically
 

@@ -3,10 +3,9 @@
 from pathlib import Path
 
 from maxparity.records.base import Record
-from maxparity.records.config_values import SettingPair
 from maxparity.records.evidence.hypothesis import Hypothesis
 from maxparity.records.tape import ModuleToRecord
-from maxparity.records.verdict import Finding, NotChecked
+from maxparity.records.verdict import NotChecked
 
 
 class AuditRow(Record):
@@ -38,11 +37,9 @@ class Divergence(Record):
 
 
 class Diagnosis(Record):
-    findings: list[Finding] = []
     hypotheses: list[Hypothesis] = []
     weights_audited: int = 0
     weights: list[AuditRow] = []
-    settings: list[SettingPair] = []
     skipped: list[NotChecked] = []  # causes that raised when they were tried
 
 

@@ -3,8 +3,6 @@
 from typing import Any
 
 from maxparity.records.base import Record
-from maxparity.records.coverage import Reach
-from maxparity.records.verdict import Finding
 
 WHOLE = "whole_model.json"  # in the part's folder
 
@@ -35,10 +33,3 @@ class Misplaced(Record):
     def is_wrong(self) -> bool:
         """Otherwise the adapter may rightly compute it from the layer's number."""
         return self.is_missing or self.holds is not None or self.found_as is not None
-
-
-class Adapted(Record):
-    """How the weight adapter fares on the names of all the layers."""
-
-    findings: list[Finding] = []
-    reached: list[Reach] = []

@@ -10,7 +10,7 @@ class Remark(Record):
     values: dict[str, "Value"] = {}  # that fill in its sentence
 
 
-Value = str | int | float | list[str] | Remark | list[Remark]
+Value = str | int | float | list[str] | list[int] | Remark | list[Remark]
 Remark.model_rebuild()
 
 

@@ -4,11 +4,13 @@ from typing import Literal
 
 from maxparity.records.base import ModuleApi, Record
 from maxparity.records.config_values import SettingPair
-from maxparity.records.coverage import Aspect, Reach
+from maxparity.records.coverage import Aspect
 from maxparity.records.diagnosis import Divergence
+from maxparity.records.evidence.coverage import Reach
+from maxparity.records.evidence.hypothesis import Hypothesis
 from maxparity.records.probes import Tables
 from maxparity.records.taps import Role, Tap
-from maxparity.records.verdict import Figure, Finding, Source
+from maxparity.records.verdict import Figure
 
 
 class Preflight(Record):
@@ -176,7 +178,7 @@ class Comparison(Record):
     overruled: list[str] = []  # traced faults that this compiled dump would show, and does not
     parted: list[str] = []  # taps at fault in this compiled dump, and right in the traced graph
     noisy_sites: list[str] = []  # their noise is too large to tell agreement from a fault
-    unreached: list[Finding] = []  # faults in weights that no probe uses
+    unreached: list[Hypothesis] = []  # faults in weights that no probe uses
     exercised: list[str] = []  # embeddings and mixtures of which every part was seen to be right
     settings: list[SettingPair] = []
     reached: list[Reach] = []
@@ -197,13 +199,11 @@ class Comparison(Record):
         return [fault.tap for fault in self.faults if fault.tap in read]
 
 
-class Isolated(Record):
-    """The search for the op that MAX compiles to something else than the evaluator computes."""
+class Adapted(Record):
+    """How the weight adapter fares on the names of all the layers, in a part of a model."""
 
-    tap: str
-    op: str | None = None  # None if each op is right when it is compiled apart
-    source: Source | None = None
-    detail: str
+    hypotheses: list[Hypothesis] = []
+    reached: list[Reach] = []
 
 
 class MaxCheck(Record):

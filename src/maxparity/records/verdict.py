@@ -6,7 +6,7 @@ from pydantic import ConfigDict, Field
 
 from maxparity.records.base import Record
 from maxparity.records.computations import Computations
-from maxparity.records.coverage import Reach
+from maxparity.records.coverage import CoverageRow
 from maxparity.records.provenance import Provenance
 
 VerdictName = Literal[
@@ -22,6 +22,7 @@ Status = Literal["confirmed", "suspected", "unexplained"]
 
 CheckName = Literal["traced_graph", "compiled_graph", "decoding", "tokenizer", "server"]
 State = Literal["passed", "failed", "skipped"]
+SubcheckResult = Literal["passed", "failed", "undecided", "not run"]
 Gate = Literal["check", "check_graph"]
 
 
@@ -72,6 +73,14 @@ class Finding(Record):
     shortest_prompt: int | None = None  # in tokens
 
 
+class SubcheckRow(Record):
+    """One condition of decoding or serving."""
+
+    name: str
+    state: SubcheckResult
+    detail: str
+
+
 class NotChecked(Record):
     check: str
     reason: str
@@ -84,10 +93,24 @@ class Verdict(Record):
     verdict: VerdictName
     summary: str
     checked: dict[CheckName, State] = {}
-    coverage: list[Reach] = []
+    coverage: list[CoverageRow] = []
+    subchecks: list[SubcheckRow] = []
     gates: dict[Gate, bool] = {}  # whether each passes
     findings: list[Finding] = []
     not_checked: list[NotChecked] = []
     notes: list[str] = []
     reproduce: str | None = None  # a shell command
     provenance: Provenance | None = None
+
+    @property
+    def blocking(self) -> list[CoverageRow]:
+        """With no check failed, the gaps that neither a fix nor a compile would close."""
+        if "failed" in self.checked.values():
+            return []
+        return [row for row in self.coverage if row.state == "unreached" and not row.waits_for]
+
+    @property
+    def has_right_graph(self) -> bool:
+        """Say whether the traced graph has passed, and nothing but a compile can be missing."""
+        is_traced = self.checked.get("traced_graph") == "passed"
+        return is_traced and self.gates["check_graph"] and not self.blocking

@@ -13,10 +13,19 @@ from maxparity.plan.settings.as_typed import value_of
 from maxparity.plan.settings.config import Config
 from maxparity.records.plan import Plan
 from maxparity.report.privacy import Scrubber
-from maxparity.report.wording import VARIABLES
 
 _OF_THIS_MACHINE = ("out", "store", "fresh", "devices", "encoding", "debug")
 _NO_OTHER_SETTINGS = ("--configfile", "/dev/null")  # or a maxparity.yaml would be read too
+_VARIABLES = {
+    "PORT": "the port",
+    "MODEL": "the model's folder",
+    "REFERENCE": "the reference",
+    "CONTROL": "the control model's folder",
+    "PROMPTS": "the file of prompts",
+    "ENV": "the Python environment",
+    "OUT": "the folder of this report",
+    "STORE": "the store",
+}
 
 
 @dataclass(frozen=True)
@@ -28,7 +37,7 @@ class Command:
     def legend(self) -> str:
         """Say what its variables stand for."""
         names = dict.fromkeys(re.findall(r'"\$\{(\w+):\?', self.text))
-        told = [f"{name} to {VARIABLES.get(name, f'your {name.lower()}')}" for name in names]
+        told = [f"{name} to {_VARIABLES.get(name, f'your {name.lower()}')}" for name in names]
         return f"The page holds no local path, so first set {', and '.join(told)}." if told else ""
 
 

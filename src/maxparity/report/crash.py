@@ -6,12 +6,13 @@ from maxparity.records.plan import Plan
 from maxparity.records.results import MaxCheck
 from maxparity.report.bundle.audit import audit_bundle, prompts_notice, read_log
 from maxparity.report.command import Command, as_it_ran, shared_command
-from maxparity.report.pages.brief import Brief
+from maxparity.report.pages.render import Brief
 from maxparity.report.privacy import Scrubber, without_environment
+from maxparity.report.words.findings import findings_of
 from maxparity.store import layout
 from maxparity.store.digests import write_atomically
 from maxparity.store.entries import Entry
-from maxparity.verdict.max_checks import check_finding
+from maxparity.verdict.table import of_max_check
 
 SHOWN_CHARACTERS = 20_000
 
@@ -26,7 +27,7 @@ def write_crash_report(
     html, markdown = Brief(
         title="A stage crashed, so there is no verdict.",
         summary=f"Finished stages are kept. The command below repeats the run. {again.legend}",
-        findings=[scrub.record(check_finding(check)) for check in checks if check.fired],
+        findings=scrub.values(findings_of([of_max_check(own) for own in checks if own.fired])),
         blocks={
             "Error": scrub(without_environment(message, plan)),
             "The end of the log": text[-SHOWN_CHARACTERS:],

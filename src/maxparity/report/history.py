@@ -10,7 +10,7 @@ from maxparity.records.sites import name_sites
 from maxparity.records.verdict import Verdict, VerdictName
 from maxparity.store.digests import write_atomically
 from maxparity.store.layout import HISTORY, WORK
-from maxparity.verdict.run_results import Evidence
+from maxparity.verdict.run_results import RunResults
 
 Fault = tuple[str, str]  # a site, or "" for a fault of serving, and a cause
 _LABELS = {"fixed": "Fixed", "remaining": "Remains", "new": "New", "unchecked": "Not checked now"}
@@ -49,20 +49,20 @@ class _History(Record):
     changes: Changes | None = None  # from the run before the latest, edited or not
 
 
-def changes_since_last_edit(evidence: Evidence, verdict: Verdict) -> Changes | None:
+def changes_since_last_edit(run: RunResults, verdict: Verdict) -> Changes | None:
     """Compare with the last different run of this model in `out`, and remember this one."""
-    out, model = evidence.plan.out, evidence.plan.candidate.model.name
+    out, model = run.plan.out, run.plan.candidate.model.name
     old = _read(out)
-    if evidence.comparison is None:
+    if run.comparison is None:
         if old:
             _write(out, old.model_copy(update={"changes": None}))
         return None
-    now, before, changes = _Past(key=evidence.entries["dump_max"].key, verdict=verdict), None, None
+    now, before, changes = _Past(key=run.entries["dump_max"].key, verdict=verdict), None, None
     if old and old.model == model:
         before = old.before if old.latest.key == now.key else old.latest
-        changes = _compare(old.latest.verdict, verdict, evidence)
+        changes = _compare(old.latest.verdict, verdict, run)
     _write(out, _History(model=model, latest=now, before=before, changes=changes))
-    return _compare(before.verdict, verdict, evidence) if before else None
+    return _compare(before.verdict, verdict, run) if before else None
 
 
 def changes_since_last_run(out: Path) -> Changes | None:
@@ -80,11 +80,11 @@ def _write(out: Path, history: _History) -> None:
     write_atomically(out / WORK / HISTORY, history.model_dump_json().encode())
 
 
-def _compare(before: Verdict, after: Verdict, evidence: Evidence) -> Changes:
-    assert evidence.comparison is not None
+def _compare(before: Verdict, after: Verdict, run: RunResults) -> Changes:
+    assert run.comparison is not None
     old, new = _faults(before), _faults(after)
-    unseen = [*evidence.comparison.hidden_sites, *evidence.comparison.unmatched]
-    unseen += [site for concern in evidence.comparison.unknown_ops for site in concern.sites]
+    unseen = [*run.comparison.hidden_sites, *run.comparison.unmatched]
+    unseen += [site for concern in run.comparison.unknown_ops for site in concern.sites]
     vague = [site for site, cause in new if cause in ("unknown", "non_finite")]
     groups: dict[str, list[Fault]] = {name: [] for name in _LABELS}
     for site, cause in old:

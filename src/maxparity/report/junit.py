@@ -9,7 +9,6 @@ from xml.etree import ElementTree
 
 from maxparity.records.verdict import Verdict
 from maxparity.report.terminal import finding_lines
-from maxparity.report.wording import blocking
 
 Problem = Literal["failure", "error", "skipped"]
 _NOT_XML = re.compile("[\x00-\x08\x0b\x0c\x0e-\x1f\ud800-\udfff\ufffe\uffff]")
@@ -51,18 +50,22 @@ def checks_as_tests(verdict: Verdict) -> list[Test]:
         else Test(name, "skipped" if state == "skipped" else None, reasons.get(name, ""))
         for name, state in verdict.checked.items()
     ]
-    tests += [Test(f"coverage of {row.aspect}", "error", row.detail) for row in blocking(verdict)]
+    tests += [Test(f"coverage of {row.aspect}", "error", row.detail) for row in verdict.blocking]
     if "failed" not in verdict.checked.values() and (problem := problem_of(verdict)):
         tests.append(Test("verdict", problem, verdict.summary, findings_text(verdict)))
     return tests
 
 
 def problem_of(verdict: Verdict) -> Problem | None:
-    if verdict.verdict in ("reference_broken", "comparator_broken"):
-        return "error"
-    if verdict.verdict == "inconclusive":
-        return "error" if blocking(verdict) else "skipped"
-    return None if verdict.verdict == "parity" else "failure"
+    """An inconclusive run is a skip only if a compile, or the whole model, is all that it lacks."""
+    match verdict.verdict:
+        case "parity":
+            return None
+        case "inconclusive" if verdict.gates["check_graph"] and not verdict.blocking:
+            return "skipped"
+        case "inconclusive" | "reference_broken" | "comparator_broken":
+            return "error"
+    return "failure"
 
 
 def findings_text(verdict: Verdict) -> str:

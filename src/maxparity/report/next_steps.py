@@ -6,20 +6,19 @@ from maxparity.records.plan import Plan
 from maxparity.records.verdict import Finding, Verdict
 from maxparity.report.command import Command, join, rerun_command
 from maxparity.report.privacy import Scrubber
-from maxparity.report.wording import has_right_graph
 from maxparity.store.layout import AUDIT, SCRIPT
-from maxparity.verdict.run_results import Evidence
+from maxparity.verdict.run_results import RunResults
 
 
-def for_finding(finding: Finding, evidence: Evidence, scrub: Scrubber | None) -> Command | None:
-    out = evidence.plan.out
-    if finding.owner == "max" and not finding.condition and evidence.isolated:
+def for_finding(finding: Finding, run: RunResults, scrub: Scrubber | None) -> Command | None:
+    out = run.plan.out
+    if finding.owner == "max" and not finding.condition and run.isolated:
         script = join(["python", out / SCRIPT / "one_op.py"], scrub)
         return Command("This shows the fault with MAX alone.", script)
     if finding.owner == "max":
         bundle = join(["maxparity", "verify", out / AUDIT], scrub)
         return Command("This checks the bundle that you send.", bundle)
-    is_replayable = finding.sites and not finding.condition and evidence.diagnosis
+    is_replayable = finding.sites and not finding.condition and run.diagnosis
     if is_replayable and finding.status == "unexplained":
         words = ["maxparity", "try", "--patch", "guess.py", "--site", finding.sites[0]]
         return Command(
@@ -34,7 +33,7 @@ def for_run(plan: Plan, verdict: Verdict, scrub: Scrubber) -> Command | None:
     whole: dict[str, Any] = {"compile": "auto", "miniature": False, "layers": None}
     if any(finding.owner != "max" for finding in verdict.findings):
         purpose, whole = "After the change, run this. It computes only what is stale.", {}
-    elif not has_right_graph(verdict):
+    elif not verdict.has_right_graph:
         return None
     elif plan.candidate.model.part:
         purpose = "To check the whole model, run this on a machine that it fits."

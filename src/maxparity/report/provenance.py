@@ -6,7 +6,7 @@ from importlib.metadata import version
 from maxparity.plan.port import files_of
 from maxparity.records.plan import ModelFiles, Plan
 from maxparity.records.provenance import Provenance
-from maxparity.verdict.run_results import Evidence
+from maxparity.verdict.run_results import RunResults
 
 
 def provenance_of(plan: Plan) -> Provenance:
@@ -19,15 +19,16 @@ def provenance_of(plan: Plan) -> Provenance:
     )
 
 
-def what_ran(evidence: Evidence) -> dict[str, str]:
-    plan = evidence.plan
+def what_ran(run: RunResults) -> dict[str, str]:
+    plan = run.plan
     candidate, reference, provenance = plan.candidate, plan.reference, provenance_of(plan)
+    devices = f"pretend {candidate.devices}" if candidate.is_pretend else candidate.devices
     facts = {
         "maxparity": provenance.maxparity,
         "Model": _model(candidate.model),
         "Candidate": (
-            f"{evidence.preflight.architecture} ({evidence.preflight.module_api}), "
-            f"{candidate.encoding} on {'pretend ' * candidate.is_pretend}{candidate.devices}"
+            f"{run.preflight.architecture} ({run.preflight.module_api}), "
+            f"{candidate.encoding} on {devices}"
         ),
         "Traced for": candidate.target.name if candidate.target and plan.traces else "",
         "Port": str(provenance.port or "none"),
@@ -38,15 +39,15 @@ def what_ran(evidence: Evidence) -> dict[str, str]:
         "Trusted reference": plan.baseline.name if plan.baseline else "",
         "Quantisation": str(candidate.quantisation or ""),
         "MODULAR_DEBUG": pairs(candidate.debug, "=").replace("=,", ",").rstrip("="),
-        "Control": _control(evidence),
+        "Control": _control(run),
         "Hardware": ", ".join(plan.hardware.values()),
         "Settings": pairs(plan.settings, "="),
     }
     return {label: text for label, text in facts.items() if text}
 
 
-def _control(evidence: Evidence) -> str:
-    control, name = evidence.plan.control, evidence.validation.control
+def _control(run: RunResults) -> str:
+    control, name = run.plan.control, run.validation.control
     return _model(control) if control and control.name == name else name
 
 

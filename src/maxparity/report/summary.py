@@ -10,9 +10,9 @@ from typing import Any, Literal
 from maxparity.records.verdict import Verdict, VerdictName
 from maxparity.report.history import Changes, changes_since_last_run
 from maxparity.report.junit import Test, findings_text, junit, problem_of
-from maxparity.report.pages.brief import Brief
+from maxparity.report.pages.render import Brief
 from maxparity.report.terminal import printable
-from maxparity.report.wording import counted
+from maxparity.report.words.registry import counted
 from maxparity.store import layout, outputs
 from maxparity.store.digests import write_atomically
 

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 from maxparity.records.results import Accumulated, Local
 from maxparity.records.sites import module_of
-from maxparity.verdict.run_results import Evidence
+from maxparity.verdict.run_results import RunResults
 
 HEADINGS = [
     "tap",
@@ -95,21 +95,20 @@ def token_name(probe: str, position: int, piece: str) -> str:
     return f"{probe}[{position}] {json.dumps(piece, ensure_ascii=False)}"
 
 
-def all_rows(evidence: Evidence) -> list[Row]:
-    local = {row.tap: row for row in evidence.local}
-    if evidence.plan.candidate.unemulated:  # its limits are those of another arithmetic
+def all_rows(run: RunResults) -> list[Row]:
+    local = {row.tap: row for row in run.local}
+    if not run.is_judged:  # its limits are those of another arithmetic
         local = {tap: row.model_copy(update={"state": "unjudged"}) for tap, row in local.items()}
-    pieces = {probe.name: probe.pieces for probe in evidence.probes}
-    pairs = [(row, local[row.tap]) for row in evidence.accumulated if row.tap in local]
+    pieces = {probe.name: probe.pieces for probe in run.probes}
+    pairs = [(row, local[row.tap]) for row in run.accumulated if row.tap in local]
     return [
         Row(number, total, own, pieces[own.probe][own.position] if own.tokens else "")
         for number, (total, own) in enumerate(pairs)
     ]
 
 
-def main_rows(evidence: Evidence, wanted: Collection[Row] = ()) -> list[Row]:
+def main_rows(rows: list[Row], wanted: Collection[Row] = ()) -> list[Row]:
     """Keep the blocks, the modules outside them, and the first faults."""
-    rows = all_rows(evidence)
     faults = [row.local.tap for row in rows if row.is_fault][:MOST_FAULTS]
     faults += [row.local.tap for row in wanted]
     return [row for row in rows if row.local.tap in faults or _is_top_level(row.local.tap)]

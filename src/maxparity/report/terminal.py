@@ -9,11 +9,11 @@ from maxparity.records.verdict import Finding, Verdict
 from maxparity.report.command import Command
 from maxparity.report.history import Changes
 from maxparity.report.next_steps import for_finding
-from maxparity.report.tap_table import HEADINGS, main_rows
+from maxparity.report.tap_table import HEADINGS, all_rows, main_rows
 from maxparity.store.layout import REPORT_HTML
-from maxparity.verdict.run_results import Evidence
+from maxparity.verdict.run_results import RunResults
 
-Render = Callable[[Evidence, Verdict, Changes | None], str]
+Render = Callable[[RunResults, Verdict, Changes | None], str]
 
 _CONTROL = re.compile(r"[\x00-\x09\x0b-\x1f\x7f-\x9f]")
 
@@ -27,19 +27,19 @@ def format_table(headings: list[str], rows: list[list[str]]) -> str:
     return "\n".join(lines) + "\n"
 
 
-def render_terminal(evidence: Evidence, verdict: Verdict, changes: Changes | None) -> str:
+def render_terminal(run: RunResults, verdict: Verdict, changes: Changes | None) -> str:
     lines = []
-    if rows := main_rows(evidence):
+    if rows := main_rows(all_rows(run)):
         lines.append(format_table(HEADINGS, [row.cells for row in rows]))
-    lines += [f"{r.name}: {r.state}" for r in evidence.subchecks]
+    lines += [f"{r.name}: {r.state}" for r in verdict.subchecks]
     lines += [f"not checked: {gap.check}. {gap.reason}" for gap in verdict.not_checked]
     lines += [f"note: {note}" for note in verdict.notes]
     for label, reused in (("ran", False), ("reused", True)):
-        if stages := [stage for stage in evidence.entries if evidence.reused(stage) == reused]:
+        if stages := [stage for stage in run.entries if run.reused(stage) == reused]:
             lines.append(f"{label}: {', '.join(stages)}")
-    lines += [f"report: {evidence.plan.out / REPORT_HTML}", ""]
+    lines += [f"report: {run.plan.out / REPORT_HTML}", ""]
     for finding in verdict.findings:
-        command = for_finding(finding, evidence, None)
+        command = for_finding(finding, run, None)
         lines += finding_lines(finding, finding.evidence, command)
     lines += _changes(changes)
     if verdict.findings:
@@ -50,7 +50,7 @@ def render_terminal(evidence: Evidence, verdict: Verdict, changes: Changes | Non
     return printable("\n".join(lines))
 
 
-def render_briefly(_: Evidence, verdict: Verdict, changes: Changes | None) -> str:
+def render_briefly(_: RunResults, verdict: Verdict, changes: Changes | None) -> str:
     """Give only what an edit can change."""
     lines = [line for finding in verdict.findings for line in finding_lines(finding, [])]
     lines += [*_changes(changes), f"verdict: {verdict.verdict}. {verdict.summary}"]

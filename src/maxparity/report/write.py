@@ -15,52 +15,56 @@ from maxparity.report.pages.full import render_pages
 from maxparity.report.privacy import Scrubber
 from maxparity.report.provenance import provenance_of
 from maxparity.report.terminal import Render, render_terminal
+from maxparity.report.words.verdict import verdict_of
 from maxparity.store import layout, outputs
 from maxparity.store.digests import write_atomically
 from maxparity.store.usage import register
 from maxparity.verdict.decide import decide
-from maxparity.verdict.run_results import Evidence, Layers
+from maxparity.verdict.run_results import Layers, RunResults
+from maxparity.verdict.table import scope_of, table_of
 
 
-def write_reports(found: Evidence, render: Render = render_terminal) -> tuple[Verdict, str]:
+def write_reports(found: RunResults, render: Render = render_terminal) -> tuple[Verdict, str]:
     """Return the verdict and the text for the terminal. Each file is replaced atomically."""
     plan = found.plan
     ran = as_it_ran(plan)
     scrub = Scrubber(plan, [name for m in found.matches for name in (m.reference, m.candidate)])
-    evidence = _scrubbed(found, scrub)
+    run = _scrubbed(found, scrub)
     trail = {"reproduce": reproduce_command(ran), "provenance": provenance_of(plan)}
-    verdict = scrub.record(decide(found, miniature_command(plan))).model_copy(update=trail)
+    decision = decide(scope_of(found), table_of(found))
+    verdict = verdict_of(found, decision, miniature_command(plan))
+    verdict = scrub.record(verdict).model_copy(update=trail)
     (plan.out / layout.WORK).mkdir(parents=True, exist_ok=True)
-    changes = changes_since_last_edit(evidence, verdict)
+    changes = changes_since_last_edit(run, verdict)
     # The pages and the bundle are for others to read.
     shared = scrub.record(verdict).model_copy(update={"reproduce": shared_command(ran, scrub)})
-    shown = render_pages(replace(evidence, plan=ran), shared, changes, scrub)
+    shown = render_pages(replace(run, plan=ran), shared, changes, scrub)
     pages = {layout.REPORT_HTML: shown.html.encode(), layout.REPORT_MD: shown.markdown.encode()}
     bundled = pages | {
         layout.REPORT_HTML: shown.bundled_html.encode(),
         layout.VERDICT: _as_json(shared),
     }
     pages[outputs.JUNIT] = junit(checks_as_tests(shared))
-    audit = audit_bundle(plan, evidence.entries, bundled, verdict.findings, scrub)
-    register(Finished(plan=plan, keys={stage: e.key for stage, e in evidence.entries.items()}))
+    audit = audit_bundle(plan, run.entries, bundled, verdict.findings, scrub)
+    register(Finished(plan=plan, keys={stage: e.key for stage, e in run.entries.items()}))
     remember(plan)
     outputs.require_free(plan.out, outputs.OF_A_CASE)
     outputs.withdraw_script(plan.out)
-    if evidence.isolated and evidence.isolated.op:
+    if run.isolated and run.isolated.op:
         outputs.require_free(plan.out, outputs.OF_THE_SCRIPT)
         shutil.copytree(
-            evidence.entries["isolate_op"].path / layout.SCRIPT,
+            run.entries["isolate_op"].path / layout.SCRIPT,
             plan.out / layout.SCRIPT,
             dirs_exist_ok=True,
         )
     # The verdict goes last, so that its presence means that the rest is there.
     for name, data in {layout.AUDIT: audit, **pages, layout.VERDICT: _as_json(verdict)}.items():
         write_atomically(plan.out / name, data)
-    return verdict, prompts_notice(plan) + render(evidence, verdict, changes)
+    return verdict, prompts_notice(plan) + render(run, verdict, changes)
 
 
-def _scrubbed(evidence: Evidence, scrub: Scrubber) -> Evidence:
-    """Give the evidence as it is shown, before a page escapes its text."""
+def _scrubbed(run: RunResults, scrub: Scrubber) -> RunResults:
+    """Give the results as they are shown, before a page escapes their text."""
 
     def shown(value: object) -> object:
         if isinstance(value, Layers):  # its tables hold only names and numbers
@@ -68,9 +72,9 @@ def _scrubbed(evidence: Evidence, scrub: Scrubber) -> Evidence:
             return replace(value, comparison=comparison, diagnosis=diagnosis)
         return scrub.values(value)
 
-    names = {field.name for field in fields(evidence)} - {"plan", "entries", "manifests"}
-    changes: dict[str, Any] = {name: shown(getattr(evidence, name)) for name in names}
-    return replace(evidence, **changes)
+    names = {field.name for field in fields(run)} - {"plan", "entries", "manifests"}
+    changes: dict[str, Any] = {name: shown(getattr(run, name)) for name in names}
+    return replace(run, **changes)
 
 
 def _as_json(verdict: Verdict) -> bytes:

@@ -1,1 +1,4 @@
-"""Each check is passed, failed or skipped, and the verdict is a fold over them."""
+"""From a run's results to a table of rows, and from that table to the decision.
+
+The functions are pure, and write no sentence.
+"""

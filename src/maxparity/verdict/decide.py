@@ -1,105 +1,164 @@
-"""From the evidence to the verdict: run the checks, decide once, and then put it in words."""
+"""The one decision: from the table of rows to the verdict, the checks, coverage and the gates."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Collection, Sequence
+from dataclasses import dataclass
 
-from maxparity.records.coverage import WAIVED, Reach
-from maxparity.records.verdict import CheckName, Finding, NotChecked, Verdict, VerdictName
-from maxparity.verdict import embedding_checks, graph_checks, serving_checks
-from maxparity.verdict.baseline_check import baseline_notes, with_baseline
-from maxparity.verdict.caveats import not_checked, notes_of
-from maxparity.verdict.coverage import aspect_of, aspects_of, reached_by
-from maxparity.verdict.decision import decision
-from maxparity.verdict.max_checks import check_notes, with_checks
-from maxparity.verdict.result import CHECK_NAMES, Result, skipped
-from maxparity.verdict.run_results import Evidence
-from maxparity.verdict.summary import summary_of
+from maxparity.diagnose.rank import Conclusion, rank
+from maxparity.records.coverage import NEED_A_COMPILE, Aspect, Awaited, Covered
+from maxparity.records.evidence.coverage import Gap, Reach
+from maxparity.records.remarks import Remark
+from maxparity.records.verdict import CheckName, Gate, VerdictName
 
-CHECKS: dict[CheckName, Callable[[Evidence], Result]] = {
-    "traced_graph": graph_checks.traced_graph,
-    "compiled_graph": graph_checks.compiled_graph,
-    "decoding": serving_checks.decoding,
-    "tokenizer": serving_checks.tokenizer,
-    "server": serving_checks.server,
+# A failure that asks for `inconclusive` puts the reference in doubt, and so every other failure.
+GRAVEST_FIRST: tuple[VerdictName, ...] = (
+    "reference_broken",
+    "comparator_broken",
+    "inconclusive",
+    "graph",
+    "decode_state",
+    "harness",
+)
+_VERDICT_OF: dict[CheckName, VerdictName] = {
+    "traced_graph": "graph",
+    "compiled_graph": "graph",
+    "decoding": "decode_state",
+    "tokenizer": "harness",
+    "server": "harness",
+}
+_AWAITED: dict[str, Awaited] = {
+    Gap.AFTER_A_FAULT: "fix",
+    Gap.REFERENCE_BROKEN: "fix",
+    Gap.COMPARATOR_BROKEN: "fix",
+    Gap.NO_GPUS: "compile",
+    Gap.PART_NOT_COMPILED: "compile",
+    Gap.TOLD_NOT_TO_COMPILE: "compile",
 }
 
 
-def decide(evidence: Evidence, miniature: str) -> Verdict:
-    """`miniature` is the command that checks the same port on a miniature."""
-    plan, results = evidence.plan, _results(evidence)
-    faults = [result.verdict for result in results.values() if result.state == "failed"]
-    if evidence.health.problems or not (evidence.validation.passed or faults):
-        return _nothing_concluded(evidence)
-    decided = decision(
-        aspects_of(plan, evidence.preflight),
-        plan.waived,
-        reached_by(evidence, results),
-        faults,
-        is_whole=not plan.candidate.model.part,
+@dataclass(frozen=True)
+class Scope:
+    """What a pass must cover. It is known before anything is measured."""
+
+    aspects: Sequence[Aspect]
+    checks: dict[CheckName, Aspect]  # what is left unreached if that check says nothing
+    waived: Collection[Aspect] = ()
+    is_whole: bool = True  # a part of a model is never `parity`
+    uncompiled: Remark | None = None  # why nothing is compiled
+
+
+@dataclass(frozen=True)
+class Standing:
+    """Of a check or an aspect."""
+
+    state: Covered
+    reasons: list[Remark]
+
+    @property
+    def waits_for(self) -> Awaited | None:
+        return _AWAITED.get(self.reasons[0].kind) if self.state == "unreached" else None
+
+
+@dataclass(frozen=True)
+class Decision:
+    verdict: VerdictName
+    checks: dict[CheckName, Standing]
+    coverage: dict[Aspect, Standing]
+    gates: dict[Gate, bool]
+    failure: Reach | None  # the first row that asks for the verdict
+    decisive: list[Conclusion]  # of that row's check
+    others: list[Conclusion]
+
+
+def decide(scope: Scope, reached: Sequence[Reach]) -> Decision:
+    rows = [*reached, *_for_silence(scope, reached)]
+    coverage = {
+        aspect: _standing([row for row in rows if row.aspect == aspect], aspect in scope.waived)
+        for aspect in scope.aspects
+    }
+    checks = {
+        check: _standing([row for row in rows if row.check == check], aspect in scope.waived)
+        for check, aspect in scope.checks.items()
+    }
+    gaps = {aspect for aspect, standing in coverage.items() if standing.state == "unreached"}
+    is_clean = all(row.state != "failed" for row in rows)
+    is_parity = is_clean and scope.is_whole and not gaps
+
+    asked = [(name, row) for row in rows if (name := _asks_for(row))]
+    verdict: VerdictName = "parity" if is_parity else "inconclusive"
+    failure = None
+    if asked:
+        verdict, failure = min(asked, key=lambda pair: GRAVEST_FIRST.index(pair[0]))
+    leading = [row for _, row in asked if failure and row.check == failure.check]
+    decisive = _conclusions(leading, [])
+    return Decision(
+        verdict=verdict,
+        checks=checks,
+        coverage=coverage,
+        gates={"check": is_parity, "check_graph": is_clean and gaps <= NEED_A_COMPILE},
+        failure=failure,
+        decisive=decisive,
+        others=_conclusions([row for row in rows if row not in leading], decisive),
     )
-    findings = _findings(sorted(results.values(), key=lambda r: r.verdict != decided.verdict))
-    return Verdict(
-        verdict=decided.verdict,
-        summary=summary_of(evidence, results, decided, miniature),
-        checked={check: result.state for check, result in results.items()},
-        coverage=decided.coverage,
-        gates=decided.gates,
-        findings=findings,
-        not_checked=not_checked(evidence, results, decided.coverage),
-        notes=baseline_notes(evidence) + notes_of(evidence) + check_notes(evidence, findings),
-    )
 
 
-def _results(evidence: Evidence) -> dict[CheckName, Result]:
-    checks = CHECKS if evidence.generates else CHECKS | embedding_checks.CHECKS
-    results = {name: check(evidence) for name, check in checks.items()}
-    for name, result in results.items():
-        if aspect_of(name, evidence.plan) in evidence.plan.waived and result.state != "failed":
-            results[name] = skipped(WAIVED, is_needed=False)
-    return with_checks(with_baseline(results, evidence), evidence)
+def _asks_for(row: Reach) -> VerdictName | None:
+    if row.state != "failed":
+        return None
+    return row.verdict or (_VERDICT_OF[row.check] if row.check else None)
 
 
-def _findings(results: Iterable[Result]) -> list[Finding]:
-    """A fault that two checks find is told once, by the first."""
-    findings: list[Finding] = []
-    for result in results:
-        told = {(site, bool(f.condition)) for f in findings for site in f.sites or [f.cause]}
-        findings += [
-            f
-            for f in result.findings
-            if any((site, bool(f.condition)) not in told for site in f.sites or [f.cause])
-        ]
-    return findings
+def _for_silence(scope: Scope, rows: Sequence[Reach]) -> list[Reach]:
+    """Silence is no pass: a check or an aspect that no row names is unreached."""
+    has_fault = any(row.state == "failed" or _is_undecided(row) for row in rows)
+
+    def unreached(aspect: Aspect, check: CheckName | None = None) -> Reach:
+        why = (Gap.AFTER_A_FAULT if has_fault else Gap.NO_CHECK_RAN).of()
+        if scope.uncompiled and aspect in NEED_A_COMPILE:
+            why = scope.uncompiled
+        return Reach(aspect=aspect, state="unreached", why=why, check=check)
+
+    checked, covered = {row.check for row in rows}, {row.aspect for row in rows}
+    return [
+        *(unreached(aspect, c) for c, aspect in scope.checks.items() if c not in checked),
+        *(unreached(aspect) for aspect in scope.aspects if aspect not in covered),
+    ]
 
 
-def _nothing_concluded(evidence: Evidence) -> Verdict:
-    name: VerdictName
-    if evidence.health.problems:
-        name, what, cause = "reference_broken", "The reference is broken", "reference"
-        details = evidence.health.problems
-        fix = "Make the checkpoint work in transformers, or set 'reference' to one that does."
-    else:
-        name, cause = "comparator_broken", "comparator"
-        what = f"The comparison fails on the control model, {evidence.validation.control}"
-        details = [f"{c.name}: {c.detail}" for c in evidence.validation.checks if not c.passed]
-        fix = (
-            "Leave the port alone. Check that 'control_model' is one that MAX serves correctly, "
-            "and that MAX is the pinned version; if both hold, report this with audit.zip."
-        )
-    aspects = aspects_of(evidence.plan, evidence.preflight)
-    reached = [Reach(aspect=aspect, state="unreached", detail=f"{what}.") for aspect in aspects]
-    decided = decision(aspects, evidence.plan.waived, reached, [])
-    return Verdict(
-        verdict=name,
-        summary=f"{what}, so nothing is concluded about the candidate.",
-        checked=dict.fromkeys(CHECK_NAMES, "skipped"),
-        coverage=decided.coverage,
-        gates=decided.gates,
-        findings=[
-            Finding(sites=[], cause=cause, status="unexplained", detail=detail, fix=fix)
-            for detail in details
-        ],
-        not_checked=[
-            NotChecked(check=check, reason=f"{what}.") for check in ("the candidate", *CHECK_NAMES)
-        ],
-        notes=evidence.health.notes,
-    )
+def _is_undecided(row: Reach) -> bool:
+    return row.state == "unreached" and bool(row.check and row.aspect)
+
+
+def _standing(rows: list[Reach], is_waived: bool) -> Standing:
+    """The worst that any row says holds. No waiver hides a fault."""
+    worst = min(map(_rank_of, rows))
+    rows = [row for row in rows if _rank_of(row) == worst]
+    if is_waived and rows[0].state != "failed":
+        return Standing("waived", [Gap.WAIVED.of()])
+    return Standing(rows[0].state, [row.why for row in rows])
+
+
+def _rank_of(row: Reach) -> int:
+    """Order the rows of one check or aspect, the worst first."""
+    if row.state == "failed":
+        return 0
+    if row.state == "unreached" and row.aspect:
+        return {None: 1, "compile": 2, "fix": 3}[_AWAITED.get(row.why.kind)]
+    return 4 if row.state == "passed" else 5
+
+
+def _conclusions(rows: list[Reach], earlier: list[Conclusion]) -> list[Conclusion]:
+    """Rank each row by itself, as the traced and the compiled model have the same taps.
+
+    A fault that two rows find is told once, by the first.
+    """
+    found: list[Conclusion] = []
+    for row in rows:
+        told = {place for conclusion in (*earlier, *found) for place in _places(conclusion)}
+        found += [new for new in rank(row.hypotheses) if not _places(new) <= told]
+    return found
+
+
+def _places(conclusion: Conclusion) -> set[tuple[str, str]]:
+    """A faulty tap is one fault, whatever cause each dump gives it."""
+    cause = "" if conclusion.speaker.tap else conclusion.claim.cause
+    return {(cause, site) for site in conclusion.sites or [""]}

@@ -4,6 +4,8 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from maxparity.records.diagnosis import Diagnosis
+from maxparity.records.evidence.checks import Isolated
+from maxparity.records.evidence.serving import ServingResult
 from maxparity.records.plan import Plan
 from maxparity.records.probes import Probe
 from maxparity.records.results import (
@@ -11,13 +13,11 @@ from maxparity.records.results import (
     AgainstBaseline,
     Comparison,
     Health,
-    Isolated,
     Local,
     MaxCheck,
     Preflight,
     Validation,
 )
-from maxparity.records.serving import OwnDecoding, Served, ServingResult, Subcheck
 from maxparity.records.sites import Match
 from maxparity.records.tasks import TASKS
 from maxparity.store.entries import Entry, Manifest
@@ -36,7 +36,7 @@ class Layers:
 
 
 @dataclass(frozen=True)
-class Evidence:
+class RunResults:
     plan: Plan
     entries: dict[str, Entry]
     manifests: dict[str, Manifest]
@@ -48,11 +48,11 @@ class Evidence:
     running: Layers | None  # of a PyTorch candidate, or of a model compiled with taps
     stepped: ServingResult | None  # the traced graph's decoding
     served: ServingResult | None  # the running model's decoding, and the server
-    tokenizer: Served | None
+    tokenizer: ServingResult | None
     checks: list[MaxCheck]
     baseline: AgainstBaseline | None
     isolated: Isolated | None
-    own_decoding: OwnDecoding | None
+    own_decoding: ServingResult | None
     trace_notes: list[str]
 
     @property
@@ -96,16 +96,11 @@ class Evidence:
         return self.shown.diagnosis if self.shown else None
 
     @property
-    def servings(self) -> list[ServingResult]:
-        return [serving for serving in (self.stepped, self.served) if serving]
+    def servings(self) -> tuple[ServingResult | None, ServingResult | None]:
+        """Those of the traced graph and of the running model."""
+        return self.stepped or self.tokenizer, self.served
 
     @property
-    def subchecks(self) -> list[Subcheck]:
-        """Every condition of decoding and serving, those of the traced graph first."""
-        own = self.tokenizer.subchecks if self.tokenizer else []
-        traced = [
-            subcheck.model_copy(update={"name": f"{subcheck.name} (traced)"})
-            for subcheck in (self.stepped.subchecks if self.stepped else [])
-            if subcheck not in own
-        ]
-        return [*traced, *own, *(self.served.subchecks if self.served else [])]
+    def is_judged(self) -> bool:
+        """Without a noise floor, the errors are shown and nothing is concluded from them."""
+        return not self.plan.candidate.unemulated

@@ -22,11 +22,13 @@ from maxparity.compare.measure.accumulated import accumulate
 from maxparity.compare.measure.floor import LOCAL_RULES, Rule
 from maxparity.compare.measure.sightings import Outcome, SeenRow
 from maxparity.records.base import Arithmetic
-from maxparity.records.coverage import Reach
+from maxparity.records.evidence.checks import OfLayers
+from maxparity.records.evidence.coverage import Reach
+from maxparity.records.evidence.hypothesis import Hypothesis
+from maxparity.records.evidence.unused_weights import WrongActivationScale, failed_weights
 from maxparity.records.graph import OpRow, SourceRow
 from maxparity.records.results import Comparison, Concern
-from maxparity.records.sites import family, name_sites
-from maxparity.records.verdict import Finding
+from maxparity.records.sites import family
 from maxparity.store.layout import DECLARED, GRAPH, SOURCES
 from maxparity.store.tables import read_records
 
@@ -128,8 +130,8 @@ class Evaluations(Generic[P]):
         sides = (self.declared if self.declared and rounding else self.first).sides
         comparison = compare_sides(sides, judged, folder)
         changes: dict[str, Any] = self.concerns | {"rounding": rounding}
-        changes["reached"] = [*comparison.reached, *map(_unreached, rounding)]
-        changes["unreached"] = [*comparison.unreached, *self._wrong_scales()]
+        changes["unreached"] = scales = self._wrong_scales()
+        changes["reached"] = [*map(_unreached, rounding), *failed_weights(scales)]
         if comparison.logits:
             declared = (self.declared or self.first).sides
             is_open = comparison.logits_within_noise or (
@@ -152,19 +154,14 @@ class Evaluations(Generic[P]):
                 return False
         return True
 
-    def _wrong_scales(self) -> list[Finding]:
+    def _wrong_scales(self) -> list[Hypothesis]:
         kinds: dict[str, list[Concern]] = defaultdict(list)
         for concern in self.cones.concerns(lambda op: op.wrong_scale) if self.cones else ():
             kinds[family(concern.sites[0])].append(concern)
         return [
-            Finding(
+            Hypothesis(
                 sites=list(dict.fromkeys(site for concern in alike for site in concern.sites)),
-                cause="activation_scale",
-                status="suspected",
-                detail=f"The candidate {alike[0].what}. A wrong scale clips or loses values on "
-                "text that has other sizes than the probes.",
-                fix="Bind each module's own scale in the weight adapter, and pass it on unchanged. "
-                "Modules that share one input take the largest of theirs.",
+                claim=WrongActivationScale(does=alike[0].what),
             )
             for alike in kinds.values()
         ]
@@ -199,12 +196,8 @@ def _merged(exact: list[Judged], declared: Mapping[str, Judged], rounded: set[st
 
 
 def _unreached(rounding: Concern) -> Reach:
-    detail = (
-        f"At {name_sites(rounding.sites)} the exact evaluation differs from the reference, and the "
-        f"graph holds {rounding.what} there, so a small fault cannot be told from that rounding. "
-        "Keep such values in float32 until the graph casts them, and let a kernel take any type."
-    )
-    return Reach(aspect="layers", state="unreached", detail=detail)
+    why = OfLayers.HIDDEN_BY_ROUNDING.of(sites=rounding.sites, what=rounding.what)
+    return Reach(aspect="layers", state="unreached", why=why)
 
 
 def _changed(judged: Judged, **changes: Any) -> Judged:

@@ -11,12 +11,12 @@ from torch import Tensor, nn
 from maxparity.compare.judge.evaluations import Evaluation, Evaluations
 from maxparity.compare.judge.local import Judged
 from maxparity.compare.match.sides import Sides
-from maxparity.diagnose.findings import listed
+from maxparity.records.evidence.hypothesis import Hypothesis
+from maxparity.records.evidence.unused_weights import Indices, WrongLookups, WrongSteered
 from maxparity.records.probes import Tables
 from maxparity.records.results import Comparison, Local
 from maxparity.records.sites import family, module_of, overlap
 from maxparity.records.taps import output_of
-from maxparity.records.verdict import Finding
 from maxparity.reference.load.hooks import to_numpy
 from maxparity.reference.noise.arithmetic import cast
 from maxparity.reference.probe.tables import run_until_blocks
@@ -32,7 +32,7 @@ FAINT = 0.01  # of the median row's length. An untrained row below it may round 
 
 @dataclass
 class Exercised:
-    findings: list[Finding] = field(default_factory=list)
+    hypotheses: list[Hypothesis] = field(default_factory=list)
     tables: set[str] = field(default_factory=set)  # right in every row that an input can pick
     experts: dict[str, set[int]] = field(default_factory=dict)  # that were right, by mixture
 
@@ -72,7 +72,7 @@ def _judge_lookups(
         gaps = np.linalg.norm(dump.read(LOOKUPS, source) - rows, axis=1)
         limit = ACCUMULATED * local[tap].widest * np.maximum(lengths, FAINT * np.median(lengths))
         if (bad := ~(gaps <= limit)).any():
-            found.findings.append(_of_lookups(local[tap], bad.reshape(len(passes), -1), passes))
+            found.hypotheses.append(_of_lookups(local[tap], bad.reshape(len(passes), -1), passes))
             return
         judged.add(tap)
     if expected and list(expected)[-1] in judged:
@@ -114,25 +114,16 @@ def _looked_up(
     return whole, widths
 
 
-def _of_lookups(point: Local, bad: Array, passes: list[list[int]]) -> Finding:
+def _of_lookups(point: Local, bad: Array, passes: list[list[int]]) -> Hypothesis:
     """`bad` is [passes, positions]. A wrong position fails in every pass, whatever its token."""
-    positions = np.flatnonzero(bad.all(axis=0))
-    ids = np.unique(np.array(passes)[bad])
-    where = f"for {len(ids)} token ids ({listed(ids)})"
+    positions = Indices.of(np.flatnonzero(bad.all(axis=0)))
+    ids = Indices.of(np.unique(np.array(passes)[bad]))
+    claim = WrongLookups(tap=point.tap, ids=ids)
     if len(passes) == 1:
-        where += f", which stood at the positions {listed(positions)}"
-    elif bad.sum() == len(positions) * len(passes):
-        where = f"at {len(positions)} positions ({listed(positions)})"
-    return Finding(
-        sites=[point.site],
-        cause="unknown",
-        status="unexplained",
-        detail=(
-            f"With every token id run through the embeddings, {point.tap} differs from the "
-            f"reference's {where}. It is right on the probes."
-        ),
-        fix="Compare those rows of the table with the checkpoint's, and check how it is indexed.",
-    )
+        claim = WrongLookups(tap=point.tap, ids=ids, positions=positions)
+    elif bad.sum() == positions.count * len(passes):
+        claim = WrongLookups(tap=point.tap, positions=positions)
+    return Hypothesis(sites=[point.site], claim=claim)
 
 
 def _judge_steered(
@@ -163,7 +154,7 @@ def _judge_steered(
             suspects = np.flatnonzero(shares == shares.max()).tolist()
         if local.state in ("fault", "non_finite"):
             groups[family(local.site)].append((local, suspects))
-    found.findings += map(_of_steered, groups.values())
+    found.hypotheses += map(_of_steered, groups.values())
 
 
 def _mixture_before(tap: str, sides: Sides) -> str | None:
@@ -186,22 +177,15 @@ def _tokens_by_expert(point: Judged, site: str, sides: Sides) -> tuple[Array, Ar
     return taken, failed
 
 
-def _of_steered(faults: list[tuple[Local, list[int]]]) -> Finding:
+def _of_steered(faults: list[tuple[Local, list[int]]]) -> Hypothesis:
     first, suspects = faults[0]
-    size = f"by {first.error:.2g}" if np.isfinite(first.error) else "wholly"
-    detail = (
-        f"With tokens sent through every expert, the reference differs from the candidate {size} "
-        f"at {first.tap}, where noise allows {first.limit:.1e}. {first.bad_tokens} of "
-        f"{first.tokens} tokens fail there, and none of the probes' does."
-    )
-    fix = "Compare its code with the reference's."
-    if suspects:
-        detail += f" They fail most often in the experts {listed(suspects)}."
-        fix = "Check how the adapter lays out those experts, and how the graph picks their weights."
-    return Finding(
-        sites=list(dict.fromkeys(local.site for local, _ in faults)),
+    claim = WrongSteered(
         cause="non_finite" if first.state == "non_finite" else "unknown",
-        status="unexplained",
-        detail=detail,
-        fix=fix,
+        tap=first.tap,
+        error=first.error,
+        limit=first.limit,
+        bad_tokens=first.bad_tokens,
+        tokens=first.tokens,
+        experts=Indices.of(suspects),
     )
+    return Hypothesis(sites=list(dict.fromkeys(local.site for local, _ in faults)), claim=claim)

@@ -2,10 +2,13 @@
 
 from collections.abc import Mapping
 
-from maxparity.records.coverage import Reach
-from maxparity.records.miniature import Adapted, Misplaced, Whole
-from maxparity.records.sites import name_sites
-from maxparity.records.verdict import Finding, Source
+from maxparity.records.evidence.coverage import Reach
+from maxparity.records.evidence.hypothesis import Basis, Hypothesis, Line
+from maxparity.records.evidence.unused_weights import LayerMisplaced, OfWeights, failed_weights
+from maxparity.records.miniature import Misplaced, Whole
+from maxparity.records.remarks import Remark
+from maxparity.records.results import Adapted
+from maxparity.records.verdict import Source
 
 
 def judge_adapter(
@@ -13,44 +16,40 @@ def judge_adapter(
 ) -> Adapted:
     """`lines` has the adapter's line for a weight, and for no name its first."""
     if wrong := [own for own in misplaced if own.is_wrong]:
-        finding = _finding(whole, wrong, lines)
-        row = Reach(aspect="weights", state="failed", detail=finding.detail)
-        return Adapted(findings=[finding], reached=[row])
+        found = [_hypothesis(whole, wrong, lines)]
+        return Adapted(hypotheses=found, reached=failed_weights(found))
     if misplaced:
         first = misplaced[0]
-        return unreached(
-            f"It computes {first.name} otherwise than {first.early}, which may be right or wrong."
-        )
+        return unreached(OfWeights.ADAPTER_COMPUTES.of(name=first.name, early=first.early))
     if unlike := [f"{whole.stack}.{at}" for at, like in enumerate(whole.like) if like is None]:
-        return unreached(f"No seeded layer has the tensors of {name_sites(unlike)}.")
-    detail = f"The adapter gives each of the model's {len(whole.like)} layers its own tensors."
-    return Adapted(reached=[Reach(aspect="weights", state="passed", detail=detail)])
+        return unreached(OfWeights.LAYERS_UNSEEDED.of(sites=unlike))
+    why = OfWeights.EVERY_LAYER_ADAPTED.of(layers=len(whole.like))
+    return Adapted(reached=[Reach(aspect="weights", state="passed", why=why)])
 
 
-def unreached(reason: str) -> Adapted:
-    detail = (
-        f"The weight adapter could not be checked on the later layers. {reason}\n"
-        "Check the whole model."
-    )
-    return Adapted(reached=[Reach(aspect="weights", state="unreached", detail=detail)])
+def unreached(reason: Remark) -> Adapted:
+    why = OfWeights.ADAPTER_UNCHECKED.of(reason=reason)
+    return Adapted(reached=[Reach(aspect="weights", state="unreached", why=why)])
 
 
-def _finding(whole: Whole, wrong: list[Misplaced], lines: Mapping[str, Source | None]) -> Finding:
-    first = wrong[0]
-    cause, does = "weight_missing", f"gives no {first.name}"
+def _hypothesis(
+    whole: Whole, wrong: list[Misplaced], lines: Mapping[str, Source | None]
+) -> Hypothesis:
+    first, cause = wrong[0], "weight_missing"
     if first.holds is not None:
         cause = "weight_from_other_layer"
-        does = f"fills {first.name} from layer {first.holds} of the checkpoint"
     elif first.found_as:
-        cause, does = "weight_misplaced", f"calls {first.name} by the name {first.found_as}"
-    return Finding(
+        cause = "weight_misplaced"
+    source = lines.get(first.early) or lines.get("")
+    return Hypothesis(
         sites=list(dict.fromkeys(f"{whole.stack}.{own.layer}" for own in wrong)),
-        cause=cause,
-        status="suspected",
-        detail=(
-            f"Given the names of all {len(whole.like)} layers, the weight adapter {does}. "
-            f"It misplaces {len(wrong)} of the layers' tensors."
+        claim=LayerMisplaced(
+            cause=cause,
+            name=first.name,
+            holds=first.holds,
+            found_as=first.found_as,
+            layers=len(whole.like),
+            tensors=len(wrong),
         ),
-        fix="Take each layer's number whole from its name, and compare such numbers as integers.",
-        source=lines.get(first.early) or lines.get(""),
+        lines=[Line(source=source, basis=Basis.HOLDS)] if source else [],
     )

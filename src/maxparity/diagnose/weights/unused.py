@@ -15,15 +15,21 @@ import numpy as np
 from torch import nn
 
 from maxparity.compare.match.sides import Sides
-from maxparity.diagnose.findings import listed
-from maxparity.diagnose.weights.audit import IN_ADAPTER, Audit
+from maxparity.diagnose.weights.audit import Audit
 from maxparity.diagnose.weights.expert_values import bound_stacks, compare_experts
 from maxparity.diagnose.weights.forced_tokens import Exercised
-from maxparity.records.coverage import Reach
+from maxparity.records.evidence.coverage import Reach
+from maxparity.records.evidence.hypothesis import Hypothesis
+from maxparity.records.evidence.unused_weights import (
+    AlsoShown,
+    Indices,
+    OfWeights,
+    WrongRows,
+    failed_weights,
+)
 from maxparity.records.probes import Probe
 from maxparity.records.results import Comparison
-from maxparity.records.sites import family, name_sites, overlap
-from maxparity.records.verdict import Finding
+from maxparity.records.sites import family, overlap
 from maxparity.reference.runner import ReferenceModel
 from maxparity.store.dumps.tensors import Array
 
@@ -65,7 +71,7 @@ def audit_unreached(
     groups: dict[str, list[_Part]] = defaultdict(list)
     for part in (part for part in parts if part.bad is not None and part.bad.any()):
         groups[family(part.name)].append(part)
-    findings = _merged(list(map(_finding, groups.values())), exercised.findings)
+    wrong = _merged(list(map(_hypothesis, groups.values())), exercised.hypotheses)
     unaudited = [part.site for part in parts if part.bound is None and part.site not in whole]
     tables = [
         n for n, module in runner.structure.modules.items() if isinstance(module, nn.Embedding)
@@ -74,50 +80,38 @@ def audit_unreached(
     left = [site for site in indexed if site not in whole]
     waiting = [site for site in left if any(overlap(site, other) for other in faulty)]
     return {
-        "unreached": [*comparison.unreached, *findings],
+        "unreached": [*comparison.unreached, *wrong],
         "exercised": sorted(whole),
-        "reached": [*comparison.reached, _reach(findings, unaudited, waiting, left)],
+        "reached": [
+            *comparison.reached,
+            *(failed_weights(wrong) or [_reach(unaudited, waiting, left)]),
+        ],
     }
 
 
-def _merged(audited: list[Finding], run: list[Finding]) -> list[Finding]:
+def _merged(audited: list[Hypothesis], run: list[Hypothesis]) -> list[Hypothesis]:
     """Where both show a fault, the audit names the weight and the tokens are its evidence."""
 
-    def meet(a: Finding, b: Finding) -> bool:
-        return any(overlap(x, y) for x in a.sites for y in b.sites)
+    def also_shown(own: Hypothesis) -> list[AlsoShown]:
+        near = (h for h in run if any(overlap(x, y) for x in own.sites for y in h.sites))
+        return [AlsoShown(claim=other.claim) for other in near if other.claim]
 
-    told = [
-        own.model_copy(update={"evidence": [other.detail for other in run if meet(own, other)]})
-        for own in audited
-    ]
+    told = [own.model_copy(update={"observations": also_shown(own)}) for own in audited]
     named = [site for own in audited for site in own.sites]
     return told + [
         own for own in run if not all(any(overlap(x, y) for y in named) for x in own.sites)
     ]
 
 
-def _reach(
-    findings: list[Finding], unaudited: list[str], waiting: list[str], by_value: list[str]
-) -> Reach:
-    if findings:
-        where = name_sites(site for finding in findings for site in finding.sites)
-        detail = f"Weights that no probe uses are wrong at {where}."
-        return Reach(aspect="weights", state="failed", detail=detail)
+def _reach(unaudited: list[str], waiting: list[str], by_value: list[str]) -> Reach:
     if waiting:
-        detail = f"The weights of {name_sites(waiting)} are exercised once its fault is fixed."
-        return Reach(aspect="weights", state="unreached", detail=detail)
+        why = OfWeights.EXERCISED_AFTER_THE_FIX.of(sites=waiting)
+        return Reach(aspect="weights", state="unreached", why=why)
     if unaudited:
-        detail = (
-            f"Tokens could not be forced through every part of {name_sites(unaudited)}, and the "
-            "candidate holds the rest in a layout that the weights audit cannot read. Let the "
-            "graph be traced, choose experts with a top-k, and mark the choice and the "
-            "embedding's output with tap()."
-        )
-        return Reach(aspect="weights", state="unreached", detail=detail)
-    detail = "Tokens went through every row of the embeddings, and every expert."
-    if by_value:
-        detail = f"What no token reached in {name_sites(by_value)} holds the checkpoint's values."
-    return Reach(aspect="weights", state="passed", detail=detail)
+        why = OfWeights.LAYOUT_UNREADABLE.of(sites=unaudited)
+        return Reach(aspect="weights", state="unreached", why=why)
+    why = OfWeights.REST_AUDITED.of(sites=by_value) if by_value else OfWeights.ALL_EXERCISED.of()
+    return Reach(aspect="weights", state="passed", why=why)
 
 
 def _rows(audit: Audit, runner: ReferenceModel, probes: list[Probe]) -> Iterator[_Part]:
@@ -126,7 +120,8 @@ def _rows(audit: Audit, runner: ReferenceModel, probes: list[Probe]) -> Iterator
         is_table = isinstance(runner.structure.modules.get(site), nn.Embedding)
         stored = audit.sketches[name].rows
         if weight.ndim != 2 or bound is None or bound.rows.shape != stored.shape:
-            yield from [_Part(site, name, "rows")] * is_table
+            if is_table:
+                yield _Part(site, name, "rows")
             continue
         used = runner.vocabulary if name in (audit.embedding, audit.head) else None
         actual, stored = bound.rows[:used], stored[:used]
@@ -174,24 +169,20 @@ def _is_blank(rows: Array) -> Array:
     return blank
 
 
-def _finding(parts: list[_Part]) -> Finding:
+def _hypothesis(parts: list[_Part]) -> Hypothesis:
     first = parts[0]
     assert first.bound is not None
     assert first.bad is not None
-    wrong, values = np.flatnonzero(first.bad), first.bound[first.bad]
-    cause, what = "weight_values", "other values than the checkpoint's"
+    values, cause = first.bound[first.bad], "weight_values"
     if not values.any():
-        cause, what = "weight_missing", "zeros"
+        cause = "weight_missing"
     elif not np.isfinite(values).all():
-        cause, what = "non_finite_weight", "values that are not finite"
-    return Finding(
-        sites=[part.site for part in parts],
+        cause = "non_finite_weight"
+    claim = WrongRows(
         cause=cause,
-        status="suspected",
-        detail=(
-            f"The candidate binds {what} in {len(wrong)} of the {len(first.bad)} {first.unit} of "
-            f"{first.name} ({listed(wrong)}); the others are right. No probe shows it."
-        ),
-        fix=IN_ADAPTER,
         weights=[part.name for part in parts],
+        unit=first.unit,
+        total=len(first.bad),
+        wrong=Indices.of(np.flatnonzero(first.bad)),
     )
+    return Hypothesis(sites=[part.site for part in parts], claim=claim)

@@ -70,7 +70,9 @@ def _compare(job: Job) -> Comparison:
     audited = audit_unreached(replay.runner, bound, comparison, replay.probes, exercised, earlier)
     if evaluations.cones and audited["unreached"]:
         lines = Lines(job.inputs["candidate"], evaluations.cones, sides)
-        audited["unreached"] = [lines.place(finding, []) for finding in audited["unreached"]]
+        audited["unreached"] = [
+            own.model_copy(update={"lines": lines.of_unused(own)}) for own in audited["unreached"]
+        ]
     changes = texts | padding | audited | {"settings": paired_settings(resolved, config)}
     return with_whole_model(job, comparison.model_copy(update=changes))
 

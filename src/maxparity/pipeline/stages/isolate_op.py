@@ -15,7 +15,7 @@ from maxparity.diagnose.lines import as_source
 from maxparity.errors import raise_if_out_of_memory
 from maxparity.pipeline.job import Job
 from maxparity.pipeline.workers.calling import Workers
-from maxparity.records.results import Isolated
+from maxparity.records.evidence.checks import Isolated
 from maxparity.store.layout import SCRIPT
 from maxparity.store.tables import write_result
 
@@ -41,31 +41,25 @@ def _compile_apart(job: Job) -> Isolated:
     with load_traced(job.plan.candidate, DUMPED, job.widened) as model:
         recorded = record(model, probe.ids, Cones(dump, sides.replayed)[fault.tap])
         sources = model.tracer.sources.rows()
-    detail = (
-        f"Compiled apart, each of the {len(recorded)} ops of {fault.site} is right. That points "
-        "at their fusion, or at code of the port that behaves otherwise when it is compiled."
-    )
     try:
         errors = one_op.errors_of([(found.op, found.values) for found in recorded])
     except (ValueError, RuntimeError, TypeError):
         raise_if_out_of_memory()
         _log.exception("The ops could not be compiled apart")
-        errors, detail = [], f"The ops of {fault.site} could not be compiled apart."
-    result = Isolated(tap=fault.tap, detail=detail)
-    wrong = [pair for pair in zip(recorded, errors, strict=False) if pair[1] > fault.widest]
-    for found, error in wrong[:1]:
-        _write_script(job.folder / SCRIPT, one_op.__file__, found, fault.widest)
-        detail = (
-            f"Compiled alone, MAX's op {found.op['kind']} is off by {error:.2g}, where noise "
-            f"allows {fault.widest:.1e}. {SCRIPT}/one_op.py shows that with no model and no port."
-        )
-        result = Isolated(
-            tap=fault.tap,
-            op=found.op["kind"],
-            source=as_source(sources[found.source]),
-            detail=detail,
-        )
-    return result
+        return Isolated(tap=fault.tap, site=fault.site, ops=None)
+    for found, error in zip(recorded, errors, strict=True):
+        if error > fault.widest:
+            _write_script(job.folder / SCRIPT, one_op.__file__, found, fault.widest)
+            return Isolated(
+                tap=fault.tap,
+                site=fault.site,
+                ops=len(recorded),
+                op=found.op["kind"],
+                error=error,
+                limit=fault.widest,
+                source=as_source(sources[found.source]),
+            )
+    return Isolated(tap=fault.tap, site=fault.site, ops=len(recorded))
 
 
 def _write_script(folder: Path, script: str, found: "Recorded", limit: float) -> None:

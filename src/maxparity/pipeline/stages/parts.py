@@ -6,11 +6,13 @@ from maxparity.diagnose.lines import as_source
 from maxparity.diagnose.weights.later_layers import judge_adapter, unreached
 from maxparity.errors import raise_if_out_of_memory
 from maxparity.pipeline.job import Job
-from maxparity.records.coverage import Reach
-from maxparity.records.miniature import WHOLE, Adapted, Whole
-from maxparity.records.results import Comparison
+from maxparity.records.evidence.checks import OfLayers
+from maxparity.records.evidence.coverage import Gap, Reach
+from maxparity.records.evidence.unused_weights import OfWeights
+from maxparity.records.miniature import WHOLE, Whole
+from maxparity.records.results import Adapted, Comparison
 from maxparity.store.layout import ADAPTED
-from maxparity.store.tables import read_records, write_records
+from maxparity.store.tables import read_result, write_result
 
 if TYPE_CHECKING:
     from maxparity.candidate.traced.runner import TracedModel
@@ -19,25 +21,22 @@ if TYPE_CHECKING:
 def check_adapter(job: Job, model: "TracedModel") -> None:
     """Leave the outcome in the dump."""
     if whole := _whole(job):
-        write_records(job.folder / ADAPTED, [_adapted(job, model, whole)])
+        write_result(job.folder, _adapted(job, model, whole), ADAPTED)
 
 
 def with_whole_model(job: Job, comparison: Comparison) -> Comparison:
     if (whole := _whole(job)) is None or "traced" in job.inputs:
         return comparison
-    adapted, file = Adapted(), job.inputs["candidate"] / ADAPTED
-    if file.exists():
-        (adapted,) = read_records(file, Adapted)
+    adapted, dump = Adapted(), job.inputs["candidate"]
+    if (dump / ADAPTED).exists():
+        adapted = read_result(dump, Adapted, ADAPTED)
     elif job.plan.candidate.backend == "max":
-        adapted = unreached("Only a port whose graph is traced has that check.")
+        adapted = unreached(OfWeights.ADAPTER_UNTRACED.of())
     reached = [*comparison.reached, *adapted.reached]
     if whole.asleep:
-        detail = (
-            f"No value of the miniature reaches {', '.join(whole.asleep)}, so a port could leave "
-            "that out. Check real weights with layers=N."
-        )
-        reached.append(Reach(aspect="layers", state="unreached", detail=detail))
-    changes = {"reached": reached, "unreached": comparison.unreached + adapted.findings}
+        why = OfLayers.CAPS_UNREACHED.of(caps=whole.asleep)
+        reached.append(Reach(aspect="layers", state="unreached", why=why))
+    changes = {"reached": reached, "unreached": comparison.unreached + adapted.hypotheses}
     return comparison.model_copy(update=changes)
 
 
@@ -54,7 +53,7 @@ def _adapted(job: Job, model: "TracedModel", whole: Whole) -> Adapted:
     if model.adapter.call is None:  # so the graph takes the checkpoint's own names
         return Adapted()
     if whole.problem:
-        return unreached(whole.problem)
+        return unreached(Gap.QUOTED.of(text=whole.problem))
     sources = model.tracer.sources
     try:
         misplaced = LaterLayers(
@@ -62,7 +61,7 @@ def _adapted(job: Job, model: "TracedModel", whole: Whole) -> Adapted:
         ).misplaced()
     except Exception as error:
         raise_if_out_of_memory()
-        return unreached(f"It raises {sources.describe_error(error)}")
+        return unreached(OfWeights.ADAPTER_RAISES.of(error=sources.describe_error(error)))
     lines = {line.weight: line.source for line in model.adapter.lines()}
     rows = sources.rows()
     return judge_adapter(whole, misplaced, {k: as_source(rows[at]) for k, at in lines.items()})

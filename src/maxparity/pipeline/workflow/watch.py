@@ -26,7 +26,6 @@ from maxparity.plan.settings.config import Config, user_path
 from maxparity.records.plan import Plan
 from maxparity.report.command import reproduce_command
 from maxparity.report.terminal import printable, render_briefly
-from maxparity.report.wording import has_right_graph
 from maxparity.store import layout, outputs
 from maxparity.store.usage import in_use
 
@@ -100,7 +99,7 @@ class Watch:
             route = start_stages(plan, self._pool).result()
             verdict, text = write_reports(route, render_briefly)
         plan = route.plan
-        if has_right_graph(verdict) and plan.compile == "never":
+        if verdict.has_right_graph and plan.compile == "never":
             where = " where those GPUs are" if plan.candidate.is_pretend else ""
             text += f"\nTo certify it with one compile, end the watch and run this{where}:\n"
             again = plan.model_copy(update={"config": plan.config | {"compile": "auto"}})

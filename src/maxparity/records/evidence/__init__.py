@@ -5,4 +5,7 @@ stored one can be read back by its name.
 """
 
 from maxparity.records.evidence import catalogue as catalogue
+from maxparity.records.evidence import checks as checks
+from maxparity.records.evidence import coverage as coverage
 from maxparity.records.evidence import operations as operations
+from maxparity.records.evidence import unused_weights as unused_weights

@@ -5,7 +5,7 @@ from typing import Literal
 
 from maxparity.records.base import Record
 from maxparity.records.coverage import Aspect
-from maxparity.records.evidence.hypothesis import Hypothesis
+from maxparity.records.evidence.hypothesis import Hypothesis, Observation
 from maxparity.records.remarks import Remark, RemarkKind
 from maxparity.records.verdict import CheckName, VerdictName
 
@@ -16,12 +16,18 @@ class Reach(Record):
     Grouped by `aspect`, the rows give a verdict's coverage, and by `check` its checks.
     """
 
-    aspect: Aspect | None  # None for a check that is skipped at no loss
+    aspect: Aspect | None  # None if it costs no coverage, as a check that does not apply
     state: Literal["passed", "failed", "unreached"]
     why: Remark
     check: CheckName | None = None  # None if it leaves the state of every check as it is
     hypotheses: list[Hypothesis] = []
     verdict: VerdictName | None = None  # that its failure asks for, if not its check's own
+
+
+class Noted(Observation):
+    """A remark, as a line of a finding's evidence."""
+
+    remark: Remark
 
 
 class Gap(RemarkKind):
@@ -30,3 +36,14 @@ class Gap(RemarkKind):
     AFTER_A_FAULT = auto()
     WAIVED = auto()
     QUOTED = auto()  # text: the message of an error
+    NO_CHECK_RAN = auto()
+    NO_CHECK_EXISTS = auto()
+    NO_GPUS = auto()
+    PART_NOT_COMPILED = auto()
+    TOLD_NOT_TO_COMPILE = auto()
+    KERNELS_UNIMPORTED = auto()
+    PYTORCH_NOT_TRACED = auto()
+    PYTORCH_NOT_SERVED = auto()
+    ONLY_THROUGH_THE_SERVER = auto()
+    REFERENCE_BROKEN = auto()
+    COMPARATOR_BROKEN = auto()

@@ -1,16 +1,34 @@
-"""A finding as a page shows it."""
+"""A finding as a page shows it, with the functions around its lines of source."""
 
+import ast
 import re
+import textwrap
+from collections.abc import Iterable
+from contextlib import suppress
 from dataclasses import dataclass
+from importlib.util import decode_source
+from pathlib import Path
 
 from maxparity.records.sites import overlap
-from maxparity.records.verdict import Finding
+from maxparity.records.verdict import Finding, Source
 from maxparity.report.command import Command
 from maxparity.report.next_steps import for_finding
-from maxparity.report.pages.excerpts import Excerpt, excerpt
 from maxparity.report.privacy import Scrubber
 from maxparity.report.tap_table import Row
-from maxparity.verdict.run_results import Evidence
+from maxparity.verdict.run_results import RunResults
+
+AROUND = 20  # lines on each side of the marked one
+_PUBLIC = ("max/", "transformers/")
+
+
+@dataclass(frozen=True)
+class Excerpt:
+    source: Source
+    lines: dict[int, str]
+
+    @property
+    def is_private(self) -> bool:
+        return not self.source.file.startswith(_PUBLIC)
 
 
 @dataclass(frozen=True)
@@ -29,7 +47,7 @@ class Card:
 
 
 def card_of(
-    number: int, finding: Finding, evidence: Evidence, rows: list[Row], scrub: Scrubber
+    number: int, finding: Finding, run: RunResults, rows: list[Row], scrub: Scrubber
 ) -> Card:
     lead, *rest = re.split(r"(?<=\w\.|\)\.) (?=[A-Z\d])", finding.detail, maxsplit=1)
     if finding.cause == "unknown":  # its detail begins with figures
@@ -40,8 +58,8 @@ def card_of(
         lead=lead,
         rest="".join(rest),
         row=None if finding.condition else _worst_row(finding, rows),
-        command=for_finding(finding, evidence, scrub),
-        excerpts=_excerpts(finding, evidence, scrub),
+        command=for_finding(finding, run, scrub),
+        excerpts=_excerpts(finding, run, scrub),
     )
 
 
@@ -53,13 +71,36 @@ def _worst_row(finding: Finding, rows: list[Row]) -> Row | None:
 
 
 def _excerpts(
-    finding: Finding, evidence: Evidence, scrub: Scrubber
+    finding: Finding, run: RunResults, scrub: Scrubber
 ) -> tuple[Excerpt | None, Excerpt | None]:
     if finding.status == "unexplained" or finding.condition:  # its lines only call the module
         return None, None
-    candidate, reference = evidence.plan.candidate, evidence.plan.reference
+    candidate, reference = run.plan.candidate, run.plan.reference
     port = [candidate.port.snapshot.parent] if candidate.port else []
     return (
-        excerpt(finding.source, [*port, *candidate.environment.paths], scrub),
-        excerpt(finding.reference_source, reference.environment.paths, scrub),
+        _excerpt(finding.source, [*port, *candidate.environment.paths], scrub),
+        _excerpt(finding.reference_source, reference.environment.paths, scrub),
     )
+
+
+def _excerpt(source: Source | None, roots: Iterable[Path], scrub: Scrubber) -> Excerpt | None:
+    """Take only a file that still has the line as it ran."""
+    if source is None:
+        return None
+    for root in roots:
+        # That side's Python may be newer than this one.
+        with suppress(OSError, IndexError, SyntaxError):
+            text = decode_source((root / source.file).read_bytes())
+            lines = text.split("\n")
+            if scrub(lines[source.line - 1].strip()[:300]) == source.text:
+                first, last = _function_around(text, source.line)
+                shown = textwrap.dedent("\n".join(map(scrub, lines[first - 1 : last])))
+                return Excerpt(source, dict(enumerate(shown.split("\n"), first)))
+    return None
+
+
+def _function_around(text: str, line: int) -> tuple[int, int]:
+    functions = (node for node in ast.walk(ast.parse(text)) if isinstance(node, ast.FunctionDef))
+    spans = ((node.lineno, node.end_lineno or node.lineno) for node in functions)
+    first, last = max((s for s in spans if s[0] <= line <= s[1]), default=(line, line))
+    return max(first, line - AROUND), min(last, line + AROUND)

@@ -3,15 +3,18 @@
 from pathlib import Path
 
 from maxparity.compare.judge.standalone import FolderComparison
+from maxparity.records.evidence.checks import FalseCliff
+from maxparity.records.evidence.hypothesis import Hypothesis
 from maxparity.records.sites import module_of
-from maxparity.records.verdict import Finding, NotChecked, Verdict, VerdictName
-from maxparity.report.pages.brief import Brief
+from maxparity.records.verdict import NotChecked, Verdict, VerdictName
+from maxparity.report.pages.render import Brief
 from maxparity.report.tap_table import PLAIN_HEADINGS, plain_cells
-from maxparity.report.wording import counted
+from maxparity.report.words.findings import findings_of
+from maxparity.report.words.registry import counted
 from maxparity.store import bundle, layout, outputs
 from maxparity.store.digests import write_atomically
 from maxparity.store.dumps.folders import EMBEDDED, LAST_LOGITS, NORMED
-from maxparity.verdict.baseline_check import first_difference
+from maxparity.verdict.table import first_difference
 
 _SITES = {EMBEDDED: "embed_tokens", NORMED: "norm", LAST_LOGITS: "lm_head"}
 
@@ -39,22 +42,18 @@ def write_folder_report(result: FolderComparison, out: Path) -> None:
 
 def _decide(result: FolderComparison) -> Verdict:
     name: VerdictName = "inconclusive"
-    findings = []
+    found = []
     summary = (
         f"The dumps agree within the tolerance for {result.precision}; nothing else was checked."
     )
     if result.false_cliffs:
         name, summary = "comparator_broken", "The folders were not dumped alike."
-        fix = "Leave the port alone, and dump again."
-        findings = [
-            Finding(sites=[], cause="false_cliff", status="suspected", detail=detail, fix=fix)
-            for detail in result.false_cliffs
-        ]
+        found = [Hypothesis(claim=FalseCliff(text=text)) for text in result.false_cliffs]
     elif tap := result.first_difference:
         site = module_of(tap) or _SITES.get(tap, tap.replace("layer_", "layers."))
         name, summary = "graph", f"The dumps first differ at {site}."
-        findings = [first_difference(site, result.taps)]
+        found = [first_difference(site, result.taps)]
     elif result.problems:
         summary = f"One side lacks {counted(len(result.problems), 'tensor')}, or has other shapes."
     gap = NotChecked(check="replay, decoding and max serve", reason="They need the model.")
-    return Verdict(verdict=name, summary=summary, findings=findings, not_checked=[gap])
+    return Verdict(verdict=name, summary=summary, findings=findings_of(found), not_checked=[gap])

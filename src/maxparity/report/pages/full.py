@@ -6,18 +6,16 @@ from collections import defaultdict
 from dataclasses import dataclass
 from importlib.resources import files
 
-from maxparity.records.diagnosis import AuditRow
+from maxparity.records.diagnosis import AuditRow, Divergence
+from maxparity.records.probes import Probe
 from maxparity.records.sites import Match, family, name_sites
 from maxparity.records.verdict import Verdict
-from maxparity.report import wording
 from maxparity.report.command import Command
 from maxparity.report.history import Changes
 from maxparity.report.next_steps import for_run
 from maxparity.report.pages.cards import card_of
-from maxparity.report.pages.heat import heat_data
-from maxparity.report.pages.plot import depth_chart
+from maxparity.report.pages.charts import depth_chart, heat_data
 from maxparity.report.pages.render import render, render_html
-from maxparity.report.pages.texts import texts_of
 from maxparity.report.privacy import Scrubber
 from maxparity.report.provenance import what_ran
 from maxparity.report.tap_table import (
@@ -27,7 +25,11 @@ from maxparity.report.tap_table import (
     main_rows,
     plain_cells,
 )
-from maxparity.verdict.run_results import Evidence
+from maxparity.report.words import headlines
+from maxparity.report.words.registry import counted
+from maxparity.verdict.run_results import RunResults
+
+SHOWN_TOKENS = 60  # of the prompt's end
 
 
 @dataclass(frozen=True)
@@ -38,47 +40,49 @@ class Pages:
 
 
 def render_pages(
-    evidence: Evidence, verdict: Verdict, changes: Changes | None, scrub: Scrubber
+    run: RunResults, verdict: Verdict, changes: Changes | None, scrub: Scrubber
 ) -> Pages:
-    rows = all_rows(evidence)
-    cards = [card_of(*pair, evidence, rows, scrub) for pair in enumerate(verdict.findings)]
+    rows = all_rows(run)
+    cards = [card_of(*pair, run, rows, scrub) for pair in enumerate(verdict.findings)]
     script = files("maxparity.report").joinpath("templates/report.js").read_text("utf-8")
+    port = verdict.provenance.port if verdict.provenance else None
+    candidate = f"the port {port.name}" if port else "the model"
+    framework = "MAX" if run.plan.candidate.backend == "max" else "PyTorch"
     context = {
         "verdict": verdict,
-        "headline": wording.headline(verdict, evidence.generates),
-        "why": wording.why_it_matters(verdict, evidence.generates),
-        "checks": wording.checks(evidence.generates),
-        "statuses": wording.STATUSES,
+        "headline": headlines.headline(verdict, run.generates),
+        "why": headlines.why_it_matters(verdict, run.generates),
+        "checks": headlines.checks(run.generates),
+        "statuses": headlines.STATUSES,
         "cards": cards,
-        "next": for_run(evidence.plan, verdict, scrub),
+        "next": for_run(run.plan, verdict, scrub),
         "reproduce": Command("", verdict.reproduce or ""),
-        "audit": _grouped_weights(evidence.diagnosis.weights) if evidence.diagnosis else [],
-        "evidence": evidence,
+        "audit": _grouped_weights(run.diagnosis.weights) if run.diagnosis else [],
+        "run": run,
+        "candidate": f"{candidate} in {framework}",
         "changes": changes,
-        "diagnosis": evidence.diagnosis,
+        "diagnosis": run.diagnosis,
         "headings": PAGE_HEADINGS,
         "plain_headings": PLAIN_HEADINGS,
         "rows": rows,
-        "main_rows": main_rows(evidence, [card.row for card in cards if card.row]),
-        "baseline_rows": list(map(plain_cells, evidence.baseline.taps))
-        if evidence.baseline
-        else [],
+        "main_rows": main_rows(rows, [card.row for card in cards if card.row]),
+        "baseline_rows": list(map(plain_cells, run.baseline.taps)) if run.baseline else [],
         "chart": depth_chart(rows),
-        "heat": evidence.shown and rows and heat_data(evidence.shown.folder, rows, evidence.probes),
+        "heat": run.shown and rows and heat_data(run.shown.folder, rows, run.probes),
         "script": script,
         "script_digest": base64.b64encode(hashlib.sha256(script.encode()).digest()).decode(),
-        "texts": texts_of(evidence) if evidence.generates else [],
-        "matches": _grouped(evidence.matches),
-        "provenance": {label: scrub(text) for label, text in what_ran(evidence).items()},
-        "port": verdict.provenance and verdict.provenance.port,
+        "texts": _texts(run) if run.generates else [],
+        "matches": _grouped(run.matches),
+        "provenance": {label: scrub(text) for label, text in what_ran(run).items()},
+        "port": port,
         "name_sites": name_sites,
-        "counted": wording.counted,
+        "counted": counted,
         "repr": repr,
         "shows_port": True,
     }
     html, markdown = render("report", context)
     has_code = any(found.is_private for card in cards for found in card.excerpts if found)
-    if has_code and not evidence.plan.config.get("audit_port"):
+    if has_code and not run.plan.config.get("audit_port"):
         return Pages(html, markdown, render_html("report", context | {"shows_port": False}))
     return Pages(html, markdown, html)
 
@@ -97,3 +101,35 @@ def _grouped(matches: list[Match]) -> list[tuple[str, str, str]]:
         candidate = " to ".join(map(family, match.candidate.split(" to ")))
         groups[family(match.reference), candidate, match.how].append(match.reference)
     return [(name_sites(sites), candidate, how) for (_, candidate, how), sites in groups.items()]
+
+
+@dataclass(frozen=True)
+class Text:
+    """Both sides' continuations of a probe."""
+
+    probe: Probe
+    prompt: str
+    sides: dict[str, list[str]]
+    step: int | None  # of the first difference
+    divergence: Divergence | None
+
+
+def _texts(run: RunResults) -> list[Text]:
+    comparison = run.comparison
+    generated = {g.probe: g for g in comparison.generations} if comparison else {}
+    divergences = {d.probe: d for d in comparison.divergences} if comparison else {}
+    texts = []
+    for probe in run.probes:
+        first, step = len(probe.prompt_ids), None
+        sides = {"reference": probe.pieces[first:]}
+        if found := generated.get(probe.name):
+            sides["candidate"] = found.pieces
+            pairs = enumerate(zip(found.ids, probe.continuation, strict=False))
+            step = next(
+                (at for at, (candidate, reference) in pairs if candidate != reference), None
+            )
+        prompt = "".join(probe.pieces[:first][-SHOWN_TOKENS:])
+        if first > SHOWN_TOKENS:
+            prompt = f"… {prompt}"
+        texts.append(Text(probe, prompt, sides, step, divergences.get(probe.name)))
+    return sorted(texts, key=lambda text: text.step is None)

@@ -1,10 +1,13 @@
 """Fills the templates. Whatever came from a user or a model is escaped."""
 
 import re
+from dataclasses import dataclass, field
 from functools import cache
 from typing import Any
 
 from jinja2 import Environment, PackageLoader, StrictUndefined
+
+from maxparity.records.verdict import Finding
 
 # An underscore inside a word is plain text to GitHub; `@` and `#` would notify people.
 _MARKUP = re.compile(r"[\\`*\[\]<>|~&$]|(?<!\w)_|_(?!\w)")
@@ -48,3 +51,20 @@ def _environment(is_html: bool) -> Environment:
     )
     environment.filters |= {"block": code_block, "as_is": _Block}  # the latter for a macro's text
     return environment
+
+
+@dataclass(frozen=True)
+class Brief:
+    title: str
+    summary: str
+    findings: list[Finding] = field(default_factory=list)
+    headings: list[str] = field(default_factory=list)
+    rows: list[list[str]] = field(default_factory=list)
+    links: dict[str, str] = field(default_factory=dict)  # a row's first cell -> a relative path
+    blocks: dict[str, str] = field(default_factory=dict)  # title -> text, shown as it is
+    is_numeric: bool = True  # the rows hold figures, and not sentences
+
+    def render(self) -> tuple[bytes, bytes]:
+        """Return the HTML and the Markdown."""
+        html, markdown = render("brief", {"page": self})
+        return html.encode(), markdown.encode()

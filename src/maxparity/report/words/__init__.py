@@ -4,5 +4,8 @@ They are imported here, which registers them.
 """
 
 from maxparity.report.words import catalogue as catalogue
+from maxparity.report.words import checks as checks
+from maxparity.report.words import coverage as coverage
 from maxparity.report.words import operations as operations
 from maxparity.report.words import traced as traced
+from maxparity.report.words import unused_weights as unused_weights

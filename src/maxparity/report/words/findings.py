@@ -1,7 +1,7 @@
 """Words a conclusion as a finding."""
 
-from maxparity.diagnose.rank import Conclusion
-from maxparity.records.evidence.hypothesis import Doubt, Reason
+from maxparity.diagnose.rank import Conclusion, rank
+from maxparity.records.evidence.hypothesis import Doubt, Hypothesis, Reason
 from maxparity.records.sites import name_sites
 from maxparity.records.verdict import Finding
 from maxparity.report.words.registry import Words, describe
@@ -28,6 +28,11 @@ DOUBTS = {
     Reason.PART_OF_SITE: "{} differs too and is no single module of the candidate, so this may "
     "be a part of that difference",
 }
+
+
+def findings_of(hypotheses: list[Hypothesis]) -> list[Finding]:
+    """For a page that has no verdict of a whole run."""
+    return [finding_of(conclusion, "The candidate") for conclusion in rank(hypotheses)]
 
 
 def finding_of(conclusion: Conclusion, subject: str) -> Finding:

@@ -26,3 +26,7 @@ def describe(fact: Fact, conclusion: Conclusion, subject: str) -> Words | str:
 
 def in_a_clause(subject: str) -> str:
     return subject.replace("The ", "the ")
+
+
+def counted(number: int, thing: str, things: str = "") -> str:
+    return f"{number} {thing if number == 1 else things or thing + 's'}"

@@ -34,6 +34,8 @@ class _Filler(Formatter):
         match value:
             case Remark():
                 return sentence(value)
+            case "Infinity" | "-Infinity" | "NaN" if format_spec:  # as JSON has stored it
+                value = float(value)
             case list() if format_spec == "sites":
                 return name_sites(value)
             case list():

@@ -1,6 +1,5 @@
 """The plain sentences with which a page leads, and those that explain its terms."""
 
-from maxparity.records.coverage import AFTER_A_FAULT, NEED_A_COMPILE, Reach
 from maxparity.records.verdict import CheckName, Status, Verdict, VerdictName
 
 _HEADLINES: dict[VerdictName, str] = {
@@ -38,16 +37,6 @@ _ENCODERS_HEADLINES: dict[VerdictName, str] = {
     "decode_state": "The candidate is right on one text, but goes wrong in a batch.",
     "harness": "The candidate's tokenizer, pooling or server differs from its reference.",
 }
-VARIABLES = {
-    "PORT": "the port",
-    "MODEL": "the model's folder",
-    "REFERENCE": "the reference",
-    "CONTROL": "the control model's folder",
-    "PROMPTS": "the file of prompts",
-    "ENV": "the Python environment",
-    "OUT": "the folder of this report",
-    "STORE": "the store",
-}
 
 
 def why_it_matters(verdict: Verdict, generates: bool) -> str:
@@ -59,28 +48,9 @@ def checks(generates: bool) -> dict[CheckName, str]:
 
 
 def headline(verdict: Verdict, generates: bool = True) -> str:
-    if verdict.verdict == "inconclusive" and has_right_graph(verdict):
+    if verdict.verdict == "inconclusive" and verdict.has_right_graph:
         return "The candidate's graph is right, and other checks remain."
-    if verdict.verdict == "inconclusive" and (gaps := blocking(verdict)):
+    if verdict.verdict == "inconclusive" and (gaps := verdict.blocking):
         aspects = ", ".join(row.aspect.replace("_", " ") for row in gaps)
         return f"The checks did not reach all of the candidate: {aspects}."
     return (_HEADLINES if generates else _HEADLINES | _ENCODERS_HEADLINES)[verdict.verdict]
-
-
-def has_right_graph(verdict: Verdict) -> bool:
-    is_traced = verdict.checked.get("traced_graph") == "passed"
-    return is_traced and verdict.gates["check_graph"] and not verdict.findings
-
-
-def blocking(verdict: Verdict) -> list[Reach]:
-    """List the aspects that were not reached though no fault, and no missing compile, is why."""
-    if verdict.findings:
-        return []
-    gaps = [row for row in verdict.coverage if row.state == "unreached"]
-    if verdict.checked.get("compiled_graph") != "passed":
-        gaps = [row for row in gaps if row.aspect not in NEED_A_COMPILE]
-    return [row for row in gaps if row.detail != AFTER_A_FAULT]
-
-
-def counted(number: int, thing: str, things: str = "") -> str:
-    return f"{number} {thing if number == 1 else things or thing + 's'}"

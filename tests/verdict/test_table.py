@@ -1,0 +1,215 @@
+"""From hand-built results of the stages to verdict.json, with no model."""
+
+from dataclasses import replace
+from pathlib import Path
+
+import pytest
+
+from maxparity.records.diagnosis import Diagnosis
+from maxparity.records.evidence.checks import FirstDifference, Isolated
+from maxparity.records.evidence.coverage import Gap, Reach
+from maxparity.records.evidence.hypothesis import Hypothesis
+from maxparity.records.evidence.serving import ServingResult
+from maxparity.records.evidence.unused_weights import Indices, OfWeights, WrongRows
+from maxparity.records.plan import Baseline, Candidate, Environment, ModelFiles, Plan, Reference
+from maxparity.records.results import (
+    AgainstBaseline,
+    Check,
+    Comparison,
+    Concern,
+    Health,
+    Local,
+    MaxCheck,
+    Preflight,
+    Validation,
+)
+from maxparity.records.verdict import Source
+from maxparity.report.junit import checks_as_tests, problem_of
+from maxparity.report.privacy import Scrubber
+from maxparity.report.words.verdict import verdict_of
+from maxparity.verdict.decide import decide
+from maxparity.verdict.run_results import Layers, RunResults
+from maxparity.verdict.table import scope_of, table_of
+
+MODEL = ModelFiles.model_construct(name="m", commit=None, path=Path("/models/m"), files={})
+ENVIRONMENT = Environment(python=Path("/env/bin/python"), versions={}, sources={})
+PLAN = Plan.model_construct(
+    config={},
+    reference=Reference.model_construct(model=MODEL, environment=ENVIRONMENT),
+    candidate=Candidate.model_construct(backend="max", model=MODEL, environment=ENVIRONMENT),
+    control=None,
+    prompts=[],
+    hardware={},
+    out=Path("/runs/out"),
+    store=Path("/runs/store"),
+    compile="auto",
+    untraced=None,
+)
+DECODED = ("teacher_forced", "incremental_decode", "large_batch", "long_context")
+SITES = ["layers.0.mlp", "layers.1.self_attn"]
+TAPS = [f"{site}:out" for site in SITES]
+
+
+def layers(*faulty, **changes):
+    faults = [Local(tap=f"{site}:out", site=site, glue=False, state="fault") for site in faulty]
+    found = [
+        Hypothesis(tap=f.tap, sites=[f.site], claim=FirstDifference(tap=f.tap, error=1, limit=0))
+        for f in faults
+    ]
+    comparison = Comparison(
+        faults=faults,
+        hidden_sites=[],
+        equivalent_sites=[],
+        sublayers=4,
+        unmatched=[],
+        covered=True,
+        same_token_ids=True,
+        unrepeatable_taps=[],
+        logits=None,
+        logits_within_noise=True,
+        longest_position=9,
+        reached=[Reach(aspect="weights", state="passed", why=OfWeights.ALL_EXERCISED.of())],
+    )
+    diagnosis = Diagnosis(hypotheses=found) if found else None
+    return Layers(Path(), comparison.model_copy(update=changes), [], [], [], diagnosis)
+
+
+def serving(*topics, state="passed"):
+    own = (ServingResult.of(topic, state, Gap.QUOTED.of(text="Seen.")) for topic in topics)
+    return sum(own, ServingResult())
+
+
+SOUND = RunResults(
+    plan=PLAN,
+    entries={},
+    manifests={},
+    preflight=Preflight(module_api="max.nn", architecture="A"),
+    health=Health(problems=[], notes=[]),
+    validation=Validation(checks=[], suspect_sites=[]),
+    probes=[],
+    traced=layers(),
+    running=None,
+    stepped=serving(*DECODED, "tokenizer"),
+    served=serving(*DECODED, "alone"),
+    tokenizer=serving("tokenizer"),
+    checks=[],
+    baseline=None,
+    isolated=None,
+    own_decoding=None,
+    trace_notes=[],
+)
+STOPPED = {"stepped": None, "served": None}
+UNKNOWN = [Concern(what="pool", taps=TAPS[:1], sites=SITES[:1])]
+BAD_CONTROL = Validation(checks=[Check(name="a", passed=False, detail="b")], suspect_sites=[])
+ROWS = WrongRows(cause="weight_missing", weights=["e"], unit="rows", total=9, wrong=Indices.of([3]))
+WITH_A_BASELINE = PLAN.model_copy(update={"baseline": Baseline(name="old")})
+
+
+def judged(**changes):
+    run = replace(SOUND, **changes)
+    return verdict_of(run, decide(scope_of(run), table_of(run)), "")
+
+
+# The checks are given by the first letters of their states.
+CASES = {
+    "sound": ({}, "parity", "ppppp", None),
+    "not compiled": (
+        {"plan": PLAN.model_copy(update={"compile": "never"}), "served": None},
+        *("inconclusive", "pspps", "skipped"),
+    ),
+    "a compile that cannot decide": (
+        {"served": serving("teacher_forced", state="undecided")},
+        *("inconclusive", "pssps", "error"),
+    ),
+    "a compile that never came": ({"served": None}, "inconclusive", "pspps", "error"),
+    "a traced fault": ({"traced": layers(*SITES), **STOPPED}, "graph", "fssps", "failure"),
+    "a traced fault that the compile settles": (
+        {"traced": layers(*SITES), "running": layers(overruled=TAPS)},
+        *("parity", "spppp", None),
+    ),
+    "a traced fault that the compile cannot show": (
+        {"traced": layers(*SITES), "running": layers(overruled=TAPS[:1])},
+        *("graph", "fpppp", "failure"),
+    ),
+    "an unknown op": ({"traced": layers(unknown_ops=UNKNOWN)}, "inconclusive", "spppp", "error"),
+    "an unknown op, compiled with taps": (
+        {"traced": layers(unknown_ops=UNKNOWN), "running": layers()},
+        *("parity", "spppp", None),
+    ),
+    "a noisy site": ({"traced": layers(noisy_sites=SITES)}, "inconclusive", "spppp", "error"),
+    "an unused weight": (
+        {"traced": layers(unreached=[Hypothesis(sites=["e"], claim=ROWS)])},
+        *("graph", "fpppp", "failure"),
+    ),
+    "two results": ({"traced": layers(unrepeatable_taps=TAPS)}, "decode_state", "ppfpp", "failure"),
+    "a check of MAX's": (
+        {"checks": [MaxCheck(name="nan_check", fired=True, message="NaN")]},
+        *("inconclusive", "psppp", "error"),
+    ),
+    "images": (
+        {"preflight": Preflight(module_api="max.nn", architecture="A", aspects=["images"])},
+        *("inconclusive", "ppppp", "error"),
+    ),
+    "a fault that the baseline shares": (
+        {
+            "plan": WITH_A_BASELINE,
+            "baseline": AgainstBaseline(taps=[], suspects=[]),
+            "traced": layers(*SITES),
+            **STOPPED,
+        },
+        *("inconclusive", "fssps", "error"),
+    ),
+    "a broken reference": (
+        {"health": Health(problems=["Bad."], notes=[])},
+        *("reference_broken", "sssss", "error"),
+    ),
+    "a broken control": ({"validation": BAD_CONTROL}, "comparator_broken", "sssss", "error"),
+    "a broken control, after a fault": (
+        {"validation": BAD_CONTROL, "traced": layers(*SITES), **STOPPED},
+        *("graph", "fssps", "failure"),
+    ),
+}
+
+
+@pytest.mark.parametrize(("changes", "name", "checks", "problem"), CASES.values(), ids=CASES)
+def test_the_verdict_its_checks_and_its_result_in_junit(changes, name, checks, problem):
+    verdict = judged(**changes)
+    states = "".join(state[0] for state in verdict.checked.values())
+    assert (verdict.verdict, states, problem_of(verdict)) == (name, checks, problem)
+    assert verdict.summary.startswith("The graph is right") == (problem == "skipped")
+
+
+@pytest.mark.parametrize("changes", [case[0] for case in CASES.values()], ids=CASES)
+def test_scrubbing_never_changes_a_verdict(changes, monkeypatch):
+    def decided(verdict):
+        coverage = [(row.aspect, row.state, row.waits_for) for row in verdict.coverage]
+        findings = [(f.sites, f.cause, f.status) for f in verdict.findings]
+        return verdict.verdict, verdict.checked, verdict.gates, coverage, findings
+
+    plain = judged(**changes)
+    words = [plain.verdict, "passed", "failed", "unreached", "layers", "compile", "suspected"]
+    for at, word in enumerate([*words, "candidate", "reference", "unknown", *SITES]):
+        monkeypatch.setenv(f"SECRET_{at}", word)
+    hidden = Scrubber(PLAN).record(judged(**changes))
+    assert hidden != plain
+    assert (decided(hidden), problem_of(hidden)) == (decided(plain), problem_of(plain))
+
+
+def test_a_compile_that_cannot_decide_is_an_error_of_its_own():
+    verdict = judged(served=serving("teacher_forced", state="undecided"))
+    errors = [test.name for test in checks_as_tests(verdict) if test.problem == "error"]
+    assert {"coverage of compiled", "verdict"} <= set(errors)
+    assert verdict.summary.startswith("Not reached: ")
+
+
+def test_a_traced_fault_is_dropped_only_if_the_compiled_model_would_have_shown_it():
+    verdict = judged(traced=layers(*SITES), running=layers(overruled=TAPS[:1]))
+    assert [finding.sites for finding in verdict.findings] == [SITES[1:]]
+
+
+def test_only_the_fault_whose_op_is_wrong_alone_is_laid_at_max():
+    line = Source(file="max/nn/linear.py", line=7)
+    isolated = Isolated(tap=TAPS[0], site=SITES[0], ops=3, op="matmul", source=line)
+    verdict = judged(running=layers(*SITES, parted=TAPS), isolated=isolated, served=None)
+    assert [(f.owner, f.source) for f in verdict.findings] == [("max", line), (None, None)]
+    assert "one_op" in verdict.findings[0].evidence[-1]
