@@ -13,6 +13,8 @@ import pytest
 from benchmarks import ports
 from benchmarks.cases import CASES, Case, w
 from benchmarks.serving_cases import SERVING_CASES
+from maxparity.records.evidence.serving import ServingResult
+from maxparity.store.tables import read_result
 from support.checkout import copy_checkout, snakemake
 from support.ports import write_adapter_port
 
@@ -50,9 +52,8 @@ def test_the_default_run_is_parity_through_a_real_server(default_run):
     not_served = {"sampling with penalties", "sampling with min_p", "prompt logprobs"}
     assert set(gaps) == {"the compiled model's sublayers", *not_served}
     assert {row["state"] for row in default_run.verdict["coverage"]} == {"passed"}
-    subchecks = pq.read_table(entry / "result.parquet").to_pylist()[0]["subchecks"]
-    passed = {subcheck["name"] for subcheck in subchecks if subcheck["state"] == "passed"}
-    assert {"long decode", "max serve, sampling"} <= passed
+    served = read_result(entry, ServingResult)
+    assert (served.passed("long_decode"), served.passed("sampled")) == (True, True)
     assert not {"validate_compiled", "dump_compiled"} & default_run.started
     assert (default_run.out / "report.html").stat().st_size < 5e6
     assert sum(file.stat().st_size for file in (default_run.out / "store").rglob("*")) < 2e9

@@ -16,10 +16,11 @@ from maxparity.api import open_bundle, open_run
 from maxparity.compare.judge.standalone import compare_folders
 from maxparity.plan.resolve import resolve
 from maxparity.plan.settings.config import Config, parse_config
-from maxparity.records import results, serving
+from maxparity.records import results
 from maxparity.records.base import FORMAT
 from maxparity.records.config_values import Setting
 from maxparity.records.diagnosis import Diagnosis
+from maxparity.records.evidence.serving import ServingResult
 from maxparity.records.graph import OpRow, SourceRow, Trace
 from maxparity.records.plan import Plan
 from maxparity.records.probes import Probe
@@ -46,9 +47,9 @@ RESULTS = {
     "dump_max": Trace,
     "compare": results.Comparison,
     "bisect": Diagnosis,
-    "step_reference": serving.OwnDecoding,
-    "check_decoding": serving.ServingResult,
-    "serve_check": serving.ServingResult,
+    "step_reference": ServingResult,
+    "check_decoding": ServingResult,
+    "serve_check": ServingResult,
 }
 TABLES = {
     "accumulated": results.Accumulated,
@@ -63,7 +64,7 @@ TABLES = {
     "slices": Slice,
     "sources": SourceRow,
     "taps": TapRow,
-    "tokenizer": serving.Served,
+    "tokenizer": ServingResult,
 }
 GELU = "import torch\ndef patch(model):\n    model.model.layers[0].mlp.act_fn = torch.nn.GELU()"
 

@@ -13,7 +13,7 @@ from maxparity.plan.settings.config import parse_config
 from maxparity.records.results import Health
 from maxparity.reference.probe.chat_probes import template_chats
 from maxparity.reference.probe.health import examine
-from maxparity.serving.server.server_check import check_tokenizer
+from maxparity.serving.server.tokenizer import check_tokenizer
 from support.models import TEMPLATE, save_model
 
 RICH = (
@@ -63,8 +63,8 @@ def test_a_tokenizer_that_drops_a_field_is_at_fault(rich, change, probe):
     config, health, probes = rich
     port = PortTokenizer(Tokenizer(config.model.model_path, pipeline_config=config), config)
     served = check_tokenizer(OfflineClient(port, probes), probes, port.stop_ids(), health)
-    assert [row.state for row in served.reached] == ["passed" if probe is None else "failed"]
-    for found in served.mismatches:
+    assert [own.state for own in served.subchecks] == ["passed" if probe is None else "failed"]
+    for found in served.faults:
         assert (found.cause, found.probe.startswith(probe)) == ("prompt_tokens", True)
 
 

@@ -11,12 +11,10 @@ from maxparity.compare.measure.metrics import relative_error
 from maxparity.compare.measure.sightings import SeenRow
 from maxparity.plan.resolve import resolve
 from maxparity.plan.settings.config import parse_config
-from maxparity.records.serving import Mismatch
 from maxparity.reference.load.routing import routed
 from maxparity.reference.replay.rerouting import reroute
 from maxparity.reference.runner import ReferenceModel
-from maxparity.serving.server.harness import TIE_MULTIPLE, NearTie
-from maxparity.serving.server.rerouted import reroute_answer
+from maxparity.serving.server.answers import TIE_MULTIPLE, AnswerJudge
 
 IDS = np.random.default_rng(0).integers(3, 300, 400).tolist()
 
@@ -79,13 +77,13 @@ def test_a_servers_token_and_logprob_need_the_same_evidence(mixture):
     row, slack = mixture.rounded[at], behind[at] / 3
     logprob = row.max() - np.logaddexp.reduce(row)
     probe = SimpleNamespace(name="p", ids=IDS, prompt_ids=IDS[: at + 1], continuation=IDS[at + 1 :])
-    found = Mismatch(cause="generated_tokens", detail="", step=0)
+    found = SimpleNamespace(cause="generated_tokens", step=0)
 
     def judged(token, logprobs):
         answer = SimpleNamespace(token_ids=[token], logprobs=logprobs)
-        noise = [slack / TIE_MULTIPLE]
-        return reroute_answer(lambda *asked: mixture.ask(asked[-1]), probe, answer, noise, found)
+        judge = AnswerJudge(probe, answer, [slack / TIE_MULTIPLE])
+        return judge.with_other_experts(found, lambda *asked: mixture.ask(asked[-1]))
 
-    assert isinstance(judged(best[at], [logprob]), NearTie)
-    assert not isinstance(judged(best[at], [logprob + 20 * slack]), NearTie)
-    assert judged(row.argmin(), []) == found
+    assert judged(best[at], [logprob]) == "reproduced"
+    assert judged(best[at], [logprob + 20 * slack]) != "reproduced"
+    assert judged(row.argmin(), []) == "wrong"

@@ -6,9 +6,11 @@ from types import SimpleNamespace
 import numpy as np
 import pytest
 
+from maxparity.diagnose.rank import rank
 from maxparity.records.probes import Probe, Prompt
 from maxparity.records.serving import Runtime
 from maxparity.records.tasks import Recipe
+from maxparity.report.words.findings import finding_of
 from maxparity.serving.embeddings import Embeddings
 
 STATES = np.random.default_rng(0).standard_normal((8, 4))
@@ -27,6 +29,10 @@ PROBES = [
 
 def pooled(texts):
     return np.array([STATES[: len(text)].mean(0) for text in texts])
+
+
+def findings_of(result):
+    return [finding_of(conclusion, "MAX") for conclusion in rank(result.hypotheses)]
 
 
 @pytest.fixture
@@ -51,8 +57,9 @@ def test_a_servers_error_must_repeat(judge, errors, state, statuses):
             raise ValueError("HTTP 500")
         return list(pooled(texts))
 
-    subcheck, findings = judge.served(embed)
-    assert (subcheck.state, [finding.status for finding in findings]) == (state, statuses)
+    result = judge.served(embed)
+    assert [subcheck.state for subcheck in result.subchecks] == [state]
+    assert [finding.status for finding in findings_of(result)] == statuses
 
 
 @pytest.mark.parametrize(("misses", "status"), [(1, "unexplained"), (99, "suspected")])
@@ -64,5 +71,28 @@ def test_a_miss_in_a_large_batch_says_its_size_and_whether_it_repeats(judge, mis
 
     runner = SimpleNamespace(embed=embed, runtime=Runtime(max_length=8, max_batch_size=33))
     alone = {probe.name: pooled([probe.ids])[0] for probe in PROBES}
-    (finding,) = judge.mixed_batch(runner, alone).findings
+    (finding,) = findings_of(judge.mixed_batch(runner, alone))
     assert (finding.status, "a batch of 17" in finding.detail) == (status, True)
+
+
+def unit(vector):
+    return vector / np.linalg.norm(vector)
+
+
+@pytest.mark.parametrize(
+    ("pool", "found"),
+    [
+        (lambda states: states[0], [("pooling", "confirmed")]),
+        (
+            lambda states: unit(states[-1]),
+            [("pooling", "confirmed"), ("normalisation", "confirmed")],
+        ),
+        (lambda states: states[0] * (1 + 9e-5), [("pooling", "suspected")]),
+        (lambda states: states.sum(0), [("pooling", "unexplained")]),
+        (lambda states: states[1], [("pooling", "unexplained")]),
+    ],
+    ids=["first", "last normalised", "near the limit", "sum", "second"],
+)
+def test_a_pooling_is_confirmed_only_if_it_leaves_no_more_than_noise(judge, pool, found):
+    result = judge.pooling({probe.name: pool(STATES[: len(probe.ids)]) for probe in PROBES})
+    assert [(finding.cause, finding.status) for finding in findings_of(result)] == found

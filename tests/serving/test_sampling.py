@@ -11,13 +11,14 @@ from transformers import (
     TopPLogitsWarper,
 )
 
+from maxparity.records.evidence.server import Server
 from maxparity.records.serving import Exchange
-from maxparity.serving.server.distributions import Distribution
-from maxparity.serving.server.echo import SHIFTED, check_echo
-from maxparity.serving.server.rows import ProbeRows
-from maxparity.serving.server.sampler import Sampler
+from maxparity.report.words.remarks import sentence
+from maxparity.serving.server.distributions import Distribution, ProbeLogits, Sampler
+from maxparity.serving.server.echo import check_echo
 from maxparity.serving.server.sampling import SamplingCheck
-from maxparity.serving.server.settings_kept import check_settings
+from maxparity.serving.server.tokenizer import check_settings
+from maxparity.verdict.serving_checks import reached_by_serving
 
 TABLE = 2 * np.random.default_rng(0).standard_normal((64, 64))  # the logits after each token
 TABLE[np.arange(64), np.arange(64)] += 2
@@ -28,7 +29,7 @@ def probe(prompt, start=0):
     for _ in range(8):
         ids.append(int(TABLE[ids[-1]].argmax()))
     logits = TABLE[ids[start:-1]]
-    return ProbeRows("own", ids, len(prompt), start, logits, np.full(len(logits), 2e-3))
+    return ProbeLogits("own", ids, len(prompt), start, logits, np.full(len(logits), 2e-3))
 
 
 ROWS = [probe([3, 9, 27, 17, 51]), probe([40, 8, 1, 5, 60, 33]), probe(range(2, 40), start=30)]
@@ -79,20 +80,19 @@ def test_a_right_sampler_passes(offset):
     ],
 )
 def test_a_wrong_setting_is_named(change, words):
-    (found,) = SamplingCheck(server(change), ROWS, set()).run({}).mismatches
-    assert (found.cause, words in found.detail) == ("sampling", True)
+    (found,) = SamplingCheck(server(change), ROWS, set()).run({}).faults
+    assert (found.cause, words in sentence(found.seen)) == ("sampling", True)
 
 
 def test_a_seed_that_does_not_repeat_is_named():
     seeds = iter(range(10**6))
-    (found,) = (
-        SamplingCheck(server(lambda _: {"seed": next(seeds)}), ROWS, set()).run({}).mismatches
-    )
-    assert found.detail.startswith("With seed=7")
+    (found,) = SamplingCheck(server(lambda _: {"seed": next(seeds)}), ROWS, set()).run({}).faults
+    assert sentence(found.seen).startswith("With seed=7")
 
 
 @pytest.mark.parametrize(
-    ("min_p", "states"), [(lambda _: 0, ["passed", "not run"]), (lambda p: p and 1, ["failed"])]
+    ("min_p", "states"),
+    [(lambda _: 0, ["passed", "not_applicable"]), (lambda p: p and 1, ["failed"])],
 )
 def test_a_setting_that_max_ignores_is_excused_only_if_it_has_no_effect(min_p, states):
     complete = server(lambda a: {"min_p": min_p(a["min_p"])})
@@ -122,19 +122,20 @@ def failing(status, when):
 )
 def test_an_error_is_a_fault_whichever_request_meets_it(status, when):
     served = SamplingCheck(failing(status, when), ROWS, {"min_p", "penalties"}).run({"top_k": 5})
-    assert [(found.cause, found.repeats) for found in served.mismatches] == [
-        ("request_failed", True)
-    ]
+    assert [(found.cause, found.repeats) for found in served.faults] == [("request_failed", True)]
 
 
 def test_a_server_that_refuses_ids_leaves_its_sampler_unreached():
     served = SamplingCheck(failing(400, lambda _: True), ROWS, set()).run({})
-    assert served.mismatches == []
-    assert [(row.aspect, row.state) for row in served.reached] == [("server", "unreached")]
+    assert served.faults == []
+    assert [(row.aspect, row.state) for row in reached_by_serving(None, served)] == [
+        ("server", "unreached")
+    ]
 
 
 @pytest.mark.parametrize(
-    ("repetition", "states"), [({"repetition_penalty": 1}, ["passed", "not run"]), ({}, ["failed"])]
+    ("repetition", "states"),
+    [({"repetition_penalty": 1}, ["passed", "not_applicable"]), ({}, ["failed"])],
 )
 def test_the_penalties_are_excused_only_if_none_has_any_effect(repetition, states):
     complete = server(lambda _: {"presence_penalty": 0, "frequency_penalty": 0} | repetition)
@@ -144,15 +145,18 @@ def test_the_penalties_are_excused_only_if_none_has_any_effect(repetition, state
 
 def test_a_wrong_temperature_is_not_blamed_on_an_ignored_min_p():
     complete = server(lambda a: {"min_p": 0, "temperature": a["temperature"] ** 2 / 2})
-    (found,) = SamplingCheck(complete, ROWS, {"min_p"}).run({}).mismatches
-    assert ("With temperature=0.8, after" in found.detail, "min_p" in found.detail) == (True, False)
+    (found,) = SamplingCheck(complete, ROWS, {"min_p"}).run({}).faults
+    assert (
+        "With temperature=0.8, after" in sentence(found.seen),
+        "min_p" in sentence(found.seen),
+    ) == (True, False)
 
 
 def test_the_checkpoints_defaults_are_honoured_or_reported():
     stated = {"temperature": 0.6, "top_k": 5, "top_p": 0.9, "repetition_penalty": 1.2}
     assert SamplingCheck(server(defaults=stated), ROWS, set()).run(stated).notes == []
     (note,) = SamplingCheck(server(), ROWS, set()).run(stated).notes
-    assert "does not follow generation_config.json" in note
+    assert "does not follow generation_config.json" in sentence(note)
 
 
 @pytest.mark.parametrize(
@@ -179,15 +183,15 @@ def echoing(arrange):
     ("arrange", "words", "notes"),
     [
         (lambda values: [np.nan, *values], "are the reference's", []),
-        (lambda values: values, "are the reference's", [SHIFTED]),
+        (lambda values: values, "are the reference's", [Server.ECHO_SHIFTED.of()]),
         (lambda values: values[-1:] + values[:-1], "logprobs differ", []),
         (lambda values: values[-4:], "4 logprobs came for a prompt of 12", []),
     ],
 )
 def test_the_logprobs_of_a_prompt(arrange, words, notes):
     served = check_echo(echoing(arrange), ROWS, None)
-    assert (words in served.subchecks[0].detail, served.notes) == (True, notes)
-    assert bool(served.mismatches) == ("reference's" not in words)
+    assert (words in sentence(served.subchecks[0].remark), served.notes) == (True, notes)
+    assert bool(served.faults) == ("reference's" not in words)
 
 
 def test_defaults_that_max_does_not_read_are_reported_with_no_server():
@@ -195,5 +199,5 @@ def test_defaults_that_max_does_not_read_are_reported_with_no_server():
         return (vars(Sampler(top_k=20)) | asked,) * 2
 
     served = check_settings(resolve, {"top_k": 20, "min_p": 0.1, "typical_p": 0.9, "num_beams": 1})
-    assert served.mismatches == []
-    assert "asks for min_p=0.1, typical_p=0.9, which" in served.notes[0]
+    assert served.faults == []
+    assert "asks for min_p=0.1, typical_p=0.9, which" in sentence(served.notes[0])

@@ -17,14 +17,6 @@ NAME = "the seeded Llama"
 LAYERS, HEADS, HEAD_WIDTH = 2, 8, 64
 _STOP = "<|end|>"
 _TEMPLATE = "{% for m in messages %}{{ m.role }}: {{ m.content }}\n{% endfor %}assistant:"
-# With no control run, nobody is named as the owner.
-STOCK = {"control_detail": "The candidate is MAX's own architecture, with no code of yours."}
-
-
-def outcome(fails: bool) -> dict[str, object]:
-    """Say what the control's run showed."""
-    shown = "fails in the same way, with" if fails else "passes the same probe with"
-    return {"control_fails": fails, "control_detail": f"The stock control {shown} the same flags."}
 
 
 def is_stock(job: Job) -> bool:

@@ -22,8 +22,8 @@ from maxparity.pipeline.stages import (
 from maxparity.pipeline.stages.serving import check_decoding, serve_check, step_reference
 from maxparity.plan.settings.debug import CHECKS
 from maxparity.records.base import RunnerName
+from maxparity.records.evidence.serving import ServingResult
 from maxparity.records.results import Comparison, Health, Validation
-from maxparity.records.serving import ServingResult
 
 PORT = {"probes": "check_reference", "port": "preflight"}
 REFERENCE = {"probes": "check_reference", "reference": "dump_reference"}

@@ -6,7 +6,8 @@ from maxparity.pipeline.protocol import DUMPS, STAGES
 from maxparity.pipeline.route import Goal, Route, Stage
 from maxparity.profile import count_costs, time_ops, time_server
 from maxparity.profile.write import write_profile
-from maxparity.records.serving import ServingResult
+from maxparity.records.evidence.decoding import DecodingFailure
+from maxparity.records.evidence.serving import ServingResult
 
 
 def _times_ops(route: Route) -> bool:
@@ -19,7 +20,7 @@ def _times_ops(route: Route) -> bool:
 def _times_server(route: Route) -> bool:
     if not (route.runs("profile") and route.settled.can_compile and route.runs("serve_check")):
         return False
-    return not route.result("serve_check", ServingResult).failures
+    return not route.result("serve_check", ServingResult).faults_of(DecodingFailure)
 
 
 def _threads(route: Route) -> dict[str, Any]:

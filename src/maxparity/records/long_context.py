@@ -1,4 +1,4 @@
-"""What is played at far positions, and how it compares with the reference."""
+"""What is played at far positions."""
 
 from maxparity.records.base import Arithmetic, Record
 
@@ -40,15 +40,3 @@ class FarRun(Record):
 class FarPlay(Record):
     length: int  # that the candidate was built for
     runs: list[FarRun]  # the sharpest first
-
-
-class FarFault(Record):
-    """The first span at which the candidate leaves the reference."""
-
-    played: Played
-    sites: list[str]
-    agrees_until: int  # the last position that agreed
-    error: float = 0
-    limit: float = 0
-    angle: float | None = None  # radians by which the rotation is off, if that is past rounding
-    is_declared: bool = False  # the exact evaluation agrees

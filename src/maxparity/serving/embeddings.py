@@ -2,37 +2,32 @@
 
 from collections.abc import Callable, Iterator, Mapping
 from itertools import cycle, islice
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from maxparity.candidate.interface import Encoder
 from maxparity.compare.match.sides import Sides
 from maxparity.compare.measure.metrics import relative_error
-from maxparity.compare.measure.pooling import POOLINGS, in_words, pooled
+from maxparity.compare.measure.pooling import POOLINGS, pooled
+from maxparity.records.evidence.embeddings import Embedding, WrongEmbedding
+from maxparity.records.evidence.hypothesis import Proof
+from maxparity.records.evidence.serving import OptionTried, Serving, ServingResult, Topic
 from maxparity.records.probes import Probe
-from maxparity.records.serving import Subcheck
-from maxparity.records.taps import LOGITS, Tap
+from maxparity.records.remarks import Remark
+from maxparity.records.taps import LOGITS
 from maxparity.records.tasks import Recipe
-from maxparity.records.verdict import Finding, Status
+from maxparity.serving.budgets import RETRIES
 from maxparity.serving.decoding.scenarios import batch_sizes
-from maxparity.serving.server.harness import RETRIES
 from maxparity.store.dumps.tensors import Array
 
-POOLING, MIXED_BATCH, TOKENS, SERVER = "pooling", "mixed batch", "token ids", "max serve"
-NOT_AGAIN = "It did not happen again."
-Way = tuple[tuple[str, ...], bool]  # the poolings, and whether the result is normalised
+NEARLY = 32  # tokens by which the longest probe may fall short of the longest text
+Embed = Callable[[list[str]], list[Array]]  # of a server. It raises ValueError if that fails
 
 
-class Outcome(NamedTuple):
-    subcheck: Subcheck
-    findings: list[Finding]
-
-
-def outcome(name: str, findings: list[Finding], agreed: str) -> Outcome:
-    detail = findings[0].detail if findings else agreed
-    subcheck = Subcheck(name=name, state="failed" if findings else "passed", detail=detail)
-    return Outcome(subcheck, findings)
+class Pooling(NamedTuple):
+    modes: list[str]
+    normalises: bool
 
 
 class Embeddings:
@@ -42,128 +37,133 @@ class Embeddings:
         self._states = {probe.name: dump.read(probe.name, LOGITS) for probe in self.probes}
         self._limit = sides.reference.widest_limit(LOGITS)
 
-    def pooling(self, vectors: Mapping[str, Array], name: str = POOLING) -> Outcome:
+    def pooling(self, vectors: Mapping[str, Array], topic: Topic = "pooling") -> ServingResult:
         """Judge the embeddings of texts that each ran alone."""
         recipe = self._recipe
         if recipe.unknown or set(recipe.pooling) - POOLINGS.keys():
-            parts = ", ".join(recipe.unknown or recipe.pooling)
-            detail = f"The embedding goes through {parts}, which maxparity does not compute."
-            return Outcome(Subcheck(name=name, state="undecided", detail=detail), [])
-        modes = dict.fromkeys([tuple(recipe.pooling), *((mode,) for mode in POOLINGS)])
+            remark = Embedding.POOLING_NOT_COMPUTED.of(parts=recipe.unknown or recipe.pooling)
+            return ServingResult.of(topic, "undecided", remark)
+        modes = filter(None, [recipe.pooling, *([mode] for mode in POOLINGS)])
         norms = (bool(recipe.normalises), not recipe.normalises)
-        ways = ((own, norm) for own in filter(None, modes) for norm in norms)
-        way = next((way for way in ways if self._fits(vectors, way)), None)
-        if way is None:
-            detail = (
-                "The embedding is not what any of sentence-transformers' poolings makes of the "
-                "reference's token states."
-            )
-            asked = tuple(recipe.pooling or ["mean"])
-            detail += "".join(self._lengths(vectors, asked))
-            fix = f"Take {in_words(asked)}, over the real tokens only."
-            return outcome(name, [_finding(POOLING, "unexplained", detail, fix)], "")
-        agreed = f"{len(vectors)} embeddings are {in_words(way[0])}{', normalised' * way[1]}."
-        unstated = " The checkpoint does not say which it wants." * (not recipe.pooling)
-        return outcome(name, list(self._departures(way, len(vectors))), agreed + unstated)
+        known = (Pooling(own, normalises) for own in modes for normalises in norms)
+        taken = next((own for own in known if self._errors(vectors, own).max() <= 1), None)
+        if taken is None:
+            return _failed(topic, "pooling", self._unknown_pooling(vectors))
+        if departures := list(self._departures(topic, vectors, taken)):
+            return sum(departures, ServingResult())
+        remark = Embedding.EMBEDDINGS_AGREE.of(
+            texts=len(vectors),
+            taken=taken.modes,
+            normalises=taken.normalises,
+            is_stated=bool(recipe.pooling),
+        )
+        return ServingResult.of(topic, "passed", remark)
 
-    def mixed_batch(self, runner: Encoder, alone: Mapping[str, Array]) -> Outcome:
+    def mixed_batch(self, runner: Encoder, alone: Mapping[str, Array]) -> ServingResult:
         """A text must give the same beside a longer or a shorter one, first or last."""
         most = runner.runtime.max_batch_size
         if most < 2:
-            detail = "The candidate takes one request at a time."
-            return Outcome(Subcheck(name=MIXED_BATCH, state="not run", detail=detail), [])
+            return ServingResult.of("mixed_batch", "not_applicable", Serving.ONE_AT_A_TIME.of())
         ordered = sorted(self.probes, key=lambda probe: len(probe.ids))
         mixed = [*ordered[:-1][: min(most - 1, 3)], ordered[-1]]
         short = (list(islice(cycle(ordered[:2]), size)) for size in batch_sizes(most))
         for batch in (mixed, mixed[::-1], *short):
             if miss := self._miss(runner, batch, alone):
                 repeats = any(self._miss(runner, batch, alone) for _ in range(RETRIES))
-                return outcome(MIXED_BATCH, [self._in_batch(runner, batch, *miss, repeats)], "")
-        return outcome(
-            MIXED_BATCH, [], f"Texts of different lengths agree, up to {most} at a time."
+                return self._in_batch(runner, batch, *miss, repeats)
+        return ServingResult.of(
+            "mixed_batch", "passed", Embedding.MIXED_BATCHES_AGREE.of(most=most)
         )
 
-    def served(self, embed: Callable[[list[str]], list[Array]]) -> Outcome:
-        """Judge a server, whose `embed` raises ValueError if it fails. A fault must repeat."""
+    def served(self, embed: Embed) -> ServingResult:
+        """A server's fault must repeat."""
         first = self._ask(embed)
-        if not first.findings or any(self._ask(embed).findings for _ in range(RETRIES)):
+        if not first.faults or any(self._ask(embed).faults for _ in range(RETRIES)):
             return first
-        detail = f"{first.findings[0].detail} {NOT_AGAIN} Suspect a race, and run once more."
-        return Outcome(Subcheck(name=SERVER, state="undecided", detail=detail), [])
+        remark = Embedding.EMBEDDING_NOT_REPEATED.of(seen=first.faults[0].seen)
+        return ServingResult.of("alone", "undecided", remark)
 
-    def _ask(self, embed: Callable[[list[str]], list[Array]]) -> Outcome:
+    def _ask(self, embed: Embed) -> ServingResult:
         texts = {probe.name: probe.prompt.text for probe in self.probes if probe.prompt.text}
         try:
-            alone = self.pooling({name: embed([text])[0] for name, text in texts.items()}, SERVER)
-            if alone.findings:
+            alone = self.pooling({name: embed([text])[0] for name, text in texts.items()}, "alone")
+            if alone.faults:
                 return alone
-            return self.pooling(dict(zip(texts, embed(list(texts.values())), strict=True)), SERVER)
+            return self.pooling(dict(zip(texts, embed(list(texts.values())), strict=True)), "alone")
         except (ValueError, IndexError) as error:
-            detail, fix = f"/v1/embeddings fails: {error}", "Read the server's log."
-            return outcome(SERVER, [_finding("request_failed", "suspected", detail, fix)], "")
+            seen = Embedding.EMBEDDINGS_REQUEST_FAILS.of(error=str(error))
+            return _failed("alone", "request_failed", seen)
+
+    def _errors(self, vectors: Mapping[str, Array], pooling: Pooling) -> Array:
+        """Return each text's error against that pooling of the reference's states, in limits."""
+        errors = [
+            _error(own, pooled(self._states[name], *pooling)) for name, own in vectors.items()
+        ]
+        return np.array([error / self._limit for error in errors] or [0.0])
+
+    def _unknown_pooling(self, vectors: Mapping[str, Array]) -> Remark:
+        """The embeddings may be wrong in their length alone."""
+        asked = self._recipe.pooling or ["mean"]
+        units = {name: vector / np.linalg.norm(vector) for name, vector in vectors.items()}
+        if not self._errors(units, Pooling(asked, True)).max() <= 1:
+            return Embedding.UNKNOWN_POOLING.of(asked=asked)
+        name, vector = next(iter(vectors.items()))
+        states = self._states[name]
+        ratio = float(np.linalg.norm(vector) / np.linalg.norm(pooled(states, asked, False)))
+        return Embedding.WRONG_LENGTH.of(probe=name, tokens=len(states), ratio=ratio, asked=asked)
+
+    def _departures(
+        self, topic: Topic, vectors: Mapping[str, Array], taken: Pooling
+    ) -> Iterator[ServingResult]:
+        """Yield each way in which the pooling that reproduces them is not the checkpoint's."""
+        recipe, texts, left = self._recipe, len(vectors), self._errors(vectors, taken)
+
+        def proof(without: Pooling) -> Proof:
+            excess = self._errors(vectors, without)
+            with np.errstate(divide="ignore"):
+                reduction = np.median(excess[excess > 1]) / np.median(left[excess > 1])
+            return Proof(
+                excess=excess.max(),
+                left=left.max(),
+                typical_left=np.median(left),
+                reduction=reduction,
+            )
+
+        if recipe.pooling and taken.modes != recipe.pooling:
+            seen = Embedding.OTHER_POOLING.of(taken=taken.modes, asked=recipe.pooling, texts=texts)
+            yield _failed(topic, "pooling", seen, proof(taken._replace(modes=recipe.pooling)))
+        if recipe.normalises not in (None, taken.normalises):
+            kind = Embedding.NORMALISED if taken.normalises else Embedding.NOT_NORMALISED
+            without = taken._replace(normalises=not taken.normalises)
+            yield _failed(topic, "normalisation", kind.of(texts=texts), proof(without))
 
     def _miss(
         self, runner: Encoder, batch: list[Probe], alone: Mapping[str, Array]
     ) -> tuple[int, float] | None:
         """Return the place and the error of the first text that differs from itself alone."""
         vectors = runner.embed([probe.ids for probe in batch])
-        errors = (_gap(own, alone[p.name]) for p, own in zip(batch, vectors, strict=True))
+        errors = (_error(own, alone[p.name]) for p, own in zip(batch, vectors, strict=True))
         return next(((at, e) for at, e in enumerate(errors) if not e <= self._limit), None)
-
-    def _fits(self, vectors: Mapping[str, Array], way: Way) -> bool:
-        gaps = (_gap(vector, pooled(self._states[name], *way)) for name, vector in vectors.items())
-        return all(gap <= self._limit for gap in gaps)
-
-    def _lengths(self, vectors: Mapping[str, Array], modes: tuple[str, ...]) -> Iterator[str]:
-        """Tell of embeddings that are wrong in their length alone."""
-        units = {name: vector / np.linalg.norm(vector) for name, vector in vectors.items()}
-        if self._fits(units, (modes, True)):
-            name, vector = next(iter(vectors.items()))
-            states = self._states[name]
-            ratio = np.linalg.norm(vector) / np.linalg.norm(pooled(states, modes, False))
-            yield (
-                f" Its direction is right. For probe {name}, of {len(states)} tokens, it is "
-                f"{ratio:.3g} times {in_words(modes)}."
-            )
-
-    def _departures(self, way: Way, texts: int) -> Iterator[Finding]:
-        recipe, proof = self._recipe, f"That reproduces the embeddings of all {texts} texts."
-        if recipe.pooling and list(way[0]) != recipe.pooling:
-            asked = in_words(recipe.pooling)
-            detail = f"The candidate takes {in_words(way[0])}; the checkpoint asks for {asked}."
-            yield _finding(POOLING, "confirmed", f"{detail} {proof}", f"Take {asked}.")
-        if recipe.normalises not in (None, way[1]):
-            detail = "The candidate does not normalise the embedding; modules.json asks for that."
-            fix = "Divide the embedding by its length."
-            if way[1]:
-                detail = "The candidate normalises the embedding; modules.json does not."
-                fix = "Return the pooled vector as it is."
-            yield _finding("normalisation", "confirmed", f"{detail} {proof}", fix)
 
     def _in_batch(
         self, runner: Encoder, batch: list[Probe], at: int, error: float, repeats: bool
-    ) -> Finding:
-        probe, longest = batch[at], max(len(other.ids) for other in batch)
-        detail = (
-            f"The embedding of probe {probe.name} ({len(probe.ids)} tokens) differs by {error:.2g} "
-            f"in a batch of {len(batch)} whose longest text has {longest}."
+    ) -> ServingResult:
+        seen = Embedding.DIFFERS_IN_BATCH.of(
+            probe=batch[at].name,
+            tokens=len(batch[at].ids),
+            error=error,
+            size=len(batch),
+            longest=max(len(probe.ids) for probe in batch),
         )
-        fix = "Mask the padding in attention and in pooling, and count positions for each text."
         if not repeats:
-            fix = "Look for a race, or for state that an earlier request left."
-            return _finding("mixed_batch", "unexplained", f"{detail} {NOT_AGAIN}", fix)
-        sites = list(self._wrong_sites(runner, batch, at))[:1]
-        detail += "".join(f" {site} is the first to go wrong." for site in sites)
-        found = _finding("mixed_batch", "suspected", detail, fix)
-        return found.model_copy(update={"sites": sites, "option": "--max-batch-size=1"})
+            return _failed("mixed_batch", "mixed_batch", seen, repeats=False)
+        site = next(self._wrong_sites(runner, batch, at), None)
+        alone = OptionTried(flag="--max-batch-size=1", cures=True)
+        return _failed("mixed_batch", "mixed_batch", seen, site=site, options=[alone])
 
     def _wrong_sites(self, runner: Encoder, batch: list[Probe], at: int) -> Iterator[str]:
         taps: dict[str, Array] = {}
-
-        def keep(tap: Tap, rows: Array) -> None:
-            taps[tap.name] = rows
-
-        runner.visit = keep
+        runner.visit = lambda tap, rows: taps.update({tap.name: rows})
         runner.embed([probe.ids for probe in batch])
         runner.visit = None
         end = sum(len(probe.ids) for probe in batch[: at + 1])
@@ -175,36 +175,50 @@ class Embeddings:
                 yield point.site
 
 
-def token_ids(
-    probes: list[Probe], found: Mapping[str, list[int] | str], limit: int | None
-) -> Outcome:
-    """`found` has each probe's ids from the port's tokenizer, or the error that it raised."""
-    findings: dict[str, Finding] = {}
-    for probe in (probe for probe in probes if found[probe.name] != probe.ids):
-        ids, is_cut = found[probe.name], len(probe.ids) == limit
-        gives = f"raises {ids}" if isinstance(ids, str) else f"gives {len(ids)} ids, {ids[:6]}..."
-        detail = f"On probe {probe.name} the tokenizer {gives}"
-        if is_cut and (isinstance(ids, str) or ids[:8] == probe.ids[:8]):
-            detail += f" sentence_bert_config.json asks to cut a text at {limit} tokens."
-            fix = f"Truncate to {limit} tokens, and keep the closing special token."
-            # Cut as the checkpoint asks, the port's ids must be the reference's.
-            is_proven = [*ids[: len(probe.ids) - 1], *ids[-1:]] == probe.ids
-            status: Status = "confirmed" if is_proven else "suspected"
-            findings.setdefault("truncation", _finding("truncation", status, detail, fix))
+def longest_text(probes: list[Probe], limits: list[int]) -> ServingResult:
+    """Every probe has been compared at each site by now. The least of `limits` bounds a text."""
+    tokens = max(len(probe.ids) for probe in probes)
+    most = min(limits, default=tokens)
+    if tokens + NEARLY >= most:
+        remark = Embedding.LONGEST_TEXT.of(tokens=tokens, most=most)
+        return ServingResult.of("longest_text", "passed", remark)
+    remark = Embedding.LONGEST_TEXT_FALLS_SHORT.of(tokens=tokens, most=most)
+    return ServingResult.of("longest_text", "unreached", remark)
+
+
+def text_ids(
+    probes: list[Probe], encode: Callable[[str], list[int] | str], limit: int | None
+) -> ServingResult:
+    """`encode` gives a text's ids from the port's tokenizer, or the error that it raised."""
+    texts = [(probe, encode(probe.prompt.text)) for probe in probes if probe.prompt.text]
+    found: dict[str, ServingResult] = {}
+    for probe, ids in ((probe, ids) for probe, ids in texts if ids != probe.ids):
+        if isinstance(ids, str):
+            given = Embedding.TOKENIZER_RAISES.of(probe=probe.name, error=ids)
         else:
-            detail += f" The reference's gives {len(probe.ids)}, {probe.ids[:6]}..."
-            fix = "Encode the text as the model's tokenizer does, with its special tokens."
-            findings.setdefault("ids", _finding("prompt_tokens", "suspected", detail, fix))
-    return outcome(
-        TOKENS, list(findings.values()), f"{len(probes)} texts have the reference's ids."
-    )
+            given = Embedding.TOKENIZER_GIVES.of(probe=probe.name, count=len(ids), ids=ids[:6])
+        length = len(probe.ids)
+        if length == limit and (isinstance(ids, str) or ids[:8] == probe.ids[:8]):
+            cause, seen = "truncation", Embedding.NOT_TRUNCATED.of(given=given, limit=length)
+            # Cut as the checkpoint asks, the port's ids must be the reference's. No noise applies.
+            proof = Proof() if [*ids[: length - 1], *ids[-1:]] == probe.ids else None
+        else:
+            cause, proof = "prompt_tokens", None
+            seen = Embedding.OTHER_TEXT_IDS.of(given=given, count=length, ids=probe.ids[:6])
+        found.setdefault(cause, _failed("token_ids", cause, seen, proof))
+    if found:
+        return sum(found.values(), ServingResult())
+    return ServingResult.of("token_ids", "passed", Embedding.TEXT_IDS_AGREE.of(texts=len(texts)))
 
 
-def _gap(vector: Array, expected: Array) -> float:
+def _error(vector: Array, expected: Array) -> float:
     if vector.shape != expected.shape:
         return np.inf
     return float(np.linalg.norm(vector - expected) / np.linalg.norm(expected))
 
 
-def _finding(cause: str, status: Status, detail: str, fix: str) -> Finding:
-    return Finding(sites=[], cause=cause, status=status, detail=detail, fix=fix)
+def _failed(
+    topic: Topic, cause: str, seen: Remark, proof: Proof | None = None, **fields: Any
+) -> ServingResult:
+    fault = WrongEmbedding(topic=topic, cause=cause, seen=seen, **fields)
+    return ServingResult.failed(fault, proof=proof)

@@ -5,14 +5,17 @@ its field `format`. A file that states none has format 1, which both 92846cc and
 Nothing is rewritten on disk. A record is upgraded each time that it is read.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from itertools import zip_longest
 from typing import Any, TypeVar
 
 from pydantic_core import from_json
 
 from maxparity.records.base import FORMAT, Record
+from maxparity.records.evidence.coverage import Gap
+from maxparity.records.evidence.serving import Control, ServingResult
 from maxparity.records.plan import Finished, Plan
-from maxparity.records.serving import Served, ServingResult
+from maxparity.records.remarks import Remark
 
 R = TypeVar("R", bound=Record)
 Fields = dict[str, Any]
@@ -33,6 +36,21 @@ _LATER_SETTINGS = {
     "layers": None,
     "all_rows": False,
     "waive": [],
+}
+# The titles of subchecks that do not spell their topic.
+_TOPICS = {
+    "requests A, B, A": "previous_request",
+    "teacher-forced": "teacher_forced",
+    "incremental decode, as declared": "declared_decode",
+    "decode up to max_length": "context_limit",
+    "ragged batch, prefill": "ragged_prefill",
+    "ragged batch, decode": "ragged_decode",
+    "prefix-cache hit": "prefix_cache",
+    "tokenizer, with no server": "tokenizer",
+    "sampling settings, with no server": "sampling_settings",
+    "max serve": "alone",
+    "max serve, sampling": "sampled",
+    **{f"max serve, {mode}": mode for mode in ("streamed", "logprobs", "concurrent", "echo")},
 }
 
 
@@ -59,6 +77,10 @@ def folder_of(stage: str, stored_format: int) -> str:
     return _SHARED_FOLDERS.get(stage, stage) if stored_format == FIRST_FORMAT else stage
 
 
+def _quoted(text: str) -> Remark:
+    return Gap.QUOTED.of(text=text)
+
+
 def _renamed(fields: Fields, **new_names: str) -> Fields:
     return {new_names.get(name, name): value for name, value in fields.items()}
 
@@ -82,12 +104,49 @@ def _finished(old: Fields) -> Fields:
 
 
 def _serving(old: Fields) -> Fields:
-    return _renamed(old, rungs="subchecks", complaints="mismatches")
+    """Format 1 stored sentences, which are now quoted. A step of the reference had one `note`."""
+    old = _renamed(old, rungs="subchecks", complaints="mismatches")
+    subchecks = [
+        {
+            "topic": _TOPICS.get(
+                own["name"], own["name"].replace(" ", "_").removeprefix("sampling_with_")
+            ),
+            "state": own["state"].replace("not run", "not_applicable"),
+            "remark": _quoted(own["detail"]),
+        }
+        for own in old.get("subchecks") or []
+    ]
+    return {
+        "subchecks": subchecks,
+        "hypotheses": list(_serving_faults(old)),
+        "notes": [_quoted(note) for note in old.get("notes") or [old.get("note")] if note],
+    }
+
+
+def _serving_faults(old: Fields) -> Iterator[Fields]:
+    """A decoder had a finding for each failure and then each mismatch, and an encoder neither."""
+    failures, mismatches = old.get("failures") or [], old.get("mismatches") or []
+    faults = [
+        own | {"fact": "DecodingFailure", "topic": own["scenario"]["condition"]} for own in failures
+    ]
+    for own in mismatches:
+        shortest = _quoted(f"Shortest request: {own['shortest']}") if own["shortest"] else None
+        faults.append(own | {"fact": "Mismatch", "topic": own["mode"], "shortest": shortest})
+    for fault, finding in zip_longest(faults, old.get("findings") or [], fillvalue=Fields()):
+        topic = "mixed_batch" if finding.get("cause") == "mixed_batch" else "pooling"
+        claim: Fields = {"fact": "WrongEmbedding", "topic": topic} | finding | fault
+        claim["seen"] = _quoted(claim["detail"])
+        if claim.get("control_fails") is not None:
+            claim["control"] = Control.outcome(claim["control_fails"])
+        yield {
+            "claim": claim,
+            "sites": finding.get("sites", []),
+            "figures": finding.get("figures", []),
+        }
 
 
 _FROM_FORMAT_1: dict[type[Record], Callable[[Fields], Fields]] = {
     Plan: _plan,
     Finished: _finished,
-    Served: _serving,
     ServingResult: _serving,
 }

@@ -56,8 +56,3 @@ Outcome = Literal["reproduced", "undecided", "wrong"]
 Choices = Mapping[str, Array]  # the experts that each mixture took, as [tokens, k]
 # Takes a probe's name, its ids and sightings along them, and gives an outcome for each.
 Reroute = Callable[[str, list[int], Sequence[Sighting]], list[Outcome]]
-
-UNDECIDED = (
-    "Near-ties of experts can move the logits that far, but no choice of them that was tried "
-    "reproduces it. Run again with other prompts, or in a wider encoding."
-)

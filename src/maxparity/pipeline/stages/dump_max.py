@@ -11,7 +11,7 @@ from maxparity.pipeline.stages import parts
 from maxparity.pipeline.stages.serving.tokenizer import check_port_tokenizer
 from maxparity.pipeline.workers.calling import Workers
 from maxparity.store.layout import TOKENIZER
-from maxparity.store.tables import write_records
+from maxparity.store.tables import write_result
 
 
 def run(job: Job, workers: Workers) -> None:
@@ -35,7 +35,7 @@ def _dump_traced(job: Job) -> None:
         with refusing(job.plan.candidate.port, "The model does not run"):
             dump(model, job.probes, job.folder, Extent.of(job))
         parts.check_adapter(job, model)
-        write_records(job.folder / TOKENIZER, [check_port_tokenizer(job, model.tokenizer)])
+        write_result(job.folder, check_port_tokenizer(job, model.tokenizer), name=TOKENIZER)
 
 
 def key(route: Route) -> dict[str, Any]:

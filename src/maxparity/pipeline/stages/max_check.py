@@ -13,7 +13,7 @@ from maxparity.pipeline.job import Job
 from maxparity.pipeline.workers.calling import Workers
 from maxparity.plan.settings.debug import debug_environment
 from maxparity.records.serving import Request, Scenario
-from maxparity.serving.decoding.player import play
+from maxparity.serving.decoding.scheduler import play
 from maxparity.store.tables import write_result
 
 KEPT_BYTES = 1 << 20

@@ -27,11 +27,11 @@ class Expected:
         self._end = ReferenceDump(stepped, arithmetic) if (stepped / TENSORS).exists() else None
         folder = stepped / STEPPED_LOGITS
         self._stepped = Dump(folder) if folder.exists() else None
-        self.probes = self._whole.tensors.probes
+        probes = self._whole.tensors.probes
         self.reroute = reroute if self._whole.flips else None
         # Of the other probes, the reference has only the last rows.
-        self.whole = [p for p in self.probes if not self._whole.tensors.slot(p, LOGITS).start]
-        self.vocabulary = self._whole.tensors.slot(self.probes[0], LOGITS).width
+        self.whole = [p for p in probes if not self._whole.tensors.slot(p, LOGITS).start]
+        self.vocabulary = self._whole.tensors.slot(probes[0], LOGITS).width
         self.ceiling = LOCAL_RULES[arithmetic].ceiling
 
     @property
@@ -48,11 +48,8 @@ class Expected:
         own = self._stepped.row(path_of(request), f"at {position}", position)
         return [] if own is None else [row for row in (own, whole) if row is not None]
 
-    def like(self, right: Array, logits: Array) -> Array:
-        """Return those of a candidate's logits that a row from `rows` holds."""
-        return logits[self.columns(right)]
-
     def columns(self, right: Array) -> slice:
+        """Say which of a candidate's logits a row from `rows` holds."""
         return thinned(self.vocabulary) if len(right) < self.vocabulary else slice(len(right))
 
     def limits(self, places: list[tuple[str, int]], errors: Array) -> Array:

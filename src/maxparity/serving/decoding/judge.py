@@ -12,9 +12,11 @@ from maxparity.candidate.interface import Runner
 from maxparity.compare.measure.metrics import relative_error
 from maxparity.compare.measure.sightings import Outcome, SeenRow
 from maxparity.errors import raise_if_out_of_memory
-from maxparity.records.serving import Miss, Request, Scenario
+from maxparity.records.evidence.decoding import Miss
+from maxparity.records.serving import Request, Scenario
 from maxparity.serving.decoding.expected import Expected
-from maxparity.serving.decoding.player import Row, play
+from maxparity.serving.decoding.scenarios import whole_prefill
+from maxparity.serving.decoding.scheduler import LogitRow, play
 from maxparity.store.dumps.tensors import Array
 
 MOST_LONE_ROWS = 3  # more than these, and than half of all, are no near-ties that went unfound
@@ -23,12 +25,17 @@ _log = logging.getLogger(__name__)
 
 
 @dataclass
-class Played:
-    rows: list[Row] = field(default_factory=list)  # those that could be judged
+class Judgement:
+    rows: list[LogitRow] = field(default_factory=list)  # those that could be judged
     expected: list[Array] = field(default_factory=list)
     errors: list[float] = field(default_factory=list)
     misses: list[Miss] = field(default_factory=list)
     undecided: list[Miss] = field(default_factory=list)  # they may follow from near-ties of experts
+
+    def first_miss(self, scenario: Scenario) -> Miss | None:
+        """Of requests in a row, only the last can show what the others left behind."""
+        least = len(scenario.requests) - 1 if scenario.condition == "previous_request" else 0
+        return next((miss for miss in self.misses if miss.request >= least or miss.raised), None)
 
     def rows_of(self, miss: Miss) -> tuple[Array, Array]:
         places = [(row.request, row.position) for row in self.rows]
@@ -44,49 +51,52 @@ class Judge:
         runner: Runner,
         ids: Mapping[str, list[int]],
         expected: Expected,
-        is_control: bool = False,
+        against_itself: bool = False,
     ) -> None:
         self._runner, self._ids, self._expected = runner, ids, expected
-        self._is_control = is_control
-        self._vocabulary = None if is_control else expected.vocabulary  # padding may be masked
+        self._against_itself = against_itself
+        self._vocabulary = None if against_itself else expected.vocabulary  # padding may be masked
         self._own: dict[tuple[str, int], Array] = {}
 
-    def __call__(self, scenario: Scenario) -> Played:
-        played, crash = Played(), None
-        last = Row(0, "", 0, range(1), np.empty(0))
+    def __call__(self, scenario: Scenario) -> Judgement:
+        judged, crash = Judgement(), None
+        last = LogitRow(0, "", 0, range(1), np.empty(0))
         try:
             for request in scenario.requests if scenario.condition != "teacher_forced" else ():
                 self._prefill_whole(request)
             for rows in play(self._runner, scenario, self._ids):
                 for last in rows:
-                    self._note(scenario.requests[last.request], last, played)
+                    self._note(scenario.requests[last.request], last, judged)
         except Exception as error:  # the port's own failure under this condition is a result
             raise_if_out_of_memory()
             _log.exception("The model raised in scenario %s", scenario.condition)
             raised = traceback.format_exception_only(error)[-1].strip()[:400]
             crash = _miss(last, np.inf, 0).model_copy(update={"raised": raised})
-        errors = np.array(played.errors)
-        places = [("" if self._is_control else row.probe, row.position) for row in played.rows]
+        errors = np.array(judged.errors)
+        places = [("" if self._against_itself else row.probe, row.position) for row in judged.rows]
         limits = self._expected.limits(places, errors) if places else errors
-        outcomes = self._outcomes(played, limits, np.flatnonzero(errors > limits).tolist())
+        outcomes = self._outcomes(judged, limits, np.flatnonzero(errors > limits).tolist())
         for at, outcome in sorted(outcomes.items()):
             if outcome != "reproduced":
-                kind = played.misses if outcome == "wrong" else played.undecided
-                kind.append(_miss(played.rows[at], errors[at], limits[at]))
+                kind = judged.misses if outcome == "wrong" else judged.undecided
+                kind.append(_miss(judged.rows[at], errors[at], limits[at]))
         if crash:
-            played.misses.append(crash)
-        return played
+            judged.misses.append(crash)
+        return judged
 
-    def _outcomes(self, played: Played, limits: Array, off: list[int]) -> dict[int, Outcome]:
+    def first_miss(self, scenario: Scenario) -> Miss | None:
+        return self(scenario).first_miss(scenario)
+
+    def _outcomes(self, judged: Judgement, limits: Array, off: list[int]) -> dict[int, Outcome]:
         """A mixture's row that is off is right if the reference gives it with other experts."""
         outcomes: dict[int, Outcome] = dict.fromkeys(off, "wrong")
-        if self._is_control or not (reroute := self._expected.reroute):
+        if self._against_itself or not (reroute := self._expected.reroute):
             return outcomes
         requests: dict[int, list[int]] = defaultdict(list)
         for at in off:
-            requests[played.rows[at].request].append(at)
+            requests[judged.rows[at].request].append(at)
         for own in requests.values():
-            rows = [played.rows[at] for at in own]
+            rows = [judged.rows[at] for at in own]
             seen = [
                 SeenRow(row.position, row.logits, limits[at], self._expected.columns(row.logits))
                 for at, row in zip(own, rows, strict=True)
@@ -94,7 +104,7 @@ class Judge:
             found = reroute(rows[0].probe, self._ids[rows[0].probe], seen)
             outcomes.update(zip(own, found, strict=True))
         left = [at for at in off if outcomes[at] != "reproduced"]
-        if len(left) > max(len(played.rows) / 2, MOST_LONE_ROWS):
+        if len(left) > max(len(judged.rows) / 2, MOST_LONE_ROWS):
             outcomes.update(dict.fromkeys(left, "wrong"))
         return outcomes
 
@@ -103,18 +113,16 @@ class Judge:
         is_unknown = not (
             self._expected.depends_on_path or self._expected.rows(request, length - 1)
         )
-        if (self._is_control or is_unknown) and (request.probe, length - 1) not in self._own:
-            whole = Request(probe=request.probe, prompt=length)
-            scenario = Scenario(condition="teacher_forced", requests=[whole])
-            ((row,),) = play(self._runner, scenario, self._ids)
+        if (self._against_itself or is_unknown) and (request.probe, length - 1) not in self._own:
+            ((row,),) = play(self._runner, whole_prefill(request), self._ids)
             self._own[request.probe, length - 1] = row.logits[: self._vocabulary]
 
-    def _note(self, request: Request, row: Row, played: Played) -> None:
-        right = [] if self._is_control else self._expected.rows(request, row.position)
+    def _note(self, request: Request, row: LogitRow, judged: Judgement) -> None:
+        right = [] if self._against_itself else self._expected.rows(request, row.position)
         if not right and (whole := self._own.get((row.probe, row.position))) is not None:
             right = [whole]
         own = [
-            row.logits[: len(r)] if self._is_control else self._expected.like(r, row.logits)
+            row.logits[slice(len(r)) if self._against_itself else self._expected.columns(r)]
             for r in right
         ]
         errors = [
@@ -122,10 +130,10 @@ class Judge:
         ]
         if errors:
             best = int(np.argmin(errors))
-            played.rows.append(replace(row, logits=own[best].copy()))
-            played.expected.append(right[best])
-            played.errors.append(errors[best])
+            judged.rows.append(replace(row, logits=own[best].copy()))
+            judged.expected.append(right[best])
+            judged.errors.append(errors[best])
 
 
-def _miss(row: Row, error: float, limit: float) -> Miss:
+def _miss(row: LogitRow, error: float, limit: float) -> Miss:
     return Miss(request=row.request, step=row.step, position=row.position, error=error, limit=limit)

@@ -7,11 +7,14 @@ import numpy as np
 from maxparity.candidate.interface import Runner
 from maxparity.compare.match.sides import Sides
 from maxparity.compare.measure.metrics import relative_error
-from maxparity.records.serving import Origin, Request, Scenario
+from maxparity.errors import raise_if_out_of_memory
+from maxparity.records.evidence.decoding import DecodingFailure, Origin
+from maxparity.records.serving import Scenario
 from maxparity.records.sites import Point
 from maxparity.records.taps import LOGITS
 from maxparity.serving.decoding.expected import Expected
-from maxparity.serving.decoding.player import Row, play
+from maxparity.serving.decoding.scenarios import whole_prefill
+from maxparity.serving.decoding.scheduler import LogitRow, play_tapped
 from maxparity.store.dumps.tensors import Array
 
 
@@ -23,33 +26,38 @@ class Locator:
         self._reference = expected
         self._own: dict[str, Mapping[str, Array]] = {}
 
-    def __call__(self, scenario: Scenario) -> Origin | None:
+    def __call__(self, failure: DecodingFailure) -> dict[str, object]:
+        """Return what the taps add to a failure."""
+        if failure.shortest_miss.raised or failure.miss.raised:
+            return {}
+        try:
+            origin = self._origin(failure.shortest) or self._origin(failure.scenario)
+        except Exception:  # echo changes the pipeline; the failure stands without a site
+            raise_if_out_of_memory()
+            return {}
+        return {
+            "origin": origin,
+            "cause": failure.topic if origin else failure.cause,
+            "tapped_agrees": origin is not None if failure.repeats else None,
+        }
+
+    def _origin(self, scenario: Scenario) -> Origin | None:
         self._own = {}
+        is_stepped = scenario.condition != "teacher_forced"
         for request in sorted(scenario.requests, key=lambda r: r.prompt + r.steps):
-            if (
-                request.probe not in self._reference.whole
-                and scenario.condition != "teacher_forced"
-            ):
-                length = request.prompt + request.steps
-                whole = [Request(probe=request.probe, prompt=length)]
-                for _, taps in self._passes(Scenario(condition="teacher_forced", requests=whole)):
-                    self._own[request.probe] = dict(taps)
+            if is_stepped and request.probe not in self._reference.whole:
+                for _, taps in self._passes(whole_prefill(request)):
+                    self._own[request.probe] = taps
         for rows, taps in self._passes(scenario):
             if origin := self._other_ids(rows, taps) or self._first_bad(rows, taps):
                 return origin
         return None
 
-    def _passes(self, scenario: Scenario) -> Iterator[tuple[list[Row], Mapping[str, Array]]]:
-        taps: dict[str, Array] = {}
-        self._runner.visit = lambda tap, values: taps.update({tap.name: values})
-        try:
-            for rows in play(self._runner, scenario, self._ids):
-                yield rows, {**taps, LOGITS: np.stack([row.logits for row in rows])}
-                taps.clear()
-        finally:
-            self._runner.visit = None
+    def _passes(self, scenario: Scenario) -> Iterator[tuple[list[LogitRow], Mapping[str, Array]]]:
+        for rows, taps in play_tapped(self._runner, scenario, self._ids):
+            yield rows, {**taps, LOGITS: np.stack([row.logits for row in rows])}
 
-    def _other_ids(self, rows: list[Row], taps: Mapping[str, Array]) -> Origin | None:
+    def _other_ids(self, rows: list[LogitRow], taps: Mapping[str, Array]) -> Origin | None:
         point = self._sides.alignment.token_ids
         places = [(row, position) for row in rows for position in row.span]
         if point is None or point.source not in taps or taps[point.source].size != len(places):
@@ -61,7 +69,7 @@ class Locator:
                 )
         return None
 
-    def _first_bad(self, rows: list[Row], taps: Mapping[str, Array]) -> Origin | None:
+    def _first_bad(self, rows: list[LogitRow], taps: Mapping[str, Array]) -> Origin | None:
         every = [(row, position) for row in rows for position in row.span]
         last = [(row, row.position) for row in rows]
         alignment = self._sides.alignment

@@ -3,61 +3,49 @@
 from collections.abc import Mapping
 from itertools import cycle, islice
 
-from maxparity.records.coverage import Aspect
+from maxparity.records.evidence.decoding import Decoding
+from maxparity.records.evidence.serving import Serving
 from maxparity.records.probes import Probe
+from maxparity.records.remarks import Remark
 from maxparity.records.serving import Condition, Request, Runtime, Scenario
+from maxparity.serving.budgets import FEW_TOKENS, LONGEST_DECODE, LONGEST_FULL, RAGGED_SIZE
 
 FULL = "full"  # a probe that fills max_length. Only its last rows are stored
-LONGEST_FULL, LONGEST_DECODE = 4096, 2000
-FEW_TOKENS = 17
-RAGGED_SIZE = 4  # whole probes in one batch. A larger one takes only the start of each
-TITLES: dict[Condition, str] = {
-    "previous_request": "requests A, B, A",
-    "teacher_forced": "teacher-forced",
-    "incremental_decode": "incremental decode",
-    "context_limit": "decode up to max_length",
-    "ragged_prefill": "ragged batch, prefill",
-    "ragged_decode": "ragged batch, decode",
-    "large_batch": "large batches",
-    "chunked_prefill": "chunked prefill",
-    "prefix_cache": "prefix-cache hit",
-    "long_decode": "long decode",
-}
-# What must hold before a condition can be told apart from it.
+# Each condition, in the order of playing, and what must hold before it can be told apart.
 RESTS_ON: dict[Condition, tuple[Condition, ...]] = {
     "previous_request": (),
     "teacher_forced": ("previous_request",),
     "incremental_decode": ("teacher_forced",),
     "context_limit": ("incremental_decode",),
-    "long_decode": ("incremental_decode",),
     "ragged_prefill": ("teacher_forced",),
     "ragged_decode": ("incremental_decode",),
     "large_batch": ("ragged_prefill", "ragged_decode"),
     "chunked_prefill": ("teacher_forced",),
     "prefix_cache": ("teacher_forced",),
-}
-CONDITIONS_OF: dict[Aspect, tuple[Condition, ...]] = {
-    "decoding": (
-        "previous_request",
-        "incremental_decode",
-        "chunked_prefill",
-        "prefix_cache",
-        "long_decode",
-    ),
-    "batches": ("ragged_prefill", "ragged_decode", "large_batch"),
-    "long_context": ("context_limit",),
+    "long_decode": ("incremental_decode",),
 }
 
 
 def token_ids(probes: list[Probe], max_length: int) -> Mapping[str, list[int]]:
-    longest = max((probe.ids for probe in probes), key=len)
-    full = list(islice(cycle(longest), min(max_length, LONGEST_FULL)))
+    full = filler_ids(probes, min(max_length, LONGEST_FULL))
     return {probe.name: probe.ids for probe in probes} | {FULL: full}
+
+
+def filler_ids(probes: list[Probe], length: int) -> list[int]:
+    """Repeat the longest probe up to that length."""
+    longest = max(probes, key=lambda probe: len(probe.ids))
+    return list(islice(cycle(longest.ids), length))
+
+
+def whole_prefill(request: Request) -> Scenario:
+    """Return all the request's tokens as one prompt."""
+    whole = Request(probe=request.probe, prompt=request.prompt + request.steps)
+    return Scenario(condition="teacher_forced", requests=[whole])
 
 
 def scenarios(
     condition: Condition, probes: list[Probe], runtime: Runtime, can_decode: bool
-) -> list[Scenario] | str:
+) -> list[Scenario] | Remark:
     """Return the condition's scenarios, or the reason why it has none."""
     whole = [
         Request(probe=p.name, prompt=len(p.prompt_ids), steps=len(p.continuation) - 1)
@@ -78,14 +66,15 @@ def scenarios(
         case "previous_request":
             return [one(first, long, first)]
         case "teacher_forced":
-            full = one(Request(probe=FULL, prompt=runtime.max_length - 1))
             prompts = [
                 [Request(probe=r.probe, prompt=r.prompt + n) for n in _prefixes(r)] for r in whole
             ]
             # Kernels take other paths for a few rows. One token is a decode step to most ports.
             few = range(2, min(first.prompt, FEW_TOKENS + 1))
             prompts[0] += [Request(probe=first.probe, prompt=length) for length in few]
-            return [one(*each) for each in prompts] + [full] * (runtime.max_length <= LONGEST_FULL)
+            if runtime.max_length <= LONGEST_FULL:
+                prompts.append([Request(probe=FULL, prompt=runtime.max_length - 1)])
+            return [one(*each) for each in prompts]
         case "incremental_decode":  # the last one crosses every boundary below its length
             across = [
                 Request(probe=p.name, prompt=length - 1, steps=min(4, len(p.ids) - length))
@@ -95,7 +84,7 @@ def scenarios(
             from_one = Request(probe=long.probe, prompt=1, steps=end - 1)
             return list(map(one, [*whole, *across, from_one]))
         case "context_limit" if runtime.max_length > LONGEST_FULL:
-            return f"max_length is above {LONGEST_FULL}."
+            return Decoding.TOO_LONG_TO_FILL.of(longest=LONGEST_FULL)
         case "context_limit":
             steps = min(6, runtime.max_length // 2)
             return [one(Request(probe=FULL, prompt=runtime.max_length - steps - 1, steps=steps))]
@@ -104,7 +93,7 @@ def scenarios(
             prompt = min(first.prompt, last - 1)
             return [one(Request(probe=FULL, prompt=prompt, steps=last - prompt))]
         case "ragged_prefill" | "ragged_decode" | "large_batch" if runtime.max_batch_size < 2:
-            return "The candidate takes one request at a time."
+            return Serving.ONE_AT_A_TIME.of()
         case "ragged_prefill":
             batches = _batches(list(map(cut, whole)), runtime.max_batch_size)
             return [one(*batch, prefill_together=True) for batch in batches]
@@ -120,15 +109,13 @@ def scenarios(
                 for size in batch_sizes(runtime.max_batch_size)
             ]
         case "chunked_prefill" if not runtime.chunked_prefill:
-            return "The candidate does not prefill in chunks."
+            return Decoding.NO_CHUNKED_PREFILL.of()
         case "chunked_prefill":
             sizes = [size for size in (100, runtime.page_size) if size < long.prompt]
             chunked = [cut(first, chunk=n) for n in (5, first.prompt - 1) if 0 < n < first.prompt]
             return [one(r) for r in (*chunked, *(cut(long, chunk=size) for size in sizes))]
-        case "long_context":
-            return "It skips positions, which no scenario does."
         case "prefix_cache" if not runtime.prefix_caching:
-            return "The candidate keeps no prefix cache."
+            return Decoding.NO_PREFIX_CACHE.of()
         case "prefix_cache":
             cold, warm = cut(long, steps=0), cut(long)
             longer = cut(long, prompt=end, steps=0)

@@ -2,7 +2,8 @@
 
 from collections.abc import Callable
 
-from maxparity.records.serving import Miss, Request, Scenario
+from maxparity.records.evidence.decoding import Miss
+from maxparity.records.serving import Request, Scenario
 
 Fails = Callable[[Scenario], Miss | None]
 

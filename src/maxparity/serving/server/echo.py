@@ -1,64 +1,65 @@
 """Checks the logprobs of a prompt's own tokens, by which evaluation harnesses score a model."""
 
+from functools import partial
+
 import numpy as np
 from scipy.special import log_softmax
 
-from maxparity.compare.measure.sightings import UNDECIDED, Outcome, Reroute
-from maxparity.records.serving import Exchange, Mismatch, Served, Subcheck
-from maxparity.serving.server.harness import unreached
-from maxparity.serving.server.rerouted import reroute_echo
-from maxparity.serving.server.rows import ProbeRows
+from maxparity.compare.measure.sightings import Outcome, Reroute, SeenLogprob
+from maxparity.records.evidence.server import Answer, Mismatch, Server
+from maxparity.records.evidence.serving import Serving, ServingResult
+from maxparity.records.remarks import Remark
+from maxparity.records.serving import Exchange
+from maxparity.serving.server.answers import worst
+from maxparity.serving.server.distributions import ProbeLogits
 from maxparity.serving.server.sampling import Complete
 
-TITLE = "max serve, echo"
-NOT_SERVED = Subcheck(
-    name="prompt logprobs",
-    state="not run",
-    detail="MAX gives them only if it is served with --enable-echo. To check them, set "
-    "max_args={enable_echo: true}.",
-)
-SHIFTED = (
-    "With echo, the server's logprobs start at the prompt's second token. OpenAI's start with a "
-    "null for the first, so a harness that counts on that scores each token by the next one's."
-)
 _ASKED = {"echo": True, "logprobs": 1, "max_tokens": 1, "temperature": 0}
 
 
-def check_echo(complete: Complete, rows: list[ProbeRows], reroute: Reroute | None) -> Served:
+def check_echo(
+    complete: Complete, probes: list[ProbeLogits], reroute: Reroute | None
+) -> ServingResult:
     """Each prompt is sent twice, so that it meets the prefix cache."""
-    notes, doubts, count = [], [], 0
-    for own in (own for own in rows for _ in range(2)):
-        answer = complete(own.ids[:-1], _ASKED)
-        outcome, detail = _difference(own, answer, reroute)
-        detail = f"/v1/completions with echo, probe {own.name}: {detail}"
-        if outcome == "undecided":
-            doubts.append(f"{detail} {UNDECIDED}")
-        elif outcome == "wrong":
-            found = Mismatch(cause="prompt_logprobs", detail=detail, probe=own.name, mode="echo")
-            failed = Subcheck(name=TITLE, state="failed", detail=detail)
-            return Served(subchecks=[failed], mismatches=[found], notes=[])
-        notes = [SHIFTED] * (len(answer.logprobs) < len(own.ids))
-        count += len(own.logits) - 1
+    doubts, count, is_shifted = [], 0, False
+    for probe in (probe for probe in probes for _ in range(2)):
+        answer = complete(probe.ids[:-1], _ASKED)
+        match _difference(probe, answer, reroute):
+            case "wrong", seen:
+                found = Mismatch(cause="prompt_logprobs", topic="echo", seen=seen, probe=probe.name)
+                return ServingResult.failed(found)
+            case "undecided", seen:
+                doubts.append(Serving.NEAR_TIES_UNDECIDED.of(seen=seen))
+        is_shifted = len(answer.logprobs) < len(probe.ids)
+        count += len(probe.logits) - 1
     if doubts:
-        return unreached(TITLE, doubts[0])
-    passed = Subcheck(name=TITLE, state="passed", detail=f"{count} logprobs are the reference's.")
-    return Served(subchecks=[passed], mismatches=[], notes=notes)
+        return ServingResult.of("echo", "unreached", doubts[0])
+    passed = ServingResult.of("echo", "passed", Server.ECHO_AGREES.of(count=count))
+    return passed + ServingResult(notes=[Server.ECHO_SHIFTED.of()] if is_shifted else [])
 
 
-def _difference(own: ProbeRows, answer: Exchange, reroute: Reroute | None) -> tuple[Outcome, str]:
-    sent = len(own.ids) - 1
+def _difference(
+    probe: ProbeLogits, answer: Exchange, reroute: Reroute | None
+) -> tuple[Outcome, Remark] | None:
+    remark = partial(Answer.of, route=f"{answer.route} with echo", probe=probe.name)
+    sent, given, start = len(probe.ids) - 1, len(answer.logprobs), probe.start
     if answer.error:
-        return "wrong", answer.error
-    if len(answer.logprobs) not in (sent, sent + 1):  # with the token generated after them
-        return "wrong", f"{len(answer.logprobs)} logprobs came for a prompt of {sent} tokens."
-    served, tokens = np.array(answer.logprobs[-sent:-1][own.start :]), own.ids[own.start + 1 : -1]
-    right = log_softmax(own.logits[:-1], axis=1)[np.arange(len(tokens)), tokens]
-    wrong = np.flatnonzero(~(np.abs(served - right) <= 2 * own.slack[:-1]))
-    if not len(wrong):
-        return "reproduced", ""
-    outcome = reroute_echo(reroute, own, served.tolist(), wrong.tolist()) if reroute else "wrong"
-    position = own.start + wrong[0] + 1
-    return outcome, (
-        f"{len(wrong)} of {len(tokens)} logprobs differ. The token at position {position} gets "
-        f"{served[wrong[0]]:.4g}, and {right[wrong[0]]:.4g} from the reference."
+        return "wrong", remark(Answer.REQUEST_FAILS, error=answer.error)
+    if given not in (sent, sent + 1):  # with the token generated after them
+        return "wrong", remark(Answer.ECHO_MISCOUNTS, given=given, tokens=sent)
+    served, tokens = answer.logprobs[-sent:-1][start:], probe.ids[start + 1 : -1]
+    right = log_softmax(probe.logits[:-1], axis=1)[np.arange(len(tokens)), tokens]
+    slack = 2 * probe.slack[:-1]
+    wrong = np.flatnonzero(~(np.abs(served - right) <= slack)).tolist()
+    if not wrong:
+        return None
+    sightings = [SeenLogprob(start + at, tokens[at], served[at], slack[at]) for at in wrong]
+    outcome = worst(reroute(probe.name, probe.ids, sightings)) if reroute else "wrong"
+    return outcome, remark(
+        Answer.ECHO_DIFFERS,
+        wrong=len(wrong),
+        tokens=len(tokens),
+        position=start + wrong[0] + 1,
+        logprob=served[wrong[0]],
+        expected=float(right[wrong[0]]),
     )

@@ -9,29 +9,35 @@ from typing import Any
 import numpy as np
 from scipy.special import entr, softmax
 
-from maxparity.records.serving import Exchange, Mismatch, Served, Subcheck
-from maxparity.serving.server.distributions import MOST_TOKENS, penalised, readings
-from maxparity.serving.server.harness import RETRIES, is_refusal, unreached
-from maxparity.serving.server.rows import ProbeRows
-from maxparity.serving.server.sampler import Sampler, sampler_of
+from maxparity.records.evidence.server import Mismatch, Sampling
+from maxparity.records.evidence.serving import Penalty, ServingResult, Topic
+from maxparity.records.remarks import Remark
+from maxparity.records.serving import Exchange
+from maxparity.serving.budgets import DRAWS, DRAWS_AT_ONCE, RETRIES, SAMPLED_PROMPT
+from maxparity.serving.server.answers import is_refusal
+from maxparity.serving.server.distributions import (
+    MOST_TOKENS,
+    ProbeLogits,
+    Sampler,
+    penalised,
+    readings,
+    sampler_of,
+)
 from maxparity.store.dumps.tensors import Array
 
 Complete = Callable[[list[int], Mapping[str, Any]], Exchange]  # takes ids, and a request's settings
 
-TITLE = "max serve, sampling"
-DRAWS = (64, 256)  # after one prompt, and if those do not fit, after another
 FALSE_ALARMS = 1e-3 / 5  # of a round, for each of five settings at most
-SHORT, AT_ONCE = 4, 8  # tokens of a prompt, and requests
+_SEED = 7
 _TEMPERATURES = (0.1, 0.2, 0.35, 0.5, 0.7, 1.5, 2.0)
-_PENALTIES = {
+_PENALTIES: dict[Penalty, tuple[float, ...]] = {
     "repetition_penalty": (1.5, 2.0, 0.5, 0.1),
     "presence_penalty": (2.0, -2.0),
     "frequency_penalty": (2.0, -2.0),
 }
-_IGNORED = {
-    "penalties": "MAX ignores them unless it is served with --enable-penalties. To check them, "
-    "set max_args={enable_penalties: true}.",
-    "min_p": "MAX's sampler for a CPU ignores it, so do not rely on it there.",
+_IGNORED: dict[Topic, Remark] = {
+    "penalties": Sampling.PENALTIES_IGNORED.of(),
+    "min_p": Sampling.MIN_P_IGNORED.of(),
 }
 
 
@@ -53,30 +59,30 @@ class SamplingCheck:
     def __init__(
         self,
         complete: Complete,
-        rows: list[ProbeRows],
-        may_ignore: set[str],
-        rerouted: Collection[str] = (),
+        rows: list[ProbeLogits],
+        may_ignore: Collection[str],
+        at_other_experts: Collection[str] = (),
     ) -> None:
         """The server is known to ignore some settings, and to take other experts on some probes."""
         self._complete, self._rows = complete, rows
         self._may_ignore = may_ignore
-        self._greedy = [own for own in rows if own.name not in rerouted]
+        self._greedy = [own for own in rows if own.name not in at_other_experts]
         starts = {
             tuple(own.ids[: at + 1]): _Start(own.ids[: at + 1], own.logits[at], own.slack[at])
             for own in rows
             if not own.start
-            for at in range(min(SHORT, len(own.logits)))
+            for at in range(min(SAMPLED_PROMPT, len(own.logits)))
         }
         # The flatter a distribution is, the more a setting changes it.
         self._starts = sorted(starts.values(), key=lambda s: -entr(softmax(s.logits)).sum())[:2]
 
-    def run(self, stated: Mapping[str, Any]) -> Served:
+    def run(self, stated: Mapping[str, Any]) -> ServingResult:
         """`stated` is the checkpoint's generation_config.json."""
         # The request is greedy, so that a sampler's error is not taken for a refusal of ids.
         first = self._complete(self._starts[0].ids, _asked(vars(Sampler(0)), 1, 1))
         if is_refusal(first):
-            reason = f"The server takes no prompt of token ids: {first.error}"
-            return unreached(TITLE, f"{reason} Let the port's tokenizer take them.")
+            refused = Sampling.IDS_REFUSED.of(error=first.error or "")
+            return ServingResult.of("sampled", "unreached", refused)
         try:
             return self._judged(stated)
         except _RequestError as error:
@@ -88,46 +94,43 @@ class SamplingCheck:
             raise _RequestError(ids, asked, answer)
         return answer.token_ids
 
-    def _failed(self, error: _RequestError) -> Served:
+    def _failed(self, error: _RequestError) -> ServingResult:
         again = (self._complete(error.ids, error.asked) for _ in range(RETRIES))
-        reason = error.answer.error or "no token came"
-        mismatch = Mismatch(
-            cause="request_failed",
-            detail=f"With {dict(error.asked)}, a request for the ids {error.ids} failed: {reason}",
-            probe=self._rows[0].name,
-            mode="sampled",
-            repeats=any(answer.error or not answer.token_ids for answer in again),
+        seen = Sampling.SAMPLED_REQUEST_FAILS.of(
+            asked=[f"{name}={value}" for name, value in error.asked.items()],
+            ids=error.ids,
+            error=error.answer.error or "",
         )
-        failed = Subcheck(name=TITLE, state="failed", detail=mismatch.detail)
-        return Served(subchecks=[failed], mismatches=[mismatch], notes=[])
+        repeats = any(answer.error or not answer.token_ids for answer in again)
+        return self._mismatch("request_failed", seen, repeats)
 
-    def _judged(self, stated: Mapping[str, Any]) -> Served:
+    def _mismatch(self, cause: str, seen: Remark, repeats: bool = True) -> ServingResult:
+        probe = self._rows[0].name
+        return ServingResult.failed(
+            Mismatch(cause=cause, topic="sampled", seen=seen, probe=probe, repeats=repeats)
+        )
+
+    def _judged(self, stated: Mapping[str, Any]) -> ServingResult:
         samplers = self._samplers()
         found = {name: self._misfit(sampler) for name, sampler in samplers.items()}
         found |= {"seed": self._unrepeated(), "penalties": self._unpenalised()}
         if found["min_p"] not in (None, _IGNORED["min_p"]):  # it may be the temperature's fault
             found["min_p"] = self._misfit(replace(samplers["min_p"], min_p=0)) or found["min_p"]
-        ignored = [name for name, reason in _IGNORED.items() if found[name] == reason]
-        faults = [text for name, text in found.items() if text and name not in ignored]
-        passed = (
-            f"{', '.join(name for name in found if name not in ignored)}: the tokens are the "
-            "reference's, and so are their frequencies."
+        ignored = [name for name, remark in _IGNORED.items() if found[name] == remark]
+        judged = {name: remark for name, remark in found.items() if name not in ignored}
+        result = ServingResult.of(
+            "sampled", "passed", Sampling.SAMPLES_AGREE.of(settings=[*judged])
         )
-        detail = " ".join(faults) or passed
-        own = Subcheck(name=TITLE, state="failed" if faults else "passed", detail=detail)
-        gaps = [
-            Subcheck(name=f"sampling with {n}", state="not run", detail=_IGNORED[n])
-            for n in ignored
-        ]
-        probe = self._rows[0].name
-        mismatch = Mismatch(cause="sampling", detail=own.detail, probe=probe, mode="sampled")
-        notes = list(self._unhonoured(stated))
-        served = Served(subchecks=[own, *gaps], mismatches=[mismatch] * bool(faults), notes=notes)
-        for key in _PENALTIES if "penalties" not in self._may_ignore else ():
-            if not any(self._turned_by(key)):
-                reason = f"{key} changes no probe's answer. Add a prompt that repeats itself."
-                served += unreached(f"sampling with {key}", reason)
-        return served
+        if differences := [remark for remark in judged.values() if remark]:
+            result = self._mismatch("sampling", Sampling.SAMPLES_DIFFER.of(differences=differences))
+        for name in ignored:
+            result += ServingResult.of(name, "not_applicable", _IGNORED[name])
+        for key in _PENALTIES:
+            if "penalties" not in self._may_ignore and not any(self._turned_by(key)):
+                result += ServingResult.of(
+                    key, "unreached", Sampling.PENALTY_UNSEEN.of(penalty=key)
+                )
+        return result + ServingResult(notes=list(self._unfollowed_defaults(stated)))
 
     def _samplers(self) -> dict[str, Sampler]:
         """Choose values that would show if they were ignored."""
@@ -146,13 +149,13 @@ class SamplingCheck:
             "min_p": Sampler(0.8, min_p=round(half, 2)),
         }
 
-    def _misfit(self, expected: Sampler, asked: Mapping[str, Any] | None = None) -> str | None:
+    def _misfit(self, expected: Sampler, asked: Mapping[str, Any] | None = None) -> Remark | None:
         """Only a misfit after two prompts counts, which squares the chance of a false alarm."""
         detail = None
         for number, (start, count) in enumerate(zip(self._starts, DRAWS, strict=False)):
             seeds = range(1000 * number + 1, 1000 * number + 1 + count)
             sent = [_asked(vars(expected) if asked is None else asked, 1, seed) for seed in seeds]
-            with ThreadPoolExecutor(AT_ONCE) as pool:
+            with ThreadPoolExecutor(DRAWS_AT_ONCE) as pool:
                 drawn = [tokens[0] for tokens in pool.map(self._tokens, [start.ids] * count, sent)]
             scores = penalised(start.logits, expected, start.ids, [])
             if (misfit := _first_misfit(scores, expected, start.slack, drawn)) is None:
@@ -161,16 +164,19 @@ class SamplingCheck:
             unfiltered = replace(expected, min_p=0)
             if is_excusable and not _first_misfit(scores, unfiltered, start.slack, drawn):
                 return _IGNORED["min_p"]
-            detail = f"With {expected}, after the ids {start.ids}, {misfit}."
+            detail = Sampling.DRAWS_MISFIT.of(
+                sampler=expected.settings, ids=start.ids, misfit=misfit
+            )
         return detail
 
-    def _unrepeated(self) -> str | None:
-        ids, asked = self._starts[0].ids, _asked(vars(Sampler()), 8, 7)
+    def _unrepeated(self) -> Remark | None:
+        ids, asked = self._starts[0].ids, _asked(vars(Sampler()), 8, _SEED)
         first, second = (self._tokens(ids, asked) for _ in range(2))
-        detail = f"With seed=7, the ids {ids} were continued as {first}, and then as {second}."
-        return detail if first != second else None
+        if first == second:
+            return None
+        return Sampling.SEED_NOT_REPEATED.of(seed=_SEED, ids=ids, first=first, second=second)
 
-    def _unpenalised(self) -> str | None:
+    def _unpenalised(self) -> Remark | None:
         """A server that may ignore the penalties must then answer as if there were none."""
         faults, is_ignoring = [], "penalties" in self._may_ignore
         for key in _PENALTIES:
@@ -182,12 +188,13 @@ class SamplingCheck:
                 is_ignoring = is_ignoring and served == plain
                 if served != wanted:
                     faults.append(
-                        f"With {sampler}, probe {own.name} is continued as {served}, and by the "
-                        f"reference as {wanted}."
+                        Sampling.PENALTY_DIFFERS.of(
+                            sampler=sampler.settings, probe=own.name, ids=served, expected=wanted
+                        )
                     )
         return _IGNORED["penalties"] if is_ignoring else next(iter(faults), None)
 
-    def _turned_by(self, key: str) -> Iterator[tuple[Sampler, ProbeRows, list[int]]]:
+    def _turned_by(self, key: Penalty) -> Iterator[tuple[Sampler, ProbeLogits, list[int]]]:
         """Yield greedy requests whose last token the penalty changes, with no near-tie so far."""
         for own, value in product(self._greedy, _PENALTIES[key]):
             sampler = Sampler(**{"temperature": 0, key: value})  # type: ignore[arg-type]
@@ -201,13 +208,13 @@ class SamplingCheck:
                     yield sampler, own, [*rest[:step], int(scores.argmax())]
                     break
 
-    def _unhonoured(self, stated: Mapping[str, Any]) -> Iterator[str]:
+    def _unfollowed_defaults(self, stated: Mapping[str, Any]) -> Iterator[Remark]:
         expected = sampler_of(stated)
         if expected != Sampler() and (misfit := self._misfit(expected, {})):
-            yield f"A request with no settings does not follow generation_config.json. {misfit}"
+            yield Sampling.DEFAULTS_NOT_FOLLOWED.of(misfit=misfit)
 
 
-def _first_misfit(scores: Array, sampler: Sampler, slack: float, drawn: list[int]) -> str | None:
+def _first_misfit(scores: Array, sampler: Sampler, slack: float, drawn: list[int]) -> Remark | None:
     misfits = [own.misfit(drawn, FALSE_ALARMS) for own in readings(scores, sampler, slack)]
     return misfits[0] if all(misfits) else None
 

@@ -4,26 +4,26 @@ from typing import Any
 
 from maxparity.pipeline.job import Job
 from maxparity.pipeline.route import Route
-from maxparity.pipeline.stages.serving.expected import expected_of
+from maxparity.pipeline.stages.serving.model import Rerouter
 from maxparity.pipeline.workers.calling import Workers
+from maxparity.records.evidence.serving import ServingResult
 from maxparity.records.probes import Probe, Prompt
-from maxparity.records.serving import OwnDecoding
-from maxparity.serving.decoding.scenarios import FULL, LONGEST_DECODE, LONGEST_FULL, token_ids
+from maxparity.serving.budgets import LAST_ROWS, LONGEST_DECODE, LONGEST_FULL
+from maxparity.serving.decoding.expected import Expected
+from maxparity.serving.decoding.scenarios import FULL, token_ids
+from maxparity.serving.decoding.stepped_reference import step_reference
 from maxparity.store.tables import write_result
-
-LAST_ROWS = 8
 
 
 def run(job: Job, workers: Workers) -> None:
-    found = workers.reference.call(_decode, job) if job.generates else OwnDecoding()
+    found = workers.reference.call(_decode, job) if job.generates else ServingResult()
     write_result(job.folder, found)
 
 
-def _decode(job: Job) -> OwnDecoding:
+def _decode(job: Job) -> ServingResult:
     from maxparity.candidate.pytorch.runner import TorchModel
     from maxparity.reference.dumping import dump_taps
     from maxparity.reference.runner import ReferenceModel
-    from maxparity.serving.decoding.own_decoding import step_reference
 
     candidate, model = job.plan.candidate, ReferenceModel(job.plan.reference)
     length = candidate.max_length if candidate.max_length <= LONGEST_FULL else LONGEST_DECODE + 1
@@ -37,9 +37,8 @@ def _decode(job: Job) -> OwnDecoding:
         pieces=[],
     )
     dump_taps(model, [full], candidate.arithmetic, job.folder, candidate.needs_exact, LAST_ROWS)
-    expected = expected_of(
-        job, "float32" if candidate.needs_exact else candidate.arithmetic, job.folder
-    )
+    limits = "float32" if candidate.needs_exact else candidate.arithmetic
+    expected = Expected(job.inputs["reference"], job.folder, limits, Rerouter(job))
     runner = TorchModel(model.model, model.device, candidate.max_length, model.task)
     runner.runtime = runner.runtime.model_copy(update={"page_size": job.plan.page_size})
     with model.decoding():

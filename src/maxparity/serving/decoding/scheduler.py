@@ -10,7 +10,7 @@ from maxparity.store.dumps.tensors import Array
 
 
 @dataclass(frozen=True)
-class Row:
+class LogitRow:
     """One request's part in one forward pass."""
 
     request: int
@@ -24,7 +24,9 @@ class Row:
         return self.span[-1]
 
 
-def play(runner: Runner, scenario: Scenario, ids: Mapping[str, list[int]]) -> Iterator[list[Row]]:
+def play(
+    runner: Runner, scenario: Scenario, ids: Mapping[str, list[int]]
+) -> Iterator[list[LogitRow]]:
     """Yield the rows of each forward pass, in the order of its batch."""
     everyone = list(range(len(scenario.requests)))
     is_batched = scenario.prefill_together or scenario.decode_together
@@ -32,13 +34,27 @@ def play(runner: Runner, scenario: Scenario, ids: Mapping[str, list[int]]) -> It
         yield from _play_group(runner, scenario, group, ids)
 
 
+def play_tapped(
+    runner: Runner, scenario: Scenario, ids: Mapping[str, list[int]]
+) -> Iterator[tuple[list[LogitRow], dict[str, Array]]]:
+    """Also yield the taps of each pass by their names, in the order in which they came."""
+    taps: dict[str, Array] = {}
+    runner.visit = lambda tap, values: taps.update({tap.name: values})
+    try:
+        for rows in play(runner, scenario, ids):
+            yield rows, dict(taps)
+            taps.clear()
+    finally:
+        runner.visit = None
+
+
 def _play_group(
     runner: Runner, scenario: Scenario, group: list[int], ids: Mapping[str, list[int]]
-) -> Iterator[list[Row]]:
+) -> Iterator[list[LogitRow]]:
     requests = scenario.requests
     handles: dict[int, object] = {}
 
-    def run(batch: list[int], step: int) -> list[Row]:
+    def run(batch: list[int], step: int) -> list[LogitRow]:
         chunk = 0 if step else requests[batch[0]].chunk
         spans, logits = runner.forward([handles[index] for index in batch], chunk)
         if len(logits) != len(batch):
@@ -47,7 +63,7 @@ def _play_group(
         for index, span, values in zip(batch, spans, logits, strict=True):
             probe = requests[index].probe
             runner.advance(handles[index], ids[probe][min(span.stop, len(ids[probe]) - 1)])
-            rows.append(Row(index, probe, step, span, values))
+            rows.append(LogitRow(index, probe, step, span, values))
         return rows
 
     def close_all() -> None:

@@ -5,8 +5,8 @@ import pytest
 from maxparity.candidate.client import greedy_request
 from maxparity.records.probes import Choice, Probe, Prompt
 from maxparity.records.serving import Exchange
-from maxparity.serving.server.harness import with_reach
-from maxparity.serving.server.server_check import ServerCheck
+from maxparity.serving.server.greedy import GreedyCheck
+from maxparity.verdict.serving_checks import reached_by_serving
 
 PROBE = Probe(
     prompt=Prompt(name="p", text="a"),
@@ -45,8 +45,7 @@ class Server:
     ],
 )
 def test_logprobs_may_be_refused_only_plainly_and_for_a_reason(answer, owes, causes):
-    check = ServerCheck(Server(answer), [PROBE], {"p": [0.0, 0.0]}, None)
-    check.owes_logprobs = owes
-    served = with_reach("server", check.run())
-    assert [found.cause for found in served.mismatches] == causes
-    assert [row.state for row in served.reached] == ["failed" if causes else "passed"]
+    served = GreedyCheck(Server(answer), [PROBE], {"p": [0.0, 0.0]}, owes_logprobs=owes).run()
+    assert [found.cause for found in served.faults] == causes
+    states = {row.state for row in reached_by_serving(None, served) if row.aspect == "server"}
+    assert states == ({"passed", "failed"} if causes else {"passed"})

@@ -10,13 +10,17 @@ from pathlib import Path
 
 from maxparity.candidate.interface import Runner
 from maxparity.errors import raise_if_out_of_memory
+from maxparity.records.evidence.decoding import Decoding
+from maxparity.records.evidence.serving import ServingResult
 from maxparity.records.probes import Probe
-from maxparity.records.serving import Condition, OwnDecoding, Request, Scenario
+from maxparity.records.remarks import Remark
+from maxparity.records.serving import Condition, Request, Scenario
 from maxparity.records.taps import thinned
+from maxparity.serving.budgets import RECORDED_OPENINGS
 from maxparity.serving.decoding.expected import Expected, path_of
 from maxparity.serving.decoding.judge import Judge
-from maxparity.serving.decoding.player import play
 from maxparity.serving.decoding.scenarios import openings, scenarios, token_ids
+from maxparity.serving.decoding.scheduler import play
 from maxparity.store.dumps.tensors import Array, DumpWriter
 from maxparity.store.layout import STEPPED_LOGITS
 
@@ -28,25 +32,23 @@ _RECORDED: tuple[Condition, ...] = (
     "chunked_prefill",
     "long_decode",
 )
-_OPENINGS = 40  # a larger batch repeats them
 _log = logging.getLogger(__name__)
 
 
 def step_reference(
     reference: Runner, probes: list[Probe], expected: Expected, folder: Path
-) -> OwnDecoding:
+) -> ServingResult:
     """If the reference differs from itself, store what it gives on every path."""
     ids = token_ids(probes, reference.runtime.max_length)
     judge = Judge(reference, ids, expected)
     for scenario in _trials(reference, probes):
         if miss := next((miss for miss in judge(scenario).misses if not miss.raised), None):
             _record(reference, probes, expected, folder / STEPPED_LOGITS)
-            return OwnDecoding(
-                note=f"The reference's own decoding differs from its whole prefill, by "
-                f"{miss.error:.2g} at position {miss.position} of probe "
-                f"{scenario.requests[miss.request].probe}. The candidate may follow either."
+            note = Decoding.REFERENCE_DEPENDS_ON_PATH.of(
+                error=miss.error, position=miss.position, probe=scenario.requests[0].probe
             )
-    return OwnDecoding()
+            return ServingResult(notes=[note])
+    return ServingResult()
 
 
 def _trials(reference: Runner, probes: list[Probe]) -> Iterator[Scenario]:
@@ -69,9 +71,12 @@ def _trials(reference: Runner, probes: list[Probe]) -> Iterator[Scenario]:
 def _record(reference: Runner, probes: list[Probe], expected: Expected, folder: Path) -> None:
     ids, seen = token_ids(probes, reference.runtime.max_length), set()
     plans = [scenarios(c, probes, reference.runtime, can_decode=True) for c in _RECORDED]
-    plans.append([Scenario(condition="large_batch", requests=openings(probes, _OPENINGS, 1))])
+    short = openings(probes, RECORDED_OPENINGS, 1)
+    plans.append([Scenario(condition="large_batch", requests=short)])
     with DumpWriter(folder) as writer:
-        for scenario in (s for planned in plans if not isinstance(planned, str) for s in planned):
+        for scenario in (
+            s for planned in plans if not isinstance(planned, Remark) for s in planned
+        ):
             is_long = scenario.condition == "long_decode"
             kept = thinned(expected.vocabulary) if is_long else slice(expected.vocabulary)
             for path, position, logits in _rows(reference, scenario, ids):

@@ -1,9 +1,12 @@
 import pytest
 
+from maxparity.records.evidence.serving import ServingResult
 from maxparity.records.probes import Choice, Probe, Prompt
 from maxparity.records.results import Health
 from maxparity.records.serving import Exchange
-from maxparity.serving.server.harness import NearTie, judge_exchange, judge_stop_set
+from maxparity.report.words.remarks import sentence
+from maxparity.serving.server.answers import AnswerJudge, NearTie
+from maxparity.serving.server.tokenizer import with_stop_set
 
 PROBE = Probe(
     prompt=Prompt(name="p", text="ab"),
@@ -22,7 +25,7 @@ RIGHT = {"prompt_ids": [0, 1], "token_ids": [2, 3], "text": " c", "finish_reason
 
 def judge(noise=0.001, **changes):
     exchange = Exchange(probe="p", route="/v1/completions", **RIGHT | changes)
-    return judge_exchange(PROBE, exchange, [noise, noise])
+    return AnswerJudge(PROBE, exchange, [noise, noise]).first_difference()
 
 
 def test_the_stop_token_may_be_returned_or_not():
@@ -44,7 +47,9 @@ def test_the_stop_token_may_be_returned_or_not():
     ],
 )
 def test_each_difference_has_its_cause(changes, cause):
-    assert judge(**changes).cause == cause
+    found = judge(**changes)
+    assert found.cause == cause
+    assert sentence(found.seen).startswith("/v1/completions, probe p: ")
 
 
 def test_a_tie_is_excused_only_inside_the_noise():
@@ -57,4 +62,4 @@ def test_a_tie_is_excused_only_inside_the_noise():
 )
 def test_the_stop_set_is_judged_though_no_probe_reaches_it(stops, is_right):
     health = Health(problems=[], notes=[], stop_ids=[2], declared_stop_ids=[0, 2])
-    assert (judge_stop_set(stops, health) is None) == is_right
+    assert bool(with_stop_set(ServingResult(), stops, health, []).faults) != is_right

@@ -1,0 +1,51 @@
+"""Many remarks come only from a compiled model or a live server, so their words are read here."""
+
+import ast
+import inspect
+from pathlib import Path
+from string import Formatter
+from typing import get_args
+
+import maxparity
+from maxparity.records.evidence import decoding, embeddings, server, serving
+from maxparity.records.remarks import RemarkKind
+from maxparity.report.words.remarks import SENTENCES
+
+KINDS = {
+    f"{name}.{kind.name}": kind
+    for module in (decoding, embeddings, server, serving)
+    for name, family in vars(module).items()
+    if inspect.isclass(family) and issubclass(family, RemarkKind)
+    for kind in family
+}
+
+
+def needed(template):
+    if callable(template):
+        return set(inspect.signature(template).parameters)
+    return {field for _, field, _, _ in Formatter().parse(template) if field}
+
+
+def test_every_kind_has_words():
+    assert set(KINDS.values()) <= SENTENCES.keys()
+
+
+def test_every_remark_is_given_the_values_that_its_words_take():
+    files = Path(maxparity.__file__).parent.rglob("*.py")
+    nodes = (node for file in files for node in ast.walk(ast.parse(file.read_text())))
+    made = [
+        (kind, {keyword.arg for keyword in node.keywords})
+        for node in nodes
+        if isinstance(node, ast.Call) and getattr(node.func, "attr", "") == "of"
+        if (kind := KINDS.get(ast.unparse(node.func.value)))
+    ]
+    assert len(made) > len(KINDS) / 2
+    assert [(kind, given) for kind, given in made if given != needed(SENTENCES[kind])] == [
+        (kind, given)
+        for kind, given in made
+        if kind == "unknown_pooling"  # its fix takes one more
+    ]
+
+
+def test_every_topic_counts_for_an_aspect():
+    assert set(get_args(serving.Topic)) == serving.ASPECT_OF.keys()
