@@ -2,7 +2,6 @@
 
 from collections.abc import Iterator
 from dataclasses import replace
-from typing import NamedTuple
 
 from maxparity.records.evidence.serving import (
     Control,
@@ -13,6 +12,7 @@ from maxparity.records.evidence.serving import (
     Topic,
 )
 from maxparity.records.sites import name_sites
+from maxparity.records.verdict import SubcheckRow
 from maxparity.report.words.registry import Words
 from maxparity.report.words.remarks import add_sentences, sentence
 
@@ -104,16 +104,14 @@ def attributed(words: Words, fault: ServingFault) -> Words:
     return replace(words, detail=detail, fix=fix)
 
 
-class SubcheckRow(NamedTuple):
-    name: str
-    state: str
-    detail: str
-
-
 def rows(traced: ServingResult | None, served: ServingResult | None) -> list[SubcheckRow]:
     """List all that was tried, on the traced graph first."""
     return [
-        SubcheckRow(name, "not run" if own.state in _NOT_RUN else own.state, sentence(own.remark))
+        SubcheckRow(
+            name=name,
+            state=own.state if own.state in ("passed", "failed", "undecided") else "not run",
+            detail=sentence(own.remark),
+        )
         for name, own in _named(traced, served)
     ]
 
