@@ -113,7 +113,7 @@ def _opened(
         with open_runner(inputs.runner, candidate, options, widened, is_tapped) as runner:
             yield runner
         return
-    from maxparity.candidate.traced.pages import room_for
+    from maxparity.candidate.traced.allocation import room_for
     from maxparity.candidate.traced.runner import load_traced
 
     # Preflight has verified the ops, unless other options may bring others.

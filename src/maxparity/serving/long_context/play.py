@@ -44,7 +44,7 @@ def play_traced(inputs: ServingInputs, length: int | None) -> FarPlay:
 
 
 def play_torch(inputs: ServingInputs, length: int) -> FarPlay:
-    from maxparity.candidate.pytorch.exactly import StayInFloat32
+    from maxparity.candidate.pytorch.float32 import StayInFloat32
     from maxparity.candidate.pytorch.long_context import TorchSkipper
     from maxparity.candidate.pytorch.runner import load_torch
 
