@@ -4,24 +4,20 @@ run = open_run("results")
 run.tensor("candidate", "layers.7.mlp:out", probe="short")  # NumPy, [tokens, width]
 """
 
-import subprocess
-import tempfile
 from functools import cached_property
 from os import PathLike
 from pathlib import Path
 from typing import Literal
 
-import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 
 from maxparity.compare.match.sides import Sides, sides_of
-from maxparity.errors import InputError, StageError
-from maxparity.pipeline.workers.environment import child_environment
+from maxparity.errors import InputError
 from maxparity.pipeline.workflow.folder import RunFolder
+from maxparity.pipeline.workflow.guessing import replayed_tap
 from maxparity.plan.trust import vetted
 from maxparity.records.base import RunnerName
-from maxparity.records.guess import ReplayRequest
 from maxparity.records.plan import Finished
 from maxparity.records.probes import Probe
 from maxparity.records.verdict import Verdict
@@ -87,23 +83,7 @@ class Run:
         self._dump("reference").slot(probe, tap)  # a misspelt name is refused at once
         stages = ("check_reference", "dump_reference", "dump_max")
         entries = {stage: self.entry(stage) for stage in stages}
-        plan = vetted(self.plan)
-        python = str(plan.reference.environment.python)
-        with tempfile.TemporaryDirectory() as scratch:
-            target = Path(scratch, "rows.npy")
-            request = ReplayRequest(plan=plan, entries=entries, tap=tap, probe=probe, target=target)
-            done = subprocess.run(
-                [python, "-P", "-m", "maxparity.diagnose.guess.replay_tap"],
-                input=request.model_dump_json().encode(),
-                env=child_environment(plan, python, Path(scratch)),
-                capture_output=True,
-                check=False,
-            )
-            if done.returncode or not target.exists():
-                log = done.stderr.decode(errors="replace")[-1000:]
-                raise StageError(f"The reference could not be replayed at {tap}.\n{log}")
-            rows: Array = np.load(target)
-        return rows
+        return replayed_tap(vetted(self.plan), entries, tap, probe)
 
     def entry(self, stage: str) -> Path:
         """Return the folder of a stage's entry, after checking it against its manifest."""

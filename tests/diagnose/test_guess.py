@@ -2,24 +2,38 @@
 
 import subprocess
 import sys
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
 
 from maxparity import cli
 from maxparity.api import open_run
-from maxparity.diagnose.guess import replay_guess
 from maxparity.errors import InputError
+from support.pipeline import MostlyHere
 
 pytestmark = pytest.mark.slow
 
 THETA = "net.rotary_emb.inv_freq.copy_(500.0 ** -(torch.arange(8) / 8))"
+# It runs in the reference's worker, at every pass.
+SPY = """
+import sys
+
+def patch(model):
+    def tell(*_):
+        print(f"torch: {'torch' in sys.modules}, max: {'max' in sys.modules}")
+
+    model.get_input_embeddings().register_forward_hook(tell)
+"""
 
 
 @pytest.fixture
 def try_guess(verdict_of, tmp_path, monkeypatch, capsys):
     verdict_of(THETA)
-    monkeypatch.setattr(subprocess, "call", lambda command, env: replay_guess.main(command[-1]))
+    here = SimpleNamespace(run=MostlyHere().run, close=lambda: None)
+    monkeypatch.setattr(
+        "maxparity.pipeline.workflow.guessing.ProcessPool", lambda **_: here
+    )
 
     def run(*words):
         monkeypatch.setattr(sys, "argv", ["maxparity", "try", "--out", f"{tmp_path}/out", *words])
@@ -61,12 +75,15 @@ def test_the_real_command_imports_no_max(verdict_of, tmp_path, monkeypatch):
     verdict_of(THETA)
     monkeypatch.setenv("PYTHONPROFILEIMPORTTIME", "1")
     command = [sys.executable, "-c", "from maxparity.cli import main; main()", "try"]
-    command += ["rope_theta=500", "--out", tmp_path / "out"]
+    (tmp_path / "spy.py").write_text(SPY)
+    command += ["rope_theta=500", "--patch", tmp_path / "spy.py", "--out", tmp_path / "out"]
     done = subprocess.run(command, capture_output=True, text=True)
     imported = {line.split("|")[-1].strip() for line in done.stderr.splitlines()}
     assert done.returncode == 0
-    assert "torch" in imported
+    assert "typer" in imported
     assert "max" not in imported
+    assert "torch: True, max: False" in done.stdout
+    assert "max: True" not in done.stdout
 
 
 def test_stored_tensors_open_as_numpy(verdict_of, tmp_path):

@@ -1,5 +1,6 @@
 """`maxparity try`."""
 
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Annotated
 
@@ -10,8 +11,8 @@ from maxparity.errors import InputError, did_you_mean
 from maxparity.pipeline.workflow.guessing import run_guess
 from maxparity.plan.settings.as_typed import split_pairs
 from maxparity.plan.trust import vetted
-from maxparity.records.guess import GuessRequest
-from maxparity.records.sites import module_of
+from maxparity.records.guess import Effect, GuessRequest, GuessResult
+from maxparity.records.sites import module_of, name_sites
 
 _PATCH = """\
 # Make the reference do what you think that the candidate does.
@@ -56,16 +57,23 @@ def try_guess(
     if checked.get("traced_graph") == "failed" and finished.runner == "compiled":
         entries["dump_max"] = finished.entry("dump_traced")
         entries["compare"] = finished.entry("compare_traced")
-    plan = vetted(finished.plan)
-    request = GuessRequest(
-        reference=plan.reference,
-        arithmetic=plan.candidate.arithmetic,
-        entries=entries,
-        values=split_pairs(values or []),
-        patch=patch,
-        alignment=plan.alignment,
-    )
-    raise typer.Exit(run_guess(plan, request))
+    plan, guessed = vetted(finished.plan), split_pairs(values or [])
+    result = run_guess(GuessRequest(plan=plan, entries=entries, values=guessed, patch=patch))
+    print(*_told(result), sep="\n")
+    raise typer.Exit(0 if result.reproduces else 1)
+
+
+def _told(result: GuessResult) -> Iterator[str]:
+    if not result.taps:
+        yield "No site was at fault, and the guess changes none beyond the noise."
+        return
+    for effect in Effect:
+        if taps := [tap for tap in result.taps if tap.effect == effect]:
+            sites = name_sites(tap.site for tap in taps)
+            before, after = max(tap.before for tap in taps), max(tap.after for tap in taps)
+            yield f"{effect}: {sites} (error {before:.1e} -> {after:.1e})"
+    outcome = "reproduces" if result.reproduces else "does not reproduce"
+    yield f"With this guess the reference {outcome} the candidate."
 
 
 def _start_patch(path: Path, site: str, run: Run) -> None:

@@ -40,6 +40,7 @@ class Call(NamedTuple):
     side: Side
     work: partial[Any]
     ends_process: bool = False  # it leaves something there that no later call may meet
+    is_stored: bool = True  # under a key, which names the versions of the libraries
 
 
 class Returned(NamedTuple):
@@ -127,7 +128,7 @@ def _path(name: str) -> Path:
 
 def _answer(call: Call) -> bytes:
     try:
-        if environment := call.job.plan.environment(call.side):
+        if call.is_stored and (environment := call.job.plan.environment(call.side)):
             _check_versions(environment.versions)
         logging.info("Running %s", call.work.func.__name__.strip("_").replace("_", " "))
         with suppress(OSError):  # then the peak is that of every call that this process has had

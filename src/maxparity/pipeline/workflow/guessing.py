@@ -1,7 +1,6 @@
-"""Runs a guess in the reference's worker: in that of a watch, if one is running."""
+"""Replays a finished run in the reference's worker. A guess goes to that of a running watch."""
 
 import os
-import sys
 import tempfile
 from collections.abc import Iterator
 from contextlib import chdir, closing, contextmanager, suppress
@@ -9,25 +8,37 @@ from functools import partial
 from multiprocessing.connection import Client, Connection, Listener
 from pathlib import Path
 from threading import Thread
+from typing import Any
 
-from maxparity.errors import MaxparityError
+from maxparity.errors import InputError, MaxparityError
 from maxparity.pipeline.job import Job
 from maxparity.pipeline.log import StageLog
 from maxparity.pipeline.workers.calling import Pool
 from maxparity.pipeline.workers.pool import ProcessPool
 from maxparity.pipeline.workers.remote import Call
 from maxparity.pipeline.workflow.folder import RunFolder
-from maxparity.records.guess import GuessRequest
+from maxparity.records.guess import GuessRequest, GuessResult
 from maxparity.records.plan import Plan
+from maxparity.store.dumps.tensors import Array
 
 GUESS = "try"
+Answer = tuple[GuessResult | MaxparityError, str]  # with what the user's patch printed
 
 
-def run_guess(plan: Plan, request: GuessRequest) -> int:
-    """Print its outcome, and return the exit status."""
-    status, told = _in_a_watch(plan, request) or _alone(plan, request)
-    print(told, end="", file=sys.stderr if status == 2 else sys.stdout)
-    return status
+def run_guess(request: GuessRequest) -> GuessResult:
+    result, printed = _in_a_watch(request) or _alone(request)
+    print(printed, end="", flush=True)
+    if isinstance(result, MaxparityError):
+        raise result
+    return result
+
+
+def replayed_tap(plan: Plan, entries: dict[str, Path], tap: str, probe: str) -> Array:
+    with closing(ProcessPool(looks_ahead=False)) as pool:
+        rows: Array = _call(pool, "replay", plan, partial(_replay_tap, plan, entries, tap, probe))[
+            0
+        ]
+    return rows
 
 
 @contextmanager
@@ -53,39 +64,58 @@ def taking_guesses(folder: RunFolder, pool: Pool) -> Iterator[None]:
             folder.watch.unlink(missing_ok=True)
 
 
-def _in_a_watch(plan: Plan, request: GuessRequest) -> tuple[int, str] | None:
-    socket = RunFolder(plan.out).watch
+def _in_a_watch(request: GuessRequest) -> Answer | None:
+    socket = RunFolder(request.plan.out).watch
     with suppress(OSError, EOFError):  # there is no watch, or it has ended
         if socket.stat().st_uid == os.getuid():
             with Client(os.readlink(socket)) as watch:
-                watch.send((plan, request, Path.cwd()))
-                outcome: tuple[int, str] = watch.recv()
-                return outcome
+                watch.send((request, Path.cwd()))
+                answer: Answer = watch.recv()
+                return answer
     return None
 
 
-def _alone(plan: Plan, request: GuessRequest) -> tuple[int, str]:
+def _alone(request: GuessRequest) -> Answer:
     with closing(ProcessPool(looks_ahead=False)) as pool:
-        return _guess(pool, plan, request, Path.cwd())
+        return _guess(pool, request, Path.cwd())
 
 
-def _guess(pool: Pool, plan: Plan, request: GuessRequest, directory: Path) -> tuple[int, str]:
-    with tempfile.TemporaryDirectory() as name:
-        scratch = Path(name)
+def _guess(pool: Pool, request: GuessRequest, directory: Path) -> Answer:
+    work = partial(_try_guess, request, directory)
+    try:
+        return _call(pool, GUESS, request.plan, work, ends_process=bool(request.patch))
+    except MaxparityError as error:
+        return error, ""
+
+
+def _call(
+    pool: Pool, name: str, plan: Plan, work: partial[Any], ends_process: bool = False
+) -> tuple[Any, str]:
+    """Return the work's value, and what it printed."""
+    with tempfile.TemporaryDirectory() as folder:
+        scratch = Path(folder)
         job = Job(
-            stage=GUESS, plan=plan, runner=plan.runner, inputs={}, folder=scratch, scratch=scratch
+            stage=name, plan=plan, runner=plan.runner, inputs={}, folder=scratch, scratch=scratch
         )
-        work, log = partial(_try_guess, request, directory), StageLog(GUESS, scratch / "log")
+        log = StageLog(name, scratch / "log")
         log.path.touch()
-        try:
-            status = pool.run(Call(job, "reference", work, bool(request.patch)), log).value
-        except MaxparityError as error:
-            return 2, f"maxparity: {error}\n"
-        return status, log.read().partition("\n")[2]  # the first line names the call
+        value = pool.run(Call(job, "reference", work, ends_process, is_stored=False), log).value
+        return value, log.read().partition("\n")[2]  # the first line names the call
 
 
-def _try_guess(request: GuessRequest, directory: Path) -> int:
-    from maxparity.diagnose.guess.replay_guess import main
+def _try_guess(request: GuessRequest, directory: Path) -> GuessResult | MaxparityError:
+    from maxparity.diagnose.guess import try_guess
 
-    with chdir(directory):
-        return main(request.model_dump_json())
+    try:
+        with chdir(directory):
+            return try_guess(request)
+    except MaxparityError as error:
+        return error
+    except Exception as error:
+        return InputError(f"the reference does not run with that guess: {error!r}")
+
+
+def _replay_tap(plan: Plan, entries: dict[str, Path], tap: str, probe: str) -> Array:
+    from maxparity.diagnose.guess import replay_tap
+
+    return replay_tap(plan, entries, tap, probe)

@@ -1,1 +1,0 @@
-"""Replays that the user asks for."""
