@@ -1,7 +1,6 @@
 """A run's folder does not choose what `maxparity try` runs."""
 
 import json
-import subprocess
 import sys
 
 import pytest
@@ -32,8 +31,14 @@ def test_only_an_interpreter_that_this_user_has_run_is_used(edit_plan, tmp_path,
         plan["settings"]["PYTHONSTARTUP"] = "theirs.py"
 
     plan, calls = edit_plan(change), []
-    monkeypatch.setattr(subprocess, "call", lambda words, env: calls.append((words[0], env)) or 0)
-    in_process("try", "rope_theta=5", "--out", tmp_path / "out")
+
+    def start(recipe, _):
+        calls.append((recipe.python, recipe.variables))
+        raise InputError("It would have started.")
+
+    monkeypatch.setattr("maxparity.pipeline.workers.pool._Process", start)
+    with pytest.raises(InputError, match="would have started"):
+        in_process("try", "rope_theta=5", "--out", tmp_path / "out")
     assert [(python, "PYTHONSTARTUP" in env) for python, env in calls] == [(sys.executable, False)]
     remember(plan)
     assert vetted(plan) == plan

@@ -15,7 +15,7 @@ from maxparity.reference.noise.arithmetic import higher
 from maxparity.reference.replay.guessed import load_guessed
 from maxparity.reference.replay.isolated import Replay
 from maxparity.reference.replay.opening import open_evaluations
-from maxparity.reference.runner import ReferenceModel, open_reference
+from maxparity.reference.runner import ReferenceModel
 from maxparity.store.dumps.tensors import Array
 from maxparity.store.layout import LOCAL, PROBES
 from maxparity.store.tables import read_records
@@ -56,7 +56,7 @@ def replay_tap(plan: Plan, entries: Mapping[str, Path], tap: str, probe_name: st
         if name == tap:
             seen[tap] = to_numpy(rows[-stored:])
 
-    model = open_reference(plan.reference)
+    model = ReferenceModel(plan.reference)
     choosings = model.structure.choosings(sides.candidate.chosen_experts(probe.name))
     Replay(model, sides.candidate, [probe], sides.arithmetic).run_forced(
         probe, sides.replayed, higher(sides.arithmetic), keep, until=[tap], choosings=choosings

@@ -119,7 +119,3 @@ class ReferenceModel:
             return None if used is None else torch.cat([used, rows[:, self.vocabulary :]], dim=1)
 
         return visit_used
-
-
-def open_reference(reference: Reference) -> ReferenceModel:
-    return ReferenceModel(reference)

@@ -12,7 +12,6 @@ import torch
 from torch import Tensor, nn
 
 from maxparity.diagnose.catalogue.attention_style import AttentionStyle
-from maxparity.diagnose.weights.audit import IN_ADAPTER
 from maxparity.records.base import Arithmetic
 from maxparity.records.results import Local
 from maxparity.records.verdict import Fitted
@@ -20,6 +19,7 @@ from maxparity.reference.load.routing import ExpertChoice, ForceChoice
 from maxparity.reference.noise.arithmetic import Precision
 from maxparity.store.dumps.tensors import Array
 
+IN_ADAPTER = "Correct that in the weight adapter."
 Identity = tuple[str, str]
 
 

@@ -1,23 +1,18 @@
 """Says as much as can be said of the faults that no known mistake explains."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 
-from torch import Tensor
-
-from maxparity.compare.judge.local import judge
-from maxparity.compare.match.fused import FUSED
 from maxparity.compare.match.matching import is_within
 from maxparity.compare.match.sides import Sides
-from maxparity.compare.measure.floor import LOCAL_RULES
 from maxparity.diagnose.catalogue.error_patterns import error_pattern
 from maxparity.diagnose.catalogue.faulty_modules import FaultyModules, severity
 from maxparity.diagnose.catalogue.mistake import Symptom
+from maxparity.diagnose.catalogue.narrowing import narrowed_sites
 from maxparity.diagnose.skipping import Skipped
 from maxparity.records.evidence.catalogue import BoundWeights, Unexplained
 from maxparity.records.evidence.hypothesis import Hypothesis, Observation, Search
 from maxparity.records.results import Local
-from maxparity.records.sites import Point, family
-from maxparity.records.taps import Tap, input_of, output_of
+from maxparity.records.sites import family
 from maxparity.reference.replay.isolated import Replay
 
 _CAUSES = {Symptom.VALUES: "unknown", Symptom.CHOICE: "routing", Symptom.NON_FINITE: "non_finite"}
@@ -27,7 +22,7 @@ def unexplained(
     faults: list[Local], modules: FaultyModules, sides: Sides, replay: Replay, skipped: Skipped
 ) -> Iterator[Hypothesis]:
     """Of the faults that are alike, only the clearest has its error described."""
-    sites = _narrowed_sites(faults, sides, replay)
+    sites = narrowed_sites(faults, sides, replay)
     depth = {site: at for at, site in enumerate(sides.reference.sites)}
     claims = {f.tap: _claim(f, sites[f.tap], modules.untapped_before(f)) for f in faults}
     for fault in faults:
@@ -70,70 +65,3 @@ def _observe(
     if differences or not fault.glue:
         seen.append(BoundWeights(differences=differences))
     return seen
-
-
-def _narrowed_sites(faults: list[Local], sides: Sides, replay: Replay) -> dict[str, str]:
-    """Give each fault's site by its tap: a child of its sublayer, if that alone fails a replay.
-
-    When several points inside fail, some may only be another layout, so the sublayer stands.
-    """
-    sites = {fault.tap: fault.site for fault in faults}
-    if not (sublayers := [fault for fault in faults if _is_sublayer(fault, sides)]):
-        return sites
-    widths: dict[str, int] = {}
-
-    def note_width(tap: str, rows: Tensor) -> None:
-        widths[tap] = rows.shape[1]
-
-    runner = replay.runner
-    runner.run(replay.probes[0].ids, replay.arithmetic, runner.structure.modules, note_width)
-    inside = {f.tap: _inner_points(f.site, sides, widths) for f in sublayers}
-    finer = [point for points in inside.values() for point in points]
-    if not finer:
-        return sites
-    points = [*sides.alignment.points, *finer]
-    whole = [probe for probe in replay.probes if not probe.is_brief]  # others lack the finer taps
-    measured = [measurement for probe in whole for measurement in replay.of_probe(probe, points)]
-    judged = judge(points, measured, LOCAL_RULES[replay.arithmetic])
-    failing = {j.local.tap: j.local for j in judged if j.local.state in ("fault", "non_finite")}
-    for tap, inner in inside.items():
-        taps = [tap, *(point.tap for point in inner)]
-        if len(failed := {failing[own].site for own in taps if own in failing}) == 1:
-            sites[tap] = failed.pop()
-    return sites
-
-
-def _is_sublayer(fault: Local, sides: Sides) -> bool:
-    return (
-        not (fault.glue or fault.role == "ids")
-        and sides.reference.sites[fault.site].level != "block"
-    )
-
-
-def _inner_points(sublayer: str, sides: Sides, widths: Mapping[str, int]) -> list[Point]:
-    """Match the taps of the sublayer's children. `widths` holds the reference's, by tap."""
-    dump, names = sides.candidate.dump, sides.alignment.names
-    probe = sides.reference.tensors.probes[0]
-    sites = sides.reference.sites.values()
-    children = [site.name for site in sites if site.parent == sublayer and site.has_weights]
-    points = {}
-    for child in children:
-        for tap, site in ((input_of(child), sublayer), (output_of(child), child)):
-            if tap in names and tap in widths and dump.has(probe, names[tap]):
-                slot = dump.slot(probe, names[tap])
-                if slot.width == widths[tap] and slot.dtype == "float32":
-                    points[tap] = Point(tap=tap, source=names[tap], width=slot.width, site=site)
-    for fused, parts in FUSED.items():
-        source = names.get(output_of(f"{sublayer}.{fused}"))
-        taps = [output_of(f"{sublayer}.{part}") for part in parts]
-        if source is None or not dump.has(probe, source) or not all(tap in widths for tap in taps):
-            continue
-        if dump.slot(probe, source).width == sum(widths[tap] for tap in taps):
-            column = 0
-            for tap in taps:
-                site = Tap.parse(tap).site
-                points[tap] = Point(
-                    tap=tap, source=source, first_column=column, width=widths[tap], site=site
-                )
-                column += widths[tap]
-    return list(points.values())

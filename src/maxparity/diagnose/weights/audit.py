@@ -17,7 +17,6 @@ from maxparity.store.dumps.tensors import Array
 
 # How far a row's sketch may be from the checkpoint's: the rounding of the candidate's weights.
 _TOLERANCES = {"float32": 2e-5, "tf32": 2e-5, "float16": 2e-3, "bfloat16": 1.5e-2}
-IN_ADAPTER = "Correct that in the weight adapter."
 
 
 @dataclass(frozen=True)

@@ -12,10 +12,16 @@ from torch import Tensor
 
 from maxparity.compare.match.sketch import Sketch
 from maxparity.diagnose.catalogue.causes import quantisation
-from maxparity.diagnose.catalogue.mistake import Mistake, Mutant, Suspect, WeightDifference
+from maxparity.diagnose.catalogue.mistake import (
+    IN_ADAPTER,
+    Mistake,
+    Mutant,
+    Suspect,
+    WeightDifference,
+)
 from maxparity.diagnose.fitting import roundings
 from maxparity.diagnose.skipping import Skipped
-from maxparity.diagnose.weights.audit import IN_ADAPTER, Audit, BoundWeight
+from maxparity.diagnose.weights.audit import Audit, BoundWeight
 from maxparity.records.sites import family
 from maxparity.store.dumps.tensors import Array
 
