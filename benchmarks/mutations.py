@@ -80,6 +80,10 @@ class Kept(dict):
         self._path.write_text(json.dumps(self, indent=1))
 
 
+def tuned_edits():
+    return {f"edit_{name}" for name in TUNED.read_text().split()}
+
+
 @contextmanager
 def undone(port):
     """Give MAX its own code back."""
@@ -107,7 +111,7 @@ def sites_by_line(reference, stock):
     return found
 
 
-def score(mutant, sites, verdict):
+def score(mutant, sites, findings):
     def has_site(finding):
         return all(any(overlap(own, site) for site in sites) for own in finding.sites)
 
@@ -128,9 +132,7 @@ def score(mutant, sites, verdict):
         ]
         return mutant.kind == "dropped" and bool(sides) and all(sides)
 
-    findings = verdict.findings
     return {
-        "detected": verdict.verdict == "graph",
         "right site": bool(findings) and all(map(has_site, findings)),
         "right line": any(f.source and is_edited(f.source) for f in findings),
         "on the stack": any(map(has_line, findings)),
@@ -173,22 +175,26 @@ class Family:
                 yield mutant
 
     def judge(self, mutant):
-        with self._planned(mutant) as plan:
+        with self.planned(mutant) as plan:
             try:
                 verdict = write_reports(run_plan(plan, pool=AllHere()))[0]
             except MaxparityError as error:
                 return {"told": f"refused: {error}", "scores": {}}
-        sites = {s for line in mutant.lines for s in self.sites.get((mutant.file, line), ())}
+        scores = {"detected": verdict.verdict == "graph"}
+        scores |= score(mutant, self.sites_of(mutant), verdict.findings)
         told = [
             f"{f.cause} ({f.status}) {name_sites(f.sites)} "
             + (f"{Path(f.source.file).name}:{f.source.line}" if f.source else "")
             for f in verdict.findings
         ]
         (self.home / "ports" / f"{mutant.name}.json").write_text(verdict.model_dump_json())
-        return {"told": "; ".join(told) or verdict.summary, "scores": score(mutant, sites, verdict)}
+        return {"told": "; ".join(told) or verdict.summary, "scores": scores}
+
+    def sites_of(self, mutant):
+        return {site for line in mutant.lines for site in self.sites.get((mutant.file, line), ())}
 
     @contextmanager
-    def _planned(self, mutant):
+    def planned(self, mutant):
         port = mutant.write(self.home / "ports", FAMILIES[self.name], self.architecture)
         with undone(port):
             yield resolve(parse_config(self.settings | {"custom_architectures": str(port)}))
@@ -199,7 +205,7 @@ class Family:
             rows = min(len(found), len(stock))
             return relative_error(found[-rows:], stock[-rows:]).max() > CHANGED
 
-        with self._planned(mutant) as plan:
+        with self.planned(mutant) as plan:
             load = partial(load_traced, plan.candidate, DUMPED, self.home / "widened")
             try:
                 with load(is_verified=True) as model:
@@ -220,7 +226,7 @@ def main():
     parser.add_argument("--untuned", action="store_true", help="pass over the tuned edits")
     parser.add_argument("--folder", type=Path, default=Path("results/benchmark"))
     given, totals = parser.parse_args(), {"all": Counter(), "not tuned on": Counter()}
-    tuned = {f"edit_{name}" for name in TUNED.read_text().split()}
+    tuned = tuned_edits()
     for name in given.families or FAMILIES:
         family = Family(name, given.folder.absolute())
         results = Kept(family.home / f"results-{whole_digest()[:8]}.json")

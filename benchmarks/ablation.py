@@ -1,0 +1,107 @@
+"""Measures what each search adds, on mutations that served for no tuning.
+
+    python -m benchmarks.ablation [--seed N] [--each N] [FAMILY ...]
+
+Each edit is diagnosed once, and its hypotheses are ranked again without those of one search. The
+later searches take up what the catalogue leaves, so without that one, bisect runs again.
+"""
+
+import argparse
+import tempfile
+from collections import Counter, defaultdict
+from itertools import islice
+from pathlib import Path
+from types import SimpleNamespace
+from unittest.mock import patch
+
+from benchmarks.mutations import FAMILIES, Family, Kept, score, tuned_edits
+from benchmarks.running import AllHere, run_plan
+from maxparity.diagnose.catalogue import search
+from maxparity.diagnose.rank import rank
+from maxparity.pipeline.stages import bisect
+from maxparity.pipeline.workers.calling import Worker
+from maxparity.plan.code import whole_digest
+from maxparity.records.diagnosis import Diagnosis
+from maxparity.records.evidence.hypothesis import Basis, Search
+from maxparity.records.evidence.operations import ChangeMends, DevicesDiffer, Gap
+from maxparity.report.words.findings import finding_of
+from maxparity.store.tables import read_result
+
+
+def without(is_dropped=lambda _: False, drops_line=lambda _: False):
+    return lambda hypotheses: [
+        h.model_copy(update={"lines": [line for line in h.lines if not drops_line(line)]})
+        for h in hypotheses
+        if not is_dropped(h)
+    ]
+
+
+def without_lines(*bases):
+    return without(drops_line=lambda line: line.basis in bases)
+
+
+ABLATIONS = {
+    "nothing": without(),
+    "the diff of operations": without(lambda h: h.search == Search.OP_DIFF),
+    "the repairs": without(
+        lambda h: isinstance(h.claim, ChangeMends), lambda line: line.basis == Basis.MENDS
+    ),
+    "missing sums": without(lambda h: isinstance(h.claim, DevicesDiffer)),
+    "the line of a cause's kind": without_lines(Basis.KIND),
+    "the line of the frequencies": without_lines(Basis.FREQUENCIES),
+    "the line of an unused value": without_lines(Basis.UNUSED),
+    "the line of a gap": without(
+        drops_line=lambda line: (
+            line.basis != Basis.UNUSED and any(isinstance(seen, Gap) for seen in line.observations)
+        )
+    ),
+    "the line of a non-finite value": without_lines(Basis.NOT_FINITE, Basis.READS_BUFFER),
+}
+
+
+def without_the_catalogue(route):
+    here = Worker(lambda work: work())
+    with (
+        tempfile.TemporaryDirectory() as folder,
+        patch.object(search.ModuleSearch, "explain", lambda *_: []),
+        patch.object(search, "_explain_glue", lambda *_: []),
+    ):
+        job = route.job("bisect", Path(folder), Path(folder))
+        bisect.run(job, SimpleNamespace(reference=here, candidate=here))
+        return read_result(job.folder, Diagnosis).hypotheses
+
+
+def ablate(family, mutant):
+    with family.planned(mutant) as plan:
+        route = run_plan(plan, pool=AllHere())
+        every = route.result("bisect", Diagnosis).hypotheses if route.runs("bisect") else []
+        left = {name: ablation(every) for name, ablation in ABLATIONS.items()}
+        is_used = any(h.claim and h.claim.explains and h.search == Search.CATALOGUE for h in every)
+        left["the catalogue"] = without_the_catalogue(route) if is_used else every
+    return {
+        name: score(mutant, family.sites_of(mutant), [finding_of(c, "MAX") for c in rank(own)])
+        for name, own in left.items()
+    }
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("families", nargs="*")
+    parser.add_argument("--seed", type=int, default=8)
+    parser.add_argument("--each", type=int, default=4, help="edits that count, for each family")
+    parser.add_argument("--folder", type=Path, default=Path("results/benchmark"))
+    given, totals = parser.parse_args(), defaultdict(Counter)
+    for name in given.families or FAMILIES:
+        family = Family(name, given.folder.absolute())
+        results = Kept(family.home / f"ablations-{whole_digest()[:8]}.json")
+        for mutant in islice(family.edits(given.seed, tuned_edits()), given.each):
+            if mutant.name not in results:
+                results[mutant.name] = ablate(family, mutant)
+            for ablation, scores in results[mutant.name].items():
+                totals[ablation].update({"edits": True} | scores)
+    for ablation, counts in totals.items():
+        print(f"Without {ablation}:", ", ".join(f"{k} {int(n)}" for k, n in counts.items()))
+
+
+if __name__ == "__main__":
+    main()
