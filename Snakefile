@@ -3,7 +3,7 @@ from snakemake.utils import min_version
 min_version("9.27")
 
 from maxparity.pipeline.report import VERDICT
-from maxparity.pipeline.workflow.session import open_session
+from maxparity.pipeline.workflow.command import open_session
 from maxparity.profile.protocol import PROFILE
 from maxparity.sweep.protocol import CONFIG_SWEEP
 
@@ -30,6 +30,7 @@ rule report:
     default_target: not session.is_module
     input:
         session.evidence(),
+        session.shown_files(),
     output:
         session.outputs(),
     log:

@@ -14,7 +14,6 @@ from maxparity.cli.arguments import (
     flags_of,
     gather_settings,
 )
-from maxparity.pipeline.workflow.watch import Watch
 from maxparity.plan.settings.config import Config, parse_config
 
 
@@ -33,6 +32,8 @@ def watch(
     store: Text = None,
 ) -> None:
     """Run again at every save. Nothing is compiled unless you add compile=auto."""
+    # It imports Snakemake, for which no other command should wait.
+    from maxparity.pipeline.workflow.watch import Watch  # noqa: PLC0415
 
     def read_config() -> Config:
         words = [*(config or []), *(settings or [])]

@@ -22,7 +22,8 @@ class Invocation:
         self.is_module = not workflow.modifier.is_main_snakefile()
         self.is_whole_workflow = len(workflow.included_stack) == 1  # no other includes it
         self.on_cluster = workflow.remote_exec or (workflow.is_main_process and _has_cluster())
-        self.makes_own_report = _has_option("--report", "--reporter")
+        self.reports_after_run = _has_option("--report-after-run")
+        self.only_reports = _has_option("--report", "--reporter") and not self.reports_after_run
         self.settings = dict(config)
         if not self.is_module:
             given = workflow.config_settings
