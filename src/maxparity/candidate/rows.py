@@ -5,7 +5,7 @@ from collections.abc import Iterable, Iterator
 
 import numpy as np
 
-from maxparity.compare.match.fused import FUSED
+from maxparity.records.sites import FUSED
 from maxparity.records.taps import Tap
 from maxparity.store.dumps.tensors import Array
 

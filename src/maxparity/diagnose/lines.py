@@ -7,7 +7,6 @@ from difflib import SequenceMatcher
 from pathlib import Path
 
 from maxparity.compare.match.cones import Cones
-from maxparity.compare.match.fused import FUSED
 from maxparity.compare.match.sides import Sides
 from maxparity.diagnose.prove import prove
 from maxparity.records.evidence.catalogue import KnownMistake
@@ -15,6 +14,7 @@ from maxparity.records.evidence.hypothesis import Basis, Hypothesis, Line, Obser
 from maxparity.records.evidence.operations import AdapterLine
 from maxparity.records.evidence.unused_weights import WrongRows
 from maxparity.records.graph import OpRow, SourceRow, Trace
+from maxparity.records.sites import FUSED
 from maxparity.records.taps import output_of
 from maxparity.records.verdict import Frame, Source
 from maxparity.store.layout import SOURCES

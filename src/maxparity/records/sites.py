@@ -87,3 +87,7 @@ def depth_in_block(module: str) -> int:
     """Return 1 for a sublayer, and 0 for a block or a module outside any."""
     parts = module.split(".")
     return next((len(parts) - 1 - at for at, part in enumerate(parts) if part.isdigit()), 0)
+
+
+# A fused projection -> the reference's projections, in the order of its columns.
+FUSED = {"qkv_proj": ("q_proj", "k_proj", "v_proj"), "gate_up_proj": ("gate_proj", "up_proj")}

@@ -20,7 +20,7 @@ from maxparity.compare.match.cones import Cones
 from maxparity.compare.match.sides import Sides, sides_of
 from maxparity.compare.measure.accumulated import accumulate
 from maxparity.compare.measure.floor import LOCAL_RULES, Rule
-from maxparity.compare.measure.sightings import Outcome, SeenRow
+from maxparity.compare.measure.sightings import RerouteResult, SeenRow
 from maxparity.records.base import Arithmetic
 from maxparity.records.evidence.checks import OfLayers
 from maxparity.records.evidence.coverage import Reach
@@ -34,7 +34,7 @@ from maxparity.store.tables import read_records
 
 P = TypeVar("P", bound=Replayer)
 # Takes a probe, and the rows of the dump as declared that are off on it.
-RerouteDump = Callable[[Sides, str, list[SeenRow]], list[Outcome]]
+RerouteDump = Callable[[Sides, str, list[SeenRow]], list[RerouteResult]]
 _BAD = ("fault", "non_finite")
 
 

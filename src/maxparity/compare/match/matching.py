@@ -7,10 +7,9 @@ from itertools import combinations
 
 import numpy as np
 
-from maxparity.compare.match.fused import FUSED
 from maxparity.compare.match.identify import layer_of
 from maxparity.errors import InputError, did_you_mean
-from maxparity.records.sites import SPAN, Match, Site, family, is_block, module_of
+from maxparity.records.sites import FUSED, SPAN, Match, Site, family, is_block, module_of
 from maxparity.records.taps import LOGITS, Tap
 from maxparity.store.dumps.tensors import Dump
 

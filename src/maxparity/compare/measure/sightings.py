@@ -52,7 +52,7 @@ class SeenLogprob:
 
 Sighting = SeenRow | SeenToken | SeenLogprob
 # `undecided`: no choice that was tried reproduces it, and near-ties can move it that far.
-Outcome = Literal["reproduced", "undecided", "wrong"]
+RerouteResult = Literal["reproduced", "undecided", "wrong"]
 Choices = Mapping[str, Array]  # the experts that each mixture took, as [tokens, k]
 # Takes a probe's name, its ids and sightings along them, and gives an outcome for each.
-Reroute = Callable[[str, list[int], Sequence[Sighting]], list[Outcome]]
+Reroute = Callable[[str, list[int], Sequence[Sighting]], list[RerouteResult]]

@@ -5,11 +5,10 @@ from collections.abc import Mapping
 from torch import Tensor
 
 from maxparity.compare.judge.local import judge
-from maxparity.compare.match.fused import FUSED
 from maxparity.compare.match.sides import Sides
 from maxparity.compare.measure.floor import LOCAL_RULES
 from maxparity.records.results import Local
-from maxparity.records.sites import Point
+from maxparity.records.sites import FUSED, Point
 from maxparity.records.taps import Tap, input_of, output_of
 from maxparity.reference.replay.isolated import Replay
 

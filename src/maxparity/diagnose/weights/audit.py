@@ -6,10 +6,10 @@ from dataclasses import dataclass
 import numpy as np
 from torch import Tensor
 
-from maxparity.compare.match.fused import FUSED
 from maxparity.compare.match.matching import match_names
 from maxparity.compare.match.sides import Sides
 from maxparity.compare.match.sketch import Sketch, sketch
+from maxparity.records.sites import FUSED
 from maxparity.reference.load.hooks import to_numpy
 from maxparity.reference.noise.quantised import rounded
 from maxparity.reference.runner import ReferenceModel

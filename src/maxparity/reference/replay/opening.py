@@ -6,7 +6,7 @@ from pathlib import Path
 from maxparity.compare.judge.evaluations import Evaluations
 from maxparity.compare.match.sides import Sides
 from maxparity.compare.measure.floor import FLOAT4_RULE
-from maxparity.compare.measure.sightings import Outcome, SeenRow
+from maxparity.compare.measure.sightings import RerouteResult, SeenRow
 from maxparity.records.base import Arithmetic
 from maxparity.records.probes import Probe
 from maxparity.reference.replay.isolated import Replay
@@ -24,7 +24,7 @@ def open_evaluations(
     def replayer(sides: Sides) -> Replay:
         return Replay(model, sides.candidate, probes, sides.arithmetic)
 
-    def rerouted(sides: Sides, probe: str, seen: list[SeenRow]) -> list[Outcome]:
+    def rerouted(sides: Sides, probe: str, seen: list[SeenRow]) -> list[RerouteResult]:
         (ids,) = (own.ids for own in probes if own.name == probe)
         return reroute(model, arithmetic, ids, seen, sides.candidate.chosen_experts(probe))
 

@@ -13,7 +13,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from maxparity.compare.measure.sightings import Choices, Outcome, Sighting
+from maxparity.compare.measure.sightings import Choices, RerouteResult, Sighting
 from maxparity.records.base import Arithmetic
 from maxparity.reference.load.hooks import while_running
 from maxparity.reference.load.routing import TopKHook
@@ -74,7 +74,7 @@ def reroute(
     ids: list[int],
     sightings: Sequence[Sighting],
     choices: Choices,
-) -> list[Outcome]:
+) -> list[RerouteResult]:
     """`choices` are the candidate's own on those ids, as far as they are known."""
     end = max(sighting.position for sighting in sightings) + 1
     return _Search(model, arithmetic, ids[:end], sightings).run(choices)
@@ -96,7 +96,7 @@ class _Search:
         self._now = self._pass({}, {})
         self._near = self._measure_noise(arithmetic)
 
-    def run(self, choices: Choices) -> list[Outcome]:
+    def run(self, choices: Choices) -> list[RerouteResult]:
         self._adopt(self._now)
         if self._open and choices:
             self._take(choices)
@@ -204,9 +204,9 @@ class _Search:
                 changed = {swap.token for swap in kept}
                 done = {swap for swap in done if swap[1] not in changed}
 
-    def _swap_earlier_experts(self) -> dict[int, Outcome]:
+    def _swap_earlier_experts(self) -> dict[int, RerouteResult]:
         """Return the outcome at each position that is not reproduced. One fault ends the search."""
-        left: dict[int, Outcome] = {}
+        left: dict[int, RerouteResult] = {}
         for position in sorted(self._open):
             if position in self._open and (outcome := self._explain(position)) != "reproduced":
                 left[position] = outcome
@@ -215,7 +215,7 @@ class _Search:
                     return left | dict.fromkeys(self._open, outcome)
         return left
 
-    def _explain(self, position: int) -> Outcome:
+    def _explain(self, position: int) -> RerouteResult:
         """Earlier tokens act through attention. Their swaps are tried in bundles, then halved."""
         for _ in range(MOST_ROUNDS):
             if position not in self._open:

@@ -10,7 +10,7 @@ import numpy as np
 
 from maxparity.candidate.interface import Runner
 from maxparity.compare.measure.metrics import relative_error
-from maxparity.compare.measure.sightings import Outcome, SeenRow
+from maxparity.compare.measure.sightings import RerouteResult, SeenRow
 from maxparity.errors import raise_if_out_of_memory
 from maxparity.records.evidence.decoding import Miss
 from maxparity.records.serving import Request, Scenario
@@ -87,9 +87,11 @@ class Judge:
     def first_miss(self, scenario: Scenario) -> Miss | None:
         return self(scenario).first_miss(scenario)
 
-    def _outcomes(self, judged: Judgement, limits: Array, off: list[int]) -> dict[int, Outcome]:
+    def _outcomes(
+        self, judged: Judgement, limits: Array, off: list[int]
+    ) -> dict[int, RerouteResult]:
         """A mixture's row that is off is right if the reference gives it with other experts."""
-        outcomes: dict[int, Outcome] = dict.fromkeys(off, "wrong")
+        outcomes: dict[int, RerouteResult] = dict.fromkeys(off, "wrong")
         if self._against_itself or not (reroute := self._expected.reroute):
             return outcomes
         requests: dict[int, list[int]] = defaultdict(list)

@@ -6,7 +6,13 @@ from dataclasses import dataclass
 from http import HTTPStatus
 from itertools import zip_longest
 
-from maxparity.compare.measure.sightings import Outcome, Reroute, SeenLogprob, SeenToken, Sighting
+from maxparity.compare.measure.sightings import (
+    Reroute,
+    RerouteResult,
+    SeenLogprob,
+    SeenToken,
+    Sighting,
+)
 from maxparity.records.evidence.server import Answer, Mismatch, Server
 from maxparity.records.probes import Probe
 from maxparity.records.remarks import Remark, Value
@@ -42,7 +48,7 @@ class AnswerJudge:
             return None
         return self._mismatch("logprobs", Answer.LOGPROBS_MISSING, given=given, tokens=tokens)
 
-    def with_other_experts(self, found: Mismatch, reroute: Reroute) -> Outcome:
+    def with_other_experts(self, found: Mismatch, reroute: Reroute) -> RerouteResult:
         """Ask whether the reference gives that answer too, at a near-tie of experts."""
         sightings = list(self._sightings(found))
         return (
@@ -164,7 +170,7 @@ def is_refusal(exchange: Exchange) -> bool:
     return exchange.status in (HTTPStatus.BAD_REQUEST, HTTPStatus.UNPROCESSABLE_ENTITY)
 
 
-def worst(outcomes: Sequence[Outcome]) -> Outcome:
+def worst(outcomes: Sequence[RerouteResult]) -> RerouteResult:
     return max(outcomes, key=["reproduced", "undecided", "wrong"].index)
 
 

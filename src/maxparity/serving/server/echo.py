@@ -5,7 +5,7 @@ from functools import partial
 import numpy as np
 from scipy.special import log_softmax
 
-from maxparity.compare.measure.sightings import Outcome, Reroute, SeenLogprob
+from maxparity.compare.measure.sightings import Reroute, RerouteResult, SeenLogprob
 from maxparity.records.evidence.server import Answer, Mismatch, Server
 from maxparity.records.evidence.serving import Serving, ServingResult
 from maxparity.records.remarks import Remark
@@ -40,7 +40,7 @@ def check_echo(
 
 def _difference(
     probe: ProbeLogits, answer: Exchange, reroute: Reroute | None
-) -> tuple[Outcome, Remark] | None:
+) -> tuple[RerouteResult, Remark] | None:
     remark = partial(Answer.of, route=f"{answer.route} with echo", probe=probe.name)
     sent, given, start = len(probe.ids) - 1, len(answer.logprobs), probe.start
     if answer.error:

@@ -6,11 +6,11 @@ from functools import partial
 import torch
 from torch import Tensor
 
-from maxparity.compare.match.fused import FUSED
 from maxparity.compare.match.sketch import Sketch
 from maxparity.diagnose.catalogue.mistake import WeightDifference
 from maxparity.diagnose.weights.audit import Audit, BoundWeight
 from maxparity.records.plan import Quantisation
+from maxparity.records.sites import FUSED
 from maxparity.reference.noise.quantised import rounded, scales, to_float8
 
 

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING
 
 from maxparity.compare.match.align import CandidateRows
 from maxparity.compare.match.sides import Sides
-from maxparity.compare.measure.sightings import Choices, Outcome, Sighting
+from maxparity.compare.measure.sightings import Choices, RerouteResult, Sighting
 from maxparity.pipeline import control
 from maxparity.pipeline.job import Job
 from maxparity.pipeline.workers.calling import Workers
@@ -75,7 +75,9 @@ class Rerouter:
     def __init__(self, job: Job) -> None:
         self._job = job
 
-    def __call__(self, probe: str, ids: list[int], sightings: Sequence[Sighting]) -> list[Outcome]:
+    def __call__(
+        self, probe: str, ids: list[int], sightings: Sequence[Sighting]
+    ) -> list[RerouteResult]:
         logging.info("Asking the reference to try other experts at near-ties")
         choices = self._candidate.chosen_experts(probe) if self._candidate else {}
         return ask_reference(_reroute, self._job.plan, ids, sightings, choices)
@@ -93,7 +95,7 @@ class Rerouter:
 
 def _reroute(
     plan: Plan, ids: list[int], sightings: Sequence[Sighting], choices: Choices
-) -> list[Outcome]:
+) -> list[RerouteResult]:
     from maxparity.reference.replay.rerouting import reroute
 
     model = _on_a_cpu(plan.reference.model_dump_json())
