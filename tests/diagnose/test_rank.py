@@ -191,7 +191,7 @@ def test_a_hypothesis_is_read_back_as_it_was_stored():
 
 
 def test_all_evidence_has_words():
-    own = [fact for fact in Fact.classes.values() if fact.__module__.startswith("maxparity.")]
+    own = [fact for fact in Fact.classes.values() if "records.evidence" in fact.__module__]
     leaves = [
         fact for fact in own if fact not in (Claim, Observation) and not fact.__subclasses__()
     ]

@@ -20,6 +20,7 @@ from maxparity.records import results
 from maxparity.records.base import FORMAT
 from maxparity.records.config_values import Setting
 from maxparity.records.diagnosis import Diagnosis
+from maxparity.records.evidence.checks import Isolated
 from maxparity.records.evidence.serving import ServingResult
 from maxparity.records.graph import OpRow, SourceRow, Trace
 from maxparity.records.plan import Plan
@@ -27,11 +28,12 @@ from maxparity.records.probes import Probe
 from maxparity.records.sites import Match, Site
 from maxparity.records.taps import TapRow
 from maxparity.records.verdict import Verdict
+from maxparity.report.words.checks import describe
 from maxparity.store import migrations
 from maxparity.store.dumps.slices import Slice
 from maxparity.store.dumps.tensors import Dump
 from maxparity.store.entries import Entry
-from maxparity.store.tables import read_records, read_rows
+from maxparity.store.tables import read_records, read_result, read_rows
 from support.checkout import ROOT
 from support.command import in_process, maxparity
 from support.interface import interface
@@ -40,6 +42,8 @@ from support.models import save_model
 SAMPLES = sorted(Path(__file__).parent.glob("[0-9]*"))
 RELEASES = sorted(Path(__file__).parent.glob("*-*"))  # named <format>-<commit>
 RUNS = [sample for sample in SAMPLES if (sample / "finished.json").exists()]
+# Results that 6900a50 wrote from made-up failures, which take a compile or a server to meet.
+FAILURES = Path(__file__).with_name("1-6900a50") / "failures"
 RESULTS = {
     "preflight": results.Preflight,
     "check_reference": results.Health,
@@ -112,9 +116,11 @@ def entries_in(store):
 
 
 def sentences(value):
-    if isinstance(value, dict | list):
-        items = value.values() if isinstance(value, dict) else value
-        return {found for item in items for found in sentences(item)}
+    """A subcheck's name and state are no sentences."""
+    if isinstance(value, dict):
+        return sentences([item for key, item in value.items() if key not in ("name", "state")])
+    if isinstance(value, list):
+        return {found for item in value for found in sentences(item)}
     return {value} if isinstance(value, str) and " " in value.strip() else set()
 
 
@@ -138,6 +144,42 @@ def test_every_table_of_a_store_opens_and_keeps_its_sentences(store):
             assert Dump(index.parent).taps()
 
 
+@each(RUNS)
+def test_a_diagnosis_keeps_its_finding(out):
+    run = open_run(out)
+    (stored,) = run.verdict.findings
+    found = read_result(run.entry("bisect"), Diagnosis).hypotheses[0]
+    assert (found.claim.cause, found.sites) == (stored.cause, stored.sites)
+    assert found.figures == stored.figures
+
+
+@pytest.mark.parametrize(
+    ("name", "verdict", "topics"),
+    [
+        ("decoder", "decode_state", ["incremental_decode", "streamed"]),
+        ("encoder", "decode_state", ["mixed_batch", "token_ids"]),
+        ("tokenizer", "harness", ["alone"]),
+    ],
+)
+def test_a_failure_of_serving_stays_one(name, verdict, topics):
+    (result,) = read_records(path := FAILURES / f"{name}.parquet", ServingResult)
+    assert (result.verdict, [fault.topic for fault in result.faults]) == (verdict, topics)
+    assert sentences(result.model_dump()) >= sentences(read_rows(path))
+
+
+def test_an_isolated_op_is_worded_as_it_was():
+    found = read_records(path := FAILURES / "isolated.parquet", Isolated)
+    for isolated, row in zip(found, read_rows(path), strict=True):
+        words = describe(isolated, None, "MAX")
+        assert getattr(words, "evidence", [words]) == [row["detail"]]
+
+
+def test_a_fault_in_unused_weights_is_kept():
+    (comparison,) = read_records(FAILURES / "unused_weights.parquet", results.Comparison)
+    assert [found.claim.cause for found in comparison.unreached] == ["weights"]
+    assert not comparison.faults
+
+
 @each(SAMPLES)
 def test_a_bundle_and_a_verdict_open_whole(sample):
     status, output = in_process("verify", sample / "audit.zip")
@@ -147,6 +189,7 @@ def test_a_bundle_and_a_verdict_open_whole(sample):
     assert bundle.plan.choices == [bundle.plan.candidate]
     assert "fault" in bundle.metrics()["state"].to_pylist()
     verdict = migrations.load_json(Verdict, (sample / "verdict.json").read_bytes())
+    assert verdict.gates == {"check": False, "check_graph": False}
     assert verdict.findings == bundle.verdict.findings
     assert (verdict.verdict, verdict.findings[0].cause) == ("graph", "activation")
 

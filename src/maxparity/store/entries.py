@@ -2,7 +2,7 @@
 
 import shutil
 import uuid
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
@@ -86,16 +86,10 @@ class Entry:
         finally:
             shutil.rmtree(folder, ignore_errors=True)
 
-    def digest(self, draft: Path, known: Mapping[str, str] | None = None) -> dict[str, str]:
-        """Digest each file of a draft that is not `known` yet."""
-        known, files = known or {}, (path for path in draft.rglob("*") if path.is_file())
-        names = {path.relative_to(draft).as_posix() for path in files} - known.keys()
-        return dict(sorted({**known, **digest_files(draft, names, moves_to=self.path)}.items()))
-
-    def publish(
-        self, draft: Path, manifest: Manifest, known: Mapping[str, str] | None = None
-    ) -> None:
-        digests = self.digest(draft, known)
+    def publish(self, draft: Path, manifest: Manifest) -> None:
+        files = (path for path in draft.rglob("*") if path.is_file())
+        names = [path.relative_to(draft).as_posix() for path in files]
+        digests = digest_files(draft, names, moves_to=self.path)
         text = manifest.model_copy(update={"files": digests}).model_dump_json(indent=1)
         (draft / MANIFEST).write_text(text, encoding="utf-8")
         replaced = self._sibling()

@@ -5,6 +5,7 @@ its field `format`. A file that states none has format 1, which both 92846cc and
 Nothing is rewritten on disk. A record is upgraded each time that it is read.
 """
 
+import re
 from collections.abc import Callable, Iterator
 from itertools import zip_longest
 from typing import Any, TypeVar
@@ -12,10 +13,19 @@ from typing import Any, TypeVar
 from pydantic_core import from_json
 
 from maxparity.records.base import FORMAT, Record
+from maxparity.records.diagnosis import Diagnosis
+from maxparity.records.evidence.checks import Isolated
 from maxparity.records.evidence.coverage import Gap
+from maxparity.records.evidence.decoding import DecodingFailure
+from maxparity.records.evidence.embeddings import WrongEmbedding
+from maxparity.records.evidence.hypothesis import Observation
+from maxparity.records.evidence.server import Mismatch
 from maxparity.records.evidence.serving import Control, ServingResult
 from maxparity.records.plan import Finished, Plan
 from maxparity.records.remarks import Remark
+from maxparity.records.results import Comparison
+from maxparity.records.sites import module_of
+from maxparity.records.verdict import Finding, Verdict
 
 R = TypeVar("R", bound=Record)
 Fields = dict[str, Any]
@@ -41,7 +51,6 @@ _LATER_SETTINGS = {
 _TOPICS = {
     "requests A, B, A": "previous_request",
     "teacher-forced": "teacher_forced",
-    "incremental decode, as declared": "declared_decode",
     "decode up to max_length": "context_limit",
     "ragged batch, prefill": "ragged_prefill",
     "ragged batch, decode": "ragged_decode",
@@ -52,6 +61,18 @@ _TOPICS = {
     "max serve, sampling": "sampled",
     **{f"max serve, {mode}": mode for mode in ("streamed", "logprobs", "concurrent", "echo")},
 }
+_TOPICS_OF_EMBEDDINGS = {  # by a finding's cause
+    "mixed_batch": "mixed_batch",
+    "truncation": "token_ids",
+    "prompt_tokens": "token_ids",
+    "request_failed": "alone",
+}
+
+
+class WordedFinding(Observation):
+    """A finding as format 1 stored it, in sentences and with its status."""
+
+    finding: Finding
 
 
 def load(kind: type[R], fields: Fields, stored_format: int) -> R:
@@ -81,10 +102,6 @@ def _quoted(text: str) -> Remark:
     return Gap.QUOTED.of(text=text)
 
 
-def _renamed(fields: Fields, **new_names: str) -> Fields:
-    return {new_names.get(name, name): value for name, value in fields.items()}
-
-
 def _plan(old: Fields) -> Fields:
     """92846cc always compiled the one candidate that it was given."""
     is_max = old["candidate"]["backend"] == "max"
@@ -103,50 +120,102 @@ def _finished(old: Fields) -> Fields:
     return old | {"plan": _plan(old["plan"])}
 
 
-def _serving(old: Fields) -> Fields:
-    """Format 1 stored sentences, which are now quoted. A step of the reference had one `note`."""
-    old = _renamed(old, rungs="subchecks", complaints="mismatches")
-    subchecks = [
-        {
-            "topic": _TOPICS.get(
-                own["name"], own["name"].replace(" ", "_").removeprefix("sampling_with_")
-            ),
-            "state": own["state"].replace("not run", "not_applicable"),
-            "remark": _quoted(own["detail"]),
-        }
-        for own in old.get("subchecks") or []
-    ]
+def _verdict(old: Fields) -> Fields:
+    """The gates were worked out from the checks."""
+    checked = old.get("checked", {})
+    has_right_graph = checked.get("traced_graph") == "passed" and "failed" not in checked.values()
+    return {"gates": {"check": old["verdict"] == "parity", "check_graph": has_right_graph}} | old
+
+
+def _hypothesis(finding: Fields, claim: Fields | None = None) -> Fields:
     return {
-        "subchecks": subchecks,
-        "hypotheses": list(_serving_faults(old)),
-        "notes": [_quoted(note) for note in old.get("notes") or [old.get("note")] if note],
+        "sites": finding["sites"],
+        "claim": claim or {"cause": finding["cause"]},
+        "figures": finding["figures"],
+        "observations": [WordedFinding(finding=Finding(**finding))],
     }
 
 
-def _serving_faults(old: Fields) -> Iterator[Fields]:
-    """A decoder had a finding for each failure and then each mismatch, and an encoder neither."""
-    failures, mismatches = old.get("failures") or [], old.get("mismatches") or []
-    faults = [
-        own | {"fact": "DecodingFailure", "topic": own["scenario"]["condition"]} for own in failures
-    ]
-    for own in mismatches:
-        shortest = _quoted(f"Shortest request: {own['shortest']}") if own["shortest"] else None
-        faults.append(own | {"fact": "Mismatch", "topic": own["mode"], "shortest": shortest})
-    for fault, finding in zip_longest(faults, old.get("findings") or [], fillvalue=Fields()):
-        topic = "mixed_batch" if finding.get("cause") == "mixed_batch" else "pooling"
-        claim: Fields = {"fact": "WrongEmbedding", "topic": topic} | finding | fault
+def _diagnosis(old: Fields) -> Fields:
+    return old | {"hypotheses": list(map(_hypothesis, old["findings"]))}
+
+
+def _comparison(old: Fields) -> Fields:
+    return old | {"unreached": list(map(_hypothesis, old.get("unreached", [])))}
+
+
+def _isolated(old: Fields) -> Fields:
+    """Its site and its numbers stood in one of three sentences."""
+    site = re.search(r"ops of (\S+)", old["detail"])
+    new = old | {"site": site[1] if site else module_of(old["tap"]), "ops": None}
+    if right := re.search(r"each of the (\d+) ops", old["detail"]):
+        return new | {"ops": right[1]}
+    if wrong := re.search(r"off by (\S+), where noise allows (\S+)\. ", old["detail"]):
+        return new | {"ops": 1, "error": wrong[1], "limit": wrong[2]}  # the rest were not counted
+    return new
+
+
+def _serving(old: Fields) -> Fields:
+    """The results of step_reference, which had one `note`, and of the tokenizer are such too."""
+    subchecks = old.get("subchecks") or old.get("rungs", [])
+    notes = old.get("notes", [old.get("note")])
+    return {
+        "subchecks": list(map(_subcheck, subchecks)),
+        "hypotheses": list(_serving_hypotheses(old)),
+        "notes": [_quoted(note) for note in notes if note],
+    }
+
+
+def _subcheck(old: Fields) -> Fields:
+    spelt = old["name"].removeprefix("sampling with ").replace(" ", "_")
+    return {
+        "topic": _TOPICS.get(old["name"], spelt),
+        # It did not say whether a fault could hide there.
+        "state": "unreached" if old["state"] == "not run" else old["state"],
+        "remark": _quoted(old["detail"]),
+    }
+
+
+def _serving_hypotheses(old: Fields) -> Iterator[Fields]:
+    """A decoder had a finding for each failure and then each mismatch.
+
+    An encoder had findings alone, and the tokenizer mismatches alone.
+    """
+    mismatches = old.get("mismatches") or old.get("complaints", [])
+    faults = [*map(_decoding_failure, old.get("failures", [])), *map(_mismatch, mismatches)]
+    for fault, finding in zip_longest(faults, old.get("findings", []), fillvalue=Fields()):
+        claim = finding | (fault or _wrong_embedding(finding))
         claim["seen"] = _quoted(claim["detail"])
         if claim.get("control_fails") is not None:
             claim["control"] = Control.outcome(claim["control_fails"])
-        yield {
-            "claim": claim,
-            "sites": finding.get("sites", []),
-            "figures": finding.get("figures", []),
-        }
+        elif claim.get("control_detail"):
+            claim["control"] = _quoted(claim["control_detail"])
+        yield _hypothesis(finding, claim) if finding else {"claim": claim}
+
+
+def _decoding_failure(old: Fields) -> Fields:
+    return old | {"fact": DecodingFailure.__name__, "topic": old["scenario"]["condition"]}
+
+
+def _mismatch(old: Fields) -> Fields:
+    shortest = _quoted(old["shortest"]) if old["shortest"] else None
+    return old | {"fact": Mismatch.__name__, "topic": old["mode"], "shortest": shortest}
+
+
+def _wrong_embedding(finding: Fields) -> Fields:
+    return {
+        "fact": WrongEmbedding.__name__,
+        "topic": _TOPICS_OF_EMBEDDINGS.get(finding["cause"], "pooling"),
+        "site": next(iter(finding["sites"]), None),
+    }
 
 
 _FROM_FORMAT_1: dict[type[Record], Callable[[Fields], Fields]] = {
     Plan: _plan,
     Finished: _finished,
+    Verdict: _verdict,
+    Comparison: _comparison,
+    Diagnosis: _diagnosis,
+    Isolated: _isolated,
     ServingResult: _serving,
 }
