@@ -8,7 +8,6 @@ from typing import Any
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from maxparity.compare.judge.evaluations import Evaluations
 from maxparity.compare.match.cones import Cones
 from maxparity.compare.match.sides import Sides
 from maxparity.diagnose.gaps import Gaps
@@ -17,6 +16,7 @@ from maxparity.diagnose.skipping import Skipped
 from maxparity.records.graph import OwnKernel, Trace
 from maxparity.records.plan import Candidate
 from maxparity.records.results import Comparison, Local
+from maxparity.reference.replay.evaluations import Evaluations
 from maxparity.reference.replay.isolated import Replay
 from maxparity.store.layout import LOCAL_TOKENS
 from maxparity.store.tables import read_result
@@ -25,7 +25,7 @@ from maxparity.store.tables import read_result
 @dataclass(frozen=True)
 class Case:
     candidate: Candidate
-    evaluations: Evaluations[Replay]
+    evaluations: Evaluations
     compared: Path  # the entry of compare
     traced: Path | None  # the dump of the candidate's traced graph, if it has one
     skipped: Skipped = field(default_factory=Skipped)

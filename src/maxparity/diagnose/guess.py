@@ -12,9 +12,9 @@ from maxparity.records.probes import Probe
 from maxparity.records.results import Local
 from maxparity.reference.load.hooks import to_numpy
 from maxparity.reference.noise.arithmetic import higher
+from maxparity.reference.replay.evaluations import Evaluations
 from maxparity.reference.replay.guessed import load_guessed
 from maxparity.reference.replay.isolated import Replay
-from maxparity.reference.replay.opening import open_evaluations
 from maxparity.reference.runner import ReferenceModel
 from maxparity.store.dumps.tensors import Array
 from maxparity.store.layout import LOCAL, PROBES
@@ -32,7 +32,8 @@ def try_guess(request: GuessRequest) -> GuessResult:
     plan, entries = request.plan, request.entries
     model = load_guessed(plan.reference, request.values, request.patch)
     guessed, arithmetic = ReferenceModel(plan.reference, model), plan.candidate.arithmetic
-    evaluations = open_evaluations(guessed, entries, _probes(entries), arithmetic, plan.alignment)
+    dumps = entries["dump_reference"], entries["dump_max"]
+    evaluations = Evaluations(guessed, dumps, _probes(entries), arithmetic, plan.alignment)
     after = {judged.local.tap: judged.local for judged in evaluations.judge()}
     taps = []
     for old in read_records(entries["compare"] / LOCAL, Local):

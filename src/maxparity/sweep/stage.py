@@ -193,11 +193,11 @@ def _refused(variant: Variant, failure: DumpFailure) -> SweptKey | NotChecked:
 
 
 def _replayed(job: Job, model: "ReferenceModel", variant: Variant) -> "ReplayedDump":
-    from maxparity.reference.replay.opening import open_evaluations
+    from maxparity.reference.replay.evaluations import Evaluations
     from maxparity.sweep.judge import ReplayedDump
 
-    plan, dumps = job.plan, {"dump_reference": variant.reference, "dump_max": variant.candidate}
-    found = open_evaluations(model, dumps, [_probe(job)], plan.candidate.arithmetic, plan.alignment)
+    plan, dumps = job.plan, (variant.reference, variant.candidate)
+    found = Evaluations(model, dumps, [_probe(job)], plan.candidate.arithmetic, plan.alignment)
     read = {tap: concern.what for concern in found.concerns["read_ops"] for tap in concern.taps}
     return ReplayedDump(found.judge(), _logits(variant), found.first.sides.alignment.covered, read)
 

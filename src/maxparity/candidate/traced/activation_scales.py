@@ -25,11 +25,8 @@ _ROW_BYTES = 32  # by so many of its first, a row of a quantised weight is recog
 
 class ActivationScales:
     def __init__(self, evaluator: Evaluator, checkpoint: Mapping[str, Tensor]) -> None:
-        self._evaluator, self._checkpoint, self._types = (
-            evaluator,
-            checkpoint,
-            evaluator.graph.types,
-        )
+        self._evaluator, self._checkpoint = evaluator, checkpoint
+        self._types = evaluator.graph.types
         self._producers = {v: op for op in evaluator.graph.body.walk() for v in op.results}
         self._readers: dict[int, list[Op]] = defaultdict(list)
         for op in evaluator.graph.body.walk():

@@ -37,10 +37,7 @@ def against_baseline(
                 continue
             wanted, slot = baseline.slot(probe, tap), candidate.slot(probe, source)
             if wanted.dtype == "float32" and (wanted.width == slot.width or source == LOGITS):
-                count, width = (
-                    min(wanted.rows, slot.rows),
-                    min(wanted.width, slot.width),
-                )
+                count, width = min(wanted.rows, slot.rows), min(wanted.width, slot.width)
                 width = min(width, vocabulary) if known.get(source) in ends else width
                 actual = candidate.rows(probe, source)[-count:][:, :width]
                 expected = baseline.rows(probe, tap)[-count:][:, :width]

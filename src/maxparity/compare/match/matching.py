@@ -52,10 +52,8 @@ class Matcher:
         self._reference, self._sites, self._candidate = reference, sites, candidate
         self._probe, self._identify = probe, identify
         self._taps = candidate.taps(probe)
-        self._reference_modules, self._candidate_modules = (
-            _in_call_order(reference.taps(probe)),
-            _in_call_order(self._taps),
-        )
+        self._reference_modules = _in_call_order(reference.taps(probe))
+        self._candidate_modules = _in_call_order(self._taps)
         self._rank = {module: at for at, module in enumerate(self._candidate_modules)}
         self._spans: dict[str, list[str]] = {}  # a module -> the candidate's that stand for it
         self._no_input: set[str] = set()  # their span begins after their input

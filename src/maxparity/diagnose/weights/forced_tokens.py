@@ -8,7 +8,6 @@ from dataclasses import dataclass, field, replace
 import numpy as np
 from torch import Tensor, nn
 
-from maxparity.compare.judge.evaluations import Evaluation, Evaluations
 from maxparity.compare.judge.local import Judged
 from maxparity.compare.match.sides import Sides
 from maxparity.records.evidence.hypothesis import Hypothesis
@@ -20,7 +19,7 @@ from maxparity.records.taps import output_of
 from maxparity.reference.load.hooks import to_numpy
 from maxparity.reference.noise.arithmetic import cast
 from maxparity.reference.probe.tables import run_until_blocks
-from maxparity.reference.replay.isolated import Replay
+from maxparity.reference.replay.evaluations import Evaluation, Evaluations
 from maxparity.reference.runner import ReferenceModel
 from maxparity.store.dumps.forced_tokens import LOOKUPS, lookup_passes, steered_passes
 from maxparity.store.dumps.sampling import projected
@@ -38,7 +37,7 @@ class Exercised:
 
 
 def judge_exercises(
-    evaluations: Evaluations[Replay], comparison: Comparison, local: list[Local], tables: Tables
+    evaluations: Evaluations, comparison: Comparison, local: list[Local], tables: Tables
 ) -> Exercised:
     """A site that the probes show to be at fault is left to its diagnosis."""
     found, first = Exercised(), evaluations.first
@@ -127,11 +126,11 @@ def _of_lookups(point: Local, bad: Array, passes: list[list[int]]) -> Hypothesis
 
 
 def _judge_steered(
-    evaluations: Evaluations[Replay], comparison: Comparison, tables: Tables, found: Exercised
+    evaluations: Evaluations, comparison: Comparison, tables: Tables, found: Exercised
 ) -> None:
     probes, steered = [probe for probe, _ in steered_passes(tables)], copy.copy(evaluations)
 
-    def on_those(own: Evaluation[Replay]) -> Evaluation[Replay]:
+    def on_those(own: Evaluation) -> Evaluation:
         return replace(own, replay=replace(own.replay, probes=probes))
 
     steered.first = on_those(steered.first)

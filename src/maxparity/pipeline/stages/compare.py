@@ -2,7 +2,6 @@
 
 from typing import TYPE_CHECKING, Any
 
-from maxparity.compare.judge.evaluations import Evaluations
 from maxparity.compare.match.sides import Sides
 from maxparity.diagnose.divergence import divergences
 from maxparity.diagnose.lines import Lines
@@ -18,18 +17,17 @@ from maxparity.store.layout import GENERATED, LOCAL, SETTINGS
 from maxparity.store.tables import read_records, read_result, write_result
 
 if TYPE_CHECKING:
-    from maxparity.reference.replay.isolated import Replay
+    from maxparity.reference.replay.evaluations import Evaluations
 
 CLEARLY = 2  # limits by which an error must exceed the compiled limit, to be sure to show there
 
 
-def evaluations_of(job: Job, reference: Reference | None = None) -> Evaluations["Replay"]:
-    from maxparity.reference.replay.opening import open_evaluations
+def evaluations_of(job: Job, reference: Reference | None = None) -> "Evaluations":
+    from maxparity.reference.replay.evaluations import Evaluations
     from maxparity.reference.runner import ReferenceModel
 
     plan, model = job.plan, ReferenceModel(reference or job.plan.reference)
-    dumps = dict(zip(("dump_reference", "dump_max"), job.dumps, strict=True))
-    return open_evaluations(model, dumps, job.probes, plan.candidate.arithmetic, plan.alignment)
+    return Evaluations(model, job.dumps, job.probes, plan.candidate.arithmetic, plan.alignment)
 
 
 def run(job: Job, workers: Workers) -> None:

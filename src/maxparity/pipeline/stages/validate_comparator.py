@@ -63,12 +63,12 @@ def _dump_reference(
 
 def _judge(job: Job, reference: Reference, candidate: Candidate, probes: list[Probe]) -> Validation:
     from maxparity.diagnose.validation import validate
-    from maxparity.reference.replay.opening import open_evaluations
+    from maxparity.reference.replay.evaluations import Evaluations
     from maxparity.reference.runner import ReferenceModel
 
-    dumps = {"dump_reference": job.scratch / "reference", "dump_max": job.scratch / "candidate"}
+    dumps = job.scratch / "reference", job.scratch / "candidate"
     model = ReferenceModel(reference)
-    evaluations = open_evaluations(model, dumps, probes, candidate.arithmetic, {})
+    evaluations = Evaluations(model, dumps, probes, candidate.arithmetic, {})
     comparison = evaluations.compare(job.folder)
     checks = validate(comparison, job.folder, evaluations.first.sides, evaluations.first.replay)
     suspects = list(dict.fromkeys(fault.site for fault in comparison.faults))

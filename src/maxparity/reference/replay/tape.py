@@ -110,10 +110,8 @@ class Recorder(TorchDispatchMode):
                 self._note(value, parents[0])
                 continue
             frames = list(self._frames())
-            place, (routine, depth) = (
-                _place(f"{self.context} {name} {at}", frames),
-                _routine(frames),
-            )
+            place = _place(f"{self.context} {name} {at}", frames)
+            routine, depth = _routine(frames)
             if place not in self._sources:
                 self._sources[place] = self._locate(frames), self._locate(frames[depth:])
             operation = Operation(

@@ -20,12 +20,8 @@ from maxparity.store.layout import FINISHED, REPEAT, SAMPLE, TENSORS, WORK
 # tap -> probe -> a function that opens its [tokens, width] rows
 Tensors = dict[str, dict[str, Callable[[], Sliced]]]
 NPY_PROBE = "prompt"
-TOKENS, EMBEDDED, NORMED, LAST_LOGITS = (
-    "prompt_tokens",
-    "post_embed",
-    "post_final_norm",
-    "last_logits",
-)
+TOKENS, EMBEDDED = "prompt_tokens", "post_embed"
+NORMED, LAST_LOGITS = "post_final_norm", "last_logits"
 
 
 def is_stored(path: Path) -> bool:

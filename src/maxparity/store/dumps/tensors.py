@@ -8,7 +8,6 @@ import hashlib
 from collections.abc import Iterable
 from pathlib import Path
 from threading import local
-from types import TracebackType
 from typing import Any, Protocol, Self
 
 import numpy as np
@@ -110,22 +109,11 @@ class DumpWriter:
     def __enter__(self) -> Self:
         return self
 
-    def __exit__(
-        self,
-        kind: type[BaseException] | None,
-        error: BaseException | None,
-        traceback: TracebackType | None,
-    ) -> None:
-        if error is None:
-            self.finish()
+    def __exit__(self, error: type[BaseException] | None, *_: object) -> None:
         for writer in self._writers.values():
             writer.close()
-
-    def finish(self) -> None:
-        """Make the dump readable."""
-        for writer in self._writers.values():
-            writer.close()
-        write_records(self.folder / INDEX, self.slots)
+        if error is None:  # the index makes the dump readable
+            write_records(self.folder / INDEX, self.slots)
 
 
 class Dump:

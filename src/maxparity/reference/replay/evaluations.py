@@ -5,43 +5,44 @@ wherever it can, since its limits are far tighter, and the other adds what only 
 """
 
 from collections import defaultdict
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
-from typing import Any, Generic, TypeVar
+from typing import Any
 
 import numpy as np
 
 from maxparity.compare.judge.comparison import compare_sides
-from maxparity.compare.judge.local import Judged, Replayer, judge_replay
+from maxparity.compare.judge.local import Judged, judge_replay
 from maxparity.compare.judge.replicas import inputs_apart
 from maxparity.compare.match.cones import Cones
 from maxparity.compare.match.sides import Sides, sides_of
 from maxparity.compare.measure.accumulated import accumulate
-from maxparity.compare.measure.floor import LOCAL_RULES, Rule
-from maxparity.compare.measure.sightings import RerouteResult, SeenRow
+from maxparity.compare.measure.floor import FLOAT4_RULE, LOCAL_RULES, Rule
+from maxparity.compare.measure.sightings import SeenRow
 from maxparity.records.base import Arithmetic
 from maxparity.records.evidence.checks import OfLayers
 from maxparity.records.evidence.coverage import Reach
 from maxparity.records.evidence.hypothesis import Hypothesis
 from maxparity.records.evidence.unused_weights import WrongActivationScale, failed_weights
 from maxparity.records.graph import OpRow, SourceRow
+from maxparity.records.probes import Probe
 from maxparity.records.results import Comparison, Concern
 from maxparity.records.sites import family
+from maxparity.reference.replay.isolated import Replay
+from maxparity.reference.replay.rerouting import reroute
+from maxparity.reference.runner import ReferenceModel
 from maxparity.store.layout import DECLARED, GRAPH, SOURCES
 from maxparity.store.tables import read_records
 
-P = TypeVar("P", bound=Replayer)
-# Takes a probe, and the rows of the dump as declared that are off on it.
-RerouteDump = Callable[[Sides, str, list[SeenRow]], list[RerouteResult]]
 _BAD = ("fault", "non_finite")
 
 
 @dataclass(frozen=True)
-class Evaluation(Generic[P]):
+class Evaluation:
     sides: Sides
-    replay: P
+    replay: Replay
     rule: Rule | None = None  # in place of its arithmetic's
 
     def judge(self) -> list[Judged]:
@@ -49,27 +50,29 @@ class Evaluation(Generic[P]):
         return judge_replay(self.sides.replayed, self.replay, rule)
 
 
-class Evaluations(Generic[P]):
+class Evaluations:
     def __init__(
         self,
-        reference: Path,
-        dump: Path,
+        model: ReferenceModel,
+        dumps: tuple[Path, Path],
+        probes: list[Probe],
         arithmetic: Arithmetic,
         given: Mapping[str, str],
-        replayer: Callable[[Sides], P],
-        reroute: RerouteDump,
-        rule: Rule | None = None,
     ) -> None:
-        self._reroute = reroute
-        sides = sides_of(reference, dump, arithmetic, given)
-        self.first = Evaluation(
-            sides, replayer(sides), rule if sides.arithmetic == arithmetic else None
-        )
-        self.cones = Cones(dump, sides.replayed) if (dump / GRAPH).exists() else None
-        self._dump, self.declared = dump, None
+        """`dumps` are the reference's and the candidate's. `given` is the user's map of modules."""
+        is_float4 = model.quantisation and model.quantisation.format == "nvfp4"
+
+        def evaluation(sides: Sides) -> Evaluation:
+            rule = FLOAT4_RULE if is_float4 and sides.arithmetic == arithmetic else None
+            return Evaluation(sides, Replay(model, sides.candidate, probes, sides.arithmetic), rule)
+
+        reference, dump = dumps
+        self._model, self._arithmetic, self._dump = model, arithmetic, dump
+        self.first = evaluation(sides_of(reference, dump, arithmetic, given))
+        self.cones = Cones(dump, self.first.sides.replayed) if (dump / GRAPH).exists() else None
+        self.declared = None
         if (dump / DECLARED).exists():
-            declared = Sides(reference, dump / DECLARED, arithmetic, given)
-            self.declared = Evaluation(declared, replayer(declared), rule)
+            self.declared = evaluation(Sides(reference, dump / DECLARED, arithmetic, given))
 
     @cached_property
     def concerns(self) -> dict[str, list[Concern]]:
@@ -150,9 +153,15 @@ class Evaluations(Generic[P]):
             error, limit = (tokens[name][tokens["probe"] == probe] for name in ("error", "limit"))
             off = np.flatnonzero(error > limit).tolist()
             seen = [SeenRow(start + at, actual[at : at + 1][0], limit[at]) for at in off]
-            if seen and set(self._reroute(sides, probe, seen)) != {"reproduced"}:
+            if seen and not self._is_reproduced(sides, probe, seen):
                 return False
         return True
+
+    def _is_reproduced(self, sides: Sides, probe: str, seen: list[SeenRow]) -> bool:
+        """Say whether other experts at near-ties give the reference those rows."""
+        (ids,) = (own.ids for own in self.first.replay.probes if own.name == probe)
+        chosen = sides.candidate.chosen_experts(probe)
+        return set(reroute(self._model, self._arithmetic, ids, seen, chosen)) == {"reproduced"}
 
     def _wrong_scales(self) -> list[Hypothesis]:
         kinds: dict[str, list[Concern]] = defaultdict(list)
