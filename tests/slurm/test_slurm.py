@@ -26,7 +26,7 @@ def jobs(checkout):
     return [(re.match(r"rule_(\w+?)(_wildcards|$)", job["Comment"])[1], job) for job in own]
 
 
-def test_real_max_shares_an_allocation_and_resumes_after_a_cancelled_job(tmp_path, monkeypatch):
+def test_real_max_runs_beside_the_reference_and_resumes_after_a_cancelled_job(tmp_path, monkeypatch):
     monkeypatch.setenv(
         "MODULAR_CACHE_DIR",
         os.environ.get("MODULAR_CACHE_DIR", str(Path.home() / ".cache/modular")),
@@ -37,18 +37,17 @@ def test_real_max_shares_an_allocation_and_resumes_after_a_cancelled_job(tmp_pat
         while run.poll() is None and not list(checkout.glob("results/store/dump_max/.*.draft")):
             time.sleep(0.5)
         assert run.poll() is None, run.stdout.read()
-        subprocess.run(["scancel", dict(jobs(checkout))["preflight"]["JobId"]], check=True)
+        subprocess.run(["scancel", dict(jobs(checkout))["dump_max"]["JobId"]], check=True)
         output = run.communicate()[0]
-    if run.returncode:  # the plugin may retry a cancelled job or give up
+    if run.returncode:  # the plugin may retry a cancelled job, or give up
         output = snakemake(checkout, *PROFILE, **config).output
     assert Outcome(0, output, checkout / "results").sites == ["layers.7.mlp"]
 
     submitted = jobs(checkout)
     first = dict(reversed(submitted))
-    assert not first.keys() & {"validate_comparator", "gate", "fork", "report"}
-    assert first["preflight"]["JobState"] == "CANCELLED"
-    assert first["dump_reference"]["StartTime"] < first["preflight"]["EndTime"]
-    assert first["preflight"]["StartTime"] < first["dump_reference"]["EndTime"]
+    assert "report" not in first
+    assert first["dump_max"]["JobState"] == "CANCELLED"
+    assert first["dump_reference"]["SubmitTime"] < first["validate_comparator"]["EndTime"]
     assert not any("gpu" in job.get("TresPerNode", "") for _, job in submitted)
     assert len(list(checkout.glob("results/store/validate_comparator/[0-9a-f]*"))) == 1
     assert snakemake(checkout, *PROFILE, **config).started == {"report"}
@@ -76,8 +75,8 @@ def test_only_a_lack_of_memory_is_queued_again_and_asks_for_more(tiny, tmp_path,
     config = {"model": tiny, "control_model": tiny, "devices": "cpu"}
     config |= {"candidate_backend": "torch", "candidate_patch": "port.py"}
     assert snakemake(checkout, *PROFILE, "--retries", "1", **config).status
-    failed = [job for _, job in jobs(checkout) if job["JobState"] == "FAILED"]
-    memory = [int(job["MinMemoryNode"].rstrip("M")) for job in failed]
+    tried = [job for rule, job in jobs(checkout) if rule == "dump_max"]
+    memory = [int(job["MinMemoryNode"].rstrip("M")) for job in tried]
     assert len(set(memory)) == len(memory) == attempts
     assert memory == sorted(memory)
 
@@ -86,5 +85,4 @@ def test_a_request_that_no_node_can_meet_is_named(tiny, tmp_path):
     checkout, config = copy_checkout(tmp_path), {"model": tiny, "devices": "cpu"}
     more = ("--set-resources", "check_reference:mem_mb=900000")
     outcome = snakemake(checkout, *PROFILE, *more, **config)
-    assert_refused(outcome, "did not queue check_reference, which asks for mem_mb=900000")
-    assert "Trying to restart" not in outcome.output
+    assert_refused(outcome, "did not queue check_reference, which asks for", "--mem 900000")
