@@ -70,12 +70,12 @@ def workers():
 
 @pytest.fixture
 def verdict_of_port(tiny, shared_store, workers, tmp_path):
-    """Trace a MAX port through the whole pipeline: Snakemake, and workers that stay warm."""
+    """Take a MAX port through the whole pipeline: Snakemake, and workers that stay warm."""
 
     def run(port=None, **overrides):
-        places = {"model": tiny, "out": tmp_path / "out", "store": shared_store}
-        given = places | {"custom_architectures": port, "devices": "cpu", "compile": "never"}
-        return write_reports(run_stages(as_typed(given | overrides), pool=workers))[0]
+        given = {"model": tiny, "out": tmp_path / "out", "store": shared_store} | overrides
+        given |= {"custom_architectures": port} if port else {}
+        return write_reports(run_stages(as_typed(given), pool=workers))[0]
 
     return run
 
@@ -99,5 +99,7 @@ def verdict_of(settings, tmp_path):
 
 
 def as_typed(settings):
-    given = {key: value for key, value in settings.items() if value is not None}
-    return {key: value if isinstance(value, dict) else str(value) for key, value in given.items()}
+    return {
+        key: value if isinstance(value, dict | list) else str(value)
+        for key, value in settings.items()
+    }

@@ -2,12 +2,12 @@
 
 import subprocess
 import sys
+from functools import partial
 
 import pytest
 
 from maxparity.api import open_run
 from support.models import save_model
-from support.pipeline import run_stages, write_reports
 from support.ports import line_of, write_adapter_port, write_mlp_port
 
 pytestmark = pytest.mark.slow
@@ -19,20 +19,14 @@ DIFFERING = """
 
 
 @pytest.fixture
-def judge(tmp_path_factory, shared_store, tmp_path, own_compile_cache):
+def judge(verdict_of_port, tmp_path_factory, own_compile_cache):
     model = save_model(
         tmp_path_factory.getbasetemp() / "compiled",
         num_hidden_layers=2,
         head_dim=32,
         hidden_size=128,
     )
-
-    def run(port, **changes):
-        settings = {"model": model, "control_model": model, "custom_architectures": port}
-        settings |= {"devices": "cpu", "out": tmp_path / "out", "store": shared_store} | changes
-        return write_reports(run_stages({k: str(v) for k, v in settings.items()}))[0]
-
-    return run
+    return partial(verdict_of_port, model=model, control_model=model, devices="cpu")
 
 
 def test_always_compiles_with_taps_and_both_paths_tell_one_finding(judge, tmp_path):

@@ -8,7 +8,6 @@ import pytest
 
 from benchmarks.traced import settings_of
 from maxparity.api import open_run
-from support.pipeline import run_stages, write_reports
 
 pytestmark = pytest.mark.slow
 EXAMPLE = Path(__file__).parents[2] / "examples/mojo_kernel"
@@ -20,10 +19,10 @@ def port(tmp_path):
 
 
 @pytest.fixture
-def check(port, tmp_path, own_compile_cache):
+def check(verdict_of_port, port, tmp_path, own_compile_cache):
     def run(row):
         settings = settings_of(row, tmp_path) | {"custom_architectures": str(port)}
-        return write_reports(run_stages(settings))[0], open_run(settings["out"])
+        return verdict_of_port(**settings), open_run(settings["out"])
 
     return run
 

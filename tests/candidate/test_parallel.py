@@ -12,7 +12,7 @@ from maxparity.pipeline.workflow.resources import memory_mb
 from maxparity.plan.resolve import resolve
 from maxparity.plan.settings.config import parse_config
 from support.gguf_file import write_q4_k
-from support.pipeline import route_of, run_stages, write_reports
+from support.pipeline import route_of
 
 TRACED = ("traced_graph", "decoding", "tokenizer")
 
@@ -23,14 +23,14 @@ def folder(tmp_path_factory):
 
 
 @pytest.fixture
-def check(folder, tmp_path):
+def check(verdict_of_port, folder, tmp_path):
     def run(row, port=None, **changes):
         settings = settings_of(row, folder) | changes
         if port:
             (home := tmp_path / "my_port").mkdir()
             (home / "__init__.py").write_text(textwrap.dedent(port))
             settings["custom_architectures"] = str(home)
-        return write_reports(run_stages(settings))[0]
+        return verdict_of_port(**settings)
 
     return run
 
@@ -82,13 +82,13 @@ def test_a_fault_of_the_split_is_gone_on_one_device_and_any_other_remains(check)
 
 
 @pytest.mark.slow
-def test_a_gguf_file_is_judged_against_its_own_dequantised_weights(tmp_path):
+def test_a_gguf_file_is_judged_against_its_own_dequantised_weights(verdict_of_port, tmp_path):
     sizes = {"hidden_size": 256, "intermediate_size": 256, "num_hidden_layers": 2}
     model = seeded(tmp_path / "model", "llama", True, **sizes)
     write_q4_k(model, path := tmp_path / "model-q4_k.gguf")
     settings = {"model": str(model), "encoding": "q4_k", "max_args": {"weight_path": str(path)}}
     settings |= {"out": str(tmp_path / "out"), "store": str(tmp_path / "store"), "compile": "never"}
-    verdict = write_reports(run_stages(settings | {"check_text": False}))[0]
+    verdict = verdict_of_port(**settings, check_text=False)
     assert [verdict.checked[name] for name in TRACED] == ["passed"] * 3, verdict.summary
 
 

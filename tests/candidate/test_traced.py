@@ -1,6 +1,7 @@
 """Real MAX ports, judged from their traced graphs. Nothing here compiles."""
 
 import shutil
+from functools import partial
 
 import pyarrow.parquet as pq
 import pytest
@@ -29,12 +30,8 @@ def config(model, shared_store, tmp_path):
 
 
 @pytest.fixture
-def judge(config):
-    def run(port, **changes):
-        settings = config | {"custom_architectures": port} | changes
-        return write_reports(run_stages({k: str(v) for k, v in settings.items()}))[0]
-
-    return run
+def judge(verdict_of_port, config):
+    return partial(verdict_of_port, **config)
 
 
 def test_a_right_graph_on_two_pretend_gpus_passes_the_gate_and_is_not_parity(checkout, config):

@@ -1,10 +1,12 @@
 """Long contexts, large batches and long decodes of real MAX ports. Nothing here compiles."""
 
+from functools import partial
+
 import pytest
 
 from benchmarks.serving_cases import SERVING_CASES
 from support.models import save_model
-from support.pipeline import run_stages, write_reports
+from support.pipeline import run_stages
 from support.ports import write_port
 
 pytestmark = pytest.mark.slow
@@ -30,14 +32,8 @@ def model(tmp_path_factory):
 
 
 @pytest.fixture
-def judge(model, shared_store, tmp_path):
-    def run(port=None, **changes):
-        settings = {"model": model, "out": tmp_path / "out", "store": shared_store}
-        settings |= {"compile": "never", "devices": "cpu"}
-        settings |= {"custom_architectures": port} if port else {}
-        return write_reports(run_stages({k: str(v) for k, v in settings.items()} | changes))[0]
-
-    return run
+def judge(verdict_of_port, model):
+    return partial(verdict_of_port, model=model, compile="never", devices="cpu")
 
 
 def planted(name, folder):

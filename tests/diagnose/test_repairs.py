@@ -8,7 +8,6 @@ import pytest
 from benchmarks.mutants import LIBRARIES
 from benchmarks.traced import settings_of
 from support.models import save_model
-from support.pipeline import run_stages, write_reports
 from support.ports import line_of, write_mlp_port, write_port
 
 OWN_ROPE = """
@@ -34,10 +33,10 @@ def model(tmp_path_factory):
 
 
 @pytest.fixture
-def finding_of(verdict_of, model):
+def finding_of(verdict_of_port, model):
     def run(port, **more):
-        settings = {"candidate_backend": "max", "control_model": "", "compile": "never"}
-        (finding,) = verdict_of(model=model, custom_architectures=port, **settings, **more).findings
+        settings = {"devices": "cpu", "compile": "never"}
+        (finding,) = verdict_of_port(model=model, port=port, **settings, **more).findings
         return finding
 
     return run
@@ -130,51 +129,56 @@ def test_a_fault_inside_a_loop_has_its_line(finding_of, tmp_path):
     assert finding.source.line == line_of(port, "total * half")
 
 
-def test_a_loop_that_never_ends_is_named_with_its_line(verdict_of, model, tmp_path):
+def test_a_loop_that_never_ends_is_named_with_its_line(verdict_of_port, model, tmp_path):
     body = """
         start = [ops.constant(0, DType.int32, up.device), up]
         _, same = ops.while_loop(start, lambda count, _: count < 2, lambda n, x: [n - 1, x])
         return self.down_proj(ops.silu(gate) * same)
     """
     port = write_mlp_port(tmp_path / "my_port", body)
-    settings = {"candidate_backend": "max", "control_model": "", "compile": "never"}
-    verdict = verdict_of(model=model, custom_architectures=port, **settings)
+    settings = {"devices": "cpu", "compile": "never"}
+    verdict = verdict_of_port(model=model, port=port, **settings)
     assert verdict.verdict == "inconclusive"
     assert "has not ended after 20,000 turns" in verdict.summary
     assert f"line {line_of(port, 'while_loop')}" in verdict.summary
 
 
-def test_an_op_that_cannot_take_its_operands_is_named_with_its_line(verdict_of, model, tmp_path):
+def test_an_op_that_cannot_take_its_operands_is_named_with_its_line(
+    verdict_of_port, model, tmp_path
+):
     body = """
         return self.down_proj(ops.silu(gate) * up * ops.sum(ops.top_k(up, 300, axis=0)[0], axis=0))
     """
     port = write_mlp_port(tmp_path / "my_port", body)
-    settings = {"candidate_backend": "max", "control_model": "", "compile": "never"}
-    verdict = verdict_of(model=model, custom_architectures=port, **settings)
+    settings = {"devices": "cpu", "compile": "never"}
+    verdict = verdict_of_port(model=model, port=port, **settings)
     assert verdict.verdict == "inconclusive"
     assert f"line {line_of(port, 'ops.top_k')}" in verdict.summary
 
 
 @pytest.mark.slow
-def test_a_value_that_never_reaches_the_cache_is_shown(tmp_path):
-    _, (finding,) = llama4_findings(tmp_path, "layers.store_v_cache_ragged = lambda *_: None")
+def test_a_value_that_never_reaches_the_cache_is_shown(llama4_findings):
+    _, (finding,) = llama4_findings("layers.store_v_cache_ragged = lambda *_: None")
     assert (finding.cause, finding.source.text[:3]) == ("non_finite", "x_v")
     assert any("KV cache" in line for line in finding.evidence)
 
 
-def llama4_findings(folder, source):
-    source = "from max.graph import ops\n" + textwrap.dedent(source)
-    port = write_port(
-        folder / "my_port",
-        "from max.pipelines.architectures.llama4 import layers, llama4_arch\n"
-        f"{source}\nARCHITECTURES = [llama4_arch]",
-    )
-    settings = settings_of("llama4", folder) | {"custom_architectures": str(port)}
-    return port, write_reports(run_stages(settings))[0].findings
+@pytest.fixture
+def llama4_findings(verdict_of_port, tmp_path):
+    def run(source):
+        source = "from max.graph import ops\n" + textwrap.dedent(source)
+        port = write_port(
+            tmp_path / "my_port",
+            "from max.pipelines.architectures.llama4 import layers, llama4_arch\n"
+            f"{source}\nARCHITECTURES = [llama4_arch]",
+        )
+        return port, verdict_of_port(port, **settings_of("llama4", tmp_path)).findings
+
+    return run
 
 
 @pytest.mark.slow
-def test_a_gap_before_steps_that_both_sides_take_is_shown_where_it_begins(tmp_path):
+def test_a_gap_before_steps_that_both_sides_take_is_shown_where_it_begins(llama4_findings):
     source = """
         def route(self, x):
             scores, chosen = ops.top_k(self.gate_score(x), self.num_experts_per_token)
@@ -182,20 +186,20 @@ def test_a_gap_before_steps_that_both_sides_take_is_shown_where_it_begins(tmp_pa
 
         layers.Llama4TextMoEGate.__call__ = route
     """
-    port, (finding,) = llama4_findings(tmp_path, source)
+    port, (finding,) = llama4_findings(source)
     assert (finding.status, finding.source.line) == ("confirmed", line_of(port, "ops.top_k"))
     assert "sigmoid; MAX does not" in finding.detail
 
 
 @pytest.mark.slow
-def test_a_missing_norm_with_no_weight_may_belong_before_the_rotation(tmp_path):
-    _, findings = llama4_findings(tmp_path, "layers.l2_norm = lambda x, _: x")
+def test_a_missing_norm_with_no_weight_may_belong_before_the_rotation(llama4_findings):
+    _, findings = llama4_findings("layers.l2_norm = lambda x, _: x")
     file, start = re.search(r"between (\S+), line (\d+)", findings[0].evidence[0]).groups()
     assert "self.qkv_proj(x)" in (LIBRARIES / file).read_text().splitlines()[int(start) - 1]
 
 
 @pytest.mark.slow
-def test_a_value_that_nothing_reads_comes_with_where_it_belongs(tmp_path):
+def test_a_value_that_nothing_reads_comes_with_where_it_belongs(llama4_findings):
     source = """
         from max.nn.moe.stacked_moe import StackedMoE
 
@@ -208,14 +212,14 @@ def test_a_value_that_nothing_reads_comes_with_where_it_belongs(tmp_path):
 
         StackedMoE.__call__ = unweighted
     """
-    port, (finding,) = llama4_findings(tmp_path, source)
+    port, (finding,) = llama4_findings(source)
     assert finding.source.line == line_of(port, "self.gate(x)")
     assert finding.evidence[1].startswith("What is missing belongs between")
     assert finding.evidence[1].endswith(f"line {line_of(port, '_combine')}.")
 
 
 @pytest.mark.slow
-def test_the_glue_is_not_confirmed_where_the_end_of_a_sublayer_is_a_guess(tmp_path):
+def test_the_glue_is_not_confirmed_where_the_end_of_a_sublayer_is_a_guess(llama4_findings):
     source = """
         from max.nn.moe.stacked_moe import StackedMoE
 
@@ -228,6 +232,6 @@ def test_the_glue_is_not_confirmed_where_the_end_of_a_sublayer_is_a_guess(tmp_pa
         # No hook sees the mixture, so its shared expert seems to give its output.
         StackedMoE.__call__ = property(lambda self: lambda x: unweighted(self, x))
     """
-    _, findings = llama4_findings(tmp_path, source)
+    _, findings = llama4_findings(source)
     assert {finding.status for finding in findings} == {"suspected"}
     assert "is no single module" in findings[-1].detail

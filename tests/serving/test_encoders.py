@@ -11,7 +11,6 @@ from transformers import AutoModel, AutoTokenizer, BertConfig
 from benchmarks.families import FAMILIES, seeded
 from maxparity.errors import InputError
 from maxparity.store.checkpoints.models import resolve_model
-from support.pipeline import run_stages, write_reports
 
 MINILM = "sentence-transformers/all-MiniLM-L6-v2"
 PORT = """\
@@ -46,14 +45,13 @@ def bert(tmp_path_factory):
 
 
 @pytest.fixture
-def check(bert, shared_store, tmp_path):
+def check(verdict_of_port, bert, tmp_path):
     def run(port=None, **settings):
         if port:
             (folder := tmp_path / "my_bert").mkdir()
             (folder / "__init__.py").write_text(PORT + textwrap.dedent(port))
             settings["custom_architectures"] = str(folder)
-        places = {"model": str(bert), "out": str(tmp_path / "out"), "store": str(shared_store)}
-        return write_reports(run_stages(places | {"compile": "never"} | settings))[0]
+        return verdict_of_port(**{"model": bert, "compile": "never"} | settings)
 
     return run
 

@@ -26,7 +26,9 @@ def jobs(checkout):
     return [(re.match(r"rule_(\w+?)(_wildcards|$)", job["Comment"])[1], job) for job in own]
 
 
-def test_real_max_runs_beside_the_reference_and_resumes_after_a_cancelled_job(tmp_path, monkeypatch):
+def test_real_max_runs_beside_the_reference_and_resumes_after_a_cancelled_job(
+    tmp_path, monkeypatch
+):
     monkeypatch.setenv(
         "MODULAR_CACHE_DIR",
         os.environ.get("MODULAR_CACHE_DIR", str(Path.home() / ".cache/modular")),

@@ -1,8 +1,8 @@
-"""`maxparity run` and `maxparity init`."""
+"""The commands that start the workflow, and `maxparity init`."""
 
 import os
 import sys
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from importlib.metadata import version
 from itertools import takewhile
@@ -26,6 +26,14 @@ from maxparity.plan.settings.as_typed import pack, split_pairs, value_of
 from maxparity.plan.settings.config import parse_config
 from maxparity.store.layout import user_path, workflow_home
 
+Fresh = Annotated[bool, typer.Option("--fresh", help="Measure again.")]
+Cores = Annotated[int, typer.Option(min=1, help="How many stages may run at once.")]
+Profile = Annotated[str | None, typer.Option(help="A Snakemake profile, such as slurm.")]
+GOALS = {
+    "config_sweep": "Change each key of a miniature's config, and say whether the port follows.",
+    "profile": "Say where the port's time goes, by site and line, and what makes it slow.",
+}
+
 
 def run(
     context: typer.Context,
@@ -40,10 +48,10 @@ def run(
     prompts: Text = None,
     out: Text = None,
     store: Text = None,
-    fresh: Annotated[bool, typer.Option("--fresh", help="Measure again.")] = False,
+    fresh: Fresh = False,
     check: Annotated[bool, typer.Option("--check", help="Fail unless it is parity.")] = False,
-    cores: Annotated[int, typer.Option(min=1, help="How many stages may run at once.")] = 1,
-    profile: Annotated[str | None, typer.Option(help="A Snakemake profile, such as slurm.")] = None,
+    cores: Cores = 1,
+    profile: Profile = None,
     check_graph: Annotated[
         bool, typer.Option("--check-graph", help="Never compile; fail unless the graph is right.")
     ] = False,
@@ -52,18 +60,14 @@ def run(
     ] = None,
 ) -> None:
     """Run the workflow and write the report, from any folder. What follows -- goes to Snakemake."""
-    pairs = list(takewhile(lambda word: not word.startswith("-"), settings or []))
-    words, passed_on = [*(config or []), *pairs], (settings or [])[len(pairs) :]
+    words, passed_on = _split(settings, config)
     if require_version not in (None, version("maxparity")):
         raise InputError(
             f"This is version {version('maxparity')}, and the command needs {require_version}. "
             "Install that one, or remove --require-version."
         )
     try:
-        values, origins = gather_settings(configfile, words, flags_of(context))
-        parse_config(values, origins)
-        if any(word.partition("=")[0] in ("--config", "-C") for word in passed_on):
-            raise InputError("Give the settings before --, as KEY=VALUE.")
+        values = _checked(context, configfile, words, passed_on)
         if check and check_graph:
             raise InputError("--check needs a compile, and --check-graph forbids one. Give one.")
     except InputError:
@@ -71,6 +75,47 @@ def run(
         raise
     target = "check" if check else "check_graph" if check_graph else "report"
     os.execv(sys.executable, workflow_command(values, target, cores, profile, passed_on))
+
+
+def goal_command(target: str) -> Callable[..., None]:
+    def run_goal(
+        context: typer.Context,
+        settings: Pairs = None,
+        config: MorePairs = None,
+        configfile: ConfigFile = None,
+        model: Text = None,
+        revision: Text = None,
+        custom_architectures: Text = None,
+        devices: Text = None,
+        encoding: Text = None,
+        gpu_type: Text = None,
+        out: Text = None,
+        store: Text = None,
+        fresh: Fresh = False,
+        cores: Cores = 1,
+        profile: Profile = None,
+    ) -> None:
+        words, passed_on = _split(settings, config)
+        values = _checked(context, configfile, words, passed_on)
+        os.execv(sys.executable, workflow_command(values, target, cores, profile, passed_on))
+
+    return run_goal
+
+
+def _split(settings: list[str] | None, config: list[str] | None) -> tuple[list[str], list[str]]:
+    """Return the words that are settings, and those that are Snakemake's."""
+    pairs = list(takewhile(lambda word: not word.startswith("-"), settings or []))
+    return [*(config or []), *pairs], (settings or [])[len(pairs) :]
+
+
+def _checked(
+    context: typer.Context, configfile: Path | None, words: list[str], passed_on: list[str]
+) -> dict[str, Any]:
+    values, origins = gather_settings(configfile, words, flags_of(context))
+    parse_config(values, origins)
+    if any(word.partition("=")[0] in ("--config", "-C") for word in passed_on):
+        raise InputError("Give the settings before --, as KEY=VALUE.")
+    return values
 
 
 def _withdraw_verdict(configfile: Path | None, words: list[str], out: str | None) -> None:
@@ -81,9 +126,8 @@ def _withdraw_verdict(configfile: Path | None, words: list[str], out: str | None
             out = out or value_of("out", split_pairs(named)["out"])
         else:
             saved = gather_settings(configfile, [], {})[0]
-            parse_config(
-                dict.fromkeys([*saved, *split_pairs(words)])
-            )  # a misspelt key may be `out`
+            # A misspelt key may be `out`.
+            parse_config(dict.fromkeys([*saved, *split_pairs(words)]))
             out = saved.get("out")
         RunFolder(user_path(parse_config({"out": out}).out)).withdraw_verdict()
 

@@ -1,10 +1,21 @@
-"""The protocol: each stage, when a run takes it, and what it reads. The rules are made from this.
-
-A condition that needs a result raises `Pending` until it is there, and Snakemake asks again.
-"""
+"""The protocol: each stage, when a run takes it, and what it reads. The rules are made from it."""
 
 from functools import partial
 
+from maxparity.pipeline.conditions import (
+    asks_for,
+    can_replay,
+    compiles_with_taps,
+    has_faulty_layers,
+    has_right_layers,
+    is_open,
+    is_served,
+    parts_from_graph,
+    runs_with_taps,
+    served_by,
+    taps_come_first,
+    traces,
+)
 from maxparity.pipeline.route import Route, Stage
 from maxparity.pipeline.stages import (
     bisect,
@@ -21,10 +32,8 @@ from maxparity.pipeline.stages import (
 )
 from maxparity.pipeline.stages.serving import check_decoding, serve_check, step_reference
 from maxparity.plan.settings.debug import CHECKS
-from maxparity.records.base import RunnerName
-from maxparity.records.evidence.serving import ServingResult
-from maxparity.records.results import Comparison, Health, Validation
 
+# Inputs that stages share: the name under which each reads an earlier stage's entry.
 PORT = {"probes": "check_reference", "port": "preflight"}
 REFERENCE = {"probes": "check_reference", "reference": "dump_reference"}
 DUMPS = REFERENCE | {"candidate": "dump_max"}
@@ -35,6 +44,16 @@ COMPILED_DUMPS = REFERENCE | {
     "traced_comparison": "compare",
 }
 COMPARED_COMPILED = COMPILED_DUMPS | {"comparison": "compare_compiled"}
+STEPPED = {"stepped": "step_reference"}
+
+
+def _before_serving(route: Route) -> dict[str, str]:
+    if not traces(route):
+        return COMPARED | STEPPED
+    if taps_come_first(route):
+        return COMPARED_COMPILED | STEPPED
+    return COMPARED | STEPPED | {"decoding": "check_decoding"}
+
 
 # Is the port buildable, the reference sound, and the comparison able to fail?
 GATE = [
@@ -99,17 +118,17 @@ SERVING = [
         "check_decoding",
         check_decoding.run,
         when=lambda route: traces(route) and has_right_layers(route, "compare"),
-        inputs=COMPARED | {"stepped": "step_reference"},
+        inputs=COMPARED | STEPPED,
         key=check_decoding.key,
         holds="candidate",
     ),
     Stage(
         "serve_check",
         serve_check.run,
-        when=lambda route: _is_served(route),
-        inputs=lambda route: _before_serving(route) | {"stepped": "step_reference"},
+        when=is_served,
+        inputs=_before_serving,
         key=serve_check.key,
-        runner=lambda route: _served_by(route),
+        runner=served_by,
         holds="candidate",
         compiles=3,
     ),
@@ -120,7 +139,7 @@ COMPILED = [
     Stage(
         "validate_compiled",
         validate_comparator.run,
-        when=lambda route: _compiles_with_taps(route),
+        when=compiles_with_taps,
         after=["validate_comparator"],
         key=partial(validate_comparator.key, "validate_compiled"),
         runner="compiled",
@@ -130,7 +149,7 @@ COMPILED = [
         Stage(
             check,
             max_check.run,
-            when=partial(lambda name, route: name in route.settled.checks and _taps(route), check),
+            when=partial(asks_for, check),
             inputs=PORT,
             after=lambda route: ["validate_compiled" if traces(route) else "validate_comparator"],
             key=dump_max.compiled_key,
@@ -143,7 +162,7 @@ COMPILED = [
     Stage(
         "dump_compiled",
         dump_max.run,
-        when=lambda route: traces(route) and _taps(route),
+        when=lambda route: traces(route) and runs_with_taps(route),
         inputs=PORT,
         after=lambda route: ["validate_compiled", *route.plan.checks],
         key=dump_max.compiled_key,
@@ -169,7 +188,7 @@ COMPILED = [
     Stage(
         "isolate_op",
         isolate_op.run,
-        when=lambda route: route.runs("bisect_compiled") and _parts_from_graph(route),
+        when=parts_from_graph,
         inputs=COMPARED_COMPILED,
         runner="compiled",
         holds="candidate",
@@ -181,7 +200,7 @@ BASELINE = [
     Stage(
         "dump_baseline",
         dump_baseline.run,
-        when=lambda route: bool(route.submitted.baseline) and _taps(route),
+        when=lambda route: bool(route.submitted.baseline) and runs_with_taps(route),
         inputs={"probes": "check_reference"},
         after=["validate_comparator"],
         key=dump_baseline.key,
@@ -203,117 +222,3 @@ BASELINE = [
 ]
 
 STAGES = [*GATE, *LAYERS, *SERVING, *COMPILED, *BASELINE]
-
-
-def traces(route: Route) -> bool:
-    return route.settled.traces
-
-
-def can_replay(route: Route) -> bool:
-    """Say whether transformers has the reference, and it is sound."""
-    health = route.result("check_reference", Health)
-    return health.loads and not health.problems
-
-
-def is_open(route: Route) -> bool:
-    """Say whether the run passes the gate: the reference and the comparator are sound."""
-    if not route.runs("validate_comparator"):
-        return False
-    health = route.result("check_reference", Health)
-    is_validated = route.result("validate_comparator", Validation).passed
-    return is_validated and not health.problems and (health.loads or bool(route.plan.baseline))
-
-
-def has_right_layers(route: Route, stage: str) -> bool:
-    return (comparison := _judged(route, stage)) is not None and not comparison.is_at_fault
-
-
-def has_faulty_layers(route: Route, stage: str) -> bool:
-    return (comparison := _judged(route, stage)) is not None and comparison.is_at_fault
-
-
-def _judged(route: Route, stage: str) -> Comparison | None:
-    """Return that comparison, if the run makes it and it has a noise floor to go by."""
-    if not route.runs(stage):
-        return None
-    comparison = route.result(stage, Comparison)
-    return None if route.plan.candidate.unemulated else comparison
-
-
-def _parts_from_graph(route: Route) -> bool:
-    return bool(route.result("compare_compiled", Comparison).parted)
-
-
-def _taps(route: Route) -> bool:
-    """Say whether a model really runs with taps: a PyTorch candidate, or a compiled one."""
-    if not traces(route):
-        return is_open(route)
-    return route.runs("validate_compiled") and route.result("validate_compiled", Validation).passed
-
-
-def _compiles_with_taps(route: Route) -> bool:
-    """The traced graph is judged first, since that takes seconds."""
-    if not (traces(route) and is_open(route)):
-        return False
-    if can_replay(route) and _judged(route, "compare") is None:
-        return False
-    if route.runs("check_decoding"):
-        route.result("check_decoding", ServingResult)
-    if _taps_come_first(route):
-        return True
-    return (
-        route.runs("serve_check") and route.result("serve_check", ServingResult).verdict == "graph"
-    )
-
-
-def _taps_come_first(route: Route) -> bool:
-    """Say whether a traced model is compiled with taps, whatever it does without them."""
-    plan = route.settled
-    if not plan.can_compile or plan.compile == "always":
-        return plan.can_compile
-    comparison = route.result("compare", Comparison)
-    if comparison.is_at_fault:
-        return bool(comparison.doubted)
-    return bool(comparison.unknown_ops) and not comparison.unreached and _steps_rightly(route)
-
-
-def _certifies(route: Route) -> bool:
-    """Say whether a traced model is compiled without taps."""
-    if _taps_come_first(route) or not route.settled.can_compile:
-        return route.settled.can_compile
-    return route.result("compare", Comparison).agrees and _steps_rightly(route)
-
-
-def _steps_rightly(route: Route) -> bool:
-    return route.result("check_decoding", ServingResult).verdict == "parity"
-
-
-def _is_served(route: Route) -> bool:
-    if not traces(route):
-        return has_right_layers(route, "compare")
-    if _judged(route, "compare") is None:
-        return False
-    if _taps_come_first(route):
-        return has_right_layers(route, "compare_compiled") and not _keeps_fault(route)
-    is_wanted = bool(route.plan.serve_url) or _certifies(route)
-    return route.runs("check_decoding") and is_wanted
-
-
-def _keeps_fault(route: Route) -> bool:
-    traced, compiled = (route.result(s, Comparison) for s in ("compare", "compare_compiled"))
-    excused = set(compiled.overruled)
-    return traced.is_at_fault and any(fault.tap not in excused for fault in traced.faults)
-
-
-def _before_serving(route: Route) -> dict[str, str]:
-    if not traces(route):
-        return COMPARED
-    if _taps_come_first(route):
-        return COMPARED_COMPILED
-    return COMPARED | {"decoding": "check_decoding"}
-
-
-def _served_by(route: Route) -> RunnerName:
-    if not traces(route):
-        return route.settled.runner
-    return "compiled" if _certifies(route) else "traced"

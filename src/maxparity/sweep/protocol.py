@@ -1,6 +1,7 @@
 """A sweep passes the gate on a miniature, and then takes one stage of its own."""
 
-from maxparity.pipeline.protocol import GATE, PORT, is_open
+from maxparity.pipeline.conditions import is_open
+from maxparity.pipeline.protocol import GATE, PORT
 from maxparity.pipeline.route import Goal, Stage
 from maxparity.sweep import stage
 from maxparity.sweep.write import write_sweep

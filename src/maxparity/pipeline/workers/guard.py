@@ -32,6 +32,7 @@ def main(home: Path, command: list[str]) -> None:
     try:
         with (home / OUTPUT).open("wb") as output:
             variables = json.loads((home / ENVIRONMENT).read_bytes())
+            (home / ENVIRONMENT).unlink()  # it may hold secrets
             status = subprocess.call(command, env=variables, stderr=output)
         (home / STATUS).write_bytes(b"%d" % status)
     finally:

@@ -9,6 +9,7 @@ import json
 import os
 import pickle
 import shlex
+import shutil
 import signal
 import sys
 import tempfile
@@ -90,6 +91,7 @@ class _Process:
                 self._channel.send(None)
                 self._channel.waitclose(EXIT_SECONDS)
         self._group.terminate(EXIT_SECONDS)  # the guard then kills all that the worker started
+        shutil.rmtree(self._home, ignore_errors=True)
 
     def _exchange(self, message: object, log: StageLog, tick: Callable[[], None]) -> Reply:
         with suppress(OSError):  # then receiving says why

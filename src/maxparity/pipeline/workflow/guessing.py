@@ -8,7 +8,7 @@ from functools import partial
 from multiprocessing.connection import Client, Connection, Listener
 from pathlib import Path
 from threading import Thread
-from typing import Any
+from typing import TypeVar
 
 from maxparity.errors import InputError, MaxparityError
 from maxparity.pipeline.job import Job
@@ -21,6 +21,7 @@ from maxparity.records.guess import GuessRequest, GuessResult
 from maxparity.records.plan import Plan
 from maxparity.store.dumps.tensors import Array
 
+T = TypeVar("T")
 GUESS = "try"
 Answer = tuple[GuessResult | MaxparityError, str]  # with what the user's patch printed
 
@@ -35,9 +36,7 @@ def run_guess(request: GuessRequest) -> GuessResult:
 
 def replayed_tap(plan: Plan, entries: dict[str, Path], tap: str, probe: str) -> Array:
     with closing(ProcessPool(looks_ahead=False)) as pool:
-        rows: Array = _call(pool, "replay", plan, partial(_replay_tap, plan, entries, tap, probe))[
-            0
-        ]
+        rows, _ = _call(pool, "replay", plan, partial(_replay_tap, plan, entries, tap, probe))
     return rows
 
 
@@ -89,8 +88,8 @@ def _guess(pool: Pool, request: GuessRequest, directory: Path) -> Answer:
 
 
 def _call(
-    pool: Pool, name: str, plan: Plan, work: partial[Any], ends_process: bool = False
-) -> tuple[Any, str]:
+    pool: Pool, name: str, plan: Plan, work: partial[T], ends_process: bool = False
+) -> tuple[T, str]:
     """Return the work's value, and what it printed."""
     with tempfile.TemporaryDirectory() as folder:
         scratch = Path(folder)
