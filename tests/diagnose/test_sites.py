@@ -16,7 +16,7 @@ def sites(verdict):
 def test_another_attention_back_end_is_parity(verdict_of, encoding):
     verdict = verdict_of(encoding=encoding, candidate_attention="sdpa")
     assert (verdict.verdict, verdict.findings) == ("parity", [])
-    assert "max serve" in [gap.check for gap in verdict.not_checked]
+    assert "server" in [gap.check for gap in verdict.not_checked]
 
 
 @pytest.mark.parametrize("seed", range(3))

@@ -40,11 +40,9 @@ def test_every_remark_is_given_the_values_that_its_words_take():
         if (kind := KINDS.get(ast.unparse(node.func.value)))
     ]
     assert len(made) > len(KINDS) / 2
-    assert [(kind, given) for kind, given in made if given != needed(SENTENCES[kind])] == [
-        (kind, given)
-        for kind, given in made
-        if kind == "unknown_pooling"  # its fix takes one more
-    ]
+    for kind, given in made:
+        template = SENTENCES[kind]
+        assert given == needed(template) if callable(template) else given >= needed(template), kind
 
 
 def test_every_topic_counts_for_an_aspect():

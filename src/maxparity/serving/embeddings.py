@@ -157,9 +157,9 @@ class Embeddings:
         )
         if not repeats:
             return _failed("mixed_batch", "mixed_batch", seen, repeats=False)
-        site = next(self._wrong_sites(runner, batch, at), None)
+        sites = list(self._wrong_sites(runner, batch, at))[:1]
         alone = OptionTried(flag="--max-batch-size=1", cures=True)
-        return _failed("mixed_batch", "mixed_batch", seen, site=site, options=[alone])
+        return _failed("mixed_batch", "mixed_batch", seen, sites=sites, options=[alone])
 
     def _wrong_sites(self, runner: Encoder, batch: list[Probe], at: int) -> Iterator[str]:
         taps: dict[str, Array] = {}

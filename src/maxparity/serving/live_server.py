@@ -135,7 +135,7 @@ def on_control(
 
             return result.amended(Mismatch, tried)
     except StageError as error:
-        remark = Control.CONTROL_DOES_NOT_SERVE.of(error=str(error))
+        remark = Control.CONTROL_NOT_TRIED.of(error=str(error))
         return result.amended(Mismatch, lambda _: {"control": remark})
 
 

@@ -93,7 +93,7 @@ def on_control(inputs: ServingInputs, stepped: Stepping, control: Candidate) -> 
             result = _played_on_control(inputs, stepped, model, inputs.has_other_weights(control))
     except _DOES_NOT_LOAD as error:
         raise_if_out_of_memory()
-        remark = Control.CONTROL_DOES_NOT_LOAD.of(error=str(error)[:200])
+        remark = Control.CONTROL_NOT_TRIED.of(error=str(error)[:200])
         result = stepped.result.amended(DecodingFailure, lambda _: {"control": remark})
     return replace(stepped, result=result)
 
@@ -203,7 +203,7 @@ def _played_on_control(
             return {}
         miss = judge.first_miss(scenario)
         if miss and miss.raised and not failure.miss.raised:
-            return {"control": Control.CONTROL_RAISES.of(error=miss.raised)}
+            return {"control": Control.CONTROL_NOT_TRIED.of(error=miss.raised)}
         if miss and inputs.runner == "traced":
             return {"control": Control.CONTROL_FAILS_TRACED.of()}
         return {"control": Control.outcome(fails=miss is not None)}

@@ -3,8 +3,8 @@
 from collections.abc import Iterator
 
 from maxparity.records.coverage import Aspect
-from maxparity.records.evidence.coverage import Gap, Reach
-from maxparity.records.evidence.decoding import Decoding, DecodingFailure, FarFault
+from maxparity.records.evidence.coverage import Reach
+from maxparity.records.evidence.decoding import DecodingFailure, FarFault
 from maxparity.records.evidence.hypothesis import Hypothesis
 from maxparity.records.evidence.server import Mismatch
 from maxparity.records.evidence.serving import (
@@ -52,8 +52,7 @@ def _in_the_graph(hypothesis: Hypothesis, fault: ServingFault, is_traced: bool) 
     aspect: Aspect = "layers" if is_traced else "compiled"
     why = Serving.DIFFERS_ON_A_PROMPT.of(is_traced=is_traced)
     if isinstance(fault, FarFault):
-        aspect = "long_context"
-        why = Serving.DIFFERS_FAR.of(position=fault.played.span.stop - 1, sites=fault.sites)
+        aspect, why = "long_context", fault.seen
     check: CheckName = "traced_graph" if is_traced else "compiled_graph"
     return Reach(aspect=aspect, state="failed", why=why, check=check, hypotheses=[hypothesis])
 
@@ -77,8 +76,6 @@ def _of_subcheck(subcheck: Subcheck, result: ServingResult) -> Reach | None:
     match subcheck.state:
         case "undecided":
             return Reach(aspect=aspect, state="unreached", why=why, check=check)
-        case "unreached" if why.kind == Decoding.RESTS_ON_A_FAILURE:
-            return Reach(aspect=aspect, state="unreached", why=Gap.AFTER_A_FAULT.of())
         case "unreached":
             if aspect == "server":
                 why = Serving.PART_UNREACHED.of(topic=topic, why=why)

@@ -19,7 +19,6 @@ class Decoding(RemarkKind):
     MODEL_RAISED = auto()
     LOGITS_TOO_NOISY = auto()
     CACHE_HIT_UNDECIDED = auto()
-    RESTS_ON_A_FAILURE = auto()
     FAILS_WHEN_FRESH = auto()
     TOO_LONG_TO_FILL = auto()
     NO_CHUNKED_PREFILL = auto()
@@ -68,9 +67,6 @@ class Origin(Record):
     """Where the tapped model first goes wrong in a scenario."""
 
     site: str
-    tap: str
-    step: int
-    position: int
     error: float | None  # None if other token ids reached the embedding
 
 
@@ -93,10 +89,6 @@ class DecodingFailure(ServingFault):
         return self.repeats and self.verdict == "decode_state"
 
     @property
-    def sites(self) -> list[str]:
-        return [self.origin.site] if self.origin else []
-
-    @property
     def is_non_finite(self) -> bool:
         return self.miss.error == math.inf and not self.miss.raised
 
@@ -107,7 +99,6 @@ class FarFault(ServingFault):
     cause: str = "long_context"
     topic: Topic = "long_context"
     played: Played
-    wrong_sites: list[str]
     agrees_until: int  # the last position that agreed
     error: float = 0
     limit: float = 0
@@ -117,10 +108,6 @@ class FarFault(ServingFault):
     @property
     def verdict(self) -> VerdictName:
         return "decode_state" if self.played.wrong_input else "graph"
-
-    @property
-    def sites(self) -> list[str]:
-        return self.wrong_sites
 
     @property
     def is_non_finite(self) -> bool:

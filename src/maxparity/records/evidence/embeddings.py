@@ -30,7 +30,6 @@ class Embedding(RemarkKind):
 
 
 class WrongEmbedding(ServingFault):
-    site: str | None = None  # the first to go wrong
     is_of_the_compiler: bool = False  # the traced graph is right
 
     @property
@@ -43,7 +42,3 @@ class WrongEmbedding(ServingFault):
     def explains(self) -> bool:
         unknown = (Embedding.UNKNOWN_POOLING, Embedding.WRONG_LENGTH)
         return self.repeats and self.seen.kind not in unknown
-
-    @property
-    def sites(self) -> list[str]:
-        return [self.site] if self.site else []

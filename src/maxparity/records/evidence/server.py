@@ -32,7 +32,6 @@ class Server(RemarkKind):
     TOKEN_NEAR_TIE = auto()
     EXPERT_NEAR_TIE = auto()
     OTHER_STOP_SET = auto()
-    ALSO_OTHER_STOP_SET = auto()
     SHORTEST_REQUEST = auto()
     LOGPROBS_REFUSED = auto()
     LOGPROBS_NOT_OFFERED = auto()
@@ -42,14 +41,11 @@ class Server(RemarkKind):
     ECHO_SHIFTED = auto()
     ECHO_NOT_SERVED = auto()
     ECHO_UNDER_OVERLAP = auto()
-    SERVED_AFTER_DECODING = auto()
-    TORCH_HAS_NO_SERVER = auto()
     JUDGED_BY_ANSWERS = auto()
 
 
 class Sampling(RemarkKind):
     SAMPLES_AGREE = auto()
-    SAMPLES_DIFFER = auto()
     DRAWS_OUTSIDE = auto()
     DRAWS_SKEWED = auto()
     DRAWS_MISFIT = auto()

@@ -41,12 +41,12 @@ class Serving(RemarkKind):
     COMPILE_INSTEAD = auto()
     NEAR_TIES_UNDECIDED = auto()
     WIDENED = auto()
+    SEVERAL_SEEN = auto()
     # Why a row of coverage has its state
     AGREES_ON_PROBES = auto()
     CONDITIONS_PASSED = auto()
     CONDITION_FAILED = auto()
     DIFFERS_ON_A_PROMPT = auto()
-    DIFFERS_FAR = auto()
     PART_UNREACHED = auto()
     NOT_REPEATED = auto()
 
@@ -57,9 +57,7 @@ class Control(RemarkKind):
     CONTROL_PASSES = auto()
     CONTROL_FAILS = auto()
     CONTROL_FAILS_TRACED = auto()  # which the evaluator may be to blame for
-    CONTROL_DOES_NOT_LOAD = auto()
-    CONTROL_DOES_NOT_SERVE = auto()
-    CONTROL_RAISES = auto()
+    CONTROL_NOT_TRIED = auto()
     NO_CONTROL_NEEDED = auto()
 
     @classmethod
@@ -84,6 +82,7 @@ class ServingFault(Claim):
     topic: Topic
     seen: Remark
     repeats: bool = True
+    sites: list[str] = []  # the first to go wrong
     options: list[OptionTried] = []
     control: Remark | None = None
 
@@ -94,10 +93,6 @@ class ServingFault(Claim):
     @property
     def verdict(self) -> VerdictName:
         return "harness"
-
-    @property
-    def sites(self) -> list[str]:
-        return []
 
     @property
     def is_non_finite(self) -> bool:

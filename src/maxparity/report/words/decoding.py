@@ -4,6 +4,7 @@ from maxparity.diagnose.rank import Conclusion
 from maxparity.records.evidence.decoding import Decoding, DecodingFailure, FarFault, LongContext
 from maxparity.records.remarks import Remark
 from maxparity.records.serving import Condition, Request, Scenario
+from maxparity.records.sites import name_sites
 from maxparity.report.words.registry import Words, describe
 from maxparity.report.words.remarks import add_sentences, sentence
 from maxparity.report.words.serving import attributed, title
@@ -61,7 +62,6 @@ add_sentences(
         Decoding.CACHE_HIT_UNDECIDED: "A hit in the prefix cache changes the logits, and the "
         "reference's own depend on how it is stepped, so neither can be called right. Set "
         "max_args={{enable_prefix_caching: false}}.",
-        Decoding.RESTS_ON_A_FAILURE: "A check that it rests on failed.",
         Decoding.FAILS_WHEN_FRESH: "A request already fails on a fresh model.",
         Decoding.TOO_LONG_TO_FILL: "max_length is above {longest}.",
         Decoding.NO_CHUNKED_PREFILL: "The candidate does not prefill in chunks.",
@@ -76,7 +76,10 @@ add_sentences(
         LongContext.WHOLE_PROMPT_AGREES: lambda length, is_set: (
             f"A whole prompt agrees, {_extent(length, is_set)}."
         ),
-        LongContext.LEAVES_THE_REFERENCE: "It leaves the reference by position {position}.",
+        LongContext.LEAVES_THE_REFERENCE: lambda position, sites: (
+            f"By position {position}, the candidate differs from the reference at "
+            f"{name_sites(sites) or 'its output'}."
+        ),
         LongContext.FAR_UNREACHED: _far_unreached,
         LongContext.NO_WHOLE_PROMPT: "No prompt that fills max_length could be judged.",
         LongContext.NOT_TRACED_TO_SKIP: "Only a traced graph can skip positions.",

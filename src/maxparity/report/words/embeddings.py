@@ -88,8 +88,7 @@ def _wrong(fault: WrongEmbedding, conclusion: Conclusion, subject: str) -> Words
     said, values = [sentence(fault.seen)], fault.seen.values
     pooling = _pooling(cast(list[str], values.get("asked", [])))
     fix = _FIXES[fault.seen.kind].format(pooling=pooling, **values)
-    if fault.site:
-        said.append(f"{fault.site} is the first to go wrong.")
+    said += [f"{site} is the first to go wrong." for site in fault.sites]
     if not fault.repeats:
         said.append("It did not happen again.")
         fix = "Look for a race, or for state that an earlier request left."

@@ -55,7 +55,6 @@ add_sentences(
         Server.EXPERT_NEAR_TIE: "{seen} The reference gives that too, at a near-tie of experts.",
         Server.OTHER_STOP_SET: "A request ends at the tokens [{ids}]; the reference's are "
         "[{expected}].",
-        Server.ALSO_OTHER_STOP_SET: "{seen} {stop_set}",
         Server.SHORTEST_REQUEST: "Shortest request: POST {route} {text}",
         Server.LOGPROBS_REFUSED: "The server refuses: {error}",
         Server.LOGPROBS_NOT_OFFERED: "The server offers none.",
@@ -70,14 +69,10 @@ add_sentences(
         "them, set max_args={{enable_echo: true}}.",
         Server.ECHO_UNDER_OVERLAP: "The overlap scheduler gives no logprobs. Turn it off, or "
         "remove enable_echo.",
-        Server.SERVED_AFTER_DECODING: "It is checked once the model decodes rightly.",
-        Server.TORCH_HAS_NO_SERVER: "A torch candidate has no server: its tokenizer and template "
-        "go unchecked.",
         Server.JUDGED_BY_ANSWERS: "The server at serve_url was judged by its answers alone. The "
         "layers and the decode state were checked on this run's own copy of the port.",
         Sampling.SAMPLES_AGREE: "{settings}: the tokens are the reference's, and so are their "
         "frequencies.",
-        Sampling.SAMPLES_DIFFER: "{differences: }",
         Sampling.DRAWS_MISFIT: "With {sampler}, after the ids [{ids}], {misfit}.",
         Sampling.DRAWS_OUTSIDE: "{outside} of {draws} tokens lie outside the {allowed} that the "
         "reference allows, such as token {token}, which it ranks {rank}",

@@ -11,7 +11,6 @@ from maxparity.records.evidence.serving import (
     Subcheck,
     Topic,
 )
-from maxparity.records.sites import name_sites
 from maxparity.records.verdict import SubcheckRow
 from maxparity.report.words.registry import Words
 from maxparity.report.words.remarks import add_sentences, sentence
@@ -62,6 +61,7 @@ add_sentences(
         Serving.WIDENED: "MAX's ModuleV3 loader does not cast 16-bit weights to float32, so MAX "
         "ran an exact float32 copy of the checkpoint. To serve the original at float32, cast in "
         "the weight adapter.",
+        Serving.SEVERAL_SEEN: "{seen: }",
         Serving.AGREES_ON_PROBES: "It agrees on every probe.",
         Serving.CONDITIONS_PASSED: lambda topics: f"Passed: {'; '.join(map(title, topics))}.",
         Serving.CONDITION_FAILED: lambda topic: f"Failed: {title(topic)}.",
@@ -69,19 +69,13 @@ add_sentences(
             "The dump matches the reference, and the "
             f"{'traced graph' if is_traced else 'untapped model'} on a prompt does not."
         ),
-        Serving.DIFFERS_FAR: lambda position, sites: (
-            f"By position {position}, the candidate differs from the reference at "
-            f"{name_sites(sites) or 'its output'}."
-        ),
         Serving.PART_UNREACHED: lambda topic, why: f"{title(topic)}: {sentence(why)}",
         Serving.NOT_REPEATED: "{seen} It did not happen again: run once more.",
         Control.CONTROL_PASSES: "The stock control passes the same probe with the same flags.",
         Control.CONTROL_FAILS: "The stock control fails in the same way, with the same flags.",
         Control.CONTROL_FAILS_TRACED: "The stock control fails in the same way, so the fault is "
         "MAX's or the evaluator's.",
-        Control.CONTROL_DOES_NOT_LOAD: "The stock control does not run with these flags: {error}",
-        Control.CONTROL_DOES_NOT_SERVE: "The stock control could not be tried: {error}",
-        Control.CONTROL_RAISES: "The stock control could not run it: {error}",
+        Control.CONTROL_NOT_TRIED: "The stock control could not be tried: {error}",
         Control.NO_CONTROL_NEEDED: "The candidate is MAX's own architecture, with no code of "
         "yours.",
     }

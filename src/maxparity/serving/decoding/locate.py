@@ -37,6 +37,7 @@ class Locator:
             return {}
         return {
             "origin": origin,
+            "sites": [origin.site] if origin else [],
             "cause": failure.topic if origin else failure.cause,
             "tapped_agrees": origin is not None if failure.repeats else None,
         }
@@ -64,9 +65,7 @@ class Locator:
             return None
         for (row, position), token in zip(places, taps[point.source].flat, strict=True):
             if token != self._ids[row.probe][position]:
-                return Origin(
-                    site=point.site, tap=point.tap, step=row.step, position=position, error=None
-                )
+                return Origin(site=point.site, error=None)
         return None
 
     def _first_bad(self, rows: list[LogitRow], taps: Mapping[str, Array]) -> Origin | None:
@@ -86,13 +85,7 @@ class Locator:
                     continue
                 error = relative_error(values[None, : point.width], expected[None])[0]
                 if error > self._reference.widest_limit(row.probe, point.tap):
-                    return Origin(
-                        site=point.site,
-                        tap=point.tap,
-                        step=row.step,
-                        position=position,
-                        error=error,
-                    )
+                    return Origin(site=point.site, error=error)
         return None
 
     def _expected(self, point: Point, probe: str, position: int) -> Array | None:

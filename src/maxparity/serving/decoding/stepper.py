@@ -12,6 +12,7 @@ from maxparity.compare.measure.figures import Figures
 from maxparity.compare.measure.metrics import relative_error
 from maxparity.errors import raise_if_out_of_memory
 from maxparity.records.coverage import Aspect
+from maxparity.records.evidence.coverage import Gap
 from maxparity.records.evidence.decoding import Decoding, DecodingFailure, Miss
 from maxparity.records.evidence.serving import ASPECT_OF, OptionTried, Serving, ServingResult
 from maxparity.records.probes import Probe
@@ -78,7 +79,7 @@ class Stepper:
             return ServingResult.of(condition, "not_applicable", planned)
         is_after_a_failure = condition == "long_decode" and self._has_failed
         if is_after_a_failure or not self._passed.issuperset(RESTS_ON[condition]):
-            return ServingResult.of(condition, "unreached", Decoding.RESTS_ON_A_FAILURE.of())
+            return ServingResult.of(condition, "unreached", Gap.AFTER_A_FAULT.of())
         _log.info("Checking %s", condition)
         if condition == "long_decode" and self._first_blocks:
             with self._first_blocks():

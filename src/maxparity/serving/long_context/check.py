@@ -3,7 +3,6 @@
 import logging
 
 from maxparity.errors import raise_if_out_of_memory
-from maxparity.records.evidence.coverage import Gap
 from maxparity.records.evidence.decoding import LongContext
 from maxparity.records.evidence.serving import ServingResult
 from maxparity.records.long_context import FarPlay
@@ -19,10 +18,8 @@ _log = logging.getLogger(__name__)
 def play_far_positions(inputs: ServingInputs, stepped: ServingResult) -> FarPlay | ServingResult:
     """Return what the reference is to replay or, with nothing to replay, the check's result."""
     plan, length = inputs.plan, _length(inputs.plan)
-    if "long_context" in plan.waived:
+    if "long_context" in plan.waived or stepped.faults:
         return ServingResult()
-    if stepped.faults:
-        return ServingResult.of("long_context", "unreached", Gap.AFTER_A_FAULT.of())
     if length and length <= min(plan.candidate.max_length, DEFAULT_MAX_LENGTH):
         return _without_skips(inputs, stepped, LongContext.NO_WHOLE_PROMPT.of())
     if inputs.runner == "compiled":

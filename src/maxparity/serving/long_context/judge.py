@@ -87,11 +87,11 @@ def _fault_of_run(
             raise CannotJudge(LongContext.DIFFERS_AFTER_A_SKIP.of(sites=[e.site for e in off]))
         if off or raised or each.angle:
             worst = off[0] if off else _Error("", 0, 0)
+            sites = list(dict.fromkeys(e.site for e in off)) or ([] if raised else mixers[:1])
             return FarFault(
-                seen=LongContext.LEAVES_THE_REFERENCE.of(position=span.stop - 1),
+                seen=LongContext.LEAVES_THE_REFERENCE.of(position=span.stop - 1, sites=sites),
                 played=each.played,
-                wrong_sites=list(dict.fromkeys(e.site for e in off))
-                or ([] if raised else mixers[:1]),
+                sites=sites,
                 agrees_until=agrees_until,
                 error=worst.error,
                 limit=worst.limit,

@@ -10,7 +10,7 @@ import numpy as np
 from scipy.special import entr, softmax
 
 from maxparity.records.evidence.server import Mismatch, Sampling
-from maxparity.records.evidence.serving import Penalty, ServingResult, Topic
+from maxparity.records.evidence.serving import Penalty, Serving, ServingResult, Topic
 from maxparity.records.remarks import Remark
 from maxparity.records.serving import Exchange
 from maxparity.serving.budgets import DRAWS, DRAWS_AT_ONCE, RETRIES, SAMPLED_PROMPT
@@ -122,7 +122,7 @@ class SamplingCheck:
             "sampled", "passed", Sampling.SAMPLES_AGREE.of(settings=[*judged])
         )
         if differences := [remark for remark in judged.values() if remark]:
-            result = self._mismatch("sampling", Sampling.SAMPLES_DIFFER.of(differences=differences))
+            result = self._mismatch("sampling", Serving.SEVERAL_SEEN.of(seen=differences))
         for name in ignored:
             result += ServingResult.of(name, "not_applicable", _IGNORED[name])
         for key in _PENALTIES:

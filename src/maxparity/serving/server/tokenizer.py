@@ -9,7 +9,7 @@ from maxparity.errors import InputError
 from maxparity.records.evidence.coverage import Gap
 from maxparity.records.evidence.hypothesis import Hypothesis
 from maxparity.records.evidence.server import Mismatch, Sampling, Server
-from maxparity.records.evidence.serving import ServingResult, Subcheck
+from maxparity.records.evidence.serving import Serving, ServingResult, Subcheck
 from maxparity.records.probes import Probe
 from maxparity.records.results import Health
 from maxparity.serving.server.distributions import Sampler, sampler_of
@@ -57,7 +57,7 @@ def with_stop_set(
     if "text_recovery" in found and found["text_recovery"].probe in cut:
         del found["text_recovery"]
     if known := found.get("stop_tokens"):
-        both = Server.ALSO_OTHER_STOP_SET.of(seen=known.seen, stop_set=stop_set)
+        both = Serving.SEVERAL_SEEN.of(seen=[known.seen, stop_set])
         found["stop_tokens"] = known.model_copy(update={"seen": both})
     else:
         found["stop_tokens"] = Mismatch(cause="stop_tokens", topic="alone", seen=stop_set)

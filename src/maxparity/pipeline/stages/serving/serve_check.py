@@ -7,7 +7,6 @@ from maxparity.pipeline.job import Job
 from maxparity.pipeline.route import Route
 from maxparity.pipeline.stages.serving.model import check_model, inputs_of
 from maxparity.pipeline.workers.calling import Workers
-from maxparity.records.evidence.coverage import Gap
 from maxparity.records.evidence.server import Mismatch, Server
 from maxparity.records.evidence.serving import Serving, ServingResult
 from maxparity.records.serving import Runtime
@@ -16,20 +15,13 @@ from maxparity.store.tables import write_result
 
 def run(job: Job, workers: Workers) -> None:
     """With a traced runner nothing can be compiled, so only the server at serve_url is left."""
-    plan = job.plan
-    result, runtime = (
-        (ServingResult(), None) if job.runner == "traced" else check_model(job, workers)
-    )
-    if job.runner == "torch":
-        result += ServingResult.of("alone", "not_applicable", Server.TORCH_HAS_NO_SERVER.of())
-    elif "server" in plan.waived:
-        result += ServingResult.of("alone", "not_applicable", Gap.WAIVED.of())
-    elif result.faults and not plan.serve_url:
-        result += ServingResult.of("alone", "not_applicable", Server.SERVED_AFTER_DECODING.of())
-    else:
-        result += _check_server(
-            job, workers, runtime or Runtime(max_length=plan.candidate.max_length)
-        )
+    plan, result, runtime = job.plan, ServingResult(), None
+    if job.runner != "traced":
+        result, runtime = check_model(job, workers)
+    has_server = job.runner != "torch" and "server" not in plan.waived
+    if has_server and (plan.serve_url or not result.faults):
+        runtime = runtime or Runtime(max_length=plan.candidate.max_length)
+        result += _check_server(job, workers, runtime)
     if job.widened.exists():
         result += ServingResult(notes=[Serving.WIDENED.of()])
     if plan.serve_url:
