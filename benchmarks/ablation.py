@@ -23,7 +23,7 @@ from maxparity.pipeline.workers.calling import Worker
 from maxparity.plan.code import whole_digest
 from maxparity.records.diagnosis import Diagnosis
 from maxparity.records.evidence.hypothesis import Basis, Search
-from maxparity.records.evidence.operations import ChangeMends, DevicesDiffer, Gap
+from maxparity.records.evidence.operations import ChangeMends, DevicesDiffer, MissingBetween
 from maxparity.report.words.findings import finding_of
 from maxparity.store.tables import read_result
 
@@ -52,7 +52,8 @@ ABLATIONS = {
     "the line of an unused value": without_lines(Basis.UNUSED),
     "the line of a gap": without(
         drops_line=lambda line: (
-            line.basis != Basis.UNUSED and any(isinstance(seen, Gap) for seen in line.observations)
+            line.basis != Basis.UNUSED
+            and any(isinstance(seen, MissingBetween) for seen in line.observations)
         )
     ),
     "the line of a non-finite value": without_lines(Basis.NOT_FINITE, Basis.READS_BUFFER),

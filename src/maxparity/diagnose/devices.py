@@ -7,7 +7,7 @@ import numpy as np
 from maxparity.compare.judge.replicas import DivergentInput, inputs_apart
 from maxparity.compare.match.sides import Sides
 from maxparity.compare.measure.metrics import relative_error
-from maxparity.diagnose.case import Case
+from maxparity.diagnose.faulty_run import FaultyRun
 from maxparity.records.evidence.hypothesis import Basis, Hypothesis, Line, Proof
 from maxparity.records.evidence.operations import DevicesDiffer, OnOneDevice
 from maxparity.records.results import Local
@@ -17,13 +17,13 @@ LOOKED_BACK = 6  # points, for the value to which each device adds its part
 SAME = 1e-4
 
 
-def missing_sums(case: Case) -> Iterator[Hypothesis]:
+def missing_sums(run: FaultyRun) -> Iterator[Hypothesis]:
     """The reference has one value where the devices first differ, so no replay can explain it."""
-    for fault in (fault for fault in case.comparison.faults if fault.is_apart):
-        apart = next(a for a in inputs_apart(case.sides) if fault.tap in a.first_taps)
+    for fault in (fault for fault in run.comparison.faults if fault.is_apart):
+        apart = next(a for a in inputs_apart(run.sides) if fault.tap in a.first_taps)
         part = next((point for point in reversed(apart.before) if not point.glue), None)
-        unsummed = part.site if part and _holds_parts(apart, part, case.sides) else None
-        reader = case.lines.reader(part.tap) if part and case.lines else None
+        unsummed = part.site if part and _holds_parts(apart, part, run.sides) else None
+        reader = run.lines.reader(part.tap) if part and run.lines else None
         yield Hypothesis(
             tap=fault.tap,
             sites=[fault.site],

@@ -9,7 +9,7 @@ from itertools import takewhile
 from maxparity.compare.match.matching import is_within
 from maxparity.diagnose.lines import Lines
 from maxparity.records.evidence.hypothesis import Basis, Line, Observation
-from maxparity.records.evidence.operations import Gap, OnTheLine, Remark
+from maxparity.records.evidence.operations import LineNote, MissingBetween, OnTheLine
 from maxparity.records.graph import OpRow
 from maxparity.records.sites import module_of
 from maxparity.records.taps import output_of
@@ -33,13 +33,15 @@ class Gaps:
         call = self._lines.call(site)
         maker = maker or (call if user else None)  # no op of the site makes its input
         if not maker:  # then `reader` computes the site's result
-            source, gap = self._beside(reader, call), Gap(after=None, before=None)
+            source, gap = self._beside(reader, call), MissingBetween(after=None, before=None)
         else:
             made, read = self._beside(maker, reader), self._beside(reader, maker)
             last = self._beside(user, maker) if user else read
             source = made if self._is_own(made) > self._is_own(read) else read
             after = _frame(made)
-            gap = Gap(after=after, before=after if after == _frame(read) else _frame(last))
+            gap = MissingBetween(
+                after=after, before=after if after == _frame(read) else _frame(last)
+            )
         line = Line(source=source, basis=Basis.DIVERGES, observations=[gap])
         return self.unused(site, seen=[gap] if gap.after != gap.before else []) or [line]
 
@@ -55,7 +57,7 @@ class Gaps:
         reader, value = given[0]
         maker = self._cones.ops[self._cones.producers[value]]
         (line,) = self.between(self._lines.source_of(reader), self._lines.source_of(maker), site)
-        seen = [OnTheLine(remark=Remark.NO_WEIGHT), *line.observations]
+        seen = [OnTheLine(note=LineNote.NO_WEIGHT), *line.observations]
         return [line.model_copy(update={"observations": seen})]
 
     def unused(
@@ -89,7 +91,7 @@ class Gaps:
             lines[_frame(found)] = found
         if len(lines) != 1:
             return []
-        seen = [OnTheLine(remark=Remark.UNUSED), *seen]
+        seen = [OnTheLine(note=LineNote.UNUSED), *seen]
         return [Line(source=lines.popitem()[1], basis=Basis.UNUSED, observations=seen)]
 
     def _is_own(self, source: Source) -> bool:

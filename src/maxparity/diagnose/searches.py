@@ -6,71 +6,73 @@ from pathlib import Path
 
 from maxparity.compare.measure.figures import Figures
 from maxparity.diagnose import devices, uncertainty
-from maxparity.diagnose.case import Case
 from maxparity.diagnose.catalogue.causes.weights import weight_differences
 from maxparity.diagnose.catalogue.search import audit_rows, search_catalogue
+from maxparity.diagnose.faulty_run import FaultyRun
 from maxparity.diagnose.op_diff.hypotheses import OpDiff
 from maxparity.diagnose.op_diff.select_modules import select_modules
 from maxparity.diagnose.rank import rank
 from maxparity.diagnose.repairs.tasks import tasks_for, write_targets
 from maxparity.diagnose.weights.audit import Audit
 from maxparity.records.config_values import stated_numbers
-from maxparity.records.diagnosis import AuditRow, Diagnosis, Request
+from maxparity.records.diagnosis import AuditRow, Diagnosis, Examination
 from maxparity.records.evidence.hypothesis import Hypothesis
 from maxparity.records.evidence.operations import ChangeMends
 
 
-def from_the_dump(case: Case, figures: Figures) -> Diagnosis:
+def from_the_dump(run: FaultyRun, figures: Figures) -> Diagnosis:
     """Run all searches that need nothing more of the candidate than its dump."""
-    catalogued, audited, weights = _catalogue(case, figures)
+    catalogued, audited, weights = _catalogue(run, figures)
     found = [
-        *(_with_lines(hypothesis, case) for hypothesis in catalogued),
-        *devices.missing_sums(case),
-        *uncertainty.of_own_kernels(case, catalogued),
-        *uncertainty.of_the_evaluator(case),
-        *uncertainty.of_the_alignment(case),
+        *(_with_lines(hypothesis, run) for hypothesis in catalogued),
+        *devices.missing_sums(run),
+        *uncertainty.of_own_kernels(run, catalogued),
+        *uncertainty.of_the_evaluator(run),
+        *uncertainty.of_the_alignment(run),
     ]
     return Diagnosis(
         hypotheses=found,
         weights_audited=audited,
         weights=weights,
-        skipped=case.skipped.gaps(),
+        skipped=run.skipped.gaps(),
     )
 
 
-def request_for(case: Case, found: Sequence[Hypothesis], folder: Path) -> Request:
+def request_for(run: FaultyRun, found: Sequence[Hypothesis], folder: Path) -> Examination:
     """Say what the candidate is to do for the conclusions that lack a cause or a line."""
     conclusions = rank(found)
     # A kernel of the port's own may crash on what a changed op gives it.
-    tasks = tasks_for(conclusions, case) if case.is_traced and not case.kernels else []
+    tasks = tasks_for(conclusions, run) if run.is_traced and not run.kernels else []
     probes = {task.faults[0].tap: task.probe for task in tasks}
-    request = Request(
+    request = Examination(
         folder=folder,
         repairs=tasks,
-        numbers=sorted(set(stated_numbers(case.config).values())),
-        modules=select_modules(conclusions, case, probes),
+        numbers=sorted(set(stated_numbers(run.config).values())),
+        modules=select_modules(conclusions, run, probes),
     )
     if tasks:
-        write_targets(tasks, case.sides, case.replay, request.targets)
+        write_targets(tasks, run.sides, run.replay, request.targets)
     return request
 
 
-def from_the_tapes(case: Case, found: Sequence[Hypothesis], request: Request) -> list[Hypothesis]:
+def from_the_tapes(
+    run: FaultyRun, found: Sequence[Hypothesis], request: Examination
+) -> list[Hypothesis]:
     """A change that mends a site leaves it open: the tapes say better what differs."""
     conclusions = rank([h for h in found if not isinstance(h.claim, ChangeMends)])
-    return OpDiff(case, request.modules, request.tapes).search(conclusions)
+    return OpDiff(run, request.modules, request.tapes).search(conclusions)
 
 
-def _catalogue(case: Case, figures: Figures) -> tuple[list[Hypothesis], int, list[AuditRow]]:
+def _catalogue(run: FaultyRun, figures: Figures) -> tuple[list[Hypothesis], int, list[AuditRow]]:
     """A fault is replayed in the evaluation that showed it. The first one's audit is reported."""
     probes: dict[str, set[str]] = defaultdict(set)
-    for row in case.tokens.group_by(["tap", "probe"]).aggregate([]).to_pylist():
+    for row in run.tokens.group_by(["tap", "probe"]).aggregate([]).to_pylist():
         probes[row["tap"]].add(row["probe"])
     found, audits = list[Hypothesis](), []
-    for is_declared, evaluation in enumerate((case.evaluations.first, case.evaluations.declared)):
-        faults = [fault for fault in case.comparison.faults if fault.is_declared == is_declared]
+    for is_declared, evaluation in enumerate((run.evaluations.first, run.evaluations.declared)):
+        faults = [fault for fault in run.comparison.faults if fault.is_declared == is_declared]
         if faults and evaluation:
-            sides, replay, skipped = evaluation.sides, evaluation.replay, case.skipped
+            sides, replay, skipped = evaluation.sides, evaluation.replay, run.skipped
             audit = Audit(replay.runner, sides)
             differences = weight_differences(audit, skipped)
             found += search_catalogue(faults, probes, sides, replay, differences, figures, skipped)
@@ -78,8 +80,8 @@ def _catalogue(case: Case, figures: Figures) -> tuple[list[Hypothesis], int, lis
     return found, *audits[0]
 
 
-def _with_lines(hypothesis: Hypothesis, case: Case) -> Hypothesis:
-    if not (case.lines and case.gaps):
+def _with_lines(hypothesis: Hypothesis, run: FaultyRun) -> Hypothesis:
+    if not (run.lines and run.gaps):
         return hypothesis
-    skipped = case.gaps.skipped(hypothesis.tap, hypothesis.sites[0])
-    return hypothesis.model_copy(update={"lines": skipped or case.lines.of(hypothesis)})
+    skipped = run.gaps.skipped(hypothesis.tap, hypothesis.sites[0])
+    return hypothesis.model_copy(update={"lines": skipped or run.lines.of(hypothesis)})

@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Sequence
 from itertools import pairwise
 
-from maxparity.diagnose.case import Case
+from maxparity.diagnose.faulty_run import FaultyRun
 from maxparity.diagnose.rank import rank
 from maxparity.records.evidence.hypothesis import Basis, Doubt, Hypothesis, Line, Proof, Reason
 from maxparity.records.evidence.operations import (
@@ -18,9 +18,9 @@ from maxparity.store.layout import MATCHES
 from maxparity.store.tables import read_records
 
 
-def of_the_evaluator(case: Case) -> Iterator[Hypothesis]:
+def of_the_evaluator(run: FaultyRun) -> Iterator[Hypothesis]:
     """A replay would confirm the evaluator's own mistake as readily as the port's."""
-    comparison = case.comparison
+    comparison = run.comparison
     for fault in comparison.faults:
         tap = fault.tap
         if untested := _at(tap, comparison.read_ops):
@@ -32,34 +32,34 @@ def of_the_evaluator(case: Case) -> Iterator[Hypothesis]:
             yield Hypothesis(tap=tap, observations=[OnlyAsDeclared(rounding=rounding)])
 
 
-def of_the_alignment(case: Case) -> Iterator[Hypothesis]:
+def of_the_alignment(run: FaultyRun) -> Iterator[Hypothesis]:
     """The last of several modules may give only a part of a site's output, as a shared expert does.
 
     The rest then counts as glue, where some change can be found that cancels it.
     """
-    matches = read_records(case.compared / MATCHES, Match)
+    matches = read_records(run.compared / MATCHES, Match)
     spans = {match.reference for match in matches if match.is_span}
-    for fault, after in pairwise(case.comparison.faults):
+    for fault, after in pairwise(run.comparison.faults):
         if fault.site in spans and after.glue and overlap(fault.site, after.site):
             doubt = Doubt(reason=Reason.PART_OF_SITE, about=(fault.site,))
             yield Hypothesis(tap=after.tap, doubts=[doubt])
 
 
-def of_own_kernels(case: Case, catalogued: Sequence[Hypothesis]) -> Iterator[Hypothesis]:
+def of_own_kernels(run: FaultyRun, catalogued: Sequence[Hypothesis]) -> Iterator[Hypothesis]:
     """A kernel of the port that is seen to be wrong is the cause, unless another one is proved."""
-    if not (case.kernels and case.lines and case.traced):
+    if not (run.kernels and run.lines and run.traced):
         return
     confirmed = (found for found in rank(catalogued) if found.status == "confirmed")
     proved = {member.tap for found in confirmed for member in found.members}
-    for fault in case.comparison.faults:
-        calls = {op.kind: case.lines.source_of(op) for op in case.lines.cones[fault.tap]}
-        for kernel in (kernel for kernel in case.kernels if kernel.op in calls):
+    for fault in run.comparison.faults:
+        calls = {op.kind: run.lines.source_of(op) for op in run.lines.cones[fault.tap]}
+        for kernel in (kernel for kernel in run.kernels if kernel.op in calls):
             op, place, call = kernel.op, kernel.place, calls[kernel.op]
             if not kernel.fault or fault.tap in proved:
                 seen = RunsKernel(op=op, place=place, has_run=kernel.has_run)
                 yield Hypothesis(tap=fault.tap, observations=[seen])
                 continue
-            inputs = "/".join([*case.traced.parts[-2:], kernel.inputs_file])
+            inputs = "/".join([*run.traced.parts[-2:], kernel.inputs_file])
             source = call.model_copy(update={"stack": [place, *call.stack]})
             yield Hypothesis(
                 tap=fault.tap,

@@ -3,7 +3,7 @@
 from maxparity.records.base import Record
 
 
-class Step(Record):
+class ComputationStep(Record):
     action: str  # such as "multiplies by 0.125"
     file: str = ""
     line: int = 0
@@ -11,9 +11,9 @@ class Step(Record):
 
 
 class Computation(Record):
-    before: list[Step]  # these do not follow from the parting
-    parting: list[Step]  # from the last values that the sides share to the next
-    after: list[Step]
+    before: list[ComputationStep]  # these do not follow from the parting
+    parting: list[ComputationStep]  # from the last values that the sides share to the next
+    after: list[ComputationStep]
 
 
 class Computations(Record):

@@ -61,7 +61,7 @@ class RepairTask(Record):
         return {fault.seen_at: fault.limit for fault in self.faults}
 
 
-class Request(Record):
+class Examination(Record):
     """What the candidate is to do, once the dump has been searched."""
 
     folder: Path  # through which the two sides hand over tensors

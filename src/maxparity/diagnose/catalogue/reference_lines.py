@@ -9,7 +9,7 @@ from torch.utils._python_dispatch import TorchDispatchMode  # PyTorch's way to s
 from maxparity.diagnose.catalogue.mistake import Guess
 from maxparity.diagnose.catalogue.module_replay import ModuleReplay
 from maxparity.diagnose.op_diff.actions import steps
-from maxparity.diagnose.op_diff.pair import Goal, Pair
+from maxparity.diagnose.op_diff.pair import Criterion, Pair
 from maxparity.records.taps import LOGITS
 from maxparity.records.verdict import Source
 from maxparity.reference.replay.frames import model_frames
@@ -29,7 +29,7 @@ def changed_line(
     example = min(failing, key=lambda pair: (not pair[1].any(), len(pair[0].target)))[0]
     plain, altered = (Rerun(*replay.as_function(g, example), locate) for g in ([], [guess]))
     altered.tape.ends["in"] = altered.output.reshape(example.tokens, -1)
-    pair = Pair(plain, altered.tape, Goal(None, lambda _: 0), TOLERANCE)
+    pair = Pair(plain, altered.tape, Criterion(None, lambda _: 0), TOLERANCE)
     places = pair.unmatched_behind(plain.last) or plain.parents(plain.last)
     operations = [plain.tape.operations[plain.places[place][0]] for place in places]
     # Inside a norm the very operation tells more than the norm's call does.

@@ -8,7 +8,7 @@ from itertools import islice, product
 from maxparity.diagnose import budget
 from maxparity.diagnose.op_diff.divergent_spans import DivergentSpan, divergent_spans
 from maxparity.diagnose.op_diff.layouts import Counterpart
-from maxparity.diagnose.op_diff.pair import Goal, Pair
+from maxparity.diagnose.op_diff.pair import Criterion, Pair
 from maxparity.diagnose.op_diff.search import Agreement, search
 from maxparity.diagnose.prove import WELL_ABOVE
 from maxparity.records.evidence.hypothesis import Doubt, Reason
@@ -21,7 +21,7 @@ class Link:
     """An agreement, by places alone, which are the same on every probe and in every layer."""
 
     cut: dict[str, str]  # the reference's place -> the candidate's
-    end: tuple[str, str] | None  # the same for a goal inside the module
+    end: tuple[str, str] | None  # the same for a criterion inside the module
 
 
 @dataclass(frozen=True)
@@ -78,7 +78,7 @@ def hold(diff: Diff, open_pair: Callable[[str], Pair], probes: Sequence[str]) ->
 
 def _link(pair: Pair, agreement: Agreement) -> Link:
     cut = {place: pair.place_of(counterpart) for place, counterpart in agreement.cut.items()}
-    place, end = agreement.goal.place, agreement.end
+    place, end = agreement.criterion.place, agreement.end
     return Link(cut, (place, pair.place_of(end)) if place and end else None)
 
 
@@ -89,13 +89,13 @@ def _holds(pair: Pair, link: Link) -> bool:
         found = pair.counterparts(place, other, True) if is_there else []
         return found[:1] + sorted(found[1:], key=lambda way: not way.is_expected)
 
-    goals: list[Goal] = [pair.goal]
+    criteria: list[Criterion] = [pair.criterion]
     if link.end:
-        goals = [pair.goal_at(link.end[0], way) for way in ways(*link.end)[:2]]
+        criteria = [pair.criterion_at(link.end[0], way) for way in ways(*link.end)[:2]]
     layouts = [list(enumerate(ways(*places))) for places in link.cut.items()]
     choices = sorted(islice(product(*layouts), 10_000), key=lambda ways: max(at for at, _ in ways))
     return any(
-        pair.excess(dict(zip(link.cut, (way for _, way in choice), strict=True)), goal) <= 1
+        pair.excess(dict(zip(link.cut, (way for _, way in choice), strict=True)), criterion) <= 1
         for choice in choices[: budget.LAYOUTS]
-        for goal in goals
+        for criterion in criteria
     )

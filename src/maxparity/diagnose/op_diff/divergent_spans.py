@@ -17,7 +17,7 @@ from maxparity.diagnose.op_diff.actions import (
 from maxparity.diagnose.op_diff.layouts import Counterpart
 from maxparity.diagnose.op_diff.pair import Cut, Pair
 from maxparity.diagnose.op_diff.search import Agreement, upstream
-from maxparity.records.evidence.operations import Listing, Operand, Span
+from maxparity.records.evidence.operations import Listing, Operand, SpanActions
 from maxparity.records.tape import Operation
 from maxparity.records.verdict import Source
 from maxparity.reference.replay.tape import INPUT, Tape
@@ -53,9 +53,9 @@ class DivergentSpan:
         return tuple(tuple(a.verb for a in side) for side in (self.reference, self.candidate))
 
     @property
-    def record(self) -> Span:
+    def record(self) -> SpanActions:
         reference, candidate = actions(self.reference), actions(self.candidate)
-        return Span(
+        return SpanActions(
             reference=reference, candidate=candidate, has_other_operand=self.has_other_operand
         )
 
@@ -79,11 +79,11 @@ def _split(
     operations = pair.reference.tape.operations
     telling = {operation.place for operation in operations if is_telling(operation)}
     for earlier in upstream(pair, found.cut, place, telling):
-        assert earlier.goal.place is not None
+        assert earlier.criterion.place is not None
         assert earlier.end is not None
-        between = {earlier.goal.place: earlier.end}
+        between = {earlier.criterion.place: earlier.end}
         rest = {other: way for other, way in found.cut.items() if other != place}
-        if pair.excess(rest | between, found.goal) <= 1:
+        if pair.excess(rest | between, found.criterion) <= 1:
             continue
         parts = divergent_spans(pair, earlier, depth + 1)
         last = describe(pair, found.cut | between, place)

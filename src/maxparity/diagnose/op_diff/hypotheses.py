@@ -8,7 +8,7 @@ from pathlib import Path
 
 from maxparity.compare.match.matching import is_within
 from maxparity.diagnose import budget
-from maxparity.diagnose.case import Case
+from maxparity.diagnose.faulty_run import FaultyRun
 from maxparity.diagnose.op_diff.actions import MATMUL, ROTATE
 from maxparity.diagnose.op_diff.diff import Diff, HeldDiff, clearest_probe, find_diff, hold
 from maxparity.diagnose.op_diff.divergent_spans import DivergentSpan
@@ -31,9 +31,9 @@ from maxparity.records.evidence.hypothesis import (
 from maxparity.records.evidence.operations import (
     PLAIN,
     ConfigNumber,
+    LineNote,
     OnTheLine,
     OperationsDiffer,
-    Remark,
 )
 from maxparity.records.results import Local
 from maxparity.records.tape import ModuleToRecord
@@ -42,17 +42,17 @@ _COMMON = {0, *(2.0**power for power in range(-6, 2))}  # numbers that say nothi
 
 
 class OpDiff:
-    def __init__(self, case: Case, recorded: Sequence[ModuleToRecord], tapes: Path) -> None:
-        self._case, self._probes = case, {module.site: module.probes for module in recorded}
-        self._pairing = Pairing(list(self._probes), case.sides, case.replay, tapes)
+    def __init__(self, run: FaultyRun, recorded: Sequence[ModuleToRecord], tapes: Path) -> None:
+        self._run, self._probes = run, {module.site: module.probes for module in recorded}
+        self._pairing = Pairing(list(self._probes), run.sides, run.replay, tapes)
 
     def search(self, conclusions: Sequence[Conclusion]) -> list[Hypothesis]:
         found: list[Hypothesis] = []
         for conclusion in conclusions:
-            follow = self._operations if is_open(conclusion, self._case) else self._missing_line
+            follow = self._operations if is_open(conclusion, self._run) else self._missing_line
             what, site = "the operation at which the sides diverge", conclusion.sites[0]
-            with self._case.skipped.if_it_raises(what, site):
-                found += follow(conclusion, holders_of(conclusion, self._case))
+            with self._run.skipped.if_it_raises(what, site):
+                found += follow(conclusion, holders_of(conclusion, self._run))
         return found
 
     def _operations(
@@ -83,7 +83,7 @@ class OpDiff:
     ) -> Iterator[Hypothesis]:
         """A known cause that no change mends usually leaves something out. Say where it belongs."""
         best = [line for line in conclusion.lines if line.basis <= Basis.MENDS]
-        module, gaps = next(iter(modules), ""), self._case.gaps
+        module, gaps = next(iter(modules), ""), self._run.gaps
         if any(line.oddness <= PLAIN for line in best) or module not in self._probes or not gaps:
             return
         fault, is_spoilt = modules[module], conclusion.claim.cause == "non_finite"
@@ -136,16 +136,16 @@ class OpDiff:
     def _lines(self, span: DivergentSpan, module: str) -> list[Line]:
         if span.source is None:
             return []
-        if span.is_a_gap and (gaps := self._case.gaps):
+        if span.is_a_gap and (gaps := self._run.gaps):
             return gaps.between(span.source, span.maker, module, span.user)
         lines = [Line(source=span.source, basis=Basis.DIVERGES)]
         if span.verbs == ((ROTATE,), (ROTATE,)) and (made := self._pairing.frequency_line(module)):
-            seen = OnTheLine(remark=Remark.OTHER_FREQUENCIES)
+            seen = OnTheLine(note=LineNote.OTHER_FREQUENCIES)
             lines.append(Line(source=made, basis=Basis.FREQUENCIES, observations=[seen]))
         return lines
 
     def _in_config(self, number: float) -> Iterator[ConfigNumber]:
-        stated = stated_numbers(self._case.config).items()
+        stated = stated_numbers(self._run.config).items()
         if keys := [key for key, value in stated if math.isclose(value, number, rel_tol=1e-6)]:
             text = self._text_of_the_port
             is_unread = text is not None and not any(key in text for key in keys)
@@ -154,10 +154,10 @@ class OpDiff:
     @cached_property
     def _text_of_the_port(self) -> str | None:
         """A MAX port's source, and the names in the config that MAX resolved for it."""
-        if not (port := self._case.candidate.port) or not self._case.is_traced:
+        if not (port := self._run.candidate.port) or not self._run.is_traced:
             return None
         files = port.snapshot.parent.rglob("*.py")
-        names = (setting.name for setting in self._case.comparison.settings)
+        names = (setting.name for setting in self._run.comparison.settings)
         return " ".join([*(file.read_text("utf-8", "replace") for file in files), *names])
 
 

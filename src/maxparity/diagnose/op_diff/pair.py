@@ -20,7 +20,7 @@ Cut = dict[str, Counterpart]  # the candidate's values, by the reference's place
 
 
 @dataclass(frozen=True)
-class Goal:
+class Criterion:
     """What the reference must give, to agree."""
 
     place: str | None  # None for the sublayer's output
@@ -28,9 +28,11 @@ class Goal:
 
 
 class Pair:
-    def __init__(self, reference: Rerun, candidate: Tape, goal: Goal, tolerance: float) -> None:
+    def __init__(
+        self, reference: Rerun, candidate: Tape, criterion: Criterion, tolerance: float
+    ) -> None:
         """Two values are the same if they differ by less than `tolerance`."""
-        self.reference, self.candidate, self.goal = reference, candidate, goal
+        self.reference, self.candidate, self.criterion = reference, candidate, criterion
         self.tokens, self._tolerance, self.runs = len(candidate.ends["in"]), tolerance, 0
         self.places: dict[str, list[int]] = defaultdict(list)
         for at, operation in enumerate(candidate.operations):
@@ -48,19 +50,19 @@ class Pair:
         values = [value for place in places for value in self.reference.values(place)]
         return Content(values, self.tokens, self._tolerance)
 
-    def excess(self, cut: Cut, goal: Goal | None = None) -> float:
+    def excess(self, cut: Cut, criterion: Criterion | None = None) -> float:
         """Measure the reference, with the candidate's values put in. Up to 1 it agrees."""
-        self.runs, goal = self.runs + 1, goal or self.goal
-        found = self.reference.run({place: c.values for place, c in cut.items()}, goal.place)
-        return goal.excess(found) if found else torch.inf
+        self.runs, criterion = self.runs + 1, criterion or self.criterion
+        found = self.reference.run({place: c.values for place, c in cut.items()}, criterion.place)
+        return criterion.excess(found) if found else torch.inf
 
-    def goal_at(self, place: str, counterpart: Counterpart) -> Goal:
+    def criterion_at(self, place: str, counterpart: Counterpart) -> Criterion:
         def excess(found: list[Tensor]) -> float:
             pairs = zip(map(plain, found), map(plain, counterpart.values), strict=True)
             gaps = (float((a - b).norm() / b.norm().clamp(min=1e-30)) for a, b in pairs)
             return max(gaps) / (self._tolerance / 4)
 
-        return Goal(place, excess)
+        return Criterion(place, excess)
 
     def unmatched_behind(self, place: str, stops: Collection[str] = ()) -> list[str]:
         """List the reference's places from its last matched values to this one, in order."""

@@ -13,7 +13,7 @@ from maxparity.compare.match.matching import is_within
 from maxparity.compare.match.sides import Sides
 from maxparity.compare.measure.metrics import relative_error
 from maxparity.diagnose.op_diff.frequencies import first_other_frequency
-from maxparity.diagnose.op_diff.pair import Goal, Pair
+from maxparity.diagnose.op_diff.pair import Criterion, Pair
 from maxparity.records.results import Local
 from maxparity.records.tape import TABLES
 from maxparity.records.verdict import Source
@@ -68,11 +68,11 @@ class Pairing:
             rerun = Rerun(call, given, self._calls.locate)
             if fault.role == "ids":
                 return Pair(rerun, tape, _same_experts(rerun, tape.ends["ids"]), TOLERANCES[1] / 4)
-            goal = Goal(None, partial(_excess, tape.ends["out"], limit))
-            size = goal.excess([rerun.output]) * limit
+            criterion = Criterion(None, partial(_excess, tape.ends["out"], limit))
+            size = criterion.excess([rerun.output]) * limit
             # Where the fault does not show, no value needs to be told from a faulty one.
             tolerance = min(max(size / 32, TOLERANCES[0]), TOLERANCES[1]) if size > limit else None
-            return Pair(rerun, tape, goal, tolerance or TOLERANCES[1])
+            return Pair(rerun, tape, criterion, tolerance or TOLERANCES[1])
 
         return open_pair
 
@@ -82,7 +82,7 @@ def _excess(target: Tensor, limit: float, found: list[Tensor]) -> float:
     return float(relative_error(target.numpy(), rows).max()) / limit
 
 
-def _same_experts(rerun: Rerun, chosen: Tensor) -> Goal:
+def _same_experts(rerun: Rerun, chosen: Tensor) -> Criterion:
     """Every router ends in a top-k."""
     pairs = zip(rerun.tape.operations, rerun.tape.values, strict=True)
     *_, place = (
@@ -95,4 +95,4 @@ def _same_experts(rerun: Rerun, chosen: Tensor) -> Goal:
         own = found[0].reshape(len(chosen), -1)
         return 0 if torch.equal(own.sort().values, chosen.long().sort().values) else WRONG_CHOICE
 
-    return Goal(place, excess)
+    return Criterion(place, excess)

@@ -4,7 +4,7 @@ from collections.abc import Callable, Sequence
 from contextlib import ExitStack
 
 from maxparity.candidate.interface import Runner
-from maxparity.records.diagnosis import Request
+from maxparity.records.diagnosis import Examination
 from maxparity.records.probes import Probe
 from maxparity.records.tape import ModuleToRecord
 from maxparity.records.taps import Tap
@@ -18,7 +18,7 @@ Attach = Callable[[list[ModuleToRecord], ExitStack], list[Recorder]]
 def record_modules(
     model: Runner,
     attach: Attach,
-    request: Request,
+    request: Examination,
     probes: Sequence[Probe],
 ) -> None:
     names = {name for module in request.modules for name in module.ends.values()}

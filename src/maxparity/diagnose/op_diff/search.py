@@ -14,7 +14,7 @@ import torch
 
 from maxparity.diagnose import budget
 from maxparity.diagnose.op_diff.layouts import SAME, Counterpart
-from maxparity.diagnose.op_diff.pair import Cut, Goal, Pair
+from maxparity.diagnose.op_diff.pair import Criterion, Cut, Pair
 
 MOST_LIKELY, NEAREST, BY_FIBRES = 3, 2, 16  # of the candidate's places
 
@@ -23,24 +23,24 @@ Ways = dict[str, list[Counterpart | None]]  # by place. With None it keeps its o
 
 @dataclass(frozen=True)
 class Agreement:
-    """With the candidate's values at `cut`, the reference reaches the goal."""
+    """With the candidate's values at `cut`, the reference reaches the criterion."""
 
     cut: Cut
-    goal: Goal
-    end: Counterpart | None = None  # what the goal holds, unless it is the sublayer's own
+    criterion: Criterion
+    end: Counterpart | None = None  # what the criterion holds, unless it is the sublayer's own
 
 
 def search(pair: Pair) -> Agreement | None:
-    last = pair.goal.place or pair.reference.last
+    last = pair.criterion.place or pair.reference.last
     if cut := _at_once(pair, last):
-        return Agreement(_earliest(pair, cut, pair.goal), pair.goal)
+        return Agreement(_earliest(pair, cut, pair.criterion), pair.criterion)
     everything = list(reversed(pair.places))
     for counterpart in options(pair, last, everything):
         if pair.excess({last: counterpart}) <= 1:
-            return Agreement(_earliest(pair, {last: counterpart}, pair.goal), pair.goal)
+            return Agreement(_earliest(pair, {last: counterpart}, pair.criterion), pair.criterion)
     # The candidate may hold its output only in parts, which are added up outside the sublayer.
-    cut = _step(pair, {}, last, everything, pair.goal)
-    return Agreement(_earliest(pair, cut, pair.goal), pair.goal) if cut else None
+    cut = _step(pair, {}, last, everything, pair.criterion)
+    return Agreement(_earliest(pair, cut, pair.criterion), pair.criterion) if cut else None
 
 
 def upstream(pair: Pair, cut: Cut, place: str, is_telling: set[str]) -> Iterator[Agreement]:
@@ -52,11 +52,11 @@ def upstream(pair: Pair, cut: Cut, place: str, is_telling: set[str]) -> Iterator
     between = [other for other in pair.unmatched_behind(place, cut)[:-1] if other in is_telling]
     for other in between[::-1][: budget.SHARED_PLACES]:
         for end in options(pair, other, pool)[:2]:
-            goal, before = pair.goal_at(other, end), pair.ancestors(end.operations)[1:]
+            criterion, before = pair.criterion_at(other, end), pair.ancestors(end.operations)[1:]
             if pair.unshared_behind(end.operations) and (
-                earlier := _step(pair, {}, other, before, goal, budget.NEAR_FRONTIERS)
+                earlier := _step(pair, {}, other, before, criterion, budget.NEAR_FRONTIERS)
             ):
-                yield Agreement(_earliest(pair, earlier, goal), goal, end)
+                yield Agreement(_earliest(pair, earlier, criterion), criterion, end)
 
 
 def options(pair: Pair, place: str, pool: list[str]) -> list[Counterpart]:
@@ -98,25 +98,30 @@ def _at_once(pair: Pair, last: str) -> Cut | None:
     ways: Ways = {
         place: [*options(pair, place, list(dict.fromkeys(pool))), None] for place in first
     }
-    return _fill(pair, {}, ways, pair.goal, set())
+    return _fill(pair, {}, ways, pair.criterion, set())
 
 
-def _earliest(pair: Pair, cut: Cut, goal: Goal) -> Cut:
+def _earliest(pair: Pair, cut: Cut, criterion: Criterion) -> Cut:
     settled: set[str] = set()
     while left := cut.keys() - settled:
         place = max(left, key=lambda other: pair.reference.places[other][0])
         rest = {other: counterpart for other, counterpart in cut.items() if other != place}
         pool = pair.ancestors(cut[place].operations)
-        if earlier := _step(pair, rest, place, pool, goal):
+        if earlier := _step(pair, rest, place, pool, criterion):
             cut = earlier
         else:
             settled.add(place)
-            cut = _first_computed(pair, cut, place, pool, goal)
+            cut = _first_computed(pair, cut, place, pool, criterion)
     return cut
 
 
 def _step(
-    pair: Pair, rest: Cut, place: str, pool: list[str], goal: Goal, most: int = budget.FRONTIERS
+    pair: Pair,
+    rest: Cut,
+    place: str,
+    pool: list[str],
+    criterion: Criterion,
+    most: int = budget.FRONTIERS,
 ) -> Cut | None:
     """Find values for places before this one, with which it needs none.
 
@@ -130,12 +135,14 @@ def _step(
             ways: Ways = {p: [*options_at(p), None] for p in frontier if not pair.is_matched(p)}
             if may_change:
                 ways |= {p: [None, *options_at(p)] for p in frontier if pair.is_matched(p)}
-            if cut := _fill(pair, rest, ways, goal, tried):
+            if cut := _fill(pair, rest, ways, criterion, tried):
                 return cut
     return None
 
 
-def _fill(pair: Pair, rest: Cut, ways: Ways, goal: Goal, tried: set[object]) -> Cut | None:
+def _fill(
+    pair: Pair, rest: Cut, ways: Ways, criterion: Criterion, tried: set[object]
+) -> Cut | None:
     """Try the likeliest choices of one way for each place."""
     ranks = islice(product(*(range(len(own)) for own in ways.values())), budget.RERUNS)
     choices = sorted(ranks, key=lambda choice: (max(choice, default=0), sum(choice)))
@@ -149,7 +156,7 @@ def _fill(pair: Pair, rest: Cut, ways: Ways, goal: Goal, tried: set[object]) -> 
         cut = rest | {place: way for place, way in chosen if way}
         if cut and (key := frozenset(cut.items())) not in tried and pair.runs < budget.RERUNS:
             tried.add(key)
-            if pair.excess(cut, goal) <= 1:
+            if pair.excess(cut, criterion) <= 1:
                 return cut
     return None
 
@@ -179,10 +186,10 @@ def _frontiers(pair: Pair, place: str, filled: Cut) -> Iterator[list[str]]:
                 yield sorted(frontier, key=order)
 
 
-def _first_computed(pair: Pair, cut: Cut, place: str, pool: list[str], goal: Goal) -> Cut:
+def _first_computed(pair: Pair, cut: Cut, place: str, pool: list[str], criterion: Criterion) -> Cut:
     """Of the candidate's values that will do at this place, take the earliest."""
     ways = (way for way in options(pair, place, pool) if way.operations < cut[place].operations)
     for way in sorted(ways, key=lambda way: way.operations):
-        if pair.excess(cut | {place: way}, goal) <= 1:
+        if pair.excess(cut | {place: way}, criterion) <= 1:
             return cut | {place: way}
     return cut

@@ -5,7 +5,7 @@ from itertools import chain, zip_longest
 
 from maxparity.compare.match.matching import is_within
 from maxparity.diagnose import budget
-from maxparity.diagnose.case import Case
+from maxparity.diagnose.faulty_run import FaultyRun
 from maxparity.diagnose.rank import Conclusion
 from maxparity.records.results import Local
 from maxparity.records.sites import module_of
@@ -16,27 +16,27 @@ HEADS = 32  # for an estimate of the attention scores
 
 
 def select_modules(
-    conclusions: Sequence[Conclusion], case: Case, probes_by_tap: Mapping[str, str]
+    conclusions: Sequence[Conclusion], run: FaultyRun, probes_by_tap: Mapping[str, str]
 ) -> list[ModuleToRecord]:
     """Take each open conclusion's modules in turn, for as long as there is room.
 
     A known cause at one of `probes_by_tap` needs only a line, for which that probe will do.
     """
-    every = [probe.name for probe in case.replay.probes]
-    by_conclusion = [holders_of(found, case) for found in conclusions if is_open(found, case)]
+    every = [probe.name for probe in run.replay.probes]
+    by_conclusion = [holders_of(found, run) for found in conclusions if is_open(found, run)]
     in_turn = dict.fromkeys(filter(None, chain.from_iterable(zip_longest(*by_conclusion))))
-    count = max(budget.TAPE_BYTES // _bytes_of_a_module(case), sum(map(bool, by_conclusion)))
+    count = max(budget.TAPE_BYTES // _bytes_of_a_module(run), sum(map(bool, by_conclusion)))
     probes = dict.fromkeys(list(in_turn)[:count], every)
-    for found in (found for found in conclusions if not is_open(found, case)):
+    for found in (found for found in conclusions if not is_open(found, run)):
         asked = [probes_by_tap[m.tap] for m in found.members if m.tap in probes_by_tap]
-        for module in list(holders_of(found, case))[:1] if asked else ():
+        for module in list(holders_of(found, run))[:1] if asked else ():
             probes.setdefault(module, asked[:1])
-    return [own for module in probes for own in _recordable(module, probes[module], case)]
+    return [own for module in probes for own in _recordable(module, probes[module], run)]
 
 
-def is_open(conclusion: Conclusion, case: Case) -> bool:
+def is_open(conclusion: Conclusion, run: FaultyRun) -> bool:
     """Say whether its cause may be an operation."""
-    cause, sites = conclusion.claim.cause, case.sides.reference.sites.values()
+    cause, sites = conclusion.claim.cause, run.sides.reference.sites.values()
     # Inside a sublayer, a scale before a norm gives just what another epsilon does.
     may_be_a_scale = cause == "norm_epsilon" and any(s.parent in conclusion.sites for s in sites)
     # A weight that the audit cannot read may be only a layout, beside another fault.
@@ -44,9 +44,9 @@ def is_open(conclusion: Conclusion, case: Case) -> bool:
     return cause in ("unknown", "routing") or may_be_a_scale or may_be_a_layout
 
 
-def holders_of(conclusion: Conclusion, case: Case) -> dict[str, Local]:
+def holders_of(conclusion: Conclusion, run: FaultyRun) -> dict[str, Local]:
     """Return the modules that hold its faults, each with its fault, the clearest first."""
-    sides, faults = case.sides, case.exact_faults
+    sides, faults = run.sides, run.exact_faults
     points, sites = {point.tap: point for point in sides.replayed}, sides.reference.sites
     own = (faults[member.tap] for member in conclusion.members if member.tap in faults)
     found: dict[str, Local] = {}
@@ -68,15 +68,15 @@ def holders_of(conclusion: Conclusion, case: Case) -> dict[str, Local]:
     return found
 
 
-def _bytes_of_a_module(case: Case) -> int:
-    sizes, lengths = case.candidate.model.sizes, [len(probe.ids) for probe in case.replay.probes]
+def _bytes_of_a_module(run: FaultyRun) -> int:
+    sizes, lengths = run.candidate.model.sizes, [len(probe.ids) for probe in run.replay.probes]
     return 4 * sum(
         n * (30 * sizes.hidden + 6 * sizes.intermediate + 5 * HEADS * n) for n in lengths
     )
 
 
-def _recordable(module: str, probes: list[str], case: Case) -> Iterator[ModuleToRecord]:
-    sides = case.sides
+def _recordable(module: str, probes: list[str], run: FaultyRun) -> Iterator[ModuleToRecord]:
+    sides = run.sides
     sources, dump = sides.alignment.sources, sides.candidate.dump
     taps: dict[Role, str] = {"in": input_of(module), "out": output_of(module)}
     ends = {role: sources[tap] for role, tap in taps.items() if tap in sources}

@@ -34,7 +34,7 @@ _KEEPING = ("cast", "transfer", "rebind_tensor_shape", "reshape", "broadcast_to"
 
 
 @dataclass(frozen=True, eq=False)
-class Change:
+class OpChange:
     edit: Edit
     make: Make
     oddness: float = 0  # of two that both mend a graph, the less odd is the likelier
@@ -48,17 +48,17 @@ class Number:
     attribute: str  # nothing for a constant
     set_to: Callable[[float], Make]
 
-    def at(self, value: float, oddness: float = 0) -> Change:
-        return Change(_value(self.attribute, self.value, value), self.set_to(value), oddness)
+    def at(self, value: float, oddness: float = 0) -> OpChange:
+        return OpChange(_value(self.attribute, self.value, value), self.set_to(value), oddness)
 
 
-def changes_of(op: Op, region: Region, numbers: Collection[float]) -> Iterator[Change]:
+def changes_of(op: Op, region: Region, numbers: Collection[float]) -> Iterator[OpChange]:
     """`numbers` are those that the model's config states."""
     if op.kind == CONSTANT:
         yield from _of_constant(region.value(op.results[0]), numbers)
     elif op.kind not in _KEEPING and not op.blocks:
         for kind in (k for kinds in _ALIKE if op.kind in kinds for k in kinds if k != op.kind):
-            yield Change(Edit(kind=EditKind.KIND, of=op.kind, new=kind), _with(kind=kind))
+            yield OpChange(Edit(kind=EditKind.KIND, of=op.kind, new=kind), _with(kind=kind))
         yield from _of_operands(op, region)
         yield from _of_attributes(op, numbers)
 
@@ -73,7 +73,7 @@ def numbers_of(op: Op, region: Region) -> Iterator[Number]:
             yield Number(value, name, lambda x, name=name: _setting(name, x))  # type: ignore[misc]
 
 
-def _of_constant(held: Tensor, numbers: Collection[float]) -> Iterator[Change]:
+def _of_constant(held: Tensor, numbers: Collection[float]) -> Iterator[OpChange]:
     if held.is_floating_point() or not 0 < held.numel() <= MOST_INTEGERS:
         return
     own = held.flatten().tolist()
@@ -87,30 +87,30 @@ def _of_constant(held: Tensor, numbers: Collection[float]) -> Iterator[Change]:
     for other in others:
         new, old = (values[0] if len(values) == 1 else values for values in (other, own))
         make = _holding(torch.tensor(other, dtype=held.dtype).view(held.shape))
-        yield Change(_value("", old, new), make, 0.5)
+        yield OpChange(_value("", old, new), make, 0.5)
 
 
-def _of_operands(op: Op, region: Region) -> Iterator[Change]:
+def _of_operands(op: Op, region: Region) -> Iterator[OpChange]:
     given = [region.value(value) for value in op.operands[:MOST_OPERANDS]]
     tensors = {at: x for at, x in enumerate(given) if isinstance(x, Tensor)}
     for a, b in combinations(tensors, 2) if op.kind not in _COMMUTING else ():
         x, y = tensors[a], tensors[b]
         if x.is_floating_point() == y.is_floating_point() and (len(given) == 2 or x.ndim == y.ndim):
-            yield Change(Edit(kind=EditKind.OPERANDS, of=op.kind), _exchanging(a, b))
+            yield OpChange(Edit(kind=EditKind.OPERANDS, of=op.kind), _exchanging(a, b))
     if len(op.results) != 1 or not isinstance(result := region.value(op.results[0]), Tensor):
         return
     for at, x in tensors.items():
         if x.shape == result.shape and x.is_floating_point() == result.is_floating_point():
-            yield Change(Edit(kind=EditKind.DROP, of=op.kind), _passing(at), 1.5)
+            yield OpChange(Edit(kind=EditKind.DROP, of=op.kind), _passing(at), 1.5)
     if op.kind == "concat" or (region.is_fixed(op) and len(given) == 2):
         axes = [at for at, size in enumerate(result.shape) if size > 1]
         orders = [_exchanged(axes, *pair) for pair in combinations(range(len(axes)), 2)]
         for order in orders + [[*axes[at:], *axes[:at]] for at in (1, 2) if len(axes) == 3]:
             edit = Edit(kind=EditKind.AXES, of=op.kind, old=list(axes), new=list(order))
-            yield Change(edit, _permuting(axes, order), 1.25 if op.kind == "concat" else 1)
+            yield OpChange(edit, _permuting(axes, order), 1.25 if op.kind == "concat" else 1)
 
 
-def _of_attributes(op: Op, numbers: Collection[float]) -> Iterator[Change]:
+def _of_attributes(op: Op, numbers: Collection[float]) -> Iterator[OpChange]:
     for name, value in _attributes(op):
         others: list[Any] = []
         if isinstance(value, int):
@@ -118,7 +118,7 @@ def _of_attributes(op: Op, numbers: Collection[float]) -> Iterator[Change]:
         elif isinstance(value, str) and value in MASKS:
             others = [mask for mask in MASKS if mask != value]
         for other in others:
-            yield Change(_value(name, value, other), _setting(name, other), 0.25)
+            yield OpChange(_value(name, value, other), _setting(name, other), 0.25)
 
 
 def _value(attribute: str, old: Any, new: Any) -> Edit:

@@ -12,7 +12,7 @@ from torch import Tensor
 from maxparity.diagnose import budget
 from maxparity.diagnose.fitting import fit, roundings
 from maxparity.diagnose.repairs.call_sites import CallSite, call_sites
-from maxparity.diagnose.repairs.changes import Change, Number, changes_of, numbers_of
+from maxparity.diagnose.repairs.changes import Number, OpChange, changes_of, numbers_of
 from maxparity.diagnose.repairs.region import Make, Region
 from maxparity.graph.data import Op
 from maxparity.records.graph import Stack
@@ -24,7 +24,7 @@ LEAST_GAIN = 0.2  # share of the squared error that a step of a fit must remove,
 class Repair(NamedTuple):
     call_site: CallSite
     op: Op  # its first
-    change: Change
+    change: OpChange
 
 
 @dataclass(frozen=True)
@@ -52,7 +52,7 @@ class FaultySite:
     def passes(self, residuals: Array | None) -> bool:
         return residuals is not None and bool(np.linalg.norm(residuals, axis=1).max() <= self.limit)
 
-    def is_mended(self, ops: Sequence[Op], change: Change) -> bool:
+    def is_mended(self, ops: Sequence[Op], change: OpChange) -> bool:
         return bool(ops) and self.passes(self.residuals(dict.fromkeys(ops, change.make)))
 
 
@@ -65,10 +65,10 @@ def search(
         return [], True
     every = list(call_sites(region.ops, stack_of))
 
-    def plain(ops: list[Op]) -> Iterator[Change]:
+    def plain(ops: list[Op]) -> Iterator[OpChange]:
         return filter(partial(site.is_mended, ops), changes_of(ops[0], region, stated))
 
-    def fitted(ops: list[Op]) -> Iterator[Change]:
+    def fitted(ops: list[Op]) -> Iterator[OpChange]:
         for number in numbers_of(ops[0], region):
             yield from _settings(site, ops, number, own, stated)
 
@@ -82,7 +82,7 @@ def search(
 
 def _settings(
     site: FaultySite, ops: list[Op], number: Number, own: Array | None, stated: Collection[float]
-) -> Iterator[Change]:
+) -> Iterator[OpChange]:
     """A longer probe may tell values apart that this one cannot, so all that pass are kept."""
 
     def residuals(value: float) -> Array | None:

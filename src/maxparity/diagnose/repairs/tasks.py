@@ -11,7 +11,7 @@ from torch import Tensor
 
 from maxparity.compare.match.sides import Sides
 from maxparity.diagnose import budget
-from maxparity.diagnose.case import Case
+from maxparity.diagnose.faulty_run import FaultyRun
 from maxparity.diagnose.prove import WELL_ABOVE
 from maxparity.diagnose.rank import Conclusion
 from maxparity.records.diagnosis import FaultToMend, RepairTask
@@ -28,9 +28,9 @@ from maxparity.store.dumps.tensors import Array, DumpWriter
 CLEAR = 100  # limits. An earlier site and a shorter probe cost less, if the fault is as clear
 
 
-def tasks_for(conclusions: Sequence[Conclusion], case: Case) -> list[RepairTask]:
+def tasks_for(conclusions: Sequence[Conclusion], run: FaultyRun) -> list[RepairTask]:
     doubtful = (found for found in conclusions if not _has_its_line(found))
-    return [task for found in doubtful for task in _task(found, case)][: budget.REPAIR_TASKS]
+    return [task for found in doubtful for task in _task(found, run)][: budget.REPAIR_TASKS]
 
 
 def _has_its_line(conclusion: Conclusion) -> bool:
@@ -39,9 +39,9 @@ def _has_its_line(conclusion: Conclusion) -> bool:
     return is_of_weights or any(line.basis < Basis.MENDS for line in conclusion.lines)
 
 
-def _task(conclusion: Conclusion, case: Case) -> Iterator[RepairTask]:
-    sites = {m.tap: m.sites for m in conclusion.members if m.tap in case.exact_faults}
-    faults = [case.exact_faults[tap] for tap in sites]
+def _task(conclusion: Conclusion, run: FaultyRun) -> Iterator[RepairTask]:
+    sites = {m.tap: m.sites for m in conclusion.members if m.tap in run.exact_faults}
+    faults = [run.exact_faults[tap] for tap in sites]
     clear = min(CLEAR, max(map(_severity, faults), default=0))
     if clear <= WELL_ABOVE:
         return
@@ -53,11 +53,11 @@ def _task(conclusion: Conclusion, case: Case) -> Iterator[RepairTask]:
                 tap=fault.tap,
                 sites=sites[fault.tap],
                 seen_at=_tap(fault),
-                limit=_limit(fault, case.tokens),
+                limit=_limit(fault, run.tokens),
             )
             for fault in (searched, *others)
         ],
-        probe=_clearest(searched, case.tokens),
+        probe=_clearest(searched, run.tokens),
         excess=clear,
         needs_a_cause=conclusion.claim.cause in ("unknown", "routing"),
     )

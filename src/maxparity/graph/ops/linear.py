@@ -14,24 +14,13 @@ from maxparity.records.graph import Evidence
 
 ACCELERATOR = ContextVar[torch.device | None]("accelerator", default=None)  # for large products
 LEAST_ROWS, LEAST_WEIGHT = 16, 1 << 20
-LEAST_FOR_ONEDNN = 1 << 18  # values of a weight. It generates code for each new shape
-_HAS_ONEDNN: bool = torch.backends.mkldnn.is_available()  # type: ignore[no-untyped-call]
 
 
 @op("matmul", evidence="kernel")
 def matmul(x: Tensor, y: Tensor) -> Tensor:
     if (device := ACCELERATOR.get()) and x.is_floating_point() and _is_large(x, y):
         return torch.matmul(x.to(device), y.to(device)).cpu()
-    if _suits_onednn(x, y):
-        return functional.linear(x.to_mkldnn(), y.T).to_dense()
     return torch.matmul(x, y)
-
-
-def _suits_onednn(x: Tensor, y: Tensor) -> bool:
-    """PyTorch's default for float32 is MKL, which takes twice as long on AMD's processors."""
-    is_weight = y.ndim == 2 and y.numel() >= LEAST_FOR_ONEDNN and y.T.is_contiguous()
-    is_plain = x.dtype == y.dtype == torch.float32 and x.ndim > 1 and x.numel() > 0
-    return is_weight and is_plain and _HAS_ONEDNN
 
 
 def _is_large(x: Tensor, y: Tensor) -> bool:

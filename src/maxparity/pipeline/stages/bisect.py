@@ -16,7 +16,7 @@ from maxparity.pipeline.dumping import Extent, add_exact, dump, dump_candidate, 
 from maxparity.pipeline.job import Job
 from maxparity.pipeline.stages.compare import evaluations_of
 from maxparity.pipeline.workers.calling import Workers
-from maxparity.records.diagnosis import Diagnosis, Request
+from maxparity.records.diagnosis import Diagnosis, Examination
 from maxparity.records.evidence.hypothesis import Hypothesis
 from maxparity.records.evidence.operations import OnOneDevice
 from maxparity.records.plan import Reference
@@ -27,7 +27,7 @@ from maxparity.store.dumps.tensors import Dump
 from maxparity.store.tables import write_result
 
 if TYPE_CHECKING:
-    from maxparity.diagnose.case import Case
+    from maxparity.diagnose.faulty_run import FaultyRun
 
 
 def run(job: Job, workers: Workers) -> None:
@@ -60,18 +60,18 @@ def dump_whole_rows(job: Job) -> Path:
     return folder
 
 
-def search_dump(job: Job) -> tuple[Diagnosis, Request]:
+def search_dump(job: Job) -> tuple[Diagnosis, Examination]:
     from maxparity.diagnose.searches import from_the_dump, request_for
 
-    case, figures = _case(job, job.plan.reference), Figures()
-    diagnosis = from_the_dump(case, figures)
+    faulty, figures = _faulty_run(job, job.plan.reference), Figures()
+    diagnosis = from_the_dump(faulty, figures)
     write_slices(job.folder, figures.slices)
     if job.runner == "compiled" or job.plan.candidate.quantisation:
-        return diagnosis, Request(folder=job.scratch)
-    return diagnosis, request_for(case, diagnosis.hypotheses, job.scratch)
+        return diagnosis, Examination(folder=job.scratch)
+    return diagnosis, request_for(faulty, diagnosis.hypotheses, job.scratch)
 
 
-def examine_graph(job: Job, request: Request) -> list[Hypothesis]:
+def examine_graph(job: Job, request: Examination) -> list[Hypothesis]:
     """Look for repairs of a traced graph, and record its operations."""
     from maxparity.candidate.traced.record_tapes import attach_to_ops, tables_of
     from maxparity.candidate.traced.runner import load_traced
@@ -98,7 +98,7 @@ def examine_graph(job: Job, request: Request) -> list[Hypothesis]:
     return found
 
 
-def examine_modules(job: Job, request: Request) -> list[Hypothesis]:
+def examine_modules(job: Job, request: Examination) -> list[Hypothesis]:
     """Record a PyTorch candidate in float32, where a small fault shows, whatever its encoding."""
     from maxparity.candidate.pytorch.record_tapes import attach_to_modules
     from maxparity.candidate.pytorch.runner import load_torch
@@ -115,12 +115,14 @@ def examine_modules(job: Job, request: Request) -> list[Hypothesis]:
     return []
 
 
-def search_tapes(job: Job, found: list[Hypothesis], request: Request) -> Diagnosis:
+def search_tapes(job: Job, found: list[Hypothesis], request: Examination) -> Diagnosis:
     from maxparity.diagnose.searches import from_the_tapes
 
     # A wrong guess may index past a tensor's end, which a GPU does not recover from.
-    case = _case(job, job.plan.reference.model_copy(update={"devices": "cpu"}))
-    return Diagnosis(hypotheses=from_the_tapes(case, found, request), skipped=case.skipped.gaps())
+    faulty = _faulty_run(job, job.plan.reference.model_copy(update={"devices": "cpu"}))
+    return Diagnosis(
+        hypotheses=from_the_tapes(faulty, found, request), skipped=faulty.skipped.gaps()
+    )
 
 
 def _on_one_device(job: Job, workers: Workers) -> list[Hypothesis]:
@@ -162,11 +164,11 @@ def _optional() -> Iterator[None]:
         logging.exception("The candidate could not be examined")
 
 
-def _case(job: Job, reference: Reference) -> "Case":
-    from maxparity.diagnose.case import Case
+def _faulty_run(job: Job, reference: Reference) -> "FaultyRun":
+    from maxparity.diagnose.faulty_run import FaultyRun
 
     traced = job.inputs["candidate"] if job.runner == "traced" else job.inputs.get("traced")
-    return Case(
+    return FaultyRun(
         job.plan.candidate, evaluations_of(job, reference), job.inputs["comparison"], traced
     )
 

@@ -30,7 +30,7 @@ class Action(Record):
     operand: Operand = Operand.NONE
 
 
-class Span(Record):
+class SpanActions(Record):
     """What only one side does, or does otherwise, between two values that the sides share."""
 
     reference: tuple[Action, ...]
@@ -64,7 +64,9 @@ class OperationsDiffer(Claim):
     """With the candidate's values put in after the spans, the reference's module agrees."""
 
     cause: str = OPERATION
-    spans: list[Span]  # one mistake often shows in two values, such as the queries and the keys
+    spans: list[
+        SpanActions
+    ]  # one mistake often shows in two values, such as the queries and the keys
     reference_lines: list[Source]
     config_numbers: list[ConfigNumber]
     candidate: Listing
@@ -98,21 +100,21 @@ class Edit(Observation):
     new: JsonValue = None
 
 
-class Gap(Observation):
+class MissingBetween(Observation):
     """Where an operation that the candidate lacks belongs."""
 
     after: Frame | None  # None if the line shown computes the site's result
     before: Frame | None
 
 
-class Remark(StrEnum):
+class LineNote(StrEnum):
     UNUSED = auto()
     NO_WEIGHT = auto()
     OTHER_FREQUENCIES = auto()
 
 
 class OnTheLine(Observation):
-    remark: Remark
+    note: LineNote
 
 
 class ReadsBuffer(Observation):

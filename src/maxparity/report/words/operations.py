@@ -3,24 +3,24 @@
 from collections.abc import Iterator, Sequence
 
 from maxparity.diagnose.rank import Conclusion
-from maxparity.records.computations import Computation, Computations, Step
+from maxparity.records.computations import Computation, Computations, ComputationStep
 from maxparity.records.evidence.hypothesis import Basis, Line
 from maxparity.records.evidence.operations import (
     OPERATION,
     Action,
-    AdapterLine,
     ChangeMends,
     Edit,
     EditKind,
-    Gap,
+    LineNote,
     Listed,
     Listing,
+    MissingBetween,
     OnTheLine,
     Operand,
     OperationsDiffer,
     ReadsBuffer,
-    Remark,
-    Span,
+    AdapterLine,
+    SpanActions,
 )
 from maxparity.records.verdict import Frame
 from maxparity.report.words.registry import Words, describe, in_a_clause
@@ -65,10 +65,10 @@ _EDITS = {
     EditKind.DROP: "{of} is left out",
     EditKind.AXES: "the axes {old} of the result of {of} come in the order {new}",
 }
-_REMARKS = {
-    Remark.UNUSED: "Nothing reads the value that the line shown computes.",
-    Remark.NO_WEIGHT: "No weight is used there.",
-    Remark.OTHER_FREQUENCIES: "The frequencies first differ from the reference's on this line.",
+_NOTES = {
+    LineNote.UNUSED: "Nothing reads the value that the line shown computes.",
+    LineNote.NO_WEIGHT: "No weight is used there.",
+    LineNote.OTHER_FREQUENCIES: "The frequencies first differ from the reference's on this line.",
 }
 
 
@@ -119,7 +119,7 @@ def _edit(edit: Edit, conclusion: Conclusion, subject: str) -> Words:
 
 
 @describe.register
-def _gap(gap: Gap, conclusion: Conclusion, subject: str) -> str:
+def _gap(gap: MissingBetween, conclusion: Conclusion, subject: str) -> str:
     if not (gap.after and gap.before):
         return "What is missing belongs after the line shown."
     if gap.after == gap.before:
@@ -128,9 +128,9 @@ def _gap(gap: Gap, conclusion: Conclusion, subject: str) -> str:
 
 
 @describe.register
-def _remark(seen: OnTheLine, conclusion: Conclusion, subject: str) -> Words:
-    others = _other_lines(conclusion) if seen.remark == Remark.OTHER_FREQUENCIES else []
-    return Words(evidence=[_REMARKS[seen.remark], *others])
+def _note(seen: OnTheLine, conclusion: Conclusion, subject: str) -> Words:
+    others = _other_lines(conclusion) if seen.note == LineNote.OTHER_FREQUENCIES else []
+    return Words(evidence=[_NOTES[seen.note], *others])
 
 
 @describe.register
@@ -174,7 +174,7 @@ def _clause(edit: Edit) -> str:
     return _EDITS[edit.kind].format(of=edit.of or "the constant", old=old, new=new)
 
 
-def _span(span: Span, subject: str) -> str:
+def _span(span: SpanActions, subject: str) -> str:
     own, other = _in_turn(span.candidate), _in_turn(span.reference)
     if not span.candidate:
         return f"The reference {other}; {in_a_clause(subject)} does not."
@@ -213,6 +213,6 @@ def _computation(listing: Listing) -> Computation:
     return Computation(before=before, parting=parting, after=after)
 
 
-def _step(listed: Listed) -> Step:
+def _step(listed: Listed) -> ComputationStep:
     where = listed.at.model_dump() if listed.at else {}
-    return Step(action=_action(listed.action), differs=listed.differs, **where)
+    return ComputationStep(action=_action(listed.action), differs=listed.differs, **where)

@@ -23,7 +23,7 @@ from maxparity.store.tables import read_result
 
 
 @dataclass(frozen=True)
-class Case:
+class FaultyRun:
     candidate: Candidate
     evaluations: Evaluations
     compared: Path  # the entry of compare
