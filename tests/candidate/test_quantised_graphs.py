@@ -81,7 +81,7 @@ def test_another_modules_input_scale_is_a_fault_though_it_cancels(compare, folde
     edit = "put('layers.1.mlp.down_proj.input_scale', get('layers.1.mlp.up_proj.input_scale'))"
     port = write_port(tmp_path / "my_port", ADAPTER.format(edit))
     comparison = compare(row, port, model=str(model))
-    (finding,) = findings_of(comparison.unreached)
+    (finding,) = findings_of(comparison.wrong_weights)
     assert (comparison.faults, finding.cause) == ([], "activation_scale")
     assert finding.sites == ["layers.1.mlp"]
     assert "model.layers.1.mlp.down_proj" in finding.detail

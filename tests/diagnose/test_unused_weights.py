@@ -70,7 +70,7 @@ def test_a_router_with_one_group_is_followed(compared, tmp_path):
 @pytest.mark.parametrize(("fault", "cause"), [(SWAPPED, "weight_values"), (MISREAD, "unknown")])
 def test_a_fault_in_an_expert_that_no_probe_takes_is_found(compared, shunning, fault, cause):
     comparison, state = compared(EXPERTS + fault, model=shunning)
-    (finding,) = findings_of(comparison.unreached)
+    (finding,) = findings_of(comparison.wrong_weights)
     assert (state, finding.sites, finding.cause) == ("failed", ["layers.1.mlp"], cause)
     assert "in the experts 3." in " ".join([finding.detail, *finding.evidence])
 
@@ -80,13 +80,13 @@ def test_experts_that_cannot_be_forced_must_hold_the_checkpoints_values(compared
     comparison, state = compared(model=shunning)
     assert (state, "layers.1.mlp" in comparison.exercised) == ("passed", False)
     comparison, state = compared(EXPERTS + SWAPPED, model=shunning)
-    assert (state, comparison.unreached[0].sites) == ("failed", ["layers.1.mlp"])
+    assert (state, comparison.wrong_weights[0].sites) == ("failed", ["layers.1.mlp"])
     reordered = """
 experts.gate_up_proj.data = experts.gate_up_proj.data.unflatten(1, (2, -1)).flip(2).flatten(1, 2)
 experts.down_proj.data = experts.down_proj.data.flip(2)
 """
     comparison, state = compared(EXPERTS + reordered, model=shunning)
-    assert (state, comparison.unreached) == ("unreached", [])
+    assert (state, comparison.wrong_weights) == ("unreached", [])
 
 
 def test_two_exchanged_rows_show_in_a_table_that_the_audit_cannot_read(compared):
@@ -98,7 +98,7 @@ def test_two_exchanged_rows_show_in_a_table_that_the_audit_cannot_read(compared)
     """
     assert compared(held_apart.format(""))[1] == "passed"
     comparison, state = compared(held_apart.format("table[:, [109, 108]] = table[:, [108, 109]]"))
-    (finding,) = findings_of(comparison.unreached)
+    (finding,) = findings_of(comparison.wrong_weights)
     assert (state, finding.sites) == ("failed", ["embed_tokens"])
     assert "2 token ids (210, 211)" in finding.detail
 
@@ -107,6 +107,6 @@ def test_a_learned_position_past_the_probes_is_reached(compared, tmp_path):
     model = save_model(tmp_path / "gpt2", "gpt2")
     assert compared(model=model)[0].exercised == ["wpe", "wte"]
     clamp = "net.wpe.register_forward_pre_hook(lambda _, args: args[0].clamp(max=508))"
-    (finding,) = findings_of(compared(clamp, model=model)[0].unreached)
+    (finding,) = findings_of(compared(clamp, model=model)[0].wrong_weights)
     assert finding.sites == ["wpe"]
     assert "509, 510" in finding.detail

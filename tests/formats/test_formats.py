@@ -176,7 +176,7 @@ def test_an_isolated_op_is_worded_as_it_was():
 
 def test_a_fault_in_unused_weights_is_kept():
     (comparison,) = read_records(FAILURES / "unused_weights.parquet", results.Comparison)
-    assert [found.claim.cause for found in comparison.unreached] == ["weights"]
+    assert [found.claim.cause for found in comparison.wrong_weights] == ["weights"]
     assert not comparison.faults
 
 

@@ -83,8 +83,8 @@ def test_a_broken_dumper(verdict_of, monkeypatch, tmp_path, alter, check):
 
 
 def test_a_comparison_that_cannot_fail(verdict_of, monkeypatch, tmp_path):
-    real = validation.PlantedRows
-    monkeypatch.setattr(validation, "PlantedRows", lambda *args: real(*args[:3], 1.0))
+    real = validation._PlantedRows
+    monkeypatch.setattr(validation, "_PlantedRows", lambda *args: real(*args[:3], 1.0))
     verdict = verdict_of(store=tmp_path / "store")
     assert verdict.verdict == "comparator_broken"
     assert "was missed" in verdict.findings[0].detail

@@ -5,8 +5,8 @@ from itertools import product
 
 import pytest
 
-from maxparity.records.evidence.checks import FirstDifference, Unrepeatable
-from maxparity.records.evidence.coverage import Gap, Reach
+from maxparity.records.evidence.checks import CheckFault
+from maxparity.records.evidence.coverage import Gap, Reach, Reported
 from maxparity.records.evidence.hypothesis import Hypothesis
 from maxparity.verdict.decide import Scope, decide
 
@@ -114,12 +114,14 @@ def test_what_a_silent_aspect_waits_for(layers, uncompiled, awaited):
 
 
 def test_a_fault_that_two_checks_find_is_told_once_and_the_gravest_first():
+    def differs(tap):
+        return Reported(cause="unknown", what=CheckFault.UNREPEATABLE.of(tap=tap))
+
     def at(*sites):
-        claims = [FirstDifference(tap=site, error=1, limit=0) for site in sites]
-        return [Hypothesis(tap=claim.tap, sites=[claim.tap], claim=claim) for claim in claims]
+        return [Hypothesis(tap=site, sites=[site], claim=differs(site)) for site in sites]
 
     table = [
-        row("server", "failed", hypotheses=[Hypothesis(claim=Unrepeatable(tap="a"))]),
+        row("server", "failed", hypotheses=[Hypothesis(claim=differs("a"))]),
         row("layers", "failed", hypotheses=at("a")),
         row("compiled", "failed", hypotheses=at("a", "b")),
     ]

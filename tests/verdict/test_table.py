@@ -6,11 +6,11 @@ from pathlib import Path
 import pytest
 
 from maxparity.records.diagnosis import Diagnosis
-from maxparity.records.evidence.checks import FirstDifference, Isolated
-from maxparity.records.evidence.coverage import Gap, Reach
+from maxparity.records.evidence.checks import CheckFault, Isolated
+from maxparity.records.evidence.coverage import Gap, Reach, Reported
 from maxparity.records.evidence.hypothesis import Hypothesis
 from maxparity.records.evidence.serving import ServingResult
-from maxparity.records.evidence.unused_weights import Indices, OfWeights, WrongRows
+from maxparity.records.evidence.unused_weights import OfWeights, WeightFault
 from maxparity.records.plan import Baseline, Candidate, Environment, ModelFiles, Plan, Reference
 from maxparity.records.results import (
     AgainstBaseline,
@@ -50,12 +50,13 @@ SITES = ["layers.0.mlp", "layers.1.self_attn"]
 TAPS = [f"{site}:out" for site in SITES]
 
 
+def differs(tap):
+    return Reported(cause="unknown", what=CheckFault.FIRST_DIFFERENCE.of(tap=tap, error=1, limit=0))
+
+
 def layers(*faulty, **changes):
     faults = [Local(tap=f"{site}:out", site=site, glue=False, state="fault") for site in faulty]
-    found = [
-        Hypothesis(tap=f.tap, sites=[f.site], claim=FirstDifference(tap=f.tap, error=1, limit=0))
-        for f in faults
-    ]
+    found = [Hypothesis(tap=f.tap, sites=[f.site], claim=differs(f.tap)) for f in faults]
     comparison = Comparison(
         faults=faults,
         hidden_sites=[],
@@ -101,7 +102,7 @@ SOUND = RunResults(
 STOPPED = {"stepped": None, "served": None}
 UNKNOWN = [Concern(what="pool", taps=TAPS[:1], sites=SITES[:1])]
 BAD_CONTROL = Validation(checks=[Check(name="a", passed=False, detail="b")], suspect_sites=[])
-ROWS = WrongRows(cause="weight_missing", weights=["e"], unit="rows", total=9, wrong=Indices.of([3]))
+SCALE = Reported(cause="activation_scale", what=WeightFault.WRONG_ACTIVATION_SCALE.of(does="errs"))
 WITH_A_BASELINE = PLAN.model_copy(update={"baseline": Baseline(name="old")})
 
 
@@ -138,7 +139,7 @@ CASES = {
     ),
     "a noisy site": ({"traced": layers(noisy_sites=SITES)}, "inconclusive", "spppp", "error"),
     "an unused weight": (
-        {"traced": layers(unreached=[Hypothesis(sites=["e"], claim=ROWS)])},
+        {"traced": layers(wrong_weights=[Hypothesis(sites=["e"], claim=SCALE)])},
         *("graph", "fpppp", "failure"),
     ),
     "two results": ({"traced": layers(unrepeatable_taps=TAPS)}, "decode_state", "ppfpp", "failure"),

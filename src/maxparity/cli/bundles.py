@@ -17,8 +17,7 @@ from maxparity.plan.settings.config import Config, parse_config
 from maxparity.plan.trust import BUILT_IN_ATTENTIONS
 from maxparity.records.plan import Plan
 from maxparity.records.verdict import Verdict
-from maxparity.report.bundle.differences import environment_differences
-from maxparity.report.bundle.verify import contents, describe, recompute
+from maxparity.report.bundle.verify import contents, describe, environment_differences, recompute
 from maxparity.report.terminal import printable
 from maxparity.store.bundle import BundleError, extract
 from maxparity.store.layout import WORK

@@ -10,9 +10,9 @@ from maxparity.compare.match.cones import Cones
 from maxparity.compare.match.sides import Sides
 from maxparity.diagnose.prove import prove
 from maxparity.records.evidence.catalogue import KnownMistake
+from maxparity.records.evidence.coverage import Reported
 from maxparity.records.evidence.hypothesis import Basis, Hypothesis, Line, Observation
 from maxparity.records.evidence.operations import AdapterLine
-from maxparity.records.evidence.unused_weights import WrongRows
 from maxparity.records.graph import OpRow, SourceRow, Trace
 from maxparity.records.sites import FUSED
 from maxparity.records.taps import output_of
@@ -72,7 +72,7 @@ class Lines:
     def of_unused(self, hypothesis: Hypothesis) -> list[Line]:
         """No op shows a fault that no probe meets. Wrong rows of a weight are the adapter's."""
         lines, adapter = [], as_source(self._adapter.get(""))
-        if adapter and isinstance(hypothesis.claim, WrongRows):
+        if adapter and isinstance(hypothesis.claim, Reported) and hypothesis.claim.weights:
             lines.append(Line(source=adapter, basis=Basis.KIND))
         if call := self.call(hypothesis.sites[0]):
             lines.append(Line(source=call, basis=Basis.CALL))

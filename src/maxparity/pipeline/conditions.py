@@ -85,7 +85,7 @@ def taps_come_first(route: Route) -> bool:
     comparison = route.result("compare", Comparison)
     if comparison.is_at_fault:
         return bool(comparison.doubted)
-    return bool(comparison.unknown_ops) and not comparison.unreached and _steps_rightly(route)
+    return bool(comparison.unknown_ops) and not comparison.wrong_weights and _steps_rightly(route)
 
 
 def _certifies(route: Route) -> bool:

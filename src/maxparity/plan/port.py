@@ -10,7 +10,7 @@ from pathlib import Path
 
 from maxparity.errors import InputError
 from maxparity.records.plan import Port
-from maxparity.records.provenance import PortFiles
+from maxparity.records.verdict import PortFiles
 from maxparity.store.digests import digest_file, digest_value
 from maxparity.store.layout import WORK, user_path
 

@@ -178,7 +178,7 @@ class Comparison(Record):
     overruled: list[str] = []  # traced faults that this compiled dump would show, and does not
     parted: list[str] = []  # taps at fault in this compiled dump, and right in the traced graph
     noisy_sites: list[str] = []  # their noise is too large to tell agreement from a fault
-    unreached: list[Hypothesis] = []  # faults in weights that no probe uses
+    wrong_weights: list[Hypothesis] = []  # faults in weights that no probe uses
     exercised: list[str] = []  # embeddings and mixtures of which every part was seen to be right
     settings: list[SettingPair] = []
     reached: list[Reach] = []
@@ -189,7 +189,7 @@ class Comparison(Record):
 
     @property
     def agrees(self) -> bool:
-        doubts = self.faults or self.noisy_sites or self.unreached
+        doubts = self.faults or self.noisy_sites or self.wrong_weights
         return not doubts and self.covered and self.logits_within_noise
 
     @property

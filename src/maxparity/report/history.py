@@ -16,7 +16,7 @@ Fault = tuple[str, str]  # a site, or "" for a fault of serving, and a cause
 _LABELS = {"fixed": "Fixed", "remaining": "Remains", "new": "New", "unchecked": "Not checked now"}
 
 
-class Change(Record):
+class FaultGroup(Record):
     cause: str
     sites: list[str]
 
@@ -26,10 +26,10 @@ class Change(Record):
 
 class Changes(Record):
     previous: VerdictName
-    fixed: list[Change]
-    remaining: list[Change]
-    new: list[Change]
-    unchecked: list[Change]  # it was found before, and could not have been seen now
+    fixed: list[FaultGroup]
+    remaining: list[FaultGroup]
+    new: list[FaultGroup]
+    unchecked: list[FaultGroup]  # it was found before, and could not have been seen now
 
     @property
     def groups(self) -> dict[str, list[str]]:
@@ -117,8 +117,8 @@ def _overlap(a: str, b: str) -> bool:
     return bool(a and b) and (a == b or b == a.rpartition(".")[0] or a == b.rpartition(".")[0])
 
 
-def _by_cause(faults: list[Fault]) -> list[Change]:
+def _by_cause(faults: list[Fault]) -> list[FaultGroup]:
     return [
-        Change(cause=cause, sites=[site for site, other in faults if site and other == cause])
+        FaultGroup(cause=cause, sites=[site for site, other in faults if site and other == cause])
         for cause in dict.fromkeys(cause for _, cause in faults)
     ]

@@ -5,7 +5,7 @@ from importlib.metadata import version
 
 from maxparity.plan.port import files_of
 from maxparity.records.plan import ModelFiles, Plan
-from maxparity.records.provenance import Provenance
+from maxparity.records.verdict import Provenance
 from maxparity.verdict.run_results import RunResults
 
 

@@ -141,7 +141,7 @@ def _diagnosis(old: Fields) -> Fields:
 
 
 def _comparison(old: Fields) -> Fields:
-    return old | {"unreached": list(map(_hypothesis, old.get("unreached", [])))}
+    return old | {"wrong_weights": list(map(_hypothesis, old.get("unreached", [])))}
 
 
 def _isolated(old: Fields) -> Fields:

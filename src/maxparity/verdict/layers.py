@@ -3,8 +3,8 @@
 from collections.abc import Iterator
 
 from maxparity.records.coverage import Aspect
-from maxparity.records.evidence.checks import MatchedByOrder, OfLayers, OfOwner, Unrepeatable
-from maxparity.records.evidence.coverage import Gap, Noted, Reach
+from maxparity.records.evidence.checks import CheckFault, MatchedByOrder, OfLayers, OfOwner
+from maxparity.records.evidence.coverage import Gap, Noted, Reach, Reported
 from maxparity.records.evidence.hypothesis import Basis, Hypothesis, Line, Observation
 from maxparity.records.remarks import Remark
 from maxparity.records.results import Local
@@ -41,12 +41,13 @@ def reached_by_dumps(run: RunResults) -> Iterator[Reach]:
     for layers in dumps:
         yield from (row for row in layers.comparison.reached if row.state == "failed")
         if not layers.diagnosis and (taps := layers.comparison.unrepeatable_taps):
+            claim = Reported(cause="run_to_run", what=CheckFault.UNREPEATABLE.of(tap=taps[0]))
             yield Reach(
                 aspect="decoding",
                 state="failed",
                 why=OfLayers.TWO_RESULTS.of(),
                 check="decoding",
-                hypotheses=[Hypothesis(claim=Unrepeatable(tap=taps[0]))],
+                hypotheses=[Hypothesis(claim=claim)],
             )
 
 
@@ -131,7 +132,7 @@ def _failed(
         settled = run.settled_taps if layers is run.traced else set()
         hypotheses += [h for h in layers.diagnosis.hypotheses if h.tap not in settled]
         hypotheses += [_context(run, layers, fault) for fault in faults]
-    unused = layers.comparison.unreached if run.is_judged else []
+    unused = layers.comparison.wrong_weights if run.is_judged else []
     for own in unused:
         seen = [*own.observations, *_of_sites(run, layers, own.sites), *_of_stock(run)]
         hypotheses.append(own.model_copy(update={"observations": seen}))

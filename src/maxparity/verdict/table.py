@@ -5,13 +5,11 @@ from typing import get_args
 
 from maxparity.records.coverage import Aspect
 from maxparity.records.evidence.checks import (
-    Broken,
-    FirstDifference,
-    MaxCheckFired,
+    CheckFault,
     OfBaseline,
     OfLayers,
 )
-from maxparity.records.evidence.coverage import Gap, Reach
+from maxparity.records.evidence.coverage import Gap, Noted, Reach, Reported
 from maxparity.records.evidence.hypothesis import Hypothesis
 from maxparity.records.plan import Plan
 from maxparity.records.remarks import Remark
@@ -63,8 +61,8 @@ def _why_uncompiled(plan: Plan) -> Remark | None:
 def table_of(run: RunResults) -> list[Reach]:
     """Of rows that are as grave, the first gives the summary."""
     if run.health.problems:
-        claims = [Broken(cause="reference", text=text) for text in run.health.problems]
-        return _nothing_concluded(run, "reference_broken", Gap.REFERENCE_BROKEN.of(), claims)
+        problems = [CheckFault.REFERENCE_PROBLEM.of(text=text) for text in run.health.problems]
+        return _nothing_concluded(run, "reference_broken", Gap.REFERENCE_BROKEN.of(), problems)
     rows = [
         *_of_baseline(run),
         *reached_by_dumps(run),
@@ -76,17 +74,18 @@ def table_of(run: RunResults) -> list[Reach]:
     if run.validation.passed or any(row.state == "failed" and row.check for row in rows):
         return rows
     failed = [check for check in run.validation.checks if not check.passed]
-    claims = [Broken(cause="comparator", text=f"{c.name}: {c.detail}") for c in failed]
+    problems = [CheckFault.COMPARATOR_PROBLEM.of(name=c.name, text=c.detail) for c in failed]
     why = Gap.COMPARATOR_BROKEN.of(control=run.validation.control)
-    return _nothing_concluded(run, "comparator_broken", why, claims)
+    return _nothing_concluded(run, "comparator_broken", why, problems)
 
 
 def _nothing_concluded(
-    run: RunResults, verdict: VerdictName, why: Remark, claims: list[Broken]
+    run: RunResults, verdict: VerdictName, why: Remark, problems: list[Remark]
 ) -> list[Reach]:
-    scope, hypotheses = scope_of(run), [Hypothesis(claim=claim) for claim in claims]
+    scope, cause = scope_of(run), verdict.removesuffix("_broken")
+    found = [Hypothesis(claim=Reported(cause=cause, what=p, is_symptom=True)) for p in problems]
     return [
-        Reach(aspect=None, state="failed", why=why, hypotheses=hypotheses, verdict=verdict),
+        Reach(aspect=None, state="failed", why=why, hypotheses=found, verdict=verdict),
         *(Reach(aspect=aspect, state="unreached", why=why) for aspect in scope.aspects),
         *(Reach(aspect=None, state="unreached", why=why, check=check) for check in scope.checks),
     ]
@@ -116,8 +115,8 @@ def _of_baseline(run: RunResults) -> Iterator[Reach]:
 
 def first_difference(site: str, taps: list[Accumulated]) -> Hypothesis:
     row = next(row for row in taps if not row.within_noise)
-    claim = FirstDifference(tap=row.tap, error=row.error, limit=row.limit)
-    return Hypothesis(sites=[site], claim=claim)
+    what = CheckFault.FIRST_DIFFERENCE.of(tap=row.tap, error=row.error, limit=row.limit)
+    return Hypothesis(sites=[site], claim=Reported(cause="unknown", what=what))
 
 
 def _undecided(run: RunResults, why: Remark, *hypotheses: Hypothesis) -> Reach:
@@ -150,10 +149,14 @@ def _of_max_checks(run: RunResults) -> Iterator[Reach]:
 
 
 def of_max_check(check: MaxCheck) -> Hypothesis:
-    claim = MaxCheckFired(
-        cause=check.name, message=check.message, op=check.op, python_line=check.python_line
+    what = CheckFault(check.name).of(text=check.message)
+    return Hypothesis(
+        claim=Reported(cause=check.name, what=what, is_symptom=True),
+        observations=[
+            Noted(remark=OfLayers.MAX_NAMES_OP.of(op=check.op or "")),
+            Noted(remark=OfLayers.MAX_NAMES_LINE.of(line=check.python_line or "")),
+        ],
     )
-    return Hypothesis(claim=claim)
 
 
 def _out_of_reach(run: RunResults) -> Iterator[Reach]:

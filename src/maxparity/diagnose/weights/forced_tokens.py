@@ -10,8 +10,9 @@ from torch import Tensor, nn
 
 from maxparity.compare.judge.local import Judged
 from maxparity.compare.match.sides import Sides
+from maxparity.records.evidence.coverage import Reported
 from maxparity.records.evidence.hypothesis import Hypothesis
-from maxparity.records.evidence.unused_weights import Indices, WrongLookups, WrongSteered
+from maxparity.records.evidence.unused_weights import MOST_INDICES, WeightFault
 from maxparity.records.probes import Tables
 from maxparity.records.results import Comparison, Local
 from maxparity.records.sites import family, module_of, overlap
@@ -115,13 +116,17 @@ def _looked_up(
 
 def _of_lookups(point: Local, bad: Array, passes: list[list[int]]) -> Hypothesis:
     """`bad` is [passes, positions]. A wrong position fails in every pass, whatever its token."""
-    positions = Indices.of(np.flatnonzero(bad.all(axis=0)))
-    ids = Indices.of(np.unique(np.array(passes)[bad]))
-    claim = WrongLookups(tap=point.tap, ids=ids)
+    positions = np.flatnonzero(bad.all(axis=0)).tolist()
+    ids = np.unique(np.array(passes)[bad]).tolist()
+    kind, count = WeightFault.WRONG_AT_IDS, len(ids)
     if len(passes) == 1:
-        claim = WrongLookups(tap=point.tap, ids=ids, positions=positions)
-    elif bad.sum() == positions.count * len(passes):
-        claim = WrongLookups(tap=point.tap, positions=positions)
+        kind = WeightFault.WRONG_AT_IDS_OR_POSITIONS
+    elif bad.sum() == len(positions) * len(passes):
+        kind, count = WeightFault.WRONG_AT_POSITIONS, len(positions)
+    what = kind.of(
+        tap=point.tap, count=count, ids=ids[:MOST_INDICES], positions=positions[:MOST_INDICES]
+    )
+    claim = Reported(cause="unknown", what=what, is_symptom=True)
     return Hypothesis(sites=[point.site], claim=claim)
 
 
@@ -178,13 +183,15 @@ def _tokens_by_expert(point: Judged, site: str, sides: Sides) -> tuple[Array, Ar
 
 def _of_steered(faults: list[tuple[Local, list[int]]]) -> Hypothesis:
     first, suspects = faults[0]
-    claim = WrongSteered(
-        cause="non_finite" if first.state == "non_finite" else "unknown",
+    what = WeightFault.WRONG_WHEN_STEERED.of(
         tap=first.tap,
         error=first.error,
         limit=first.limit,
-        bad_tokens=first.bad_tokens,
+        bad=first.bad_tokens,
         tokens=first.tokens,
-        experts=Indices.of(suspects),
     )
+    if suspects:
+        what = WeightFault.WRONG_IN_EXPERTS.of(steered=what, experts=suspects)
+    cause = "non_finite" if first.state == "non_finite" else "unknown"
+    claim = Reported(cause=cause, what=what, is_symptom=True)
     return Hypothesis(sites=list(dict.fromkeys(local.site for local, _ in faults)), claim=claim)

@@ -2,11 +2,11 @@
 
 from collections.abc import Mapping
 
-from maxparity.records.evidence.coverage import Reach
+from maxparity.records.evidence.coverage import Reach, Reported
 from maxparity.records.evidence.hypothesis import Basis, Hypothesis, Line
-from maxparity.records.evidence.unused_weights import LayerMisplaced, OfWeights, failed_weights
+from maxparity.records.evidence.unused_weights import OfWeights, WeightFault, failed_weights
 from maxparity.records.miniature import Misplaced, Whole
-from maxparity.records.remarks import Remark
+from maxparity.records.remarks import Remark, Value
 from maxparity.records.results import Adapted
 from maxparity.records.verdict import Source
 
@@ -35,21 +35,17 @@ def unreached(reason: Remark) -> Adapted:
 def _hypothesis(
     whole: Whole, wrong: list[Misplaced], lines: Mapping[str, Source | None]
 ) -> Hypothesis:
-    first, cause = wrong[0], "weight_missing"
+    first, cause, kind = wrong[0], "weight_missing", WeightFault.LAYER_MISSING
+    values: dict[str, Value] = {"layers": len(whole.like), "tensors": len(wrong)}
     if first.holds is not None:
-        cause = "weight_from_other_layer"
+        cause, kind = "weight_from_other_layer", WeightFault.LAYER_FROM_ANOTHER
+        values["holds"] = first.holds
     elif first.found_as:
-        cause = "weight_misplaced"
+        cause, kind = "weight_misplaced", WeightFault.LAYER_MISNAMED
+        values["found_as"] = first.found_as
     source = lines.get(first.early) or lines.get("")
     return Hypothesis(
         sites=list(dict.fromkeys(f"{whole.stack}.{own.layer}" for own in wrong)),
-        claim=LayerMisplaced(
-            cause=cause,
-            name=first.name,
-            holds=first.holds,
-            found_as=first.found_as,
-            layers=len(whole.like),
-            tensors=len(wrong),
-        ),
+        claim=Reported(cause=cause, what=kind.of(name=first.name, **values)),
         lines=[Line(source=source, basis=Basis.HOLDS)] if source else [],
     )

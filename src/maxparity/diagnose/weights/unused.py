@@ -18,13 +18,12 @@ from maxparity.compare.match.sides import Sides
 from maxparity.diagnose.weights.audit import Audit
 from maxparity.diagnose.weights.expert_values import bound_stacks, compare_experts
 from maxparity.diagnose.weights.forced_tokens import Exercised
-from maxparity.records.evidence.coverage import Reach
+from maxparity.records.evidence.coverage import Noted, Reach, Reported
 from maxparity.records.evidence.hypothesis import Hypothesis
 from maxparity.records.evidence.unused_weights import (
-    AlsoShown,
-    Indices,
+    MOST_INDICES,
     OfWeights,
-    WrongRows,
+    WeightFault,
     failed_weights,
 )
 from maxparity.records.probes import Probe
@@ -80,7 +79,7 @@ def audit_unreached(
     left = [site for site in indexed if site not in whole]
     waiting = [site for site in left if any(overlap(site, other) for other in faulty)]
     return {
-        "unreached": [*comparison.unreached, *wrong],
+        "wrong_weights": [*comparison.wrong_weights, *wrong],
         "exercised": sorted(whole),
         "reached": [
             *comparison.reached,
@@ -92,9 +91,9 @@ def audit_unreached(
 def _merged(audited: list[Hypothesis], run: list[Hypothesis]) -> list[Hypothesis]:
     """Where both show a fault, the audit names the weight and the tokens are its evidence."""
 
-    def also_shown(own: Hypothesis) -> list[AlsoShown]:
+    def also_shown(own: Hypothesis) -> list[Noted]:
         near = (h for h in run if any(overlap(x, y) for x in own.sites for y in h.sites))
-        return [AlsoShown(claim=other.claim) for other in near if other.claim]
+        return [Noted(remark=h.claim.what) for h in near if isinstance(h.claim, Reported)]
 
     told = [own.model_copy(update={"observations": also_shown(own)}) for own in audited]
     named = [site for own in audited for site in own.sites]
@@ -173,16 +172,18 @@ def _hypothesis(parts: list[_Part]) -> Hypothesis:
     first = parts[0]
     assert first.bound is not None
     assert first.bad is not None
-    values, cause = first.bound[first.bad], "weight_values"
+    wrong, values = np.flatnonzero(first.bad).tolist(), first.bound[first.bad]
+    cause, kind = "weight_values", WeightFault.ROWS_DIFFER
     if not values.any():
-        cause = "weight_missing"
+        cause, kind = "weight_missing", WeightFault.ROWS_ARE_ZERO
     elif not np.isfinite(values).all():
-        cause = "non_finite_weight"
-    claim = WrongRows(
-        cause=cause,
-        weights=[part.name for part in parts],
+        cause, kind = "non_finite_weight", WeightFault.ROWS_NOT_FINITE
+    what = kind.of(
+        weight=first.name,
         unit=first.unit,
         total=len(first.bad),
-        wrong=Indices.of(np.flatnonzero(first.bad)),
+        count=len(wrong),
+        wrong=wrong[:MOST_INDICES],
     )
+    claim = Reported(cause=cause, what=what, weights=[part.name for part in parts])
     return Hypothesis(sites=[part.site for part in parts], claim=claim)

@@ -66,10 +66,11 @@ def _compare(job: Job) -> Comparison:
     # Weights are held to their declared types, whatever the evaluation.
     bound = (evaluations.declared or evaluations.first).sides
     audited = audit_unreached(replay.runner, bound, comparison, replay.probes, exercised, earlier)
-    if evaluations.cones and audited["unreached"]:
+    if evaluations.cones and audited["wrong_weights"]:
         lines = Lines(job.inputs["candidate"], evaluations.cones, sides)
-        audited["unreached"] = [
-            own.model_copy(update={"lines": lines.of_unused(own)}) for own in audited["unreached"]
+        audited["wrong_weights"] = [
+            own.model_copy(update={"lines": lines.of_unused(own)})
+            for own in audited["wrong_weights"]
         ]
     changes = texts | padding | audited | {"settings": paired_settings(resolved, config)}
     return with_whole_model(job, comparison.model_copy(update=changes))

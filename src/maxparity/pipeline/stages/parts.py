@@ -36,7 +36,7 @@ def with_whole_model(job: Job, comparison: Comparison) -> Comparison:
     if whole.asleep:
         why = OfLayers.CAPS_UNREACHED.of(caps=whole.asleep)
         reached.append(Reach(aspect="layers", state="unreached", why=why))
-    changes = {"reached": reached, "unreached": comparison.unreached + adapted.hypotheses}
+    changes = {"reached": reached, "wrong_weights": comparison.wrong_weights + adapted.hypotheses}
     return comparison.model_copy(update=changes)
 
 

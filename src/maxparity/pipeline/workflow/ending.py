@@ -11,7 +11,7 @@ from maxparity.pipeline.report import write_crash
 from maxparity.pipeline.workflow.case import Case
 from maxparity.pipeline.workflow.folder import RunFolder
 from maxparity.records.verdict import Verdict, VerdictName
-from maxparity.report.summary import Outcome, write_summary
+from maxparity.report.sheet import CaseResult, write_summary
 from maxparity.store.layout import CONFIG_SWEEP, PROFILE, VERDICT
 
 _RESULTS = {"verdict": VERDICT, "config_sweep": CONFIG_SWEEP, "profile": PROFILE}
@@ -70,16 +70,16 @@ def end_run(case: Case, cluster_errors: ClusterErrors) -> None:
 def end_sheet(folder: RunFolder, cases: Mapping[str, Case], refused: Mapping[str, str]) -> str:
     """Write the summaries, and return the text for the terminal."""
 
-    def outcome(name: str, own: RunFolder) -> Outcome:
+    def outcome(name: str, own: RunFolder) -> CaseResult:
         expected = cast(VerdictName, own.expected.read_text(encoding="utf-8")) or None
         if (own.out / VERDICT).exists():
             verdict = Verdict.model_validate_json((own.out / VERDICT).read_bytes())
-            return Outcome(name, "finished", verdict.summary, verdict, expected)
+            return CaseResult(name, "finished", verdict.summary, verdict, expected)
         if name not in cases:
-            return Outcome(name, "refused", refused.get(name, ""), None, expected)
+            return CaseResult(name, "refused", refused.get(name, ""), None, expected)
         if error := cases[name].last_error():
-            return Outcome(name, error.state, _end_case(cases[name]) or "", None, expected)
-        return Outcome(name, "unfinished", "It did not finish.", None, expected)
+            return CaseResult(name, error.state, _end_case(cases[name]) or "", None, expected)
+        return CaseResult(name, "unfinished", "It did not finish.", None, expected)
 
     return write_summary(folder.out, [outcome(*case) for case in folder.case_folders().items()])
 

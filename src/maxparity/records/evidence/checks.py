@@ -2,7 +2,7 @@
 
 from enum import auto
 
-from maxparity.records.evidence.hypothesis import Claim, Observation
+from maxparity.records.evidence.hypothesis import Observation
 from maxparity.records.remarks import RemarkKind
 from maxparity.records.verdict import Source
 
@@ -29,6 +29,8 @@ class OfLayers(RemarkKind):
     CAPS_UNREACHED = auto()
     TWO_RESULTS = auto()
     MAX_CHECK_FIRES = auto()
+    MAX_NAMES_OP = auto()
+    MAX_NAMES_LINE = auto()
 
 
 class OfBaseline(RemarkKind):
@@ -48,6 +50,16 @@ class OfOwner(RemarkKind):
     ONLY_WHEN_COMPILED = auto()
 
 
+class CheckFault(RemarkKind):
+    UNREPEATABLE = auto()
+    FIRST_DIFFERENCE = auto()  # of two dumps that cannot be replayed
+    FALSE_CLIFF = auto()
+    NAN_CHECK = auto()
+    UNINITIALIZED_READ_CHECK = auto()
+    REFERENCE_PROBLEM = auto()
+    COMPARATOR_PROBLEM = auto()
+
+
 class MatchedByOrder(Observation):
     site: str
     candidate: str
@@ -63,44 +75,3 @@ class Isolated(Observation):
     error: float = 0
     limit: float = 0
     source: Source | None = None
-
-
-class Symptom(Claim):
-    """It says what differs, and names no cause."""
-
-    @property
-    def explains(self) -> bool:
-        return False
-
-
-class Unrepeatable(Claim):
-    cause: str = "run_to_run"
-    tap: str
-
-
-class FirstDifference(Claim):
-    """Of two dumps that cannot be replayed."""
-
-    cause: str = "unknown"
-    tap: str
-    error: float
-    limit: float
-
-
-class FalseCliff(Claim):
-    cause: str = "false_cliff"
-    text: str
-
-
-class MaxCheckFired(Symptom):
-    """The cause is the name of the check."""
-
-    message: str
-    op: str | None
-    python_line: str | None
-
-
-class Broken(Symptom):
-    """The cause is `reference` or `comparator`."""
-
-    text: str

@@ -1,11 +1,11 @@
-"""The rows of the one table from which a verdict is decided."""
+"""The rows of the table from which a verdict is decided, and the evidence that is one remark."""
 
 from enum import auto
 from typing import Literal
 
 from maxparity.records.base import Record
 from maxparity.records.coverage import Aspect
-from maxparity.records.evidence.hypothesis import Hypothesis, Observation
+from maxparity.records.evidence.hypothesis import Claim, Hypothesis, Observation
 from maxparity.records.remarks import Remark, RemarkKind
 from maxparity.records.verdict import CheckName, VerdictName
 
@@ -22,6 +22,18 @@ class Reach(Record):
     check: CheckName | None = None  # None if it leaves the state of every check as it is
     hypotheses: list[Hypothesis] = []
     verdict: VerdictName | None = None  # that its failure asks for, if not its check's own
+
+
+class Reported(Claim):
+    """A fault that a direct test found. The kind of its remark also decides the advice."""
+
+    what: Remark
+    is_symptom: bool = False  # it says what differs, and not why
+    weights: list[str] = []
+
+    @property
+    def explains(self) -> bool:
+        return not self.is_symptom
 
 
 class Noted(Observation):

@@ -23,9 +23,9 @@ from maxparity.compare.measure.floor import FLOAT4_RULE, LOCAL_RULES, Rule
 from maxparity.compare.measure.sightings import SeenRow
 from maxparity.records.base import Arithmetic
 from maxparity.records.evidence.checks import OfLayers
-from maxparity.records.evidence.coverage import Reach
+from maxparity.records.evidence.coverage import Reach, Reported
 from maxparity.records.evidence.hypothesis import Hypothesis
-from maxparity.records.evidence.unused_weights import WrongActivationScale, failed_weights
+from maxparity.records.evidence.unused_weights import WeightFault, failed_weights
 from maxparity.records.graph import OpRow, SourceRow
 from maxparity.records.probes import Probe
 from maxparity.records.results import Comparison, Concern
@@ -133,7 +133,7 @@ class Evaluations:
         sides = (self.declared if self.declared and rounding else self.first).sides
         comparison = compare_sides(sides, judged, folder)
         changes: dict[str, Any] = self.concerns | {"rounding": rounding}
-        changes["unreached"] = scales = self._wrong_scales()
+        changes["wrong_weights"] = scales = self._wrong_scales()
         changes["reached"] = [*map(_unreached, rounding), *failed_weights(scales)]
         if comparison.logits:
             declared = (self.declared or self.first).sides
@@ -170,7 +170,10 @@ class Evaluations:
         return [
             Hypothesis(
                 sites=list(dict.fromkeys(site for concern in alike for site in concern.sites)),
-                claim=WrongActivationScale(does=alike[0].what),
+                claim=Reported(
+                    cause="activation_scale",
+                    what=WeightFault.WRONG_ACTIVATION_SCALE.of(does=alike[0].what),
+                ),
             )
             for alike in kinds.values()
         ]

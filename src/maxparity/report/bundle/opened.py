@@ -9,8 +9,7 @@ import pyarrow.parquet as pq
 
 from maxparity.errors import InputError
 from maxparity.records.plan import Plan
-from maxparity.records.provenance import Provenance
-from maxparity.records.verdict import Figure, Verdict
+from maxparity.records.verdict import Figure, Provenance, Verdict
 from maxparity.store import migrations
 from maxparity.store.bundle import BundleError
 from maxparity.store.dumps.slices import Slice

@@ -3,7 +3,8 @@
 from pathlib import Path
 
 from maxparity.compare.judge.standalone import FolderComparison
-from maxparity.records.evidence.checks import FalseCliff
+from maxparity.records.evidence.checks import CheckFault
+from maxparity.records.evidence.coverage import Reported
 from maxparity.records.evidence.hypothesis import Hypothesis
 from maxparity.records.sites import module_of
 from maxparity.records.verdict import NotChecked, Verdict, VerdictName
@@ -48,7 +49,8 @@ def _decide(result: FolderComparison) -> Verdict:
     )
     if result.false_cliffs:
         name, summary = "comparator_broken", "The folders were not dumped alike."
-        found = [Hypothesis(claim=FalseCliff(text=text)) for text in result.false_cliffs]
+        cliffs = [CheckFault.FALSE_CLIFF.of(text=text) for text in result.false_cliffs]
+        found = [Hypothesis(claim=Reported(cause="false_cliff", what=own)) for own in cliffs]
     elif tap := result.first_difference:
         site = module_of(tap) or _SITES.get(tap, tap.replace("layer_", "layers."))
         name, summary = "graph", f"The dumps first differ at {site}."

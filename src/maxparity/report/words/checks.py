@@ -2,19 +2,15 @@
 
 from maxparity.diagnose.rank import Conclusion
 from maxparity.records.evidence.checks import (
-    Broken,
-    FalseCliff,
-    FirstDifference,
+    CheckFault,
     Isolated,
     MatchedByOrder,
-    MaxCheckFired,
     OfBaseline,
     OfLayers,
     OfOwner,
-    Unrepeatable,
 )
 from maxparity.report.words.registry import Words, describe
-from maxparity.report.words.remarks import add_sentences
+from maxparity.report.words.remarks import add_faults, add_sentences
 from maxparity.store.layout import SCRIPT
 
 _MATCHED = "Only {matched} of {sublayers} sublayers could be matched to the reference's"
@@ -53,6 +49,8 @@ add_sentences(
         "that out. Check real weights with layers=N.",
         OfLayers.TWO_RESULTS: "The same request gave two results.",
         OfLayers.MAX_CHECK_FIRES: "MAX's {name} fires on the compiled model.",
+        OfLayers.MAX_NAMES_OP: lambda op: f"Op: {op or 'MAX names none'}",
+        OfLayers.MAX_NAMES_LINE: lambda line: f"Python line: {line or 'MAX names none'}",
         OfBaseline.BASELINE_UNMATCHED: "The candidate could not be compared with the reference "
         "({name}). No layer of the reference could be matched.",
         OfBaseline.BASELINE_DIFFERS: "The candidate first differs from the reference ({name}) at "
@@ -68,13 +66,37 @@ add_sentences(
         "fault arises in the compile.",
     }
 )
-_FIXES = {
-    "nan_check": "Look at that op's inputs and weights, for an overflow or a division by zero.",
-    "uninitialized_read_check": "Find the buffer that this op reads, and write it before the read.",
-    "reference": "Make the checkpoint work in transformers, or set 'reference' to one that does.",
-    "comparator": "Leave the port alone. Check that 'control_model' is one that MAX serves "
-    "correctly, and that MAX is the pinned version; if both hold, report this with audit.zip.",
-}
+add_faults(
+    {
+        CheckFault.UNREPEATABLE: (
+            "A probe run again after the others differs, first at {tap}.",
+            "Look for state left by an earlier request, a race, or a read of uninitialised memory.",
+        ),
+        CheckFault.FIRST_DIFFERENCE: (
+            "{tap} is the first tap that differs, by {error:.2g} where {limit:.1e} is allowed. "
+            "Without a replay, it may only inherit that, and later faults are hidden.",
+            "Compare the two sides' code and weights at that site.",
+        ),
+        CheckFault.FALSE_CLIFF: ("{text}", "Leave the port alone, and dump again."),
+        CheckFault.NAN_CHECK: (
+            "MAX reports: {text}",
+            "Look at that op's inputs and weights, for an overflow or a division by zero.",
+        ),
+        CheckFault.UNINITIALIZED_READ_CHECK: (
+            "MAX reports: {text}",
+            "Find the buffer that this op reads, and write it before the read.",
+        ),
+        CheckFault.REFERENCE_PROBLEM: (
+            "{text}",
+            "Make the checkpoint work in transformers, or set 'reference' to one that does.",
+        ),
+        CheckFault.COMPARATOR_PROBLEM: (
+            "{name}: {text}",
+            "Leave the port alone. Check that 'control_model' is one that MAX serves correctly, "
+            "and that MAX is the pinned version; if both hold, report this with audit.zip.",
+        ),
+    }
+)
 
 
 @describe.register
@@ -99,37 +121,3 @@ def _(found: Isolated, conclusion: Conclusion, subject: str) -> Words | str:
     )
     fix = f"Leave the port alone, and send Modular the folder {SCRIPT}/ beside this report."
     return Words(fix=fix, evidence=[seen], fields={"owner": "max"})
-
-
-@describe.register
-def _(claim: Unrepeatable, conclusion: Conclusion, subject: str) -> Words:
-    return Words(
-        f"A probe run again after the others differs, first at {claim.tap}.",
-        "Look for state left by an earlier request, a race, or a read of uninitialised memory.",
-    )
-
-
-@describe.register
-def _(claim: FirstDifference, conclusion: Conclusion, subject: str) -> Words:
-    return Words(
-        f"{claim.tap} is the first tap that differs, by {claim.error:.2g} where {claim.limit:.1e} "
-        "is allowed. Without a replay, it may only inherit that, and later faults are hidden.",
-        "Compare the two sides' code and weights at that site.",
-    )
-
-
-@describe.register
-def _(claim: FalseCliff, conclusion: Conclusion, subject: str) -> Words:
-    return Words(claim.text, "Leave the port alone, and dump again.")
-
-
-@describe.register
-def _(claim: MaxCheckFired, conclusion: Conclusion, subject: str) -> Words:
-    facts = {"Op": claim.op, "Python line": claim.python_line}
-    evidence = [f"{label}: {text or 'MAX names none'}" for label, text in facts.items()]
-    return Words(f"MAX reports: {claim.message}", _FIXES[claim.cause], evidence)
-
-
-@describe.register
-def _(claim: Broken, conclusion: Conclusion, subject: str) -> Words:
-    return Words(claim.text, _FIXES[claim.cause])

@@ -1,10 +1,10 @@
-"""Words for why a check or an aspect was left out."""
+"""Words for why a check or an aspect was left out, and for evidence that is one remark."""
 
 from maxparity.diagnose.rank import Conclusion
 from maxparity.records.coverage import Aspect
-from maxparity.records.evidence.coverage import Gap, Noted
-from maxparity.report.words.registry import describe
-from maxparity.report.words.remarks import Template, add_sentences, sentence
+from maxparity.records.evidence.coverage import Gap, Noted, Reported
+from maxparity.report.words.registry import Words, describe
+from maxparity.report.words.remarks import FIXES, Template, add_sentences, sentence
 
 _WITH_NO_CHECK: dict[Aspect, str] = {
     "tools": "The port names a parser of tool calls, and no check runs it.",
@@ -39,3 +39,8 @@ add_sentences(_GAPS)
 @describe.register
 def _(fact: Noted, conclusion: Conclusion, subject: str) -> str:
     return sentence(fact.remark)
+
+
+@describe.register
+def _(claim: Reported, conclusion: Conclusion, subject: str) -> Words:
+    return Words(sentence(claim.what), FIXES[claim.what.kind], fields={"weights": claim.weights})

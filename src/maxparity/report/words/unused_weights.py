@@ -2,19 +2,8 @@
 
 import math
 
-from maxparity.diagnose.rank import Conclusion
-from maxparity.records.evidence.unused_weights import (
-    AlsoShown,
-    Indices,
-    LayerMisplaced,
-    OfWeights,
-    WrongActivationScale,
-    WrongLookups,
-    WrongRows,
-    WrongSteered,
-)
-from maxparity.report.words.registry import Words, describe
-from maxparity.report.words.remarks import add_sentences
+from maxparity.records.evidence.unused_weights import OfWeights, WeightFault
+from maxparity.report.words.remarks import add_faults, add_sentences
 
 add_sentences(
     {
@@ -40,86 +29,68 @@ add_sentences(
         OfWeights.LAYERS_UNSEEDED: "No seeded layer has the tensors of {sites:sites}.",
     }
 )
-_BOUND = {
-    "weight_values": "other values than the checkpoint's",
-    "weight_missing": "zeros",
-    "non_finite_weight": "values that are not finite",
-}
 
 
-def _listed(indices: Indices) -> str:
-    first = ", ".join(map(str, indices.first))
-    return f"{first} and more" if indices.count > len(indices.first) else first
-
-
-@describe.register
-def _(claim: WrongRows, conclusion: Conclusion, subject: str) -> Words:
-    return Words(
-        f"The candidate binds {_BOUND[claim.cause]} in {claim.wrong.count} of the {claim.total} "
-        f"{claim.unit} of {claim.weights[0]} ({_listed(claim.wrong)}); the others are right. No "
+def _rows(values: str) -> tuple[str, str]:
+    return (
+        f"The candidate binds {values} "
+        "in {count} of the {total} {unit} of {weight} ({wrong:some}); the others are right. No "
         "probe shows it.",
         "Correct that in the weight adapter.",
-        fields={"weights": claim.weights},
     )
 
 
-@describe.register
-def _(claim: WrongLookups, conclusion: Conclusion, subject: str) -> Words:
-    ids, positions, where = claim.ids, claim.positions, ""
-    if ids:
-        where = f"for {ids.count} token ids ({_listed(ids)})"
-    if ids and positions:
-        where += f", which stood at the positions {_listed(positions)}"
-    elif positions:
-        where = f"at {positions.count} positions ({_listed(positions)})"
-    return Words(
-        f"With every token id run through the embeddings, {claim.tap} differs from the "
-        f"reference's {where}. It is right on the probes.",
+def _lookups(where: str) -> tuple[str, str]:
+    return (
+        "With every token id run through the embeddings, {tap} differs from the reference's "
+        f"{where}. It is right on the probes.",
         "Compare those rows of the table with the checkpoint's, and check how it is indexed.",
     )
 
 
-@describe.register
-def _(claim: WrongSteered, conclusion: Conclusion, subject: str) -> Words:
-    size = f"by {claim.error:.2g}" if math.isfinite(claim.error) else "wholly"
-    detail = (
-        f"With tokens sent through every expert, the reference differs from the candidate {size} "
-        f"at {claim.tap}, where noise allows {claim.limit:.1e}. {claim.bad_tokens} of "
-        f"{claim.tokens} tokens fail there, and none of the probes' does."
-    )
-    if not claim.experts.count:
-        return Words(detail, "Compare its code with the reference's.")
-    return Words(
-        f"{detail} They fail most often in the experts {_listed(claim.experts)}.",
-        "Check how the adapter lays out those experts, and how the graph picks their weights.",
-    )
-
-
-@describe.register
-def _(seen: AlsoShown, conclusion: Conclusion, subject: str) -> str:
-    words = describe(seen.claim, conclusion, subject)
-    return words if isinstance(words, str) else words.detail
-
-
-@describe.register
-def _(claim: WrongActivationScale, conclusion: Conclusion, subject: str) -> Words:
-    return Words(
-        f"The candidate {claim.does}. A wrong scale clips or loses values on text that has other "
-        "sizes than the probes.",
-        "Bind each module's own scale in the weight adapter, and pass it on unchanged. Modules "
-        "that share one input take the largest of theirs.",
-    )
-
-
-@describe.register
-def _(claim: LayerMisplaced, conclusion: Conclusion, subject: str) -> Words:
-    does = {
-        "weight_missing": f"gives no {claim.name}",
-        "weight_from_other_layer": f"fills {claim.name} from layer {claim.holds} of the checkpoint",
-        "weight_misplaced": f"calls {claim.name} by the name {claim.found_as}",
-    }
-    return Words(
-        f"Given the names of all {claim.layers} layers, the weight adapter {does[claim.cause]}. "
-        f"It misplaces {claim.tensors} of the layers' tensors.",
+def _later_layers(does: str) -> tuple[str, str]:
+    return (
+        "Given the names of all {layers} layers, the weight adapter "
+        f"{does}. "
+        "It misplaces {tensors} of the layers' tensors.",
         "Take each layer's number whole from its name, and compare such numbers as integers.",
     )
+
+
+def _steered(tap: str, error: float | str, limit: float, bad: int, tokens: int) -> str:
+    size = f"by {error:.2g}" if math.isfinite(float(error)) else "wholly"
+    return (
+        f"With tokens sent through every expert, the reference differs from the candidate {size} "
+        f"at {tap}, where noise allows {limit:.1e}. {bad} of {tokens} tokens fail there, and none "
+        "of the probes' does."
+    )
+
+
+add_faults(
+    {
+        WeightFault.ROWS_DIFFER: _rows("other values than the checkpoint's"),
+        WeightFault.ROWS_ARE_ZERO: _rows("zeros"),
+        WeightFault.ROWS_NOT_FINITE: _rows("values that are not finite"),
+        WeightFault.WRONG_AT_IDS: _lookups("for {count} token ids ({ids:some})"),
+        WeightFault.WRONG_AT_POSITIONS: _lookups("at {count} positions ({positions:some})"),
+        WeightFault.WRONG_AT_IDS_OR_POSITIONS: _lookups(
+            "for {count} token ids ({ids:some}), which stood at the positions {positions:some}"
+        ),
+        WeightFault.WRONG_WHEN_STEERED: (_steered, "Compare its code with the reference's."),
+        WeightFault.WRONG_IN_EXPERTS: (
+            "{steered} They fail most often in the experts {experts:some}.",
+            "Check how the adapter lays out those experts, and how the graph picks their weights.",
+        ),
+        WeightFault.WRONG_ACTIVATION_SCALE: (
+            "The candidate {does}. A wrong scale clips or loses values on text that has other "
+            "sizes than the probes.",
+            "Bind each module's own scale in the weight adapter, and pass it on unchanged. "
+            "Modules that share one input take the largest of theirs.",
+        ),
+        WeightFault.LAYER_MISSING: _later_layers("gives no {name}"),
+        WeightFault.LAYER_FROM_ANOTHER: _later_layers(
+            "fills {name} from layer {holds} of the checkpoint"
+        ),
+        WeightFault.LAYER_MISNAMED: _later_layers("calls {name} by the name {found_as}"),
+    }
+)

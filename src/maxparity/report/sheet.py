@@ -18,7 +18,7 @@ from maxparity.store.digests import write_atomically
 
 
 @dataclass(frozen=True)
-class Outcome:
+class CaseResult:
     """How one case ended."""
 
     name: str
@@ -36,7 +36,7 @@ class Outcome:
         return self.result == self.expected if self.expected else None
 
 
-def write_summary(out: Path, outcomes: Sequence[Outcome]) -> str:
+def write_summary(out: Path, outcomes: Sequence[CaseResult]) -> str:
     """Return the text for the terminal."""
     cases = [(o, changes_since_last_run(out / o.name) if o.verdict else None) for o in outcomes]
     counts = ", ".join(f"{n} {word}" for word, n in Counter(o.result for o in outcomes).items())
@@ -59,7 +59,7 @@ def write_summary(out: Path, outcomes: Sequence[Outcome]) -> str:
     return printable("\n".join([*lines, f"summary: {counts}. See {out / layout.SUMMARIES[-1]}"]))
 
 
-def _result(outcome: Outcome) -> str:
+def _result(outcome: CaseResult) -> str:
     words = {None: "", True: ", as expected", False: f", where {outcome.expected} was expected"}
     return outcome.result + words[outcome.is_as_expected]
 
@@ -70,7 +70,7 @@ def _news(changes: Changes | None) -> str:
     return " ".join(f"{label}: {'; '.join(faults)}." for label, faults in news.items())
 
 
-def _as_json(outcome: Outcome, changes: Changes | None) -> dict[str, Any]:
+def _as_json(outcome: CaseResult, changes: Changes | None) -> dict[str, Any]:
     verdict = outcome.verdict
     findings = verdict.findings if verdict else []
     return {
@@ -87,7 +87,7 @@ def _as_json(outcome: Outcome, changes: Changes | None) -> dict[str, Any]:
     }
 
 
-def _as_test(outcome: Outcome, changes: Changes | None) -> Test:
+def _as_test(outcome: CaseResult, changes: Changes | None) -> Test:
     if (verdict := outcome.verdict) is None:
         return Test(outcome.name, "error", f"It has no verdict: {outcome.state}.", outcome.summary)
     problem = problem_of(verdict)
