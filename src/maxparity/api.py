@@ -26,7 +26,7 @@ from maxparity.store import layout, migrations
 from maxparity.store.bundle import unpack
 from maxparity.store.dumps.tensors import Array, Dump
 from maxparity.store.entries import Entry, entries_of
-from maxparity.store.layout import user_path
+from maxparity.store.files import user_path
 from maxparity.store.tables import read_records
 
 __all__ = ["Bundle", "Run", "Side", "open_bundle", "open_run"]

@@ -10,16 +10,16 @@ from transformers import AutoConfig
 from maxparity.candidate.traced.later_layers import LaterLayers
 from maxparity.candidate.traced.tracing.adapter_lines import AdapterCall
 from maxparity.diagnose.weights.later_layers import judge_adapter
-from maxparity.records.miniature import Whole
+from maxparity.records.miniature import WholeModel
 from maxparity.report.words.findings import findings_of
 from support.models import save_model
 
-WHOLE = Whole(
+WHOLE = WholeModel(
     tensors="model.safetensors",
     stack="layers",
     small={"num_hidden_layers": 3},
     deep={"num_hidden_layers": 12},
-    like=[0, 1, *[2] * 10],
+    stand_ins=[0, 1, *[2] * 10],
 )
 ONE_DIGIT = """
 import re

@@ -9,7 +9,7 @@ from transformers import AutoConfig, AutoModelForCausalLM
 from maxparity.miniature import seeding
 from maxparity.miniature.activate_caps import activate_caps
 from maxparity.pipeline.stages.parts import with_whole_model
-from maxparity.records.miniature import WHOLE, Whole
+from maxparity.records.miniature import WHOLE, WholeModel
 from maxparity.records.results import Comparison
 from maxparity.report.words.remarks import sentence
 
@@ -55,7 +55,9 @@ def test_a_clamp_that_no_scale_wakes_is_named_and_a_guard_is_not():
 
 
 def test_a_cap_that_still_sleeps_leaves_the_layers_unreached(tmp_path):
-    (tmp_path / WHOLE).write_text(Whole(asleep=["the clamp at 2 after up_proj"]).model_dump_json())
+    (tmp_path / WHOLE).write_text(
+        WholeModel(inactive_caps=["the clamp at 2 after up_proj"]).model_dump_json()
+    )
     model = SimpleNamespace(part="a miniature", files=[WHOLE], path=tmp_path)
     plan = SimpleNamespace(candidate=SimpleNamespace(model=model, backend="torch"))
     job = SimpleNamespace(plan=plan, inputs={"candidate": tmp_path})

@@ -27,7 +27,7 @@ from maxparity.records.plan import Environment, Plan
 from maxparity.records.results import Preflight
 from maxparity.report.terminal import printable
 from maxparity.store.dumps.sampling import WHOLE_UP_TO
-from maxparity.store.layout import user_path
+from maxparity.store.files import user_path
 
 SHORT_PROBE = 40  # tokens, roughly
 

@@ -9,7 +9,7 @@ from maxparity.cli.arguments import gather_settings
 from maxparity.errors import InputError
 from maxparity.plan.settings.config import Config
 from maxparity.report.words.registry import counted
-from maxparity.store.layout import user_path
+from maxparity.store.files import user_path
 from maxparity.store.usage import garbage, in_use, is_store, remove
 
 

@@ -24,7 +24,7 @@ from maxparity.errors import InputError
 from maxparity.pipeline.workflow.folder import RunFolder
 from maxparity.plan.settings.as_typed import pack, split_pairs, value_of
 from maxparity.plan.settings.config import parse_config
-from maxparity.store.layout import user_path, workflow_home
+from maxparity.store.files import user_path, workflow_home
 
 Fresh = Annotated[bool, typer.Option("--fresh", help="Measure again.")]
 Cores = Annotated[int, typer.Option(min=1, help="How many stages may run at once.")]

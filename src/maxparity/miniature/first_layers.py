@@ -10,7 +10,7 @@ from maxparity.errors import InputError
 from maxparity.miniature import shrinking
 from maxparity.miniature.folders import stored_part, write_json
 from maxparity.miniature.headers import SINGLE, Header, read_header
-from maxparity.records.miniature import WHOLE, Whole
+from maxparity.records.miniature import WHOLE, WholeModel
 from maxparity.store.checkpoints.models import INDEX, read_object, require_readable
 from maxparity.store.digests import digest_files
 
@@ -27,7 +27,7 @@ def shards_of(source: Path, count: int, whole: int) -> list[str]:
 
 
 def first_layers(
-    source: Path, shards: list[str], count: int, store: Path, stand_in: Path | Whole | None
+    source: Path, shards: list[str], count: int, store: Path, stand_in: Path | WholeModel | None
 ) -> Path:
     """`stand_in` is a miniature whose tensors stand for the later layers', or why there is none."""
     given = read_object(source / "config.json")
@@ -46,8 +46,8 @@ def first_layers(
         if whole := stand_in:
             if isinstance(whole, Path):
                 shutil.copyfile(whole / SINGLE, folder / _STAND_IN)
-                own = {"tensors": _STAND_IN, "asleep": []}
-                whole = Whole.model_validate(read_object(whole / WHOLE) | own)
+                own = {"tensors": _STAND_IN, "inactive_caps": []}
+                whole = WholeModel.model_validate(read_object(whole / WHOLE) | own)
             write_json(folder, {WHOLE: whole.model_dump()})
         write_json(folder, {"config.json": shrinking.with_layers(given, count)})
 

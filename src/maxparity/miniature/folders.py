@@ -7,7 +7,6 @@ from collections.abc import Callable
 from pathlib import Path
 
 from maxparity.miniature.shrinking import Settings
-from maxparity.miniature.shrinking import names_kept as names_kept
 from maxparity.store.checkpoints.models import NotCachedError, may_download, wanted_files
 from maxparity.store.digests import digest_files, digest_value
 from maxparity.store.layout import PARTS

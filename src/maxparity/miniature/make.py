@@ -15,7 +15,7 @@ from maxparity.records.miniature import WHOLE
 from maxparity.records.plan import Environment
 from maxparity.store.checkpoints.models import MODELOPT, read_object, scheme_of
 from maxparity.store.digests import digest_file
-from maxparity.store.layout import PACKAGE
+from maxparity.store.files import lend_package
 
 _SEEDING = "maxparity.miniature.seeding"  # it imports PyTorch, so it runs in a process of its own
 
@@ -84,9 +84,8 @@ def _name(folder: Path, lost_scheme: bool) -> str:
 
 def _run(python: Path, trust: bool, action: str, folder: Path, *more: str) -> str:
     command = [str(python), "-P", "-m", _SEEDING, action, str(folder), str(trust), *more]
-    with tempfile.TemporaryDirectory() as library:  # lends this package to another interpreter
-        Path(library, PACKAGE.name).symlink_to(PACKAGE)
-        paths = os.pathsep.join(filter(None, [library, os.environ.get("PYTHONPATH")]))
+    with tempfile.TemporaryDirectory() as library:
+        paths = lend_package(Path(library), os.environ.get("PYTHONPATH"))
         variables = os.environ | {"PYTHONPATH": paths}
         done = subprocess.run(command, capture_output=True, text=True, env=variables, check=False)
     if done.returncode:

@@ -9,7 +9,7 @@ from typing import Any
 import torch
 
 from maxparity.miniature.headers import pattern_of
-from maxparity.miniature.shrinking import format_of
+from maxparity.miniature.shrinking import format_of, unquantised_modules
 
 Tensors = dict[str, Any]  # by what each name ends in
 Scheme = Mapping[str, Any]
@@ -93,11 +93,9 @@ _OF_A_MATRIX = {"fp8": _fp8, "nvfp4": _nvfp4, "gptq": _gptq}  # MXFP4 takes stac
 
 
 def _is_left_out(module: str, scheme: Scheme) -> bool:
-    keys = ("ignore", "ignored_layers", "modules_to_not_convert", "exclude_modules")
     return any(
         re.match(rule[3:], module) if rule[:3] == "re:" else fnmatch(f".{module}.", f"*.{rule}.*")
-        for key in keys
-        for rule in scheme.get(key) or []
+        for rule in unquantised_modules(scheme)
     )
 
 

@@ -18,7 +18,7 @@ from safetensors.torch import load_file, save_file
 from maxparity.miniature import conforming, quantising, shrinking
 from maxparity.miniature.activate_caps import activate_caps
 from maxparity.miniature.headers import FILE, SINGLE, numbers_of, pattern_of
-from maxparity.records.miniature import Whole
+from maxparity.records.miniature import WholeModel
 from maxparity.store.checkpoints.models import read_object
 
 MOST_PARAMETERS = 1_500_000_000
@@ -78,14 +78,14 @@ def seed(
     return inactive
 
 
-def _of_whole(config: Any, trust: bool, deep: shrinking.Settings) -> Whole:
+def _of_whole(config: Any, trust: bool, deep: shrinking.Settings) -> WholeModel:
     """Find a seeded layer for each of the whole model's, which has the keys `deep`."""
     whole = copy.deepcopy(config)
     vars(whole.get_text_config()).update(deep)
     stack, few = _layers(config, trust)
     kinds = shrinking.kinds_of_layer(whole.get_text_config().to_dict())
     # A layer stands for itself, and else the last of its kind does, since the first may be special.
-    like = [
+    stand_ins = [
         max(
             (own for own in few if few[own] == tensors),
             key=lambda own: (own == at, kinds[own] == kinds[at], own),
@@ -94,7 +94,7 @@ def _of_whole(config: Any, trust: bool, deep: shrinking.Settings) -> Whole:
         for at, tensors in sorted(_layers(whole, trust)[1].items())
     ]
     small = {k: v for k, v in config.get_text_config().to_dict().items() if type(v) in (int, list)}
-    return Whole(tensors=SINGLE, stack=stack, small=small, deep=deep, like=like)
+    return WholeModel(tensors=SINGLE, stack=stack, small=small, deep=deep, stand_ins=stand_ins)
 
 
 def _layers(config: Any, trust: bool) -> tuple[str, dict[int, dict[str, Any]]]:
@@ -144,8 +144,8 @@ def main(action: str, folder: str, trust: str, scheme: str = "null", deep: str =
     try:
         whole = _of_whole(config, trusts, json.loads(deep))
     except (ValueError, LookupError, TypeError) as error:
-        whole = Whole(problem=f"transformers cannot outline them: {error}")
-    print(whole.model_copy(update={"asleep": inactive}).model_dump_json())
+        whole = WholeModel(problem=f"transformers cannot outline them: {error}")
+    print(whole.model_copy(update={"inactive_caps": inactive}).model_dump_json())
 
 
 if __name__ == "__main__":

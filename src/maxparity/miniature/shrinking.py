@@ -99,6 +99,12 @@ def format_of(scheme: Mapping[str, Any]) -> Literal["fp8", "nvfp4", "mxfp4", "gp
     return "mxfp4" if method == "mxfp4" else None
 
 
+def unquantised_modules(scheme: Mapping[str, Any]) -> list[str]:
+    """Return the names and patterns by which a `quantization_config` leaves modules out."""
+    keys = ("ignore", "ignored_layers", "modules_to_not_convert", "exclude_modules")
+    return [str(name) for key in keys for name in scheme.get(key) or []]
+
+
 def with_scheme_of(given: Settings, small: Settings) -> Settings:
     """State the quantisation where the given config does."""
     small = copy.deepcopy(small)

@@ -45,5 +45,4 @@ def _seeded(job: Job) -> ModelFiles:
     from maxparity.miniature.seeded_control import write_control
 
     candidate = job.plan.candidate
-    devices = candidate.devices.count(",") + 1
-    return write_control(job.scratch / "control", devices, candidate.plain_encoding)
+    return write_control(job.scratch / "control", candidate.device_count, candidate.plain_encoding)

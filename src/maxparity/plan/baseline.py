@@ -8,7 +8,7 @@ from maxparity.records.plan import Baseline
 from maxparity.records.probes import Prompt
 from maxparity.store.digests import digest_files, digest_value
 from maxparity.store.dumps.folders import find_tensors, is_stored, open_folder, token_ids
-from maxparity.store.layout import user_path
+from maxparity.store.files import user_path
 
 _OF_MAX = ("reference_encoding", "reference_architectures", "reference_max_args")
 

@@ -24,7 +24,8 @@ from maxparity.plan.settings.debug import effective_options
 from maxparity.records.plan import Candidate, Goal, ModelFiles
 from maxparity.store.checkpoints.models import read_object
 from maxparity.store.digests import digest_files
-from maxparity.store.layout import WORK, user_path
+from maxparity.store.files import user_path
+from maxparity.store.layout import WORK
 
 
 def candidate_choices(config: Config, host: Host, goal: Goal) -> list[Candidate]:

@@ -8,7 +8,7 @@ from maxparity.miniature.make import MiniatureOptions, make_miniature
 from maxparity.miniature.shrinking import count_layers
 from maxparity.plan.host.environment import resolve_environment
 from maxparity.plan.settings.config import Config
-from maxparity.records.miniature import Whole
+from maxparity.records.miniature import WholeModel
 from maxparity.records.plan import Goal, ModelFiles
 from maxparity.store.checkpoints.models import (
     NotCachedError,
@@ -17,7 +17,7 @@ from maxparity.store.checkpoints.models import (
     read_object,
     resolve_model,
 )
-from maxparity.store.layout import user_path
+from maxparity.store.files import user_path
 
 
 def resolve_part(key: str, name: str, revision: str, config: Config, goal: Goal) -> ModelFiles:
@@ -49,14 +49,14 @@ def resolve_part(key: str, name: str, revision: str, config: Config, goal: Goal)
     )
 
 
-def _stand_in(source: Path, hub: tuple[str, str] | None, config: Config) -> Path | Whole:
+def _stand_in(source: Path, hub: tuple[str, str] | None, config: Config) -> Path | WholeModel:
     """The adapter is checked on a miniature's tensors, as those of every layer would not fit."""
     try:
         return _miniature(source, hub, config, is_plain=False)[0]
     except NotCachedError:
         raise
     except InputError as error:
-        return Whole(problem=str(error).partition("\n")[0])
+        return WholeModel(problem=str(error).partition("\n")[0])
 
 
 def _miniature(

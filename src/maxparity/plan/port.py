@@ -12,7 +12,8 @@ from maxparity.errors import InputError
 from maxparity.records.plan import Port
 from maxparity.records.verdict import PortFiles
 from maxparity.store.digests import digest_file, digest_value
-from maxparity.store.layout import WORK, user_path
+from maxparity.store.files import user_path
+from maxparity.store.layout import WORK
 
 MAX_BYTES = 256 << 20
 

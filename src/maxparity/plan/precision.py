@@ -4,6 +4,7 @@ from collections.abc import Mapping
 from typing import Any, cast
 
 from maxparity.errors import InputError, did_you_mean
+from maxparity.miniature.shrinking import unquantised_modules
 from maxparity.records.base import Arithmetic, Backend
 from maxparity.records.plan import Candidate, Granularity, ModelFiles, Quantisation
 
@@ -89,8 +90,7 @@ def bound_checkpoint(candidate: Candidate, reference: ModelFiles) -> ModelFiles 
 
 def checkpoint_scheme(config: Mapping[str, Any]) -> Quantisation | None:
     """Read a `quantization_config`. Return None unless it is one scheme of fp8 or NVFP4."""
-    listed = ("ignore", "ignored_layers", "modules_to_not_convert", "exclude_modules")
-    ignore = [str(name) for key in listed for name in config.get(key) or []]
+    ignore = unquantised_modules(config)
     method, groups = config.get("quant_method"), list((config.get("config_groups") or {}).values())
     algorithm = str(config.get("quant_algo") or config.get("format")).lower()
     if algorithm.startswith("nvfp4"):

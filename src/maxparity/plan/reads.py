@@ -17,7 +17,8 @@ from pydantic import ValidationError
 from maxparity.records.plan import Candidate, Reference
 from maxparity.records.reads import FirstRead, Read, ReadList, Seen
 from maxparity.store.checkpoints.models import has_code_elsewhere, other_weights
-from maxparity.store.digests import digest_files, digest_value, write_atomically
+from maxparity.store.digests import digest_files, digest_value
+from maxparity.store.files import write_atomically
 from maxparity.store.layout import READS, RUNS
 
 Model = TypeVar("Model", Candidate, Reference)

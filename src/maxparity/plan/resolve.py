@@ -20,7 +20,6 @@ from maxparity.plan.settings.goals import for_sweep, goal_of, require_decoder
 from maxparity.plan.settings.prompts import read_prompts
 from maxparity.records.base import Compile
 from maxparity.records.plan import (
-    DEFAULT_MAX_LENGTH,
     Baseline,
     Candidate,
     Goal,
@@ -31,7 +30,7 @@ from maxparity.records.plan import (
 from maxparity.records.probes import Prompt
 from maxparity.records.tasks import TASKS
 from maxparity.store.checkpoints.models import resolve_model
-from maxparity.store.layout import user_path
+from maxparity.store.files import user_path
 
 DEFAULT_PAGE_SIZE = 128
 
@@ -68,7 +67,6 @@ def resolve(config: Config, targets: Collection[str] = (), on_cluster: bool = Fa
         candidate=candidate,
         baseline=baseline,
         control=control,
-        control_max_length=control.default_max_length if control else DEFAULT_MAX_LENGTH,
         has_named_control=config.control_model != DEFAULT_MODEL,
         prompts=TASKS[reference.model.task].prompts + prompts + stored_prompts,
         filler_probes=_filler_probes(page_size, reference.model, candidate.max_length),
@@ -154,7 +152,7 @@ def _control(
     control = candidate.model
     if (config.control_model, "main") != (config.model, config.revision) or control.part:
         control = resolve_model("control_model", config.control_model)
-    devices, heads = candidate.devices.count(",") + 1, control.sizes.kv_heads
+    devices, heads = candidate.device_count, control.sizes.kv_heads
     if candidate.backend != "max" or heads % devices == 0:
         return control, []
     unsuited = (

@@ -6,7 +6,8 @@ from pathlib import Path
 from maxparity.errors import InputError
 from maxparity.plan.host.environment import resolve_environment
 from maxparity.records.plan import Plan
-from maxparity.store.digests import cache_folder, digest_value
+from maxparity.store.digests import digest_value
+from maxparity.store.files import cache_folder
 
 BUILT_IN_ATTENTIONS = ("eager", "sdpa", "flex_attention")  # another may be fetched from the Hub
 

@@ -14,7 +14,7 @@ from maxparity.report.command import Command, join
 from maxparity.report.pages.render import render_html
 from maxparity.report.privacy import Scrubber
 from maxparity.report.words.headlines import headline
-from maxparity.store.layout import user_path
+from maxparity.store.files import user_path
 
 MOST_LINES = 10
 

@@ -21,7 +21,7 @@ from maxparity.report.privacy import Scrubber
 from maxparity.report.terminal import printable
 from maxparity.report.words.registry import counted
 from maxparity.store import layout, outputs
-from maxparity.store.digests import write_atomically
+from maxparity.store.files import write_atomically
 
 
 def write_profile(route: Route) -> tuple[Profile, str]:

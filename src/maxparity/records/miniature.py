@@ -7,7 +7,7 @@ from maxparity.records.base import Record
 WHOLE = "whole_model.json"  # in the part's folder
 
 
-class Whole(Record):
+class WholeModel(Record):
     """Seeded tensors in the part's folder stand in for those of every layer."""
 
     tensors: str = ""  # their file
@@ -15,8 +15,8 @@ class Whole(Record):
     stack: str = ""  # what the checkpoint calls its list of layers
     small: dict[str, Any] = {}  # the keys of the text config that give their sizes
     deep: dict[str, Any] = {}  # the keys that give the whole model's layers
-    like: list[int | None] = []  # for each of those, a seeded layer with the same tensors
-    asleep: list[str] = []  # the part's clamps and soft caps that no value reaches
+    stand_ins: list[int | None] = []  # for each of those, a seeded layer with the same tensors
+    inactive_caps: list[str] = []  # the part's clamps and soft caps that no value reaches
 
 
 class Misplaced(Record):

@@ -123,6 +123,10 @@ class Candidate(Record):
     fits_in_float32: bool = True  # the host can hold it whole, as PyTorch's exact run must
 
     @property
+    def device_count(self) -> int:
+        return self.devices.count(",") + 1
+
+    @property
     def has_real_gpus(self) -> bool:
         return bool(self.target) and not self.is_pretend
 
@@ -153,7 +157,6 @@ class Plan(Record):
     reference: Reference
     candidate: Candidate
     control: ModelFiles | None  # None if the seeded one serves throughout
-    control_max_length: int
     prompts: list[Prompt]
     filler_probes: dict[str, int]  # name -> tokens of generated prompt
     check_text: bool

@@ -10,8 +10,8 @@ from maxparity.report.pages.render import Brief
 from maxparity.report.privacy import Scrubber, without_environment
 from maxparity.report.words.findings import findings_of
 from maxparity.store import layout
-from maxparity.store.digests import write_atomically
 from maxparity.store.entries import Entry
+from maxparity.store.files import write_atomically
 from maxparity.verdict.table import of_max_check
 
 SHOWN_CHARACTERS = 20_000

@@ -8,7 +8,7 @@ from pydantic import ValidationError
 from maxparity.records.base import Record
 from maxparity.records.sites import name_sites
 from maxparity.records.verdict import Verdict, VerdictName
-from maxparity.store.digests import write_atomically
+from maxparity.store.files import write_atomically
 from maxparity.store.layout import HISTORY, WORK
 from maxparity.verdict.run_results import RunResults
 

@@ -12,7 +12,8 @@ from typing import Any, Literal, get_args, get_origin
 from maxparity.records.base import Record
 from maxparity.records.plan import Candidate, Plan, Reference
 from maxparity.report import secrets
-from maxparity.store.layout import PACKAGE, user_path
+from maxparity.store.files import user_path
+from maxparity.store.layout import PACKAGE
 from maxparity.store.tables import R
 
 _NOBODY_IN_PARTICULAR = ("root", "max", "user")

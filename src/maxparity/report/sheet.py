@@ -14,7 +14,7 @@ from maxparity.report.pages.render import Brief
 from maxparity.report.terminal import printable
 from maxparity.report.words.registry import counted
 from maxparity.store import layout, outputs
-from maxparity.store.digests import write_atomically
+from maxparity.store.files import write_atomically
 
 
 @dataclass(frozen=True)

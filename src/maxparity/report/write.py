@@ -17,7 +17,7 @@ from maxparity.report.provenance import provenance_of
 from maxparity.report.terminal import Render, render_terminal
 from maxparity.report.words.verdict import verdict_of
 from maxparity.store import layout, outputs
-from maxparity.store.digests import write_atomically
+from maxparity.store.files import write_atomically
 from maxparity.store.usage import register
 from maxparity.verdict.decide import decide
 from maxparity.verdict.run_results import Layers, RunResults

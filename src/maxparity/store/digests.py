@@ -4,20 +4,15 @@ import hashlib
 import json
 import os
 import time
-import uuid
 from collections.abc import Iterable
 from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
-from maxparity.errors import NO_ROOM
+from maxparity.store.files import cache_folder, write_atomically
 
 # A file changed twice within one tick of the clock keeps its stat, so young ones are not cached.
 _SETTLE_NS = 2_000_000_000
-
-
-def cache_folder() -> Path:
-    return Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "maxparity"
 
 
 def digest_value(value: Any) -> str:
@@ -53,17 +48,3 @@ def digest_files(root: Path, names: Iterable[str], moves_to: Path | None = None)
             cache.parent.mkdir(parents=True, exist_ok=True)
             write_atomically(cache, json.dumps({**known, **settled}).encode())
     return digests
-
-
-def write_atomically(path: Path, data: bytes) -> None:
-    partial = path.with_name(f".{path.name}.{uuid.uuid4().hex}")
-    try:
-        partial.write_bytes(data)
-        partial.replace(path)
-    except OSError as error:
-        if error.errno not in NO_ROOM:
-            raise
-        problem = f"There is no room to write {path}. Free some, and run again."
-        raise OSError(error.errno, problem) from None
-    finally:
-        partial.unlink(missing_ok=True)

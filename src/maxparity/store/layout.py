@@ -1,6 +1,5 @@
 """The names of the files inside entries and run folders."""
 
-import os
 from pathlib import Path
 
 PACKAGE = Path(__file__).parents[1]
@@ -17,9 +16,7 @@ GRAPH = "graph.parquet"
 TAPS = "taps.parquet"
 SOURCES = "sources.parquet"
 TOKENIZER = "tokenizer.parquet"
-SCRIPT = (
-    "max_op_fault"  # a folder with a script that shows one op's fault; also in a run's own folder
-)
+SCRIPT = "max_op_fault"  # a folder with a script that shows one op's fault. A run has a copy
 SETTINGS = "settings.parquet"
 SITES = "sites.parquet"
 PROBES = "probes.parquet"
@@ -54,14 +51,3 @@ OUTPUTS = (VERDICT, REPORT_MD, REPORT_HTML, AUDIT)
 CONFIG_SWEEP = "config_sweep.json"
 PROFILE, PROFILE_HTML = "profile.json", "profile.html"
 SUMMARIES = ("summary.json", "summary.md", "summary.html")  # of a sheet of cases
-
-
-def user_path(text: str) -> Path:
-    """Make a path absolute without following links, which would undo a virtual environment."""
-    return Path(os.path.expanduser(text)).absolute()
-
-
-def workflow_home() -> Path:
-    """A wheel carries the workflow inside the package; a checkout has it at the top."""
-    packaged = PACKAGE / "_workflow"
-    return packaged if packaged.exists() else PACKAGE.parents[1]

@@ -38,6 +38,13 @@ def require_free(out: Path, names: Iterable[str]) -> None:
             )
 
 
+def remove(out: Path, *names: str) -> None:
+    """Remove those outputs of an earlier run, and refuse if the user has a file of such a name."""
+    require_free(out, names)
+    for name in names:
+        (out / name).unlink(missing_ok=True)
+
+
 def withdraw(out: Path) -> None:
     """Remove a verdict and its reports, which would pass for those of a later run."""
     for name in (*OF_A_CASE, *OF_A_SHEET):

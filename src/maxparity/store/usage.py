@@ -13,8 +13,9 @@ from pydantic import ValidationError
 from maxparity.errors import InputError
 from maxparity.records.plan import Finished, Plan
 from maxparity.store import layout, migrations
-from maxparity.store.digests import digest_value, write_atomically
+from maxparity.store.digests import digest_value
 from maxparity.store.entries import MANIFEST, Entry, Manifest, entries_of
+from maxparity.store.files import write_atomically
 
 _LOCK = ".lock"
 _DRAFT = re.compile(r"\.[0-9a-f]{32}\.[0-9a-f]+\.draft")

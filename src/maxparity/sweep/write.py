@@ -10,7 +10,7 @@ from maxparity.records.results import Health, Validation
 from maxparity.records.sites import name_sites
 from maxparity.report.terminal import printable
 from maxparity.store import layout
-from maxparity.store.digests import write_atomically
+from maxparity.store.files import write_atomically
 from maxparity.store.usage import reserve
 from maxparity.sweep.records import KeyResult, Sweep
 

@@ -11,7 +11,8 @@ from filelock import FileLock
 
 from maxparity.candidate.max_pipeline.internals import BUILD_KERNELS
 from maxparity.plan.host.installed import installed
-from maxparity.store.digests import cache_folder, digest_file, digest_value
+from maxparity.store.digests import digest_file, digest_value
+from maxparity.store.files import cache_folder
 
 _build = getattr(*BUILD_KERNELS)
 loaded: dict[Path, Path] = {}  # each folder that a graph has named -> its lasting copy

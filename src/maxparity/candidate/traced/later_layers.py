@@ -25,10 +25,9 @@ from maxparity.candidate.max_pipeline.internals import weights_in_memory
 from maxparity.candidate.traced.tracing.adapter_lines import AdapterCall
 from maxparity.candidate.traced.tracing.program import to_torch
 from maxparity.compare.match.identify import layer_of
-from maxparity.miniature.folders import names_kept
-from maxparity.miniature.shrinking import count_layers
+from maxparity.miniature.shrinking import count_layers, names_kept
 from maxparity.patching import Patches
-from maxparity.records.miniature import Misplaced, Whole
+from maxparity.records.miniature import Misplaced, WholeModel
 from maxparity.records.sites import family
 
 _SAMPLED = 4096  # values of a tensor that its digest covers
@@ -37,16 +36,16 @@ Digests = dict[str, tuple[Any, ...]]  # by name
 
 
 class LaterLayers:
-    def __init__(self, call: AdapterCall, folder: Path, whole: Whole) -> None:
+    def __init__(self, call: AdapterCall, folder: Path, whole: WholeModel) -> None:
         self._call, self._whole = call, whole
         tensors = load_file(folder / whole.tensors)
         count = count_layers(whole.small)
         self._outer = {name: tensors[name] for name in names_kept(tensors, 0, count)}
         self._layers = {name: own for name, own in tensors.items() if name not in self._outer}
-        self._pools = {name: _pool(own, len(whole.like)) for name, own in self._layers.items()}
+        self._pools = {name: _pool(own, len(whole.stand_ins)) for name, own in self._layers.items()}
 
     def misplaced(self) -> list[Misplaced]:
-        known = {at: like for at, like in enumerate(self._whole.like) if like is not None}
+        known = {at: like for at, like in enumerate(self._whole.stand_ins) if like is not None}
         with self._configured(self._whole.small):
             plain = self._run(self._layers)
             made = {}

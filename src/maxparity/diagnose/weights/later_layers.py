@@ -5,14 +5,14 @@ from collections.abc import Mapping
 from maxparity.records.evidence.coverage import Reach, Reported
 from maxparity.records.evidence.hypothesis import Basis, Hypothesis, Line
 from maxparity.records.evidence.unused_weights import OfWeights, WeightFault, failed_weights
-from maxparity.records.miniature import Misplaced, Whole
+from maxparity.records.miniature import Misplaced, WholeModel
 from maxparity.records.remarks import Remark, Value
 from maxparity.records.results import Adapted
 from maxparity.records.verdict import Source
 
 
 def judge_adapter(
-    whole: Whole, misplaced: list[Misplaced], lines: Mapping[str, Source | None]
+    whole: WholeModel, misplaced: list[Misplaced], lines: Mapping[str, Source | None]
 ) -> Adapted:
     """`lines` has the adapter's line for a weight, and for no name its first."""
     if wrong := [own for own in misplaced if own.is_wrong]:
@@ -21,9 +21,9 @@ def judge_adapter(
     if misplaced:
         first = misplaced[0]
         return unreached(OfWeights.ADAPTER_COMPUTES.of(name=first.name, early=first.early))
-    if unlike := [f"{whole.stack}.{at}" for at, like in enumerate(whole.like) if like is None]:
+    if unlike := [f"{whole.stack}.{at}" for at, like in enumerate(whole.stand_ins) if like is None]:
         return unreached(OfWeights.LAYERS_UNSEEDED.of(sites=unlike))
-    why = OfWeights.EVERY_LAYER_ADAPTED.of(layers=len(whole.like))
+    why = OfWeights.EVERY_LAYER_ADAPTED.of(layers=len(whole.stand_ins))
     return Adapted(reached=[Reach(aspect="weights", state="passed", why=why)])
 
 
@@ -33,10 +33,10 @@ def unreached(reason: Remark) -> Adapted:
 
 
 def _hypothesis(
-    whole: Whole, wrong: list[Misplaced], lines: Mapping[str, Source | None]
+    whole: WholeModel, wrong: list[Misplaced], lines: Mapping[str, Source | None]
 ) -> Hypothesis:
     first, cause, kind = wrong[0], "weight_missing", WeightFault.LAYER_MISSING
-    values: dict[str, Value] = {"layers": len(whole.like), "tensors": len(wrong)}
+    values: dict[str, Value] = {"layers": len(whole.stand_ins), "tensors": len(wrong)}
     if first.holds is not None:
         cause, kind = "weight_from_other_layer", WeightFault.LAYER_FROM_ANOTHER
         values["holds"] = first.holds

@@ -9,7 +9,7 @@ from maxparity.pipeline.job import Job
 from maxparity.records.evidence.checks import OfLayers
 from maxparity.records.evidence.coverage import Gap, Reach
 from maxparity.records.evidence.unused_weights import OfWeights
-from maxparity.records.miniature import WHOLE, Whole
+from maxparity.records.miniature import WHOLE, WholeModel
 from maxparity.records.results import Adapted, Comparison
 from maxparity.store.layout import ADAPTED
 from maxparity.store.tables import read_result, write_result
@@ -33,21 +33,21 @@ def with_whole_model(job: Job, comparison: Comparison) -> Comparison:
     elif job.plan.candidate.backend == "max":
         adapted = unreached(OfWeights.ADAPTER_UNTRACED.of())
     reached = [*comparison.reached, *adapted.reached]
-    if whole.asleep:
-        why = OfLayers.CAPS_UNREACHED.of(caps=whole.asleep)
+    if whole.inactive_caps:
+        why = OfLayers.CAPS_UNREACHED.of(caps=whole.inactive_caps)
         reached.append(Reach(aspect="layers", state="unreached", why=why))
     changes = {"reached": reached, "wrong_weights": comparison.wrong_weights + adapted.hypotheses}
     return comparison.model_copy(update=changes)
 
 
-def _whole(job: Job) -> Whole | None:
+def _whole(job: Job) -> WholeModel | None:
     model = job.plan.candidate.model
     if not (model.part and WHOLE in model.files):
         return None
-    return Whole.model_validate_json((model.path / WHOLE).read_bytes())
+    return WholeModel.model_validate_json((model.path / WHOLE).read_bytes())
 
 
-def _adapted(job: Job, model: "TracedModel", whole: Whole) -> Adapted:
+def _adapted(job: Job, model: "TracedModel", whole: WholeModel) -> Adapted:
     from maxparity.candidate.traced.later_layers import LaterLayers
 
     if model.adapter.call is None:  # so the graph takes the checkpoint's own names

@@ -9,8 +9,8 @@ from maxparity.pipeline.job import Job
 from maxparity.plan.host.installed import installed
 from maxparity.plan.settings.debug import debug_environment
 from maxparity.records.plan import Plan
-from maxparity.store.digests import cache_folder
-from maxparity.store.layout import COMPILE_CACHE, PACKAGE
+from maxparity.store.files import cache_folder, lend_package
+from maxparity.store.layout import COMPILE_CACHE
 
 _CACHE = "MODULAR_CACHE_DIR"
 _QUIET = {
@@ -50,13 +50,7 @@ def child_environment(plan: Plan, python: str, scratch: Path) -> dict[str, str]:
         # Without bytecode a worker takes seconds longer to start. Keep it out of the way instead.
         environment.setdefault("PYTHONPYCACHEPREFIX", str(cache_folder() / "bytecode"))
     if python != sys.executable:
-        # Lend this package, and nothing else of this environment, to the other interpreter.
-        link = scratch / "library" / PACKAGE.name
-        if not link.exists():
-            link.parent.mkdir()
-            link.symlink_to(PACKAGE)
-        paths = [str(link.parent), environment.get("PYTHONPATH")]
-        environment["PYTHONPATH"] = os.pathsep.join(filter(None, paths))
+        environment["PYTHONPATH"] = lend_package(scratch / "library", environment.get("PYTHONPATH"))
     return environment
 
 

@@ -25,7 +25,7 @@ from maxparity.plan.host.installed import installed
 from maxparity.plan.reads import has_own_code
 from maxparity.records.plan import Candidate
 from maxparity.records.reads import Seen
-from maxparity.store.digests import cache_folder
+from maxparity.store.files import cache_folder
 from maxparity.store.layout import WORK
 
 P = ParamSpec("P")

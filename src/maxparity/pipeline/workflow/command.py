@@ -30,8 +30,8 @@ from maxparity.pipeline.workflow.launch import HOSTED
 from maxparity.pipeline.workflow.planning import Planner
 from maxparity.pipeline.workflow.session import ONLY, REAL, Session
 from maxparity.plan.settings.config import parse_config
-from maxparity.store import layout
 from maxparity.store.checkpoints.models import NotCachedError, no_downloads
+from maxparity.store.files import user_path
 
 _STAMP = "started"
 CAPTIONS = Path(__file__).with_name("captions")
@@ -57,7 +57,7 @@ class CommandSession(Session):
         self._called, self._held, self._folder = (
             called,
             ExitStack(),
-            RunFolder(layout.user_path(out)),
+            RunFolder(user_path(out)),
         )
         self._files = [Path(out).expanduser() / name for name in called.output_names()]
         self._refused: dict[str, str] = {}

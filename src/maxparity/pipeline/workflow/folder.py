@@ -38,11 +38,6 @@ class RunFolder:
         for folder in (self, *self.case_folders().values()):
             outputs.withdraw(folder.out)
 
-    def withdraw_profile(self) -> None:
-        outputs.require_free(self.out, names := (layout.PROFILE, layout.PROFILE_HTML))
-        for name in names:
-            (self.out / name).unlink(missing_ok=True)
-
     def case_folders(self) -> dict[str, "RunFolder"]:
         names = self.cases.read_text("utf-8").split() if self.cases.exists() else []
         return {name: RunFolder(self.out / name) for name in names}

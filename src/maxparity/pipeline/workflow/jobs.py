@@ -10,7 +10,7 @@ from maxparity.pipeline.log import StageLog
 from maxparity.pipeline.workers.calling import Pool
 from maxparity.pipeline.workflow.case import Case, JobError
 from maxparity.records.verdict import Verdict
-from maxparity.store.digests import write_atomically
+from maxparity.store.files import write_atomically
 from maxparity.store.layout import VERDICT
 
 

@@ -15,7 +15,7 @@ from maxparity.pipeline.workflow.case import Case
 from maxparity.pipeline.workflow.folder import RunFolder
 from maxparity.pipeline.workflow.session import ONLY, REAL, Session
 from maxparity.records.plan import Plan
-from maxparity.store.layout import workflow_home
+from maxparity.store.files import workflow_home
 
 
 class HostedSession(Session):

@@ -11,10 +11,10 @@ from maxparity.pipeline.log import say
 from maxparity.pipeline.workflow.folder import RunFolder
 from maxparity.plan.resolve import resolve
 from maxparity.plan.settings.cases import read_cases
-from maxparity.plan.settings.config import parse_config, user_path
+from maxparity.plan.settings.config import parse_config
 from maxparity.plan.settings.goals import goal_of
 from maxparity.store import layout, outputs
-from maxparity.store.digests import write_atomically
+from maxparity.store.files import user_path, write_atomically
 from maxparity.store.usage import in_use
 
 
@@ -42,10 +42,9 @@ class Planner:
         if self.held is not None:
             self.held.enter_context(self.folder.locked())
         if "profile" in self.targets:
-            self.folder.withdraw_profile()
+            outputs.remove(self.folder.out, layout.PROFILE, layout.PROFILE_HTML)
         if "config_sweep" in self.targets:
-            outputs.require_free(self.folder.out, [layout.CONFIG_SWEEP])
-            (self.folder.out / layout.CONFIG_SWEEP).unlink(missing_ok=True)
+            outputs.remove(self.folder.out, layout.CONFIG_SWEEP)
         else:
             self.folder.withdraw_verdict()
 

@@ -22,11 +22,12 @@ from maxparity.plan.host.environment import forget_sources
 from maxparity.plan.port import find_port, port_files
 from maxparity.plan.reads import paths_read
 from maxparity.plan.resolve import resolve
-from maxparity.plan.settings.config import Config, user_path
+from maxparity.plan.settings.config import Config
 from maxparity.records.plan import Plan
 from maxparity.report.command import reproduce_command
 from maxparity.report.terminal import printable, render_briefly
 from maxparity.store import layout, outputs
+from maxparity.store.files import user_path
 from maxparity.store.usage import in_use
 
 WAITING = "Waiting for a save. Ctrl-C ends the watch."

@@ -14,7 +14,7 @@ from maxparity.plan.host import installed
 from maxparity.records.base import Backend
 from maxparity.records.plan import Environment
 from maxparity.store.digests import digest_files, digest_value
-from maxparity.store.layout import user_path
+from maxparity.store.files import user_path
 
 TESTED_MAX = ("26.6.0", "26.7.0")
 _KEYED = {

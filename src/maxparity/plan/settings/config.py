@@ -12,7 +12,7 @@ from maxparity.plan.settings.debug import read_options
 from maxparity.records.base import Backend, Compile
 from maxparity.records.coverage import NEVER_WAIVED, Aspect
 from maxparity.records.plan import Quantisation
-from maxparity.store.layout import user_path as user_path
+from maxparity.store.files import user_path
 
 DEFAULT_MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
 

@@ -13,8 +13,8 @@ from maxparity.report.tap_table import PLAIN_HEADINGS, plain_cells
 from maxparity.report.words.findings import findings_of
 from maxparity.report.words.registry import counted
 from maxparity.store import bundle, layout, outputs
-from maxparity.store.digests import write_atomically
 from maxparity.store.dumps.folders import EMBEDDED, LAST_LOGITS, NORMED
+from maxparity.store.files import write_atomically
 from maxparity.verdict.table import first_difference
 
 _SITES = {EMBEDDED: "embed_tokens", NORMED: "norm", LAST_LOGITS: "lm_head"}

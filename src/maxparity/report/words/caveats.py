@@ -96,7 +96,7 @@ def _of_devices(run: RunResults) -> Iterator[str]:
             f"{plan.choices[0].encoding} on {plan.choices[0].devices}. {run.preflight.refusal}"
         )
     if target and candidate.is_pretend:
-        gpus = counted(candidate.devices.count(",") + 1, f"pretend {target.name}")
+        gpus = counted(candidate.device_count, f"pretend {target.name}")
         yield (
             f"This host lacks the GPUs, so the graph was traced for {gpus} and evaluated on the "
             "CPU. Nothing ran on a GPU."

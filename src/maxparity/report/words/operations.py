@@ -8,6 +8,7 @@ from maxparity.records.evidence.hypothesis import Basis, Line
 from maxparity.records.evidence.operations import (
     OPERATION,
     Action,
+    AdapterLine,
     ChangeMends,
     Edit,
     EditKind,
@@ -19,7 +20,6 @@ from maxparity.records.evidence.operations import (
     Operand,
     OperationsDiffer,
     ReadsBuffer,
-    AdapterLine,
     SpanActions,
 )
 from maxparity.records.verdict import Frame

@@ -19,7 +19,7 @@ from maxparity.records.plan import ModelFiles, Sizes
 from maxparity.records.tasks import MODULES, task_for
 from maxparity.store.checkpoints.sentence_files import POOLING_FILES, read_recipe
 from maxparity.store.digests import digest_files
-from maxparity.store.layout import user_path
+from maxparity.store.files import user_path
 
 _SMALL = ["*.json", "*.txt", "*.model", "*.tiktoken", "*.jinja", "*.py"]
 _ALL_WEIGHTS = ("*.safetensors",)

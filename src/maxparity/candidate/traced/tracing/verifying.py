@@ -11,7 +11,8 @@ from typing import Any
 from max.graph import KernelLibrary
 
 from maxparity.records.plan import Environment
-from maxparity.store.digests import cache_folder, digest_value
+from maxparity.store.digests import digest_value
+from maxparity.store.files import cache_folder
 
 _own_verify = KernelLibrary.verify_custom_op
 unimported: set[str] = set()  # the ops of this process that MAX had no kernels to verify with
