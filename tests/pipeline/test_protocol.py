@@ -2,9 +2,16 @@
 
 import subprocess
 import sys
+from types import SimpleNamespace
 
+import pytest
+
+from maxparity.pipeline.protocol import STAGES
+from maxparity.pipeline.route import Pending, Route
+from maxparity.plan.resolve import resolve
+from maxparity.plan.settings.config import parse_config
+from maxparity.records.results import Preflight
 from support.checkout import ROOT
-from support.pipeline import run_stages
 
 LOADED = "import sys\nprint('loaded', *sys.modules)\n"
 
@@ -14,11 +21,72 @@ def loaded_by(*command):
     return set(output.partition("loaded")[2].split())
 
 
-def test_each_stage_of_a_run_has_all_that_it_needs(settings):
-    route = run_stages(settings)
-    assert route.whole()[-1] == "serve_check"
-    for stage in route.whole():
-        assert set(route.needs(stage)) < set(route.whole()), stage
+def compared(is_at_fault=False, **found):
+    empty = ("doubted", "unknown_ops", "wrong_weights", "parted", "overruled", "faults")
+    fields = {name: [] for name in empty} | found
+    return SimpleNamespace(is_at_fault=is_at_fault, agrees=not is_at_fault, **fields)
+
+
+SOUND = {
+    "preflight": Preflight(module_api="max.nn", architecture="any"),
+    "check_reference": SimpleNamespace(loads=True, problems=[]),
+    "validate_comparator": SimpleNamespace(passed=True),
+    "validate_compiled": SimpleNamespace(passed=True),
+    "compare": compared(),
+    "compare_compiled": compared(),
+    "check_decoding": SimpleNamespace(verdict="parity"),
+    "serve_check": SimpleNamespace(verdict="parity"),
+}
+GATE = "preflight check_reference validate_comparator"
+LAYERS = f"{GATE} dump_reference dump_max compare"
+DECODED = f"{LAYERS} step_reference check_decoding"
+TAPS = "validate_compiled dump_compiled compare_compiled"
+
+
+@pytest.mark.parametrize(
+    ("changes", "results", "taken"),
+    [
+        ({}, {}, f"{DECODED} serve_check"),
+        ({"compile": "never"}, {}, DECODED),
+        ({"compile": "always"}, {}, f"{DECODED} {TAPS} serve_check"),
+        ({}, {"validate_comparator": SimpleNamespace(passed=False)}, GATE),
+        ({}, {"check_reference": SimpleNamespace(loads=True, problems=["NaN"])}, GATE),
+        ({}, {"compare": compared(True)}, f"{LAYERS} bisect"),
+        ({}, {"check_decoding": SimpleNamespace(verdict="decode_state")}, DECODED),
+        (
+            {},
+            {"compare": compared(True, doubted=["a"])},
+            f"{LAYERS} bisect {TAPS} step_reference serve_check",
+        ),
+        (
+            {},
+            {
+                "serve_check": SimpleNamespace(verdict="graph"),
+                "compare_compiled": compared(True, parted=["a"]),
+            },
+            f"{DECODED} serve_check {TAPS} bisect_compiled isolate_op",
+        ),
+        (
+            {"debug": "nan_check"},
+            {},
+            f"{DECODED} validate_compiled nan_check dump_compiled compare_compiled serve_check",
+        ),
+    ],
+)
+def test_the_results_choose_the_stages(settings, changes, results, taken):
+    plan, done = resolve(parse_config(settings | {"candidate_backend": "max"} | changes)), []
+
+    def result(stage, kind):
+        if stage not in done:
+            raise Pending(stage)
+        return (SOUND | results)[stage]
+
+    route = Route(plan, STAGES, done.__contains__)
+    route.result = result
+    while ready := [name for name in route.stages() if name not in done and route.is_ready(name)]:
+        done.append(ready[0])
+    assert done == taken.split()
+    assert sorted(route.whole()) == sorted(done)
 
 
 def test_reading_the_snakefile_imports_no_framework(tmp_path):

@@ -15,7 +15,8 @@ _NO_MEMORY = re.compile(r"\bMemoryError|bad_alloc|can('t|not) allocate memory", 
 
 
 def say(stage: str, text: str) -> None:
-    print(f"[{stage}] {text}", file=sys.stderr, flush=True)
+    sys.stderr.write(f"[{stage}] {text}\n")  # in one piece, as stages may run at once
+    sys.stderr.flush()
 
 
 class StageLog:
