@@ -38,9 +38,11 @@ def reached_by_dumps(run: RunResults) -> Iterator[Reach]:
         yield Reach(aspect="layers", state="passed", why=why, check=check)
     for layers in agreeing[:1] or dumps:
         yield from (row for row in layers.comparison.reached if row.state != "failed")
+    # A condition of decoding that fails tells more than that two runs differ.
+    is_told = any(own and own.verdict == "decode_state" for own in run.servings)
     for layers in dumps:
         yield from (row for row in layers.comparison.reached if row.state == "failed")
-        if not layers.diagnosis and (taps := layers.comparison.unrepeatable_taps):
+        if not (layers.diagnosis or is_told) and (taps := layers.comparison.unrepeatable_taps):
             claim = Reported(cause="run_to_run", what=CheckFault.UNREPEATABLE.of(tap=taps[0]))
             yield Reach(
                 aspect="decoding",

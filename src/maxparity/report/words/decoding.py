@@ -98,7 +98,8 @@ add_sentences(
 @describe.register
 def _failure(failure: DecodingFailure, conclusion: Conclusion, subject: str) -> Words:
     condition, origin, shortest = failure.scenario.condition, failure.origin, failure.shortest
-    said = [f"{title(condition).capitalize()}: {sentence(failure.seen)}"]
+    name = title(condition)
+    said = [f"{name[0].upper()}{name[1:]}: {sentence(failure.seen)}"]
     if condition == "large_batch" and failure.repeats:
         said.append(f"It shows from a batch of {len(shortest.requests)} requests.")
     if origin and origin.error is None:
