@@ -42,18 +42,20 @@ def _has_its_line(conclusion: Conclusion) -> bool:
 def _task(conclusion: Conclusion, run: FaultyRun) -> Iterator[RepairTask]:
     sites = {m.tap: m.sites for m in conclusion.members if m.tap in run.exact_faults}
     faults = [run.exact_faults[tap] for tap in sites]
-    clear = min(CLEAR, max(map(_severity, faults), default=0))
+    # Replay cannot replace a block's residual, so its later sums inherit the first one's error.
+    first = {fault.site: fault for fault in reversed(faults)}
+    clear = min(CLEAR, max(map(_severity, first.values()), default=0))
     if clear <= WELL_ABOVE:
         return
-    searched = next(fault for fault in faults if _severity(fault) >= clear)
+    searched = next(f for f in faults if f is first[f.site] and _severity(f) >= clear)
     others = [] if conclusion.claim.explains else [f for f in faults if f is not searched]
     yield RepairTask(
         faults=[
             FaultToMend(
                 tap=fault.tap,
                 sites=sites[fault.tap],
-                seen_at=_tap(fault),
-                limit=_limit(fault, run.tokens),
+                seen_at=_tap(first[fault.site]),
+                limit=_limit(first[fault.site], run.tokens),
             )
             for fault in (searched, *others)
         ],
