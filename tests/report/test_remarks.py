@@ -7,15 +7,15 @@ from string import Formatter
 from typing import get_args
 
 import maxparity
-from maxparity.records.evidence import decoding, embeddings, server, serving
+from maxparity.records.evidence import serving
+from maxparity.records.evidence.checks import CheckFault
+from maxparity.records.evidence.unused_weights import WeightFault
 from maxparity.records.remarks import RemarkKind
-from maxparity.report.words.remarks import SENTENCES
+from maxparity.report.words.remarks import FIXES, SENTENCES
 
 KINDS = {
-    f"{name}.{kind.name}": kind
-    for module in (decoding, embeddings, server, serving)
-    for name, family in vars(module).items()
-    if inspect.isclass(family) and issubclass(family, RemarkKind)
+    f"{family.__name__}.{kind.name}": kind
+    for family in RemarkKind.__subclasses__()
     for kind in family
 }
 
@@ -28,6 +28,7 @@ def needed(template):
 
 def test_every_kind_has_words():
     assert set(KINDS.values()) <= SENTENCES.keys()
+    assert {*CheckFault, *WeightFault} <= FIXES.keys()
 
 
 def test_every_remark_is_given_the_values_that_its_words_take():
@@ -38,6 +39,7 @@ def test_every_remark_is_given_the_values_that_its_words_take():
         for node in nodes
         if isinstance(node, ast.Call) and getattr(node.func, "attr", "") == "of"
         if (kind := KINDS.get(ast.unparse(node.func.value)))
+        if all(keyword.arg for keyword in node.keywords)
     ]
     assert len(made) > len(KINDS) / 2
     for kind, given in made:
