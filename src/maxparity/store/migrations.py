@@ -113,7 +113,11 @@ def _plan(old: Fields) -> Fields:
         "untraced": "The release that made this run traced no graph." if is_max else None,
         "page_size": old["candidate"]["max_args"].get("kv_cache_page_size", 128),
     }
-    return implied | old | {"config": _LATER_SETTINGS | old["config"]}
+    completed = {
+        "config": _LATER_SETTINGS | old["config"],
+        "code": {"maxparity": "unknown"} | old["code"],  # it digested only each stage's own
+    }
+    return implied | old | completed
 
 
 def _finished(old: Fields) -> Fields:
