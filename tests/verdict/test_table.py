@@ -68,7 +68,6 @@ def layers(*faulty, **changes):
         unrepeatable_taps=[],
         logits=None,
         logits_within_noise=True,
-        longest_position=9,
         reached=[Reach(aspect="weights", state="passed", why=OfWeights.ALL_EXERCISED.of())],
     )
     diagnosis = Diagnosis(hypotheses=found) if found else None

@@ -35,7 +35,6 @@ class Health(Record):
 
     problems: list[str]
     notes: list[str]
-    loss: float | None = None  # nats a token on plain English
     stop_ids: list[int] = []
     declared_stop_ids: list[int] = []  # also those that only the tokenizer or config.json names
     declares_penalty: bool = False  # its generation config has a repetition penalty
@@ -163,7 +162,6 @@ class Comparison(Record):
     unrepeatable_taps: list[str]
     logits: Logits | None
     logits_within_noise: bool
-    longest_position: int
     inputs_at_fault: bool = False  # the faults follow from earlier requests or from other ids
     routing: list[Routing] = []
     unrouted: list[str] = []  # modules that route, and whose choice of experts has no tap

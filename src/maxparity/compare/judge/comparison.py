@@ -11,7 +11,6 @@ from maxparity.compare.measure.figures import Figures
 from maxparity.compare.measure.metrics import relative_error
 from maxparity.records.results import Comparison, Local, Routing
 from maxparity.records.sites import Point, family, module_of
-from maxparity.records.taps import LOGITS
 from maxparity.store import layout
 from maxparity.store.dumps.slices import write_slices
 from maxparity.store.tables import write_columns, write_records
@@ -52,7 +51,6 @@ def compare_sides(sides: Sides, judged: list[Judged], folder: Path) -> Compariso
         for j in judged
         if j.tokens
     )
-    ends = [reference.slot(probe, LOGITS) for probe in reference.probes]
     mixtures = [site.name for site in sides.reference.sites.values() if site.experts]
     only_embedding = [fault.tap for fault in faults] == [p.tap for p in alignment.points[:1]]
     return Comparison(
@@ -69,7 +67,6 @@ def compare_sides(sides: Sides, judged: list[Judged], folder: Path) -> Compariso
         unrepeatable_taps=unrepeatable,
         logits=logits,
         logits_within_noise=logits_within_noise,
-        longest_position=max(slot.start + slot.rows for slot in ends) - 1,
         routing=[_routing(sides, j) for j in judged if j.local.role == "ids" and j.tokens],
         unrouted=[name for name in mixtures if name not in alignment.routing],
     )

@@ -118,7 +118,6 @@ def examine(
     health = Health(
         problems=problems,
         notes=notes,
-        loss=loss,
         lengths=[Length(key=key, tokens=tokens) for key, tokens in lengths.items()],
         stop_ids=sorted(stop_ids(model, tokenizer)),
         declared_stop_ids=sorted(declared_stop_ids(model, tokenizer)),
