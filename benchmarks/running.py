@@ -9,7 +9,7 @@ import queue
 from concurrent.futures import Future
 from contextlib import closing
 
-from maxparity.errors import StageError
+from maxparity.errors import StageError, Stopped
 from maxparity.pipeline.protocol import STAGES
 from maxparity.pipeline.route import Route
 from maxparity.pipeline.workers.pool import ProcessPool
@@ -60,19 +60,28 @@ class _OnThisThread:
 
     def __init__(self, pool):
         self._pool, self._calls = pool, queue.SimpleQueue()
+        self.is_closed = False
 
     def run(self, call, log):
+        if self.is_closed:
+            raise Stopped
         self._calls.put((call, log, returned := Future()))
         return returned.result()
 
     def serve(self, run):
         run.add_done_callback(lambda _: self._calls.put(None))
-        for call, log, returned in iter(self._calls.get, None):
-            try:
-                returned.set_result(self._pool.run(call, log))
-            except Exception as error:
-                returned.set_exception(error)
-            except BaseException:
-                returned.set_exception(InterruptedError())
-                raise
+        try:
+            for call, log, returned in iter(self._calls.get, None):
+                self._answer(call, log, returned)
+        finally:
+            self.is_closed = True
         return run.result()
+
+    def _answer(self, call, log, returned):
+        try:
+            returned.set_result(self._pool.run(call, log))
+        except Exception as error:
+            returned.set_exception(error)
+        except BaseException:
+            returned.set_exception(Stopped())
+            raise

@@ -3,14 +3,18 @@ import shutil
 import signal
 import subprocess
 import sys
+from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
-from maxparity.errors import InputError
-from maxparity.pipeline.build import DUMPS
+from maxparity.errors import InputError, Stopped
+from maxparity.pipeline.build import DUMPS, build
+from maxparity.pipeline.workers.pool import ProcessPool
 from maxparity.plan.host import disk
+from maxparity.plan.resolve import resolve
+from maxparity.plan.settings.config import parse_config
 from support.checkout import ROOT
-from support.pipeline import run_stages, write_reports
+from support.pipeline import route_of, run_stages, write_reports
 
 # Copies a finished stage's files into its draft, and dies before publishing them.
 DIE = """
@@ -59,3 +63,12 @@ def test_dumps_that_will_not_fit_are_refused_and_the_estimate_is_near(
     run_stages(settings, until="dump_max")
     used = sum(os.path.getsize(f) for name in DUMPS for f in (tmp_path / "store" / name).rglob("*"))
     assert 0.6 < asked[0] / used < 1.5
+
+
+def test_a_stage_that_waits_for_another_run_can_be_stopped(settings, tmp_path, capsys):
+    route, pool = route_of(resolve(parse_config(settings))), ProcessPool()
+    pool.close()
+    with route.entry("preflight").locked(print), ThreadPoolExecutor(1) as thread:
+        waiting = thread.submit(build, route, "preflight", tmp_path / "log", pool)
+        assert isinstance(waiting.exception(timeout=30), Stopped)
+    assert "waiting for another run" in capsys.readouterr().err

@@ -85,6 +85,12 @@ def test_a_failure_is_explained(call, body, kind, words):
     assert raised.type is kind
 
 
+def test_a_crash_during_the_imports_is_shown_too(call, tmp_path):
+    (tmp_path / "sitecustomize.py").write_text("import os; os.write(2, b'no AVX'); os.abort()")
+    with pytest.raises(StageError, match=r"(?s)crashed \(Aborted.*no AVX"):
+        call("pass")
+
+
 def test_what_a_call_leaves_behind_ends_with_its_worker(call):
     child, folder = call("""
         import subprocess, tempfile

@@ -4,9 +4,10 @@ import os
 import time
 from collections.abc import Iterable
 from contextlib import suppress
+from functools import cache
 from pathlib import Path
 
-from maxparity.errors import DamagedEntryError, InputError
+from maxparity.errors import DamagedEntryError, InputError, Stopped
 from maxparity.pipeline.dumping import runs_twice
 from maxparity.pipeline.job import Job
 from maxparity.pipeline.log import StageLog, say
@@ -37,7 +38,14 @@ def is_current(entry: Entry, plan: Plan) -> bool:
 
 def build(route: Route, stage: str, log: Path, pool: Pool) -> None:
     plan, entry = route.submitted, route.entry(stage)
-    with entry.locked(lambda: say(stage, "waiting for another run that is building the same")):
+    say_once = cache(say)
+
+    def on_wait() -> None:
+        say_once(stage, "waiting for another run that is building the same")
+        if pool.is_closed:
+            raise Stopped(f"{stage} was stopped.")
+
+    with entry.locked(on_wait):
         with suppress(DamagedEntryError):
             if is_current(entry, plan):
                 say(stage, "reused")

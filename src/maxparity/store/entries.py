@@ -61,14 +61,17 @@ class Entry:
 
     @contextmanager
     def locked(self, on_wait: Callable[[], None]) -> Iterator[None]:
-        """Hold the key. The lock is the operating system's, so it ends with its process."""
+        """Hold the key. The lock is the operating system's, so it ends with its process.
+
+        `on_wait` is called again and again while another holds it, and may raise to give up.
+        """
         self.path.parent.mkdir(parents=True, exist_ok=True)
         lock = FileLock(self.path.with_name(f".{self.key}.lock"), mode=0o666)
-        try:
-            lock.acquire(timeout=0)
-        except Timeout:
-            on_wait()
-            lock.acquire()
+        while not lock.is_locked:
+            try:
+                lock.acquire(timeout=0.25)
+            except Timeout:
+                on_wait()
         try:
             yield
         finally:

@@ -23,6 +23,8 @@ T = TypeVar("T")
 class Pool(Protocol):
     """Where calls run."""
 
+    is_closed: bool  # the run is being stopped
+
     def run(self, call: Call, log: StageLog) -> Returned: ...
 
 

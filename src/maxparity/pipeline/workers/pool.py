@@ -66,12 +66,16 @@ class _Process:
         guarded = [sys.executable, "-P", "-S", guard.__file__, str(self._home)]
         spec.python = shlex.join([*guarded, recipe.python, "-P"])
         self._group = execnet.Group()
-        source = f"import {remote.__name__} as remote; remote.serve(channel, {recipe.imports})"
-        self._channel = self._group.makegateway(spec).remote_exec(source)
+        options = {"imports": recipe.imports, "output": str(self._home / guard.OUTPUT)}
+        source = f"import {remote.__name__} as remote; remote.serve(channel, **{options})"
+        self._channel: execnet.Channel | None = None
+        with suppress(OSError):  # the interpreter does not start, as its first call will say
+            self._channel = self._group.makegateway(spec).remote_exec(source)
 
     @property
     def is_alive(self) -> bool:
-        return not (self._channel.isclosed() or (self._home / guard.STATUS).exists())
+        is_open = self._channel is not None and not self._channel.isclosed()
+        return is_open and not (self._home / guard.STATUS).exists()
 
     def run(
         self, call: Call, log: StageLog, tick: Callable[[], None], ask: Callable[[Any], Any]
@@ -86,7 +90,7 @@ class _Process:
         return reply
 
     def end(self) -> None:
-        if self._is_idle:
+        if self._is_idle and self._channel:
             with suppress(OSError, EOFError, execnet.RemoteError):
                 self._channel.send(None)
                 self._channel.waitclose(EXIT_SECONDS)
@@ -94,6 +98,8 @@ class _Process:
         shutil.rmtree(self._home, ignore_errors=True)
 
     def _exchange(self, message: object, log: StageLog, tick: Callable[[], None]) -> Reply:
+        if self._channel is None:
+            raise self._crash(log)
         with suppress(OSError):  # then receiving says why
             self._channel.send(message)
         try:
@@ -108,8 +114,8 @@ class _Process:
             raise self._crash(log) from None
 
     def _crash(self, log: StageLog) -> Exception:
-        early = (self._home / guard.OUTPUT).read_text("utf-8", "replace")
-        log.path.write_text(early + log.read(), encoding="utf-8")
+        if (output := self._home / guard.OUTPUT).exists():  # so it ended during its imports
+            log.write(output.read_text("utf-8", "replace"))
         status = self._home / guard.STATUS  # there is none if the guard was killed too
         return log.crash(int(status.read_bytes()) if status.exists() else -signal.SIGKILL)
 
@@ -119,14 +125,14 @@ class ProcessPool:
         self, should_stop: Callable[[Call], bool] = lambda _: False, looks_ahead: bool = True
     ) -> None:
         """`should_stop` is asked before a call, and again and again while it runs."""
-        self._should_stop, self._looks_ahead, self._is_closed = should_stop, looks_ahead, False
+        self._should_stop, self._looks_ahead, self.is_closed = should_stop, looks_ahead, False
         self._warm: dict[Side, _Process] = {}
         self._lock = RLock()
         self._scratch = tempfile.TemporaryDirectory(prefix="maxparity-")
 
     def run(self, call: Call, log: StageLog) -> Returned:
         def tick() -> None:
-            if self._is_closed or self._should_stop(call):
+            if self.is_closed or self._should_stop(call):
                 raise Stopped(f"{call.job.stage} was stopped.")
             log.show_life()
 
@@ -141,7 +147,7 @@ class ProcessPool:
 
     def close(self) -> None:
         """End the warm workers now, and each busy one at its next tick."""
-        self._is_closed = True
+        self.is_closed = True
         self._end_warm()
 
     @contextmanager
@@ -180,7 +186,7 @@ class ProcessPool:
     def _give_back(self, process: _Process, call: Call) -> None:
         spent: _Process | None = process
         with self._lock:
-            if is_reusable(call) and not self._is_closed:
+            if is_reusable(call) and not self.is_closed:
                 spent, self._warm[call.side] = self._warm.get(call.side), process
         if spent:
             spent.end()

@@ -67,8 +67,11 @@ class Channel(Protocol):
 _channel: Channel | None = None  # to the run, if this process is a worker
 
 
-def serve(channel: Channel, imports: list[str]) -> None:
-    """Import those modules ahead of the first call, then answer calls until None arrives."""
+def serve(channel: Channel, imports: list[str], output: str) -> None:
+    """Import those modules ahead of the first call, then answer calls until None arrives.
+
+    The file `output` has what the process writes until then, and is removed if that goes well.
+    """
     global _channel
     _channel = channel
     faulthandler.enable()
@@ -80,6 +83,7 @@ def serve(channel: Channel, imports: list[str]) -> None:
         importlib.import_module(module)
     gc.freeze()
     gc.enable()
+    os.unlink(output)
     for log, call in iter(channel.receive, None):
         with open(log, "ab") as file:
             os.dup2(file.fileno(), 1)

@@ -54,11 +54,8 @@ class CommandSession(Session):
         is_job = not called.workflow.is_main_process
         self._workers = ProcessPool(lambda _: called.is_abandoned(), looks_ahead=not is_job)
         super().__init__(out, self._workers)
-        self._called, self._held, self._folder = (
-            called,
-            ExitStack(),
-            RunFolder(user_path(out)),
-        )
+        self._called, self._held = called, ExitStack()
+        self._folder = RunFolder(user_path(out))
         self._files = [Path(out).expanduser() / name for name in called.output_names()]
         self._refused: dict[str, str] = {}
         self._has_hooks, self._has_failed = False, False
