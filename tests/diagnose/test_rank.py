@@ -54,8 +54,8 @@ def known(*lines, tap="a", cause="scale", is_fitted=False, **fields):
     return at(tap, Search.CATALOGUE, claim, *lines, **fields)
 
 
-def diverges(number, tap="a", basis=Basis.DIVERGES, **fields):
-    return at(tap, Search.OP_DIFF, Claim(cause="operation"), line(number, basis), **fields)
+def diverges(number, *more, tap="a", basis=Basis.DIVERGES, **fields):
+    return at(tap, Search.OP_DIFF, Claim(cause="operation"), line(number, basis), *more, **fields)
 
 
 def mends(*numbers, tap="a", oddness=0, **fields):
@@ -106,7 +106,7 @@ RANKINGS = {
         [("scale", "confirmed", "a", 2), ("scale", "suspected", "b", 2)],
     ),
     "an explanation replaces a symptom, only where it holds": (
-        [unknown("a"), unknown("b"), diverges(2, "b")],
+        [unknown("a"), unknown("b"), diverges(2, tap="b")],
         [("unknown", "unexplained", "a", 1), ("operation", "confirmed", "b", 2)],
     ),
     "a name beats an operation that is as sure": (
@@ -137,6 +137,10 @@ RANKINGS = {
         [unknown(), diverges(2, doubts=DOUBTED), mends(3)],
         [("operation", "confirmed", "a", 3)],
     ),
+    "even if they proved a part of it": (
+        [unknown(), diverges(2), diverges(4, doubts=DOUBTED), mends(3)],
+        [("operation", "confirmed", "a", 3)],
+    ),
     "two changes confirm neither": (
         [unknown(), mends(3, 4)],
         [("operation", "suspected", "a", 3)],
@@ -152,6 +156,18 @@ RANKINGS = {
     "a table's values choose a line, and prove none": (
         [unknown(), diverges(4, basis=Basis.FREQUENCIES), mends(3, 4)],
         [("operation", "suspected", "a", 4)],
+    ),
+    "nor do the tokens' values, where a table differs too": (
+        [unknown(), diverges(3, line(4, Basis.FREQUENCIES)), mends(3, 4)],
+        [("operation", "suspected", "a", 3)],
+    ),
+    "a table at no tap chooses between changes": (
+        [unknown(), mends(3, 4), also(line(4, Basis.FREQUENCIES), tap="")],
+        [("operation", "suspected", "a", 4)],
+    ),
+    "and is not shown by itself": (
+        [unknown(), also(line(4, Basis.FREQUENCIES), tap="")],
+        [("unknown", "unexplained", "a", 1)],
     ),
     "the change that mends most sites is shown": (
         [unknown("a"), unknown("b"), mends(3, 4), mends(4, tap="b")],

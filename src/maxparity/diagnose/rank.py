@@ -1,6 +1,6 @@
 """The one ranking: from all hypotheses to a conclusion for each mistake. It is a pure function.
 
-1. At each faulty tap, the search with the best claim wins, with all its claims there.
+1. At each faulty tap, the search that is surest of all its claims wins, with all of them.
 2. Each of those gets the surest line that any search found at the tap.
 3. Those that are alike, or that one change mends, are one conclusion.
 """
@@ -19,6 +19,7 @@ from maxparity.records.evidence.hypothesis import (
     Line,
     Observation,
     Reason,
+    Search,
 )
 from maxparity.records.evidence.operations import OPERATION, PLAIN
 from maxparity.records.verdict import Figure, Source, Status
@@ -95,21 +96,13 @@ class _LineOrder:
 def _winners(rivals: list[Hypothesis], order: _LineOrder) -> list[_Winner]:
     context = [h for h in rivals if h.claim is None or not h.claim.explains]
     shared = [doubt for h in rivals if h.claim is None for doubt in h.doubts]
-
-    def standing(h: Hypothesis, claim: Claim) -> tuple[bool, int, int]:
-        status, _ = prove(claim, h.proof, h.doubts)
-        return not h.overrules, SUREST_FIRST.index(status), h.search
-
-    claims = [(h, h.claim) for h in rivals if h.claim]
-    if not claims:
-        return []
-    search = min(claims, key=lambda pair: standing(*pair))[0].search
+    search = _best_search(rivals)
+    # Another claim of the same search is another mistake, whose lines are its own.
+    others = [h for h in rivals if h.search != search or h.claim is None]
+    # What holds another claim's weight or number says nothing of this one.
+    offered = [line for h in others for line in h.lines if line.basis != Basis.HOLDS]
     winners = []
-    for h, claim in (pair for pair in claims if pair[0].search == search):
-        # Another claim of the same search is another mistake, whose lines are its own.
-        others = [other for other in rivals if other.search != search or other.claim is None]
-        # What holds another claim's weight or number says nothing of this one.
-        offered = (line for other in others for line in other.lines if line.basis != Basis.HOLDS)
+    for h, claim in ((h, h.claim) for h in rivals if h.claim and h.search == search):
         lines = sorted([*h.lines, *offered], key=order)
         if prove(claim, h.proof, h.doubts)[0] == "confirmed" and not claim.is_fitted:
             # An odd number can make up for a scale that is missing elsewhere.
@@ -121,11 +114,23 @@ def _winners(rivals: list[Hypothesis], order: _LineOrder) -> list[_Winner]:
     return winners
 
 
+def _best_search(rivals: list[Hypothesis]) -> Search | None:
+    """A search's claims explain the fault together, so it stands as its least sure one does."""
+    standings: dict[Search, list[tuple[bool, int]]] = defaultdict(list)
+    for h in rivals:
+        if h.claim:
+            status, _ = prove(h.claim, h.proof, h.doubts)
+            standings[h.search].append((not h.overrules, SUREST_FIRST.index(status)))
+    return min(standings, key=lambda search: (max(standings[search]), search), default=None)
+
+
 def _is_contested(winner: Hypothesis, lines: list[Line]) -> bool:
     """Say whether as plain a change mends another line, and the winner cannot tell them apart."""
     if not lines or (best := lines[0]).basis != Basis.MENDS:
         return False
-    if any(own.basis == Basis.DIVERGES and own.place == best.place for own in winner.lines):
+    # Its proof is about the tokens' values, so it decides no line if a table differs too.
+    own = min(winner.lines, key=lambda line: line.basis, default=None)
+    if own and own.basis in (Basis.UNUSED, Basis.DIVERGES) and own.place == best.place:
         return False
     others = (line for line in lines if line.basis == Basis.MENDS and line.place != best.place)
     return any(other.oddness <= max(best.oddness, PLAIN) for other in others)

@@ -134,6 +134,7 @@ class Hypothesis(Record):
     """What one search found about one fault.
 
     With no claim, it only adds lines, doubts or observations to those that others make of its tap.
+    With no tap either, its lines are never shown, and only count for others at the same places.
     """
 
     tap: str = ""  # at which compare saw the fault. With none, it competes with no other
