@@ -12,7 +12,7 @@ from maxparity.records.evidence.operations import (
     OnlyAsDeclared,
     RunsKernel,
 )
-from maxparity.records.results import Concern
+from maxparity.records.results import Comparison, Concern, Local
 from maxparity.records.sites import Match, overlap
 from maxparity.store.layout import MATCHES
 from maxparity.store.tables import read_records
@@ -23,12 +23,12 @@ def of_the_evaluator(run: FaultyRun) -> Iterator[Hypothesis]:
     comparison = run.comparison
     for fault in comparison.faults:
         tap = fault.tap
-        if untested := _at(tap, comparison.read_ops):
+        if untested := _near(fault, comparison, comparison.read_ops):
             yield Hypothesis(tap=tap, doubts=[Doubt(reason=Reason.UNTESTED_OP, about=untested)])
-        for what in _at(tap, comparison.faulty_kernels):
+        for what in _near(fault, comparison, comparison.faulty_kernels):
             yield Hypothesis(tap=tap, observations=[FaultyKernel(what=what)])
         if fault.is_declared:
-            rounding = list(_at(tap, comparison.rounding))
+            rounding = list(_near(fault, comparison, comparison.rounding))
             yield Hypothesis(tap=tap, observations=[OnlyAsDeclared(rounding=rounding)])
 
 
@@ -39,10 +39,13 @@ def of_the_alignment(run: FaultyRun) -> Iterator[Hypothesis]:
     """
     matches = read_records(run.compared / MATCHES, Match)
     spans = {match.reference for match in matches if match.is_span}
-    for fault, after in pairwise(run.comparison.faults):
+    faults = run.comparison.faults
+    for fault, after in pairwise(faults):
         if fault.site in spans and after.glue and overlap(fault.site, after.site):
             doubt = Doubt(reason=Reason.PART_OF_SITE, about=(fault.site,))
-            yield Hypothesis(tap=after.tap, doubts=[doubt])
+            # The block's other sums inherit that error.
+            in_block = (other for other in faults if other.site == after.site)
+            yield from (Hypothesis(tap=other.tap, doubts=[doubt]) for other in in_block)
 
 
 def of_own_kernels(run: FaultyRun, catalogued: Sequence[Hypothesis]) -> Iterator[Hypothesis]:
@@ -72,5 +75,7 @@ def of_own_kernels(run: FaultyRun, catalogued: Sequence[Hypothesis]) -> Iterator
             )
 
 
-def _at(tap: str, concerns: Sequence[Concern]) -> tuple[str, ...]:
-    return tuple(concern.what for concern in concerns if tap in concern.taps)
+def _near(fault: Local, comparison: Comparison, concerns: Sequence[Concern]) -> tuple[str, ...]:
+    """One op can spoil several taps of a site, as a router's choice and its mixture's output."""
+    taps = {other.tap for other in comparison.faults if overlap(other.site, fault.site)}
+    return tuple(concern.what for concern in concerns if taps.intersection(concern.taps))
