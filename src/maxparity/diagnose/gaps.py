@@ -37,7 +37,7 @@ class Gaps:
         else:
             made, read = self._beside(maker, reader), self._beside(reader, maker)
             last = self._beside(user, maker) if user else read
-            source = made if self._is_own(made) > self._is_own(read) else read
+            source = made if self._lines.is_own(made) > self._lines.is_own(read) else read
             after = _frame(made)
             gap = MissingBetween(
                 after=after, before=after if after == _frame(read) else _frame(last)
@@ -93,9 +93,6 @@ class Gaps:
             return []
         seen = [OnTheLine(note=LineNote.UNUSED), *seen]
         return [Line(source=lines.popitem()[1], basis=Basis.UNUSED, observations=seen)]
-
-    def _is_own(self, source: Source) -> bool:
-        return any(row.is_own and row.file == source.file for row in self._sources)
 
     def _computes_for_nothing(self, op: OpRow) -> bool:
         """Follow it back through ops that only move a value, and have no other reader."""

@@ -11,8 +11,8 @@ from maxparity.compare.match.sides import Sides
 from maxparity.diagnose.prove import prove
 from maxparity.records.evidence.catalogue import KnownMistake
 from maxparity.records.evidence.coverage import Reported
-from maxparity.records.evidence.hypothesis import Basis, Hypothesis, Line, Observation
-from maxparity.records.evidence.operations import AdapterLine
+from maxparity.records.evidence.hypothesis import Basis, Claim, Hypothesis, Line
+from maxparity.records.evidence.operations import SetByAdapter
 from maxparity.records.graph import OpRow, SourceRow, Trace
 from maxparity.records.sites import FUSED
 from maxparity.records.taps import output_of
@@ -54,19 +54,19 @@ class Lines:
         self._adapter = {line.weight: self.sources[line.source] for line in adapted}
 
     def of(self, hypothesis: Hypothesis) -> list[Line]:
-        """Name the op that a known cause concerns, and the line that calls its module."""
+        """Name the op that its cause concerns, and the line that calls its module."""
         claim, ops, lines = hypothesis.claim, self.cones[hypothesis.tap], []
         if call := self.call(hypothesis.sites[0], [hypothesis.tap]):
             lines.append(Line(source=call, basis=Basis.CALL))
-        if not isinstance(claim, KnownMistake):
+        if claim is None:
             return lines
-        if claim.weights and (weight := self._weight_of(claim.weights[0], ops)):
-            return [self._of_weight(weight, ops), *lines]
         rows = [self.sources[op.source] for op in _concerned(claim, ops)]
         if source := as_source(max(rows, key=lambda row: row.is_own, default=None)):
             is_proved = prove(claim, hypothesis.proof, hypothesis.doubts)[0] == "confirmed"
             basis = Basis.HOLDS if is_proved and self._is_alone(claim, ops) else Basis.KIND
-            lines.append(Line(source=source, basis=basis))
+            lines.insert(0, Line(source=source, basis=basis))
+        if isinstance(claim, KnownMistake) and claim.weights:
+            return self._of_weight(claim.weights[0], ops, lines)
         return lines
 
     def of_unused(self, hypothesis: Hypothesis) -> list[Line]:
@@ -102,21 +102,34 @@ class Lines:
                 return reader
         return None
 
-    def _is_alone(self, claim: KnownMistake, ops: list[OpRow]) -> bool:
+    def _is_alone(self, claim: Claim, ops: list[OpRow]) -> bool:
         """Say whether just one line holds the value that was fitted, or has the activation."""
         # A mixture has several MLPs, and the one activation that is there may be another's.
         is_plain = claim.cause == "activation" and not any("grouped" in op.kind for op in ops)
         found = _concerned(claim, ops) if is_plain else _holders(claim, ops)
         return len({(row.file, row.line) for row in map(self.source_of, found)}) == 1
 
-    def _of_weight(self, weight: OpRow, ops: list[OpRow]) -> Line:
-        """Take the port's line that uses the weight, or else its adapter's line that set it."""
-        reader = _first_use(weight, ops)
-        source, adapter = self.source_of(reader), as_source(self._adapter.get(weight.weight or ""))
-        if adapter and not _runs_in_the_port(self.sources[reader.source]):
-            return Line(source=adapter, basis=Basis.HOLDS)
-        seen: list[Observation] = [AdapterLine(source=adapter)] if adapter else []
-        return Line(source=source, basis=Basis.HOLDS, observations=seen)
+    def _of_weight(self, name: str, ops: list[OpRow], others: list[Line]) -> list[Line]:
+        """Put first the port's own line that uses the weight, or else its adapter's line."""
+        lines, bound_as = others, ""
+        if weight := self._weight_of(name, ops):
+            use = Line(source=self.source_of(_first_use(weight, ops)), basis=Basis.HOLDS)
+            lines, bound_as = [use, *others], weight.weight or ""
+        # If no line of the adapter sets just this weight, its first line stands in.
+        if not (adapter := as_source(self._adapter.get(bound_as) or self._adapter.get(""))):
+            return lines
+        if not (lines and self._runs_in_the_port(lines[0].source)):
+            return [Line(source=adapter, basis=Basis.HOLDS), *others]
+        seen = [SetByAdapter(source=adapter)]
+        return [lines[0].model_copy(update={"observations": seen}), *lines[1:]]
+
+    def is_own(self, source: Source) -> bool:
+        """Say whether a line is in one of the port's own files."""
+        return any(row.is_own and row.file == source.file for row in self.sources)
+
+    def _runs_in_the_port(self, source: Source) -> bool:
+        """A line that only built one of MAX's own layers is not on the op's stack."""
+        return self.is_own(source) and Frame(file=source.file, line=source.line) in source.stack
 
     def _weight_of(self, weight: str, ops: list[OpRow]) -> OpRow | None:
         """Find the op that holds a weight of the reference's, or None if that would be a guess."""
@@ -154,11 +167,6 @@ def as_source(row: Source | None) -> Source | None:
     return Source.model_validate(row.model_dump()) if row and row.file else None
 
 
-def _runs_in_the_port(row: SourceRow) -> bool:
-    """A line that only built one of MAX's own layers is not on the op's stack."""
-    return row.is_own and Frame(file=row.file, line=row.line) in row.stack
-
-
 def _is_in(own: str, module: str) -> bool:
     """Say whether a port's weight has the name of that module, or of one that it is fused into."""
     parent, _, last = module.rpartition(".")
@@ -166,7 +174,7 @@ def _is_in(own: str, module: str) -> bool:
     return any(f".{name}." in f".{own}" for name in (module, *fused))
 
 
-def _concerned(claim: KnownMistake, ops: list[OpRow]) -> list[OpRow]:
+def _concerned(claim: Claim, ops: list[OpRow]) -> list[OpRow]:
     """Prefer an op of the cause's kind that holds the fitted value, then any op that holds it."""
     patterns = next((kinds for name, kinds in _KINDS.items() if re.search(name, claim.cause)), ())
     holders = list(_holders(claim, ops))
@@ -184,9 +192,10 @@ def _is_of_kind(op: OpRow, pattern: str) -> bool:
     return any(re.search(pattern, name) for name in names)
 
 
-def _holders(claim: KnownMistake, ops: list[OpRow]) -> Iterator[OpRow]:
+def _holders(claim: Claim, ops: list[OpRow]) -> Iterator[OpRow]:
     """Yield the ops that take a fitted value, or its inverse, as an attribute or a constant."""
-    values = [f.candidate for f in claim.fitted if f.candidate not in (None, 0, 1, -1)]
+    fitted = claim.fitted if isinstance(claim, KnownMistake) else []
+    values = [f.candidate for f in fitted if f.candidate not in (None, 0, 1, -1)]
     wanted = [number for value in values if value for number in (value, 1 / value)]
     constants: set[int] = set()
     for op in ops:

@@ -64,9 +64,7 @@ class OperationsDiffer(Claim):
     """With the candidate's values put in after the spans, the reference's module agrees."""
 
     cause: str = OPERATION
-    spans: list[
-        SpanActions
-    ]  # one mistake often shows in two values, such as the queries and the keys
+    spans: list[SpanActions]  # one mistake often shows in both the queries and the keys
     reference_lines: list[Source]
     config_numbers: list[ConfigNumber]
     candidate: Listing
@@ -123,7 +121,7 @@ class ReadsBuffer(Observation):
     source: Source
 
 
-class AdapterLine(Observation):
+class SetByAdapter(Observation):
     """The line of the weight adapter that set the weight concerned."""
 
     source: Source

@@ -38,10 +38,12 @@ def findings_of(hypotheses: list[Hypothesis]) -> list[Finding]:
 def finding_of(conclusion: Conclusion, subject: str) -> Finding:
     """`subject` is what to call the candidate."""
     line = conclusion.lines[0] if conclusion.lines else None
-    facts = [conclusion.claim, *(line.observations if line else []), *conclusion.observations]
+    on_the_line = line.observations if line else []
+    facts = [conclusion.claim, *on_the_line, *conclusion.observations]
     said = [describe(fact, conclusion, subject) for fact in facts]
     claim, *seen = (Words(evidence=[w]) if isinstance(w, str) else w for w in said)
     details = [claim.detail, _doubted(conclusion), *(words.detail for words in seen)]
+    in_order = [*seen[: len(on_the_line)], claim, *seen[len(on_the_line) :]]
     return Finding(
         sites=conclusion.sites,
         cause=conclusion.claim.cause,
@@ -50,7 +52,7 @@ def finding_of(conclusion: Conclusion, subject: str) -> Finding:
         fix=next((words.fix for words in reversed(seen) if words.fix), claim.fix),
         source=line.source if line else None,
         reference_source=conclusion.reference_source,
-        evidence=list(dict.fromkeys(text for words in (claim, *seen) for text in words.evidence)),
+        evidence=list(dict.fromkeys(text for words in in_order for text in words.evidence)),
         figures=conclusion.figures,
         **{name: value for words in (claim, *seen) for name, value in words.fields.items()},
     )

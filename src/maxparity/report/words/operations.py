@@ -8,7 +8,6 @@ from maxparity.records.evidence.hypothesis import Basis, Line
 from maxparity.records.evidence.operations import (
     OPERATION,
     Action,
-    AdapterLine,
     ChangeMends,
     Edit,
     EditKind,
@@ -20,6 +19,7 @@ from maxparity.records.evidence.operations import (
     Operand,
     OperationsDiffer,
     ReadsBuffer,
+    SetByAdapter,
     SpanActions,
 )
 from maxparity.records.verdict import Frame
@@ -142,7 +142,7 @@ def _reads_buffer(seen: ReadsBuffer, conclusion: Conclusion, subject: str) -> st
 
 
 @describe.register
-def _adapter(seen: AdapterLine, conclusion: Conclusion, subject: str) -> str:
+def _adapter(seen: SetByAdapter, conclusion: Conclusion, subject: str) -> str:
     return f"The adapter is at {named(seen.source)}: {seen.source.text}"
 
 
