@@ -8,9 +8,13 @@ import pytest
 from maxparity.records.diagnosis import Diagnosis
 from maxparity.records.evidence.checks import CheckFault, Isolated
 from maxparity.records.evidence.coverage import Gap, Reach, Reported
+from maxparity.records.evidence.decoding import FarFault, LongContext
+from maxparity.records.evidence.embeddings import Embedding, WrongEmbedding
 from maxparity.records.evidence.hypothesis import Hypothesis
+from maxparity.records.evidence.server import Mismatch, Server
 from maxparity.records.evidence.serving import ServingResult
 from maxparity.records.evidence.unused_weights import OfWeights, WeightFault
+from maxparity.records.long_context import Played, Span
 from maxparity.records.plan import Baseline, Candidate, Environment, ModelFiles, Plan, Reference
 from maxparity.records.results import (
     AgainstBaseline,
@@ -103,6 +107,13 @@ UNKNOWN = [Concern(what="pool", taps=TAPS[:1], sites=SITES[:1])]
 BAD_CONTROL = Validation(checks=[Check(name="a", passed=False, detail="b")], suspect_sites=[])
 SCALE = Reported(cause="activation_scale", what=WeightFault.WRONG_ACTIVATION_SCALE.of(does="errs"))
 WITH_A_BASELINE = PLAN.model_copy(update={"baseline": Baseline(name="old")})
+ENCODER = PLAN.reference.model_copy(update={"model": MODEL.model_copy(update={"task": "encoder"})})
+MISCOMPILED_POOLING = WrongEmbedding(
+    cause="normalisation",
+    topic="pooling",
+    seen=Embedding.NOT_NORMALISED.of(texts=3),
+    is_of_the_compiler=True,
+)
 
 
 def judged(**changes):
@@ -137,6 +148,14 @@ CASES = {
         *("parity", "spppp", None),
     ),
     "a noisy site": ({"traced": layers(noisy_sites=SITES)}, "inconclusive", "spppp", "error"),
+    "a miscompiled pooling, after a noisy site": (
+        {
+            "plan": PLAN.model_copy(update={"reference": ENCODER}),
+            "running": layers(noisy_sites=SITES),
+            "served": ServingResult.failed(MISCOMPILED_POOLING),
+        },
+        *("graph", "pfpps", "failure"),
+    ),
     "an unused weight": (
         {"traced": layers(wrong_weights=[Hypothesis(sites=["e"], claim=SCALE)])},
         *("graph", "fpppp", "failure"),
@@ -200,6 +219,24 @@ def test_a_compile_that_cannot_decide_is_an_error_of_its_own():
     errors = [test.name for test in checks_as_tests(verdict) if test.problem == "error"]
     assert {"coverage of compiled", "verdict"} <= set(errors)
     assert verdict.summary.startswith("Not reached: ")
+
+
+def test_a_noisy_site_does_not_hide_a_far_fault():
+    seen = LongContext.LEAVES_THE_REFERENCE.of(position=4096, sites=SITES)
+    fault = FarFault(seen=seen, played=Played(span=Span(start=4094, stop=4097)), agrees_until=8)
+    stepped = serving(*DECODED[:-1], "tokenizer") + ServingResult.failed(fault)
+    verdict = judged(traced=layers(noisy_sites=SITES), stepped=stepped, served=None)
+    (row,) = (row for row in verdict.coverage if row.aspect == "long_context")
+    assert (verdict.verdict, row.state) == ("inconclusive", "failed")
+    assert "position 4096" in row.detail
+
+
+def test_with_no_traced_graph_a_fault_of_the_tokenizer_is_not_laid_at_the_server():
+    seen = Server.OTHER_STOP_SET.of(ids=[1], expected=[2])
+    fault = ServingResult.failed(Mismatch(cause="stop_tokens", topic="alone", seen=seen))
+    untraced = {"traced": None, "stepped": None, "tokenizer": None, "running": layers()}
+    verdict = judged(**untraced, served=serving(*DECODED) + fault)
+    assert "the tokenizer differs from the reference: stop_tokens" in verdict.summary
 
 
 def test_a_traced_fault_is_dropped_only_if_the_compiled_model_would_have_shown_it():

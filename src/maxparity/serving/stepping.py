@@ -80,6 +80,8 @@ def on_one_device(inputs: ServingInputs, stepped: Stepping) -> Stepping:
         judge = Judge(model, ids, inputs.expected(stepped.limits))
 
         def tried(failure: DecodingFailure) -> dict[str, object]:
+            if not failure.repeats:  # it would seem cured by any flag
+                return {}
             cures = not judge.first_miss(failure.scenario)
             return {"options": [*failure.options, OptionTried(flag="--devices=gpu:0", cures=cures)]}
 

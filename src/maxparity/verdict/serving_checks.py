@@ -29,9 +29,9 @@ def reached_by_serving(traced: ServingResult | None, served: ServingResult | Non
     """`traced` is of the traced graph and the tokenizer, `served` of a model that really ran."""
     rows = list(_rows(traced, is_traced=True)) if traced else []
     if served:
-        rows += [*_rows(served, is_traced=False), *_of_compiled_graph(served)]
         if traced is None:
             rows += _of_served_tokenizer(served)
+        rows += [*_rows(served, is_traced=False), *_of_compiled_graph(served)]
     return rows
 
 

@@ -130,12 +130,17 @@ def _undecided(run: RunResults, why: Remark, *hypotheses: Hypothesis) -> Reach:
 
 
 def _of_serving(run: RunResults) -> Iterator[Reach]:
-    """A wrong output on a prompt is a finding only if the dump, which tells more, is right."""
+    """A wrong output on a prompt is a finding only if the dump, which tells more, is right.
+
+    An encoder's pooling lies past the dump, so it is one in any case.
+    """
     dumps = {"traced_graph": run.traced, "compiled_graph": run.running}
     doubted = {check for check, layers in dumps.items() if layers and doubt_of(run, layers)}
     for row in reached_by_serving(*run.servings):
         aspect = running_aspect(run) if row.aspect == "compiled" else row.aspect
-        if row.check in doubted:
+        if row.check in doubted and aspect == "long_context":  # it fails, and asks for no verdict
+            yield Reach(aspect=aspect, state=row.state, why=row.why)
+        elif row.check in doubted and run.generates:
             yield Reach(aspect=aspect, state="unreached", why=Gap.AFTER_A_FAULT.of())
         elif row.state == "passed":  # in PyTorch, prompts that agree do not pass the layers
             yield row
