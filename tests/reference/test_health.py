@@ -4,9 +4,9 @@ import pytest
 import torch
 
 from maxparity.candidate.pytorch import runner
-from maxparity.diagnose import validation
 from maxparity.errors import InputError
 from maxparity.reference.noise.arithmetic import operations
+from maxparity.reference.replay import validation
 from maxparity.store.dumps.tensors import DumpWriter
 from support.models import edit_weights
 

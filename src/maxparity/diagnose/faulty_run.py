@@ -1,5 +1,6 @@
 """What every search on the reference's side is given."""
 
+from collections import defaultdict
 from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
@@ -56,6 +57,14 @@ class FaultyRun:
     def tokens(self) -> pa.Table:
         """The error and the limit of each token at each tap."""
         return pq.read_table(self.compared / LOCAL_TOKENS)
+
+    @cached_property
+    def probes_by_tap(self) -> dict[str, set[str]]:
+        """Those in which no earlier value was non-finite."""
+        probes: dict[str, set[str]] = defaultdict(set)
+        for row in self.tokens.group_by(["tap", "probe"]).aggregate([]).to_pylist():
+            probes[row["tap"]].add(row["probe"])
+        return probes
 
     @cached_property
     def config(self) -> dict[str, Any]:

@@ -6,45 +6,56 @@ from maxparity.compare.match.matching import is_within
 from maxparity.compare.match.sides import Sides
 from maxparity.compare.measure.figures import Figures
 from maxparity.diagnose.catalogue.causes.shared_input import explain_sequence
+from maxparity.diagnose.catalogue.causes.weights import weight_differences
 from maxparity.diagnose.catalogue.causes.wiring import explain_sums
 from maxparity.diagnose.catalogue.faulty_modules import FaultyModules
 from maxparity.diagnose.catalogue.mistake import WeightDifference
 from maxparity.diagnose.catalogue.module_search import ModuleSearch
 from maxparity.diagnose.catalogue.reference_lines import glue_lines
 from maxparity.diagnose.catalogue.unexplained import unexplained
+from maxparity.diagnose.faulty_run import FaultyRun
 from maxparity.diagnose.skipping import Skipped
 from maxparity.diagnose.weights.audit import Audit
-from maxparity.records.diagnosis import AuditRow
-from maxparity.records.evidence.catalogue import (
-    KnownMistake,
-    RepeatedCalls,
-)
+from maxparity.records.diagnosis import AuditRow, Diagnosis
+from maxparity.records.evidence.catalogue import KnownMistake, RepeatedCalls
 from maxparity.records.evidence.hypothesis import Doubt, Hypothesis, Reason
 from maxparity.records.results import Local
 from maxparity.records.taps import LOGITS, Tap
 from maxparity.records.verdict import Source
+from maxparity.reference.replay.evaluations import Evaluation
 from maxparity.reference.replay.isolated import Replay
 from maxparity.reference.replay.tape import Locate
 
 
-def search_catalogue(
-    faults: list[Local],
-    probes_by_tap: Mapping[str, set[str]],
-    sides: Sides,
-    replay: Replay,
-    differences: list[WeightDifference],
-    figures: Figures,
-    skipped: Skipped,
-) -> list[Hypothesis]:
-    """Give a hypothesis for each fault and mistake, or one that the fault is unexplained.
+def search_catalogue(run: FaultyRun, figures: Figures) -> Diagnosis:
+    """A fault is replayed in the evaluation that showed it. The first one's audit is reported."""
+    found, audits = list[Hypothesis](), []
+    first, declared = run.evaluations.first, run.evaluations.declared
+    for evaluation, is_declared in ((first, False), (declared, True)):
+        faults = [fault for fault in run.comparison.faults if fault.is_declared == is_declared]
+        if faults and evaluation:
+            audit = Audit(evaluation.replay.runner, evaluation.sides)
+            differences = weight_differences(audit, run.skipped)
+            found += _explain(faults, differences, evaluation, run, figures)
+            rows = _audit_rows(audit, differences, faults, evaluation.sides)
+            audits.append((len(audit.weights), rows))
+    count, rows = audits[0]
+    return Diagnosis(hypotheses=found, weights_audited=count, weights=rows)
 
-    `probes_by_tap` holds the probes in which no earlier value was non-finite. `differences` are
-    those that the audit found in the weights.
-    """
-    modules = FaultyModules(faults, probes_by_tap, sides, replay, differences)
+
+def _explain(
+    faults: list[Local],
+    differences: list[WeightDifference],
+    evaluation: Evaluation,
+    run: FaultyRun,
+    figures: Figures,
+) -> list[Hypothesis]:
+    """Give a hypothesis for each fault and mistake, or one that the fault is unexplained."""
+    sides, replay, skipped = evaluation.sides, evaluation.replay, run.skipped
+    modules = FaultyModules(faults, run.probes_by_tap, sides, replay, differences)
     found = ModuleSearch(modules, figures, skipped).explain(faults)
     in_glue = [f for f in faults if f.glue and f.state == "fault" and not modules.can_replay(f)]
-    found += _explain_glue(in_glue, probes_by_tap, sides, replay, figures, skipped)
+    found += _explain_glue(in_glue, evaluation, run, figures)
     explained = {hypothesis.tap for hypothesis in found}
     left = [fault for fault in faults if fault.tap not in explained]
     found += unexplained(left, modules, sides, replay, skipped)
@@ -59,7 +70,7 @@ def search_catalogue(
     ]
 
 
-def audit_rows(
+def _audit_rows(
     audit: Audit, differences: list[WeightDifference], faults: list[Local], sides: Sides
 ) -> list[AuditRow]:
     untapped = {point.tap: point.untapped for point in sides.alignment.points}
@@ -76,19 +87,14 @@ def audit_rows(
 
 
 def _explain_glue(
-    faults: list[Local],
-    probes_by_tap: Mapping[str, set[str]],
-    sides: Sides,
-    replay: Replay,
-    figures: Figures,
-    skipped: Skipped,
+    faults: list[Local], evaluation: Evaluation, run: FaultyRun, figures: Figures
 ) -> list[Hypothesis]:
     found: list[Hypothesis] = []
-    modules = replay.runner.structure.modules
+    sides, modules = evaluation.sides, evaluation.replay.runner.structure.modules
     for site in dict.fromkeys(fault.site for fault in faults):
         own = [fault for fault in faults if fault.site == site]
-        probes = set.intersection(*(probes_by_tap[fault.tap] for fault in own))
-        with skipped.if_it_raises("the causes in wiring", site):
+        probes = set.intersection(*(run.probes_by_tap[fault.tap] for fault in own))
+        with run.skipped.if_it_raises("the causes in wiring", site):
             found += explain_sums(own, sides, probes, figures)
             for fault in (fault for fault in own if fault.role == "in"):
                 found += explain_sequence(fault, sides, modules, probes, figures)

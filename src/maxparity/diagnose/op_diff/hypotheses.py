@@ -61,7 +61,8 @@ class OpDiff:
         overrules = conclusion.claim.explains
         # Even where no span is a rotation, this tells apart the changes that mend a table.
         if modules and (made := self._pairing.frequency_line(next(iter(modules)))):
-            yield Hypothesis(lines=[Line(source=made, basis=Basis.FREQUENCIES)])
+            table = Line(source=made, basis=Basis.FREQUENCIES)
+            yield Hypothesis(search=Search.OP_DIFF, lines=[table])
         for module, held in self._diffs(modules):
             if overrules and not _contradicts(held, conclusion.claim):
                 continue

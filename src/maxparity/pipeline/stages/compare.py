@@ -2,8 +2,8 @@
 
 from typing import TYPE_CHECKING, Any
 
+from maxparity.compare.judge.divergence import divergences
 from maxparity.compare.match.sides import Sides
-from maxparity.diagnose.divergence import divergences
 from maxparity.diagnose.lines import Lines
 from maxparity.pipeline.job import Job
 from maxparity.pipeline.route import Route

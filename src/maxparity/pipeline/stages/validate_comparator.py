@@ -62,8 +62,8 @@ def _dump_reference(
 
 
 def _judge(job: Job, reference: Reference, candidate: Candidate, probes: list[Probe]) -> Validation:
-    from maxparity.diagnose.validation import validate
     from maxparity.reference.replay.evaluations import Evaluations
+    from maxparity.reference.replay.validation import validate
     from maxparity.reference.runner import ReferenceModel
 
     dumps = job.scratch / "reference", job.scratch / "candidate"
