@@ -10,9 +10,9 @@ from maxparity.compare.match.cones import Cones
 from maxparity.compare.match.sides import Sides
 from maxparity.diagnose.prove import prove
 from maxparity.records.evidence.catalogue import KnownMistake
-from maxparity.records.evidence.coverage import Reported
+from maxparity.records.evidence.coverage import Noted, Reported
 from maxparity.records.evidence.hypothesis import Basis, Claim, Hypothesis, Line
-from maxparity.records.evidence.operations import SetByAdapter
+from maxparity.records.evidence.operations import OfOps
 from maxparity.records.graph import OpRow, SourceRow, Trace
 from maxparity.records.sites import FUSED
 from maxparity.records.taps import output_of
@@ -120,7 +120,8 @@ class Lines:
             return lines
         if not (lines and self._runs_in_the_port(lines[0].source)):
             return [Line(source=adapter, basis=Basis.HOLDS), *others]
-        seen = [SetByAdapter(source=adapter)]
+        at = OfOps.ADAPTER_LINE.of(file=adapter.file, line=adapter.line, text=adapter.text)
+        seen = [Noted(remark=at)]
         return [lines[0].model_copy(update={"observations": seen}), *lines[1:]]
 
     def is_own(self, source: Source) -> bool:

@@ -5,11 +5,11 @@ from itertools import pairwise
 
 from maxparity.diagnose.faulty_run import FaultyRun
 from maxparity.diagnose.rank import rank
+from maxparity.records.evidence.coverage import Gap, Noted
 from maxparity.records.evidence.hypothesis import Basis, Doubt, Hypothesis, Line, Proof, Reason
 from maxparity.records.evidence.operations import (
-    FaultyKernel,
     KernelFails,
-    OnlyAsDeclared,
+    OfOps,
     RunsKernel,
 )
 from maxparity.records.results import Comparison, Concern, Local
@@ -26,10 +26,11 @@ def of_the_evaluator(run: FaultyRun) -> Iterator[Hypothesis]:
         if untested := _near(fault, comparison, comparison.read_ops):
             yield Hypothesis(tap=tap, doubts=[Doubt(reason=Reason.UNTESTED_OP, about=untested)])
         for what in _near(fault, comparison, comparison.faulty_kernels):
-            yield Hypothesis(tap=tap, observations=[FaultyKernel(what=what)])
+            yield Hypothesis(tap=tap, observations=[Noted(remark=Gap.QUOTED.of(text=what))])
         if fault.is_declared:
             rounding = list(_near(fault, comparison, comparison.rounding))
-            yield Hypothesis(tap=tap, observations=[OnlyAsDeclared(rounding=rounding)])
+            kind = OfOps.JUDGED_AS_DECLARED if rounding else OfOps.ONLY_AS_DECLARED
+            yield Hypothesis(tap=tap, observations=[Noted(remark=kind.of(rounding=rounding))])
 
 
 def of_the_alignment(run: FaultyRun) -> Iterator[Hypothesis]:

@@ -80,7 +80,7 @@ class Embeddings:
         first = self._ask(embed)
         if not first.faults or any(self._ask(embed).faults for _ in range(RETRIES)):
             return first
-        remark = Embedding.EMBEDDING_NOT_REPEATED.of(seen=first.faults[0].seen)
+        remark = Serving.NOT_REPEATED.of(seen=first.faults[0].seen)
         return ServingResult.of("alone", "undecided", remark)
 
     def _ask(self, embed: Embed) -> ServingResult:

@@ -14,6 +14,7 @@ from maxparity.diagnose.repairs.search import FaultySite, Repair, search
 from maxparity.graph.data import Op, identity_of
 from maxparity.graph.evaluator import Pass, StopEvaluation
 from maxparity.records.diagnosis import RepairTask
+from maxparity.records.evidence.coverage import Noted
 from maxparity.records.evidence.hypothesis import (
     Basis,
     Doubt,
@@ -23,7 +24,7 @@ from maxparity.records.evidence.hypothesis import (
     Reason,
     Search,
 )
-from maxparity.records.evidence.operations import PLAIN, ChangeMends, ReadsBuffer
+from maxparity.records.evidence.operations import PLAIN, ChangeMends, OfOps
 from maxparity.records.graph import Stack
 from maxparity.records.probes import Probe
 from maxparity.records.verdict import Source
@@ -124,7 +125,8 @@ class Repairer:
         if not reads_a_buffer:
             return Hypothesis(tap=tap, lines=[Line(source=source, basis=Basis.NOT_FINITE)])
         line = Line(source=source, basis=Basis.READS_BUFFER)
-        return Hypothesis(tap=tap, lines=[line], observations=[ReadsBuffer(source=source)])
+        seen = Noted(remark=OfOps.READS_A_BUFFER.of(file=source.file, line=source.line))
+        return Hypothesis(tap=tap, lines=[line], observations=[seen])
 
     def _source(self, op: Op, frame: tuple[str, int]) -> Source:
         row = self._model.tracer.sources.from_frame(op.source, frame)

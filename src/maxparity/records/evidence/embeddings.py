@@ -14,7 +14,6 @@ class Embedding(RemarkKind):
     LONGEST_TEXT = auto()
     LONGEST_TEXT_FALLS_SHORT = auto()
     POOLING_NOT_COMPUTED = auto()
-    EMBEDDING_NOT_REPEATED = auto()
     TOKENIZER_RAISES = auto()
     TOKENIZER_GIVES = auto()
     # What a `WrongEmbedding` has seen

@@ -7,6 +7,7 @@ from pydantic import JsonValue
 
 from maxparity.records.base import Record
 from maxparity.records.evidence.hypothesis import Claim, Observation
+from maxparity.records.remarks import RemarkKind
 from maxparity.records.verdict import Frame, Source
 
 OPERATION = "operation"
@@ -115,16 +116,13 @@ class OnTheLine(Observation):
     note: LineNote
 
 
-class ReadsBuffer(Observation):
-    """The op that first gives a value that is not finite also reads a buffer."""
+class OfOps(RemarkKind):
+    """Lines of evidence about a site's ops."""
 
-    source: Source
-
-
-class SetByAdapter(Observation):
-    """The line of the weight adapter that set the weight concerned."""
-
-    source: Source
+    READS_A_BUFFER = auto()  # the op that first gives a value that is not finite
+    ADAPTER_LINE = auto()  # that set the weight concerned
+    JUDGED_AS_DECLARED = auto()
+    ONLY_AS_DECLARED = auto()
 
 
 class DevicesDiffer(Claim):
@@ -150,16 +148,6 @@ class RunsKernel(Observation):
     op: str
     place: Frame
     has_run: bool  # else the port's own PyTorch stood in for it
-
-
-class FaultyKernel(Observation):
-    """The evaluator reproduces this known fault of MAX's at the site."""
-
-    what: str
-
-
-class OnlyAsDeclared(Observation):
-    rounding: list[str]  # what kept the site from being judged exactly. With none, it agreed so
 
 
 class OnOneDevice(Observation):

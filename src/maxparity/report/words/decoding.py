@@ -5,7 +5,7 @@ from maxparity.records.evidence.decoding import Decoding, DecodingFailure, FarFa
 from maxparity.records.remarks import Remark
 from maxparity.records.serving import Condition, Request, Scenario
 from maxparity.records.sites import name_sites
-from maxparity.report.words.registry import Words, describe
+from maxparity.report.words.registry import Words, counted, describe
 from maxparity.report.words.remarks import add_sentences, sentence
 from maxparity.report.words.serving import attributed, title
 
@@ -136,7 +136,7 @@ def _request(request: Request) -> str:
     if request.chunk:
         said += f" in chunks of {request.chunk}"
     if request.steps:
-        said += f" and {request.steps} decode {'step' if request.steps == 1 else 'steps'}"
+        said += f" and {counted(request.steps, 'decode step')}"
     return said
 
 

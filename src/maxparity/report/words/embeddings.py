@@ -56,8 +56,6 @@ add_sentences(
         "the most that you will serve.",
         Embedding.POOLING_NOT_COMPUTED: "The embedding goes through {parts}, which maxparity does "
         "not compute.",
-        Embedding.EMBEDDING_NOT_REPEATED: "{seen} It did not happen again. Suspect a race, and run "
-        "once more.",
         Embedding.UNKNOWN_POOLING: _UNKNOWN,
         Embedding.WRONG_LENGTH: lambda probe, tokens, ratio, asked: (
             f"{_UNKNOWN} Its direction is right. For probe {probe}, of {tokens} tokens, it is "

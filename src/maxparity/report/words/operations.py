@@ -18,8 +18,6 @@ from maxparity.records.evidence.operations import (
     OnTheLine,
     Operand,
     OperationsDiffer,
-    ReadsBuffer,
-    SetByAdapter,
     SpanActions,
 )
 from maxparity.records.verdict import Frame
@@ -131,19 +129,6 @@ def _gap(gap: MissingBetween, conclusion: Conclusion, subject: str) -> str:
 def _note(seen: OnTheLine, conclusion: Conclusion, subject: str) -> Words:
     others = _other_lines(conclusion) if seen.note == LineNote.OTHER_FREQUENCIES else []
     return Words(evidence=[_NOTES[seen.note], *others])
-
-
-@describe.register
-def _reads_buffer(seen: ReadsBuffer, conclusion: Conclusion, subject: str) -> str:
-    return (
-        f"The op at {named(seen.source)}, gets finite values and reads a buffer, such as the KV "
-        "cache. It may read a part that nothing has written."
-    )
-
-
-@describe.register
-def _adapter(seen: SetByAdapter, conclusion: Conclusion, subject: str) -> str:
-    return f"The adapter is at {named(seen.source)}: {seen.source.text}"
 
 
 def named(frame: Frame) -> str:

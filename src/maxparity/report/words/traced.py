@@ -3,15 +3,28 @@
 from maxparity.diagnose.rank import Conclusion
 from maxparity.records.evidence.operations import (
     DevicesDiffer,
-    FaultyKernel,
     KernelFails,
-    OnlyAsDeclared,
+    OfOps,
     OnOneDevice,
     RunsKernel,
 )
 from maxparity.records.sites import name_sites
 from maxparity.report.words.operations import named
 from maxparity.report.words.registry import Words, describe
+from maxparity.report.words.remarks import add_sentences
+
+add_sentences(
+    {
+        OfOps.READS_A_BUFFER: "The op at {file}, line {line}, gets finite values and reads a "
+        "buffer, such as the KV cache. It may read a part that nothing has written.",
+        OfOps.ADAPTER_LINE: "The adapter is at {file}, line {line}: {text}",
+        OfOps.JUDGED_AS_DECLARED: "The site holds {rounding: and }, so it was judged in its "
+        "declared types.",
+        OfOps.ONLY_AS_DECLARED: "It shows only in the declared types: with every 16-bit value "
+        "widened to float32, the site agrees. Look for a value that needs float32, such as a "
+        "position, a long sum or one that can overflow.",
+    }
+)
 
 
 @describe.register
@@ -61,20 +74,3 @@ def _kernel_fails(claim: KernelFails, conclusion: Conclusion, subject: str) -> W
 def _runs_kernel(seen: RunsKernel, conclusion: Conclusion, subject: str) -> Words:
     how = "" if seen.has_run else ", for which the port's own PyTorch stood in"
     return Words(detail=f"The site runs the port's kernel {seen.op} ({named(seen.place)}){how}.")
-
-
-@describe.register
-def _faulty_kernel(seen: FaultyKernel, conclusion: Conclusion, subject: str) -> str:
-    return seen.what
-
-
-@describe.register
-def _as_declared(seen: OnlyAsDeclared, conclusion: Conclusion, subject: str) -> str:
-    if seen.rounding:
-        held = " and ".join(seen.rounding)
-        return f"The site holds {held}, so it was judged in its declared types."
-    return (
-        "It shows only in the declared types: with every 16-bit value widened to float32, the site "
-        "agrees. Look for a value that needs float32, such as a position, a long sum or one that "
-        "can overflow."
-    )
