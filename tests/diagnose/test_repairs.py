@@ -36,7 +36,7 @@ def model(tmp_path_factory):
 def finding_of(verdict_of_port, model):
     def run(port, **more):
         settings = {"devices": "cpu", "compile": "never"}
-        (finding,) = verdict_of_port(model=model, port=port, **settings, **more).findings
+        (finding,) = verdict_of_port(model=model, port=port, **settings | more).findings
         return finding
 
     return run
