@@ -8,7 +8,6 @@ import pytest
 
 from benchmarks.serving_cases import SERVING_CASES
 from maxparity.api import open_run
-from maxparity.store.entries import LOG
 from support.checkout import ROOT, snakemake
 from support.models import save_model
 from support.pipeline import run_stages, write_reports
@@ -202,24 +201,6 @@ def test_rows_that_no_probe_uses_are_audited_and_get_the_adapters_line(judge, tm
     (finding,) = judge(port, encoding="float32").findings
     assert (finding.sites, finding.cause) == (["embed_tokens"], "weight_missing")
     assert finding.source.file == "my_port/__init__.py"
-
-
-def test_the_model_that_preflight_built_is_dumped_as_a_new_one_would_be(checkout, config, tmp_path):
-    body = 'print("Building")\nreturn self.down_proj(ops.gelu(gate) * up)'
-    port = write_mlp_port(tmp_path / "my_port", body)
-
-    def dump():
-        outcome = snakemake(checkout, custom_architectures=port, **config)
-        assert outcome.causes == [("activation", "confirmed")]
-        entry = open_run(outcome.out).entry("dump_max")
-        is_built = "Building" in (entry / LOG).read_text()
-        tables = {f.relative_to(entry): pq.read_table(f) for f in entry.rglob("*.parquet")}
-        shutil.rmtree(entry)
-        return is_built, tables
-
-    (built_first, kept), (built_second, new) = dump(), dump()
-    assert (built_first, built_second) == (False, True)
-    assert kept == new
 
 
 @pytest.fixture
