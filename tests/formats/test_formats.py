@@ -5,11 +5,13 @@ run too. In finished.json, $ROOT is the folder around the model, the run and the
 """
 
 import json
+import re
 import shutil
 import zipfile
 from importlib import metadata
 from pathlib import Path
 
+import pyarrow.parquet as pq
 import pytest
 
 from maxparity.api import open_bundle, open_run
@@ -33,7 +35,8 @@ from maxparity.store import migrations
 from maxparity.store.dumps.slices import Slice
 from maxparity.store.dumps.tensors import Dump
 from maxparity.store.entries import Entry
-from maxparity.store.tables import read_records, read_result, read_rows
+from maxparity.store.layout import TOKENIZER
+from maxparity.store.tables import RESULT, read_records, read_result, read_rows
 from support.checkout import ROOT
 from support.command import in_process, maxparity
 from support.interface import interface
@@ -115,6 +118,19 @@ def entries_in(store):
     return {(path.parts[-3], path.parts[-2]) for path in store.glob("*/*/manifest.json")}
 
 
+def layout_of(sample):
+    """A dump's index names its other files, and the columns of a result are no interface."""
+    found = set(open_bundle(sample / "audit.zip").files)
+    with zipfile.ZipFile(sample / "store.zip") as archive:
+        for name in archive.namelist():
+            stage, _, file = name.split("/", 2)
+            found.add(f"{stage}/{file}")
+            if file.endswith(".parquet") and file not in (RESULT, TOKENIZER):
+                columns = pq.read_schema(archive.open(name)).names
+                found |= {f"{stage}/{file}: {column}" for column in columns}
+    return {name for name in found if not re.search(r"^slices/|(float32|int64)-\d", name)}
+
+
 def sentences(value):
     """A subcheck's name and state are no sentences."""
     if isinstance(value, dict):
@@ -127,6 +143,11 @@ def sentences(value):
 def test_todays_formats_have_a_sample():
     newest = max(FORMAT, Verdict.model_fields["version"].default)
     assert SAMPLES[-1].name.partition("-")[0] == str(newest)
+
+
+def test_todays_format_has_every_file_and_column_of_the_last_release():
+    old, new = (layout_of(sample) for sample in (FAILURES.parent, SAMPLES[-1]))
+    assert old - new == set()
 
 
 @each(SAMPLES)
