@@ -21,14 +21,14 @@ from maxparity.plan.precision import (
 from maxparity.plan.reads import with_changes
 from maxparity.plan.settings.config import Config
 from maxparity.plan.settings.debug import effective_options
-from maxparity.records.plan import Candidate, Goal, ModelFiles
+from maxparity.records.plan import Candidate, GoalName, ModelFiles
 from maxparity.store.checkpoints.models import read_object
 from maxparity.store.digests import digest_files
 from maxparity.store.files import user_path
 from maxparity.store.layout import WORK
 
 
-def candidate_choices(config: Config, host: Host, goal: Goal) -> list[Candidate]:
+def candidate_choices(config: Config, host: Host, goal: GoalName) -> list[Candidate]:
     """List the candidate, and what to try if its architecture refuses our defaults."""
     may_pretend = config.candidate_backend == "max" and not (config.devices or host.gpu)
     devices = config.devices or host.default_devices
@@ -52,7 +52,7 @@ def resolve_candidate(
     host: Host,
     side: str = "candidate",
     may_pretend: bool = False,
-    goal: Goal = "verdict",
+    goal: GoalName = "verdict",
 ) -> Candidate:
     """With `may_pretend`, an encoding that needs a GPU gets one."""
     backend, out = config.candidate_backend, user_path(config.out)

@@ -9,7 +9,7 @@ from maxparity.miniature.shrinking import count_layers
 from maxparity.plan.host.environment import resolve_environment
 from maxparity.plan.settings.config import Config
 from maxparity.records.miniature import WholeModel
-from maxparity.records.plan import Goal, ModelFiles
+from maxparity.records.plan import GoalName, ModelFiles
 from maxparity.store.checkpoints.models import (
     NotCachedError,
     describe_model,
@@ -20,7 +20,7 @@ from maxparity.store.checkpoints.models import (
 from maxparity.store.files import user_path
 
 
-def resolve_part(key: str, name: str, revision: str, config: Config, goal: Goal) -> ModelFiles:
+def resolve_part(key: str, name: str, revision: str, config: Config, goal: GoalName) -> ModelFiles:
     """Resolve the model, or the part of it that `miniature` or `layers` asks for."""
     if not (config.miniature or config.layers):
         return resolve_model(key, name, revision, config.trust_remote_code)

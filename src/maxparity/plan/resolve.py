@@ -22,7 +22,7 @@ from maxparity.records.base import Compile
 from maxparity.records.plan import (
     Baseline,
     Candidate,
-    Goal,
+    GoalName,
     ModelFiles,
     Plan,
     Reference,
@@ -124,7 +124,7 @@ def _reference_devices(config: Config, host: hardware.Host, candidate: Candidate
 
 
 def _reference(
-    config: Config, devices: str, candidate: Candidate, baseline: Baseline | None, goal: Goal
+    config: Config, devices: str, candidate: Candidate, baseline: Baseline | None, goal: GoalName
 ) -> Reference:
     model = candidate.model
     if config.reference not in (None, config.model) and not (baseline and baseline.path):

@@ -11,7 +11,7 @@ from maxparity.records.probes import Prompt
 DEFAULT_MAX_LENGTH = 1024
 
 
-Goal = Literal["verdict", "config_sweep", "profile"]
+GoalName = Literal["verdict", "config_sweep", "profile"]
 Granularity = Literal["none", "tensor", "row", "block"]
 
 
@@ -170,7 +170,7 @@ class Plan(Record):
     run_id: str
     checks: list[str] = []  # the stages that run the port under one of MAX's own checks
     serve_url: str | None = None
-    serve_timeout: int = 3600
+    serve_timeout: int
     alignment: dict[str, str] = {}
     baseline: Baseline | None = None
     on_cluster: bool = False
@@ -181,8 +181,8 @@ class Plan(Record):
     untraced: str | None = None  # why a MAX candidate's graph cannot be traced
     unused_debug: dict[str, str] = {}  # inherited options that nothing compiled will meet
     page_size: int  # of the KV cache, as far as the options tell
-    all_rows: bool = False
-    goal: Goal = "verdict"  # a profile comes with a verdict, and a sweep with none
+    all_rows: bool
+    goal: GoalName  # a profile comes with a verdict, and a sweep with none
     waived: list[Aspect] = []
 
     @property

@@ -103,13 +103,15 @@ def _quoted(text: str) -> Remark:
 
 
 def _plan(old: Fields) -> Fields:
-    """92846cc always compiled the one candidate that it was given."""
+    """92846cc always compiled the one candidate that it was given, and only for a verdict."""
     is_max = old["candidate"]["backend"] == "max"
     implied = {
         "format": FIRST_FORMAT,
         "compile": "always",
         "choices": [old["candidate"]],
         "has_named_control": True,
+        "all_rows": False,
+        "goal": "verdict",
         "untraced": "The release that made this run traced no graph." if is_max else None,
         "page_size": old["candidate"]["max_args"].get("kv_cache_page_size", 128),
     }

@@ -5,15 +5,15 @@ from collections.abc import Collection
 from maxparity.errors import InputError
 from maxparity.plan.settings.config import Config
 from maxparity.plan.settings.debug import CHECKS
-from maxparity.records.plan import Goal, ModelFiles
+from maxparity.records.plan import GoalName, ModelFiles
 from maxparity.records.tasks import TASKS
 
-_GOALS: tuple[Goal, ...] = ("config_sweep", "profile")
+_GOALS: tuple[GoalName, ...] = ("config_sweep", "profile")
 _WITH_A_VERDICT = ("report", "check", "check_graph", "profile", *CHECKS)
 
 
-def goal_of(config: Config, targets: Collection[str]) -> Goal:
-    goal: Goal = next((name for name in _GOALS if name in targets), "verdict")
+def goal_of(config: Config, targets: Collection[str]) -> GoalName:
+    goal: GoalName = next((name for name in _GOALS if name in targets), "verdict")
     if goal != "verdict" and config.cases:
         raise InputError(f"{goal} takes one model, and 'cases' names a sheet. Remove 'cases'.")
     for other in _WITH_A_VERDICT if goal == "config_sweep" else ():
@@ -22,7 +22,7 @@ def goal_of(config: Config, targets: Collection[str]) -> Goal:
     return goal
 
 
-def require_decoder(goal: Goal, model: ModelFiles) -> None:
+def require_decoder(goal: GoalName, model: ModelFiles) -> None:
     if goal != "verdict" and not TASKS[model.task].generates:
         raise InputError(
             f"{goal} takes a model that generates text, and '{model.name}' gives embeddings. "
