@@ -70,6 +70,9 @@ def test_the_ports_code_around_a_finding_is_bundled_only_if_asked(verdict_of, tm
         assert "a private remark, with REDACTED" in (tmp_path / "out/report.html").read_text()
         holders = {name for name, data in files.items() if b"private remark" in data}
         assert holders == ({"report.html", "port/fault.py"} if is_asked else set())
+        assert b"max=0.5" in files["verdict.json"]
+        assert b'"fault.py"' in files["bisect/result.json"]
+        assert b"max=0.5" not in files["bisect/result.json"]
 
 
 def test_any_changed_byte_fails(audit_zip):

@@ -3,10 +3,11 @@
 import json
 from collections.abc import Iterator, Mapping
 from pathlib import Path
+from typing import Any
 
 from maxparity.records.plan import Plan
 from maxparity.records.probes import Probe
-from maxparity.records.verdict import Finding
+from maxparity.records.verdict import Finding, Source
 from maxparity.report.bundle.opened import PROVENANCE
 from maxparity.report.privacy import Scrubber, without_environment
 from maxparity.report.provenance import provenance_of
@@ -91,8 +92,7 @@ def _contents(
     for stage, entry in entries.items():
         yield {f"{stage}/{LOG}": scrub(read_log(entry.path / LOG, plan)).encode()}
         for path in (entry.path / name for name in _AS_JSON if (entry.path / name).exists()):
-            # A prompt's ids would give away what is scrubbed from its text.
-            rows = [{k: v for k, v in row.items() if k != "prompt_ids"} for row in read_rows(path)]
+            rows = [_without_private(row) for row in read_rows(path)]
             yield {f"{stage}/{path.stem}.json": as_json(list(map(scrub.shared, rows)))}
     if "check_reference" in entries:
         probes = read_records(entries["check_reference"].path / layout.PROBES, Probe)
@@ -112,6 +112,14 @@ def _contents(
         yield {f"{layout.SCRIPT}/{file.name}": file for file in script if file.exists()}
     for stage in (stage for stage in ("compare", "compare_compiled") if stage in entries):
         yield from ({f"{stage}/{name}": entries[stage].path / name} for name in _METRICS)
+
+
+def _without_private(value: Any) -> Any:
+    """A prompt's ids give away what is scrubbed from its text, and a search quotes many lines."""
+    if isinstance(value, dict):
+        private = "text" if value.keys() >= Source.model_fields.keys() else "prompt_ids"
+        return {key: _without_private(own) for key, own in value.items() if key != private}
+    return list(map(_without_private, value)) if isinstance(value, list) else value
 
 
 def _source(file: Path, scrub: Scrubber) -> bytes | Path:
