@@ -1,6 +1,6 @@
 import pytest
 
-from maxparity.plan.candidate import resolve_candidate
+from maxparity.plan.resolve import resolve
 from maxparity.plan.settings.config import Config
 
 
@@ -11,4 +11,4 @@ def test_the_exact_run_of_a_pytorch_candidate_follows_from_the_hosts_memory(
     monkeypatch.setattr("maxparity.plan.candidate.memory_bytes", lambda: memory)
     places = {"out": str(tmp_path / "out"), "store": str(tmp_path / "store")}
     config = Config(model=str(tiny), candidate_backend="torch", encoding="bfloat16", **places)
-    assert resolve_candidate(config, "cpu", is_amd=False).needs_exact == is_exact
+    assert resolve(config).candidate.needs_exact == is_exact

@@ -13,7 +13,9 @@ from maxparity.plan.settings.config import parse_config
 from maxparity.records.results import Health
 from maxparity.reference.probe.chat_probes import template_chats
 from maxparity.reference.probe.health import examine
+from maxparity.report.words.remarks import sentence
 from maxparity.serving.server.tokenizer import check_tokenizer
+from maxparity.verdict.serving_checks import reached_by_serving
 from support.models import TEMPLATE, save_model
 
 RICH = (
@@ -94,5 +96,6 @@ def test_a_template_that_refuses_a_system_message_still_gets_several_turns(tiny)
 )
 def test_what_a_template_cannot_be_given_is_unreached(tiny, template, more, words):
     health = Health(problems=[], notes=[], template_gaps=chats(tiny, template, **more).gaps)
-    row = check_tokenizer(None, [], None, health).reached[0]
-    assert (row.aspect, row.state, words in row.detail) == ("tokenizer", "unreached", True)
+    rows = reached_by_serving(check_tokenizer(None, [], None, health), None)
+    row = next(row for row in rows if row.state == "unreached")
+    assert (row.aspect, words in sentence(row.why)) == ("tokenizer", True)
