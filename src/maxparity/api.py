@@ -4,6 +4,7 @@ run = open_run("results")
 run.tensor("candidate", "layers.7.mlp:out", probe="short")  # NumPy, [tokens, width]
 """
 
+from contextlib import closing
 from functools import cached_property
 from os import PathLike
 from pathlib import Path
@@ -14,6 +15,7 @@ import pyarrow.parquet as pq
 
 from maxparity.compare.match.sides import Sides, sides_of
 from maxparity.errors import InputError
+from maxparity.pipeline.workers.pool import ProcessPool
 from maxparity.pipeline.workflow.folder import RunFolder
 from maxparity.pipeline.workflow.guessing import replayed_tap
 from maxparity.plan.trust import vetted
@@ -83,7 +85,8 @@ class Run:
         self._dump("reference").slot(probe, tap)  # a misspelt name is refused at once
         stages = ("check_reference", "dump_reference", "dump_max")
         entries = {stage: self.entry(stage) for stage in stages}
-        return replayed_tap(vetted(self.plan), entries, tap, probe)
+        with closing(ProcessPool(looks_ahead=False)) as pool:
+            return replayed_tap(pool, vetted(self.plan), entries, tap, probe)
 
     def entry(self, stage: str) -> Path:
         """Return the folder of a stage's entry, after checking it against its manifest."""

@@ -31,7 +31,7 @@ def patch(model):
 def try_guess(verdict_of, tmp_path, monkeypatch, capsys):
     verdict_of(THETA)
     here = SimpleNamespace(run=MostlyHere().run, close=lambda: None)
-    monkeypatch.setattr("maxparity.pipeline.workflow.guessing.ProcessPool", lambda **_: here)
+    monkeypatch.setattr("maxparity.cli.try_guess.ProcessPool", lambda **_: here)
 
     def run(*words):
         monkeypatch.setattr(sys, "argv", ["maxparity", "try", "--out", f"{tmp_path}/out", *words])

@@ -2,9 +2,13 @@
 
 import subprocess
 import sys
+from importlib.metadata import requires
 from types import SimpleNamespace
 
+import grimp
 import pytest
+from packaging.requirements import Requirement
+from packaging.utils import canonicalize_name
 
 from maxparity.pipeline.protocol import STAGES
 from maxparity.pipeline.route import Pending, Route
@@ -97,6 +101,22 @@ def test_reading_the_snakefile_imports_no_framework(tmp_path):
 
 
 def test_a_worker_needs_none_of_the_workflows_packages():
-    loaded = loaded_by("-c", f"import maxparity.pipeline.protocol, maxparity.sweep.stage\n{LOADED}")
+    called = ("pipeline.protocol", "pipeline.workflow.guessing", "sweep.stage")
+    imports = "".join(f"import maxparity.{name}\n" for name in called)
+    loaded = loaded_by("-c", imports + LOADED)
     assert "maxparity.pipeline.workers.remote" in loaded
-    assert not {"snakemake", "execnet", "grimp", "watchdog"} & loaded
+    assert not {"snakemake", "execnet", "grimp", "watchdog", "psutil"} & loaded
+
+
+def installed_with(requirements):
+    parsed = map(Requirement, requirements)
+    names = {canonicalize_name(r.name) for r in parsed if not r.marker or r.marker.evaluate()}
+    return names.union(*(installed_with(requires(name) or []) for name in names))
+
+
+def test_the_references_own_environment_has_what_it_imports():
+    graph = grimp.build_graph("maxparity", include_external_packages=True, cache_dir=None)
+    imported = graph.find_upstream_modules("maxparity.reference", as_package=True)
+    packages = {name.partition(".")[0] for name in imported} - sys.stdlib_module_names
+    listed = (ROOT / "envs/reference.txt").read_text().split()
+    assert set(map(canonicalize_name, packages)) - installed_with(listed) == {"maxparity"}

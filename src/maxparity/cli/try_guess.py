@@ -1,6 +1,7 @@
 """`maxparity try`."""
 
 from collections.abc import Iterator
+from contextlib import closing
 from pathlib import Path
 from typing import Annotated
 
@@ -8,6 +9,7 @@ import typer
 
 from maxparity.api import Run, open_run
 from maxparity.errors import InputError, did_you_mean
+from maxparity.pipeline.workers.pool import ProcessPool
 from maxparity.pipeline.workflow.guessing import run_guess
 from maxparity.plan.settings.as_typed import split_pairs
 from maxparity.plan.trust import vetted
@@ -58,7 +60,9 @@ def try_guess(
         entries["dump_max"] = finished.entry("dump_traced")
         entries["compare"] = finished.entry("compare_traced")
     plan, guessed = vetted(finished.plan), split_pairs(values or [])
-    result = run_guess(GuessRequest(plan=plan, entries=entries, values=guessed, patch=patch))
+    request = GuessRequest(plan=plan, entries=entries, values=guessed, patch=patch)
+    with closing(ProcessPool(looks_ahead=False)) as pool:
+        result = run_guess(pool, request)
     print(*_told(result), sep="\n")
     raise typer.Exit(0 if result.reproduces else 1)
 

@@ -105,19 +105,6 @@ def suits_control(mismatch: Mismatch, has_other_weights: bool) -> bool:
     return bool(mismatch.probe) and mismatch.repeats and is_known
 
 
-def control_probes(inputs: ServingInputs, control: Candidate) -> list[Probe]:
-    """A control with other weights continues the run's prompts in its own way."""
-    from maxparity.reference.load.devices import torch_device
-    from maxparity.reference.load.model import load, load_tokenizer
-    from maxparity.reference.probe.probing import optional_probes
-
-    reference, tokenizer = inputs.plan.reference, load_tokenizer(control.model)
-    device = torch_device(reference.devices)
-    model = load(control.model, reference.attention, "float32").to(device)
-    prompts = [probe.prompt for probe in inputs.server_probes]
-    return optional_probes(model, tokenizer, prompts, control.max_length, device)
-
-
 def on_control(
     inputs: ServingInputs,
     runtime: Runtime,

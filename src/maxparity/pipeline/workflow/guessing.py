@@ -1,9 +1,12 @@
-"""Replays a finished run in the reference's worker. A guess goes to that of a running watch."""
+"""Replays a finished run in the reference's worker. A guess goes to that of a running watch.
+
+That worker imports this module, so the callers bring the pool, which needs execnet.
+"""
 
 import os
 import tempfile
 from collections.abc import Iterator
-from contextlib import chdir, closing, contextmanager, suppress
+from contextlib import chdir, contextmanager, suppress
 from functools import partial
 from multiprocessing.connection import Client, Connection, Listener
 from pathlib import Path
@@ -14,7 +17,6 @@ from maxparity.errors import InputError, MaxparityError
 from maxparity.pipeline.job import Job
 from maxparity.pipeline.log import StageLog
 from maxparity.pipeline.workers.calling import Pool
-from maxparity.pipeline.workers.pool import ProcessPool
 from maxparity.pipeline.workers.remote import Call
 from maxparity.pipeline.workflow.folder import RunFolder
 from maxparity.records.guess import GuessRequest, GuessResult
@@ -26,17 +28,16 @@ GUESS = "try"
 Answer = tuple[GuessResult | MaxparityError, str]  # with what the user's patch printed
 
 
-def run_guess(request: GuessRequest) -> GuessResult:
-    result, printed = _in_a_watch(request) or _alone(request)
+def run_guess(pool: Pool, request: GuessRequest) -> GuessResult:
+    result, printed = _in_a_watch(request) or _guess(pool, request, Path.cwd())
     print(printed, end="", flush=True)
     if isinstance(result, MaxparityError):
         raise result
     return result
 
 
-def replayed_tap(plan: Plan, entries: dict[str, Path], tap: str, probe: str) -> Array:
-    with closing(ProcessPool(looks_ahead=False)) as pool:
-        rows, _ = _call(pool, "replay", plan, partial(_replay_tap, plan, entries, tap, probe))
+def replayed_tap(pool: Pool, plan: Plan, entries: dict[str, Path], tap: str, probe: str) -> Array:
+    rows, _ = _call(pool, "replay", plan, partial(_replay_tap, plan, entries, tap, probe))
     return rows
 
 
@@ -72,11 +73,6 @@ def _in_a_watch(request: GuessRequest) -> Answer | None:
                 answer: Answer = watch.recv()
                 return answer
     return None
-
-
-def _alone(request: GuessRequest) -> Answer:
-    with closing(ProcessPool(looks_ahead=False)) as pool:
-        return _guess(pool, request, Path.cwd())
 
 
 def _guess(pool: Pool, request: GuessRequest, directory: Path) -> Answer:

@@ -9,6 +9,8 @@ from maxparity.pipeline.stages.serving.model import check_model, inputs_of
 from maxparity.pipeline.workers.calling import Workers
 from maxparity.records.evidence.server import Mismatch, Server
 from maxparity.records.evidence.serving import Serving, ServingResult
+from maxparity.records.plan import Candidate
+from maxparity.records.probes import Probe
 from maxparity.records.serving import Runtime
 from maxparity.store.tables import write_result
 
@@ -44,8 +46,21 @@ def _check_server(job: Job, workers: Workers, runtime: Runtime) -> ServingResult
     is_other = inputs.has_other_weights(stock)
     if not any(live_server.suits_control(own, is_other) for own in result.faults_of(Mismatch)):
         return result
-    probes = workers.reference.call(live_server.control_probes, inputs, stock) if is_other else None
+    probes = workers.reference.call(_control_probes, job, stock) if is_other else None
     return workers.workflow.call(live_server.on_control, inputs, runtime, result, stock, probes)
+
+
+def _control_probes(job: Job, control: Candidate) -> list[Probe]:
+    """A control with other weights continues the run's prompts in its own way."""
+    from maxparity.reference.load.devices import torch_device
+    from maxparity.reference.load.model import load, load_tokenizer
+    from maxparity.reference.probe.probing import optional_probes
+
+    reference, tokenizer = job.plan.reference, load_tokenizer(control.model)
+    device = torch_device(reference.devices)
+    model = load(control.model, reference.attention, "float32").to(device)
+    prompts = [probe.prompt for probe in job.server_probes]
+    return optional_probes(model, tokenizer, prompts, control.max_length, device)
 
 
 def key(route: Route) -> dict[str, Any]:
