@@ -32,6 +32,7 @@ from maxparity.records.taps import TapRow
 from maxparity.records.verdict import Verdict
 from maxparity.report.words.checks import describe
 from maxparity.store import migrations
+from maxparity.store.dumps.folders import find_tensors
 from maxparity.store.dumps.slices import Slice
 from maxparity.store.dumps.tensors import Dump
 from maxparity.store.entries import Entry
@@ -251,6 +252,7 @@ def test_the_compiled_entries_of_format_1_lie_beside_the_traced(out, store, fini
     run = open_run(out)
     assert run.runner == "compiled"
     assert run.entry("dump_max") == store / "dump_max" / keys["dump_compiled"]
+    assert find_tensors(out) == run.entry("dump_max") / "tensors", "it serves as a reference"
     assert run.entry("compare_traced") == store / "compare" / keys["compare"]
     assert "fault" not in run.metrics()["state"].to_pylist()
     in_process("gc", "--store", store, "--all")

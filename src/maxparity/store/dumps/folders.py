@@ -14,7 +14,7 @@ from maxparity.errors import InputError
 from maxparity.records.plan import Finished
 from maxparity.store import bundle, migrations
 from maxparity.store.dumps.tensors import INDEX, Array, Dump, Sliced
-from maxparity.store.entries import MANIFEST, Entry
+from maxparity.store.entries import MANIFEST, Entry, entries_of
 from maxparity.store.layout import FINISHED, REPEAT, SAMPLE, TENSORS, WORK
 
 # tap -> probe -> a function that opens its [tokens, width] rows
@@ -35,7 +35,10 @@ def find_tensors(path: Path) -> Path:
     """Go from a run's folder to its candidate's dump, and from an entry to its tensors."""
     if (path / WORK / FINISHED).is_file():
         finished = migrations.load_json(Finished, (path / WORK / FINISHED).read_bytes())
-        path = finished.plan.store / "dump_max" / finished.keys.get("dump_max", "none")
+        entries = entries_of(finished)
+        if not (dump := entries.get("dump_compiled") or entries.get("dump_max")):
+            raise InputError(f"{path} holds no tensors: its run ended before the dumps.")
+        path = dump.path
     if (path / MANIFEST).exists() and (path / TENSORS).is_dir():
         real = path.resolve()
         Entry(real.parents[1], real.parent.name, real.name).verify()
