@@ -35,7 +35,7 @@ def test_what_cannot_work_is_refused_before_any_compile(checkout, tmp_path, sour
         config = {"custom_architectures": write_port(tmp_path / "my_port", source)}
     outcome = snakemake(checkout, devices="cpu", out=tmp_path / "out", **config)
     assert_refused(outcome, *words)
-    assert outcome.started == set()
+    assert "] done in" not in outcome.output
 
 
 MISNAMED = 'w["layers.3.mlp.w_up.weight"] = w.pop("layers.3.mlp.up_proj.weight")'

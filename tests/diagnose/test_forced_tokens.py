@@ -63,15 +63,14 @@ def test_early_rows_and_unused_ids_are_judged_in_a_graph(judge, tiny, tmp_path):
         "scaled(net.lm_head, 128, 224)",
     ]
     findings = judge(tiny, write_port(tmp_path / "my_port", BY_ROW.format("; ".join(faults))))
-    assert [".".join(f.sites[0].split(".")[:3]) for f in findings] == [
-        "layers.0.mlp",
-        "layers.1.post_attention_layernorm",
-        "lm_head",
-        "embed_tokens",
+    assert [finding.sites for finding in findings] == [
+        ["layers.0.mlp", "layers.1.post_attention_layernorm"],  # one edit of `scaled` mends both
+        ["lm_head"],
+        ["embed_tokens"],
     ]
     assert all(finding.source for finding in findings)
-    assert "Nothing fails before position 128." in findings[2].evidence
-    assert "1 token ids (210)" in findings[3].detail
+    assert "Nothing fails before position 128." in findings[1].evidence
+    assert "1 token ids (210)" in findings[2].detail
 
 
 def test_a_head_that_is_wrong_in_its_last_row_too_is_still_judged(judge, tiny, tmp_path):

@@ -19,7 +19,7 @@ from maxparity.records.evidence.hypothesis import (
     Reason,
     Search,
 )
-from maxparity.records.evidence.operations import ChangeMends, OnOneDevice
+from maxparity.records.evidence.operations import ChangeMends, Edit, OnOneDevice
 from maxparity.records.verdict import Fitted, Source
 from maxparity.report.words.findings import DOUBTS
 from maxparity.report.words.registry import describe
@@ -35,8 +35,9 @@ class OnlyDiffers(Claim):
         return False
 
 
-def line(number, basis, oddness=0):
-    return Line(source=Source(file="port.py", line=number), basis=basis, oddness=oddness)
+def line(number, basis, oddness=0, edit=None):
+    source = Source(file="port.py", line=number)
+    return Line(source=source, basis=basis, oddness=oddness, observations=[edit] if edit else [])
 
 
 def at(tap, search, claim, *lines, **fields):
@@ -58,8 +59,8 @@ def diverges(number, *more, tap="a", basis=Basis.DIVERGES, **fields):
     return at(tap, Search.OP_DIFF, Claim(cause="operation"), line(number, basis), *more, **fields)
 
 
-def mends(*numbers, tap="a", oddness=0, **fields):
-    lines = (line(number, Basis.MENDS, oddness) for number in numbers)
+def mends(*numbers, tap="a", oddness=0, edit=None, **fields):
+    lines = (line(number, Basis.MENDS, oddness, edit) for number in numbers)
     return at(tap, Search.REPAIRS, ChangeMends(), *lines, **fields)
 
 
@@ -176,6 +177,18 @@ RANKINGS = {
     "what one change mends is one mistake": (
         [unknown("a"), unknown("b"), diverges(2), mends(3), mends(3, tap="b")],
         [("operation", "confirmed", "ab", 3)],
+    ),
+    "other edits of one line are other mistakes": (
+        [mends(3, edit=Edit(kind="drop")), mends(3, tap="b", edit=Edit(kind="operands"))],
+        [("operation", "confirmed", "a", 3), ("operation", "confirmed", "b", 3)],
+    ),
+    "a weaker account of a confirmed operation is left out": (
+        [diverges(2), diverges(2, doubts=DOUBTED)],
+        [("operation", "confirmed", "a", 2)],
+    ),
+    "unless it is at another site": (
+        [diverges(2), diverges(2, "b", doubts=DOUBTED)],
+        [("operation", "confirmed", "a", 2), ("operation", "suspected", "b", 2)],
     ),
     "checks with no tap do not compete": (
         [known(line(2, Basis.CALL), tap=""), known(line(3, Basis.CALL), tap="")],

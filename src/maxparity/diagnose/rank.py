@@ -3,6 +3,7 @@
 1. At each faulty tap, the search that is surest of all its claims wins, with all of them.
 2. Each of those gets the surest line that any search found at the tap.
 3. Those that are alike, or that one change mends, are one conclusion.
+4. An operation that is only suspected is left out where the same lines are confirmed.
 """
 
 from collections import Counter, defaultdict
@@ -57,7 +58,8 @@ class _Winner:
     @property
     def mistake(self) -> Hashable:
         if self.claim.cause == OPERATION and self.lines and self.lines[0].basis == Basis.MENDS:
-            return self.lines[0].place
+            edits = (seen.model_dump_json() for seen in self.lines[0].observations)
+            return self.lines[0].place, *edits
         return type(self.claim), self.claim.identity, self.status
 
 
@@ -70,7 +72,8 @@ def rank(hypotheses: Sequence[Hypothesis]) -> list[Conclusion]:
     for tap, rivals in by_tap.items():
         for winner in _winners(rivals, order):
             mistakes[winner.mistake if winner.hypothesis.tap else tap].append(winner)
-    return [_conclusion(winners) for winners in mistakes.values()]
+    found = [_conclusion(winners) for winners in mistakes.values()]
+    return [own for own in found if not any(_repeats(own, other) for other in found)]
 
 
 class _LineOrder:
@@ -155,6 +158,16 @@ def _conclusion(winners: list[_Winner]) -> Conclusion:
         observations=_unique(seen for h in told for seen in h.observations),
         figures=next(filter(None, (h.figures for h in told)), []),
     )
+
+
+def _repeats(own: Conclusion, other: Conclusion) -> bool:
+    """One mistake can show in two values, of which only one is near enough for a proof."""
+
+    def told(found: Conclusion) -> tuple[object, ...]:
+        return found.claim.cause, [line.place for line in found.lines[:1]], found.reference_source
+
+    is_weaker = (own.claim.cause, own.status, other.status) == (OPERATION, "suspected", "confirmed")
+    return is_weaker and told(own) == told(other) and set(own.sites) <= set(other.sites)
 
 
 def _unique(items: Iterable[T]) -> list[T]:
