@@ -187,7 +187,7 @@ RANKINGS = {
         [("operation", "confirmed", "a", 2)],
     ),
     "unless it is at another site": (
-        [diverges(2), diverges(2, "b", doubts=DOUBTED)],
+        [diverges(2), diverges(2, tap="b", doubts=DOUBTED)],
         [("operation", "confirmed", "a", 2), ("operation", "suspected", "b", 2)],
     ),
     "checks with no tap do not compete": (
