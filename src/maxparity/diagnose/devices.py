@@ -56,7 +56,7 @@ def _holds_parts(apart: DivergentInput, part: Point, sides: Sides) -> bool:
             return False
         rows = min(len(held), len(whole), len(added))
         total = held[-rows:].reshape(rows, apart.devices, -1).sum(axis=1, dtype=np.float64)
-        expected = whole[-rows:] + apart.devices * added[-rows:] * (earlier is not None)
+        expected = whole[-rows:] + apart.devices * added[-rows:] if earlier else whole[-rows:]
         return bool((relative_error(total, expected) < SAME).all())
 
     others = [p for p in apart.before[-LOOKED_BACK:] if p.width == part.width and p is not part]

@@ -30,29 +30,29 @@ def from_the_dump(run: FaultyRun, figures: Figures) -> Diagnosis:
     return diagnosis.model_copy(update={"hypotheses": found, "skipped": run.skipped.gaps()})
 
 
-def request_for(run: FaultyRun, found: Sequence[Hypothesis], folder: Path) -> Examination:
+def examination_for(run: FaultyRun, found: Sequence[Hypothesis], folder: Path) -> Examination:
     """Say what the candidate is to do for the conclusions that lack a cause or a line."""
     conclusions = rank(found)
     # A kernel of the port's own may crash on what a changed op gives it.
     tasks = tasks_for(conclusions, run) if run.is_traced and not run.kernels else []
     probes = {task.faults[0].tap: task.probe for task in tasks}
-    request = Examination(
+    examination = Examination(
         folder=folder,
         repairs=tasks,
         numbers=sorted(set(stated_numbers(run.config).values())),
         modules=select_modules(conclusions, run, probes),
     )
     if tasks:
-        write_targets(tasks, run.sides, run.replay, request.targets)
-    return request
+        write_targets(tasks, run.sides, run.replay, examination.targets)
+    return examination
 
 
 def from_the_tapes(
-    run: FaultyRun, found: Sequence[Hypothesis], request: Examination
+    run: FaultyRun, found: Sequence[Hypothesis], examination: Examination
 ) -> list[Hypothesis]:
     """A change that mends a site leaves it open: the tapes say better what differs."""
     conclusions = rank([h for h in found if not isinstance(h.claim, ChangeMends)])
-    return OpDiff(run, request.modules, request.tapes).search(conclusions)
+    return OpDiff(run, examination.modules, examination.tapes).search(conclusions)
 
 
 def _with_lines(hypothesis: Hypothesis, run: FaultyRun) -> Hypothesis:

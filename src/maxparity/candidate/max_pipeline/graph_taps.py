@@ -22,7 +22,7 @@ _NUMBERED = re.compile(r"(?:^|(?<=\.))\d+(?=\.|$)")
 
 
 @dataclass
-class Call:
+class ModuleCall:
     module: Any
     values: dict[Role, Any]  # values of the graph
     mixes: bool = False  # it takes more than a hidden state, as whatever mixes tokens must
@@ -45,7 +45,7 @@ class Layout:
 @dataclass
 class _Subgraph:
     extra: int
-    calls: list[tuple[Call, dict[Role, int]]]  # with each end's index among the extra outputs
+    calls: list[tuple[ModuleCall, dict[Role, int]]]  # with each end's index among the extra outputs
     first_prefix: str | None = None
 
 
@@ -62,7 +62,7 @@ class Taps:
     roots: list[Any] = field(default_factory=list)
     shards: list[tuple[Any, list[Any]]] = field(default_factory=list)
     layouts: dict[str, Layout] = field(default_factory=dict)
-    _calls: dict[Any, list[Call]] = field(default_factory=lambda: defaultdict(list))
+    _calls: dict[Any, list[ModuleCall]] = field(default_factory=lambda: defaultdict(list))
     _subgraphs: dict[Any, _Subgraph] = field(default_factory=dict)
 
     @property
@@ -79,7 +79,7 @@ class Taps:
         values, self.values = self.values, []
         return values
 
-    def record(self, call: Call) -> None:
+    def record(self, call: ModuleCall) -> None:
         if self.locate and call.source is None:
             call.source = self.locate(call.module)
         try:

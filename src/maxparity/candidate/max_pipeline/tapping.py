@@ -16,7 +16,7 @@ from max.graph import Graph, ops
 from max.nn.layer import Layer, Module, add_layer_hook, clear_hooks
 
 from maxparity import marks
-from maxparity.candidate.max_pipeline.graph_taps import Call, Taps
+from maxparity.candidate.max_pipeline.graph_taps import ModuleCall, Taps
 from maxparity.candidate.max_pipeline.internals import (
     HOOKED_CALL,
     RUN_EXPERTS_ACROSS_DEVICES,
@@ -46,12 +46,12 @@ def _watch_modules(taps: Taps, patches: Patches) -> None:
         if sum(frame.f_locals.get("layer") is module for frame in hooked) < 2:
             arguments = [*args, *kwargs.values()]
             for part, values in enumerate(call_values(arguments, out)):
-                taps.record(Call(module, values, mixes=len(arguments) > 1, part=part))
+                taps.record(ModuleCall(module, values, mixes=len(arguments) > 1, part=part))
 
     def tapped_experts(shards: list[Any], xs: list[Any], *args: Any, **kwargs: Any) -> Any:
         outs = across_devices(shards, xs, *args, **kwargs)
         for shard, x, out in zip(shards, xs, outs, strict=True):
-            taps.record(Call(shard, {"in": x, "out": out}))
+            taps.record(ModuleCall(shard, {"in": x, "out": out}))
         return outs
 
     def mark(name: str, item: object) -> None:
@@ -60,7 +60,7 @@ def _watch_modules(taps: Taps, patches: Patches) -> None:
         if (value := per_token([item])) is not None:
             name, _, end = name.partition(":")
             ends = {cast(Role, end) or ("ids" if is_choice(value) else "out"): value}
-            taps.record(Call(module, ends, mixes=True, mark=name))
+            taps.record(ModuleCall(module, ends, mixes=True, mark=name))
 
     def tapped_load(module: Any, *args: Any, **kwargs: Any) -> None:
         load_state_dict(module, *args, **kwargs)

@@ -137,7 +137,8 @@ class Pair:
             elif self._keeps(at, max(parents), own, wanted):
                 reached.add(at)
                 # The maker's own line may only move it, as into a cache.
-                readers += [at] * (operation.source != made.source)
+                if operation.source != made.source:
+                    readers.append(at)
         return readers[:known]
 
     def _keeps(self, at: int, parent: int, own: Content, wanted: Tensor) -> bool:

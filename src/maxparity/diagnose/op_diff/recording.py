@@ -18,10 +18,10 @@ Attach = Callable[[list[ModuleToRecord], ExitStack], list[Recorder]]
 def record_modules(
     model: Runner,
     attach: Attach,
-    request: Examination,
+    examination: Examination,
     probes: Sequence[Probe],
 ) -> None:
-    names = {name for module in request.modules for name in module.ends.values()}
+    names = {name for module in examination.modules for name in module.ends.values()}
     taps: dict[str, Array] = {}
 
     def keep(tap: Tap, rows: Array) -> None:
@@ -30,12 +30,12 @@ def record_modules(
 
     model.visit = keep
     for probe in probes:
-        if not (asked := [module for module in request.modules if probe.name in module.probes]):
+        if not (asked := [module for module in examination.modules if probe.name in module.probes]):
             continue
         with ExitStack() as stack:
             recorders = attach(asked, stack)
             model.prefill(probe.ids)
         for module, recorder in zip(asked, recorders, strict=True):
             ends = {str(role): taps[name] for role, name in module.ends.items()}
-            recorder.tape.save(request.tapes / module.site / probe.name, ends)
+            recorder.tape.save(examination.tapes / module.site / probe.name, ends)
     model.visit = None

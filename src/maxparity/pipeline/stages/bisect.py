@@ -34,13 +34,13 @@ def run(job: Job, workers: Workers) -> None:
     reference, candidate = workers.reference, workers.candidate
     if any(fault.is_projected for fault in _faults(job)):
         job = _with_dump(job, candidate.call(dump_whole_rows, job))
-    diagnosis, request = reference.call(search_dump, job)
+    diagnosis, examination = reference.call(search_dump, job)
     found, skipped = list(diagnosis.hypotheses), diagnosis.skipped
-    if request.repairs or request.modules:
+    if examination.repairs or examination.modules:
         examine = examine_graph if job.runner == "traced" else examine_modules
-        found += candidate.call(examine, job, request)
-    if request.modules:
-        more = reference.call(search_tapes, job, found, request)
+        found += candidate.call(examine, job, examination)
+    if examination.modules:
+        more = reference.call(search_tapes, job, found, examination)
         found, skipped = found + more.hypotheses, skipped + more.skipped
     if job.runner == "traced" and "," in job.plan.candidate.devices:
         found += _on_one_device(job, workers)
@@ -61,17 +61,17 @@ def dump_whole_rows(job: Job) -> Path:
 
 
 def search_dump(job: Job) -> tuple[Diagnosis, Examination]:
-    from maxparity.diagnose.searches import from_the_dump, request_for
+    from maxparity.diagnose.searches import examination_for, from_the_dump
 
     faulty, figures = _faulty_run(job, job.plan.reference), Figures()
     diagnosis = from_the_dump(faulty, figures)
     write_slices(job.folder, figures.slices)
     if job.runner == "compiled" or job.plan.candidate.quantisation:
         return diagnosis, Examination(folder=job.scratch)
-    return diagnosis, request_for(faulty, diagnosis.hypotheses, job.scratch)
+    return diagnosis, examination_for(faulty, diagnosis.hypotheses, job.scratch)
 
 
-def examine_graph(job: Job, request: Examination) -> list[Hypothesis]:
+def examine_graph(job: Job, examination: Examination) -> list[Hypothesis]:
     """Look for repairs of a traced graph, and record its operations."""
     from maxparity.candidate.traced.record_tapes import attach_to_ops, tables_of
     from maxparity.candidate.traced.runner import load_traced
@@ -79,26 +79,26 @@ def examine_graph(job: Job, request: Examination) -> list[Hypothesis]:
     from maxparity.diagnose.repairs.on_traced import Repairer
 
     cones, found = Cones(job.inputs["candidate"], _sides(job).replayed), list[Hypothesis]()
-    ops = {m.site: [op for tap in m.taps for op in cones[tap]] for m in request.modules}
+    ops = {m.site: [op for tap in m.taps for op in cones[tap]] for m in examination.modules}
     with _optional(), load_traced(job.plan.candidate, DUMPED, job.widened, True) as model:
-        for task in request.repairs:
+        for task in examination.repairs:
             with _optional():
                 repairer = Repairer(
-                    model, cones, job.probes, Dump(request.targets), request.numbers
+                    model, cones, job.probes, Dump(examination.targets), examination.numbers
                 )
                 found += repairer.search(task)
         record_modules(
             model,
             lambda modules, stack: attach_to_ops(model, [ops[m.site] for m in modules], stack),
-            request,
+            examination,
             job.probes,
         )
         for site, own in ops.items():
-            tables_of(model, own).save(request.tapes / site / TABLES, {})
+            tables_of(model, own).save(examination.tapes / site / TABLES, {})
     return found
 
 
-def examine_modules(job: Job, request: Examination) -> list[Hypothesis]:
+def examine_modules(job: Job, examination: Examination) -> list[Hypothesis]:
     """Record a PyTorch candidate in float32, where a small fault shows, whatever its encoding."""
     from maxparity.candidate.pytorch.record_tapes import attach_to_modules
     from maxparity.candidate.pytorch.runner import load_torch
@@ -109,19 +109,19 @@ def examine_modules(job: Job, request: Examination) -> list[Hypothesis]:
         record_modules(
             model,
             lambda modules, stack: attach_to_modules(model, modules, exact.port, stack),
-            request,
+            examination,
             job.probes,
         )
     return []
 
 
-def search_tapes(job: Job, found: list[Hypothesis], request: Examination) -> Diagnosis:
+def search_tapes(job: Job, found: list[Hypothesis], examination: Examination) -> Diagnosis:
     from maxparity.diagnose.searches import from_the_tapes
 
     # A wrong guess may index past a tensor's end, which a GPU does not recover from.
     faulty = _faulty_run(job, job.plan.reference.model_copy(update={"devices": "cpu"}))
     return Diagnosis(
-        hypotheses=from_the_tapes(faulty, found, request), skipped=faulty.skipped.gaps()
+        hypotheses=from_the_tapes(faulty, found, examination), skipped=faulty.skipped.gaps()
     )
 
 

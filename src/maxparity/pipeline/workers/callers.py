@@ -25,7 +25,7 @@ class Owner(Enum):
     MAXPARITY = "maxparity"
 
 
-class Request(NamedTuple):
+class UsersCall(NamedTuple):
     """A call that the user's code made, or had others make."""
 
     through: frozenset[Owner]  # whose code lies between
@@ -41,12 +41,12 @@ class Callers:
         self._versioned = _folders(_VERSIONED)
         self.owner = cache(self._owner)
 
-    def request(self, frame: FrameType | None) -> Request | None:
+    def request(self, frame: FrameType | None) -> UsersCall | None:
         """Return None if the call in that frame is maxparity's, or is made for nobody's code."""
         through, is_import, function = set[Owner](), False, ""
         while frame and (owner := self.owner(frame.f_code.co_filename)) != Owner.MAXPARITY:
             if owner == Owner.USER:
-                return Request(frozenset(through - {Owner.STANDARD}), is_import, function)
+                return UsersCall(frozenset(through - {Owner.STANDARD}), is_import, function)
             through.add(owner)
             is_import |= frame.f_code.co_filename.startswith(_IMPORTER)
             function, frame = frame.f_code.co_name, frame.f_back

@@ -16,7 +16,7 @@ from typing import Any
 
 from maxparity.patching import Patches
 from maxparity.pipeline.workers import native_reads
-from maxparity.pipeline.workers.callers import Callers, Owner, Request
+from maxparity.pipeline.workers.callers import Callers, Owner, UsersCall
 from maxparity.records.reads import Kind, Read, Seen
 
 # Python raises no audit event for these calls, so each is wrapped to raise the one named here.
@@ -102,7 +102,7 @@ class Watcher(MetaPathFinder):
                 for ending in ("", ".py"):
                     self._add("presence", Path(folder, name.rpartition(".")[2] + ending))
 
-    def _on_open(self, asked: Request, path: Any = None, _: Any = None, flags: int = 0) -> None:
+    def _on_open(self, asked: UsersCall, path: Any = None, _: Any = None, flags: int = 0) -> None:
         if flags & (os.O_WRONLY | os.O_TRUNC | os.O_EXCL):
             self._write(path)
         elif not (asked.is_import and Owner.FRAMEWORK in asked.through):
@@ -110,38 +110,38 @@ class Watcher(MetaPathFinder):
             if flags & os.O_RDWR:
                 self._write(path)
 
-    def _on_stat(self, asked: Request, path: Any = None, *_: object) -> None:
+    def _on_stat(self, asked: UsersCall, path: Any = None, *_: object) -> None:
         if not asked.is_import:
             self._add("presence", path, Owner.FRAMEWORK in asked.through)
         if not asked.through and asked.function in ("", "stat", "getsize", "getmtime"):
             self._add("content", path)
 
-    def _on_list(self, asked: Request, path: Any) -> None:
+    def _on_list(self, asked: UsersCall, path: Any) -> None:
         if not asked.is_import and Owner.FRAMEWORK not in asked.through:
             self._add("listing", "." if path is None else path)
 
-    def _on_getenv(self, asked: Request, _: object, name: Any) -> None:
+    def _on_getenv(self, asked: UsersCall, _: object, name: Any) -> None:
         if not asked.through and isinstance(name, str | bytes):
             self._reads["variable", os.fsdecode(name)] = None
 
-    def _on_getcwd(self, asked: Request) -> None:
+    def _on_getcwd(self, asked: UsersCall) -> None:
         if not (asked.through or asked.is_import):
             self._reads["directory", ""] = None
 
-    def _on_mkdir(self, _: Request, path: Any, *__: object) -> None:
+    def _on_mkdir(self, _: UsersCall, path: Any, *__: object) -> None:
         if (name := self._name(path)) and not os.path.exists(name):
             self._write(name)
             self._made += (f"{name}{os.sep}",)
 
-    def _on_rename(self, _: Request, __: object, target: Any, *___: object) -> None:
+    def _on_rename(self, _: UsersCall, __: object, target: Any, *___: object) -> None:
         self._write(target)
 
-    def _on_program(self, asked: Request, *_: object) -> None:
+    def _on_program(self, asked: UsersCall, *_: object) -> None:
         """MAX starts its compiler, and some libraries ask about the host as they are imported."""
         if not asked.is_import and Owner.FRAMEWORK not in asked.through:
             self._reads["unseen", "starts another program"] = None
 
-    def _on_network(self, asked: Request, first: object, *_: object) -> None:
+    def _on_network(self, asked: UsersCall, first: object, *_: object) -> None:
         if not asked.is_import and getattr(first, "family", None) != socket.AF_UNIX:
             self._reads["unseen", "uses the network"] = None
 

@@ -28,7 +28,8 @@ _GAPS: dict[Gap, Template] = {
     Gap.KERNELS_UNIMPORTED: "MAX cannot import its own kernels for {ops}, so it could not verify "
     "those ops, and it will not compile them.",
     Gap.PYTORCH_NOT_TRACED: "A PyTorch candidate has no traced graph.",
-    Gap.PYTORCH_NOT_SERVED: "A PyTorch candidate has no server, tokenizer or template of its own.",
+    Gap.PYTORCH_NOT_SERVED: "A PyTorch candidate has no server: its tokenizer and template go "
+    "unchecked.",
     Gap.ONLY_THROUGH_THE_SERVER: "With no traced graph, it is checked through the server.",
     Gap.REFERENCE_BROKEN: "The reference is broken.",
     Gap.COMPARATOR_BROKEN: "The comparison fails on the control model, {control}.",

@@ -3,7 +3,6 @@
 from collections.abc import Iterator, Sequence
 
 from maxparity.diagnose.rank import Conclusion
-from maxparity.records.computations import Computation, Computations, ComputationStep
 from maxparity.records.evidence.hypothesis import Basis, Line
 from maxparity.records.evidence.operations import (
     OPERATION,
@@ -20,7 +19,7 @@ from maxparity.records.evidence.operations import (
     OperationsDiffer,
     SpanActions,
 )
-from maxparity.records.verdict import Frame
+from maxparity.records.verdict import Computation, Computations, ComputationStep, Frame
 from maxparity.report.words.registry import Words, describe, in_a_clause
 
 MOST_ACTIONS, MOST_SPANS, MOST_OTHER_LINES = 4, 3, 3
