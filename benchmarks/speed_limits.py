@@ -18,7 +18,7 @@ from maxparity.store.tables import read_records
 TURNS = 3
 _PART = re.compile(
     r"^(?:\S+ )?(\d\d:\d\d:\d\d) "
-    r"(Running step|Checking requests|Checking long|Starting max|max serve is up|serve_check)",
+    r"(Running \w+|Checking long_decode|Starting max|max serve is up|serve_check)",
     re.MULTILINE,
 )
 
