@@ -3,21 +3,10 @@
 import pytest
 
 from maxparity.candidate.client import greedy_request
-from maxparity.records.probes import Choice, Probe, Prompt
 from maxparity.records.serving import Exchange
 from maxparity.serving.server.greedy import GreedyCheck
 from maxparity.verdict.serving_checks import reached_by_serving
-
-PROBE = Probe(
-    prompt=Prompt(name="p", text="a"),
-    prompt_ids=[0],
-    continuation=[1, 2],
-    stopped=False,
-    reply="bc",
-    pieces=list("abc"),
-    choices=[[Choice(token=1, logprob=-0.5)], [Choice(token=2, logprob=-0.1)]],
-)
-RIGHT = {"prompt_ids": [0], "token_ids": [1, 2], "text": "bc", "finish_reason": "length"}
+from support.answers import PROBE, RIGHT
 
 
 class Server:

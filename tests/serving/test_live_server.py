@@ -9,7 +9,6 @@ from maxparity.candidate.client import greedy_request
 from maxparity.diagnose.rank import rank
 from maxparity.errors import StageError
 from maxparity.records.evidence.serving import ServingResult
-from maxparity.records.probes import Choice, Probe, Prompt
 from maxparity.records.results import Health
 from maxparity.records.serving import Exchange, Runtime
 from maxparity.report.words.findings import finding_of
@@ -17,17 +16,8 @@ from maxparity.report.words.serving import rows
 from maxparity.serving import live_server
 from maxparity.store.tables import read_result, write_result
 from maxparity.verdict.serving_checks import reached_by_serving
+from support.answers import PROBE, RIGHT
 
-PROBE = Probe(
-    prompt=Prompt(name="p", text="a"),
-    prompt_ids=[0],
-    continuation=[1, 2],
-    stopped=False,
-    reply="bc",
-    pieces=list("abc"),
-    choices=[[Choice(token=1, logprob=-0.5)], [Choice(token=2, logprob=-0.1)]],
-)
-RIGHT = {"prompt_ids": [0], "token_ids": [1, 2], "text": "bc", "finish_reason": "length"}
 MODEL = SimpleNamespace(files=[], day=None)
 CANDIDATE = SimpleNamespace(model=MODEL, max_args={}, arithmetic="float32", devices="cpu")
 CONTROL = SimpleNamespace(model=MODEL)
