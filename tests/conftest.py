@@ -7,6 +7,7 @@ from pathlib import Path
 import pytest
 import torch
 
+from maxparity.candidate import mojo_imports  # noqa: F401
 from maxparity.pipeline.workers.pool import ProcessPool
 from support.checkout import copy_checkout
 from support.models import save_model

@@ -36,11 +36,16 @@ from maxparity.store.layout import PACKAGE
 TICK_SECONDS = 0.25
 EXIT_SECONDS = 30
 Reply = Returned | Raised | Question
+_BEFORE_MAX = "maxparity.candidate.mojo_imports"
 _FRAMEWORKS = {
     "reference": ["maxparity.reference.runner", "transformers.modeling_utils"],
     "torch": ["maxparity.candidate.pytorch.runner"],
-    "traced": ["maxparity.candidate.traced.runner", "maxparity.candidate.registration"],
-    "compiled": ["maxparity.candidate.compiled.runner"],
+    "traced": [
+        _BEFORE_MAX,
+        "maxparity.candidate.traced.runner",
+        "maxparity.candidate.registration",
+    ],
+    "compiled": [_BEFORE_MAX, "maxparity.candidate.compiled.runner"],
     "workflow": [],
 }
 
