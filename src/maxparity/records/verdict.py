@@ -75,7 +75,9 @@ class Finding(Record):
     status: Status
     detail: str
     fix: str
-    source: Source | None = None
+    source: Source | None = None  # the line to edit
+    used_at: Source | None = None  # the line of the op at which it shows
+    patch: str | None = None  # a unified diff, from the port's folder on, that has been proved
     reference_source: Source | None = None
     computations: Computations | None = None  # if both sides were recorded
     evidence: list[str] = []
