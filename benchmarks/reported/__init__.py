@@ -1,1 +1,1 @@
-"""Faults from the public bug reports of other runtimes, rebuilt in a PyTorch candidate."""
+"""Faults from public bug reports, rebuilt in a PyTorch candidate and as MAX ports."""
