@@ -69,6 +69,18 @@ class Source(Frame):
     stack: list[Frame] = []  # innermost first
 
 
+class Formula(Frame):
+    """A function of the reference's, as it ran. `line` is the one in it that a finding concerns."""
+
+    function: str
+    code: str  # without comments and docstrings
+    values: dict[str, str] = {}  # of the arguments, attributes and config keys that it reads
+
+    @property
+    def text(self) -> str:
+        return "\n".join([self.code, *(f"# {name} = {own}" for name, own in self.values.items())])
+
+
 class Finding(Record):
     sites: list[str]
     cause: str
@@ -79,6 +91,7 @@ class Finding(Record):
     used_at: Source | None = None  # the line of the op at which it shows
     patch: str | None = None  # a unified diff, from the port's folder on, that has been proved
     reference_source: Source | None = None
+    formulas: list[Formula] = []  # the reference's own code for what differs, the innermost first
     computations: Computations | None = None  # if both sides were recorded
     evidence: list[str] = []
     weights: list[str] = []  # the reference's names for those that the cause concerns
