@@ -1,4 +1,4 @@
-"""Opens a finished run, or its audit bundle, from Python. It imports neither MAX nor PyTorch.
+"""Opens a finished run or its audit bundle, and fixes a port. It imports neither MAX nor PyTorch.
 
 run = open_run("results")
 run.tensor("candidate", "layers.7.mlp:out", probe="short")  # NumPy, [tokens, width]
@@ -6,7 +6,7 @@ run.tensor("candidate", "layers.7.mlp:out", probe="short")  # NumPy, [tokens, wi
 
 from contextlib import closing
 from functools import cached_property
-from os import PathLike
+from os import PathLike, fspath
 from pathlib import Path
 from typing import Literal
 
@@ -15,9 +15,11 @@ import pyarrow.parquet as pq
 
 from maxparity.compare.match.sides import Sides, sides_of
 from maxparity.errors import InputError
+from maxparity.fix.loop import ROUNDS, Fix
 from maxparity.pipeline.workers.pool import ProcessPool
 from maxparity.pipeline.workflow.folder import RunFolder
 from maxparity.pipeline.workflow.guessing import replayed_tap
+from maxparity.plan.settings.config import parse_config
 from maxparity.plan.trust import vetted
 from maxparity.records.base import RunnerName
 from maxparity.records.plan import Finished
@@ -31,7 +33,7 @@ from maxparity.store.entries import Entry, entries_of
 from maxparity.store.files import user_path
 from maxparity.store.tables import read_records
 
-__all__ = ["Bundle", "Run", "Side", "open_bundle", "open_run"]
+__all__ = ["Bundle", "Fix", "Run", "Side", "fix", "open_bundle", "open_run"]
 
 Side = Literal["reference", "candidate"]
 _METRICS = ("local", "local_tokens", "accumulated", "accumulated_tokens", "logit_tokens", "matches")
@@ -134,3 +136,12 @@ def open_run(out: str | PathLike[str] = "results") -> Run:
 def open_bundle(path: str | PathLike[str]) -> Bundle:
     """Open an audit.zip, after checking every digest. Nothing is written and nothing is run."""
     return Bundle(*unpack(user_path(str(path))))
+
+
+def fix(*, write: bool = False, rounds: int = ROUNDS, **settings: object) -> Fix:
+    """Do what `maxparity fix` does. `settings` are config keys, and no config file is read."""
+    # It imports Snakemake, which opening a run does not need.
+    from maxparity.fix.port import fix_port  # noqa: PLC0415
+
+    values = {key: fspath(v) if isinstance(v, PathLike) else v for key, v in settings.items()}
+    return fix_port(parse_config(values), rounds, write)

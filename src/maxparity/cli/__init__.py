@@ -6,7 +6,7 @@ from typing import Annotated
 
 import typer
 
-from maxparity.cli import bundles, compare_folders, doctor, gc, run, try_guess, watch
+from maxparity.cli import bundles, compare_folders, doctor, fix, gc, run, try_guess, watch
 from maxparity.errors import MaxparityError
 from maxparity.report.terminal import printable
 
@@ -34,6 +34,7 @@ def _options(
 
 app.command()(run.run)
 app.command()(watch.watch)
+app.command()(fix.fix)
 for goal, text in run.GOALS.items():
     app.command(goal, help=f"{text} What follows -- goes to Snakemake.")(run.goal_command(goal))
 app.command("config-sweep", hidden=True)(run.goal_command("config_sweep"))

@@ -67,6 +67,18 @@ def files_of(port: Port) -> PortFiles:
     return PortFiles.model_validate_json(_listing(port).read_bytes())
 
 
+def port_folder(port: Path) -> Path:
+    """Name the folder inside which a patch applies. That of a single file is its parent."""
+    return port if port.is_dir() else port.parent
+
+
+def checked_files(port: Port) -> dict[str, bytes]:
+    """Read the port's Python as it was copied, by the names that a patch gives the files."""
+    folder = port_folder(port.snapshot)
+    files = (file for file in folder.rglob("*.py") if file.is_file())
+    return {str(file.relative_to(folder)): file.read_bytes() for file in files}
+
+
 def _listing(port: Port) -> Path:
     return port.snapshot.parent.with_suffix(".json")
 
@@ -112,7 +124,7 @@ def _imports(file: Path) -> Iterator[str]:
 
 def _commit_of(source: Path, files: list[Path]) -> tuple[str | None, bool]:
     """Return the commit, if there is a repository, and whether some file is not as it has it."""
-    folder = source if source.is_dir() else source.parent
+    folder = port_folder(source)
     if not (commit := _git(folder, "rev-parse", "--verify", "HEAD")):
         return None, False
     # It fails on a file outside the repository, which the commit cannot hold.

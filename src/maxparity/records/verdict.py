@@ -61,6 +61,10 @@ class Frame(Record):
     file: str  # from its package's folder on
     line: int
 
+    @property
+    def is_public(self) -> bool:
+        return self.file.startswith(("max/", "transformers/"))
+
 
 class Source(Frame):
     """The line that matters most to the port's author, and every frame around it."""
@@ -103,6 +107,13 @@ class Finding(Record):
     step: int | None = None  # the first bad one
     option: str | None = None  # of `max serve`, that makes the failure go away
     shortest_prompt: int | None = None  # in tokens
+
+    @property
+    def used_elsewhere(self) -> Source | None:
+        """Return `used_at`, unless that is the line to edit."""
+        used, source = self.used_at, self.source
+        is_same = used and source and (used.file, used.line) == (source.file, source.line)
+        return None if is_same else used
 
 
 class SubcheckRow(Record):

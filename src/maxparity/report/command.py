@@ -9,10 +9,12 @@ from importlib.metadata import version
 from pathlib import Path
 from typing import Any
 
+from maxparity.plan.port import port_folder
 from maxparity.plan.settings.as_typed import value_of
 from maxparity.plan.settings.config import Config
 from maxparity.records.plan import Plan
 from maxparity.report.privacy import Scrubber
+from maxparity.store.layout import FIX_PATCH
 
 _OF_THIS_MACHINE = ("out", "store", "fresh", "devices", "encoding", "debug")
 _NO_OTHER_SETTINGS = ("--configfile", "/dev/null")  # or a maxparity.yaml would be read too
@@ -64,6 +66,11 @@ def miniature_command(plan: Plan) -> str:
     changes = {"miniature": True, "layers": None, "reference": None, "serve_url": None}
     apart = plan.model_copy(update={"out": plan.out.with_name(f"{plan.out.name}-miniature")})
     return rerun_command(apart, changes | {"compile": "auto"}, None)
+
+
+def apply_command(port: Path, out: Path) -> str:
+    folder, patch = (join([path], None) for path in (port_folder(port), out / FIX_PATCH))
+    return f"patch -p1 -d {folder} < {patch}"
 
 
 def join(words: Sequence[str | Path], scrub: Scrubber | None) -> str:

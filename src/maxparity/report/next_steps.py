@@ -6,8 +6,13 @@ from maxparity.records.plan import Plan
 from maxparity.records.verdict import Finding, Verdict
 from maxparity.report.command import Command, join, rerun_command
 from maxparity.report.privacy import Scrubber
-from maxparity.store.layout import AUDIT, SCRIPT
+from maxparity.store.layout import AUDIT, FIX_PATCH, SCRIPT
 from maxparity.verdict.run_results import RunResults
+
+_AFTER_PATCHING = (
+    f"The run's folder has the patches in {FIX_PATCH}. Apply that inside the port's folder with "
+    "patch -p1, and then run this. It computes only what is stale."
+)
 
 
 def for_finding(finding: Finding, run: RunResults, scrub: Scrubber | None) -> Command | None:
@@ -31,7 +36,9 @@ def for_finding(finding: Finding, run: RunResults, scrub: Scrubber | None) -> Co
 
 def for_run(plan: Plan, verdict: Verdict, scrub: Scrubber) -> Command | None:
     whole: dict[str, Any] = {"compile": "auto", "miniature": False, "layers": None}
-    if any(finding.owner != "max" for finding in verdict.findings):
+    if any(finding.patch for finding in verdict.findings):
+        purpose, whole = _AFTER_PATCHING, {}
+    elif any(finding.owner != "max" for finding in verdict.findings):
         purpose, whole = "After the change, run this. It computes only what is stale.", {}
     elif not verdict.has_right_graph:
         return None

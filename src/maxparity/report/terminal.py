@@ -4,13 +4,15 @@ import re
 import sys
 from collections.abc import Callable
 
+from maxparity.records.plan import Plan
 from maxparity.records.sites import name_sites
 from maxparity.records.verdict import Finding, Verdict
-from maxparity.report.command import Command
+from maxparity.report.command import Command, apply_command
 from maxparity.report.history import Changes
 from maxparity.report.next_steps import for_finding
+from maxparity.report.patches import patch_lines
 from maxparity.report.tap_table import HEADINGS, all_rows, main_rows
-from maxparity.store.layout import REPORT_HTML
+from maxparity.store.layout import FIX_PATCH, REPORT_HTML
 from maxparity.verdict.run_results import RunResults
 
 Render = Callable[[RunResults, Verdict, Changes | None], str]
@@ -41,7 +43,7 @@ def render_terminal(run: RunResults, verdict: Verdict, changes: Changes | None) 
     for finding in verdict.findings:
         command = for_finding(finding, run, None)
         lines += finding_lines(finding, finding.evidence, command)
-    lines += _changes(changes)
+    lines += [*_patch(run.plan), *_changes(changes)]
     if verdict.findings:
         lines.append(f"reproduce: {verdict.reproduce}")
     lines.append(f"coverage: {', '.join(f'{r.aspect} {r.state}' for r in verdict.coverage)}")
@@ -50,23 +52,48 @@ def render_terminal(run: RunResults, verdict: Verdict, changes: Changes | None) 
     return printable("\n".join(lines))
 
 
-def render_briefly(_: RunResults, verdict: Verdict, changes: Changes | None) -> str:
+def render_briefly(run: RunResults, verdict: Verdict, changes: Changes | None) -> str:
     """Give only what an edit can change."""
     lines = [line for finding in verdict.findings for line in finding_lines(finding, [])]
-    lines += [*_changes(changes), f"verdict: {verdict.verdict}. {verdict.summary}"]
+    lines += [*_patch(run.plan), *_changes(changes)]
+    lines.append(f"verdict: {verdict.verdict}. {verdict.summary}")
     return printable("\n".join(lines))
+
+
+def heading(finding: Finding) -> str:
+    where = f"{name_sites(finding.sites)}: " if finding.sites else ""
+    return f"{where}{finding.cause} ({finding.status})"
 
 
 def finding_lines(
     finding: Finding, evidence: list[str], command: Command | None = None
 ) -> list[str]:
-    where = f"{name_sites(finding.sites)}: " if finding.sites else ""
-    lines = [f"{where}{finding.cause} ({finding.status})"]
-    for side, source in (("", finding.source), ("the reference: ", finding.reference_source)):
+    lines = [heading(finding)]
+    sources = {
+        "": finding.source,
+        "it shows at: ": finding.used_elsewhere,
+        "the reference: ": finding.reference_source,
+    }
+    for label, source in sources.items():
         if source:
-            lines += [f"  {side}{source.file}, line {source.line}", f"    {source.text}"]
+            lines += [f"  {label}{source.file}, line {source.line}", f"    {source.text}"]
     lines += [f"  {finding.detail}", *(f"  - {line}" for line in evidence)]
-    return [*lines, f"  Next: {finding.fix}", *([f"    {command.text}"] if command else []), ""]
+    below = [*code_lines(finding), *([command.text] if command else [])]
+    return [*lines, f"  Next: {finding.fix}", *(f"    {line}" for line in below), ""]
+
+
+def code_lines(finding: Finding) -> list[str]:
+    """Return its patch, or else the reference's formulas."""
+    if finding.patch:
+        return [line.expandtabs(4) for line in patch_lines(finding.patch)]
+    texts = (f"# {own.file}, line {own.line}\n{own.text}" for own in finding.formulas)
+    return [line.expandtabs(4) for text in texts for line in text.split("\n")]
+
+
+def _patch(plan: Plan) -> list[str]:
+    if not (plan.candidate.port and (plan.out / FIX_PATCH).exists()):
+        return []
+    return [f"to apply the patches: {apply_command(plan.candidate.port.source, plan.out)}"]
 
 
 def _changes(changes: Changes | None) -> list[str]:

@@ -11,9 +11,8 @@ from collections.abc import Iterable, Iterator, Mapping
 from itertools import groupby, islice
 from typing import NamedTuple
 
-from unidiff import PatchSet
 from unidiff.constants import LINE_TYPE_NO_NEWLINE
-from unidiff.patch import Hunk
+from unidiff.patch import Hunk, PatchSet
 
 Files = Mapping[str, bytes]  # by their paths from the port's folder on
 

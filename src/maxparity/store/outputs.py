@@ -8,7 +8,7 @@ from maxparity.errors import InputError
 from maxparity.store import layout
 
 JUNIT = "verdict.xml"
-OF_A_CASE = (*layout.OUTPUTS, JUNIT)
+OF_A_CASE = (*layout.OUTPUTS, JUNIT, layout.FIX_PATCH)
 OF_A_SHEET = (*layout.SUMMARIES, "summary.xml")
 OF_THE_SCRIPT = [f"{layout.SCRIPT}/{name}" for name in ("one_op.py", "op.json", "values.npz")]
 _SEEN_BYTES = 2048
@@ -16,6 +16,7 @@ _MARKS = {
     ".md": rb"\A## maxparity( verdict)?: ",
     ".html": rb"<title>maxparity: ",
     ".json": rb'\A\{\n  "schema": \d+,\n  "(verdict|cases|keys)": ',
+    ".patch": rb"\A# maxparity: ",
     ".py": rb'\A"""Compiles ops of MAX one by one',
     ".xml": rb'\A<\?xml [^>]*>\n<testsuites name="maxparity">',
     ".zip": rb"(?s)\APK\x03\x04.{26}audit\.json",

@@ -20,6 +20,7 @@ MOST_BYTES = 23_000_000  # before compression, so it is under GitHub's 25 MB wha
 LOG_BYTES = 256 << 10
 _AS_JSON = [RESULT, layout.EXCHANGES, layout.TOKENIZER]  # they hold text, which has to be scrubbed
 _OF_THE_SCRIPT = ["one_op.py", "op.json"]  # its values.npz has operands, which may be weights
+_PRIVATE = ["prompt_ids", "patch", "code"]  # fields of evidence
 _METRICS = [
     layout.LOCAL,
     layout.ACCUMULATED,
@@ -117,8 +118,8 @@ def _contents(
 def _without_private(value: Any) -> Any:
     """A prompt's ids give away what is scrubbed from its text, and a search quotes many lines."""
     if isinstance(value, dict):
-        private = "text" if value.keys() >= Source.model_fields.keys() else "prompt_ids"
-        return {key: _without_private(own) for key, own in value.items() if key != private}
+        private = ["text"] if value.keys() >= Source.model_fields.keys() else _PRIVATE
+        return {key: _without_private(own) for key, own in value.items() if key not in private}
     return list(map(_without_private, value)) if isinstance(value, list) else value
 
 

@@ -18,7 +18,6 @@ from maxparity.report.tap_table import Row
 from maxparity.verdict.run_results import RunResults
 
 AROUND = 20  # lines on each side of the marked one
-_PUBLIC = ("max/", "transformers/")
 
 
 @dataclass(frozen=True)
@@ -28,7 +27,7 @@ class Excerpt:
 
     @property
     def is_private(self) -> bool:
-        return not self.source.file.startswith(_PUBLIC)
+        return not self.source.is_public
 
 
 @dataclass(frozen=True)

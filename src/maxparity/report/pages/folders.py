@@ -36,6 +36,7 @@ def write_folder_report(result: FolderComparison, out: Path) -> None:
         layout.VERDICT: verdict.model_dump_json(indent=2).encode() + b"\n",
     }
     outputs.require_free(out, layout.OUTPUTS)
+    outputs.withdraw(out)
     out.mkdir(parents=True, exist_ok=True)
     for name, data in {layout.AUDIT: bundle.pack(reports, []), **reports}.items():
         write_atomically(out / name, data)

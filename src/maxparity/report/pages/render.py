@@ -8,6 +8,7 @@ from typing import Any
 from jinja2 import Environment, PackageLoader, StrictUndefined
 
 from maxparity.records.verdict import Finding
+from maxparity.report.patches import patch_lines
 
 # An underscore inside a word is plain text to GitHub; `@` and `#` would notify people.
 _MARKUP = re.compile(r"[\\`*\[\]<>|~&$]|(?<!\w)_|_(?!\w)")
@@ -24,9 +25,9 @@ def escape_markdown(value: Any) -> str:
     return re.sub(r"[@#](?=\w)", lambda match: f"{match[0]}<!-- -->", text)
 
 
-def code_block(text: str) -> str:
+def code_block(text: str, language: str = "") -> str:
     fence = "`" * max([3, *(len(run) + 1 for run in re.findall("`+", text))])
-    return _Block(f"{fence}\n{text}\n{fence}")
+    return _Block(f"{fence}{language}\n{text}\n{fence}")
 
 
 def render(name: str, context: dict[str, Any]) -> tuple[str, str]:
@@ -50,6 +51,7 @@ def _environment(is_html: bool) -> Environment:
         finalize=None if is_html else escape_markdown,
     )
     environment.filters |= {"block": code_block, "as_is": _Block}  # the latter for a macro's text
+    environment.filters["patch_lines"] = patch_lines
     return environment
 
 
