@@ -69,7 +69,7 @@ def test_a_correct_layout_beside_a_fault_is_no_finding(verdict_of):
 def test_a_rival_that_fits_as_well_is_named(verdict_of):
     (finding,) = verdict_of("net.layers[1].self_attn.q_proj.weight *= 2").findings
     assert (finding.cause, finding.status) == ("weight_scaled", "confirmed")
-    assert finding.rivals == ["scales the attention scores by 0.5"]
+    assert finding.rivals == ["in effect scales the attention scores by 0.5"]
 
 
 @pytest.mark.usefixtures("only_as_declared")

@@ -17,9 +17,11 @@ from maxparity.records.probes import Probe
 from maxparity.records.results import Local
 from maxparity.records.sites import Point, module_of
 from maxparity.records.taps import LOGITS, Tap, output_of
+from maxparity.records.verdict import Formula
 from maxparity.reference.load.hooks import hidden_of
 from maxparity.reference.noise.arithmetic import dtype_of, higher
 from maxparity.reference.replay.calls import Calls, RecordedCalls
+from maxparity.reference.replay.formulas import formulas_of
 from maxparity.reference.replay.isolated import Replay
 
 
@@ -34,9 +36,14 @@ class FaultyModules:
     ) -> None:
         self._probes, self._sides, self._replay = probes_by_tap, sides, replay
         self._runner, self.differences = replay.runner, differences
+        self.model = replay.runner.model
         self._points = {point.tap: point for point in sides.alignment.points}
         watched = {_call(fault) for fault in faults if self.can_replay(fault)}
         self.calls = RecordedCalls(watched, sides, replay)
+
+    def code_of(self, site: str) -> list[Formula]:
+        module = self._runner.structure.modules.get(site)
+        return [] if module is None else formulas_of(module)
 
     def untapped_before(self, fault: Local) -> list[str]:
         """List the modules that ran since the last tap, outside the fault's site."""

@@ -1,6 +1,8 @@
 """A mistake that a port can make, and a copy of the reference's module to try it on."""
 
 import copy
+import math
+import re
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import nullcontext
 from dataclasses import dataclass, replace
@@ -13,6 +15,7 @@ from torch import Tensor, nn
 
 from maxparity.diagnose.catalogue.attention_style import AttentionStyle
 from maxparity.records.base import Arithmetic
+from maxparity.records.config_values import plain_settings
 from maxparity.records.results import Local
 from maxparity.records.verdict import Fitted
 from maxparity.reference.load.routing import ExpertChoice, ForceChoice
@@ -33,6 +36,14 @@ class Symptom(Enum):
         if fault.role == "ids":
             return cls.CHOICE
         return cls.NON_FINITE if fault.state == "non_finite" else cls.VALUES
+
+
+class Quote(Enum):
+    """Which of the reference's code shows how to do right what a mistake does wrong."""
+
+    CHANGED = auto()  # that of the first result which the mistake changes
+    FREQUENCIES = auto()  # of RoPE, which are computed outside the module
+    ROUTER = auto()  # that chooses and weighs the experts
 
 
 @dataclass(frozen=True)
@@ -73,6 +84,30 @@ class Suspect:
     @property
     def is_attention(self) -> bool:
         return hasattr(self.module, "is_causal")
+
+    @property
+    def selection_biases(self) -> dict[str, Tensor]:
+        """By name, what a mixture adds to its experts' scores only to choose among them."""
+        held = (*self.module.named_parameters(), *self.module.named_buffers())
+        return {
+            name: values
+            for name, values in held
+            if name.endswith("_bias") and values.numel() == self.experts
+        }
+
+    def keys_with(self, value: float, pattern: str) -> str:
+        """Name the keys of this config that match a pattern and have that value.
+
+        Advice gets its keys from here, so it never names one that the config lacks.
+        """
+        (wanted,) = plain_settings({"value": value})
+        alike = (s.name for s in plain_settings(self.config.to_dict()) if s.value == wanted.value)
+        return " and ".join(name for name in alike if re.search(pattern, name))
+
+    def cite(self, value: float, pattern: str) -> str:
+        """Write a number of the reference's, with its key if the config has one."""
+        keys = self.keys_with(value, pattern)
+        return f"{value:.7g} ({keys} in the config)" if keys else f"{value:.7g}"
 
 
 class Mutant:
@@ -129,16 +164,23 @@ class Parameter:
 
 @dataclass(frozen=True, eq=False)
 class Mistake:
-    """A row of the catalogue."""
+    """A row of the catalogue.
+
+    A replay proves what a module computes, and not how its port came to. So `fix` says what the
+    reference computes, with its values, and names no argument to pass or layer to build.
+    In `does` and `fix`, `{value}` stands for the fitted parameter, `{ratio}` for its ratio to the
+    reference's, and `{root}` for the square root of that.
+    """
 
     cause: str
-    does: str  # completes "The candidate ..."; `{value}` stands for the fitted parameter
+    does: str  # completes "The candidate ..."
     instead: str  # completes "the reference ..."
     fix: str
     apply: Apply
     parameter: Parameter | None = None
     weights: tuple[str, ...] = ()  # set if the weights audit saw this in what was bound
     precision: Precision | None = None  # set if it is a mistake of computing in that precision
+    quote: Quote = Quote.CHANGED
 
     @property
     def identity(self) -> Identity:
@@ -155,13 +197,24 @@ class Guess:
 
     @property
     def does(self) -> str:
-        return self.mistake.does.format(value=f"{self.value:.7g}")
+        return self._filled(self.mistake.does)
+
+    @property
+    def fix(self) -> str:
+        return self._filled(self.mistake.fix)
 
     @property
     def fitted(self) -> list[Fitted]:
         if not (parameter := self.mistake.parameter):
             return []
         return [Fitted(name=parameter.name, candidate=self.value, reference=parameter.reference)]
+
+    def _filled(self, phrase: str) -> str:
+        if not (parameter := self.mistake.parameter):
+            return phrase
+        ratio = self.value / (parameter.reference or 1)
+        root = math.sqrt(abs(ratio))
+        return phrase.format(value=f"{self.value:.7g}", ratio=f"{ratio:.6g}", root=f"{root:.6g}")
 
 
 Guesses = list[Guess]

@@ -22,18 +22,21 @@ from maxparity.diagnose.catalogue.mistake import (
     Identity,
     Mistake,
     MistakeError,
+    Quote,
     Symptom,
     without,
 )
 from maxparity.diagnose.catalogue.module_replay import ModuleReplay
-from maxparity.diagnose.catalogue.reference_lines import changed_line
+from maxparity.diagnose.catalogue.reference_lines import changed_line, choosing_line
 from maxparity.diagnose.catalogue.token_errors import figures_of, measured_hypothesis
+from maxparity.diagnose.op_diff.frequencies import frequency_formulas
 from maxparity.diagnose.skipping import Skipped
-from maxparity.records.evidence.catalogue import KnownMistake
+from maxparity.records.evidence.catalogue import KnownMistake, ReferenceCode
 from maxparity.records.evidence.hypothesis import Doubt, Hypothesis, Reason, Search
 from maxparity.records.results import Local
 from maxparity.records.sites import family
 from maxparity.records.verdict import Source
+from maxparity.reference.replay.formulas import formulas_at
 
 CLEAR = 100  # limits: a median error so large that noise hides no rival
 Mistakes = dict[Identity, Mistake]
@@ -42,7 +45,7 @@ Mistakes = dict[Identity, Mistake]
 class ModuleSearch:
     def __init__(self, modules: FaultyModules, figures: Figures, skipped: Skipped) -> None:
         self._modules, self._figures, self._skipped = modules, figures, skipped
-        self._lines: dict[Identity, Source | None] = {}
+        self._lines: dict[Identity, tuple[Source | None, list[ReferenceCode]]] = {}
         self._known: list[tuple[str, Explanation]] = []  # each with its family of sites
         self._vain: Counter[str] = Counter()  # by family of sites
 
@@ -117,7 +120,7 @@ class ModuleSearch:
             cause=mistake.cause,
             does=guess.does,
             instead=mistake.instead,
-            fix=mistake.fix,
+            fix=guess.fix,
             fitted=guess.fitted,
             weights=mistake.weights,
             rivals=[[other.does for other in rival] for rival in rivals if rival],
@@ -126,16 +129,36 @@ class ModuleSearch:
         before, after = replay.judge(others), replay.judge(found.guesses)
         was_fit = any(own.fitted for own in found.guesses)
         added: dict[str, object] = {"doubts": list(_doubts(replay, mistake, rivals))}
+        if symptom != Symptom.NON_FINITE and mistake.identity not in self._lines:
+            with self._skipped.if_it_raises("the reference's line", fault.site):
+                self._lines[mistake.identity] = self._reference_line(replay, others, guess)
+        line, code = self._lines.get(mistake.identity, (None, []))
+        added |= {"reference_source": line, "observations": code}
         if symptom == Symptom.VALUES:
-            if mistake.identity not in self._lines:
-                with self._skipped.if_it_raises("the reference's line", fault.site):
-                    line = changed_line(replay, others, guess, self._modules.calls.locate)
-                    self._lines[mistake.identity] = line
             rows = replay.worst_rows(others, found.guesses)
             added["figures"] = figures_of(self._figures, site, *rows)
-            added["reference_source"] = self._lines.get(mistake.identity)
         hypothesis = measured_hypothesis(fault.tap, site, claim, before, after, was_fit)
         return hypothesis.model_copy(update=added)
+
+    def _reference_line(
+        self, replay: ModuleReplay, others: Guesses, guess: Guess
+    ) -> tuple[Source | None, list[ReferenceCode]]:
+        """Give the line that a mistake concerns, and the code that does it right."""
+        locate, suspect = self._modules.calls.locate, replay.suspect
+        if suspect.symptom == Symptom.CHOICE:
+            line = choosing_line(replay, locate)
+        else:
+            line = changed_line(replay, others, guess, locate)
+            if guess.mistake.weights:  # no formula says how a weight is bound
+                return line, []
+        match guess.mistake.quote:
+            case Quote.CHANGED:
+                formulas = formulas_at(line)
+            case Quote.FREQUENCIES:
+                formulas = frequency_formulas(self._modules.model, locate)
+            case Quote.ROUTER:
+                formulas = formulas_at(choosing_line(replay, locate))
+        return line, [ReferenceCode(site=suspect.site, formulas=formulas)]
 
 
 def _doubts(replay: ModuleReplay, mistake: Mistake, rivals: list[Guesses]) -> Iterator[Doubt]:

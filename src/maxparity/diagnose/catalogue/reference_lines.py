@@ -37,6 +37,13 @@ def changed_line(
     return next((a.source for a in steps(operations, is_coarse) if a.source), None)
 
 
+def choosing_line(replay: ModuleReplay, locate: Locate) -> Source | None:
+    """Give the line of a mixture's last top-k, which chooses the experts."""
+    example = min(replay.examples, key=lambda example: example.tokens)
+    operations = Rerun(*replay.as_function([], example), locate).tape.operations
+    return next((op.source for op in reversed(operations) if op.name == "topk"), None)
+
+
 def glue_lines(
     model: ReferenceModel, ids: list[int], taps: Collection[str], locate: Locate
 ) -> dict[str, Source | None]:

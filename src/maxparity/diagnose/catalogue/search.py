@@ -17,12 +17,13 @@ from maxparity.diagnose.faulty_run import FaultyRun
 from maxparity.diagnose.skipping import Skipped
 from maxparity.diagnose.weights.audit import Audit
 from maxparity.records.diagnosis import AuditRow, Diagnosis
-from maxparity.records.evidence.catalogue import KnownMistake, RepeatedCalls
+from maxparity.records.evidence.catalogue import KnownMistake, ReferenceCode, RepeatedCalls
 from maxparity.records.evidence.hypothesis import Doubt, Hypothesis, Reason
 from maxparity.records.results import Local
 from maxparity.records.taps import LOGITS, Tap
 from maxparity.records.verdict import Source
 from maxparity.reference.replay.evaluations import Evaluation
+from maxparity.reference.replay.formulas import formulas_at
 from maxparity.reference.replay.isolated import Replay
 from maxparity.reference.replay.tape import Locate
 
@@ -125,15 +126,21 @@ def _completed(
     """Add what holds of the fault, however its hypothesis was found."""
     site, callers = found.sites[0], modules.calls.callers
     call = next((line for module, line in callers.items() if is_within(site, module)), None)
+    seen = list(found.observations)
     added: dict[str, object] = {
-        "reference_source": found.reference_source or lines.get(site) or call
+        "reference_source": found.reference_source or lines.get(site) or call,
+        "observations": seen,
     }
+    is_of_weights = isinstance(found.claim, KnownMistake) and bool(found.claim.weights)
+    if not found.reference_source and not is_of_weights:
+        formulas = formulas_at(lines.get(site)) or modules.code_of(site)
+        seen.append(ReferenceCode(site=site, formulas=formulas))
     # A mistake in a module with no tap can pass for one in the next. Only weights tell.
     untapped = tuple(modules.untapped_before(fault))
-    if untapped and isinstance(found.claim, KnownMistake) and not found.claim.weights:
+    if untapped and isinstance(found.claim, KnownMistake) and not is_of_weights:
         added["doubts"] = [*found.doubts, Doubt(reason=Reason.UNTAPPED, about=untapped)]
     if has_repeats:
-        added["observations"] = [*found.observations, RepeatedCalls()]
+        seen.append(RepeatedCalls())
     if fault.figure and not found.figures:
         added["figures"] = [fault.figure]
     return found.model_copy(update=added)

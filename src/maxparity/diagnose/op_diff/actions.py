@@ -92,9 +92,11 @@ def actions(found: Iterable[Step]) -> tuple[Action, ...]:
 
 
 def call_of(operation: Operation) -> Source | None:
-    """Give the line that calls the operation's routine, with the operation's own frames."""
+    """Give the line that calls the operation's routine, with all else of its own line."""
     inner, call = operation.source, operation.routine_call
-    return call.model_copy(update={"stack": inner.stack}) if inner and call else inner
+    if not (inner and call):
+        return inner
+    return inner.model_copy(update={"file": call.file, "line": call.line, "text": call.text})
 
 
 def is_telling(operation: Operation) -> bool:

@@ -34,6 +34,7 @@ class DivergentSpan:
     source: Source | None
     is_narrow: bool
     has_other_operand: bool  # both do the same, the candidate to another value that both have
+    is_done_elsewhere: bool  # one side does nothing here, but has such a step in the module
     candidate_listing: Listing
     reference_listing: Listing
     maker: Source | None  # of the candidate's value at its end, if the module goes on with that
@@ -54,9 +55,11 @@ class DivergentSpan:
 
     @property
     def record(self) -> SpanActions:
-        reference, candidate = actions(self.reference), actions(self.candidate)
         return SpanActions(
-            reference=reference, candidate=candidate, has_other_operand=self.has_other_operand
+            reference=actions(self.reference),
+            candidate=actions(self.candidate),
+            has_other_operand=self.has_other_operand,
+            is_done_elsewhere=self.is_done_elsewhere,
         )
 
 
@@ -139,11 +142,21 @@ def describe(pair: Pair, cut: Cut, place: str) -> DivergentSpan:
         user=used_at,
         is_narrow=is_narrow,
         has_other_operand=is_alike and not pair.take(behind, inputs),
+        is_done_elsewhere=(not candidate and _has_any(pair.candidate, reference))
+        or (not reference and _has_any(rerun.tape, candidate)),
         candidate_listing=listing(
             pair.candidate.operations, theirs, counterpart.operations, candidate
         ),
         reference_listing=listing(rerun.tape.operations, own, rerun.places[place], reference),
     )
+
+
+def _has_any(tape: Tape, wanted: list[Step]) -> bool:
+    """Say whether a side takes one of those steps anywhere in the module."""
+    if any(step.verb == MOVE for step in wanted):
+        return True  # every module moves values, and a view leaves no operation
+    own = [step for is_coarse in (True, False) for step in steps(tape.operations, is_coarse)]
+    return any(step.is_like(other) for step in wanted for other in own)
 
 
 def _gap(

@@ -7,7 +7,8 @@ import torch
 from torch import Tensor, nn
 
 from maxparity.diagnose.op_diff.content import Content
-from maxparity.records.verdict import Source
+from maxparity.records.verdict import Formula, Source
+from maxparity.reference.replay.formulas import formulas_at
 from maxparity.reference.replay.tape import Locate, Recorder, Tape
 
 TOLERANCE = 2e-6
@@ -23,20 +24,22 @@ class _FromRanges(Recorder):  # type: ignore[no-untyped-call]
         return result
 
 
-def first_other_frequency(model: nn.Module, candidate: Tape, locate: Locate) -> Source | None:
-    """Name the candidate's first op on the way to frequencies that the reference never has.
+def frequency_formulas(model: nn.Module, locate: Locate) -> list[Formula]:
+    """Quote the function that gives the reference's frequencies, if all layers have the same."""
+    rotaries = _rotaries(model)
+    if len(rotaries) != 1 or isinstance(getattr(rotaries[0], "rope_type", None), dict):
+        return []
+    operations = _building_rotaries(model, locate).operations
+    return formulas_at(operations[-1].source)[:1] if operations else []
 
-    The reference's rotary modules are built again, to see the steps towards their own.
-    """
-    recorder = _FromRanges(locate)
-    rotaries = [m for m in model.modules() if "rotary" in type(m).__name__.lower()]
-    with recorder:
-        for rotary in (module for module in rotaries if hasattr(module, "config")):
-            type(rotary)(rotary.config)
-    if not recorder.tape.operations:
+
+def first_other_frequency(model: nn.Module, candidate: Tape, locate: Locate) -> Source | None:
+    """Name the candidate's first op on the way to frequencies that the reference never has."""
+    reference = _building_rotaries(model, locate)
+    if not reference.operations:
         return None
     # Frequencies span many orders of magnitude, and the small ones matter as much.
-    own = Content(_logarithms(recorder.tape.values), 0, TOLERANCE)
+    own = Content(_logarithms(reference.values), 0, TOLERANCE)
     is_shared = [own.holds(value) for value in _logarithms(candidate.values)]
     operations = candidate.operations
     read = {parent for operation in operations for parent in operation.parents}
@@ -52,6 +55,19 @@ def first_other_frequency(model: nn.Module, candidate: Tape, locate: Locate) -> 
         if operations[at].name == "range" or any(is_shared[p] for p in operations[at].parents)
     )
     return next((operations[at].source for at in follows), None)
+
+
+def _rotaries(model: nn.Module) -> list[nn.Module]:
+    rotaries = (m for m in model.modules() if "rotary" in type(m).__name__.lower())
+    return [rotary for rotary in rotaries if hasattr(rotary, "config")]
+
+
+def _building_rotaries(model: nn.Module, locate: Locate) -> Tape:
+    """Build the reference's rotary modules again, to see the steps towards their frequencies."""
+    with _FromRanges(locate) as recorder:
+        for rotary in _rotaries(model):
+            type(rotary)(rotary.config)
+    return recorder.tape
 
 
 def _logarithms(values: Iterable[Tensor | None]) -> Iterable[Tensor | None]:

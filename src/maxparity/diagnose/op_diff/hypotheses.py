@@ -17,7 +17,7 @@ from maxparity.diagnose.op_diff.select_modules import holders_of, is_open
 from maxparity.diagnose.prove import WELL_ABOVE
 from maxparity.diagnose.rank import Conclusion
 from maxparity.records.config_values import stated_numbers
-from maxparity.records.evidence.catalogue import KnownMistake
+from maxparity.records.evidence.catalogue import KnownMistake, ReferenceCode
 from maxparity.records.evidence.hypothesis import (
     Basis,
     Claim,
@@ -37,6 +37,7 @@ from maxparity.records.evidence.operations import (
 )
 from maxparity.records.results import Local
 from maxparity.records.tape import ModuleToRecord
+from maxparity.reference.replay.formulas import formulas_at
 
 _COMMON = {0, *(2.0**power for power in range(-6, 2))}  # numbers that say nothing of a config
 
@@ -68,6 +69,7 @@ class OpDiff:
                 continue
             for spans in _alike(held.diff.spans):
                 claim, lines = self._claim(spans), self._lines(spans[0], module)
+                code = self._code(spans[0], module, lines)
                 for member in conclusion.members:
                     if sites := [site for site in member.sites if is_within(site, module)]:
                         yield Hypothesis(
@@ -80,6 +82,7 @@ class OpDiff:
                             doubts=[held.doubt] if held.doubt else _doubts(spans),
                             lines=lines,
                             reference_source=spans[0].reference_source,
+                            observations=[code],
                         )
 
     def _missing_line(
@@ -147,6 +150,14 @@ class OpDiff:
             seen = OnTheLine(note=LineNote.OTHER_FREQUENCIES)
             lines.append(Line(source=made, basis=Basis.FREQUENCIES, observations=[seen]))
         return lines
+
+    def _code(self, span: DivergentSpan, module: str, lines: list[Line]) -> ReferenceCode:
+        formulas = formulas_at(span.reference_source)
+        if any(step.verb == ROTATE for step in span.reference):
+            table = self._pairing.frequency_formulas()
+            is_in_table = any(line.basis == Basis.FREQUENCIES for line in lines)
+            formulas = table + formulas if is_in_table else formulas + table
+        return ReferenceCode(site=module, formulas=formulas)
 
     def _in_config(self, number: float) -> Iterator[ConfigNumber]:
         stated = stated_numbers(self._run.config).items()

@@ -12,11 +12,11 @@ from torch import Tensor
 from maxparity.compare.match.matching import is_within
 from maxparity.compare.match.sides import Sides
 from maxparity.compare.measure.metrics import relative_error
-from maxparity.diagnose.op_diff.frequencies import first_other_frequency
+from maxparity.diagnose.op_diff.frequencies import first_other_frequency, frequency_formulas
 from maxparity.diagnose.op_diff.pair import Criterion, Pair
 from maxparity.records.results import Local
 from maxparity.records.tape import TABLES
-from maxparity.records.verdict import Source
+from maxparity.records.verdict import Formula, Source
 from maxparity.reference.load.hooks import hidden_of, with_hidden
 from maxparity.reference.load.routing import ExpertChoice, ForceChoice
 from maxparity.reference.replay.calls import RecordedCalls
@@ -41,6 +41,9 @@ class Pairing:
         if not (folder := self._tapes / site / TABLES).exists():
             return None
         return first_other_frequency(self._runner.model, Tape.load(folder), self._calls.locate)
+
+    def frequency_formulas(self) -> list[Formula]:
+        return frequency_formulas(self._runner.model, self._calls.locate)
 
     def opener(self, site: str, fault: Local) -> Callable[[str], Pair]:
         """Return what gives that module's pair on a probe."""

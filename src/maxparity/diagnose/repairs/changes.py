@@ -48,8 +48,11 @@ class Number:
     attribute: str  # nothing for a constant
     set_to: Callable[[float], Make]
 
-    def at(self, value: float, oddness: float = 0) -> OpChange:
-        return OpChange(_value(self.attribute, self.value, value), self.set_to(value), oddness)
+    def at(self, value: float, oddness: float, is_fitted: bool) -> OpChange:
+        edit = Edit(
+            kind=EditKind.VALUE, of=self.attribute, old=self.value, new=value, is_fitted=is_fitted
+        )
+        return OpChange(edit, self.set_to(value), oddness)
 
 
 def changes_of(op: Op, region: Region, numbers: Collection[float]) -> Iterator[OpChange]:

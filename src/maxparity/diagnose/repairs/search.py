@@ -15,6 +15,7 @@ from maxparity.diagnose.repairs.call_sites import CallSite, call_sites
 from maxparity.diagnose.repairs.changes import Number, OpChange, changes_of, numbers_of
 from maxparity.diagnose.repairs.region import Make, Region
 from maxparity.graph.data import Op
+from maxparity.records.evidence.operations import EditKind
 from maxparity.records.graph import Stack
 from maxparity.store.dumps.tensors import Array
 
@@ -69,8 +70,9 @@ def search(
         return filter(partial(site.is_mended, ops), changes_of(ops[0], region, stated))
 
     def fitted(ops: list[Op]) -> Iterator[OpChange]:
+        can_drop = any(repair.change.edit.kind == EditKind.DROP for repair in found)
         for number in numbers_of(ops[0], region):
-            yield from _settings(site, ops, number, own, stated)
+            yield from _settings(site, ops, number, own, stated, can_drop)
 
     for mending in (plain, fitted):
         for call_site, ops in every:
@@ -81,9 +83,18 @@ def search(
 
 
 def _settings(
-    site: FaultySite, ops: list[Op], number: Number, own: Array | None, stated: Collection[float]
+    site: FaultySite,
+    ops: list[Op],
+    number: Number,
+    own: Array | None,
+    stated: Collection[float],
+    can_drop: bool,
 ) -> Iterator[OpChange]:
-    """A longer probe may tell values apart that this one cannot, so all that pass are kept."""
+    """A longer probe may tell values apart that this one cannot, so all that pass are kept.
+
+    `can_drop` says that leaving out an op mends the site. A limit that no value reaches does the
+    same on the probes alone, and is then no repair.
+    """
 
     def residuals(value: float) -> Array | None:
         return site.residuals(dict.fromkeys(ops, number.set_to(value)))
@@ -91,11 +102,17 @@ def _settings(
     def distance(other: float) -> float:
         return abs(math.log(abs(other / (number.value or 1))))
 
+    def changes(value: float, oddness: float, is_usual: bool) -> Iterator[OpChange]:
+        is_loose = bool(value) and any(site.passes(residuals(value * f)) for f in (2, 0.5))
+        if not (is_loose and can_drop) or site.passes(residuals(0)):
+            yield number.at(value, oddness, is_fitted=is_loose or not is_usual)
+
     near = sorted(filter(None, stated), key=distance)[: budget.STATED_NUMBERS]
     usual = dict.fromkeys([0.0, 1.0, -number.value, 1 / (number.value or 1), *near])
     tried = {value: residuals(value) for value in usual if value != number.value}
     if passing := [value for value in tried if site.passes(tried[value])]:
-        yield from (number.at(value, 0.5) for value in passing)
+        for value in passing:
+            yield from changes(value, 0.5, is_usual=len(passing) == 1)
         return
     starts = {x: found for x, found in (tried | {number.value: own}).items() if found is not None}
     if not starts or (own is not None and all(np.array_equal(x, own) for x in starts.values())):
@@ -110,4 +127,4 @@ def _settings(
     best = nearest + (float(fit(at_step, np.ones(1), LEAST_GAIN)[0]) - 1) * scale
     for value, digits in roundings(best).items() if site.passes(residuals(best)) else ():
         if site.passes(residuals(value)):
-            yield number.at(value, 0.5 if value in stated else digits)
+            yield from changes(value, 0.5 if value in stated else digits, is_usual=value in stated)

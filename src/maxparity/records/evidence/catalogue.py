@@ -4,7 +4,7 @@ from collections.abc import Hashable
 
 from maxparity.records.base import Record
 from maxparity.records.evidence.hypothesis import Claim, Observation
-from maxparity.records.verdict import Fitted
+from maxparity.records.verdict import Fitted, Formula
 
 
 class Reproduction(Record):
@@ -91,6 +91,13 @@ class BoundWeights(Observation):
     """What the audit saw in a site's weights."""
 
     differences: dict[str, str]  # by weight; each completes "The candidate ..."
+
+
+class ReferenceCode(Observation):
+    """The reference's own functions for what differs."""
+
+    site: str  # whose values they have
+    formulas: list[Formula]
 
 
 class RepeatedCalls(Observation):

@@ -37,6 +37,20 @@ class SpanActions(Record):
     reference: tuple[Action, ...]
     candidate: tuple[Action, ...]
     has_other_operand: bool  # both do the same, the candidate to another value that both have
+    is_done_elsewhere: bool = False  # one side does nothing here, but has such a step in the module
+
+    @property
+    def has_same_steps(self) -> bool:
+        """Say whether the sides differ only in their operands, their axes or their order."""
+        own, other = ([(a.verb, a.numbers) for a in s] for s in (self.candidate, self.reference))
+        return own == other
+
+    @property
+    def takes_a_table(self) -> bool:
+        """Say whether the reference's step takes a table, which other lines have computed."""
+        return any(
+            a.verb in ("rotate", "mask") or a.operand == Operand.TABLE for a in self.reference
+        )
 
 
 class Listed(Record):
@@ -97,6 +111,7 @@ class Edit(Observation):
     of: str = ""  # the op's kind or the attribute's name. Nothing for a constant
     old: JsonValue = None
     new: JsonValue = None
+    is_fitted: bool = False  # `new` only fits the probes: it is a fit's result, or others pass too
 
 
 class MissingBetween(Observation):

@@ -18,7 +18,8 @@ from maxparity.records.taps import Tap, input_of, output_of
 from maxparity.records.verdict import Source
 from maxparity.reference.load.hooks import Call
 from maxparity.reference.noise.arithmetic import Precision, dtype_of, higher
-from maxparity.reference.replay.frames import model_frames, modelling_file, source_of
+from maxparity.reference.replay.formulas import quoted_line
+from maxparity.reference.replay.frames import model_frames, modelling_file
 from maxparity.reference.replay.isolated import Replay
 from maxparity.store.dumps.tensors import Array
 
@@ -32,7 +33,7 @@ class RecordedCalls:
         self._watched, self._sides, self._replay = calls, sides, replay
         self._low, self._high = replay.arithmetic, higher(replay.arithmetic)
         self._calls: dict[tuple[str, str], Calls] = {}  # by call and probe
-        self.locate = partial(source_of, homes=[modelling_file(replay.runner.model)])
+        self.locate = partial(quoted_line, home=modelling_file(replay.runner.model))
         self.callers: dict[str, Source | None] = {}  # by module, the line that calls it
         self.padded: set[str] = set()  # calls that take each token alone, with zeros for the first
         if not calls:

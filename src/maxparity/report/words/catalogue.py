@@ -9,6 +9,7 @@ from maxparity.records.evidence.catalogue import (
     ErrorPattern,
     KnownMistake,
     PositionBand,
+    ReferenceCode,
     RepeatedCalls,
     Reproduction,
     Unexplained,
@@ -41,7 +42,7 @@ def _known_mistake(claim: KnownMistake, conclusion: Conclusion, subject: str) ->
         sentences.append(f"The tensors fit equally well if it {', or '.join(rivals)}.")
     return Words(
         detail=" ".join(sentences),
-        fix=" ".join(dict.fromkeys(own.fix for own in alike)),
+        fix=with_code(" ".join(dict.fromkeys(own.fix for own in alike)), conclusion),
         evidence=[f"The weights audit saw this in {name_sites(weights)}."] if weights else [],
         fields={"weights": weights, "fitted": claim.fitted, "rivals": rivals},
     )
@@ -70,7 +71,7 @@ def _unexplained(claim: Unexplained, conclusion: Conclusion, subject: str) -> Wo
             f"On {claim.bad_tokens} of {claim.tokens} tokens the candidate chooses experts that "
             f"are no near-tie with the reference's, most clearly at {where}."
         )
-        fix = "Compare the router's scores, its bias and its top-k."
+        fix = "Compare how the two sides score the experts, and how they choose among them."
     else:
         size = f"by {claim.error:.2g}" if claim.error < math.inf else "wholly (one side is zero)"
         detail = (
@@ -85,7 +86,7 @@ def _unexplained(claim: Unexplained, conclusion: Conclusion, subject: str) -> Wo
     if has_untapped:
         detail += " No tap lies between these sites, so it may originate in any of them."
         fix = "Mark the values between them with tap(), or set 'alignment', and run again."
-    return Words(detail=detail, fix=fix)
+    return Words(detail=detail, fix=with_code(fix, conclusion))
 
 
 def _where_to_look(claim: Unexplained, conclusion: Conclusion) -> str:
@@ -151,6 +152,27 @@ def _band(band: PositionBand) -> str:
 def _bound_weights(seen: BoundWeights, conclusion: Conclusion, subject: str) -> Words:
     lines = [f"{weight}: the candidate {does}." for weight, does in seen.differences.items()]
     return Words(evidence=lines or ["Its weights were bound as the checkpoint holds them."])
+
+
+@describe.register
+def _reference_code(_: ReferenceCode, conclusion: Conclusion, subject: str) -> Words:
+    code = _code_of(conclusion)
+    return Words(fields={"formulas": code.formulas if code else []})
+
+
+def with_code(advice: str, conclusion: Conclusion) -> str:
+    """Point at the reference's code, which is shown under the advice."""
+    if not (code := _code_of(conclusion)):
+        return advice
+    first, has_values = code.formulas[0], any(formula.values for formula in code.formulas)
+    values = f", with its values at {code.site}" if has_values else ""
+    return f"{advice} The reference's code is {first.function}, below{values}."
+
+
+def _code_of(conclusion: Conclusion) -> ReferenceCode | None:
+    """That of the claim which is told comes before what other searches quoted."""
+    quoted = (seen for seen in conclusion.observations if isinstance(seen, ReferenceCode))
+    return next((code for code in quoted if code.formulas), None)
 
 
 @describe.register

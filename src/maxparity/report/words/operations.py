@@ -20,6 +20,7 @@ from maxparity.records.evidence.operations import (
     SpanActions,
 )
 from maxparity.records.verdict import Computation, Computations, ComputationStep, Frame
+from maxparity.report.words.catalogue import with_code
 from maxparity.report.words.registry import Words, describe, in_a_clause
 
 MOST_ACTIONS, MOST_SPANS, MOST_OTHER_LINES = 4, 3, 3
@@ -89,7 +90,7 @@ def _operations(claim: OperationsDiffer, conclusion: Conclusion, subject: str) -
     )
     return Words(
         detail=" ".join(sentences),
-        fix="Compare the two lines, and make the port compute what the reference does.",
+        fix=with_code(_advice(claim, conclusion), conclusion),
         evidence=[
             f"The reference's line {source.line} is concerned too: {source.text}"
             for source in claim.reference_lines[1:]
@@ -108,9 +109,9 @@ def _mends(_: ChangeMends, conclusion: Conclusion, subject: str) -> Words:
 @describe.register
 def _edit(edit: Edit, conclusion: Conclusion, subject: str) -> Words:
     evidence = [] if isinstance(conclusion.claim, ChangeMends) else [_agrees_if(edit)]
-    fix = f"Change that line, or what it is given, so that {_clause(edit)}."
+    is_told = conclusion.claim.cause == OPERATION and not _diff_says_more(conclusion)
     return Words(
-        fix=fix if conclusion.claim.cause == OPERATION else "",
+        fix=with_code(_edit_advice(edit), conclusion) if is_told else "",
         evidence=[*evidence, *_other_lines(conclusion)],
     )
 
@@ -134,6 +135,58 @@ def named(frame: Frame) -> str:
     return f"{frame.file}, line {frame.line}"
 
 
+def _advice(claim: OperationsDiffer, conclusion: Conclusion) -> str:
+    if conclusion.doubts:  # then no one step is proved to be the difference
+        return "Compare the port with the reference, from the lines shown on."
+    return " ".join(dict.fromkeys(map(_correction, claim.spans[:MOST_SPANS])))
+
+
+def _correction(span: SpanActions) -> str:
+    own, other = _in_turn(span.candidate), _in_turn(span.reference)
+    if not span.reference:
+        moved = ", or move it to where the reference has it" if span.is_done_elsewhere else ""
+        return f"Remove the step that {own} there{moved}."
+    if span.has_same_steps and span.takes_a_table:
+        return (
+            f"Keep the step that {other}. Correct the table that it takes, which other lines "
+            "compute, or which of its values go together."
+        )
+    if span.has_same_steps:
+        return (
+            f"Keep the step that {other}, and correct what it is given or the axes that it works "
+            "along. Those may be decided on another line."
+        )
+    if span.candidate:
+        return f"Where the port {own}, do as the reference does: it {other}."
+    if span.is_done_elsewhere:
+        return (
+            f"The reference {other} there. If the port's own such step is meant for that, correct "
+            "its place or what it is given. Otherwise add one."
+        )
+    return f"Add the step that {other} there."
+
+
+def _diff_says_more(conclusion: Conclusion) -> bool:
+    """It has the reference's own steps and numbers, where an edit only passes the probes."""
+    claim, shown = conclusion.claim, conclusion.lines[0].place
+    if not isinstance(claim, OperationsDiffer) or conclusion.doubts:
+        return False
+    is_here = any(own.basis == Basis.DIVERGES and own.place == shown for own in conclusion.lines)
+    return is_here and not any(span.has_same_steps for span in claim.spans)
+
+
+def _edit_advice(edit: Edit) -> str:
+    if edit.is_fitted:
+        return (
+            f"On that line {edit.of or 'the constant'} is {_written(edit.old)}, which is wrong. "
+            "Work out its value as the reference does: one that fits the probes may fail elsewhere."
+        )
+    advice = f"Change that line, or what it is given, so that {_clause(edit)}."
+    if isinstance(edit.new, float) and not edit.new:
+        return f"{advice} A tiny value would pass too, so keep any epsilon that the reference has."
+    return advice
+
+
 def _other_lines(conclusion: Conclusion) -> Iterator[str]:
     shown = conclusion.lines[0]
     others = [line for line in conclusion.lines if line.place != shown.place]
@@ -154,16 +207,25 @@ def _agrees_if(edit: Edit) -> str:
 
 
 def _clause(edit: Edit) -> str:
-    old, new = (f"{x:.7g}" if isinstance(x, float) else x for x in (edit.old, edit.new))
-    return _EDITS[edit.kind].format(of=edit.of or "the constant", old=old, new=new)
+    old, new = _written(edit.old), _written(edit.new)
+    clause = _EDITS[edit.kind].format(of=edit.of or "the constant", old=old, new=new)
+    return f"{clause} (a value that only fits the probes)" if edit.is_fitted else clause
+
+
+def _written(value: object) -> str:
+    return f"{value:.7g}" if isinstance(value, float) else str(value)
 
 
 def _span(span: SpanActions, subject: str) -> str:
     own, other = _in_turn(span.candidate), _in_turn(span.reference)
+    denial = "does not"
+    if span.is_done_elsewhere:
+        some = "some of that" if len(span.reference + span.candidate) > 1 else "that"
+        denial = f"does {some} too, but not there or not to that effect"
     if not span.candidate:
-        return f"The reference {other}; {in_a_clause(subject)} does not."
+        return f"The reference {other}; {in_a_clause(subject)} {denial}."
     if not span.reference:
-        return f"{subject} {own}; the reference does not."
+        return f"{subject} {own}; the reference {denial}."
     if span.candidate != span.reference:
         return f"{subject} {own}; the reference {other}."
     if span.has_other_operand:

@@ -2,16 +2,22 @@
 
 import inspect
 from collections.abc import Callable, Iterator
+from dataclasses import replace
 from functools import partial
+from operator import attrgetter
 from typing import Any
 
 import torch
 from torch import Tensor, nn
 
 from maxparity.diagnose.catalogue.causes.mlp import activations
-from maxparity.diagnose.catalogue.mistake import Apply, Mistake, Mutant, Parameter, Suspect
+from maxparity.diagnose.catalogue.mistake import Apply, Mistake, Mutant, Parameter, Quote, Suspect
 
 Alter = Callable[[Mutant, float, Tensor, Tensor], tuple[Tensor, Tensor]]  # of the ids and weights
+SELECTION_BIAS = (
+    "Add {name} to the experts' scores only to choose the top k. It is no bias of the router's "
+    "linear layer, and the chosen experts' weights come from the scores without it."
+)
 
 
 def mistakes(suspect: Suspect) -> Iterator[Mistake]:
@@ -21,15 +27,16 @@ def mistakes(suspect: Suspect) -> Iterator[Mistake]:
     module: Any = suspect.module
     # Some take only their tokens, already sorted and weighted.
     if len(inspect.signature(module.experts.forward).parameters) >= 3:
-        yield from _weights(suspect)
+        yield from (replace(mistake, quote=Quote.ROUTER) for mistake in _weights(suspect))
         yield from _orders(suspect.experts)
     for name in ("shared_expert", "shared_experts", "shared_mlp"):
         if isinstance(getattr(module, name, None), nn.Module):
             drop = partial(_replace_output, name, torch.zeros_like)
-            yield Mistake("shared_expert", "has no shared expert", "has", "Add it.", drop)
+            does, fix = "leaves out the shared expert", f"Add the output of {name} to the others'."
+            yield Mistake("shared_expert", does, "adds it", fix, drop)
     if hasattr(module, "shared_expert_gate"):
         opened = partial(_replace_output, "shared_expert_gate", lambda x: torch.full_like(x, 1e4))
-        fix = "Multiply it by sigmoid(shared_expert_gate(x))."
+        fix = "Multiply the shared expert's output by sigmoid(shared_expert_gate(x))."
         yield Mistake("shared_expert", "does not gate the shared expert", "does", fix, opened)
     if callable(getattr(module.experts, "act_fn", None)):
         yield from activations(module, "experts.act_fn", " in its experts")
@@ -37,19 +44,31 @@ def mistakes(suspect: Suspect) -> Iterator[Mistake]:
 
 def choices(suspect: Suspect) -> Iterator[Mistake]:
     """A replay proves one of these by making the candidate's choice of experts the best."""
-    module, own = suspect.module, getattr(suspect.config, "num_experts_per_tok", None)
-    if suspect.chosen and suspect.chosen != own:
-        does, fix = f"routes each token to {suspect.chosen} experts", f"Take the top {own}."
+    own = _attribute(suspect.module, "top_k") or getattr(suspect.config, "num_experts_per_tok", 0)
+    if own and suspect.chosen and suspect.chosen != own:
+        does = f"routes each token to {suspect.chosen} experts"
+        fix = f"Take the top {suspect.cite(own, 'per_tok|top_?k(?!_group)|moe_k')}."
         yield Mistake(
             "router_top_k", does, f"to {own}", fix, lambda t, _: setattr(t, "any_k", True)
         )
-    if hasattr(getattr(module, "gate", None), "e_score_correction_bias"):
+    for name in suspect.selection_biases:
         does = "chooses its experts without the correction bias"
-        fix = "Add e_score_correction_bias to the scores before the top-k."
-        yield Mistake("correction_bias", does, "adds it", fix, _drop_bias)
-    if any((getattr(part, "n_group", None) or 1) > 1 for part in module.modules()):
+        fix = SELECTION_BIAS.format(name=name)
+        yield Mistake("correction_bias", does, "adds it", fix, partial(_drop_bias, name))
+    groups, kept = (_attribute(suspect.module, name) for name in ("n_group", "topk_group"))
+    if groups > 1:
         does, instead = "chooses among all experts", "only within the best groups"
-        yield Mistake("router_groups", does, instead, "Apply n_group and topk_group.", _ungroup)
+        fix = (
+            f"Split the experts into {suspect.cite(groups, 'n_group')} groups, and choose only "
+            f"within the best {suspect.cite(kept, 'topk_group')}."
+        )
+        yield Mistake("router_groups", does, instead, fix, _ungroup)
+
+
+def _attribute(module: nn.Module, name: str) -> int:
+    """Give the number that a mixture or one of its parts keeps under that name, or 0."""
+    found = (getattr(part, name, None) for part in module.modules())
+    return next((value for value in found if isinstance(value, int)), 0)
 
 
 def _orders(count: int) -> Iterator[Mistake]:
@@ -64,35 +83,44 @@ def _orders(count: int) -> Iterator[Mistake]:
             "expert_order",
             f"takes its experts {how}",
             "by their numbers",
-            "Stack the experts' weights by their numbers.",
+            "Give a token that is routed to expert n the checkpoint's expert n. Either the "
+            "weights are stacked in another order, or the numbers are changed.",
             _routing(partial(_reordered, order)),
         )
 
 
 def _weights(suspect: Suspect) -> Iterator[Mistake]:
     scale = getattr(suspect.config, "routed_scaling_factor", None) or 1
-    does, fix = "renormalises the chosen experts' weights", "Follow norm_topk_prob in the config."
-    if getattr(suspect.config, "norm_topk_prob", True):
+    normalises, biases = getattr(suspect.config, "norm_topk_prob", True), suspect.selection_biases
+    keys = suspect.keys_with(bool(normalises), "norm_topk")
+    because = f", as {keys} is {str(normalises).lower()} in the config" if keys else ""
+    if normalises:
         does = "does not renormalise the chosen experts' weights"
-        yield Mistake("router_renormalisation", does, "does", fix, _unnormalise)
+        fix = f"Make each token's chosen weights add up to 1, before any scale{because}."
+        yield Mistake("router_renormalisation", does, "does", fix, partial(_unnormalise, [*biases]))
     else:
+        does = "renormalises the chosen experts' weights"
+        fix = f"Take the chosen weights from the scores of all experts as they are{because}."
         normalise = _routing(lambda _, __, ids, w: (ids, w / w.sum(-1, keepdim=True) * scale))
         yield Mistake("router_renormalisation", does, "does not", fix, normalise)
+    fix = "Look for a factor of {ratio} on the routed experts alone, or its inverse that they lack."
+    if scale != 1:
+        fix += f" The reference multiplies them once, by {suspect.cite(scale, 'routed_scal')}."
     yield Mistake(
         "routed_scale",
-        "scales the routed experts by {value}",
-        f"by {scale:g}",
-        "Apply routed_scaling_factor once, to the routed experts alone.",
+        "weighs the routed experts {ratio} times as much as the reference does",
+        "",
+        fix,
         _routing(lambda _, value, ids, w: (ids, w * (value / scale))),
         Parameter("routed_scaling_factor", scale, 1e-2, 1e3),
     )
-    if hasattr(getattr(suspect.module, "gate", None), "e_score_correction_bias"):
+    for name in biases:
         yield Mistake(
             "correction_bias",
             "weighs its experts by scores that include the correction bias",
             "uses the bias only to choose them",
-            "Gather the weights from the scores without the bias.",
-            _routing(partial(_from_scores, scale, getattr(suspect.config, "norm_topk_prob", True))),
+            SELECTION_BIAS.format(name=name),
+            _routing(partial(_from_scores, scale, normalises)),
         )
 
 
@@ -120,21 +148,33 @@ def _from_scores(
     return ids, scale * (scores / scores.sum(-1, keepdim=True) if normalise else scores)
 
 
-def _unnormalise(mutant: Mutant, value: float) -> None:
+def _unnormalise(biases: list[str], mutant: Mutant, value: float) -> None:
     holders = [part for part in mutant.module.modules() if hasattr(part, "norm_topk_prob")]
     for holder in holders:
         holder.norm_topk_prob = False
     if not holders:
-        _routing(partial(_from_scores, 1, False))(mutant, value)
+        _routing(partial(_bare_scores, biases))(mutant, value)
+
+
+def _bare_scores(
+    biases: list[str], mutant: Mutant, value: float, ids: Tensor, weights: Tensor
+) -> tuple[Tensor, Tensor]:
+    """Undo a renormalisation that no flag turns off. Change nothing if there is none."""
+    sums = weights.float().sum(-1)
+    if not torch.allclose(sums, torch.ones_like(sums), rtol=0.02):
+        return ids, weights
+    _, scores = _from_scores(1, False, mutant, value, ids, weights)
+    for name in biases:
+        scores = scores - attrgetter(name)(mutant.module).flatten().to(scores)[ids]
+    return ids, scores
 
 
 def _replace_output(name: str, make: Callable[[Tensor], Tensor], mutant: Mutant, _: float) -> None:
     getattr(mutant.module, name).register_forward_hook(lambda _, __, output: make(output))
 
 
-def _drop_bias(mutant: Mutant, _: float) -> None:
-    gate = mutant.module.gate
-    gate.e_score_correction_bias = torch.zeros_like(gate.e_score_correction_bias)
+def _drop_bias(name: str, mutant: Mutant, _: float) -> None:
+    mutant.set_weight(name, torch.zeros_like(attrgetter(name)(mutant.module)))
 
 
 def _ungroup(mutant: Mutant, _: float) -> None:

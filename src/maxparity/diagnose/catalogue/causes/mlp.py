@@ -42,13 +42,15 @@ def mistakes(suspect: Suspect) -> Iterator[Mistake]:
     if holder is None:
         return
     yield from activations(module, holder)
-    is_gated = hasattr(module, "gate_up_proj") or hasattr(module, "gate_proj")
+    is_fused = hasattr(module, "gate_up_proj")
+    is_gated = is_fused or hasattr(module, "gate_proj")
+    parts = "the halves of gate_up_proj's output" if is_fused else "from gate_proj and up_proj"
     for formula, gating in GATINGS.items() if is_gated and hasattr(module, "down_proj") else ():
         yield Mistake(
             "gating",
             f"computes {formula}",
             "act(gate) * up",
-            "Apply the activation to gate_proj's output, and multiply by up_proj's.",
+            f"Compute act(gate) * up, where gate and up are {parts}, in that order.",
             partial(_gate, holder, gating),
         )
 

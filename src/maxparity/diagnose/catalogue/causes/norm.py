@@ -19,52 +19,56 @@ def mistakes(suspect: Suspect) -> Iterator[Mistake]:
     is_inner = first is not suspect.module
     where = " in its inner norms" if is_inner else ""
     if epsilon := _epsilon(first):
+        rival = " A factor on a norm's input acts as another epsilon does." if is_inner else ""
         yield Mistake(
             "norm_epsilon",
             f"uses epsilon {{value}}{where}",
             f"{epsilon:g}",
-            f"Pass eps={epsilon:g} to the norm.",
+            f"Normalise with epsilon {suspect.cite(epsilon, 'eps')}.{rival}",
             _each(_set_epsilon),
             Parameter("eps", epsilon, 1e-12, 1),
         )
     if getattr(first, "weight", None) is not None:
-        for offset, does, instead in (
-            (1, "adds 1 to the norm's weight", "uses the weight without that"),
-            (-1, "scales by the norm's weight", "by 1 + weight"),
+        # A reference may scale by the weight or by 1 + weight. A replay shows only the difference.
+        for offset, does, fix in (
+            (1, "1 more", "Take away that 1, which the norm or the adapter adds to the weight."),
+            (-1, "1 less", "Add that 1 to the weight, in the norm or in the adapter."),
         ):
-            fix = "Set the norm's weight_offset as the reference has it."
-            shift = _each(partial(_reweigh, 1, offset))
-            yield Mistake("norm_offset", does + where, instead, fix, shift)
+            does = f"adds {does} to the norm's weight than the reference does{where}"
+            yield Mistake("norm_offset", does, "", fix, _each(partial(_reweigh, 1, offset)))
         yield Mistake(
             "norm_weight_unused",
             f"normalises without the weight{where}",
             "applies it",
-            "Load the norm's weight, and multiply by it.",
+            "Multiply the normalised values by the norm's weight.",
             _each(partial(_reweigh, 0, 1)),
         )
     if isinstance(first, nn.LayerNorm):
         does, instead = f"does not subtract the mean (RMSNorm){where}", "does (LayerNorm)"
-        yield Mistake("norm_type", does, instead, "Use LayerNorm.", _each(_uncentre))
+        fix = "Subtract the mean over the last axis before normalising, as LayerNorm does."
+        yield Mistake("norm_type", does, instead, fix, _each(_uncentre))
     else:
         does, instead = f"subtracts the mean (LayerNorm){where}", "does not (RMSNorm)"
-        yield Mistake("norm_type", does, instead, "Use RMSNorm.", _each(_centre))
+        fix = "Normalise without subtracting the mean, as RMSNorm does."
+        yield Mistake("norm_type", does, instead, fix, _each(_centre))
     size = suspect.attention.head_dim if suspect.attention else 0
     widths = [norm.weight.shape[-1] for norm in norms if getattr(norm, "weight", None) is not None]
     if is_inner and size and not any(width % size for width in widths):  # else it is a latent's
         per_head = getattr(first, "weight", None) is None or first.weight.shape[-1] == size
         axes = ("across all heads", "within each head")
+        names = [name for name, part in suspect.module.named_modules() if part in norms]
         yield Mistake(
             "qk_norm",
             f"normalises queries and keys {axes[not per_head]}",
             axes[per_head],
-            f"Apply the QK-norm {axes[per_head]}.",
+            f"Take the norms' mean square {axes[per_head]}, where a head has {size} dimensions.",
             _each(partial(_other_axis, size)),
         )
         yield Mistake(
             "qk_norm",
             "does not normalise queries and keys",
             "does",
-            "Apply q_norm and k_norm.",
+            f"Apply {' and '.join(names)}, {axes[per_head]}.",
             _each(lambda norm, _: setattr(norm, "forward", lambda x, *_, **__: x)),
         )
 

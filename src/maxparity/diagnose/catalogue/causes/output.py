@@ -16,17 +16,21 @@ def mistakes(suspect: Suspect) -> Iterator[Mistake]:
         cause, what = "embedding_multiplier", "the embeddings"
     else:
         cause, what = "output_scale", "this module's output"
+    # A module may scale its own output, so only the ratio of the two sides is known.
+    scale = suspect.cite(suspect.scale, "logit|multiplier")
+    known = f" The reference multiplies its head's output by {scale}." if suspect.scale != 1 else ""
     yield Mistake(
         cause,
-        f"multiplies {what} by {{value}}",
-        f"by {suspect.scale:g}",
-        f"Scale {what} as the reference does.",
+        f"makes {what} {{ratio}} times as large as the reference does",
+        "",
+        f"Look for a factor of {{ratio}} that the port adds, or its inverse that it lacks.{known}",
         lambda mutant, value: setattr(mutant, "scale", value),
         Parameter("scale", suspect.scale, 1e-4, 1e4),
     )
     if suspect.is_head:
-        yield from _softcaps(suspect.softcap)
-    biases = [name for name, _ in suspect.module.named_parameters() if name.endswith("bias")]
+        yield from _softcaps(suspect)
+    named = (name for name, _ in suspect.module.named_parameters() if name.endswith("bias"))
+    biases = [name for name in named if name not in suspect.selection_biases]
     inputs = [name for name in biases if name.split(".")[0] in ("q_proj", "k_proj", "v_proj")]
     for names in dict.fromkeys([tuple(biases), tuple(inputs), *((name,) for name in biases)]):
         if names:
@@ -34,17 +38,20 @@ def mistakes(suspect: Suspect) -> Iterator[Mistake]:
                 "bias_dropped",
                 f"does not add {', '.join(names)}",
                 "does",
-                "Build the layer with its bias, and load it.",
+                f"Add {', '.join(names)} where the reference does.",
                 partial(_zero, names),
             )
 
 
-def _softcaps(cap: float | None) -> Iterator[Mistake]:
+def _softcaps(suspect: Suspect) -> Iterator[Mistake]:
+    cap, fix = suspect.softcap, "Remove the softcap."
+    if cap:
+        fix = f"Take c * tanh(logits / c) last, with c = {suspect.cite(cap, 'final.*cap')}."
     return capping(
         "logit_softcap",
         "softcap",
         "the logits",
-        f"Apply {cap:g} * tanh(logits / {cap:g})." if cap else "Remove the softcap.",
+        fix,
         lambda mutant, value: setattr(mutant, "softcap", value),
         Parameter("final_logit_softcapping", cap, 1, 2e3),
     )
@@ -58,11 +65,14 @@ def _zero(names: tuple[str, ...], mutant: Mutant, _: float) -> None:
 def overflows(suspect: Suspect) -> Iterator[Mistake]:
     narrow: list[Precision] = [suspect.arithmetic, "float16"]
     for precision in dict.fromkeys(narrow):
+        fix = "Rescale this module's values, or reorder its steps, so that they stay in range."
+        if precision == "float16":  # the others have the range of float32
+            fix = "Run this module in bfloat16 or float32, or rescale its values."
         yield Mistake(
             "overflow",
             f"overflows {precision}",
             f"stays finite in {higher(suspect.arithmetic)}",
-            "Run this module in bfloat16 or float32, or rescale its values.",
+            fix,
             lambda *_: None,
             precision=precision,
         )

@@ -15,6 +15,7 @@ from maxparity.diagnose.catalogue.mistake import (
     Mistake,
     Mutant,
     Parameter,
+    Quote,
     Suspect,
     fitting,
     setting,
@@ -48,14 +49,15 @@ def mistakes(suspect: Suspect) -> Iterator[Mistake]:
         "rope_presence",
         "does not rotate queries and keys",
         "does",
-        "Apply RoPE in these layers.",
+        "Rotate the queries and keys of these layers by their positions.",
         setting("speeds", None),
     )
     yield Mistake(
         "rope_pairing",
         f"rotates by pairing {_PAIRINGS[not style.adjacent]}",
         _PAIRINGS[style.adjacent],
-        f"Set the rotary embedding's interleaved={style.adjacent}.",
+        f"Pair {_PAIRINGS[style.adjacent]}. In max.nn that is interleaved={style.adjacent}, if the "
+        "adapter keeps the checkpoint's order of rows.",
         setting("adjacent", not style.adjacent),
     )
     yield from _positions()
@@ -68,22 +70,24 @@ def _positions() -> Iterator[Mistake]:
         "rope_scaling",
         "multiplies RoPE's positions by a further {value}",
         "does not",
-        "Scale RoPE only as the config's rope_parameters say.",
+        "RoPE's angles are {value} times the reference's. The factor may be on the positions or "
+        "on the frequencies.",
         fitting("position_scale"),
         Parameter("position_scale", 1, 1 / 64, 64),
+        quote=Quote.FREQUENCIES,
     )
     yield Mistake(
         "rope_direction",
         "rotates backwards",
         "forwards",
-        "Change the sign of RoPE's sine terms.",
+        "Turn each pair the other way, as a change of sign of RoPE's sine terms does.",
         setting("position_scale", -1),
     )
     yield Mistake(
         "rope_offset",
         "rotates queries {value} positions ahead of keys",
         "gives both the same positions",
-        "Index the RoPE table alike for queries and keys.",
+        "Rotate a token's query and its key by the same position.",
         fitting("query_offset"),
         Parameter("query_offset", 0, choices=[*range(-4, 0), *range(1, 5)]),
     )
@@ -92,7 +96,7 @@ def _positions() -> Iterator[Mistake]:
             "rope_precision",
             f"rounds RoPE's {term} to bfloat16",
             "keeps float32",
-            "Compute the RoPE table in float32.",
+            f"Keep RoPE's {term} in float32.",
             setting("rounded", term),
         )
 
@@ -106,36 +110,42 @@ def _frequencies(
         "rope_theta",
         "uses rope_theta {value}",
         f"{theta:.7g}",
-        f"Set theta to {theta:.7g}: it is rope_parameters['rope_theta'] in the config.",
+        f"Compute RoPE's frequencies with theta {suspect.cite(theta, 'theta')}.",
         partial(_retune, suspect.config, rope),
         Parameter("rope_theta", theta, 10, 1e9),
+        quote=Quote.FREQUENCIES,
     )
     if kind != "default":
+        stated = ", ".join(f"{k} {v:.7g}" for k, v in rope.items() if type(v) in (int, float))
         yield Mistake(
             "rope_scaling",
             "does not scale RoPE",
             f"applies {kind} scaling",
-            "Pass the config's rope_parameters to the rotary embedding.",
+            f"Apply {kind} scaling. For these layers the config has {stated}.",
             partial(_unscale, theta),
+            quote=Quote.FREQUENCIES,
         )
     if style.magnitude != 1:
         yield Mistake(
             "rope_scaling",
             "leaves out RoPE's attention factor",
             f"multiplies cos and sin by {style.magnitude:.5g}",
-            "Apply the scaling's attention factor.",
+            f"Multiply cos and sin by {style.magnitude:.5g}, for the queries and for the keys.",
             setting("magnitude", 1.0),
+            quote=Quote.FREQUENCIES,
         )
     choices = sorted({size * eighths // 16 * 2 for eighths in range(1, 9)} - {0, turning})
+    end = "last" if style.rotates_last else "first"
     for (layout, which), over_head in product(_PARTS.items(), (False, True)):
         spread = "the whole head" if over_head else "them"
         yield Mistake(
             "rope_partial",
             f"rotates {which} of a head's {size} dimensions, with frequencies spread over {spread}",
             f"rotates {turning}",
-            f"Rotate the first {turning} dimensions of each head.",
+            f"Rotate the {end} {turning} dimensions of each head, and pair them among themselves.",
             partial(_partial, theta, layout, over_head),
             Parameter("rotary_dims", turning, choices=choices),
+            quote=Quote.FREQUENCIES,
         )
 
 

@@ -29,9 +29,9 @@ def mistakes(suspect: Suspect) -> Iterator[Mistake]:
         return
     yield Mistake(
         "attention_scale",
-        "scales the attention scores by {value}",
+        "in effect scales the attention scores by {value}",
         f"by {style.scale:.7g}",
-        f"Pass scale={style.scale:.7g} to the attention.",
+        _scale_advice(suspect, style),
         fitting("scale"),
         Parameter("scale", style.scale, 1e-4, 100),
     )
@@ -44,19 +44,34 @@ def mistakes(suspect: Suspect) -> Iterator[Mistake]:
             setting("tiled_heads", True),
         )
     for nearest, does in _MASKS.items():
-        fix = "Use the causal mask."
+        fix = "Let each token see itself, and no later one."
         yield Mistake("causal_mask", does, "is causal", fix, setting("nearest", nearest))
-    yield from _windows(style, getattr(suspect.config, "sliding_window", None))
+    yield from _windows(suspect, style.window)
     yield from _sinks(style)
     yield Mistake(
         "qkv_clip",
         "clips the weights of the query, key and value projections at {value}",
         "does not",
-        "Leave the weights unclipped; clip_qkv in max.nn's attention clips them, not the outputs.",
+        "Leave the weights unclipped. The clipping in max.nn's attention is of the weights, and "
+        "not of the projections' outputs.",
         _clip_weights,
         Parameter("clip_qkv", None, 0.01, 100),
     )
-    yield from _caps(style.softcap, getattr(suspect.config, "clip_qkv", None))
+    yield from _caps(suspect, style.softcap)
+
+
+def _scale_advice(suspect: Suspect, style: AttentionStyle) -> str:
+    """No replay tells the attention's own scale from a factor on its queries or keys."""
+    assert style.scale is not None
+    own = f"The reference multiplies q @ k by {suspect.cite(style.scale, 'scal|multiplier')}"
+    if style.speeds is not None and style.magnitude != 1:
+        own += f", after RoPE has multiplied each of q and k by {style.magnitude:.6g}"
+    elif style.speeds is not None:
+        own += ", and its RoPE has no attention factor"
+    return (
+        f"The scores are {{ratio}} times the reference's. {own}. The difference may be in the "
+        "scale, in a factor on q or k, or in a factor of {root} on both, as from RoPE's scaling."
+    )
 
 
 def _clip_weights(mutant: Mutant, limit: float) -> None:
@@ -65,12 +80,13 @@ def _clip_weights(mutant: Mutant, limit: float) -> None:
             mutant.set_weight(name, weight.clamp(-limit, limit))
 
 
-def _windows(style: AttentionStyle, configured: int | None) -> Iterator[Mistake]:
-    window = style.window
+def _windows(suspect: Suspect, window: float | None) -> Iterator[Mistake]:
+    configured = getattr(suspect.config, "sliding_window", None)
     instead = f"to the last {window}" if window else "to all earlier tokens in this layer"
-    fix = "Remove the window from these layers."
+    fix = "Let these layers see all earlier tokens, as the reference's do on every probe."
     if window:
-        fix = f"Give these layers a window of {window} tokens, the current one included."
+        size = suspect.cite(window, "window")
+        fix = f"Give these layers a window of {size}, which counts the current token."
         does = "attends to all earlier tokens"
         yield Mistake("sliding_window", does, instead, fix, setting("window", None))
     near = [configured + step for step in (-1, 0, 1)] if configured else []
@@ -86,7 +102,7 @@ def _windows(style: AttentionStyle, configured: int | None) -> Iterator[Mistake]
 
 def _sinks(style: AttentionStyle) -> Iterator[Mistake]:
     if style.sinks is not None:
-        fix = "Pass the learned sinks to the attention."
+        fix = "Add exp(sink) of each head's learned sink to the softmax's denominator."
         yield Mistake(
             "attention_sinks", "has no attention sinks", "has", fix, setting("sinks", None)
         )
@@ -103,20 +119,27 @@ def _sinks(style: AttentionStyle) -> Iterator[Mistake]:
     )
 
 
-def _caps(softcap: float | None, clip: float | None) -> Iterator[Mistake]:
+def _caps(suspect: Suspect, softcap: float | None) -> Iterator[Mistake]:
+    fix = "Remove the softcap."
+    if softcap:
+        cap = suspect.cite(softcap, "attn.*cap")
+        fix = f"Take c * tanh(scores / c) after the scale and before the mask, with c = {cap}."
     yield from capping(
         "attention_softcap",
         "softcap",
         "the attention scores",
-        f"Softcap the scores at {softcap:g}." if softcap else "Remove the softcap.",
+        fix,
         fitting("softcap"),
         Parameter("attn_logit_softcapping", softcap, 1, 2e3),
     )
+    clip, fix = getattr(suspect.config, "clip_qkv", None), "Remove the clipping."
+    if clip:
+        fix = f"Clip the projections' outputs on both sides at {suspect.cite(clip, 'clip')}."
     yield from capping(
         "qkv_clip",
         "clip",
         "queries, keys and values",
-        f"Clip the projections' outputs at {clip:g}." if clip else "Remove the clipping.",
+        fix,
         _configure_clip if clip else fitting("clip"),
         Parameter("clip_qkv", clip, 0.1, 100),
     )

@@ -27,14 +27,6 @@ from maxparity.store.dumps.tensors import Array
 
 Formula = dict[str, float]  # tap -> coefficient
 
-_FIXES = {
-    "embedding_multiplier": "Scale the embeddings as the reference does.",
-    "residual_multiplier": "Use the reference's multipliers in the residual sums.",
-    "parallel_residual": "Give the MLP's norm the input that the reference gives it.",
-    "norm_position": "Put each norm where the reference has it, relative to the residual sum.",
-    "residual_wiring": "Add up the same terms as the reference.",
-}
-
 
 class _Sum:
     """One tap as a weighted sum of others, on one side."""
@@ -121,7 +113,7 @@ def _hypothesis(own: _WrongSum, together: list[_WrongSum], figures: Figures) -> 
         cause=own.cause,
         does=f"computes {', and '.join(computed)}",
         instead=", and ".join(f"as {_write(s.expected, site)}" for s in together),
-        fix=_FIXES[own.cause],
+        fix=" ".join(_correction(s, site) for s in together),
         fitted=[
             Fitted(name=_label(tap, site), candidate=factor, reference=expected.get(tap))
             for tap, factor in actual.items()
@@ -132,6 +124,23 @@ def _hypothesis(own: _WrongSum, together: list[_WrongSum], figures: Figures) -> 
     found = measured_hypothesis(own.fault.tap, site, claim, before, after, was_fit=True)
     rows = own.candidate.worst_rows(expected, actual)
     return found.model_copy(update={"figures": figures_of(figures, site, *rows)})
+
+
+def _correction(own: _WrongSum, site: str) -> str:
+    """Say which terms to change. How the port came by its own is not known."""
+    actual, expected = own.actual, own.expected
+    lacking = _write({tap: c for tap, c in expected.items() if tap not in actual}, site)
+    extra = _write({tap: c for tap, c in actual.items() if tap not in expected}, site)
+    changes = [
+        f"multiply {_label(tap, site)} by {factor:.7g} and not by {actual[tap]:.7g}"
+        for tap, factor in expected.items()
+        if actual.get(tap, factor) != factor
+    ]
+    if lacking and extra:
+        changes.append(f"take {lacking} in place of {extra}")
+    elif lacking or extra:
+        changes.append(f"add {lacking}" if lacking else f"leave out {extra}")
+    return f"For {_label(own.fault.tap, site)}, {', and '.join(changes)}."
 
 
 def _wrong_sum(fault: Local, sides: Sides, probes: set[str]) -> _WrongSum | None:
@@ -191,6 +200,9 @@ def _classify(fault: Local, sides: Sides, actual: Formula, expected: Formula) ->
 
 
 def _moved_norms(actual: Formula, expected: Formula) -> tuple[str, ...]:
+    """A sum that only lacks a norm's output, or only has one too many, has moved no norm."""
+    if actual.keys() <= expected.keys() or expected.keys() <= actual.keys():
+        return ()
     modules = sorted(map(module_of, actual.keys() ^ expected.keys()))
     return tuple(module for module in modules if re.search(r"norm|^ln", module.rpartition(".")[2]))
 
