@@ -32,7 +32,6 @@ from maxparity.records.coverage import Aspect
 from maxparity.records.plan import Candidate, Port
 from maxparity.records.results import Preflight
 from maxparity.store.checkpoints.media import WORDS, media_of
-from maxparity.store.layout import PATCHED
 
 _STRIDE = "nan-check-stride"  # MAX reads it from a variable of its own
 PAGE_MULTIPLE = 128
@@ -123,9 +122,7 @@ def _import_port(port: Port) -> list[Any]:
     name = port.snapshot.name
     if "." in name:
         raise InputError(f"MAX cannot import a port whose name has a dot. Rename {port.source}.")
-    # MAX puts it last. A patched copy goes first, or the port would load if it is installed.
-    is_patched_copy = port.source.parent.match(PATCHED)
-    sys.path.insert(0 if is_patched_copy else len(sys.path), str(port.snapshot.parent))
+    sys.path.append(str(port.snapshot.parent))  # where MAX puts it
     try:
         module = importlib.import_module(name)
     except (Exception, SystemExit) as error:

@@ -93,7 +93,10 @@ def code_lines(finding: Finding) -> list[str]:
 def _patch(plan: Plan) -> list[str]:
     if not (plan.candidate.port and (plan.out / FIX_PATCH).exists()):
         return []
-    return [f"to apply the patches: {apply_command(plan.candidate.port.source, plan.out)}"]
+    return [
+        f"to apply the patches: {apply_command(plan.candidate.port.source, plan.out)}",
+        "to patch a copy until its graph passes: `maxparity fix`, with the same settings",
+    ]
 
 
 def _changes(changes: Changes | None) -> list[str]:

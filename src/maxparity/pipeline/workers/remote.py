@@ -26,7 +26,7 @@ from maxparity.plan.reads import has_own_code
 from maxparity.records.plan import Candidate
 from maxparity.records.reads import Seen
 from maxparity.store.files import cache_folder
-from maxparity.store.layout import WORK
+from maxparity.store.layout import PATCHED, WORK
 
 P = ParamSpec("P")
 T = TypeVar("T")
@@ -98,8 +98,11 @@ def perform(call: Call) -> Returned:
     model = call.job.plan.model_of(call.side)
     if model is None or not has_own_code(model):
         return Returned(call.work())
-    port = model.port.source if isinstance(model, Candidate) and model.port else None
-    watcher = Watcher(port, _covered(call.job), _caches(call.job))
+    port = model.port if isinstance(model, Candidate) else None
+    if port and port.source.parent.match(PATCHED):
+        # MAX looks there last, and would load the unpatched port if that is installed.
+        sys.path.insert(0, str(port.snapshot.parent))
+    watcher = Watcher(port.source if port else None, _covered(call.job), _caches(call.job))
     with watcher.watching():
         value = call.work()
     return Returned(value, watcher.seen())
