@@ -11,7 +11,11 @@ from maxparity.diagnose.catalogue.causes import catalogue
 from maxparity.diagnose.catalogue.mistake import Guess, Suspect, Symptom
 from maxparity.diagnose.skipping import Skipped
 from maxparity.records.config_values import plain_settings
+from maxparity.records.evidence.hypothesis import Basis, Hypothesis, Line, Proof
+from maxparity.records.evidence.operations import ChangeMends, Edit
+from maxparity.records.verdict import Source
 from maxparity.reference.load.routing import count_experts
+from maxparity.report.words.findings import findings_of
 from support.models import edit_weights, save_model
 from support.ports import line_of, write_mlp_port
 
@@ -141,3 +145,24 @@ def test_a_stray_limit_is_removed_and_not_raised(verdict_of_port, tmp_path):
     assert (finding.status, finding.source.line) == ("confirmed", line_of(port, "ops.min"))
     assert finding.patch or finding.fix.startswith("Remove the step that clamps to 2.0")
     assert not any("the constant" in text for text in (finding.fix, *finding.evidence))
+
+
+@pytest.mark.slow
+def test_a_part_of_an_mlp_is_not_said_to_multiply_no_matrices(verdict_of):
+    fault = """
+        def forward(x, mlp=net.layers[1].mlp):
+            gate, up = (x @ part.weight[:48].T for part in (mlp.gate_proj, mlp.up_proj))
+            return (mlp.act_fn(gate) * up) @ mlp.down_proj.weight[:, :48].T
+        net.layers[1].mlp.forward = forward
+    """
+    (finding,) = verdict_of(fault).findings
+    assert "multiplies matrices" in finding.detail
+    assert "does not." not in finding.detail
+
+
+def test_a_number_that_only_fits_the_probes_is_no_advice():
+    edit = Edit(kind="value", old=2.0, new=28.0, is_fitted=True)
+    line = Line(source=Source(file="port.py", line=3), basis=Basis.MENDS, observations=[edit])
+    found = Hypothesis(tap="a", sites=["a"], claim=ChangeMends(), proof=Proof(), lines=[line])
+    (finding,) = findings_of([found])
+    assert ("28" in finding.detail, "28" in finding.fix) == (True, False)
