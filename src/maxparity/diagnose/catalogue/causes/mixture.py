@@ -59,8 +59,8 @@ def choices(suspect: Suspect) -> Iterator[Mistake]:
     if groups > 1:
         does, instead = "chooses among all experts", "only within the best groups"
         fix = (
-            f"Split the experts into {suspect.cite(groups, 'n_group')} groups, and choose only "
-            f"within the best {suspect.cite(kept, 'topk_group')}."
+            f"Choose only within the best {suspect.cite(kept, 'topk_group')} of the experts' "
+            f"groups, of which there are {suspect.cite(groups, 'n_group')}."
         )
         yield Mistake("router_groups", does, instead, fix, _ungroup)
 
