@@ -151,6 +151,14 @@ PLANTS = {
     "expert_order": Plant(
         f"{MLP}.experts", "for w in mlp.experts.parameters(): w.copy_(w.roll(2, 0))", "mixtral"
     ),
+    "expert_gate_up": Plant(
+        MLP,
+        "w = mlp.experts.gate_up_proj; w.copy_(torch.cat([w[:, ::2], w[:, 1::2]], 1))",
+        "mixtral",
+    ),
+    "expert_transposed": Plant(
+        MLP, "w = mlp.experts.down_proj; w.copy_(w.mT.reshape(w.shape))", "mixtral"
+    ),
     "scale_inverted": fp8(OUT, "o.copy_(torch.div(*split(o)))"),
     "scale_dropped": fp8(OUT, "o.copy_(split(o)[0])"),
     "scale_axis": fp8(OUT, "o.copy_(split(o)[0] * split(o)[1].T)"),

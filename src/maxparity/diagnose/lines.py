@@ -2,7 +2,7 @@
 
 import math
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from difflib import SequenceMatcher
 from pathlib import Path
 
@@ -12,7 +12,7 @@ from maxparity.diagnose.prove import prove
 from maxparity.records.evidence.catalogue import KnownMistake
 from maxparity.records.evidence.coverage import Noted, Reported
 from maxparity.records.evidence.hypothesis import Basis, Claim, Hypothesis, Line
-from maxparity.records.evidence.operations import OfOps
+from maxparity.records.evidence.operations import OfOps, OutsideThePort
 from maxparity.records.graph import OpRow, SourceRow, Trace
 from maxparity.records.sites import FUSED
 from maxparity.records.taps import output_of
@@ -39,7 +39,7 @@ _KINDS: dict[str, tuple[str, ...]] = {
     "activation|gating": _ACTIVATION,
     "router_renormalisation": ("reduce.add", "top_k"),
     "rout|correction_bias": ("top_k",),
-    "expert_order": ("grouped", "gather"),
+    "expert_": ("grouped", "gather"),
     "_multiplier|logit_scale": (*_SCALE, "^add$"),
     "parallel_residual": ("^add$",),
 }
@@ -50,8 +50,9 @@ class Lines:
     def __init__(self, dump: Path, cones: Cones, sides: Sides) -> None:
         self.sides = sides
         self.cones, self.sources = cones, read_records(dump / SOURCES, SourceRow)
-        adapted = read_result(dump, Trace).adapter_lines
-        self._adapter = {line.weight: self.sources[line.source] for line in adapted}
+        trace = read_result(dump, Trace)
+        self._adapter = {line.weight: self.sources[line.source] for line in trace.adapter_lines}
+        self._unbuilt = trace.unbuilt
 
     def of(self, hypothesis: Hypothesis) -> list[Line]:
         """Name the op that its cause concerns, and the line that calls its module."""
@@ -78,6 +79,18 @@ class Lines:
             lines.append(Line(source=call, basis=Basis.CALL))
         return lines
 
+    def outside_the_port(self, taps: Iterable[str]) -> Iterator[Hypothesis]:
+        """Name MAX's class at each tap that no line of the port leads to."""
+        for tap in (tap for tap in taps if tap in self.cones.points):
+            rows = [self.sources[op.source] for op in self.cones[tap]]
+            if not self.cones.points[tap].glue:
+                calls = (row.source for row in self.cones.rows(tap))
+                rows += [self.sources[call] for call in calls if call is not None]
+            name = rows[-1].module_class if rows else ""
+            if name.startswith("max.") and not any(row.is_own for row in rows):
+                seen = OutsideThePort(module_class=name, unbuilt=self._unbuilt)
+                yield Hypothesis(tap=tap, observations=[seen])
+
     def source_of(self, op: OpRow) -> Source:
         return Source.model_validate(self.sources[op.source].model_dump())
 
@@ -88,7 +101,10 @@ class Lines:
         return as_source(self.sources[reader.source]) if reader else None
 
     def call(self, site: str, taps: Sequence[str] = ()) -> Source | None:
-        """Return the line that calls the site's module or, between modules, the last op's."""
+        """Return the line that calls the site's module or, between modules, the last op's.
+
+        For a module that calls others, as attention does, it is the line that builds it.
+        """
         points = self.cones.points
         for point in (points[tap] for tap in (*taps, output_of(site)) if tap in points):
             ops = [op for op in self.cones[point.tap] if not op.is_fixed]

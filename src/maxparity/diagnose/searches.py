@@ -11,6 +11,7 @@ from maxparity.diagnose.op_diff.hypotheses import OpDiff
 from maxparity.diagnose.op_diff.select_modules import select_modules
 from maxparity.diagnose.rank import rank
 from maxparity.diagnose.repairs.tasks import tasks_for, write_targets
+from maxparity.diagnose.weights.search import search_reads
 from maxparity.records.config_values import stated_numbers
 from maxparity.records.diagnosis import Diagnosis, Examination
 from maxparity.records.evidence.hypothesis import Hypothesis
@@ -23,6 +24,8 @@ def from_the_dump(run: FaultyRun, figures: Figures) -> Diagnosis:
     found = [
         *(_with_lines(hypothesis, run) for hypothesis in diagnosis.hypotheses),
         *devices.missing_sums(run),
+        *search_reads(run, diagnosis.hypotheses),
+        *(run.lines.outside_the_port(run.exact_faults) if run.lines and run.candidate.port else ()),
         *uncertainty.of_own_kernels(run, diagnosis.hypotheses),
         *uncertainty.of_the_evaluator(run),
         *uncertainty.of_the_alignment(run),

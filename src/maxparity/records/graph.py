@@ -50,6 +50,13 @@ class OpRow(Record):
 class SourceRow(Source):
     is_own: bool = False  # the line is the user's
     texts: list[str] = []  # for each frame of the stack that could be the line, and else empty
+    module_class: str = ""  # of the module that runs or is called, after its Python module's name
+
+
+class PortClass(Frame):
+    """A class of modules that the port defines."""
+
+    name: str
 
 
 class AdapterLine(Record):
@@ -79,3 +86,4 @@ class Trace(Record):
     notes: list[str] = []
     adapter_lines: list[AdapterLine] = []
     kernels: list[OwnKernel] = []
+    unbuilt: list[PortClass] = []  # of which the model has no instance

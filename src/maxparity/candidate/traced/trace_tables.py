@@ -4,11 +4,13 @@ import json
 from collections import Counter
 from collections.abc import Iterator
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
 from maxparity.candidate.traced.activation_scales import ActivationScales
 from maxparity.candidate.traced.tracing.own_kernels import OwnKernels
+from maxparity.candidate.traced.tracing.port_classes import unbuilt_classes
 from maxparity.candidate.traced.tracing.program import Program
 from maxparity.candidate.traced.tracing.tracer import Registry, Tracer
 from maxparity.graph.data import CONSTANT, NARROW, WEIGHT, Op, TracedGraph
@@ -22,6 +24,7 @@ from maxparity.store import layout
 from maxparity.store.tables import write_records, write_result
 
 MOST_NAMED = 4
+LONGEST_LIST = 64  # of integers, in a constant that is stored
 
 
 def write_trace(tracer: Tracer, folder: Path) -> None:
@@ -44,6 +47,7 @@ def write_trace(tracer: Tracer, folder: Path) -> None:
         notes=notes,
         adapter_lines=lines,
         kernels=kernels,
+        unbuilt=unbuilt_classes(tracer.candidate.port, tracer.sources.classes),
     )
     write_result(folder, trace)
 
@@ -69,7 +73,7 @@ def _op_rows(program: Program, registry: Registry, kernels: OwnKernels) -> Itera
             operands=[*op.operands, *inner],
             results=list(op.results),
             types=[str(graph.types[value]) for value in op.results],
-            attributes=json.dumps({} if op.kind == CONSTANT else dict(op.attributes)),
+            attributes=json.dumps(_attributes(op, graph)),
             module=op.module,
             source=op.source,
             evidence="unknown" if op in evaluator.unknown else evidence,
@@ -91,6 +95,15 @@ def _tap_rows(program: Program) -> Iterator[TapRow]:
         steps[tap.site, tap.role, tap.shard] += 1
         fields = tap._replace(step=steps[tap.site, tap.role, tap.shard])._asdict()
         yield TapRow(**fields, value=program.graph.body.results[at])
+
+
+def _attributes(op: Op, graph: TracedGraph) -> dict[str, Any]:
+    """Of the constants, only short lists of integers are kept, such as the order of axes."""
+    if op.kind != CONSTANT:
+        return dict(op.attributes)
+    constant, kind = op.attributes["value"], graph.types[op.results[0]]
+    is_kept = kind.dtype == "int64" and constant.data.nbytes <= 8 * LONGEST_LIST
+    return {"value": held(constant, kind).tolist()} if is_kept else {}
 
 
 def _numbers(op: Op, graph: TracedGraph) -> list[float]:

@@ -6,8 +6,8 @@ from dataclasses import dataclass
 import numpy as np
 
 from maxparity.compare.measure.figures import Figures
-from maxparity.records.evidence.catalogue import KnownMistake, Reproduction
-from maxparity.records.evidence.hypothesis import Hypothesis, Proof, Search
+from maxparity.records.evidence.catalogue import Reproduction
+from maxparity.records.evidence.hypothesis import Claim, Hypothesis, Proof, Search
 from maxparity.records.verdict import Figure
 from maxparity.store.dumps.tensors import Array
 
@@ -37,7 +37,7 @@ class TokenErrors:
 
 
 def measured_hypothesis(
-    tap: str, site: str, claim: KnownMistake, before: TokenErrors, after: TokenErrors, was_fit: bool
+    tap: str, site: str, claim: Claim, before: TokenErrors, after: TokenErrors, was_fit: bool
 ) -> Hypothesis:
     """Weigh a replay with the mistake, `after`, against the same replay without it."""
     is_held_out = bool(after.held_out.any()) if was_fit else None

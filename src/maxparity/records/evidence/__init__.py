@@ -13,3 +13,4 @@ from maxparity.records.evidence import operations as operations
 from maxparity.records.evidence import server as server
 from maxparity.records.evidence import serving as serving
 from maxparity.records.evidence import unused_weights as unused_weights
+from maxparity.records.evidence import weights as weights

@@ -7,6 +7,7 @@ from pydantic import JsonValue
 
 from maxparity.records.base import Record
 from maxparity.records.evidence.hypothesis import Claim, Observation
+from maxparity.records.graph import PortClass
 from maxparity.records.remarks import RemarkKind
 from maxparity.records.verdict import Frame, Source
 
@@ -163,6 +164,13 @@ class RunsKernel(Observation):
     op: str
     place: Frame
     has_run: bool  # else the port's own PyTorch stood in for it
+
+
+class OutsideThePort(Observation):
+    """No line of the port builds or runs the site."""
+
+    module_class: str  # MAX's, that does
+    unbuilt: list[PortClass]
 
 
 class OnOneDevice(Observation):

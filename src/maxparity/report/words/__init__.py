@@ -13,3 +13,4 @@ from maxparity.report.words import server as server
 from maxparity.report.words import serving as serving
 from maxparity.report.words import traced as traced
 from maxparity.report.words import unused_weights as unused_weights
+from maxparity.report.words import weights as weights

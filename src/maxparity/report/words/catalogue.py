@@ -37,7 +37,7 @@ def _known_mistake(claim: KnownMistake, conclusion: Conclusion, subject: str) ->
         )
     elif claim.reproduction:
         left = max(own.reproduction.after for own in alike if own.reproduction)
-        sentences.append(_reproduced(claim.reproduction, left, subject))
+        sentences.append(reproduced(claim.reproduction, left, subject))
     if rivals:
         sentences.append(f"The tensors fit equally well if it {', or '.join(rivals)}.")
     return Words(
@@ -48,7 +48,7 @@ def _known_mistake(claim: KnownMistake, conclusion: Conclusion, subject: str) ->
     )
 
 
-def _reproduced(clearest: Reproduction, left: float, subject: str) -> str:
+def reproduced(clearest: Reproduction, left: float, subject: str) -> str:
     before = f"{clearest.before:.1e}" if clearest.before < math.inf else "wholly different"
     tokens = "tokens not used in the fit" if clearest.is_held_out else "tokens"
     return (
@@ -164,9 +164,9 @@ def with_code(advice: str, conclusion: Conclusion) -> str:
     """Point at the reference's code, which is shown under the advice."""
     if not (code := _code_of(conclusion)):
         return advice
-    first, has_values = code.formulas[0], any(formula.values for formula in code.formulas)
+    has_values = any(formula.values for formula in code.formulas)
     values = f", with its values at {code.site}" if has_values else ""
-    return f"{advice} The reference's code is {first.function}, below{values}."
+    return f"{advice} The reference's code is below{values}."
 
 
 def _code_of(conclusion: Conclusion) -> ReferenceCode | None:

@@ -6,6 +6,7 @@ from maxparity.records.evidence.operations import (
     KernelFails,
     OfOps,
     OnOneDevice,
+    OutsideThePort,
     RunsKernel,
 )
 from maxparity.records.sites import name_sites
@@ -33,14 +34,19 @@ def _devices(claim: DevicesDiffer, conclusion: Conclusion, subject: str) -> Word
         f"The {claim.devices} devices give {claim.module} different inputs, where each should give "
         "it the same."
     )
+    fix = (
+        f"Find where the devices' values first differ before {claim.module}: a missing sum, a "
+        "wrong split or a gather."
+    )
     if claim.unsummed:
+        fix = "Add the devices' parts with an allreduce before that value is used."
         detail += (
             f" Each goes on with only its own part of the output of {claim.unsummed}: on every "
             "probe their parts add up to that output. The reference has the whole sum there."
         )
     return Words(
         detail=f"{detail} No later site is judged until they agree.",
-        fix="Add the devices' parts with an allreduce before that value is used.",
+        fix=fix,
     )
 
 
@@ -59,6 +65,20 @@ def _one_device(seen: OnOneDevice, conclusion: Conclusion, subject: str) -> Word
         detail="Traced for one device it is gone, so it comes from how the model is split.",
         fields={"option": "--devices=gpu:0"},
     )
+
+
+@describe.register
+def _outside_the_port(seen: OutsideThePort, conclusion: Conclusion, subject: str) -> Words:
+    """It is only background where the line to edit is the port's after all, as in its config."""
+    text = f"MAX's own {seen.module_class} computes this, and no line of the port builds it."
+    if seen.unbuilt:
+        classes = " and ".join(f"{own.name} ({named(own)})" for own in seen.unbuilt)
+        text += (
+            f" The port's own {classes} {'are' if seen.unbuilt[1:] else 'is'} never used: edits "
+            "there change nothing until the pipeline model builds the graph with that code."
+        )
+    is_maxs = all(line.source.file.startswith("max/") for line in conclusion.lines[:1])
+    return Words(detail=text) if is_maxs else Words(evidence=[text])
 
 
 @describe.register

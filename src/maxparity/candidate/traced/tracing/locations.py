@@ -1,6 +1,7 @@
 """Gives each op, as it is traced, its module, its line and the numbers that were written for it."""
 
 import importlib
+import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -50,6 +51,12 @@ class Locations:
             self._sources.note_building(module)
             init(module, *args, **kwargs)
 
+        def noting_attribute(module: Any, name: str, value: Any) -> None:
+            """A ModuleV3 need not call the constructor of its base."""
+            if sys._getframe(1).f_code.co_name == "__init__":
+                self._sources.note_building(module)
+            assign(module, name, value)
+
         with Patches() as patches:
             # MAX's own source tracebacks cannot be read back.
             locate = getattr(*LOCATE_OP)
@@ -58,6 +65,7 @@ class Locations:
             )
             measure = patches.set(constant, "shape", noting_literal)
             init = patches.set(Module, "__init__", noting_building)
+            assign = patches.set(ModuleV3, "__setattr__", noting_attribute)
             yield
 
     def _next(self, *_: Any, **__: Any) -> Any:

@@ -5,12 +5,14 @@ import linecache
 import os
 import site
 import traceback
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from functools import cache
-from itertools import takewhile
+from itertools import dropwhile, takewhile
 from pathlib import Path
-from typing import Any
+from types import FrameType
+from typing import Any, NamedTuple
 
+from maxparity.candidate.max_pipeline.internals import HOOKED_CALL
 from maxparity.candidate.max_pipeline.pipeline import MaxModel
 from maxparity.records.graph import SourceRow, Stack
 from maxparity.records.plan import Port
@@ -27,13 +29,28 @@ _LIBRARIES = (
     "<",
 )
 _STOCK = "max/pipelines/architectures/"
+# These make an op for whoever calls them, and say nothing of the model.
+_OPS = ("max/graph/", "max/nn/kernels", "max/experimental/functional", "max/experimental/tensor")
 _from_package = cache(from_package)
 
 
+class _Origin(NamedTuple):
+    stack: Stack
+    built: Stack = ()  # where the module was built that runs, or is called
+    module: type | None = None
+
+
 def current_stack() -> Stack:
-    lines = ((frame.f_code.co_filename, frame.f_lineno) for frame in callers())
-    inside = takewhile(lambda line: line[0] != _ENTRY, lines)
-    return tuple(line for line in inside if not line[0].startswith(_MAXPARITY))
+    return _stack_of(_frames())
+
+
+def _frames() -> Iterator[FrameType]:
+    inside = takewhile(lambda frame: frame.f_code.co_filename != _ENTRY, callers())
+    return (frame for frame in inside if not frame.f_code.co_filename.startswith(_MAXPARITY))
+
+
+def _stack_of(frames: Iterable[FrameType]) -> Stack:
+    return tuple((frame.f_code.co_filename, frame.f_lineno) for frame in frames)
 
 
 def is_raised_by_us(error: BaseException) -> bool:
@@ -48,29 +65,52 @@ class Sources:
 
     def __init__(self, port: Port | None) -> None:
         self._port = port
-        self._numbers: dict[tuple[Stack, Stack], int] = {}
+        self._numbers: dict[_Origin, int] = {}
         self._built: dict[int, tuple[Any, Stack]] = {}  # holding a module keeps its id its own
+        self._calls: set[Stack] = set()  # of modules
+        self._around_calls: set[Stack] = set()  # the outer parts of those
+
+    @property
+    def classes(self) -> set[type]:
+        """Those of the modules that were built or have run, with their bases."""
+        built = {type(module) for module, _ in self._built.values()}
+        kinds = built | {origin.module for origin in self._numbers if origin.module}
+        return {base for kind in kinds for base in kind.__mro__}
 
     def note_building(self, module: Any) -> None:
-        self._built.setdefault(id(module), (module, current_stack()))
+        """Call it from a constructor. A shard counts as built where its original was."""
+        if id(module) not in self._built:
+            frames = list(_frames())[1:]
+            originals = (f.f_locals.get("self") for f in frames if f.f_code.co_name == "shard")
+            stack = next(filter(None, map(self._built_at, originals)), _stack_of(frames))
+            self._built[id(module)] = module, stack
+
+    def call_of(self, module: Any) -> int:
+        """Number the call of a module that has just returned."""
+        stack = _stack_of(dropwhile(lambda frame: frame.f_code.co_name == HOOKED_CALL, _frames()))
+        if stack not in self._calls:
+            self._calls.add(stack)
+            self._around_calls.update(stack[at:] for at in range(1, len(stack)))
+        return self.number(stack, module)
 
     def here(self, module: Any = None) -> int:
-        return self.number(current_stack(), self._built.get(id(module), (None, ()))[1])
+        return self.number(current_stack(), module)
 
-    def number(self, stack: Stack, built: Stack = ()) -> int:
-        return self._numbers.setdefault((stack, built), len(self._numbers))
+    def number(self, stack: Stack, module: Any = None) -> int:
+        origin = _Origin(stack, self._built_at(module), None if module is None else type(module))
+        return self._numbers.setdefault(origin, len(self._numbers))
 
     def rows(self) -> list[SourceRow]:
-        return [self._row(*stacks) for stacks in self._numbers]
+        return [self._row(origin, self._within_layer(origin.stack)) for origin in self._numbers]
 
     def stacks(self) -> list[Stack]:
-        return [stack for stack, _ in self._numbers]
+        return [origin.stack for origin in self._numbers]
 
     def from_frame(self, number: int, frame: tuple[str, int]) -> SourceRow:
         """Describe a stack by that frame or one around it, and by none that it calls."""
-        stack, built = list(self._numbers)[number]
-        outer, whole = self._row(stack[stack.index(frame) :], built), self._row(stack, built)
-        return outer.model_copy(update={"stack": whole.stack, "texts": whole.texts})
+        origin = list(self._numbers)[number]
+        around = origin.stack[origin.stack.index(frame) + 1 :]
+        return self._row(origin, (frame, *self._within_layer(around)))
 
     def is_own(self, file: str) -> bool:
         if self._port is None or file.startswith(_MAXPARITY):
@@ -81,7 +121,8 @@ class Sources:
         return self.is_own(traceback.extract_tb(error.__traceback__)[-1].filename)
 
     def describe(self, number: int) -> str:
-        return self._describe(self._pick(*list(self._numbers)[number]))
+        origin = list(self._numbers)[number]
+        return self._describe(self._pick(origin.stack, origin.built))
 
     def describe_error(self, error: BaseException) -> str:
         """Give the error, and the last line that led to it: the user's own, if there is one."""
@@ -108,27 +149,44 @@ class Sources:
             path = str(self._port.source.parent / Path(file).relative_to(home))
         return f"  {path}, line {line}\n    {linecache.getline(file, line).strip()}"
 
+    def _built_at(self, module: Any) -> Stack:
+        return self._built.get(id(module), (None, ()))[1]
+
+    def _within_layer(self, stack: Stack) -> Stack:
+        """Keep the frames inside the nearest module that calls others, as an MLP does.
+
+        A line that calls such a module only passes values through it, and decides none of its ops.
+        """
+        outer = (stack[at:] for at in range(len(stack)))
+        call = next((s for s in outer if s in self._calls and s in self._around_calls), ())
+        return stack[: len(stack) - len(call)]
+
     def _pick(self, stack: Stack, built: Stack) -> tuple[str, int]:
-        """A port that only assembles MAX's layers runs no line of its own, but built them."""
-        both = (*stack, *built)
+        """A port that only assembles MAX's layers runs no line of its own, but built them.
+
+        What a stock architecture built is not the port's, though the port asked it to.
+        """
+        assembled = takewhile(lambda frame: _STOCK not in frame[0], built)
         choices: list[Iterable[tuple[str, int]]] = [
-            (frame for frame in both if self.is_own(frame[0])),
-            (frame for frame in both if _STOCK in frame[0]),
-            (frame for frame in stack if "max/graph/" not in frame[0]),
+            (frame for frame in (*stack, *assembled) if self.is_own(frame[0])),
+            (frame for frame in (*stack, *built) if _STOCK in frame[0]),
+            (frame for frame in stack if not any(part in frame[0] for part in _OPS)),
             stack,
         ]
         return next((frame for frames in choices for frame in frames), ("", 0))
 
-    def _row(self, stack: Stack, built: Stack) -> SourceRow:
-        file, line = self._pick(stack, built)
+    def _row(self, origin: _Origin, eligible: Stack) -> SourceRow:
+        file, line = self._pick(eligible, self._within_layer(origin.built))
         is_shown = self.is_own if self.is_own(file) else lambda name: _STOCK in name
+        kind = origin.module
         return SourceRow(
             file=self._name(file),
             line=line,
             text=text_at(file, line),
-            stack=[_frame(self._name(name), at) for name, at in stack],
+            stack=[_frame(self._name(name), at) for name, at in origin.stack],
             is_own=self.is_own(file),
-            texts=[text_at(name, at) if is_shown(name) else "" for name, at in stack],
+            texts=[text_at(name, at) if is_shown(name) else "" for name, at in origin.stack],
+            module_class=f"{kind.__module__}.{kind.__name__}" if kind else "",
         )
 
     def _name(self, file: str) -> str:

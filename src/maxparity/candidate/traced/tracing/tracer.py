@@ -91,7 +91,7 @@ class Tracer:
             patches.enter_context(executor.set_default_executor(executor.CompilingExecutor()))
             patches.enter_context(self._locations.watching())
             patches.enter_context(self.names.watching())
-            self.taps = patches.enter_context(tapping(self.sources.here))
+            self.taps = patches.enter_context(tapping(self.sources.call_of))
             yield self
 
     def watched(self, adapter: Callable[..., Any]) -> Callable[..., Any]:

@@ -3,6 +3,7 @@
 from collections.abc import Callable, Iterator
 
 from maxparity.diagnose.catalogue.causes import (
+    expert_layouts,
     mixture,
     mlp,
     norm,
@@ -18,7 +19,9 @@ Family = Callable[[Suspect], Iterator[Mistake]]
 
 # Where a choice or a non-finite value fits several, the earliest is named.
 FAMILIES: dict[Symptom, list[Family]] = {
-    Symptom.VALUES: [m.mistakes for m in (weights, norm, mlp, mixture, scores, rotation, output)],
+    Symptom.VALUES: [
+        m.mistakes for m in (weights, norm, mlp, mixture, expert_layouts, scores, rotation, output)
+    ],
     Symptom.CHOICE: [weights.mistakes, mixture.choices],
     Symptom.NON_FINITE: [output.overflows, weights.mistakes],
 }

@@ -12,6 +12,7 @@ from torch import Tensor
 
 from maxparity.compare.match.sketch import Sketch
 from maxparity.diagnose.catalogue.causes import quantisation
+from maxparity.diagnose.catalogue.causes.mixture import SELECTION_BIAS
 from maxparity.diagnose.catalogue.mistake import (
     IN_ADAPTER,
     Mistake,
@@ -36,13 +37,16 @@ def mistakes(suspect: Suspect) -> Iterator[Mistake]:
     prefix = f"{suspect.site}."
     for group in groups.values():
         if rebuilt := {d.weight.removeprefix(prefix): d.rebuild() for d in group if d.rebuild}:
-            first, apply = group[0], partial(_bind, rebuilt)
+            first, apply = group[0], partial(bind, rebuilt)
             does = first.does_to(", ".join(rebuilt))
             weights = tuple(prefix + name for name in rebuilt)
-            yield Mistake(first.cause, does, "", first.fix, apply, weights=weights)
+            fix = first.fix
+            if selecting := [name for name in rebuilt if name in suspect.selection_biases]:
+                fix += f" {SELECTION_BIAS.format(name=selecting[0])}"
+            yield Mistake(first.cause, does, "", fix, apply, weights=weights)
 
 
-def _bind(weights: dict[str, Tensor], mutant: Mutant, _: float) -> None:
+def bind(weights: dict[str, Tensor], mutant: Mutant, _: float) -> None:
     for name, values in weights.items():
         mutant.set_weight(name, values)
 
@@ -81,7 +85,8 @@ def _missing(audit: Audit, item: BoundWeight) -> WeightDifference:
     cause, fix = "weight_missing", "Map the checkpoint's name for it in the weight adapter."
     does = f"binds {'zeros' if item.bound else 'nothing'} for {{names}}"
     if item.name.endswith("bias"):
-        cause, fix = "bias_dropped", "Build the layer with its bias, and map it in the adapter."
+        cause = "bias_dropped"
+        fix = "Map it in the weight adapter, and add it where the reference does."
     elif item.name == audit.head and audit.is_tied:
         cause, fix = (
             "head_untied",
@@ -125,7 +130,7 @@ def _other_tensor(audit: Audit, item: BoundWeight, bound: Sketch) -> Iterator[We
     cause, fix = "weight_exchanged" if is_mutual else "weight_misplaced", IN_ADAPTER
     if (name, other) == (audit.head, audit.embedding):
         cause, does = "head_tied", "uses the embedding as its head"
-        fix = f"Load {name}: tie_word_embeddings is false for this model."
+        fix = f"Load {name}: the checkpoint has a head of its own."
     elif family(name) == family(other) and is_mutual:
         does = "has weights of layers {} and {} exchanged".format(*sorted(map(_layer, pair)))
     elif family(name) == family(other):
