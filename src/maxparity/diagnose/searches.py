@@ -10,8 +10,8 @@ from maxparity.diagnose.faulty_run import FaultyRun
 from maxparity.diagnose.op_diff.hypotheses import OpDiff
 from maxparity.diagnose.op_diff.select_modules import select_modules
 from maxparity.diagnose.rank import rank
+from maxparity.diagnose.reads.search import search_reads
 from maxparity.diagnose.repairs.tasks import tasks_for, write_targets
-from maxparity.diagnose.weights.search import search_reads
 from maxparity.records.config_values import stated_numbers
 from maxparity.records.diagnosis import Diagnosis, Examination
 from maxparity.records.evidence.hypothesis import Hypothesis

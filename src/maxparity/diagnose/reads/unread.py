@@ -4,7 +4,7 @@ from maxparity.compare.match.cones import Cones
 from maxparity.compare.match.matching import is_within
 from maxparity.compare.match.sides import Sides
 from maxparity.compare.measure.float8 import SCALE_SUFFIXES
-from maxparity.diagnose.weights.reads import Misreading, ModuleWeights, bound_name, only_moves
+from maxparity.diagnose.reads.places import Misreading, ModuleWeights, bound_name, only_moves
 from maxparity.records.evidence.weights import ScalesUnread
 from maxparity.records.graph import OpRow
 from maxparity.records.plan import Quantisation

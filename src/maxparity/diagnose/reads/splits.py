@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 
 from maxparity.compare.match.cones import Cones
-from maxparity.diagnose.weights.reads import Misreading, ModuleWeights, Read, reads_of
+from maxparity.diagnose.reads.places import Misreading, ModuleWeights, Read, reads_of
 from maxparity.records.evidence.weights import Share, SplitCause, WrongSplit
 from maxparity.records.graph import OpRow
 

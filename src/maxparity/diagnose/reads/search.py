@@ -15,9 +15,9 @@ from maxparity.diagnose.catalogue.module_replay import ModuleReplay
 from maxparity.diagnose.catalogue.token_errors import TokenErrors, measured_hypothesis
 from maxparity.diagnose.faulty_run import FaultyRun
 from maxparity.diagnose.lines import Lines
-from maxparity.diagnose.weights.reads import Misreading, ModuleWeights
-from maxparity.diagnose.weights.splits import Splits
-from maxparity.diagnose.weights.unread import Unread
+from maxparity.diagnose.reads.places import Misreading, ModuleWeights
+from maxparity.diagnose.reads.splits import Splits
+from maxparity.diagnose.reads.unread import Unread
 from maxparity.records.evidence.catalogue import KnownMistake
 from maxparity.records.evidence.hypothesis import Basis, Hypothesis, Line, Observation, Search
 from maxparity.records.evidence.weights import DeviceShares, NeverRead, WrongSplit

@@ -1,0 +1,1 @@
+"""Causes in which parts of its weights a traced graph reads."""
