@@ -11,9 +11,10 @@ from maxparity.diagnose.catalogue.causes import catalogue
 from maxparity.diagnose.catalogue.mistake import Guess, Suspect, Symptom
 from maxparity.diagnose.skipping import Skipped
 from maxparity.records.config_values import plain_settings
+from maxparity.records.evidence.catalogue import ReferenceCode
 from maxparity.records.evidence.hypothesis import Basis, Hypothesis, Line, Proof
 from maxparity.records.evidence.operations import ChangeMends, Edit
-from maxparity.records.verdict import Source
+from maxparity.records.verdict import Formula, Source
 from maxparity.reference.load.routing import count_experts
 from maxparity.report.words.findings import findings_of
 from support.models import edit_weights, save_model
@@ -160,9 +161,27 @@ def test_a_part_of_an_mlp_is_not_said_to_multiply_no_matrices(verdict_of):
     assert "does not." not in finding.detail
 
 
+def mended_by(edit, *numbers):
+    sources = (Source(file="port.py", line=number) for number in numbers)
+    lines = [Line(source=source, basis=Basis.MENDS, observations=[edit]) for source in sources]
+    return Hypothesis(tap="a", sites=["a"], claim=ChangeMends(), proof=Proof(), lines=lines)
+
+
 def test_a_number_that_only_fits_the_probes_is_no_advice():
-    edit = Edit(kind="value", old=2.0, new=28.0, is_fitted=True)
-    line = Line(source=Source(file="port.py", line=3), basis=Basis.MENDS, observations=[edit])
-    found = Hypothesis(tap="a", sites=["a"], claim=ChangeMends(), proof=Proof(), lines=[line])
-    (finding,) = findings_of([found])
+    (finding,) = findings_of([mended_by(Edit(kind="value", old=2.0, new=28.0, is_fitted=True), 3)])
     assert ("28" in finding.detail, "28" in finding.fix) == (True, False)
+
+
+def test_one_of_several_changes_that_mend_is_no_advice():
+    (finding,) = findings_of([mended_by(Edit(kind="kind", of="add", new="sub"), 3, 4)])
+    assert (finding.status, "sub" in finding.detail) == ("suspected", True)
+    assert "sub" not in finding.fix
+
+
+def test_a_change_that_mends_gets_the_code_of_the_search_that_looked_closest():
+    def quoting(function):
+        formula = Formula(file="model.py", line=1, function=function, code="...")
+        return Hypothesis(tap="a", observations=[ReferenceCode(site="a", formulas=[formula])])
+
+    found = [quoting("forward"), mended_by(Edit(kind="drop", of="min"), 3), quoting("rotate")]
+    assert [formula.function for formula in findings_of(found)[0].formulas] == ["rotate"]

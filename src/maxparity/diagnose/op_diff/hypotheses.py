@@ -84,6 +84,8 @@ class OpDiff:
                             reference_source=spans[0].reference_source,
                             observations=[code],
                         )
+                        # The code holds whichever claim wins at the tap.
+                        yield Hypothesis(tap=member.tap, search=Search.OP_DIFF, observations=[code])
 
     def _missing_line(
         self, conclusion: Conclusion, modules: Mapping[str, Local]

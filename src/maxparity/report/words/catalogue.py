@@ -170,8 +170,9 @@ def with_code(advice: str, conclusion: Conclusion) -> str:
 
 
 def _code_of(conclusion: Conclusion) -> ReferenceCode | None:
-    """That of the claim which is told comes before what other searches quoted."""
-    quoted = (seen for seen in conclusion.observations if isinstance(seen, ReferenceCode))
+    """Take that of the claim which is told, or else of the last search, which looked closest."""
+    every = (*conclusion.speaker.observations, *reversed(conclusion.observations))
+    quoted = (seen for seen in every if isinstance(seen, ReferenceCode))
     return next((code for code in quoted if code.formulas), None)
 
 

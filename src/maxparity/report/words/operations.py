@@ -111,7 +111,7 @@ def _edit(edit: Edit, conclusion: Conclusion, subject: str) -> Words:
     evidence = [] if isinstance(conclusion.claim, ChangeMends) else [_agrees_if(edit)]
     is_told = conclusion.claim.cause == OPERATION and not _diff_says_more(conclusion)
     return Words(
-        fix=with_code(_edit_advice(edit), conclusion) if is_told else "",
+        fix=with_code(_edit_advice(edit, conclusion), conclusion) if is_told else "",
         evidence=[*evidence, *_other_lines(conclusion)],
     )
 
@@ -175,7 +175,9 @@ def _diff_says_more(conclusion: Conclusion) -> bool:
     return is_here and not any(span.has_same_steps for span in claim.spans)
 
 
-def _edit_advice(edit: Edit) -> str:
+def _edit_advice(edit: Edit, conclusion: Conclusion) -> str:
+    if conclusion.doubts:  # a change can pass by making up for a fault elsewhere
+        return "No one change is proved to be right. Compare the lines named with the reference."
     if edit.is_fitted:
         return (
             f"On that line {edit.of or 'the constant'} is {_written(edit.old)}, which is wrong. "
