@@ -57,7 +57,8 @@ class _Winner:
 
     @property
     def mistake(self) -> Hashable:
-        if self.claim.cause == OPERATION and self.lines and self.lines[0].basis == Basis.MENDS:
+        basis = self.lines[0].basis if self.lines else None
+        if basis == Basis.DECIDES or (basis == Basis.MENDS and self.claim.cause == OPERATION):
             edits = (seen.model_dump_json() for seen in self.lines[0].observations)
             return self.lines[0].place, *edits
         return type(self.claim), self.claim.identity, self.status

@@ -11,7 +11,8 @@ from maxparity.diagnose.op_diff.hypotheses import OpDiff
 from maxparity.diagnose.op_diff.select_modules import select_modules
 from maxparity.diagnose.rank import rank
 from maxparity.diagnose.reads.search import search_reads
-from maxparity.diagnose.repairs.tasks import tasks_for, write_targets
+from maxparity.diagnose.repairs.tasks import tasks_for
+from maxparity.diagnose.targets import write_targets
 from maxparity.records.config_values import stated_numbers
 from maxparity.records.diagnosis import Diagnosis, Examination
 from maxparity.records.evidence.hypothesis import Hypothesis
@@ -46,7 +47,7 @@ def examination_for(run: FaultyRun, found: Sequence[Hypothesis], folder: Path) -
         modules=select_modules(conclusions, run, probes),
     )
     if tasks:
-        write_targets(tasks, run.sides, run.replay, examination.targets)
+        write_targets({tap for task in tasks for tap in task.limits}, run, examination.targets)
     return examination
 
 

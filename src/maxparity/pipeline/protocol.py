@@ -101,6 +101,7 @@ LAYERS = [
         bisect.run,
         when=lambda route: has_faulty_layers(route, "compare"),
         inputs=COMPARED,
+        key=bisect.key,
         holds="candidate",
     ),
 ]

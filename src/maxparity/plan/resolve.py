@@ -85,6 +85,7 @@ def resolve(config: Config, targets: Collection[str] = (), on_cluster: bool = Fa
         ],
         serve_url=config.serve_url,
         serve_timeout=config.serve_timeout,
+        search_seconds=config.search_seconds,
         alignment=config.alignment,
         on_cluster=on_cluster,
         warnings=version_warnings([run.environment for run in runs]) + control_warnings,

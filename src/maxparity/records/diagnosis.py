@@ -3,9 +3,11 @@
 from pathlib import Path
 
 from maxparity.records.base import Record
+from maxparity.records.evidence.edits import Mend
 from maxparity.records.evidence.hypothesis import Hypothesis
+from maxparity.records.sites import Point
 from maxparity.records.tape import ModuleToRecord
-from maxparity.records.verdict import NotChecked
+from maxparity.records.verdict import Frame, NotChecked
 
 
 class AuditRow(Record):
@@ -77,3 +79,35 @@ class Examination(Record):
     @property
     def tapes(self) -> Path:
         return self.folder / "tapes"
+
+
+class Start(Frame):
+    """A line from which values are followed back."""
+
+    distance: float = 0  # from the fault: 0 if it is likely to be the line, 2 if it may be
+
+
+class Clues(Record):
+    """What orders the edits that are tried."""
+
+    starts: list[Start] = []
+    wrong: list[float] = []  # numbers that the candidate computes with, and the reference does not
+    right: list[float] = []  # the other way round
+    constants: list[float] = []  # that the reference's code holds
+    stated: list[float] = []  # by its config
+
+
+class EditTask(Record):
+    taps: list[str]  # that have the fault, by depth
+    point: Point  # whose value shows whether the first is mended
+    limit: float
+    probe: str  # on which it is searched
+    excess: float  # the fault's error, in limits
+    clues: Clues
+
+
+class EditSearch(Record):
+    mends: list[Mend] = []  # the best first
+    trials: int = 0
+    seconds: float = 0
+    is_exhausted: bool = False  # every edit was tried

@@ -171,6 +171,7 @@ class Plan(Record):
     checks: list[str] = []  # the stages that run the port under one of MAX's own checks
     serve_url: str | None = None
     serve_timeout: int
+    search_seconds: int = 0
     alignment: dict[str, str] = {}
     baseline: Baseline | None = None
     on_cluster: bool = False

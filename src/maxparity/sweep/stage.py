@@ -11,6 +11,7 @@ import numpy as np
 from maxparity.candidate.opening import open_runner
 from maxparity.candidate.options import DUMPED
 from maxparity.errors import InputError
+from maxparity.miniature.perturbations import merged
 from maxparity.pipeline.dumping import dump_values
 from maxparity.pipeline.job import Job
 from maxparity.pipeline.workers.calling import Workers
@@ -23,7 +24,6 @@ from maxparity.store.checkpoints.models import read_object
 from maxparity.store.dumps.tensors import Array, Dump
 from maxparity.store.layout import TENSORS
 from maxparity.store.tables import write_result
-from maxparity.sweep.perturbations import merged
 from maxparity.sweep.records import DumpFailure, Sweep, SweptKey, Variant, Variants
 
 if TYPE_CHECKING:

@@ -16,17 +16,16 @@ from transformers import PretrainedConfig
 
 from maxparity.compare.measure.metrics import relative_error
 from maxparity.errors import raise_if_out_of_memory
-from maxparity.miniature import seeding, shrinking
+from maxparity.miniature import perturbations, seeding, shrinking
+from maxparity.miniature.perturbations import KeyPath
 from maxparity.miniature.shrinking import Settings
 from maxparity.patching import Patches
 from maxparity.records.plan import ModelFiles, Reference
 from maxparity.records.tasks import TASKS
 from maxparity.reference.load.hooks import to_numpy
-from maxparity.reference.load.model import Model, load, load_config, logits_of
+from maxparity.reference.load.model import Model, load, load_config, logits_of, weight_shapes
 from maxparity.store.checkpoints.models import read_object
 from maxparity.store.dumps.tensors import Array
-from maxparity.sweep import perturbations
-from maxparity.sweep.perturbations import KeyPath
 from maxparity.sweep.records import SweptKey, Variant
 
 CLEARLY = 100  # limits by which a key must move the reference's logits
@@ -41,7 +40,7 @@ class VariantMaker:
         self._given = shrinking.with_few_tokens(read_object(reference.model.path / "config.json"))
         self._shapes: dict[str, Any] = {}
         self.first = self._write("", self._given)
-        self._shapes = _shapes(self.first.model)
+        self._shapes = weight_shapes(self.first.model)
         model = load(self.first.model, reference.attention, "float32")
         self._logits = self._run(model)
         config = load_config(self.first.model)
@@ -99,7 +98,7 @@ class VariantMaker:
         for name in small:
             (path / name).symlink_to(source.path / name)
         (path / "config.json").write_text(json.dumps(config), encoding="utf-8")
-        if is_same := _shapes(model) == self._shapes:
+        if is_same := weight_shapes(model) == self._shapes:
             weights = self.first.folder / "weights"
         else:
             seeding.seed(weights := folder / "weights", *_seeded_from(model), like=source.path)
@@ -165,11 +164,6 @@ def _equally_wide(*tables: Array) -> list[Array]:
 
 def _seeded_from(model: ModelFiles) -> tuple[Any, bool]:
     return load_config(model), model.trust_remote_code
-
-
-def _shapes(model: ModelFiles) -> dict[str, Any]:
-    tensors = seeding.own_tensors(seeding.outline(*_seeded_from(model)))
-    return {name: tensor.shape for name, tensor in tensors.items()}
 
 
 def _short(value: Any) -> str:

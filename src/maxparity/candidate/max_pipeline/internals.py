@@ -20,6 +20,7 @@ from max.graph.weights import SafetensorWeights
 from max.nn.layer.layer import _call_with_hooks as with_hooks
 from max.nn.moe import expert_parallel
 from max.pipelines.lib import log_probabilities
+from max.pipelines.lib.arch_lookup import ARCH_LOOKUP
 from max.pipelines.lib.memory_estimation import MemoryEstimator
 from max.pipelines.lib.pipeline_variants import text_generation
 
@@ -42,6 +43,11 @@ MEASURE_FREE_MEMORY = MemoryEstimator, "_free_memory"
 def model_of(pipeline: Any) -> Any:
     """The pipeline's public `execute` always samples."""
     return pipeline._pipeline_model
+
+
+def forget_ports() -> None:
+    """Or MAX imports and registers each port only once."""
+    ARCH_LOOKUP._imported_custom_arch_specs.clear()
 
 
 def avoids_vendor_matmuls(config: Any) -> bool:

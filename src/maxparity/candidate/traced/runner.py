@@ -27,6 +27,7 @@ from maxparity.graph.numbers import widened
 from maxparity.patching import Patches
 from maxparity.records.plan import Candidate
 from maxparity.records.sites import depth_in_block, is_block
+from maxparity.records.taps import LOGITS, Tap
 from maxparity.records.tasks import TASKS
 from maxparity.store.dumps.tensors import Array
 from maxparity.store.layout import DECLARED
@@ -92,6 +93,29 @@ class TracedModel(MaxModel):
             return super().prefill(ids, last)
         finally:
             self.state.tokens = self.state.last = 0
+
+    def rows_at(self, ids: Sequence[int], name: str) -> Array | None:
+        """Return one tap of a prompt, or None if there is no such tap. Later blocks do not run."""
+        site, found = Tap.parse(name).site, dict[str, Array]()
+
+        def watch(run: Pass) -> None:
+            taps = next(p.taps for p, _ in self.tracer.programs if p.evaluator is run.evaluator)
+            results = run.evaluator.graph.body.results
+            own = [(tap, results[at]) for tap, at in taps if tap.site == site]
+
+            def stop(*_: object) -> None:
+                if all(value in run.values for _, value in own):
+                    values = gather_shards([(tap, run.read(value).numpy()) for tap, value in own])
+                    self._show(token_rows(values, len(ids)))
+                    raise StopEvaluation
+
+            if own and _is_in_block(site):
+                run.after = stop
+
+        with Patches() as patches, self.watching(watch):
+            patches.set(self, "visit", lambda tap, rows: found.update({tap.name: rows}))
+            found[LOGITS] = self.prefill(ids)
+        return found.get(name)
 
     def enter(self, ids: Sequence[int]) -> None:
         def stop(run: Pass, op: Op) -> None:

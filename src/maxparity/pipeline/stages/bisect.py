@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from itertools import pairwise
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 from maxparity.candidate.options import DUMPED, ONE_DEVICE
 from maxparity.compare.match.cones import Cones
@@ -14,9 +14,11 @@ from maxparity.compare.measure.figures import Figures
 from maxparity.errors import InputError, raise_if_out_of_memory
 from maxparity.pipeline.dumping import Extent, add_exact, dump, dump_candidate, runs_twice
 from maxparity.pipeline.job import Job
+from maxparity.pipeline.route import Route
 from maxparity.pipeline.stages.compare import evaluations_of
+from maxparity.pipeline.stages.deciding_lines import find_deciding_lines
 from maxparity.pipeline.workers.calling import Workers
-from maxparity.records.diagnosis import Diagnosis, Examination
+from maxparity.records.diagnosis import Diagnosis, EditTask, Examination
 from maxparity.records.evidence.hypothesis import Hypothesis
 from maxparity.records.evidence.operations import OnOneDevice
 from maxparity.records.plan import Reference
@@ -42,6 +44,10 @@ def run(job: Job, workers: Workers) -> None:
     if examination.modules:
         more = reference.call(search_tapes, job, found, examination)
         found, skipped = found + more.hypotheses, skipped + more.skipped
+    if job.runner == "traced" and job.plan.search_seconds:
+        targets = job.scratch / "edit targets"
+        tasks = reference.call(choose_edit_tasks, job, found, targets)
+        found += find_deciding_lines(job, workers, tasks, targets)
     if job.runner == "traced" and "," in job.plan.candidate.devices:
         found += _on_one_device(job, workers)
     write_result(job.folder, diagnosis.model_copy(update={"hypotheses": found, "skipped": skipped}))
@@ -125,6 +131,14 @@ def search_tapes(job: Job, found: list[Hypothesis], examination: Examination) ->
     )
 
 
+def choose_edit_tasks(job: Job, found: list[Hypothesis], targets: Path) -> list[EditTask]:
+    """A kernel of the port's own is compiled anew for each build."""
+    from maxparity.diagnose.edits.tasks import tasks_for
+
+    faulty = _faulty_run(job, job.plan.reference)
+    return [] if faulty.kernels else tasks_for(found, faulty, targets)
+
+
 def _on_one_device(job: Job, workers: Workers) -> list[Hypothesis]:
     """Tell a fault of the model's parallelism from any other."""
     folder = job.scratch / "one device"
@@ -183,3 +197,7 @@ def _faults(job: Job) -> list[Local]:
 
 def _with_dump(job: Job, folder: Path) -> Job:
     return job.model_copy(update={"inputs": job.inputs | {"candidate": folder}})
+
+
+def key(route: Route) -> dict[str, Any]:
+    return {"search_seconds": route.submitted.search_seconds}

@@ -95,6 +95,9 @@ class Config(BaseModel):
     )
     debug: dict[str, str] = Field(default={}, description="Options of MODULAR_DEBUG")
     serve_url: str | None = Field(default=None, description="A running server to check")
+    search_seconds: int = Field(
+        default=60, ge=0, description="Seconds to search for the line to edit; 0 for no search"
+    )
     serve_timeout: int = Field(default=3600, ge=1, description="Seconds that a server may live")
     gpu_type: str | None = Field(default=None, description="The GPU to pretend, or to queue for")
     cases: str | None = Field(default=None, description="A sheet of cases to run together")
@@ -126,7 +129,7 @@ class Config(BaseModel):
     def _layers(cls, value: Any) -> Any:
         return None if str(value).lower() == "all" else value
 
-    @field_validator("layers", "new_tokens", "serve_timeout", mode="before")
+    @field_validator("layers", "new_tokens", "search_seconds", "serve_timeout", mode="before")
     @classmethod
     def _whole(cls, value: Any) -> Any:
         if re.fullmatch(r"\d{1,3}[.,]\d{3}", str(value)):

@@ -8,6 +8,7 @@ from maxparity.records.evidence import catalogue as catalogue
 from maxparity.records.evidence import checks as checks
 from maxparity.records.evidence import coverage as coverage
 from maxparity.records.evidence import decoding as decoding
+from maxparity.records.evidence import edits as edits
 from maxparity.records.evidence import embeddings as embeddings
 from maxparity.records.evidence import operations as operations
 from maxparity.records.evidence import server as server

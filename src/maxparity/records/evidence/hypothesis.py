@@ -97,6 +97,7 @@ class Basis(IntEnum):
     """How a line was found, the surest first."""
 
     ISOLATED = auto()  # its op is wrong when it is compiled or run alone
+    DECIDES = auto()  # built again with an edit to it, the port agrees
     HOLDS = auto()  # it alone holds the weight, the number or the function that is wrong
     MENDS = auto()  # with one change to its op, the site agrees on every probe
     NOT_FINITE = auto()  # its op makes the first such value from finite ones
@@ -127,6 +128,7 @@ class Search(IntEnum):
     CHECK = auto()  # a direct test, as of a kernel, a tokenizer or decoding
     CATALOGUE = auto()
     OP_DIFF = auto()
+    EDITS = auto()
     REPAIRS = auto()
 
 

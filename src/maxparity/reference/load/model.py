@@ -16,6 +16,7 @@ from transformers import (
 from transformers.utils import logging
 
 from maxparity.errors import InputError
+from maxparity.miniature import seeding
 from maxparity.records.plan import ModelFiles
 from maxparity.records.tasks import TASKS, Task
 from maxparity.reference.load.dequantising import dequantised
@@ -166,3 +167,9 @@ def _restore_chunk(module: Any, *_: Any) -> None:
 
 def _first_line(error: Exception) -> str:
     return str(error).strip().split("\n")[0][:300].rstrip(".") + "."
+
+
+def weight_shapes(model: ModelFiles) -> dict[str, torch.Size]:
+    """Return those that its config asks for."""
+    outline = seeding.outline(load_config(model), model.trust_remote_code)
+    return {name: tensor.shape for name, tensor in seeding.own_tensors(outline).items()}

@@ -7,6 +7,7 @@ from maxparity.report.words import catalogue as catalogue
 from maxparity.report.words import checks as checks
 from maxparity.report.words import coverage as coverage
 from maxparity.report.words import decoding as decoding
+from maxparity.report.words import edits as edits
 from maxparity.report.words import embeddings as embeddings
 from maxparity.report.words import operations as operations
 from maxparity.report.words import server as server

@@ -1,7 +1,7 @@
 """Words a conclusion as a finding."""
 
 from maxparity.diagnose.rank import Conclusion, rank
-from maxparity.records.evidence.hypothesis import Doubt, Hypothesis, Reason
+from maxparity.records.evidence.hypothesis import Basis, Doubt, Hypothesis, Reason
 from maxparity.records.sites import name_sites
 from maxparity.records.verdict import Finding
 from maxparity.report.words.registry import Words, describe
@@ -44,13 +44,15 @@ def finding_of(conclusion: Conclusion, subject: str) -> Finding:
     claim, *seen = (Words(evidence=[w]) if isinstance(w, str) else w for w in said)
     details = [claim.detail, _doubted(conclusion), *(words.detail for words in seen)]
     in_order = [*seen[: len(on_the_line)], claim, *seen[len(on_the_line) :]]
+    edited = seen[:1] if line and line.basis == Basis.DECIDES else []
     return Finding(
         sites=conclusion.sites,
         cause=conclusion.claim.cause,
         status=conclusion.status,
         detail=" ".join(dict.fromkeys(filter(None, details))),
-        fix=next((words.fix for words in reversed(seen) if words.fix), claim.fix),
+        fix=next((words.fix for words in (*edited, *reversed(seen)) if words.fix), claim.fix),
         source=line.source if line else None,
+        used_at=next((own.source for own in conclusion.lines if own.basis != Basis.DECIDES), None),
         reference_source=conclusion.reference_source,
         evidence=list(dict.fromkeys(text for words in in_order for text in words.evidence)),
         figures=conclusion.figures,

@@ -1,0 +1,80 @@
+"""Runs a port as if one of its statements, or of MAX's, were edited.
+
+It happens in this process: a new one takes seconds to import MAX, and a fork lacks MAX's threads.
+"""
+
+import gc
+import sys
+from collections import defaultdict
+from collections.abc import Iterator
+from contextlib import contextmanager
+from importlib.machinery import SourceFileLoader
+from pathlib import Path
+from types import CodeType, FunctionType
+
+from maxparity.candidate.max_pipeline.internals import forget_ports
+from maxparity.patching import Patches
+from maxparity.records.evidence.edits import TextEdit
+from maxparity.records.plan import Port
+
+
+class Editor:
+    """Make one after a first build, which imports all that the port needs."""
+
+    def __init__(self, port: Port | None) -> None:
+        self._port = port
+        self._functions: dict[tuple[str, str, int], list[FunctionType]] = defaultdict(list)
+        gc.unfreeze()  # or it lists nothing that the worker imported at its start
+        for found in gc.get_objects():
+            if type(found) is FunctionType:
+                self._functions[_place(found.__code__)].append(found)
+        gc.freeze()
+
+    @contextmanager
+    def edited(self, edit: TextEdit) -> Iterator[None]:
+        module = compile(edit.applied(), edit.path, "exec", dont_inherit=True)
+        with Patches() as patches:
+            if edit.function:
+                self._swap_code((str(edit.path), *edit.function), module, patches)
+            else:
+                self._import_again(module, patches)
+            yield
+
+    def _swap_code(self, place: tuple[str, str, int], module: CodeType, patches: Patches) -> None:
+        code = next(code for code in _codes_in(module) if _place(code) == place)
+        for function in self._functions[place]:
+            patches.callback(setattr, function, "__code__", function.__code__)
+            function.__code__ = code
+
+    def _import_again(self, module: CodeType, patches: Patches) -> None:
+        def get_code(loader: SourceFileLoader, name: str) -> CodeType | None:
+            return module if loader.path == module.co_filename else plain(loader, name)
+
+        def put_back() -> None:
+            for name in self._imported():
+                del sys.modules[name]
+            sys.modules.update(before)
+            forget_ports()
+
+        before = {name: sys.modules.pop(name) for name in self._imported()}
+        patches.callback(put_back)
+        plain = SourceFileLoader.get_code
+        patches.set(SourceFileLoader, "get_code", get_code)
+        forget_ports()
+
+    def _imported(self) -> list[str]:
+        homes = (self._port.snapshot.parent, self._port.source) if self._port else ()
+        files = {name: vars(m).get("__file__") for name, m in sys.modules.copy().items() if m}
+        starts = tuple(str(Path(home)) for home in homes)
+        return [name for name, file in files.items() if str(file).startswith(starts)]
+
+
+def _place(code: CodeType) -> tuple[str, str, int]:
+    return code.co_filename, code.co_name, code.co_firstlineno
+
+
+def _codes_in(code: CodeType) -> Iterator[CodeType]:
+    for inner in code.co_consts:
+        if isinstance(inner, CodeType):
+            yield inner
+            yield from _codes_in(inner)

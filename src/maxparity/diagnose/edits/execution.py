@@ -1,0 +1,89 @@
+"""Watches a port's Python while it builds and runs: which statements run, and with what."""
+
+import sys
+from collections import ChainMap
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from itertools import count
+from pathlib import Path
+from types import FrameType
+from typing import Any
+
+from maxparity.candidate.traced.tracing.adapter_lines import AdapterLines
+from maxparity.diagnose.edits.statements import SourceFile, Statement
+from maxparity.patching import Patches
+
+SCOPES = 6  # that are kept of a statement: those of its first runs, and of its last
+# Where MAX defines models and layers, and the parts of that which only serve them.
+_MODELS = ("/max/pipelines/architectures/", "/max/nn/", "/max/experimental/nn/")
+_PLUMBING = ("/nn/kernels", "/nn/layer/", "/nn/kv_cache/", "/nn/comm/", "/nn/module.py", "/nn/_")
+
+
+class Execution:
+    def __init__(self, is_own: Callable[[str], bool]) -> None:
+        self._is_own, self._order = is_own, count(1)
+        self._files: dict[str, SourceFile | None] = {}
+
+    @property
+    def files(self) -> list[SourceFile]:
+        return list(filter(None, self._files.values()))
+
+    @property
+    def statements(self) -> list[Statement]:
+        """Those that ran."""
+        return [own for file in self.files for own in file.statements if own.scopes]
+
+    @contextmanager
+    def watching(self) -> Iterator[None]:
+        with Patches() as patches:
+            # Python has room for one tracer.
+            patches.set(AdapterLines, "watched", lambda _, adapter: adapter)
+            patches.callback(sys.settrace, sys.gettrace())
+            sys.settrace(self._enter)
+            yield
+        self._add_imports()
+
+    def _add_imports(self) -> None:
+        """The port's constants and defaults were evaluated once, perhaps before the watch."""
+        for module in filter(None, sys.modules.copy().values()):
+            name = vars(module).get("__file__")
+            if isinstance(name, str) and self._is_own(name) and (file := self._file(name)):
+                for statement in file.statements:
+                    if not statement.functions:
+                        statement.scopes = [vars(module)]
+
+    def _file(self, name: str) -> SourceFile | None:
+        if name not in self._files:
+            is_model = any(p in name for p in _MODELS) and not any(p in name for p in _PLUMBING)
+            is_wanted = name.endswith(".py") and (is_model or self._is_own(name))
+            is_there = is_wanted and Path(name).is_file()
+            self._files[name] = SourceFile(Path(name), self._is_own(name)) if is_there else None
+        return self._files[name]
+
+    def _statement(self, frame: FrameType) -> Statement | None:
+        file = self._file(frame.f_code.co_filename)
+        return file.at_line.get(frame.f_lineno) if file else None
+
+    def _enter(self, frame: FrameType, _event: str, _argument: Any) -> Any:
+        if not self._file(frame.f_code.co_filename):
+            return None
+        caller, running = self._caller(frame), None
+
+        def step(frame: FrameType, event: str, _argument: Any) -> Any:
+            nonlocal running
+            if event == "line" and (found := self._statement(frame)) and found is not running:
+                running = found
+                found.order = found.order or next(self._order)
+                found.scopes[SCOPES - 1 :] = [ChainMap(dict(frame.f_locals), frame.f_globals)]
+                if caller and found.function:
+                    caller.callees.add(found.function)
+            return step
+
+        return step
+
+    def _caller(self, frame: FrameType) -> Statement | None:
+        """Hooks and decorators may lie between."""
+        outer = frame.f_back
+        while outer and not (found := self._statement(outer)):
+            outer = outer.f_back
+        return found if outer else None

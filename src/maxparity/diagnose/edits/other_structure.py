@@ -1,0 +1,187 @@
+"""Edits that change what is computed: an operator, an order, a condition, a step more or less."""
+
+import ast
+from collections.abc import Iterator, Sequence
+from functools import partial
+from itertools import combinations
+
+from maxparity.diagnose.edits.data_flow import Part
+from maxparity.diagnose.edits.proposals import Context, Expression, Proposal, readable, values_of
+from maxparity.diagnose.edits.rewriting import Rewriter
+from maxparity.diagnose.edits.scopes import UNKNOWN, is_number, kind_of, likeness, name_of
+from maxparity.diagnose.edits.statements import Statement
+from maxparity.records.evidence.edits import NoPatch
+
+MOST_EXCHANGED = 12  # items of a list or a dictionary
+_OPERATORS: dict[type, tuple[str, ...]] = {  # its own, and then others, the likeliest first
+    ast.Add: ("+", "-", "*"),
+    ast.Sub: ("-", "+", "*", "/"),
+    ast.Mult: ("*", "/", "+", "-", "//"),
+    ast.Div: ("/", "*", "//", "-"),
+    ast.FloorDiv: ("//", "*", "/", "%"),
+    ast.Mod: ("%", "//"),
+    ast.And: ("and", "or"),
+    ast.Or: ("or", "and"),
+    ast.Eq: ("==", "!="),
+    ast.NotEq: ("!=", "=="),
+    ast.Lt: ("<", ">=", "<=", ">"),
+    ast.LtE: ("<=", ">", "<", ">="),
+    ast.Gt: (">", "<=", ">=", "<"),
+    ast.GtE: (">=", "<", ">", "<="),
+    ast.Is: ("is", "is not"),
+    ast.IsNot: ("is not", "is"),
+    ast.In: ("in", "not in"),
+    ast.NotIn: ("not in", "in"),
+}
+
+
+def other_structure(own: Expression) -> Iterator[Proposal]:
+    node, text = own.node, own.part.statement.file.text
+    match node:
+        case ast.BinOp(left, op, right):
+            yield from _operators(own.part, node, op)
+            for kept, dropped in ((left, right), (right, left)):
+                if not isinstance(kept, ast.Constant):
+                    yield own.replaced(text(kept), 2.2 if isinstance(dropped, ast.Constant) else 3)
+            if not isinstance(op, ast.Add | ast.Mult):
+                yield from _exchanges(own, [left, right], 3)
+        case ast.Compare(_, [op], _) | ast.BoolOp(op, [_, _]):
+            yield from _operators(own.part, node, op, _untested(own))
+            for kept in getattr(node, "values", []):
+                yield own.replaced(text(kept), 3, no_patch=_untested(own))
+        case ast.UnaryOp(_, operand) if not isinstance(operand, ast.Constant):
+            yield own.replaced(text(operand), 2)
+        case ast.Call():
+            yield from _of_call(own, node)
+        case ast.Attribute(operand, "T"):
+            yield own.replaced(text(operand), 3)
+        case ast.List(items) | ast.Tuple(items) | ast.Dict(_, items):
+            yield from _exchanges(own, items, 2.7)
+    if own.is_condition and not isinstance(node, ast.UnaryOp | ast.Compare):
+        negated = f"not ({own.text})" if isinstance(node, ast.BoolOp) else f"not {own.text}"
+        yield own.replaced(negated, 2.5, names=_names(node), no_patch=_untested(own))
+
+
+def _untested(own: Expression) -> NoPatch | None:
+    """Any condition that comes out otherwise would do, unless the port meets both outcomes."""
+    values = own.values
+    is_varied = not any(value is UNKNOWN for value in values) and len({*map(_truth, values)}) > 1
+    is_of_tensors = isinstance(own.node, ast.Compare) and not own.is_condition
+    return None if is_varied or is_of_tensors else NoPatch.ONE_BRANCH
+
+
+def _truth(value: object) -> bool:
+    return bool(value) if isinstance(value, int | float | str | None) else True
+
+
+def _names(node: ast.AST) -> tuple[str, ...]:
+    return tuple({name_of(own): 0 for own in ast.walk(node) if isinstance(own, ast.expr)})
+
+
+def _operators(
+    part: Part, node: ast.expr | ast.stmt, op: ast.AST, no_patch: NoPatch | None = None
+) -> Iterator[Proposal]:
+    own, *others = _OPERATORS.get(type(op), ("",))
+    for at, symbol in enumerate(others):
+        yield Proposal(
+            part,
+            node,
+            partial(Rewriter.set_operator, node=node, symbol=symbol),
+            2.4 + 0.2 * at,
+            old=own,
+            new=symbol,
+            names=_names(node) if no_patch else (),
+            no_patch=no_patch,
+        )
+
+
+def _exchanges(own: Expression, items: Sequence[ast.expr], oddness: float) -> Iterator[Proposal]:
+    statement = own.part.statement
+    if len(items) > MOST_EXCHANGED:
+        return
+    for a, b in combinations(items, 2):
+        first, second = (values_of(item, statement)[0] for item in (a, b))
+        is_known = first is not UNKNOWN and second is not UNKNOWN
+        is_unlike = is_known and kind_of(first) != kind_of(second)
+        texts = statement.file.text(a), statement.file.text(b)
+        if texts[0] != texts[1]:
+            yield Proposal(
+                own.part,
+                own.node,
+                partial(Rewriter.exchange, a=a, b=b),
+                oddness + 0.1 * len(items) + (1 if is_unlike else 0),
+                old=", ".join(texts),
+                new=", ".join(texts[::-1]),
+            )
+
+
+def _of_call(own: Expression, call: ast.Call) -> Iterator[Proposal]:
+    statement = own.part.statement
+    yield from _exchanges(own, call.args, 2.4)
+    for a, b in combinations(call.keywords, 2):
+        is_crossed = likeness(a.arg or "", name_of(b.value)) > likeness(
+            a.arg or "", name_of(a.value)
+        )
+        if is_crossed and likeness(b.arg or "", name_of(a.value)):
+            yield from _exchanges(own, [a.value, b.value], 1)
+    # The call is left out, and what it was given goes on as it is.
+    callee = values_of(call.func, statement)[0]
+    receiver = getattr(call.func, "value", None)
+    if receiver and (callee is UNKNOWN or kind_of(getattr(callee, "__self__", None)) == "tensor"):
+        yield own.replaced(statement.file.text(receiver), 3.2)
+    elif call.args and not isinstance(callee, type):
+        is_op = name_of(receiver) != "self"
+        yield own.replaced(statement.file.text(call.args[0]), 2.3 if is_op else 3.2)
+    for keyword in call.keywords:
+        if keyword.arg and likeness(keyword.arg, name_of(keyword.value)) < 1:
+            yield Proposal(
+                Part(statement, keyword.arg),
+                keyword.value,
+                partial(Rewriter.drop_keyword, call=call, name=keyword.arg),
+                3.8,
+                old=statement.file.text(keyword),
+            )
+
+
+def other_steps(statement: Statement, context: Context) -> Iterator[Proposal]:
+    """Leave the statement out, or follow it with a step that uses what the port leaves unused."""
+    node, part = statement.node, Part(statement)
+    if not statement.function or isinstance(node, ast.expr | ast.Return):
+        return
+    target = next(iter(statement.targets), None)
+    if isinstance(node, ast.AugAssign):
+        yield from _operators(part, node, node.op)
+    if isinstance(target, ast.Tuple):
+        yield from _exchanges(Expression(target, part, ""), target.elts, 2.7)
+    is_set = target is None or values_of(target, statement)[0] is not UNKNOWN
+    if is_set:
+        yield Proposal(part, node, None, 2.2, old=statement.file.text(node))
+    if isinstance(target, ast.Name):
+        for step, oddness, name in _missing_steps(target.id, statement, context):
+            yield Proposal(
+                part,
+                target,
+                partial(Rewriter.follow_with, text=step),
+                oddness,
+                new=step,
+                names=(name,),
+            )
+
+
+def _missing_steps(
+    target: str, statement: Statement, context: Context
+) -> Iterator[tuple[str, float, str]]:
+    for read, values in readable(statement):
+        is_unused, kind = context.is_unused(read, statement), kind_of(values[0])
+        bonus = likeness(read.name, target)
+        if kind == "module" and is_unused and read.text != "self":
+            yield f"{target} = {read.text}({target})", 2.8 - bonus, read.name
+        elif kind == "tensor" and is_unused and read.text != target:
+            yield f"{target} = {target} + {read.text}", 3.3 - bonus, read.name
+            yield f"{target} = {target} * {read.text}", 3.6 - bonus, read.name
+        elif is_number(values[0]) and abs(values[0]) not in (0, 1):
+            is_right = context.is_right(values)
+            if is_right or (is_unused and isinstance(values[0], float) and read.depth < 2):
+                oddness = 4.5 - is_right - is_unused + 0.2 * read.depth
+                yield f"{target} = {target} * {read.text}", oddness, read.name
+                yield f"{target} = {target} / {read.text}", oddness + 0.5, read.name

@@ -1,0 +1,233 @@
+"""Edits that give an expression another value: a read, a number, a flag, a member or a keyword."""
+
+import ast
+import inspect
+import json
+from collections import defaultdict
+from collections.abc import Hashable, Iterable, Iterator
+from dataclasses import replace
+from enum import Enum
+from functools import partial
+from types import ModuleType
+from typing import Any
+
+from maxparity.diagnose.edits.proposals import (
+    Context,
+    Expression,
+    Proposal,
+    Values,
+    is_literal,
+    parameters_of,
+    readable,
+    values_of,
+)
+from maxparity.diagnose.edits.rewriting import Rewriter
+from maxparity.diagnose.edits.scopes import (
+    ALIKE,
+    SMALL,
+    UNKNOWN,
+    Read,
+    is_number,
+    is_scalar,
+    kind_of,
+    likeness,
+    name_of,
+)
+from maxparity.records.evidence.edits import NoPatch
+
+MOST_MEMBERS = 16  # of an enum, or of a class of strategies
+_FAMILIES = (
+    ("silu", "gelu", "gelu_tanh", "relu", "sigmoid", "tanh", "softplus", "softmax"),
+    ("sin", "cos"),
+    ("min", "max"),
+    ("minimum", "maximum"),
+    ("sqrt", "rsqrt"),
+    ("exp", "log", "log1p"),
+    ("floor", "ceil", "round"),
+    ("sum", "mean", "max"),
+    ("add", "sub", "mul", "div"),
+    ("zeros", "ones"),
+    ("any", "all"),
+    ("tile", "repeat_interleave"),
+    ("startswith", "endswith"),
+)
+_FORMULAS = ("{}**-0.5", "{}**0.5", "1 / {}", "{} // 2", "{} - 1", "{} + 1")
+
+
+def other_values(own: Expression, context: Context) -> Iterator[Proposal]:
+    found = _reads(own, context)
+    if is_literal(own.node):
+        found += _literals(own, context)
+    yield from _one_for_each_value(found)
+    yield from _members(own)
+    if isinstance(own.node, ast.Call):
+        yield from _keywords(own, own.node, context)
+
+
+def _reads(own: Expression, context: Context) -> list[Proposal]:
+    """A value that goes to a parameter of its own name is rarely wrong, and any other often."""
+    values, name, statement = own.values, name_of(own.node), own.part.statement
+    is_plain, found = bool(name) or is_literal(own.node), []
+    fit = likeness(name, own.given_to)
+    for read, others in readable(statement):
+        new_fit = likeness(read.name, own.given_to)
+        if read.text == own.text or not _can_replace(values, others, new_fit, is_plain):
+            continue
+        oddness = (4.5 if is_scalar(others[0]) else 3.5) + 0.2 * read.depth
+        if fit == 1:
+            oddness += 2
+        elif new_fit == 1 and is_scalar(others[0]):
+            oddness -= 3.5 if is_plain else 1.5
+        elif is_scalar(others[0]):
+            oddness -= 3.5 * (new_fit - fit) * is_plain
+        oddness -= 0.7 * likeness(read.name, name)
+        if context.is_unused(read, statement):
+            oddness -= 0.5 if read.depth > 1 or not is_plain else 1.5
+        oddness -= 1.5 * context.is_right(others) + context.is_wrong(values)
+        kept = others if is_scalar(others[0]) else ()
+        found.append(own.replaced(read.text, oddness, values=kept, names=(read.name,)))
+    if context.is_wrong(values) or (is_number(values[0]) and is_literal(own.node)):
+        found += _formulas(own, context)
+    return found
+
+
+def _can_replace(values: Values, others: Values, fit: float, is_plain: bool) -> bool:
+    old, new = values[0], others[0]
+    if all(map(is_scalar, (*values, *others))) and values == others:
+        return False
+    if old is UNKNOWN or old is None or not is_plain:
+        return fit >= ALIKE and (is_scalar(new) or is_plain)
+    if is_number(old) and is_number(new):
+        return isinstance(old, float) or isinstance(new, int) or fit >= ALIKE
+    return kind_of(old) == kind_of(new) or (new is None and fit >= ALIKE)
+
+
+def _formulas(own: Expression, context: Context) -> Iterator[Proposal]:
+    """There are too many to try, so only one that gives a number of the reference's is offered."""
+    statement = own.part.statement
+    for read in (read for read, values in readable(statement) if is_number(values[0])):
+        for text in (formula.format(read.text) for formula in _FORMULAS):
+            values = values_of(ast.parse(text, mode="eval").body, statement)
+            is_new = is_number(values[0]) and abs(values[0]) not in (1, 2) and values != own.values
+            if is_new and context.is_right(values):
+                oddness = 3.5 + 0.2 * read.depth - likeness(read.name, own.given_to)
+                yield own.replaced(text, oddness, values=values, names=(read.name,))
+
+
+def _literals(own: Expression, context: Context) -> Iterator[Proposal]:
+    """A number is a neighbour, or one that the reference's code holds. None is fitted."""
+    value, others = own.values[0], dict[Any, float]()
+    if isinstance(value, bool):
+        others = {not value: 2}
+    elif isinstance(value, int):
+        others = {0: 3.5, 1: 3.5, value - 2: 3.5, value + 2: 4, value - 1: 2.5, value + 1: 3}
+    elif isinstance(value, float):
+        others = {float(x): 4 for x in context.clues.constants} | {0.0: 3.5, 1.0: 3, -value: 3.5}
+        others |= dict.fromkeys((x for x in (0.5, -0.5, 2.0) if x * value > 0), 3.5)
+    elif isinstance(value, str):
+        others = dict.fromkeys(_alike(value), 3)
+    for other, oddness in others.items():
+        if other != value:
+            oddness -= context.is_right((other,)) + 0.5 * context.is_wrong((value,))
+            is_large = is_number(other) and abs(other) not in range(SMALL + 1)
+            is_stated = is_large and other in context.clues.stated
+            yield own.replaced(
+                json.dumps(other) if isinstance(other, str) else repr(other),
+                oddness,
+                values=(other,) * len(own.values),
+                no_patch=NoPatch.STATED if is_stated else None,
+            )
+
+
+def _one_for_each_value(found: list[Proposal]) -> Iterator[Proposal]:
+    """One trial speaks for all that give the same value. A patch comes before a mere line."""
+    same: dict[Hashable, list[Proposal]] = defaultdict(list)
+    for proposal in found:
+        same[proposal.values or proposal].append(proposal)
+    for group in same.values():
+        best, *others = sorted(group, key=lambda own: (bool(own.no_patch), own.oddness))
+        yield replace(best, oddness=min(own.oddness for own in group), others=others)
+
+
+def _members(own: Expression) -> Iterator[Proposal]:
+    """Offer another member of an enum, another strategy, or a function of the same family."""
+    node = own.node
+    if isinstance(node, ast.Name) and own.is_called:
+        scope = own.part.statement.scopes[0]
+        names = (name for name in _alike(node.id) if name in scope or node.id not in scope)
+        yield from (own.replaced(name, 3) for name in names)
+    if not isinstance(node, ast.Attribute):
+        return
+    base = own._replace(node=node.value)
+    owner, others = base.values[0], dict.fromkeys(_alike(node.attr), 2.5)
+    if isinstance(owner, type):
+        others = dict.fromkeys(_choices(owner, node.attr), 2.5)
+    elif isinstance(owner, ModuleType):
+        others = {name: oddness for name, oddness in others.items() if hasattr(owner, name)}
+    elif own.values[0] is UNKNOWN and owner is not UNKNOWN:
+        members = inspect.getmembers_static(type(owner), lambda m: isinstance(m, property))
+        others |= {name: 4 for name, _ in members if likeness(name, node.attr)}
+    for name, oddness in others.items():
+        if name != node.attr:
+            oddness -= 0.5 * likeness(name, node.attr)
+            yield own.replaced(f"{base.text}.{name}", oddness)
+
+
+def _choices(owner: type, name: str) -> list[str]:
+    if issubclass(owner, Enum):
+        names = list(owner.__members__)
+    else:
+        members = inspect.getmembers_static(owner, lambda member: isinstance(member, staticmethod))
+        names = [own for own, _ in members if not own.startswith("_")]
+    return names if name in names and len(names) <= MOST_MEMBERS else []
+
+
+def _alike(name: str) -> list[str]:
+    return [other for family in _FAMILIES if name in family for other in family if other != name]
+
+
+def _keywords(own: Expression, call: ast.Call, context: Context) -> Iterator[Proposal]:
+    """Pass what the call leaves to a default. A donor's code often lacks just that."""
+    passed = {keyword.arg for keyword in call.keywords}
+    for at, parameter in enumerate(parameters_of(call, own.part.statement)):
+        is_passed = parameter.name in passed or at < len(call.args)
+        if parameter.default is not parameter.empty and not is_passed:
+            yield from _one_for_each_value(list(_for_parameter(own, call, parameter, context)))
+
+
+def _for_parameter(
+    own: Expression, call: ast.Call, parameter: inspect.Parameter, context: Context
+) -> Iterable[Proposal]:
+    name, statement = parameter.name, own.part.statement
+    defaults = (parameter.default,) * len(statement.scopes)
+
+    def passing(text: str, oddness: float, values: Values, read: Read | None = None) -> Proposal:
+        return Proposal(
+            own.part,
+            call,
+            partial(Rewriter.add_keyword, call=call, name=name, text=text),
+            oddness,
+            new=f"{name}={text}",
+            given_to=name,
+            values=values if is_scalar(values[0]) else (),
+            names=(read.name,) if read else (),
+        )
+
+    for read, values in readable(statement):
+        fit = likeness(read.name, name)
+        is_known = context.is_right(values) and _can_replace(defaults, values, 1, True)
+        if is_known or (fit and _can_replace(defaults, values, fit, True)):
+            oddness = 5 + 0.2 * read.depth - 3.5 * fit - 1.5 * is_known
+            yield passing(read.text, oddness - context.is_unused(read, statement), values, read)
+    others: dict[str, Any] = {}
+    if isinstance(default := parameter.default, bool):
+        others = {repr(not default): not default}
+    elif type(default) is int and abs(default) <= SMALL:
+        others = {repr(other): other for other in (-1, 0, 1)}
+    elif isinstance(default, Enum) and (kind := type(default).__name__) in statement.scopes[0]:
+        others = {f"{kind}.{n}": type(default)[n] for n in _choices(type(default), default.name)}
+    elif isinstance(default, str):
+        others = {json.dumps(other): other for other in _alike(default)}
+    for text, value in others.items():
+        if value != default:
+            yield passing(text, 3 if isinstance(value, bool) else 4, (value,) * len(defaults))

@@ -1,0 +1,96 @@
+"""Says what an edit has mended, and whether it is fit to be a patch. These are pure functions."""
+
+from collections.abc import Mapping, Sequence
+from typing import NamedTuple
+
+from maxparity.records.diagnosis import EditTask
+from maxparity.records.evidence.edits import EditMends, Mend, NoPatch, ProvedEdit
+from maxparity.records.evidence.hypothesis import (
+    Basis,
+    Doubt,
+    Hypothesis,
+    Line,
+    Proof,
+    Reason,
+    Search,
+)
+from maxparity.records.results import Local
+
+_SOUND, _FAULTY = ("ok", "equivalent"), ("fault", "non_finite")
+
+
+class Outcome(NamedTuple):
+    mend: Mend
+    mended: list[str]  # taps
+    keys: list[str]  # that were moved
+    no_patch: NoPatch | None
+
+    @property
+    def has_failed_a_test(self) -> bool:
+        return self.no_patch in (NoPatch.KEY_MOVED, NoPatch.SOME_SITES)
+
+
+def outcome_of(
+    mend: Mend,
+    task: EditTask,
+    before: Mapping[str, Local],
+    after: Sequence[Local],
+    keys: list[str],
+    with_keys_moved: Sequence[Local],
+) -> Outcome | None:
+    """Return None unless it mends the task's first tap, and spoils none that was sound."""
+    sound, sound_when_moved = _in(after, _SOUND), _in(with_keys_moved, _SOUND)
+    mended = [tap for tap, own in before.items() if own.state in _FAULTY and tap in sound]
+    were_sound = _in(list(before.values()), _SOUND)
+    is_lost = {tap for tap in were_sound if before[tap].state == "ok"} - sound
+    if task.taps[0] not in mended or is_lost:
+        return None
+    no_patch = mend.no_patch
+    if not sound.issuperset(task.taps):
+        no_patch = NoPatch.SOME_SITES
+    elif keys and not sound_when_moved.issuperset(mended):
+        no_patch = NoPatch.KEY_MOVED
+    elif no_patch == NoPatch.ONE_BRANCH and _turns_it(keys, mend):
+        no_patch = None if mend.diff else NoPatch.NOT_THE_PORTS
+    return Outcome(mend, mended, keys, no_patch)
+
+
+def _in(taps: Sequence[Local], states: tuple[str, ...]) -> set[str]:
+    return {own.tap for own in taps if own.state in states}
+
+
+def _turns_it(keys: list[str], mend: Mend) -> bool:
+    """With a key that the condition reads moved, its other branch has run too."""
+    return any(key.rpartition(".")[2] in mend.names for key in keys)
+
+
+def line_of(mend: Mend, no_patch: NoPatch | None, keys: Sequence[str] = ()) -> Line:
+    seen = ProvedEdit(
+        old=mend.old,
+        new=mend.new,
+        patch=None if no_patch else mend.diff,
+        no_patch=no_patch,
+        keys=list(keys),
+        rivals=mend.rivals,
+    )
+    return Line(source=mend.source, basis=Basis.DECIDES, observations=[seen])
+
+
+def hypotheses_of(
+    outcome: Outcome, task: EditTask, before: Mapping[str, Local]
+) -> list[Hypothesis]:
+    doubts = [Doubt(reason=Reason.RIVAL_LINE)] if outcome.mend.rivals else []
+    if outcome.no_patch in (NoPatch.SOME_SITES, NoPatch.LOOSE_VALUE):
+        doubts.append(Doubt(reason=Reason.OTHER_CHANGE))
+    return [
+        Hypothesis(
+            tap=tap,
+            sites=[before[tap].site],
+            search=Search.EDITS,
+            claim=EditMends(),
+            proof=Proof(excess=task.excess),
+            doubts=doubts,
+            lines=[line_of(outcome.mend, outcome.no_patch, outcome.keys)],
+        )
+        for tap in outcome.mended
+    ]

@@ -1,0 +1,155 @@
+"""What the generators of edits are given, and what they return."""
+
+import ast
+import inspect
+import math
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field
+from functools import cache, partial
+from typing import Any, NamedTuple
+
+from maxparity.diagnose.edits.data_flow import DataFlow, Part
+from maxparity.diagnose.edits.rewriting import Rewrite, Rewriter
+from maxparity.diagnose.edits.scopes import UNKNOWN, Read, is_number, name_of, reads_in, value_of
+from maxparity.diagnose.edits.statements import Statement
+from maxparity.records.diagnosis import Clues
+from maxparity.records.evidence.edits import NoPatch
+
+Values = tuple[Any, ...]  # of one expression, in each scope that was kept
+NEAR = 2e-3  # between a fitted number and the one that it stands for
+
+
+@dataclass(frozen=True, eq=False)
+class Proposal:
+    part: Part
+    node: ast.expr | ast.stmt  # what it changes
+    rewrite: Rewrite | None  # None removes the statement
+    oddness: float  # how unlikely it is that the port's author meant this, and wrote what is there
+    old: str = ""
+    new: str = ""
+    given_to: str = ""
+    values: Values = ()  # of the new expression, if it is a number, a flag or the like
+    names: tuple[str, ...] = ()  # that it reads
+    no_patch: NoPatch | None = None
+    others: list["Proposal"] = field(default_factory=list)  # that would build the same graph
+
+
+class Expression(NamedTuple):
+    """A node, with where it stands."""
+
+    node: ast.expr
+    part: Part
+    given_to: str  # the name of the parameter or the variable that gets its value, if one does
+    is_condition: bool = False
+    is_called: bool = False
+
+    @property
+    def text(self) -> str:
+        return self.part.statement.file.text(self.node)
+
+    @property
+    def values(self) -> Values:
+        return values_of(self.node, self.part.statement)
+
+    def replaced(self, text: str, oddness: float, **more: Any) -> Proposal:
+        return Proposal(
+            self.part,
+            self.node,
+            partial(Rewriter.replace, node=self.node, text=text),
+            oddness,
+            old=self.text,
+            new=text,
+            given_to=self.given_to,
+            **more,
+        )
+
+
+class Context(NamedTuple):
+    flow: DataFlow
+    clues: Clues
+
+    def is_unused(self, read: Read, at: Statement) -> bool:
+        if read.depth:
+            return self.flow.is_unused_attribute(read.name)
+        return bool(at.function) and self.flow.is_unused_local(read.name, at)
+
+    def is_wrong(self, values: Values) -> bool:
+        return _is_among(values, self.clues.wrong)
+
+    def is_right(self, values: Values) -> bool:
+        return _is_among(values, self.clues.right)
+
+
+def values_of(node: ast.expr, statement: Statement) -> Values:
+    return tuple(value_of(node, scope) for scope in statement.scopes)
+
+
+@cache
+def readable(statement: Statement) -> list[tuple[Read, Values]]:
+    """List what the statement could read in all of its runs."""
+    found = (
+        (read, values_of(ast.parse(read.text, mode="eval").body, statement))
+        for read in reads_in(statement.scopes[0])
+    )
+    return [(read, values) for read, values in found if not any(v is UNKNOWN for v in values)]
+
+
+def parameters_of(call: ast.Call, statement: Statement) -> list[inspect.Parameter]:
+    try:
+        callee = value_of(call.func, statement.scopes[0])
+        return list(inspect.signature(callee).parameters.values())
+    except (TypeError, ValueError):
+        return []
+
+
+def expressions(statement: Statement) -> Iterator[Expression]:
+    def walk(own: Expression) -> Iterator[Expression]:
+        yield own
+        node, part = own.node, own.part
+        if isinstance(node, ast.Call):
+            yield from walk(Expression(node.func, part, "", is_called=True))
+            names = [p.name for p in parameters_of(node, statement)]
+            if name_of(node.func) in ("int", "float", "bool"):
+                names = [own.given_to]
+            for at, argument in enumerate(node.args):
+                yield from walk(Expression(argument, part, "".join(names[at : at + 1])))
+            for keyword in node.keywords:
+                inner = Part(statement, keyword.arg) if keyword.arg else part
+                yield from walk(Expression(keyword.value, inner, keyword.arg or ""))
+        elif isinstance(node, ast.IfExp):
+            yield from walk(Expression(node.test, part, "", is_condition=True))
+            yield from walk(own._replace(node=node.body))
+            yield from walk(own._replace(node=node.orelse))
+        elif not isinstance(node, ast.JoinedStr) and not is_literal(node):
+            for child in _inner_expressions(node):
+                yield from walk(Expression(child, part, ""))
+
+    given_to = name_of(statement.targets[0]) if statement.targets else ""
+    if isinstance(statement.node, ast.Return) and statement.function:
+        given_to = statement.function.name
+    if statement.value:
+        yield from walk(
+            Expression(statement.value, Part(statement), given_to, statement.is_condition)
+        )
+    for target in statement.targets:
+        if isinstance(target, ast.Subscript):
+            yield from walk(Expression(target.slice, Part(statement), ""))
+
+
+def is_literal(node: ast.expr) -> bool:
+    is_negative = isinstance(node, ast.UnaryOp) and isinstance(node.op, ast.USub)
+    return isinstance(getattr(node, "operand") if is_negative else node, ast.Constant)  # noqa: B009
+
+
+def _inner_expressions(node: ast.AST) -> Iterator[ast.expr]:
+    for child in ast.iter_child_nodes(node):
+        if not isinstance(child, ast.expr):
+            yield from _inner_expressions(child)
+        elif not isinstance(getattr(child, "ctx", None), ast.Store):
+            yield child
+
+
+def _is_among(values: Values, numbers: Sequence[float]) -> bool:
+    """A graph may hold the inverse of the number that was written."""
+    own = [x for value in values if is_number(value) and value for x in (value, 1 / value)]
+    return any(math.isclose(a, b, rel_tol=NEAR) for a in own for b in numbers)

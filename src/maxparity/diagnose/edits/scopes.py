@@ -1,0 +1,162 @@
+"""What an expression came to, and what else could be read in its place. No port's code runs."""
+
+import ast
+import builtins
+import dataclasses
+import inspect
+import operator
+import re
+from collections.abc import Callable, Iterator, Mapping
+from enum import Enum
+from functools import cache
+from types import ModuleType
+from typing import Any, NamedTuple
+
+UNKNOWN: Any = type("Unknown", (), {})()
+ALIKE = 0.6  # the likeness of two names for one thing
+SMALL = 2  # a whole number up to this is an axis or an offset, whatever the config states
+DEEPEST = 3  # attributes and keys in a row, as in `self.config.rope_scaling["factor"]`
+MOST_KEYS = 40  # of a dictionary of settings. A larger one holds weights
+_OPERATORS: dict[type, Callable[..., Any]] = {
+    ast.Add: operator.add,
+    ast.Sub: operator.sub,
+    ast.Mult: operator.mul,
+    ast.Div: operator.truediv,
+    ast.FloorDiv: operator.floordiv,
+    ast.Mod: operator.mod,
+    ast.Pow: operator.pow,
+    ast.USub: operator.neg,
+    ast.Not: operator.not_,
+    ast.Eq: operator.eq,
+    ast.NotEq: operator.ne,
+    ast.Lt: operator.lt,
+    ast.LtE: operator.le,
+    ast.Gt: operator.gt,
+    ast.GtE: operator.ge,
+}
+_ALIASES = {"n": "num", "epsilon": "eps", "key": "k", "value": "v", "query": "q"}
+
+
+class Read(NamedTuple):
+    """A variable, or an attribute or a key of one."""
+
+    text: str
+    name: str  # its last
+    depth: int
+
+
+def is_scalar(value: Any) -> bool:
+    return value is None or isinstance(value, int | float | str | Enum)
+
+
+def is_number(value: Any) -> bool:
+    return type(value) in (int, float)
+
+
+def kind_of(value: Any) -> str:
+    """Values of one kind can stand for each other. MAX's are never touched: their graph is gone."""
+    own = type(value)
+    if own in (list, tuple):
+        return f"list of {kind_of(value[0])}" if value else "list"
+    if hasattr(own, "dtype") and hasattr(own, "shape"):
+        return "tensor"
+    is_module = any(base.__name__ in ("Module", "Layer") for base in own.__mro__)
+    return "module" if is_module else own.__name__
+
+
+def value_of(node: ast.expr, scope: Mapping[str, Any]) -> Any:
+    try:
+        return _value(node, scope)
+    except (LookupError, AttributeError, TypeError, ValueError, ArithmeticError):
+        return UNKNOWN
+
+
+def _value(node: ast.expr, scope: Mapping[str, Any]) -> Any:
+    def scalar(part: ast.expr) -> Any:
+        if not is_scalar(found := _value(part, scope)):
+            raise TypeError
+        return found
+
+    match node:
+        case ast.Constant(value):
+            return value
+        case ast.Name(name):
+            return scope[name] if name in scope else getattr(builtins, name)
+        case ast.Attribute(owner, name):
+            return _attribute(_value(owner, scope), name)
+        case ast.Subscript(owner, key) if type(held := _value(owner, scope)) in (dict, list, tuple):
+            return held[scalar(key)]
+        case ast.Call(ast.Attribute(owner, "get"), [key, *default]):
+            return dict.get(_value(owner, scope), scalar(key), *map(scalar, default))
+        case ast.Call(ast.Name("getattr"), [owner, key, *default]):
+            found = value_of(ast.Attribute(owner, scalar(key)), scope)
+            return scalar(default[0]) if found is UNKNOWN else found
+        case ast.Call(ast.Name("int" | "float" | "bool" as cast), [inner]):
+            return getattr(builtins, cast)(scalar(inner))
+        case ast.UnaryOp(op, operand):
+            return _OPERATORS[type(op)](scalar(operand))
+        case ast.BinOp(left, op, right) | ast.Compare(left, [op], [right]):
+            return _OPERATORS[type(op)](scalar(left), scalar(right))
+    raise TypeError
+
+
+def _attribute(owner: Any, name: str) -> Any:
+    """A layer's property may add ops to a graph, so only a config's is computed."""
+    if isinstance(owner, ModuleType | type) or _is_config(owner):
+        return getattr(owner, name)
+    found = inspect.getattr_static(owner, name)
+    if inspect.isfunction(found) and name not in getattr(owner, "__dict__", ()):
+        return found.__get__(owner)
+    if hasattr(type(found), "__get__") and not inspect.isfunction(found):
+        raise TypeError
+    return found
+
+
+def _is_config(value: Any) -> bool:
+    return "Config" in type(value).__name__ and kind_of(value) != "module"
+
+
+def reads_in(scope: Mapping[str, Any]) -> Iterator[Read]:
+    """List the locals, the constants, and what `self` and the configs among those hold."""
+    own, *outer = getattr(scope, "maps", [{}, scope])
+    constants = {k: v for found in outer for k, v in found.items() if k.isupper() and is_scalar(v)}
+    for name, value in (constants | own).items():
+        if name.isidentifier() and not name.startswith("__"):
+            yield Read(name, name, 0)
+            yield from _reads_of(name, value, 1)
+
+
+def _reads_of(text: str, holder: Any, depth: int) -> Iterator[Read]:
+    if type(holder) is dict and len(holder) <= MOST_KEYS:
+        held = [(f'{text}["{k}"]', k, v) for k, v in holder.items() if str(k).isidentifier()]
+    elif text == "self" or _is_config(holder) or dataclasses.is_dataclass(type(holder)):
+        held = [(f"{text}.{k}", k, v) for k, v in getattr(holder, "__dict__", {}).items()]
+    else:
+        return
+    for inner, name, value in held:
+        if (depth == 1 or is_scalar(value)) and (text == "self" or not name.startswith("_")):
+            yield Read(inner, name, depth)
+        if depth < DEEPEST:
+            yield from _reads_of(inner, value, depth + 1)
+
+
+def name_of(node: ast.expr | None) -> str:
+    """Return the last name that an expression reads or is stored in, if it does only that."""
+    match node:
+        case ast.Name(name) | ast.Attribute(_, name):
+            return name
+        case ast.Subscript(_, ast.Constant(str(name))):
+            return name
+        case ast.Call(ast.Attribute(_, "get"), [ast.Constant(str(name)), *_]):
+            return name
+        case ast.Call(ast.Name("getattr"), [_, ast.Constant(str(name)), *_]):
+            return name
+    return ""
+
+
+@cache
+def likeness(a: str, b: str) -> float:
+    """Give 1 for names of the same words, and 0 for names that share none."""
+    own, other = ({_ALIASES.get(w, w) for w in re.findall("[a-z0-9]+", x.lower())} for x in (a, b))
+    shared = len(own & other)
+    return (shared / len(own) + shared / len(other)) / 2 if shared else 0

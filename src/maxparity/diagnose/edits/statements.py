@@ -1,0 +1,108 @@
+"""The statements of a Python file, which are what an edit replaces."""
+
+import ast
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, field
+from itertools import accumulate
+from pathlib import Path
+from typing import Any
+
+Function = ast.FunctionDef | ast.AsyncFunctionDef
+_SIMPLE = (ast.Assign, ast.AugAssign, ast.AnnAssign, ast.Return, ast.Expr)
+
+
+@dataclass(eq=False)
+class Statement:
+    """A simple statement, the head of an `if` or a `for`, or a parameter's default."""
+
+    file: "SourceFile"
+    node: ast.stmt | ast.expr
+    functions: tuple[Function, ...]  # around it, the outermost first. None if the import runs it
+    guards: tuple["Statement", ...]  # the conditions and loops that decide whether it runs
+    is_condition: bool = False
+    target: ast.expr | None = None  # the loop's variable, or the default's parameter
+    # What was seen of it as the port ran:
+    scopes: list[Mapping[str, Any]] = field(default_factory=list)  # of a few of its runs
+    order: int = 0  # of its first run
+    callees: set[Function] = field(default_factory=set)
+
+    @property
+    def function(self) -> Function | None:
+        return self.functions[-1] if self.functions else None
+
+    @property
+    def targets(self) -> list[ast.expr]:
+        if isinstance(self.node, ast.Assign):
+            return self.node.targets
+        if isinstance(self.node, ast.AugAssign | ast.AnnAssign):
+            return [self.node.target]
+        return [self.target] if self.target else []
+
+    @property
+    def value(self) -> ast.expr | None:
+        return self.node if isinstance(self.node, ast.expr) else getattr(self.node, "value", None)
+
+
+class SourceFile:
+    def __init__(self, path: Path, is_own: bool) -> None:
+        """`is_own` says that it is the port's, and not MAX's."""
+        self.path, self.is_own, self.source = path, is_own, path.read_bytes()
+        self._starts = [0, *accumulate(map(len, self.source.splitlines(keepends=True)))]
+        self.statements = list(self._walk(ast.parse(self.source).body, (), ()))
+        self.at_line = {
+            line: statement
+            for statement in self.statements
+            if statement.functions
+            for line in range(statement.node.lineno, (statement.node.end_lineno or 0) + 1)
+        }
+
+    def span(self, node: Any) -> tuple[int, int]:
+        """Return where a node starts and ends, in bytes."""
+        start = self._starts[node.lineno - 1] + node.col_offset
+        return start, self._starts[node.end_lineno - 1] + node.end_col_offset
+
+    def text(self, node: ast.AST) -> str:
+        return self.source[slice(*self.span(node))].decode()
+
+    def _walk(
+        self, body: list[ast.stmt], functions: tuple[Function, ...], guards: tuple[Statement, ...]
+    ) -> Iterator[Statement]:
+        for node in body:
+            inner = guards
+            if isinstance(node, Function):
+                for name, default in _defaults(node.args):
+                    yield Statement(self, default, functions, guards, target=ast.Name(name))
+                yield from self._walk(node.body, (*functions, node), ())
+                continue
+            if isinstance(node, ast.If | ast.While):
+                yield (head := Statement(self, node.test, functions, guards, is_condition=True))
+                inner = (*guards, head)
+                if isinstance(node.body[-1], ast.Return | ast.Continue):  # it guards the rest
+                    guards = inner
+            elif isinstance(node, ast.For):
+                yield (head := Statement(self, node.iter, functions, guards, target=node.target))
+                inner = (*guards, head)
+            elif isinstance(node, _SIMPLE) and node.value and not _is_docstring(node):
+                yield Statement(self, node, functions, guards)
+            for holder in (node, *getattr(node, "handlers", ()), *getattr(node, "cases", ())):
+                for block in ("body", "orelse", "finalbody"):
+                    yield from self._walk(getattr(holder, block, []), functions, inner)
+
+
+def first_line(function: Function) -> int:
+    """As its code object has it."""
+    return min(node.lineno for node in (function, *function.decorator_list))
+
+
+def _defaults(arguments: ast.arguments) -> Iterator[tuple[str, ast.expr]]:
+    positional = [*arguments.posonlyargs, *arguments.args]
+    for parameter, default in (
+        *zip(positional[::-1], arguments.defaults[::-1], strict=False),
+        *zip(arguments.kwonlyargs, arguments.kw_defaults, strict=True),
+    ):
+        if default:
+            yield parameter.arg, default
+
+
+def _is_docstring(node: ast.stmt) -> bool:
+    return isinstance(node, ast.Expr) and isinstance(node.value, ast.Constant)

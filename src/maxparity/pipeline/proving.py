@@ -1,0 +1,190 @@
+"""Proves an edit: the edited port goes through the same dump and the same judge as any.
+
+It runs in a process of its own, on probes that the search has not seen, and again with other values
+for the config's keys that the edit reads or spells out.
+"""
+
+import json
+import logging
+import tempfile
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from maxparity.candidate.options import DUMPED
+from maxparity.errors import raise_if_out_of_memory
+from maxparity.miniature import perturbations
+from maxparity.miniature.shrinking import Settings
+from maxparity.pipeline.dumping import dump_values
+from maxparity.pipeline.job import Job
+from maxparity.pipeline.workers.calling import Workers
+from maxparity.records.evidence.edits import Mend
+from maxparity.records.plan import ModelFiles
+from maxparity.records.probes import Probe, Prompt
+from maxparity.records.results import Local
+from maxparity.store.checkpoints.models import read_object
+
+STEPPING_NOISE = 1e-3  # the relative error of logits that counts as none
+STEPPING_GROWTH = 3  # by which an edit may raise an error that the unedited port has there too
+
+_log = logging.getLogger(__name__)
+
+
+class Setting(NamedTuple):
+    """One config under which an edit is judged."""
+
+    folder: Path
+    config: Settings | None  # None for the model's own
+    probes: list[Probe]
+
+    def model(self, own: ModelFiles, side: str) -> ModelFiles:
+        return _with_config(own, self.config, self.folder / side) if self.config else own
+
+    @property
+    def dumps(self) -> tuple[Path, Path]:
+        return self.folder / "expected", self.folder / "actual"
+
+
+class Judgement(NamedTuple):
+    taps: list[Local]  # nothing if the edited port does not run, or steps worse than it did
+    keys: list[str]  # that were moved
+    taps_with_keys_moved: list[Local]
+
+
+def judge_edit(job: Job, workers: Workers, mend: Mend, probe: str) -> Judgement:
+    """`probe` names one that shows the fault."""
+    folder = Path(tempfile.mkdtemp(dir=job.scratch))
+    settings, keys = workers.reference.call(dump_references, job, mend, probe, folder)
+    workers.candidate.call(dump_edited, job, mend, settings)
+    own, *moved = workers.reference.call(judge_dumps, job, settings)
+    return Judgement(own, keys, moved[0] if moved else [])
+
+
+def dump_references(
+    job: Job, mend: Mend, probe: str, folder: Path
+) -> tuple[list[Setting], list[str]]:
+    probes = job.probes
+    shown = next(own for own in probes if own.name == probe)
+    longest = max(probes, key=lambda own: len(own.ids))
+    fresh = list(map(_shuffled, [shown] if shown is longest else [shown, longest]))
+    own = Setting(folder / "own", None, fresh)
+    _dump_reference(job, own)
+    config, keys = _moved(job.plan.reference.model, mend, len(shown.ids), folder / "tried")
+    if keys:
+        try:
+            _dump_reference(job, moved := Setting(folder / "moved", config, fresh[:1]))
+            return [own, moved], keys
+        except Exception:  # a model may raise anything at a value that it cannot take
+            raise_if_out_of_memory()
+            _log.exception("The reference does not take other values for %s", keys)
+    return [own], []
+
+
+def dump_edited(job: Job, mend: Mend, settings: list[Setting]) -> None:
+    from maxparity.candidate.traced.editing import Editor
+    from maxparity.candidate.traced.runner import TracedModel, load_traced
+    from maxparity.diagnose.edits.at_a_tap import stepping_error
+    from maxparity.diagnose.edits.trials import Trials
+
+    candidate, ids = job.plan.candidate, settings[0].probes[0].ids
+
+    def stepping(model: TracedModel) -> float:
+        return stepping_error(model, ids) if job.generates else 0
+
+    def dump(model: TracedModel) -> float:
+        def values(folder: Path) -> None:
+            dump_values(model, setting.probes, folder)
+
+        if setting.config or not stepping(model) > allowed:
+            values(setting.dumps[1])
+            model.finish_dump(setting.dumps[1], values)
+        return 0
+
+    with load_traced(candidate, DUMPED, job.widened, is_verified=True) as model:
+        allowed = max(STEPPING_NOISE, STEPPING_GROWTH * stepping(model))
+    editor = Editor(candidate.port)
+    for setting in settings:
+        own = candidate.model_copy(update={"model": setting.model(candidate.model, "candidate")})
+        widened = setting.folder / "float32" if setting.config else job.widened
+        load = lambda: load_traced(own, DUMPED, widened, is_verified=True)  # noqa: B023, E731
+        Trials(load, editor, job.scratch).run(mend.edit, dump)
+
+
+def judge_dumps(job: Job, settings: list[Setting]) -> list[list[Local]]:
+    from maxparity.reference.replay.evaluations import Evaluations
+    from maxparity.store.layout import GRAPH
+
+    def judged(setting: Setting) -> list[Local]:
+        if not (setting.dumps[1] / GRAPH).exists():
+            return []
+        plan, model = job.plan, _reference(job, setting)
+        arithmetic = plan.candidate.arithmetic
+        found = Evaluations(model, setting.dumps, setting.probes, arithmetic, plan.alignment)
+        return [own.local for own in found.judge()]
+
+    return list(map(judged, settings))
+
+
+def _shuffled(probe: Probe) -> Probe:
+    """Each token gets another position and other tokens before it."""
+    *ids, last = np.random.default_rng(0).permutation(probe.ids).tolist()
+    prompt = Prompt(name=f"{probe.name}, shuffled")
+    return Probe(
+        prompt=prompt, prompt_ids=ids, continuation=[last], stopped=False, reply="", pieces=[]
+    )
+
+
+def _reference(job: Job, setting: Setting) -> Any:
+    from maxparity.reference.runner import ReferenceModel
+
+    reference = job.plan.reference
+    model = setting.model(reference.model, "reference")
+    return ReferenceModel(reference.model_copy(update={"model": model}))
+
+
+def _dump_reference(job: Job, setting: Setting) -> None:
+    from maxparity.reference.dumping import dump_reference
+
+    candidate, folder = job.plan.candidate, setting.dumps[0]
+    folder.mkdir(parents=True)
+    model = _reference(job, setting)
+    dump_reference(model, setting.probes, candidate.arithmetic, folder, candidate.needs_exact)
+
+
+def _moved(model: ModelFiles, mend: Mend, tokens: int, folder: Path) -> tuple[Settings, list[str]]:
+    """Keys that had one value get different ones, so that reading the wrong one shows."""
+    from maxparity.reference.load.model import weight_shapes
+
+    config = given = read_object(model.path / "config.json")
+    shapes, keys, taken = weight_shapes(model), [], []
+    for path, value in _keys_of(mend, given):
+        for other in perturbations.other_values(path, value, tokens):
+            changed = perturbations.with_value(config, path, other, given)
+            if other not in taken and weight_shapes(_with_config(model, changed, folder)) == shapes:
+                config = changed
+                keys.append(".".join(path))
+                taken += [] if isinstance(other, bool) else [other]
+                break
+    return config, keys
+
+
+def _keys_of(mend: Mend, config: Settings) -> Iterator[tuple[tuple[str, ...], Any]]:
+    from maxparity.diagnose.edits.scopes import ALIKE, SMALL, is_number, likeness
+
+    for path, value in perturbations.leaves(config):
+        is_named = any(likeness(name, path[-1]) >= ALIKE for name in mend.names)
+        is_same = is_number(value) and value in mend.numbers
+        is_plain = isinstance(value, bool | str) and is_named
+        if is_plain or (is_same and (is_named or abs(value) not in range(SMALL + 1))):
+            yield path, value
+
+
+def _with_config(model: ModelFiles, config: Settings, folder: Path) -> ModelFiles:
+    for name in (name for name in model.files if name != "config.json"):
+        (folder / name).parent.mkdir(parents=True, exist_ok=True)
+        if not (folder / name).exists():
+            (folder / name).symlink_to(model.path / name)
+    (folder / "config.json").write_text(json.dumps(config), encoding="utf-8")
+    return model.model_copy(update={"path": folder, "files": dict.fromkeys(model.files, "")})

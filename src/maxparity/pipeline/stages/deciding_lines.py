@@ -1,0 +1,93 @@
+"""The last part of bisect: for each fault, the edit that mends it, and that edit's proof."""
+
+import logging
+import tempfile
+import time
+from collections.abc import Sequence
+from functools import partial
+from pathlib import Path
+
+from maxparity.candidate.options import DUMPED
+from maxparity.diagnose import budget
+from maxparity.diagnose.edits.outcome import Outcome, hypotheses_of, outcome_of
+from maxparity.errors import StageError
+from maxparity.pipeline.job import Job
+from maxparity.pipeline.log import say
+from maxparity.pipeline.proving import judge_edit
+from maxparity.pipeline.workers.calling import Workers
+from maxparity.records.diagnosis import EditSearch, EditTask
+from maxparity.records.evidence.edits import NoEditFound
+from maxparity.records.evidence.hypothesis import Hypothesis
+from maxparity.records.results import Local
+from maxparity.records.sites import name_sites
+from maxparity.store.dumps.tensors import Dump
+from maxparity.store.layout import LOCAL
+from maxparity.store.tables import read_records
+
+_log = logging.getLogger(__name__)
+
+
+def find_deciding_lines(
+    job: Job, workers: Workers, tasks: Sequence[EditTask], targets: Path
+) -> list[Hypothesis]:
+    before = {own.tap: own for own in read_records(job.inputs["comparison"] / LOCAL, Local)}
+    found, left = list[Hypothesis](), float(job.plan.search_seconds)
+    for task in tasks:
+        if left <= 0 or any(own.tap == task.taps[0] and own.claim for own in found):
+            continue
+        sites = name_sites([before[tap].site for tap in task.taps])
+        say(job.stage, f"{sites}: differs. Searching for the line, for up to {left:.0f} s.")
+        searched = despite_crashes(job, workers, partial(search_edits, job, task, targets), left)
+        left -= searched.seconds
+        if outcome := _best(job, workers, task, searched, before):
+            found += hypotheses_of(outcome, task, before)
+        elif searched.trials:
+            seen = NoEditFound(trials=searched.trials, is_exhausted=searched.is_exhausted)
+            found += [Hypothesis(tap=tap, observations=[seen]) for tap in task.taps]
+    return found
+
+
+def despite_crashes(
+    job: Job, workers: Workers, search: partial[EditSearch], seconds: float
+) -> EditSearch:
+    """An edit may take MAX down. `search` gets a folder and the time, and goes on past it."""
+    folder, started = Path(tempfile.mkdtemp(dir=job.scratch)), time.monotonic()
+    for _ in range(budget.CRASHES):
+        try:
+            return workers.candidate.call(search.func, *search.args, folder, seconds)
+        except StageError:  # the faults stand without it, so it costs no verdict
+            _log.info("The search for an edit crashed")
+            seconds -= time.monotonic() - started
+            started = time.monotonic()
+    return EditSearch()
+
+
+def search_edits(
+    job: Job, task: EditTask, targets: Path, folder: Path, seconds: float
+) -> EditSearch:
+    from maxparity.candidate.traced.runner import load_traced
+    from maxparity.diagnose.edits.at_a_tap import tap_error
+    from maxparity.diagnose.edits.search import search
+
+    candidate, probes, expected = job.plan.candidate, job.probes, Dump(targets)
+    clearest = [probe for probe in probes if probe.name == task.probe]
+    quick, thorough = (partial(tap_error, task, own, expected) for own in (clearest, probes))
+    load = partial(load_traced, candidate, DUMPED, job.widened, is_verified=True)
+    return search(load, quick, thorough, task.clues, candidate.port, folder, seconds)
+
+
+def _best(
+    job: Job, workers: Workers, task: EditTask, searched: EditSearch, before: dict[str, Local]
+) -> Outcome | None:
+    """Take the first edit that its proof does not find fault with, or else the first that mends."""
+    outcomes = []
+    for mend in searched.mends:
+        try:
+            judged = judge_edit(job, workers, mend, task.probe)
+        except StageError:
+            continue
+        if outcome := outcome_of(mend, task, before, *judged):
+            outcomes.append(outcome)
+            if not outcome.has_failed_a_test:
+                return outcome
+    return next(iter(outcomes), None)
