@@ -28,7 +28,7 @@ class Rewriter:
         self._module = parsed.module
         self._nodes = {
             (span.start, span.start + span.length): node
-            for node, span in reversed(parsed.resolve(ByteSpanPositionProvider).items())
+            for node, span in parsed.resolve(ByteSpanPositionProvider).items()
             if isinstance(node, cst.BaseExpression)
         }
 
