@@ -7,6 +7,7 @@ import pytest
 from maxparity.diagnose.prove import prove
 from maxparity.diagnose.rank import rank
 from maxparity.records.evidence.catalogue import KnownMistake
+from maxparity.records.evidence.edits import EditMends
 from maxparity.records.evidence.hypothesis import (
     Basis,
     Claim,
@@ -62,6 +63,10 @@ def diverges(number, *more, tap="a", basis=Basis.DIVERGES, **fields):
 def mends(*numbers, tap="a", oddness=0, edit=None, **fields):
     lines = (line(number, Basis.MENDS, oddness, edit) for number in numbers)
     return at(tap, Search.REPAIRS, ChangeMends(), *lines, **fields)
+
+
+def edited(number, tap="a"):
+    return at(tap, Search.EDITS, EditMends(), line(number, Basis.DECIDES))
 
 
 def also(*lines, tap="a", **fields):
@@ -133,6 +138,18 @@ RANKINGS = {
     "unless that was fitted too": (
         [known(line(2, Basis.KIND), is_fitted=True), also(line(3, Basis.MENDS, oddness=5))],
         [("scale", "confirmed", "a", 3)],
+    ),
+    "the line of an edit comes before any other": (
+        [known(line(2, Basis.HOLDS)), edited(5)],
+        [("scale", "confirmed", "a", 5)],
+    ),
+    "what one edit mends is one mistake": (
+        [known(tap="a"), unknown("b"), edited(5), edited(5, tap="b")],
+        [("scale", "confirmed", "ab", 5)],
+    ),
+    "an edit that is proved beats a cause that is not": (
+        [known(line(2, Basis.KIND), doubts=DOUBTED), edited(5)],
+        [("operation", "confirmed", "a", 5)],
     ),
     "one change confirms what the tapes left open": (
         [unknown(), diverges(2, doubts=DOUBTED), mends(3)],

@@ -22,7 +22,7 @@ from maxparity.records.evidence.hypothesis import (
     Reason,
     Search,
 )
-from maxparity.records.evidence.operations import OPERATION, PLAIN
+from maxparity.records.evidence.operations import OPERATION, PLAIN, OperationsDiffer
 from maxparity.records.verdict import Figure, Source, Status
 
 T = TypeVar("T")
@@ -114,6 +114,8 @@ def _winners(rivals: list[Hypothesis], order: _LineOrder) -> list[_Winner]:
         doubts = [*h.doubts, *shared]
         if claim.cause == OPERATION and _is_contested(h, lines):
             doubts.append(Doubt(reason=Reason.RIVAL_LINE))
+        if _only_uses_it(claim, lines):
+            doubts.append(Doubt(reason=Reason.TABLE_ELSEWHERE))
         winners.append(_Winner(h, claim, *prove(claim, h.proof, doubts), lines, context))
     return winners
 
@@ -138,6 +140,13 @@ def _is_contested(winner: Hypothesis, lines: list[Line]) -> bool:
         return False
     others = (line for line in lines if line.basis == Basis.MENDS and line.place != best.place)
     return any(other.oddness <= max(best.oddness, PLAIN) for other in others)
+
+
+def _only_uses_it(claim: Claim, lines: list[Line]) -> bool:
+    """In a traced graph, values that differ after a table say nothing of the line that made it."""
+    is_traced = any(line.basis == Basis.CALL for line in lines)
+    spans = claim.spans if isinstance(claim, OperationsDiffer) and is_traced else []
+    return any(span.takes_a_table for span in spans) and lines[0].basis > Basis.UNUSED
 
 
 def _conclusion(winners: list[_Winner]) -> Conclusion:

@@ -115,7 +115,7 @@ def _formulas(own: Expression, context: Context) -> Iterator[Proposal]:
 
 
 def _literals(own: Expression, context: Context) -> Iterator[Proposal]:
-    """A number is a neighbour, or one that the reference's code holds. None is fitted."""
+    """A number is a neighbour, or one that the reference's code or config holds. None is fitted."""
     value, others = own.values[0], dict[Any, float]()
     if isinstance(value, bool):
         others = {not value: 2}
@@ -126,6 +126,9 @@ def _literals(own: Expression, context: Context) -> Iterator[Proposal]:
         others |= dict.fromkeys((x for x in (0.5, -0.5, 2.0) if x * value > 0), 3.5)
     elif isinstance(value, str):
         others = dict.fromkeys(_alike(value), 3)
+    if is_number(value):
+        stated = (x for x in context.clues.stated if context.is_right((x,)))
+        others |= {type(value)(x): 3.5 for x in stated if type(value)(x) == x}
     for other, oddness in others.items():
         if other != value:
             oddness -= context.is_right((other,)) + 0.5 * context.is_wrong((value,))

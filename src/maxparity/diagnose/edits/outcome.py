@@ -48,7 +48,7 @@ def outcome_of(
     no_patch = mend.no_patch
     if not sound.issuperset(task.taps):
         no_patch = NoPatch.SOME_SITES
-    elif keys and not sound_when_moved.issuperset(mended):
+    elif keys and not sound_when_moved.issuperset(_in(after, ("ok",))):
         no_patch = NoPatch.KEY_MOVED
     elif no_patch == NoPatch.ONE_BRANCH and _turns_it(keys, mend):
         no_patch = None if mend.diff else NoPatch.NOT_THE_PORTS

@@ -44,15 +44,24 @@ def search(
     port: Port | None,
     scratch: Path,
     seconds: float,
+    shorter: Load | None = None,
 ) -> EditSearch:
-    """An edit must pass `test`, which is quick, and then `thorough`."""
+    """An edit must pass `test`, which is quick, and then `thorough`.
+
+    `shorter` loads the model's first layers. The trials use it if it shows the very same error.
+    """
     execution = Execution(Sources(port).is_own)
     with execution.watching(), load() as model:
-        test(model)
-    trials = Trials(load, Editor(port), scratch)
-    if (error := trials.unedited(test)) <= 1:  # then any edit would seem to mend it
+        error = test(model)
+    editor = Editor(port)
+    every = (Trials(own, editor, scratch) for own in (shorter, load) if own)
+    trials = next(
+        (own for own in every if math.isclose(own.unedited(test), error, rel_tol=1e-3)), None
+    )
+    # With no error, any edit would seem to mend it. With another each time, any might.
+    if trials is None or error <= 1:
         return EditSearch()
-    searcher = _Searcher(execution, clues, port, trials, (test, thorough), error)
+    searcher = _Searcher(execution, clues, port, trials, (test, thorough))
     started = time.monotonic()
     found = list(islice(searcher.mending(searcher.queue(searcher.starts()), seconds), 1))
     taken = time.monotonic() - started
@@ -76,11 +85,10 @@ class _Searcher:
         port: Port | None,
         trials: Trials,
         tests: tuple[Test, Test],
-        unedited: float,
     ) -> None:
         self._execution, self._port, self._trials = execution, port, trials
         self._statements, (self._test, self._thorough) = execution.statements, tests
-        self._context, self._unedited = Context(DataFlow(self._statements), clues), unedited
+        self._context = Context(DataFlow(self._statements), clues)
         self._setbacks: dict[object, float] = defaultdict(float)
         self._tried: set[TextEdit] = set()
 
@@ -110,7 +118,9 @@ class _Searcher:
         )
         while pending:
             was, _, item = heapq.heappop(pending)
-            for own in self._proposals(item) if isinstance(item, Statement) else [item]:
+            for own in (
+                proposals_for(item, self._context) if isinstance(item, Statement) else [item]
+            ):
                 due = own.oddness + distance(own.part) + self._setbacks[own.node]
                 if own is item and due <= was:
                     yield own
@@ -141,7 +151,7 @@ class _Searcher:
             _log.info("%s: %r for %r leaves %.3g", _where(own), own.new, own.old[:60], error)
             if math.isnan(error):
                 self._setbacks[own.node] += NO_BUILD
-            elif math.isfinite(error) and error == self._unedited:
+            elif math.isfinite(error) and error == self._trials.own_error:
                 self._setbacks[own.node] += NO_EFFECT
             elif error <= 1 and self._trials.run(edit, self._thorough) <= 1:
                 yield self._loosened(own) if self._is_loose(own) else own
@@ -164,11 +174,12 @@ class _Searcher:
     def _remoteness(self, statement: Statement) -> float:
         return IN_MAX if self._port and not statement.file.is_own else 0
 
-    def _proposals(self, statement: Statement) -> Iterator[Proposal]:
-        for own in expressions(statement):
-            yield from other_values(own, self._context)
-            yield from other_structure(own)
-        yield from other_steps(statement, self._context)
+
+def proposals_for(statement: Statement, context: Context) -> Iterator[Proposal]:
+    for own in expressions(statement):
+        yield from other_values(own, context)
+        yield from other_structure(own)
+    yield from other_steps(statement, context)
 
 
 def _edit_of(own: Proposal) -> TextEdit | None:

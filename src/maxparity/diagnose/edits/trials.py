@@ -11,7 +11,7 @@ import sys
 import tempfile
 import time
 from collections.abc import Callable, Iterator
-from contextlib import AbstractContextManager, contextmanager
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from functools import cache
 from pathlib import Path
 from typing import Any
@@ -29,6 +29,7 @@ Test = Callable[[TracedModel], float]  # gives the error in limits, so at most 1
 
 _CHANGES_A_FILE = {"os.remove", "os.rmdir", "os.rename", "os.truncate", "os.chmod", "shutil.rmtree"}
 _LEAVES_THE_PROCESS = {"subprocess.Popen", "os.system", "os.exec", "os.kill", "socket.connect"}
+_log = logging.getLogger(__name__)
 _writable: list[Path] = []  # the one folder, while edited code runs
 
 
@@ -43,7 +44,7 @@ class Trials:
         self._journal = scratch / "trials.jsonl"
         self._journal.touch()
         self._errors = dict(map(json.loads, self._journal.read_bytes().splitlines()))
-        self._seconds = math.inf
+        self._seconds, self.own_error = 0.0, math.nan
 
     def __len__(self) -> int:
         return len(self._errors)
@@ -51,10 +52,9 @@ class Trials:
     def unedited(self, test: Test) -> float:
         """Run it first, as it sets how long a trial may take."""
         started = time.monotonic()
-        with confined(self._scratch, 0), self._load() as model:
-            error = test(model)
+        self.own_error = self.run(None, test)
         self._seconds = budget.TRIAL_TIMES * (time.monotonic() - started + 0.5)
-        return error
+        return self.own_error
 
     def error(self, edit: TextEdit, test: Test) -> float:
         """Return NaN if the port does not build or does not run."""
@@ -64,15 +64,16 @@ class Trials:
             self._note(key, self.run(edit, test, self._seconds))
         return float(self._errors[key])
 
-    def run(self, edit: TextEdit, test: Test, seconds: float = 0) -> float:
+    def run(self, edit: TextEdit | None, test: Test, seconds: float = 0) -> float:
         try:
             with (
                 confined(self._scratch, seconds),
-                self._editor.edited(edit),
+                self._editor.edited(edit) if edit else nullcontext(),
                 self._load() as model,
             ):
                 return test(model)
-        except (Exception, SystemExit, TooLong):
+        except (Exception, SystemExit, TooLong) as error:
+            _log.info("The port does not run: %s", repr(error)[:200])
             return math.nan
 
     def _note(self, key: str, error: float) -> None:

@@ -11,6 +11,7 @@ from maxparity.candidate.options import DUMPED
 from maxparity.diagnose import budget
 from maxparity.diagnose.edits.outcome import Outcome, hypotheses_of, outcome_of
 from maxparity.errors import StageError
+from maxparity.miniature.first_layers import first_layers, shards_of
 from maxparity.pipeline.job import Job
 from maxparity.pipeline.log import say
 from maxparity.pipeline.proving import judge_edit
@@ -18,8 +19,10 @@ from maxparity.pipeline.workers.calling import Workers
 from maxparity.records.diagnosis import EditSearch, EditTask
 from maxparity.records.evidence.edits import NoEditFound
 from maxparity.records.evidence.hypothesis import Hypothesis
+from maxparity.records.plan import ModelFiles
 from maxparity.records.results import Local
 from maxparity.records.sites import name_sites
+from maxparity.store.checkpoints.models import wanted_files
 from maxparity.store.dumps.tensors import Dump
 from maxparity.store.layout import LOCAL
 from maxparity.store.tables import read_records
@@ -73,7 +76,21 @@ def search_edits(
     clearest = [probe for probe in probes if probe.name == task.probe]
     quick, thorough = (partial(tap_error, task, own, expected) for own in (clearest, probes))
     load = partial(load_traced, candidate, DUMPED, job.widened, is_verified=True)
-    return search(load, quick, thorough, task.clues, candidate.port, folder, seconds)
+    shorter = None
+    if model := _up_to(task.point.site, candidate.model, folder):
+        cut = candidate.model_copy(update={"model": model})
+        shorter = partial(load_traced, cut, DUMPED, folder / "float32", is_verified=True)
+    return search(load, quick, thorough, task.clues, candidate.port, folder, seconds, shorter)
+
+
+def _up_to(site: str, model: ModelFiles, folder: Path) -> ModelFiles | None:
+    """Cut the checkpoint after the site's layer, so that a trial costs the same at any depth."""
+    count = next((int(part) + 1 for part in site.split(".") if part.isdigit()), model.sizes.layers)
+    if count >= model.sizes.layers:
+        return None
+    shards = shards_of(model.path, count, model.sizes.layers)
+    path = first_layers(model.path, shards, count, folder, None)
+    return model.model_copy(update={"path": path, "files": dict.fromkeys(wanted_files(path), "")})
 
 
 def _best(

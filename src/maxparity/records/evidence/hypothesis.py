@@ -82,6 +82,7 @@ class Reason(StrEnum):
     INSUFFICIENT = auto()  # about: the probe
     WIDE_SPAN = auto()
     OTHER_OPERAND = auto()
+    TABLE_ELSEWHERE = auto()
     UNRECORDED = auto()
     OTHER_CHANGE = auto()
     UNTESTED_OP = auto()  # about: the ops that the evaluator knows only from their source

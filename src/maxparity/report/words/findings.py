@@ -21,6 +21,8 @@ DOUBTS = {
     "anywhere in it",
     Reason.OTHER_OPERAND: "the wrong value may have been chosen on an earlier line, as for the "
     "cache",
+    Reason.TABLE_ELSEWHERE: "that step takes a table which other lines compute, so the line shown "
+    "may only use the wrong value",
     Reason.UNRECORDED: "these sites were not recorded, for lack of room",
     Reason.OTHER_CHANGE: "another change may do so too",
     Reason.UNTESTED_OP: "the evaluator computes {} here from a reading of its source alone, so "

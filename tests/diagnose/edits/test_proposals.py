@@ -1,0 +1,131 @@
+"""What is proposed for plain Python that has really run, and what each proposal makes of its file."""
+
+import ast
+import importlib.util
+import textwrap
+
+import pytest
+
+from maxparity.diagnose.edits.data_flow import DataFlow, Part
+from maxparity.diagnose.edits.execution import Execution
+from maxparity.diagnose.edits.proposals import Context
+from maxparity.diagnose.edits.rewriting import text_edit
+from maxparity.diagnose.edits.search import proposals_for
+from maxparity.records.diagnosis import Clues
+from maxparity.records.evidence.edits import NoPatch
+
+HEADER = """\
+import enum
+
+class Mask(enum.Enum):
+    CAUSAL = 1
+    WINDOW = 2
+
+class Config:
+    def __init__(self):
+        self.rope_theta, self.window, self.heads, self.is_tied = 5e5, 16, 4, True
+        self.scaling = {"factor": 8.0}
+
+def layer(a=0, b=0, *, theta=1e4, factor=1.0, window=0, mask=None):
+    return a
+
+def run(config):
+"""
+
+
+def watched(folder, body, newline="\n"):
+    path = folder / "port.py"
+    source = HEADER + textwrap.indent(textwrap.dedent(body), "    ") + "\n"
+    path.write_bytes(source.replace("\n", newline).encode())
+    spec = importlib.util.spec_from_file_location("port", path)
+    spec.loader.exec_module(module := importlib.util.module_from_spec(spec))
+    execution = Execution(lambda file: file == str(path))
+    with execution.watching():
+        module.run(module.Config())
+    return execution.statements
+
+
+def proposed(folder, body, clues=None, newline="\n"):
+    """Map each body that an edit gives to that edit, the least odd first."""
+    statements = watched(folder, body, newline)
+    context, found = Context(DataFlow(statements), clues or Clues()), {}
+    inside = [own for own in statements if own.function.name == "run"]
+    every = [own for statement in inside for own in proposals_for(statement, context)]
+    for own in sorted(every, key=lambda own: own.oddness):
+        edited = text_edit(own.part.statement, own.rewrite).applied().decode()
+        ast.parse(edited)
+        assert edited.count("\n") == edited.count(newline)
+        text = edited.replace(newline, "\n").removeprefix(HEADER)
+        found.setdefault(textwrap.dedent(text).strip(), own)
+    return found
+
+
+@pytest.mark.parametrize("newline", ["\n", "\r\n"])
+@pytest.mark.parametrize(
+    ("written", "meant"),
+    [
+        ("layer(theta=10000.0)  # é", "layer(theta=config.rope_theta)  # é"),
+        ("layer(window=config.heads)", "layer(window=config.window)"),
+        ("layer(1)", 'layer(1, factor=config.scaling["factor"])'),
+        (
+            "layer(\n    1,  # one\n    2,\n)",
+            "layer(\n    1,  # one\n    2,\n    window=config.window,\n)",
+        ),
+    ],
+)
+def test_the_key_of_the_same_name_is_among_the_first_tried(tmp_path, written, meant, newline):
+    assert meant in list(proposed(tmp_path, written, newline=newline))[:3]
+
+
+@pytest.mark.parametrize(
+    ("written", "meant"),
+    [
+        ("x = 'é' and (1 +  2) * 3", "x = 'é' and (1 -  2) * 3"),
+        ("x = 2\nx = 3 * min(x + 1, 2.0)", "x = 2\nx = 3 * (x + 1)"),
+        ("x = 2\nx += 1", "x = 2\nx *= 1"),
+        ("x = 2\nx += 1\nreturn x", "x = 2\nreturn x"),
+        ("x = 2\nif x:\n    x += 1", "x = 2\nif x:\n    pass"),
+        ("layer(1, (2, 3))", "layer((2, 3), 1)"),
+        ("layer(1, b=2)", "layer(1)"),
+        ("layer(mask=Mask.CAUSAL)", "layer(mask=Mask.WINDOW)"),
+        ("a, b = divmod(7, 2)", "b, a = divmod(7, 2)"),
+        ("if (\n    not config.is_tied\n):\n    pass", "if (\n    config.is_tied\n):\n    pass"),
+        ("x = 2.5\nreturn x", "x = 2.5\nx = x * config.rope_theta\nreturn x"),
+    ],
+)
+def test_an_edit_changes_nothing_else(tmp_path, written, meant):
+    assert meant in proposed(tmp_path, written)
+
+
+def test_no_number_is_fitted(tmp_path):
+    clues = Clues(wrong=[2.0], right=[28.0], constants=[1.702])
+    found = proposed(tmp_path, "x = min(3, 2.0)", clues)
+    assert "x = min(3, 1.702)" in found
+    assert not any("28" in text for text in found)
+
+
+def test_a_value_that_the_config_states_is_read_and_never_written_out(tmp_path):
+    clues = Clues(stated=[16])
+    assert "x = config.window" in (found := proposed(tmp_path, "x = 17", clues))
+    assert "x = 16" not in found
+    unread = proposed(tmp_path, "del config\nx = 17", clues)
+    assert unread["del config\nx = 16"].no_patch == NoPatch.STATED
+
+
+def test_a_condition_is_a_patch_only_if_both_branches_run(tmp_path):
+    once = proposed(tmp_path, "if config.heads > 1:\n    pass")
+    assert once["if config.heads <= 1:\n    pass"].no_patch == NoPatch.ONE_BRANCH
+    both = proposed(tmp_path, "for n in (1, 2):\n    if n > 1:\n        pass")
+    assert both["for n in (1, 2):\n    if n <= 1:\n        pass"].no_patch is None
+
+
+def test_a_value_is_followed_back_through_calls_and_attributes(tmp_path):
+    statements = watched(tmp_path, "size = config.window\nother = 3\nlayer(a=size, b=other)")
+    texts = {own.file.text(own.node): Part(own) for own in statements}
+    distances = DataFlow(statements).distances({texts["return a"]: 0})
+    reached = sorted(
+        (text for text in texts if texts[text] in distances), key=lambda t: distances[texts[t]]
+    )
+    assert reached[:2] == ["return a", "size = config.window"]
+    assert reached[2].startswith("self.rope_theta, self.window")
+    assert "other = 3" not in reached

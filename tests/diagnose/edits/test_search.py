@@ -1,0 +1,60 @@
+"""Real MAX ports, from the fault to the patch."""
+
+import subprocess
+
+import pytest
+
+from benchmarks.copied_port import ARCHITECTURES, copy_architecture
+from support.models import save_model
+from support.ports import line_of, write_mlp_port, write_port
+
+pytestmark = pytest.mark.slow
+SEARCH = {"search_seconds": 120, "devices": "gpu", "encoding": "bfloat16", "compile": "never"}
+
+
+def changed_lines(patch):
+    return [line for line in patch.splitlines()[2:] if line.startswith(("-", "+"))]
+
+
+def test_a_stray_clamp_is_removed_and_not_widened(verdict_of_port, tmp_path):
+    body = "up = ops.min(up, 2.0)\nreturn self.down_proj(ops.silu(gate) * up)"
+    port = write_mlp_port(tmp_path / "stray_clamp", body)
+    line, written = line_of(port, "ops.min"), (port / "__init__.py").read_text()
+    (finding,) = verdict_of_port(port, **SEARCH).findings
+    assert (finding.status, finding.source.line) == ("confirmed", line)
+    assert changed_lines(finding.patch) == ["-        up = ops.min(up, 2.0)"]
+    assert (port / "__init__.py").read_text() == written
+    subprocess.run(["patch", "-p1", "-i", tmp_path / "out/fix.patch"], cwd=port, check=True)
+    assert "ops.min" not in (port / "__init__.py").read_text()
+
+
+def test_a_number_in_a_config_class_is_shown_there_and_gets_its_key(verdict_of_port, tmp_path):
+    model = save_model(tmp_path / "model", rope_parameters={"rope_theta": 5e5})
+    text = (ARCHITECTURES / "llama3/model_config.py").read_text()
+    edited = text.replace("rms_norm_eps = huggingface_config.rms_norm_eps", "rms_norm_eps = 0.01")
+    assert edited != text
+    port = copy_architecture("llama3", tmp_path / "fixed_epsilon", {"model_config.py": edited})
+    (finding,) = verdict_of_port(port, model=model, **SEARCH).findings
+    assert (finding.cause, finding.status) == ("norm_epsilon", "confirmed")
+    assert (finding.source.text, finding.fix) == ("rms_norm_eps = 0.01", "Apply this patch.")
+    assert finding.used_at.file != finding.source.file
+    assert changed_lines(finding.patch)[1].endswith("= huggingface_config.rms_norm_eps")
+    assert any("another value for rms_norm_eps" in line for line in finding.evidence)
+
+
+def test_a_constant_that_cannot_read_its_key_gets_a_line_and_no_patch(verdict_of_port, tmp_path):
+    source = """
+        from max.pipelines.architectures.llama3 import llama3
+
+        THETA = 20000.0
+        plain = vars(llama3).setdefault("plain", llama3.create_rope_embedding)
+        llama3.create_rope_embedding = lambda **given: plain(**given | {"rope_theta": THETA})
+        ARCHITECTURES = [replace(llama_arch)]
+    """
+    port = write_port(tmp_path / "fixed_theta", source)
+    (finding,) = verdict_of_port(port, **SEARCH).findings
+    assert (finding.cause, finding.status) == ("rope_theta", "confirmed")
+    assert finding.source.file == "fixed_theta/__init__.py"
+    assert finding.source.line == line_of(port, "THETA = ")
+    assert finding.patch is None
+    assert "Hand the value down from the config" in finding.fix
