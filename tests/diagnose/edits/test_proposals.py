@@ -1,4 +1,4 @@
-"""What is proposed for plain Python that has really run, and what each proposal makes of its file."""
+"""What is proposed for plain Python that has really run, and what each edit makes of its file."""
 
 import ast
 import importlib.util

@@ -95,7 +95,9 @@ class DataFlow:
             return self._note(node.value, part, node.arg)
         self._nodes[part].append(node)
         name = name_of(node) if isinstance(node, ast.expr) else ""
-        if name != given_to and not isinstance(node, ast.Name):
+        function = part.statement.function
+        is_handed_in = function and any(own.arg == name for own in _parameters(function))
+        if name != given_to and (is_handed_in or not isinstance(node, ast.Name)):
             self._used.add(name)
         for inner in ast.iter_child_nodes(node):
             # `self.norm.shard(...)` is no use of the norm.

@@ -155,7 +155,8 @@ def other_steps(statement: Statement, context: Context) -> Iterator[Proposal]:
         yield from _exchanges(Expression(target, part, ""), target.elts, 2.7)
     is_set = target is None or values_of(target, statement)[0] is not UNKNOWN
     if is_set:
-        yield Proposal(part, node, None, 2.2, old=statement.file.text(node))
+        is_setting = isinstance(target, ast.Attribute) and isinstance(node, ast.Assign)
+        yield Proposal(part, node, None, 5 if is_setting else 2.2, old=statement.file.text(node))
     if isinstance(target, ast.Name):
         for step, oddness, name in _missing_steps(target.id, statement, context):
             yield Proposal(

@@ -51,6 +51,7 @@ _FAMILIES = (
     ("tile", "repeat_interleave"),
     ("startswith", "endswith"),
 )
+_OF_THE_GRAPH = ("tensor", "list of tensor", "module", "list of module")
 _FORMULAS = ("{}**-0.5", "{}**0.5", "1 / {}", "{} // 2", "{} - 1", "{} + 1")
 
 
@@ -73,27 +74,36 @@ def _reads(own: Expression, context: Context) -> list[Proposal]:
         new_fit = likeness(read.name, own.given_to)
         if read.text == own.text or not _can_replace(values, others, new_fit, is_plain):
             continue
-        oddness = (4.5 if is_scalar(others[0]) else 3.5) + 0.2 * read.depth
-        if fit == 1:
-            oddness += 2
-        elif new_fit == 1 and is_scalar(others[0]):
-            oddness -= 3.5 if is_plain else 1.5
-        elif is_scalar(others[0]):
-            oddness -= 3.5 * (new_fit - fit) * is_plain
+        oddness = _oddness_of_read(others[0], fit, new_fit, is_plain) + 0.2 * read.depth
         oddness -= 0.7 * likeness(read.name, name)
         if context.is_unused(read, statement):
-            oddness -= 0.5 if read.depth > 1 or not is_plain else 1.5
-        oddness -= 1.5 * context.is_right(others) + context.is_wrong(values)
+            is_at_hand = is_plain and read.depth < 2
+            oddness -= 1.5 if is_at_hand and kind_of(others[0]) in _OF_THE_GRAPH else 0.5
+        if context.is_right(others):
+            oddness -= 2.5 if context.is_wrong(values) else 1
         kept = others if is_scalar(others[0]) else ()
         found.append(own.replaced(read.text, oddness, values=kept, names=(read.name,)))
-    if context.is_wrong(values) or (is_number(values[0]) and is_literal(own.node)):
+    if context.is_wrong(values) or (is_number(values[0]) and is_literal(own.node) and own.given_to):
         found += _formulas(own, context)
     return found
 
 
+def _oddness_of_read(value: Any, fit: float, new_fit: float, is_plain: bool) -> float:
+    """A fit is how alike the name that is read and the name that it is given to are."""
+    if fit == 1:
+        return 6.5
+    if is_scalar(value):
+        gain = 1 if new_fit == 1 else new_fit - fit
+        return 4.5 - gain * (3.5 if is_plain else 1.5)
+    return (3.5 if kind_of(value) in _OF_THE_GRAPH else 5) - (new_fit - fit)
+
+
 def _can_replace(values: Values, others: Values, fit: float, is_plain: bool) -> bool:
     old, new = values[0], others[0]
-    if all(map(is_scalar, (*values, *others))) and values == others:
+    if all(
+        a is b or (is_scalar(a) and is_scalar(b) and a == b)
+        for a, b in zip(values, others, strict=True)
+    ):
         return False
     if old is UNKNOWN or old is None or not is_plain:
         return fit >= ALIKE and (is_scalar(new) or is_plain)
@@ -105,7 +115,9 @@ def _can_replace(values: Values, others: Values, fit: float, is_plain: bool) -> 
 def _formulas(own: Expression, context: Context) -> Iterator[Proposal]:
     """There are too many to try, so only one that gives a number of the reference's is offered."""
     statement = own.part.statement
-    for read in (read for read, values in readable(statement) if is_number(values[0])):
+    for read, given in readable(statement):
+        if type(given[0]) is not int or context.is_wrong(given):  # it would make up for the fault
+            continue
         for text in (formula.format(read.text) for formula in _FORMULAS):
             values = values_of(ast.parse(text, mode="eval").body, statement)
             is_new = is_number(values[0]) and abs(values[0]) not in (1, 2) and values != own.values

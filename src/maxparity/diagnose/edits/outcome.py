@@ -49,7 +49,7 @@ def outcome_of(
     if not sound.issuperset(task.taps):
         no_patch = NoPatch.SOME_SITES
     elif keys and not sound_when_moved.issuperset(_in(after, ("ok",))):
-        no_patch = NoPatch.KEY_MOVED
+        no_patch = no_patch if no_patch == NoPatch.STATED else NoPatch.KEY_MOVED
     elif no_patch == NoPatch.ONE_BRANCH and _turns_it(keys, mend):
         no_patch = None if mend.diff else NoPatch.NOT_THE_PORTS
     return Outcome(mend, mended, keys, no_patch)

@@ -1,5 +1,6 @@
 """Tries small edits, the likeliest first, until one mends a fault. Then it looks for a better."""
 
+import ast
 import heapq
 import logging
 import math
@@ -31,7 +32,8 @@ from maxparity.records.plan import Port
 # An edit's turn is its oddness, plus its distance from the fault, plus these.
 FAR = 4  # the distance of what the data flow does not reach
 IN_MAX = 1.5  # where there is a port
-NO_EFFECT, NO_BUILD = 1.5, 0.3  # for each earlier edit of the same expression that had that result
+# For each earlier edit with that result: of the same expression, and of the same part.
+NO_EFFECT, NO_BUILD = (1.5, 0.4), (0.3, 0.05)
 
 _log = logging.getLogger(__name__)
 
@@ -100,7 +102,18 @@ class _Searcher:
                 if is_there and (statement := file.at_line.get(start.line)):
                     part = Part(statement)
                     found[part] = min(found.get(part, FAR), start.distance)
+        for statement in filter(self._holds_a_wrong_number, self._statements):
+            found |= dict.fromkeys(self._context.flow.parts(statement), 0)
         return found
+
+    def _holds_a_wrong_number(self, statement: Statement) -> bool:
+        nodes = (node for node in ast.walk(statement.node) if isinstance(node, ast.Constant))
+        unusual = (
+            node.value
+            for node in nodes
+            if is_number(node.value) and node.value not in range(SMALL + 1)
+        )
+        return self._context.is_wrong(tuple(unusual))
 
     def queue(self, starts: Mapping[Part, float], farthest: float = FAR) -> Iterator[Proposal]:
         """Propose the edits of a statement only when their turn may have come."""
@@ -122,6 +135,7 @@ class _Searcher:
                 proposals_for(item, self._context) if isinstance(item, Statement) else [item]
             ):
                 due = own.oddness + distance(own.part) + self._setbacks[own.node]
+                due += self._setbacks[own.part]
                 if own is item and due <= was:
                     yield own
                 else:
@@ -150,11 +164,15 @@ class _Searcher:
             error = self._trials.error(edit, self._test)
             _log.info("%s: %r for %r leaves %.3g", _where(own), own.new, own.old[:60], error)
             if math.isnan(error):
-                self._setbacks[own.node] += NO_BUILD
+                self._set_back(own, *NO_BUILD)
             elif math.isfinite(error) and error == self._trials.own_error:
-                self._setbacks[own.node] += NO_EFFECT
+                self._set_back(own, *NO_EFFECT)
             elif error <= 1 and self._trials.run(edit, self._thorough) <= 1:
                 yield self._loosened(own) if self._is_loose(own) else own
+
+    def _set_back(self, own: Proposal, of_node: float, of_part: float) -> None:
+        self._setbacks[own.node] += of_node
+        self._setbacks[own.part] += of_part
 
     def _is_loose(self, own: Proposal) -> bool:
         """A high enough bound turns a stray clamp off, on these probes."""

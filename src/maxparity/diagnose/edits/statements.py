@@ -52,7 +52,6 @@ class SourceFile:
         self.at_line = {
             line: statement
             for statement in self.statements
-            if statement.functions
             for line in range(statement.node.lineno, (statement.node.end_lineno or 0) + 1)
         }
 
