@@ -1,15 +1,21 @@
+import os
+import shutil
+import subprocess
+
 import pytest
 
 from maxparity import api
 from maxparity.errors import InputError
 from maxparity.fix.port import replace_files
+from support.command import maxparity
+from support.ports import write_mlp_port
 
 BEFORE = {"a.py": b"a = 1\n", "b.py": b"b = 1\n", "c.py": b"c = 1\n"}
 AFTER = BEFORE | {"a.py": b"a = 0\n", "b.py": b"b = 0\n"}
 
 
 def contents(folder):
-    return {path.name: path.read_bytes() for path in folder.iterdir()}
+    return {path.name: path.read_bytes() for path in folder.iterdir() if path.is_file()}
 
 
 @pytest.fixture
@@ -51,3 +57,39 @@ def test_settings_that_name_no_single_max_port_are_refused(settings, words, tmp_
     with pytest.raises(InputError, match=words):
         api.fix(out=tmp_path / "out", **settings)
     assert not (tmp_path / "out").exists()
+
+
+@pytest.mark.slow
+def test_a_real_port_with_two_faults_is_fixed(tiny, shared_store, tmp_path):
+    """The port is installed too, so Python would rather import it than its copy."""
+    (library := tmp_path / "lib").mkdir()
+    port = write_mlp_port(library / "my_port", "return self.down_proj(ops.silu(gate) * up)")
+    right = (port / "__init__.py").read_text()
+    build = "        spec = super()"
+    source = right.replace("* up)", "* ops.min(up, 0.5))")
+    source = source.replace(build, f"        config.rope_theta = 500.0\n{build}")
+    (port / "__init__.py").write_text(source, newline="\r\n")
+    before, out = contents(port), tmp_path / "results"
+    paths = os.pathsep.join(filter(None, [os.environ.get("PYTHONPATH"), str(library)]))
+
+    def fix(*options):
+        settings = [f"model={tiny}", f"store={shared_store}", "custom_architectures=lib/my_port"]
+        environment = os.environ | {"PYTHONPATH": paths}
+        status, output = maxparity("fix", *settings, *options, cwd=tmp_path, env=environment)
+        assert status == 0, output
+        return api.open_run(out).verdict
+
+    verdict = fix()
+    assert contents(port) == before
+    assert (verdict.verdict, verdict.gates["check_graph"]) == ("graph", False)
+    assert [bool(finding.patch) for finding in verdict.findings] == [True, True]
+    by_hand = shutil.copytree(port, tmp_path / "by_hand")
+    subprocess.run(["patch", "-p1", "-i", out / "fix.patch"], cwd=by_hand, check=True)
+
+    assert fix("--write").gates["check_graph"]
+    assert contents(port) == contents(by_hand)
+    patched = (port / "__init__.py").read_bytes()
+    assert (b"ops.min" in patched, b"500.0" in patched) == (False, False)
+    assert patched.count(b"\n") == patched.count(b"\r\n")
+    subprocess.run(["patch", "-R", "-p1", "-i", out / "fix.patch"], cwd=port, check=True)
+    assert contents(port) == before

@@ -45,7 +45,7 @@ def fix_port(config: Config, rounds: int, write: bool) -> Fix:
         try:
             if write and fix.applied and fix.passes:
                 replace_files(port_folder(port.source), first.files, fix.files)
-                say("fix", f"Wrote the patches to {port.source}.")
+                say("fix", f"Wrote the patches to {config.custom_architectures}.")
                 fix = replace(fix, verdict=checker.check_own(None)[1].verdict, is_written=True)
         finally:
             write_patch(checker.out, diff_as_bytes(first.files, fix.files))
