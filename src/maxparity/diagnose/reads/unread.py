@@ -1,4 +1,6 @@
-"""Tensors that a port binds for a site, and that no op of the site reads."""
+"""Tensors that a port binds for a site, and that no op reads."""
+
+from collections.abc import Iterator
 
 from maxparity.compare.match.cones import Cones
 from maxparity.compare.match.matching import is_within
@@ -15,16 +17,12 @@ from maxparity.reference.noise.quantised import scales, to_float8
 class Unread:
     def __init__(self, cones: Cones, tap: str, site: str, sides: Sides) -> None:
         self._ops, self._sides = cones[tap], sides
-        graphs = {op.graph for op in self._ops}
         own = {bound_name(op, sides) for op in self._ops if op.weight}
-        # Another graph may prepare a weight while the model loads.
-        prepared = {
-            bound_name(op, sides) for op in cones.ops if op.weight and op.graph not in graphs
-        }
+        read = {bound_name(op, sides) for op in _read_weights(cones.ops)}
         self.names = [
             name
             for name in sides.sketches[1]
-            if name not in own and name not in prepared
+            if name not in read
             if name.rpartition("_scale")[0] in own
             or any(is_within(held, site) for held in sides.identified.get(name, []))
         ]
@@ -54,3 +52,14 @@ class Unread:
                 return op
             moved.update(op.results)
         return weights[0]
+
+
+def _read_weights(ops: list[OpRow]) -> Iterator[OpRow]:
+    """Yield those that reach the tokens, and those that a graph prepares while the model loads."""
+    with_tokens = {op.graph for op in ops if not op.is_fixed}
+    wanted: set[int] = set()
+    for op in reversed(ops):
+        if not (op.is_fixed and op.graph in with_tokens and wanted.isdisjoint(op.results)):
+            wanted.update(op.operands)
+            if op.weight:
+                yield op
