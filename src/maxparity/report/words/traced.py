@@ -70,7 +70,7 @@ def _one_device(seen: OnOneDevice, conclusion: Conclusion, subject: str) -> Word
 @describe.register
 def _outside_the_port(seen: OutsideThePort, conclusion: Conclusion, subject: str) -> Words:
     """It is only background where the line to edit is the port's after all, as in its config."""
-    text = f"MAX's own {seen.module_class} computes this, and no line of the port builds it."
+    text = f"MAX's own {seen.module_class} computes this, with no op from a line of the port."
     if seen.unbuilt:
         classes = " and ".join(f"{own.name} ({named(own)})" for own in seen.unbuilt)
         text += (

@@ -28,7 +28,8 @@ _LIBRARIES = (
     os.path.dirname(os.__file__),
     "<",
 )
-_STOCK = "max/pipelines/architectures/"
+_PIPELINES = "max/pipelines/"
+_STOCK = f"{_PIPELINES}architectures/"
 # These make an op for whoever calls them, and say nothing of the model.
 _OPS = ("max/graph/", "max/nn/kernels", "max/experimental/functional", "max/experimental/tensor")
 _from_package = cache(from_package)
@@ -67,15 +68,15 @@ class Sources:
         self._port = port
         self._numbers: dict[_Origin, int] = {}
         self._built: dict[int, tuple[Any, Stack]] = {}  # holding a module keeps its id its own
-        self._calls: set[Stack] = set()  # of modules
-        self._around_calls: set[Stack] = set()  # the outer parts of those
+        self._built_by_class: dict[type, set[Stack]] = {}
+        self._layer_calls: set[Stack] = set()  # of the modules that are no part of a sublayer
+        self._around_calls: set[Stack] = set()  # the outer parts of every module's call
 
     @property
     def classes(self) -> set[type]:
         """Those of the modules that were built or have run, with their bases."""
-        built = {type(module) for module, _ in self._built.values()}
-        kinds = built | {origin.module for origin in self._numbers if origin.module}
-        return {base for kind in kinds for base in kind.__mro__}
+        ran = {origin.module for origin in self._numbers if origin.module}
+        return {base for kind in (*self._built_by_class, *ran) for base in kind.__mro__}
 
     def note_building(self, module: Any) -> None:
         """Call it from a constructor. A shard counts as built where its original was."""
@@ -84,14 +85,20 @@ class Sources:
             originals = (f.f_locals.get("self") for f in frames if f.f_code.co_name == "shard")
             stack = next(filter(None, map(self._built_at, originals)), _stack_of(frames))
             self._built[id(module)] = module, stack
+            self._built_by_class.setdefault(type(module), set()).add(stack)
 
     def call_of(self, module: Any) -> int:
         """Number the call of a module that has just returned."""
         stack = _stack_of(dropwhile(lambda frame: frame.f_code.co_name == HOOKED_CALL, _frames()))
-        if stack not in self._calls:
-            self._calls.add(stack)
+        if stack not in self._layer_calls:
+            self._layer_calls.add(stack)
             self._around_calls.update(stack[at:] for at in range(1, len(stack)))
         return self.number(stack, module)
+
+    def note_parts(self, calls: Iterable[int]) -> None:
+        """Those are the calls of a sublayer's parts, such as a router, as their names show."""
+        stacks = self.stacks()
+        self._layer_calls.difference_update(stacks[number] for number in calls)
 
     def here(self, module: Any = None) -> int:
         return self.number(current_stack(), module)
@@ -101,7 +108,7 @@ class Sources:
         return self._numbers.setdefault(origin, len(self._numbers))
 
     def rows(self) -> list[SourceRow]:
-        return [self._row(origin, self._within_layer(origin.stack)) for origin in self._numbers]
+        return [self._row(origin, self._deciding(origin.stack)) for origin in self._numbers]
 
     def stacks(self) -> list[Stack]:
         return [origin.stack for origin in self._numbers]
@@ -109,11 +116,11 @@ class Sources:
     def from_frame(self, number: int, frame: tuple[str, int]) -> SourceRow:
         """Describe a stack by that frame or one around it, and by none that it calls."""
         origin = list(self._numbers)[number]
-        around = origin.stack[origin.stack.index(frame) + 1 :]
-        return self._row(origin, (frame, *self._within_layer(around)))
+        outer = origin.stack[origin.stack.index(frame) :]
+        return self._row(origin, self._deciding(outer) or (frame,))
 
     def is_own(self, file: str) -> bool:
-        if self._port is None or file.startswith(_MAXPARITY):
+        if self._port is None or not file or file.startswith(_MAXPARITY):
             return False
         return file.startswith(str(self._port.source)) or not file.startswith(_LIBRARIES)
 
@@ -150,25 +157,28 @@ class Sources:
         return f"  {path}, line {line}\n    {linecache.getline(file, line).strip()}"
 
     def _built_at(self, module: Any) -> Stack:
-        return self._built.get(id(module), (None, ()))[1]
+        """ModuleV3 runs copies, of which only the class tells where they were built."""
+        if id(module) in self._built:
+            return self._built[id(module)][1]
+        stacks = self._built_by_class.get(type(module), set())
+        return next(iter(stacks)) if len(stacks) == 1 else ()
 
-    def _within_layer(self, stack: Stack) -> Stack:
-        """Keep the frames inside the nearest module that calls others, as an MLP does.
+    def _deciding(self, stack: Stack) -> Stack:
+        """Drop the outer frames that only pass values through, and so decide no op.
 
-        A line that calls such a module only passes values through it, and decides none of its ops.
+        They begin at the call of a layer that calls other modules, as attention and a block do.
+        Outside any layer, they are those that ask MAX's pipelines to do the work.
         """
-        outer = (stack[at:] for at in range(len(stack)))
-        call = next((s for s in outer if s in self._calls and s in self._around_calls), ())
-        return stack[: len(stack) - len(call)]
+        for at in range(len(stack)):
+            if (call := stack[at:]) in self._layer_calls and call in self._around_calls:
+                return stack[:at]
+        asked = (at for at, (file, _) in enumerate(stack) if _PIPELINES in file)
+        return stack[: next(asked, len(stack)) + 1]
 
     def _pick(self, stack: Stack, built: Stack) -> tuple[str, int]:
-        """A port that only assembles MAX's layers runs no line of its own, but built them.
-
-        What a stock architecture built is not the port's, though the port asked it to.
-        """
-        assembled = takewhile(lambda frame: _STOCK not in frame[0], built)
+        """A port that only assembles MAX's layers runs no line of its own, but built them."""
         choices: list[Iterable[tuple[str, int]]] = [
-            (frame for frame in (*stack, *assembled) if self.is_own(frame[0])),
+            (frame for frame in (*stack, *built) if self.is_own(frame[0])),
             (frame for frame in (*stack, *built) if _STOCK in frame[0]),
             (frame for frame in stack if not any(part in frame[0] for part in _OPS)),
             stack,
@@ -176,7 +186,7 @@ class Sources:
         return next((frame for frames in choices for frame in frames), ("", 0))
 
     def _row(self, origin: _Origin, eligible: Stack) -> SourceRow:
-        file, line = self._pick(eligible, self._within_layer(origin.built))
+        file, line = self._pick(eligible, self._deciding(origin.built))
         is_shown = self.is_own if self.is_own(file) else lambda name: _STOCK in name
         kind = origin.module
         return SourceRow(

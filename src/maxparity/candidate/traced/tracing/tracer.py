@@ -34,6 +34,7 @@ from maxparity.graph.ops.linear import ACCELERATOR
 from maxparity.graph.ops.table import TABLE
 from maxparity.patching import Patches
 from maxparity.records.plan import Candidate
+from maxparity.records.sites import depth_in_block
 from maxparity.reference.load.devices import torch_device
 
 
@@ -120,6 +121,8 @@ class Tracer:
         results = graph.body.results
         if layout is None or layout.total != len(results):
             return graph, len(results), []
+        parts = (tap for tap, _ in layout.taps if depth_in_block(tap.site) > 1)
+        self.sources.note_parts(tap.source for tap in parts if tap.source is not None)
         choices = choices_of_experts(graph, layout.taps)
         taps = [*layout.taps, *zip(choices, count(len(results)))]
         body = replace(graph.body, results=(*results, *choices.values()))
