@@ -7,14 +7,16 @@ later searches take up what the catalogue leaves, so without that one, bisect ru
 """
 
 import argparse
+import json
 import tempfile
 from collections import Counter, defaultdict
-from itertools import islice
 from pathlib import Path
 from types import SimpleNamespace
 from unittest.mock import patch
 
-from benchmarks.mutations import FAMILIES, Family, Kept, score, tuned_edits
+from benchmarks.mutations.drawing import drawn
+from benchmarks.mutations.family import FAMILIES, Family
+from benchmarks.mutations.scoring import score
 from benchmarks.running import AllHere, run_plan
 from maxparity.diagnose.catalogue import search
 from maxparity.diagnose.rank import rank
@@ -26,6 +28,8 @@ from maxparity.records.evidence.hypothesis import Basis, Search
 from maxparity.records.evidence.operations import ChangeMends, DevicesDiffer, MissingBetween
 from maxparity.report.words.findings import finding_of
 from maxparity.store.tables import read_result
+
+SCORES = ("right site", "deciding line", "patch", "confirmed", "wrong confirmed")
 
 
 def without(is_dropped=lambda _: False, drops_line=lambda _: False):
@@ -72,34 +76,35 @@ def without_the_catalogue(route):
         return read_result(job.folder, Diagnosis).hypotheses
 
 
-def ablate(family, mutant):
-    with family.planned(mutant) as plan:
+def ablate(family, edit):
+    family.validate(family.copy())
+    port = edit.mutant.write(family.home / "ports", family.package)
+    with family.planned(port, edit.mutant.swapped) as plan:
         route = run_plan(plan, pool=AllHere())
         every = route.result("bisect", Diagnosis).hypotheses if route.runs("bisect") else []
         left = {name: ablation(every) for name, ablation in ABLATIONS.items()}
         is_used = any(h.claim and h.claim.explains and h.search == Search.CATALOGUE for h in every)
         left["the catalogue"] = without_the_catalogue(route) if is_used else every
-    return {
-        name: score(mutant, family.sites_of(mutant), [finding_of(c, "MAX") for c in rank(own)])
-        for name, own in left.items()
-    }
+    scores = {name: score(edit, [finding_of(c, "MAX") for c in rank(left[name])]) for name in left}
+    return {name: {key: own[key] for key in SCORES} for name, own in scores.items()}
 
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("families", nargs="*")
-    parser.add_argument("--seed", type=int, default=8)
-    parser.add_argument("--each", type=int, default=4, help="edits that count, for each family")
+    parser.add_argument("--seed", type=int, default=9)
+    parser.add_argument("--each", type=int, default=3, help="edits that count, for each family")
     parser.add_argument("--folder", type=Path, default=Path("results/benchmark"))
     given, totals = parser.parse_args(), defaultdict(Counter)
-    for name in given.families or FAMILIES:
-        family = Family(name, given.folder.absolute())
-        results = Kept(family.home / f"ablations-{whole_digest()[:8]}.json")
-        for mutant in islice(family.edits(given.seed, tuned_edits()), given.each):
-            if mutant.name not in results:
-                results[mutant.name] = ablate(family, mutant)
-            for ablation, scores in results[mutant.name].items():
-                totals[ablation].update({"edits": True} | scores)
+    folder = given.folder.absolute()
+    results = folder / "mutations" / f"ablations-{whole_digest()[:8]}"
+    results.mkdir(parents=True, exist_ok=True)
+    for edit in drawn(given.families or FAMILIES, folder, given.seed, given.each, untuned=True):
+        stored = results / f"{edit.family}-{edit.mutant.name}.json"
+        if not stored.exists():
+            stored.write_text(json.dumps(ablate(Family(edit.family, folder), edit)))
+        for ablation, scores in json.loads(stored.read_text()).items():
+            totals[ablation].update({"edits": True} | scores)
     for ablation, counts in totals.items():
         print(f"Without {ablation}:", ", ".join(f"{k} {int(n)}" for k, n in counts.items()))
 

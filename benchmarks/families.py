@@ -78,6 +78,7 @@ class Family:
     stated: dict = field(default_factory=dict)  # keys of real checkpoints that transformers drops
     tokens: dict = field(default_factory=dict)  # special ones, by the name of their attribute
     processor: dict | None = None
+    seed: int = 0
 
     def changed(self, **text):
         return Family(**vars(self) | {"text": self.text | text})
@@ -285,7 +286,7 @@ def seeded(folder, family):
         ids = {f"{name}_{end}": token for name, token in ids.items() for end in ("id", "index")}
         settings = {"text_config": settings, "dtype": settings["dtype"], **family.outer, **ids}
         loader = transformers.AutoModelForImageTextToText
-    torch.manual_seed(0)
+    torch.manual_seed(family.seed)
     model = loader.from_config(AutoConfig.for_model(family.model_type, **settings))
     for name, tensor in model.state_dict().items():
         if tensor.is_floating_point() and (tensor.ndim == 1 or name.endswith("bias")):

@@ -5,7 +5,7 @@ import textwrap
 
 import pytest
 
-from benchmarks.mutants import LIBRARIES
+from benchmarks.copied_port import LIBRARIES
 from benchmarks.traced import settings_of
 from support.models import save_model
 from support.ports import line_of, write_mlp_port, write_port

@@ -1,0 +1,1 @@
+"""The benchmark of mutations: seeded edits to MAX's own architectures, each judged as a port."""
