@@ -10,7 +10,11 @@ from support.ports import write_port
 pytestmark = pytest.mark.slow
 
 WRONG_SPLITS = """
-from max.graph import ShardingStrategy
+from functools import partial
+from max.graph import ShardingStrategy, ops
+
+def plain_half(mlp, i, device):
+    return ops.concat([mlp.gate_proj.weight, mlp.up_proj.weight])[128 * i :][:128].to(device)
 
 def cut(weight, part):
     weight.sharding_strategy = ShardingStrategy(2, lambda w, i, n: part(w, i))
@@ -25,6 +29,9 @@ class Model(llama_arch.pipeline_model):
         mlps[2].sharding_strategy = ShardingStrategy.replicate(2)
         for layer in spec.module.layers:
             layer.mlp_shards = layer.mlp.shard(config.devices)
+        for i, shard in enumerate(spec.module.layers[3].mlp_shards):
+            fused = partial(plain_half, mlps[3], i, config.devices[i])
+            shard._concat_or_max_gate_up_weights = fused
         return spec
 
 ARCHITECTURES = [replace(llama_arch, pipeline_model=Model)]
@@ -58,21 +65,25 @@ def told(findings):
 
 
 def test_each_wrong_split_of_an_mlp_is_named_with_its_parts(verdict_of_port, tmp_path):
-    model = save_model(tmp_path / "model", hidden_size=128, head_dim=32, intermediate_size=128)
+    sizes = {"hidden_size": 128, "head_dim": 32, "intermediate_size": 128, "num_hidden_layers": 4}
+    model = save_model(tmp_path / "model", **sizes)
     port = write_port(tmp_path / "my_port", WRONG_SPLITS)
     findings = verdict_of_port(port, model=model, encoding="bfloat16", devices="gpu:0,1").findings
     assert told(findings) == [
         (["layers.0.mlp"], "weight_split", "confirmed"),
         (["layers.1.mlp"], "weight_split", "confirmed"),
         (["layers.2.mlp"], "summed_copies", "confirmed"),
+        (["layers.3.mlp"], "weight_split", "confirmed"),
     ]
-    same_rows, other_axis, copies = findings
+    same_rows, other_axis, copies, halves = findings
     assert same_rows.weights == ["layers.0.mlp.up_proj.weight"]
     assert "gpu:1 reads rows 64-127 of gate_proj.weight, and rows 0-63 of up" in same_rows.detail
     assert "gpu:1 gets rows 64-127 of gate_proj.weight and up_proj.weight" in same_rows.fix
     assert "gpu:0 reads rows 0-63 of down_proj.weight" in other_axis.detail
     assert "gpu:0 gets columns 0-63 of down_proj.weight" in other_axis.fix
     assert "reads all of down_proj.weight" in copies.detail
+    assert "gpu:0 reads all of gate_proj.weight; gpu:1 reads all of up_proj.weight" in halves.detail
+    assert "gpu:0 gets rows 0-63 of gate_proj.weight and up_proj.weight" in halves.fix
 
 
 def test_a_bias_on_every_device_and_experts_cut_as_if_in_halves(verdict_of_port, tmp_path):
