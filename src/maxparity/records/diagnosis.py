@@ -93,6 +93,7 @@ class Clues(Record):
     starts: list[Start] = []
     wrong: list[float] = []  # numbers that the candidate computes with, and the reference does not
     right: list[float] = []  # the other way round
+    lacking: list[str] = []  # the verbs of steps that only the reference takes
     constants: list[float] = []  # that the reference's code holds
     stated: list[float] = []  # by its config
 

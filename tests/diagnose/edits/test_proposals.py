@@ -16,6 +16,7 @@ from maxparity.records.evidence.edits import NoPatch
 
 HEADER = """\
 import enum
+import numpy as np
 
 class Mask(enum.Enum):
     CAUSAL = 1
@@ -42,13 +43,13 @@ def watched(folder, body, newline="\n"):
     execution = Execution(lambda file: file == str(path))
     with execution.watching():
         module.run(module.Config())
-    return execution.statements
+    return execution
 
 
 def proposed(folder, body, clues=None, newline="\n"):
     """Map each body that an edit gives to that edit, the least odd first."""
-    statements = watched(folder, body, newline)
-    context, found = Context(DataFlow(statements), clues or Clues()), {}
+    statements = (execution := watched(folder, body, newline)).statements
+    context, found = Context(DataFlow(statements), clues or Clues(), execution.shapes), {}
     inside = [own for own in statements if own.function.name == "run"]
     every = [own for statement in inside for own in proposals_for(statement, context)]
     for own in sorted(every, key=lambda own: own.oddness):
@@ -90,7 +91,7 @@ def test_the_key_of_the_same_name_is_among_the_first_tried(tmp_path, written, me
         ("layer(mask=Mask.CAUSAL)", "layer(mask=Mask.WINDOW)"),
         ("a, b = divmod(7, 2)", "b, a = divmod(7, 2)"),
         ("if (\n    not config.is_tied\n):\n    pass", "if (\n    config.is_tied\n):\n    pass"),
-        ("x = 2.5\nreturn x", "x = 2.5\nx = x * config.rope_theta\nreturn x"),
+        ("x = np.ones(2)\nreturn x", "x = np.ones(2)\nx = x * config.rope_theta\nreturn x"),
     ],
 )
 def test_an_edit_changes_nothing_else(tmp_path, written, meant):
@@ -120,7 +121,9 @@ def test_a_condition_is_a_patch_only_if_both_branches_run(tmp_path):
 
 
 def test_a_value_is_followed_back_through_calls_and_attributes(tmp_path):
-    statements = watched(tmp_path, "size = config.window\nother = 3\nlayer(a=size, b=other)")
+    statements = watched(
+        tmp_path, "size = config.window\nother = 3\nlayer(a=size, b=other)"
+    ).statements
     texts = {own.file.text(own.node): Part(own) for own in statements}
     distances = DataFlow(statements).distances({texts["return a"]: 0})
     reached = sorted(

@@ -1,20 +1,23 @@
-"""Follows values back by their names, from the lines of a fault to the lines that decided them.
+"""Follows values back, from the lines of a fault to the lines that decided them.
 
-It only orders the trials, so a name that means two things costs time and nothing else.
+A variable is followed by its name, and an attribute by its name and its owner's class. That only
+orders the trials, so a wrong link costs time and nothing else.
 """
 
 import ast
 import heapq
+import math
 from collections import defaultdict
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from itertools import count
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
-from maxparity.diagnose.edits.scopes import name_of
+from maxparity.diagnose.edits.scopes import UNKNOWN, name_of, value_of
 from maxparity.diagnose.edits.statements import Function, Statement
 
-# Distances
-TO_ARGUMENT, TO_LOCAL, TO_GUARD, TO_ATTRIBUTE, TO_CALLEE = 0.4, 0.3, 0.4, 0.5, 1.0
+# The length of a link. One of several alternatives is longer, by this times their logarithm.
+TO_LOCAL, TO_GUARD, TO_ARGUMENT, TO_ATTRIBUTE, TO_CALLEE, TO_NAMESAKE = 0.2, 0.3, 0.2, 0.2, 0.6, 1.2
+SPREAD = 0.3
 
 
 class Part(NamedTuple):
@@ -24,6 +27,11 @@ class Part(NamedTuple):
     keyword: str = ""
 
 
+class _Write(NamedTuple):
+    part: Part
+    owners: frozenset[type]  # none if they are not known
+
+
 class DataFlow:
     def __init__(self, statements: Sequence[Statement]) -> None:
         self._nodes: dict[Part, list[ast.AST]] = defaultdict(list)
@@ -31,8 +39,9 @@ class DataFlow:
         self._bodies: dict[Function | None, list[Statement]] = defaultdict(list)
         self._callers: dict[Function, list[Statement]] = defaultdict(list)
         self._locals: dict[tuple[Function | None, str], list[Statement]] = defaultdict(list)
-        self._attributes: dict[str, list[Part]] = defaultdict(list)
+        self._writes: dict[str, list[_Write]] = defaultdict(list)
         self._used: set[str] = set()
+        self.attributes_of: dict[str, set[str]] = defaultdict(set)  # read after a name
         for statement in statements:
             self._index(statement)
 
@@ -44,8 +53,11 @@ class DataFlow:
             distance, _, part = heapq.heappop(pending)
             if part not in found:
                 found[part] = distance
-                for step, earlier in self._behind(part):
-                    heapq.heappush(pending, (distance + step, next(turn), earlier))
+                for length, linked in self._behind(part):
+                    if parts := list(dict.fromkeys(linked)):
+                        further = distance + length + SPREAD * math.log(len(parts))
+                        for earlier in parts:
+                            heapq.heappush(pending, (further, next(turn), earlier))
         return found
 
     def parts(self, statement: Statement) -> list[Part]:
@@ -58,7 +70,7 @@ class DataFlow:
     def is_unused_local(self, name: str, at: Statement) -> bool:
         """Say whether nothing reads the value that it has at that statement."""
         body, line = self._bodies[at.function], at.node.lineno
-        stores = [own.node.lineno for own in self._locals.get((at.function, name), [])]
+        stores = [own.node.lineno for own in self._locals[at.function, name] if own.stores(name)]
         first = max((store for store in stores if store < line), default=0)
         last = min((store for store in stores if store >= line), default=body[-1].node.lineno)
         between = (own for own in body if first < own.node.lineno <= last)
@@ -66,67 +78,88 @@ class DataFlow:
         return not any(isinstance(node, ast.Name) and node.id == name for node in nodes)
 
     def _index(self, statement: Statement) -> None:
-        self._bodies[statement.function].append(statement)
+        part, function, node = Part(statement), statement.function, statement.node
+        self._bodies[function].append(statement)
         for callee in statement.callees:
             self._callers[callee].append(statement)
-        if statement.function and isinstance(statement.node, ast.Return):
-            self._attributes[statement.function.name].append(Part(statement))
-        for node in (node for target in statement.targets for node in ast.walk(target)):
-            if isinstance(node, ast.Name) and node.id != "self":
-                self._locals[statement.function, node.id].append(statement)
-            is_local = isinstance(node, ast.Name) and statement.function
-            if isinstance(node, ast.expr) and not is_local and (name := name_of(node)):
-                self._attributes[name].append(Part(statement))
-        if isinstance(statement.node, ast.Expr):  # as in `layers.append(layer)`
-            changed = getattr(getattr(statement.value, "func", None), "value", None)
-            self._locals[statement.function, name_of(changed)].append(statement)
-            self._attributes[name_of(changed)].append(Part(statement))
-        if isinstance(statement.node, ast.AugAssign):
-            self._note(statement.node.target, Part(statement), "")
+        if function and isinstance(node, ast.Return):  # it may be a property
+            self._writes[function.name].append(_Write(part, _types(ast.Name("self"), statement)))
+        changed = list(statement.targets)
+        if isinstance(node, ast.Expr) and isinstance(node.value, ast.Call):  # as `layers.append(x)`
+            changed += filter(None, [getattr(node.value.func, "value", None)])
+        for own in (own for target in changed for own in ast.walk(target)):
+            if isinstance(own, ast.Name) and own.id != "self":
+                self._locals[function, own.id].append(statement)
+            is_local = isinstance(own, ast.Name) and function
+            if isinstance(own, ast.expr) and not is_local and (name := name_of(own)):
+                self._writes[name].append(_Write(part, _owners(own, statement)))
+        if isinstance(node, ast.AugAssign):
+            self._note(node.target, part, "")
         if statement.value:
             given_to = name_of(statement.targets[0]) if statement.targets else ""
-            self._note(statement.value, Part(statement), given_to)
+            self._note(statement.value, part, given_to)
 
     def _note(self, node: ast.AST, part: Part, given_to: str) -> None:
-        if isinstance(node, ast.keyword) and node.arg:
-            part = Part(part.statement, node.arg)
-            self._keywords[part.statement].append(part)
-            self._attributes[node.arg].append(part)
-            return self._note(node.value, part, node.arg)
+        statement, name = part.statement, name_of(node) if isinstance(node, ast.expr) else ""
         self._nodes[part].append(node)
-        name = name_of(node) if isinstance(node, ast.expr) else ""
-        function = part.statement.function
-        is_handed_in = function and any(own.arg == name for own in _parameters(function))
-        if name != given_to and (is_handed_in or not isinstance(node, ast.Name)):
+        is_variable = isinstance(node, ast.Name) and name not in _parameters(statement.function)
+        if name != given_to and not is_variable:
             self._used.add(name)
+        if isinstance(node, ast.Attribute):
+            self.attributes_of[name_of(node.value)].add(name)
         for inner in ast.iter_child_nodes(node):
-            # `self.norm.shard(...)` is no use of the norm.
-            self._note(inner, part, name_of(node.value) if isinstance(node, ast.Attribute) else "")
-        return None
+            if isinstance(node, ast.Call) and isinstance(inner, ast.keyword) and inner.arg:
+                self._keywords[statement].append(own := Part(statement, inner.arg))
+                self._writes[inner.arg].append(_Write(own, _built_by(node, statement)))
+                self._note(inner.value, own, inner.arg)
+            else:  # `self.norm.shard(...)` is no use of the norm
+                is_owner = isinstance(node, ast.Attribute) and isinstance(inner, ast.expr)
+                self._note(inner, part, name_of(inner) if is_owner else "")  # type: ignore[arg-type]
 
-    def _behind(self, part: Part) -> Iterator[tuple[float, Part]]:
+    def _behind(self, part: Part) -> Iterator[tuple[float, Iterable[Part]]]:
         statement = part.statement
-        yield from ((TO_GUARD, Part(guard)) for guard in statement.guards)
+        yield TO_GUARD, map(Part, statement.guards)
         if not part.keyword:
-            yield from ((TO_ARGUMENT, own) for own in self._keywords[statement])
-            for callee in statement.callees:
-                yield from ((TO_CALLEE, Part(own)) for own in self._bodies[callee])
+            yield TO_ARGUMENT, self._keywords[statement]
+            yield TO_CALLEE, (Part(own) for f in statement.callees for own in self._bodies[f])
         for node in self._nodes[part]:
             if isinstance(node, ast.Name) and node.id != "self":
                 yield from ((TO_LOCAL, own) for own in self._makers(node.id, statement))
             elif isinstance(node, ast.expr) and (name := name_of(node)):
-                yield from ((TO_ATTRIBUTE, own) for own in self._attributes.get(name, []))
+                owners, writes = _owners(node, statement), self._writes[name]
+                yield TO_ATTRIBUTE, (own.part for own in writes if own.owners & owners)
+                yield TO_NAMESAKE, (own.part for own in writes if not (own.owners and owners))
 
-    def _makers(self, name: str, reader: Statement) -> Iterator[Part]:
+    def _makers(self, name: str, reader: Statement) -> Iterator[Iterable[Part]]:
         for function in (*reader.functions, None):
-            for own in self._locals.get((function, name), []):
-                if own.function is not reader.function or own.node.lineno < reader.node.lineno:
-                    yield Part(own)
-            if function and any(a.arg == name for a in _parameters(function)):
-                for caller in self._callers[function]:
-                    by_name = Part(caller, name)
-                    yield by_name if by_name in self._keywords[caller] else Part(caller)
+            own = self._locals[function, name]
+            if function is reader.function:
+                own = [other for other in own if other.node.lineno < reader.node.lineno]
+            yield map(Part, own)
+            if function and name in _parameters(function):
+                by_name = (Part(caller, name) for caller in self._callers[function])
+                yield (p if p in self._nodes else Part(p.statement) for p in by_name)
 
 
-def _parameters(function: Function) -> list[ast.arg]:
-    return [*function.args.posonlyargs, *function.args.args, *function.args.kwonlyargs]
+def _parameters(function: Function | None) -> list[str]:
+    if function is None:
+        return []
+    given = function.args
+    return [own.arg for own in (*given.posonlyargs, *given.args, *given.kwonlyargs)]
+
+
+def _types(node: ast.expr, statement: Statement) -> frozenset[type]:
+    values = (value_of(node, scope) for scope in statement.scopes)
+    return frozenset(type(value) for value in values if value is not UNKNOWN)
+
+
+def _owners(node: ast.expr, statement: Statement) -> frozenset[type]:
+    return _types(node.value, statement) if isinstance(node, ast.Attribute) else frozenset()
+
+
+def _built_by(call: ast.Call, statement: Statement) -> frozenset[type]:
+    """A dataclass has no line that stores its arguments. Any other callee is followed by its own."""
+    callee: Any = value_of(call.func, statement.scopes[0])
+    if callee is UNKNOWN or callee is dict or name_of(call.func) == "replace":
+        return frozenset()
+    return frozenset([callee if isinstance(callee, type) else type(callee)])

@@ -10,18 +10,17 @@ from types import FrameType
 from typing import Any
 
 from maxparity.candidate.traced.tracing.adapter_lines import AdapterLines
-from maxparity.diagnose.edits.statements import SourceFile, Statement
+from maxparity.diagnose.edits.scopes import TENSORS, Shapes, kind_of
+from maxparity.diagnose.edits.statements import SourceFile, Statement, is_of_a_model
 from maxparity.patching import Patches
 
 SCOPES = 6  # that are kept of a statement: those of its first runs, and of its last
-# Where MAX defines models and layers, and the parts of that which only serve them.
-_MODELS = ("/max/pipelines/architectures/", "/max/nn/", "/max/experimental/nn/")
-_PLUMBING = ("/nn/kernels", "/nn/layer/", "/nn/kv_cache/", "/nn/comm/", "/nn/module.py", "/nn/_")
 
 
 class Execution:
     def __init__(self, is_own: Callable[[str], bool]) -> None:
         self._is_own, self._order = is_own, count(1)
+        self.shapes: Shapes = {}
         self._files: dict[str, SourceFile | None] = {}
 
     @property
@@ -54,8 +53,7 @@ class Execution:
 
     def _file(self, name: str) -> SourceFile | None:
         if name not in self._files:
-            is_model = any(p in name for p in _MODELS) and not any(p in name for p in _PLUMBING)
-            is_wanted = name.endswith(".py") and (is_model or self._is_own(name))
+            is_wanted = name.endswith(".py") and (is_of_a_model(name) or self._is_own(name))
             is_there = is_wanted and Path(name).is_file()
             self._files[name] = SourceFile(Path(name), self._is_own(name)) if is_there else None
         return self._files[name]
@@ -74,12 +72,21 @@ class Execution:
             if event == "line" and (found := self._statement(frame)) and found is not running:
                 running = found
                 found.order = found.order or next(self._order)
-                found.scopes[SCOPES - 1 :] = [ChainMap(dict(frame.f_locals), frame.f_globals)]
+                found.scopes[SCOPES - 1 :] = [ChainMap(self._locals(frame), frame.f_globals)]
                 if caller and found.function:
                     caller.callees.add(found.function)
             return step
 
         return step
+
+    def _locals(self, frame: FrameType) -> dict[str, Any]:
+        """A graph's values can be asked for their types only while it is built."""
+        found = dict(frame.f_locals)
+        for value in found.values():
+            if id(value) not in self.shapes and kind_of(value) in TENSORS:
+                first = value[0] if isinstance(value, list | tuple) else value
+                self.shapes[id(value)] = value, f"{first.dtype} {first.shape}"
+        return found
 
     def _caller(self, frame: FrameType) -> Statement | None:
         """Hooks and decorators may lie between."""

@@ -6,7 +6,7 @@ from functools import partial
 from itertools import combinations
 
 from maxparity.diagnose.edits.data_flow import Part
-from maxparity.diagnose.edits.proposals import Context, Expression, Proposal, readable, values_of
+from maxparity.diagnose.edits.proposals import Expression, Proposal, is_literal, values_of
 from maxparity.diagnose.edits.rewriting import Rewriter
 from maxparity.diagnose.edits.scopes import UNKNOWN, is_number, kind_of, likeness, name_of
 from maxparity.diagnose.edits.statements import Statement
@@ -53,10 +53,17 @@ def other_structure(own: Expression) -> Iterator[Proposal]:
             yield own.replaced(text(operand), 2)
         case ast.Call():
             yield from _of_call(own, node)
+        case ast.IfExp(test, body, orelse):
+            yield own.replaced(text(test), 4)
+            for branch in (body, orelse):
+                yield own.replaced(text(branch), 3.5, no_patch=NoPatch.ONE_BRANCH)
         case ast.Attribute(operand, "T"):
             yield own.replaced(text(operand), 3)
         case ast.List(items) | ast.Tuple(items) | ast.Dict(_, items):
             yield from _exchanges(own, items, 2.7)
+    if own.given_to and not is_literal(node) and type(own.values[0]) is int:
+        yield own.replaced(f"{own.text} - 1", 4.5)
+        yield own.replaced(f"{own.text} + 1", 4.5)
     if own.is_condition and not isinstance(node, ast.UnaryOp | ast.Compare):
         negated = f"not ({own.text})" if isinstance(node, ast.BoolOp) else f"not {own.text}"
         yield own.replaced(negated, 2.5, names=_names(node), no_patch=_untested(own))
@@ -102,14 +109,18 @@ def _exchanges(own: Expression, items: Sequence[ast.expr], oddness: float) -> It
     for a, b in combinations(items, 2):
         first, second = (values_of(item, statement)[0] for item in (a, b))
         is_known = first is not UNKNOWN and second is not UNKNOWN
-        is_unlike = is_known and kind_of(first) != kind_of(second)
+        is_unlike = (
+            is_known
+            and kind_of(first) != kind_of(second)
+            and not (is_number(first) and is_number(second))
+        )
         texts = statement.file.text(a), statement.file.text(b)
         if texts[0] != texts[1]:
             yield Proposal(
                 own.part,
                 own.node,
                 partial(Rewriter.exchange, a=a, b=b),
-                oddness + 0.1 * len(items) + (1 if is_unlike else 0),
+                oddness + 0.1 * len(items) + (2 if is_unlike else 0),
                 old=", ".join(texts),
                 new=", ".join(texts[::-1]),
             )
@@ -143,8 +154,8 @@ def _of_call(own: Expression, call: ast.Call) -> Iterator[Proposal]:
             )
 
 
-def other_steps(statement: Statement, context: Context) -> Iterator[Proposal]:
-    """Leave the statement out, or follow it with a step that uses what the port leaves unused."""
+def of_statement(statement: Statement) -> Iterator[Proposal]:
+    """Change how it stores its value, or leave it out."""
     node, part = statement.node, Part(statement)
     if not statement.function or isinstance(node, ast.expr | ast.Return):
         return
@@ -153,36 +164,6 @@ def other_steps(statement: Statement, context: Context) -> Iterator[Proposal]:
         yield from _operators(part, node, node.op)
     if isinstance(target, ast.Tuple):
         yield from _exchanges(Expression(target, part, ""), target.elts, 2.7)
-    is_set = target is None or values_of(target, statement)[0] is not UNKNOWN
-    if is_set:
+    if not isinstance(target, ast.Name) or values_of(target, statement)[0] is not UNKNOWN:
         is_setting = isinstance(target, ast.Attribute) and isinstance(node, ast.Assign)
         yield Proposal(part, node, None, 5 if is_setting else 2.2, old=statement.file.text(node))
-    if isinstance(target, ast.Name):
-        for step, oddness, name in _missing_steps(target.id, statement, context):
-            yield Proposal(
-                part,
-                target,
-                partial(Rewriter.follow_with, text=step),
-                oddness,
-                new=step,
-                names=(name,),
-            )
-
-
-def _missing_steps(
-    target: str, statement: Statement, context: Context
-) -> Iterator[tuple[str, float, str]]:
-    for read, values in readable(statement):
-        is_unused, kind = context.is_unused(read, statement), kind_of(values[0])
-        bonus = likeness(read.name, target)
-        if kind == "module" and is_unused and read.text != "self":
-            yield f"{target} = {read.text}({target})", 2.8 - bonus, read.name
-        elif kind == "tensor" and is_unused and read.text != target:
-            yield f"{target} = {target} + {read.text}", 3.3 - bonus, read.name
-            yield f"{target} = {target} * {read.text}", 3.6 - bonus, read.name
-        elif is_number(values[0]) and abs(values[0]) not in (0, 1):
-            is_right = context.is_right(values)
-            if is_right or (is_unused and isinstance(values[0], float) and read.depth < 2):
-                oddness = 4.5 - is_right - is_unused + 0.2 * read.depth
-                yield f"{target} = {target} * {read.text}", oddness, read.name
-                yield f"{target} = {target} / {read.text}", oddness + 0.5, read.name

@@ -25,6 +25,7 @@ from maxparity.diagnose.edits.rewriting import Rewriter
 from maxparity.diagnose.edits.scopes import (
     ALIKE,
     SMALL,
+    TENSORS,
     UNKNOWN,
     Read,
     is_number,
@@ -52,6 +53,8 @@ _FAMILIES = (
     ("startswith", "endswith"),
 )
 _OF_THE_GRAPH = ("tensor", "list of tensor", "module", "list of module")
+_NO_MATTER = ("DType", "DeviceRef", "list of DeviceRef")  # to what the exact evaluation computes
+_OPTIONAL = ("tensor", "module", "dict", "str")
 _FORMULAS = ("{}**-0.5", "{}**0.5", "1 / {}", "{} // 2", "{} - 1", "{} + 1")
 
 
@@ -61,6 +64,7 @@ def other_values(own: Expression, context: Context) -> Iterator[Proposal]:
         found += _literals(own, context)
     yield from _one_for_each_value(found)
     yield from _members(own)
+    yield from _properties(own, context)
     if isinstance(own.node, ast.Call):
         yield from _keywords(own, own.node, context)
 
@@ -69,6 +73,8 @@ def _reads(own: Expression, context: Context) -> list[Proposal]:
     """A value that goes to a parameter of its own name is rarely wrong, and any other often."""
     values, name, statement = own.values, name_of(own.node), own.part.statement
     is_plain, found = bool(name) or is_literal(own.node), []
+    if own.text == "self" or kind_of(values[0]) in _NO_MATTER:
+        return []
     fit = likeness(name, own.given_to)
     for read, others in readable(statement):
         new_fit = likeness(read.name, own.given_to)
@@ -76,6 +82,8 @@ def _reads(own: Expression, context: Context) -> list[Proposal]:
             continue
         oddness = _oddness_of_read(others[0], fit, new_fit, is_plain) + 0.2 * read.depth
         oddness -= 0.7 * likeness(read.name, name)
+        if len({context.shape_of(values[0]), context.shape_of(others[0])} - {""}) > 1:
+            oddness += 3
         if context.is_unused(read, statement):
             is_at_hand = is_plain and read.depth < 2
             oddness -= 1.5 if is_at_hand and kind_of(others[0]) in _OF_THE_GRAPH else 0.5
@@ -106,10 +114,12 @@ def _can_replace(values: Values, others: Values, fit: float, is_plain: bool) -> 
     ):
         return False
     if old is UNKNOWN or old is None or not is_plain:
-        return fit >= ALIKE and (is_scalar(new) or is_plain)
+        is_setting = isinstance(new, int | float)
+        return fit >= ALIKE and (is_setting or (old is None and kind_of(new) in _OPTIONAL))
     if is_number(old) and is_number(new):
         return isinstance(old, float) or isinstance(new, int) or fit >= ALIKE
-    return kind_of(old) == kind_of(new) or (new is None and fit >= ALIKE)
+    is_same_kind = kind_of(old) == kind_of(new) and kind_of(old) not in _NO_MATTER
+    return is_same_kind or (new is None and fit >= ALIKE)
 
 
 def _formulas(own: Expression, context: Context) -> Iterator[Proposal]:
@@ -179,13 +189,28 @@ def _members(own: Expression) -> Iterator[Proposal]:
         others = dict.fromkeys(_choices(owner, node.attr), 2.5)
     elif isinstance(owner, ModuleType):
         others = {name: oddness for name, oddness in others.items() if hasattr(owner, name)}
-    elif own.values[0] is UNKNOWN and owner is not UNKNOWN:
-        members = inspect.getmembers_static(type(owner), lambda m: isinstance(m, property))
-        others |= {name: 4 for name, _ in members if likeness(name, node.attr)}
     for name, oddness in others.items():
         if name != node.attr:
             oddness -= 0.5 * likeness(name, node.attr)
             yield own.replaced(f"{base.text}.{name}", oddness)
+
+
+def _properties(own: Expression, context: Context) -> Iterator[Proposal]:
+    """Their values are not known, and batch code reads little else."""
+    match own.node:
+        case ast.Attribute(owner, name) if own.values[0] is UNKNOWN and not own.is_called:
+            pass
+        case ast.Call(ast.Name("len"), [owner]):
+            name = "length"
+        case _:
+            return
+    base = own._replace(node=owner)
+    held = base.values[0]
+    members = inspect.getmembers_static(type(held), lambda member: isinstance(member, property))
+    others = context.flow.attributes_of[name_of(owner)] if held is UNKNOWN else dict(members)
+    if kind_of(held) not in TENSORS and not own.is_owner:
+        for other in sorted(n for n in others if n != name and not n.startswith("_")):
+            yield own.replaced(f"{base.text}.{other}", 4.5 - 2.5 * likeness(other, name))
 
 
 def _choices(owner: type, name: str) -> list[str]:

@@ -10,7 +10,15 @@ from typing import Any, NamedTuple
 
 from maxparity.diagnose.edits.data_flow import DataFlow, Part
 from maxparity.diagnose.edits.rewriting import Rewrite, Rewriter
-from maxparity.diagnose.edits.scopes import UNKNOWN, Read, is_number, name_of, reads_in, value_of
+from maxparity.diagnose.edits.scopes import (
+    UNKNOWN,
+    Read,
+    Shapes,
+    is_number,
+    name_of,
+    reads_in,
+    value_of,
+)
 from maxparity.diagnose.edits.statements import Statement
 from maxparity.records.diagnosis import Clues
 from maxparity.records.evidence.edits import NoPatch
@@ -42,6 +50,7 @@ class Expression(NamedTuple):
     given_to: str  # the name of the parameter or the variable that gets its value, if one does
     is_condition: bool = False
     is_called: bool = False
+    is_owner: bool = False  # of an attribute
 
     @property
     def text(self) -> str:
@@ -67,6 +76,11 @@ class Expression(NamedTuple):
 class Context(NamedTuple):
     flow: DataFlow
     clues: Clues
+    shapes: Shapes
+
+    def shape_of(self, value: Any) -> str:
+        """Return a tensor's type and shape, or nothing if they were not seen."""
+        return self.shapes.get(id(value), (None, ""))[1]
 
     def is_unused(self, read: Read, at: Statement) -> bool:
         if read.depth:
@@ -122,7 +136,9 @@ def expressions(statement: Statement) -> Iterator[Expression]:
             yield from walk(own._replace(node=node.orelse))
         elif not isinstance(node, ast.JoinedStr) and not is_literal(node):
             for child in _inner_expressions(node):
-                yield from walk(Expression(child, part, ""))
+                yield from walk(
+                    Expression(child, part, "", is_owner=isinstance(node, ast.Attribute))
+                )
 
     given_to = name_of(statement.targets[0]) if statement.targets else ""
     if isinstance(statement.node, ast.Return) and statement.function:

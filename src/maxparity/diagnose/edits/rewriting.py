@@ -79,11 +79,11 @@ class Rewriter:
             own[-1] = own[-1].with_changes(comma=old.args[-1].comma)
         return self._with({old: old.with_changes(args=own)})
 
-    def follow_with(self, text: str) -> str:
+    def precede_with(self, text: str) -> str:
         source, start = self._statement.file.source, self._offset
         indent = source[source.rfind(b"\n", 0, start) + 1 : start].decode()
         newline = "\r\n" if b"\r\n" in source else "\n"
-        return f"{self._text}; {text}" if indent.strip() else f"{self._text}{newline}{indent}{text}"
+        return f"{text}; {self._text}" if indent.strip() else f"{text}{newline}{indent}{self._text}"
 
     def _node(self, node: ast.AST) -> Any:
         start, end = (at - self._offset for at in self._statement.file.span(node))

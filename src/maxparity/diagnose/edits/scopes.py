@@ -17,6 +17,8 @@ ALIKE = 0.6  # the likeness of two names for one thing
 SMALL = 2  # a whole number up to this is an axis or an offset, whatever the config states
 DEEPEST = 3  # attributes and keys in a row, as in `self.config.rope_scaling["factor"]`
 MOST_KEYS = 40  # of a dictionary of settings. A larger one holds weights
+TENSORS = ("tensor", "list of tensor")
+Shapes = dict[int, tuple[Any, str]]  # by a tensor's id: itself, and its type and shape
 _OPERATORS: dict[type, Callable[..., Any]] = {
     ast.Add: operator.add,
     ast.Sub: operator.sub,
@@ -55,9 +57,13 @@ def is_number(value: Any) -> bool:
 
 def kind_of(value: Any) -> str:
     """Values of one kind can stand for each other. MAX's are never touched: their graph is gone."""
-    own = type(value)
-    if own in (list, tuple):
-        return f"list of {kind_of(value[0])}" if value else "list"
+    if type(value) in (list, tuple):
+        return f"list of {_kind(type(value[0]))}" if value else "list"
+    return _kind(type(value))  # type: ignore[arg-type]
+
+
+@cache
+def _kind(own: type) -> str:
     if hasattr(own, "dtype") and hasattr(own, "shape"):
         return "tensor"
     is_module = any(base.__name__ in ("Module", "Layer") for base in own.__mro__)

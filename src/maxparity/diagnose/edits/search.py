@@ -18,7 +18,8 @@ from maxparity.diagnose import budget
 from maxparity.diagnose.edits.data_flow import DataFlow, Part
 from maxparity.diagnose.edits.execution import Execution
 from maxparity.diagnose.edits.mends import mend_of
-from maxparity.diagnose.edits.other_structure import other_steps, other_structure
+from maxparity.diagnose.edits.missing_steps import missing_steps
+from maxparity.diagnose.edits.other_structure import of_statement, other_structure
 from maxparity.diagnose.edits.other_values import other_values
 from maxparity.diagnose.edits.proposals import Context, Proposal, expressions
 from maxparity.diagnose.edits.rewriting import text_edit
@@ -90,7 +91,7 @@ class _Searcher:
     ) -> None:
         self._execution, self._port, self._trials = execution, port, trials
         self._statements, (self._test, self._thorough) = execution.statements, tests
-        self._context = Context(DataFlow(self._statements), clues)
+        self._context = Context(DataFlow(self._statements), clues, execution.shapes)
         self._setbacks: dict[object, float] = defaultdict(float)
         self._tried: set[TextEdit] = set()
 
@@ -197,7 +198,8 @@ def proposals_for(statement: Statement, context: Context) -> Iterator[Proposal]:
     for own in expressions(statement):
         yield from other_values(own, context)
         yield from other_structure(own)
-    yield from other_steps(statement, context)
+    yield from of_statement(statement)
+    yield from missing_steps(statement, context)
 
 
 def _edit_of(own: Proposal) -> TextEdit | None:

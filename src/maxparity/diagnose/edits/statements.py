@@ -8,6 +8,9 @@ from pathlib import Path
 from typing import Any
 
 Function = ast.FunctionDef | ast.AsyncFunctionDef
+# Where MAX defines models and layers, and the parts of that which only serve them.
+_MODELS = ("/max/pipelines/architectures/", "/max/nn/", "/max/experimental/nn/")
+_PLUMBING = ("/nn/kernels", "/nn/layer/", "/nn/kv_cache/", "/nn/comm/", "/nn/module.py", "/nn/_")
 _SIMPLE = (ast.Assign, ast.AugAssign, ast.AnnAssign, ast.Return, ast.Expr)
 
 
@@ -41,6 +44,10 @@ class Statement:
     @property
     def value(self) -> ast.expr | None:
         return self.node if isinstance(self.node, ast.expr) else getattr(self.node, "value", None)
+
+    def stores(self, name: str) -> bool:
+        nodes = (node for target in self.targets for node in getattr(target, "elts", [target]))
+        return any(isinstance(node, ast.Name) and node.id == name for node in nodes)
 
 
 class SourceFile:
@@ -86,6 +93,11 @@ class SourceFile:
             for holder in (node, *getattr(node, "handlers", ()), *getattr(node, "cases", ())):
                 for block in ("body", "orelse", "finalbody"):
                     yield from self._walk(getattr(holder, block, []), functions, inner)
+
+
+def is_of_a_model(file: str) -> bool:
+    """Say whether it is one of MAX's files in which a fault may be decided."""
+    return any(part in file for part in _MODELS) and not any(part in file for part in _PLUMBING)
 
 
 def first_line(function: Function) -> int:

@@ -2,10 +2,12 @@
 
 import ast
 import inspect
+import math
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 from maxparity.diagnose import budget
+from maxparity.diagnose.edits.statements import is_of_a_model
 from maxparity.diagnose.faulty_run import FaultyRun
 from maxparity.diagnose.prove import WELL_ABOVE
 from maxparity.diagnose.rank import Conclusion, rank
@@ -15,11 +17,12 @@ from maxparity.records.diagnosis import Clues, EditTask, Start
 from maxparity.records.evidence.catalogue import KnownMistake
 from maxparity.records.evidence.hypothesis import Basis, Hypothesis
 from maxparity.records.evidence.operations import Edit, OperationsDiffer
-from maxparity.records.verdict import Source
+from maxparity.records.verdict import Frame, Source
 
 # The distance from a fault of a line that a search has named, and of any other op of its site.
 _DISTANCES = {Basis.HOLDS: 0, Basis.MENDS: 0, Basis.CALL: 1.5}
-NAMED, OF_THE_SITE, OUTWARD = 0.5, 1.2, 0.15
+NAMED, OF_THE_SITE = 0.4, 1.0
+OUTWARD, OUT_OF_THE_SITE = 0.1, 1.0  # from a frame to its caller
 
 
 def tasks_for(found: Sequence[Hypothesis], run: FaultyRun, targets: Path) -> list[EditTask]:
@@ -50,33 +53,38 @@ def _task(
 
 
 def _clues(found: list[Hypothesis], taps: set[str], run: FaultyRun) -> Clues:
-    lines, starts = [line for own in found for line in own.lines], dict[tuple[str, int], float]()
+    ops = {op.source: op for tap in taps for op in run.lines.cones[tap]} if run.lines else {}
+    of_ops = {op.source: run.lines.source_of(op) for op in ops.values() if run.lines}
+    live = [set(of_ops[op.source].stack) for op in ops.values() if not op.is_fixed]
+    around = set.intersection(*live) if live else set()
+    lines = (line for own in found for line in own.lines)
     sources = [(line.source, _DISTANCES.get(line.basis, NAMED)) for line in lines]
-    if run.lines:
-        ops = {op.source: op for tap in taps for op in run.lines.cones[tap]}
-        sources += [(run.lines.source_of(op), OF_THE_SITE) for op in ops.values()]
-    for source, distance in sources:
-        for place, further in _places(source):
-            starts[place] = min(starts.get(place, distance + further), distance + further)
+    starts: dict[Frame, float] = {}
+    for source, distance in (*sources, *((own, OF_THE_SITE) for own in of_ops.values())):
+        for frame, further in _frames(source, around):
+            starts[frame] = min(starts.get(frame, math.inf), distance + further)
     pairs = [pair for own in found for pair in _wrong_and_right(own)]
     return Clues(
-        starts=[Start(file=file, line=line, distance=d) for (file, line), d in starts.items()],
+        starts=[Start(**at.model_dump(), distance=distance) for at, distance in starts.items()],
         wrong=[wrong for wrong, _ in pairs if wrong],
         right=[right for _, right in pairs if right],
+        lacking=sorted({verb for own in found for verb in _lacking(own)}),
         constants=_constants(run),
         stated=list(stated_numbers(run.config).values()),
     )
 
 
-def _places(source: Source) -> Iterator[tuple[tuple[str, int], float]]:
-    """The frames around a line hand it its values."""
-    yield (source.file, source.line), 0
-    frames = (frame for frame in source.stack if not frame.file.startswith(_NOT_THE_MODEL))
-    for depth, frame in enumerate(frames):
-        yield (frame.file, frame.line), depth * OUTWARD
+def _frames(source: Source, around: set[Frame]) -> Iterator[tuple[Frame, float]]:
+    """A line's callers hand it its values. Those `around` the whole site hand it little else."""
+    yield Frame(file=source.file, line=source.line), 0
+    further = 0.0
+    for frame in (frame for frame in source.stack if _may_be_edited(frame)):
+        yield frame, further
+        further += OUT_OF_THE_SITE if frame in around else OUTWARD
 
 
-_NOT_THE_MODEL = ("max/graph/", "max/nn/layer/", "max/nn/kernels", "max/experimental/")
+def _may_be_edited(frame: Frame) -> bool:
+    return is_of_a_model(f"/{frame.file}") or not frame.file.startswith("max/")
 
 
 def _wrong_and_right(found: Hypothesis) -> Iterator[tuple[float | None, float | None]]:
@@ -91,6 +99,11 @@ def _wrong_and_right(found: Hypothesis) -> Iterator[tuple[float | None, float | 
     for seen in (seen for line in found.lines for seen in line.observations):
         if isinstance(seen, Edit) and type(seen.old) in (int, float):
             yield seen.old, seen.new  # type: ignore[misc]
+
+
+def _lacking(found: Hypothesis) -> Iterator[str]:
+    for span in found.claim.spans if isinstance(found.claim, OperationsDiffer) else ():
+        yield from {a.verb for a in span.reference} - {a.verb for a in span.candidate}
 
 
 def _constants(run: FaultyRun) -> list[float]:
