@@ -50,6 +50,13 @@ def forget_ports() -> None:
     ARCH_LOOKUP._imported_custom_arch_specs.clear()
 
 
+def forget_configs() -> None:
+    """MAX keeps each Hugging Face config that it has read, and a port may write to it."""
+    from max.pipelines.lib._hf_config import _config_cache  # noqa: PLC0415
+
+    _config_cache.clear()
+
+
 def avoids_vendor_matmuls(config: Any) -> bool:
     return bool(getattr(config, "_disable_vendor_blas_fallback", bool)())
 

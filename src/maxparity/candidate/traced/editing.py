@@ -12,7 +12,7 @@ from importlib.machinery import SourceFileLoader
 from pathlib import Path
 from types import CodeType, FunctionType
 
-from maxparity.candidate.max_pipeline.internals import forget_ports
+from maxparity.candidate.max_pipeline.internals import forget_configs, forget_ports
 from maxparity.patching import Patches
 from maxparity.records.evidence.edits import TextEdit
 from maxparity.records.plan import Port
@@ -34,6 +34,8 @@ class Editor:
     def edited(self, edit: TextEdit) -> Iterator[None]:
         module = compile(edit.applied(), edit.path, "exec", dont_inherit=True)
         with Patches() as patches:
+            forget_configs()
+            patches.callback(forget_configs)
             if edit.function:
                 self._swap_code((str(edit.path), *edit.function), module, patches)
             else:

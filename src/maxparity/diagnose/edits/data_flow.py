@@ -158,7 +158,7 @@ def _owners(node: ast.expr, statement: Statement) -> frozenset[type]:
 
 
 def _built_by(call: ast.Call, statement: Statement) -> frozenset[type]:
-    """A dataclass has no line that stores its arguments. Any other callee is followed by its own."""
+    """A dataclass has no line that stores its arguments. Any other callee has its own."""
     callee: Any = value_of(call.func, statement.scopes[0])
     if callee is UNKNOWN or callee is dict or name_of(call.func) == "replace":
         return frozenset()
