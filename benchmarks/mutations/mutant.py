@@ -53,6 +53,7 @@ class Kind(StrEnum):
     VARIABLE = auto()  # another one is read, such as a stale residual
     STRAY = auto()  # an op that does not belong
     NAME = auto()  # an adapter maps a weight's name wrongly
+    REPORTED = auto()  # it is written by hand, after a public report
 
 
 class Mutant(Record):
