@@ -10,16 +10,23 @@ from dataclasses import replace
 from benchmarks.families import FAMILIES, VARIANTS, seeded
 from benchmarks.mutations.family import Family
 
-FLAGS = ("norm_topk_prob", "truncate")
+TURNED_OFF = ("norm_topk_prob", "truncate")  # MAX refuses some of them turned on
 COUNTS = re.compile(r"window$|^num_experts_per_tok$|^original_max|scalar$|_scale$|chunk_size$")
 KEPT = ("initializer_range", "partial_rotary_factor")
+FIXES_HEAD_DIM = re.compile("mrope_section|kv_lora_rank|conv_L_cache")
 
 
 def moved(family):
     name, folder = family.name.partition("+")[0], family.folder / "moved"
-    config = json.loads((family.checkpoint / "config.json").read_text())
-    config = config.get("text_config", config)
+    text = (family.checkpoint / "config.json").read_text()
+    config = json.loads(text).get("text_config") or json.loads(text)
     changes = {key: new for key, old in config.items() if (new := _moved(key, old)) != old}
+    if not config.keys() & {"layer_types", "layers_block_type", "no_rope_layers"}:
+        changes["num_hidden_layers"] = config["num_hidden_layers"] + 1
+    if not FIXES_HEAD_DIM.search(text):
+        changes["head_dim"] = 2 * config["head_dim"]
+    if "tie_word_embeddings" in config and "kv_lora_rank" not in config:  # DeepSeek cannot tie
+        changes["tie_word_embeddings"] = not config["tie_word_embeddings"]
     own = (FAMILIES | VARIANTS)[name].changed(**family.changes | changes)
     seeded(folder / "models" / name, replace(own, seed=1))
     return Family(family.name, folder, family.package)
@@ -29,7 +36,7 @@ def _moved(key, value):
     if isinstance(value, dict):
         return {name: _moved(name, own) for name, own in value.items()}
     if isinstance(value, bool):
-        return not value if key in FLAGS else value
+        return value and key not in TURNED_OFF
     if isinstance(value, float) and key not in KEPT:
         return value * (30 if "eps" in key else 1.5)  # or an epsilon's change would hardly show
     if isinstance(value, int) and COUNTS.search(key):
