@@ -87,12 +87,15 @@ class Mutant(Record):
             return COPY
         return str(Path(*(LIBRARIES / self.file).relative_to(ARCHITECTURES).parts[1:]))
 
+    def edited(self):
+        text = (LIBRARIES / self.file).read_bytes()
+        stop = self.start + len(self.old.encode())
+        return text[: self.start] + self.new.encode() + text[stop:]
+
     def write(self, ports, package, is_edited=True):
         """Return the port's folder."""
-        folder, text = ports / self.name, (LIBRARIES / self.file).read_bytes()
-        if is_edited:
-            rest = text[self.start :].removeprefix(self.old.encode())
-            text = text[: self.start] + self.new.encode() + rest
+        folder = ports / self.name
+        text = self.edited() if is_edited else (LIBRARIES / self.file).read_bytes()
         if not self.swapped:
             return copy_architecture(package, folder, {self.file_in_port: text.decode()})
         shutil.rmtree(folder, ignore_errors=True)
