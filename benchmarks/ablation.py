@@ -46,6 +46,9 @@ def without_lines(*bases):
 
 ABLATIONS = {
     "nothing": without(),
+    "the edits of the source": without(
+        lambda h: h.search == Search.EDITS, lambda line: line.basis == Basis.DECIDES
+    ),
     "the diff of operations": without(lambda h: h.search == Search.OP_DIFF),
     "the repairs": without(
         lambda h: isinstance(h.claim, ChangeMends), lambda line: line.basis == Basis.MENDS
