@@ -47,7 +47,8 @@ def main():
             verdict = run(case, arguments.folder.absolute(), arguments.traced)
             causes = [finding.cause for finding in verdict.findings]
             name = "parity" if arguments.traced and is_clean(verdict) else verdict.verdict
-            is_right = (name, next(iter(causes), None)) == (case.verdict, case.cause)
+            is_found = all(map(case.is_right, verdict.findings[:1]))
+            is_right = name == case.verdict and is_found and bool(causes) == bool(case.cause)
             cells = [case.name, "yes" if is_right else "NO", verdict.verdict, ", ".join(causes)]
             for f in verdict.findings[:1]:
                 cells += [", ".join(f.sites), f.shortest_prompt, f.option or "", f.owner or ""]

@@ -7,10 +7,12 @@ _HEADER = """\
 from dataclasses import replace
 
 import numpy as np
+from max.driver import Buffer
 from max.pipelines.architectures.llama3.arch import llama_arch
 
 Batching, Model, Tokenizer = llama_arch.batching, llama_arch.pipeline_model, llama_arch.tokenizer
 """
+_MARK = "# wrong"
 _FOOTER = """
 ARCHITECTURES = [replace(llama_arch, batching=Batching, pipeline_model=Model, tokenizer=Tokenizer)]
 """
@@ -41,6 +43,13 @@ class ServingCase:
     cause: str | None  # of the first finding
     source: str
     max_args: dict | None = None
+    condition: str | None = None  # of a fault of decoding
+
+    def is_right(self, finding):
+        has_line = bool(finding.source and finding.source.text.endswith(_MARK))
+        is_placed = has_line or _MARK not in self.source
+        is_met = self.condition in (None, finding.condition)
+        return finding.cause == self.cause and is_placed and is_met
 
     def write(self, folder):
         folder.mkdir(parents=True, exist_ok=True)
@@ -48,9 +57,10 @@ class ServingCase:
         return folder
 
 
-def state(name, cause, template, body):
+def state(name, condition, cause, template, body):
+    """The body marks the line that the finding should show with `# wrong`."""
     source = template.format(body=textwrap.indent(textwrap.dedent(body), " " * 8))
-    return ServingCase(name, "decode_state", cause, source)
+    return ServingCase(name, "decode_state", cause, source, condition=condition)
 
 
 def harness(name, cause, body):
@@ -62,54 +72,73 @@ ECHO = {"enable_echo": True, "enable_prefix_caching": False}
 # fmt: off
 SERVING_CASES = [
     ServingCase("untouched", "parity", None, ""),
-    state("cache-length-short", "incremental_decode", _CACHE, """
+    state("cache-length-short", "incremental_decode", "cache_lengths", _CACHE, """
         if decoding:
-            lengths -= 1
+            lengths -= 1  # wrong
     """),
-    state("page-boundary", "incremental_decode", _CACHE, """
+    state("cache-length-stale", "incremental_decode", "cache_lengths", _CACHE, """
+        if decoding and len(self.last) == len(lengths):
+            lengths[:] = self.last  # wrong
+        self.last = lengths.copy()
+    """),
+    state("cache-length-counts-new", "incremental_decode", "cache_lengths", _CACHE, """
+        for row, context in enumerate(contexts):
+            cached = len(context.tokens) if context.tokens.processed_length else 0  # wrong
+            lengths[row] = cached
+    """),
+    state("page-boundary", "incremental_decode", "page_table", _CACHE, """
         if decoding and lengths[0] >= 256:
-            pages[0, 2] = pages[0, 0]
+            pages[0, 2] = pages[0, 0]  # wrong
     """),
-    state("context-wraps", "context_limit", _CACHE, """
+    state("prompt-fed-again", "incremental_decode", "token_ids", _TOKENS, """
+        if all(context.tokens.generated_length for context in contexts):
+            ids = np.concatenate([context.tokens.all for context in contexts])  # wrong
+            ends = np.cumsum([0] + [len(context.tokens) for context in contexts], dtype=np.uint32)
+            buffers = tuple(map(Buffer.from_numpy, (ids, ends, ends)))
+    """),
+    state("context-wraps", "context_limit", "cache_lengths", _CACHE, """
         if decoding:
-            lengths %= 1000
+            lengths %= 1000  # wrong
     """),
-    state("counter-wraps", "long_decode", _CACHE, """
+    state("counter-wraps", "long_decode", "cache_lengths", _CACHE, """
         if decoding and contexts[0].tokens.generated_length >= 512:
-            lengths -= 1
+            lengths -= 1  # wrong
     """),
-    state("far-lengths-wrap", "long_context", _CACHE, """
+    state("far-lengths-wrap", "long_context", "long_context", _CACHE, """
         lengths %= 4096
     """),
-    state("far-pages-repeat", "long_context", _CACHE, """
+    state("far-pages-repeat", "long_context", "long_context", _CACHE, """
         if lengths[0] >= 4096:
             pages[0, 32] = pages[0, 1]
     """),
-    state("large-batch", "large_batch", _TOKENS, """
+    state("large-batch", "large_batch", "token_ids", _TOKENS, """
         if len(contexts) > 20:
-            tokens[-1] = tokens[0]
+            tokens[-1] = tokens[0]  # wrong
     """),
-    state("left-by-last-request", "previous_request", _TOKENS, """
+    state("left-by-last-request", "previous_request", "token_ids", _TOKENS, """
         if not done[0]:
-            left, self.left = getattr(self, "left", tokens[0]), tokens[-1]
-            tokens[0] = left
+            left, self.left = getattr(self, "left", tokens[0]), tokens[-1]  # wrong
+            tokens[0] = left  # wrong
     """),
-    state("ragged-offsets", "ragged_prefill", _TOKENS, """
+    state("ragged-offsets", "ragged_prefill", "token_ids", _TOKENS, """
         if len(contexts) > 1 and len(tokens) > len(contexts) and offsets[1] > 1:
-            tokens[offsets[1] - 1] = tokens[offsets[1]]
+            tokens[offsets[1] - 1] = tokens[offsets[1]]  # wrong
     """),
-    state("batch-rows-reversed", "ragged_decode", _CACHE, """
+    state("rows-split-evenly", "ragged_prefill", "row_offsets", _TOKENS, """
+        offsets[:] = np.linspace(0, len(tokens), len(contexts) + 1)  # wrong
+    """),
+    state("batch-rows-reversed", "ragged_decode", "page_table", _CACHE, """
         if decoding:
-            pages[:] = pages[::-1].copy()
+            pages[:] = pages[::-1].copy()  # wrong
     """),
-    state("chunk-restarts", "chunked_prefill", _TOKENS, """
+    state("chunk-restarts", "chunked_prefill", "token_ids", _TOKENS, """
         if done[0] % 128 and not contexts[0].tokens.generated_length:
-            tokens[: offsets[1]] = contexts[0].tokens.all[: offsets[1]]
+            tokens[: offsets[1]] = contexts[0].tokens.all[: offsets[1]]  # wrong
     """),
-    state("prefix-hit-restarts", "prefix_cache", _TOKENS, """
+    state("prefix-hit-restarts", "prefix_cache", "token_ids", _TOKENS, """
         seen = self.__dict__.setdefault("seen", set())
         if done[0] and contexts[0].request_id not in seen:
-            tokens[: offsets[1]] = contexts[0].tokens.all[: offsets[1]]
+            tokens[: offsets[1]] = contexts[0].tokens.all[: offsets[1]]  # wrong
         seen.update(context.request_id for context in contexts)
     """),
     harness("bos-added", "prompt_tokens", """

@@ -130,12 +130,15 @@ def test_a_read_of_a_page_that_nothing_wrote_is_decode_state(judge, tmp_path):
 
         ARCHITECTURES = [replace(llama_arch, batching=Batching)]
     """
-    verdict = judge(write_port(tmp_path / "my_port", source))
+    port = write_port(tmp_path / "my_port", source)
+    verdict = judge(port, search_seconds=60)
     (finding,) = verdict.findings
     assert (verdict.verdict, finding.condition) == ("decode_state", "incremental_decode")
+    assert (finding.cause, finding.status) == ("cache_lengths", "confirmed")
+    assert "-            kv_cache_inputs[0].cache_lengths.to_numpy()[:] += 1" in finding.patch
     assert (finding.sites, finding.owner) == (["layers.0.self_attn"], "port")
     assert "off by inf" in finding.detail
-    assert finding.source is not None
+    assert finding.source.line == line_of(port, "+= 1")
     assert (verdict.checked["traced_graph"], verdict.checked["decoding"]) == ("passed", "failed")
 
 

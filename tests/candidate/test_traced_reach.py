@@ -112,7 +112,7 @@ def test_a_fault_of_large_batches_says_from_which_size_it_shows(judge, tmp_path)
 
 
 def test_a_late_step_shows_in_the_first_block(judge, tmp_path):
-    name = next(case.name for case in SERVING_CASES if case.cause == "long_decode")
+    name = next(case.name for case in SERVING_CASES if case.condition == "long_decode")
     verdict = judge(planted(name, tmp_path), waive="long_context,batches")
     (finding,) = verdict.findings
     assert (verdict.verdict, finding.condition, finding.step) == (

@@ -91,6 +91,7 @@ class Clues(Record):
     """What orders the edits that are tried."""
 
     starts: list[Start] = []
+    are_proved: bool = False  # the starts made the wrong value, so no edit may go round them
     wrong: list[float] = []  # numbers that the candidate computes with, and the reference does not
     right: list[float] = []  # the other way round
     lacking: list[str] = []  # the verbs of steps that only the reference takes

@@ -14,6 +14,7 @@ FEW_TOKENS = 17  # up to which every length of a prompt is tried
 FIRST_STEPS = 8  # of the long probe from its first token, which are always taken
 RAGGED_SIZE = 4  # whole probes in one batch. A larger one takes only the start of each
 RECORDED_OPENINGS = 40  # short requests that the reference steps. A larger batch repeats them
+INPUT_TRIALS = 16  # plays of a shrunk failure, each with other inputs of the graph put right
 # Layers, and parameters in them, that the evaluator has the time to take through every step
 TRACED_LAYERS, TRACED_PARAMETERS = 6, 20e6
 

@@ -6,10 +6,11 @@ registry, and a compiled model keeps its devices' memory.
 
 import math
 from collections.abc import Iterator, Mapping
-from contextlib import contextmanager, suppress
+from contextlib import AbstractContextManager, contextmanager, suppress
 from dataclasses import dataclass, replace
 from functools import partial
-from typing import TYPE_CHECKING, Any, cast
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
 
 from maxparity.candidate.interface import Runner
 from maxparity.candidate.opening import open_runner
@@ -17,6 +18,7 @@ from maxparity.candidate.options import ONE_DEVICE, batched
 from maxparity.errors import InputError, raise_if_out_of_memory
 from maxparity.records.base import Arithmetic
 from maxparity.records.evidence.decoding import Decoding, DecodingFailure
+from maxparity.records.evidence.hypothesis import Hypothesis
 from maxparity.records.evidence.serving import (
     Control,
     OptionTried,
@@ -56,6 +58,9 @@ class Stepping:
     def failures(self) -> list[DecodingFailure]:
         return self.result.faults_of(DecodingFailure)
 
+    def with_hypotheses(self, hypotheses: list[Hypothesis]) -> "Stepping":
+        return replace(self, result=self.result.model_copy(update={"hypotheses": hypotheses}))
+
     def __add__(self, more: ServingResult) -> "Stepping":
         return replace(self, result=self.result + more)
 
@@ -70,7 +75,16 @@ def step(inputs: ServingInputs) -> Stepping:
 def locate(inputs: ServingInputs, stepped: Stepping) -> Stepping:
     """Find each failure's site in a model that runs with taps."""
     with _opened(inputs, is_tapped=True) as model:
-        return _located(inputs, model, stepped)
+        return _each_fault_once(_located(inputs, model, stepped))
+
+
+def explained(inputs: ServingInputs, model: "TracedModel", stepped: Stepping) -> Stepping:
+    """Find each failure's site in a traced graph, and the input that it comes from."""
+    from maxparity.serving.wrong_inputs import InputSearch
+
+    stepped = _located(inputs, model, stepped)
+    search = InputSearch(model, inputs.probes, inputs.expected(stepped.limits))
+    return _each_fault_once(stepped.with_hypotheses(list(map(search, stepped.result.hypotheses))))
 
 
 def on_one_device(inputs: ServingInputs, stepped: Stepping) -> Stepping:
@@ -101,27 +115,46 @@ def on_control(inputs: ServingInputs, stepped: Stepping, control: Candidate) -> 
 
 
 @contextmanager
+def open_traced(
+    inputs: ServingInputs,
+    is_exact: bool = True,
+    more: Mapping[str, Any] | None = None,
+    control: Candidate | None = None,
+) -> Iterator["TracedModel"]:
+    from maxparity.candidate.traced.allocation import room_for
+    from maxparity.candidate.traced.runner import load_traced
+
+    # Preflight has verified the ops, unless other options may bring others.
+    with room_for(RAGGED_SIZE), load_traced(*_to_load(inputs, more, control), not more) as model:
+        model.state.exact = is_exact
+        yield model
+
+
+def stepper_of(inputs: ServingInputs, model: "TracedModel", limits: Arithmetic) -> Stepper:
+    from maxparity.candidate.traced.first_blocks import first_blocks
+
+    plan, expected, blocks = inputs.plan, inputs.expected(limits), partial(first_blocks, model)
+    return Stepper(model, inputs.probes, expected, plan.waived, traced_share(plan), blocks)
+
+
 def _opened(
     inputs: ServingInputs,
     more: Mapping[str, Any] | None = None,
     control: Candidate | None = None,
     is_tapped: bool = False,
     is_exact: bool = True,
-) -> Iterator[Runner]:
-    candidate = control or inputs.plan.candidate
-    options = {**batched(candidate), **(more or {})}
-    widened = inputs.widened_control if control else inputs.widened
-    if inputs.runner != "traced":
-        with open_runner(inputs.runner, candidate, options, widened, is_tapped) as runner:
-            yield runner
-        return
-    from maxparity.candidate.traced.allocation import room_for
-    from maxparity.candidate.traced.runner import load_traced
+) -> AbstractContextManager[Runner]:
+    if inputs.runner == "traced":
+        return open_traced(inputs, is_exact, more, control)
+    return open_runner(inputs.runner, *_to_load(inputs, more, control), is_tapped)
 
-    # Preflight has verified the ops, unless other options may bring others.
-    with room_for(RAGGED_SIZE), load_traced(candidate, options, widened, not more) as model:
-        model.state.exact = is_exact
-        yield model
+
+def _to_load(
+    inputs: ServingInputs, more: Mapping[str, Any] | None, control: Candidate | None
+) -> tuple[Candidate, dict[str, Any], Path]:
+    candidate = control or inputs.plan.candidate
+    widened = inputs.widened_control if control else inputs.widened
+    return candidate, {**batched(candidate), **(more or {})}, widened
 
 
 def _step_running(inputs: ServingInputs) -> Stepping:
@@ -137,11 +170,10 @@ def _step_traced(inputs: ServingInputs) -> Stepping:
     """A traced graph has its taps anyway, so its failures are located at once."""
     plan, unknown = inputs.plan, [concern.what for concern in inputs.comparison.unknown_ops]
     if not unknown:
-        with _opened(inputs) as runner:
-            model = cast("TracedModel", runner)
+        with open_traced(inputs) as model:
             stepped = _exactly_and_as_declared(inputs, model)
             if not (unknown := model.unknown_kinds):  # as in a graph that only decoding runs
-                return _located(inputs, model, stepped)
+                return explained(inputs, model, stepped)
     # A compiled model that follows is stepped in the graph's place.
     state: SubcheckState = "not_applicable" if plan.can_compile else "unreached"
     result = ServingResult.of("decoding", state, Serving.UNKNOWN_OPS.of(ops=unknown))
@@ -149,21 +181,11 @@ def _step_traced(inputs: ServingInputs) -> Stepping:
 
 
 def _exactly_and_as_declared(inputs: ServingInputs, model: "TracedModel") -> Stepping:
-    from maxparity.candidate.traced.first_blocks import first_blocks
-
     plan, limits, declared = inputs.plan, inputs.sharpest, inputs.plan.candidate.arithmetic
-    stepper_for = partial(
-        Stepper,
-        model,
-        inputs.probes,
-        waived=plan.waived,
-        share=traced_share(plan),
-        first_blocks=partial(first_blocks, model),
-    )
-    result = (stepper := stepper_for(inputs.expected(limits))).run()
+    result = (stepper := stepper_of(inputs, model, limits)).run()
     if result.faults and model.state.losses.seen and limits != declared:
         limits = declared
-        result = (stepper := stepper_for(inputs.expected(limits))).run()
+        result = (stepper := stepper_of(inputs, model, limits)).run()
         if not result.faults:
             result += ServingResult.of("decoding", "passed", Decoding.STATE_IS_ROUNDED.of())
     if not result.faults and model.tracer.has_narrow_values and "decoding" not in plan.waived:
@@ -185,6 +207,20 @@ def _located(inputs: ServingInputs, model: Runner, stepped: Stepping) -> Steppin
     ids = token_ids(inputs.probes, model.runtime.max_length)
     locator = Locator(model, ids, inputs.sides(stepped.limits), expected)
     return replace(stepped, result=stepped.result.amended(DecodingFailure, locator))
+
+
+def _each_fault_once(stepped: Stepping) -> Stepping:
+    """The first condition that shows a fault tells it, and names the others."""
+    told: list[tuple[Hypothesis, DecodingFailure]] = []
+    for hypothesis, own in zip(stepped.result.hypotheses, stepped.failures, strict=True):
+        for at, (earlier, first) in enumerate(told):
+            if first.is_one_fault_with(own):
+                told[at] = earlier, first.model_copy(update={"also": first.also + own.conditions})
+                break
+        else:
+            told.append((hypothesis, own))
+    merged = [hypothesis.model_copy(update={"claim": own}) for hypothesis, own in told]
+    return stepped.with_hypotheses(merged)
 
 
 def _played_on_control(

@@ -41,6 +41,9 @@ def _rows(result: ServingResult, is_traced: bool) -> Iterator[Reach]:
             yield _in_the_graph(hypothesis, fault, is_traced)
         else:
             yield _of_fault(hypothesis, fault, ASPECT_OF[fault.topic])
+        for topic in fault.also if isinstance(fault, DecodingFailure) else ():
+            why = Serving.CONDITION_FAILED.of(topic=topic)
+            yield Reach(aspect=ASPECT_OF[topic], state="failed", why=why)
     for subcheck in result.subchecks:
         if subcheck.topic == "decoding":
             yield from _of_all_decoding(subcheck)

@@ -72,7 +72,7 @@ class MaxModel:
         with without_sampler():
             self._pipeline = built.factory()
         self._model = model_of(self._pipeline)
-        self._cache: Any = getattr(self._pipeline, "kv_manager", None)
+        self.cache: Any = getattr(self._pipeline, "kv_manager", None)
         self._context_type = architecture_of(config).context_type
         self.tokenizer = PortTokenizer(built.tokenizer, config)
         self.runtime = self._describe_runtime()
@@ -95,7 +95,7 @@ class MaxModel:
     def prefill(self, ids: Sequence[int], last: int = 0) -> Array:
         context = self._claim(ids, len(ids))  # so the probes reach every replica
         try:
-            self._cache.alloc(context).synchronize()
+            self.cache.alloc(context).synchronize()
             logits = self._logits(self._execute([context]).logits)
         finally:
             self.close(context)
@@ -122,13 +122,13 @@ class MaxModel:
             context = self.tokenizer.context_like(ids)
             if context.tokens.all.tolist() != list(ids):
                 context.tokens = tokens
-        self._cache.claim(context, replica_idx=turn % self._replicas)
+        self.cache.claim(context, replica_idx=turn % self._replicas)
         self._replica_of[context.request_id] = turn % self._replicas
         return context
 
     def forward(self, handles: Sequence[Any], chunk: int = 0) -> Forward:
         for context in handles:
-            self._cache.alloc(context).synchronize()
+            self.cache.alloc(context).synchronize()
             if 0 < chunk < context.tokens.active_length:
                 context.tokens.chunk(chunk)
         spans = [
@@ -150,16 +150,16 @@ class MaxModel:
 
     def advance(self, handle: Any, token: int) -> None:
         handle.update(token)
-        self._cache.step(handle)
+        self.cache.step(handle)
 
     def close(self, handle: Any) -> None:
         del self._replica_of[handle.request_id]
-        self._cache.release(handle)
+        self.cache.release(handle)
         self._pipeline.release(handle.request_id)
 
     def forget(self) -> None:
         if self.runtime.prefix_caching:
-            self._cache.reset_prefix_cache()
+            self.cache.reset_prefix_cache()
 
     def _prepare(self, contexts: Sequence[Any]) -> Any:
         batches = [

@@ -45,7 +45,7 @@ class DataFlow:
         for statement in statements:
             self._index(statement)
 
-    def distances(self, starts: Mapping[Part, float]) -> dict[Part, float]:
+    def distances(self, starts: Mapping[Part, float], by_guards: bool = True) -> dict[Part, float]:
         found: dict[Part, float] = {}
         turn = count()
         pending = sorted((distance, next(turn), part) for part, distance in starts.items())
@@ -54,7 +54,8 @@ class DataFlow:
             if part not in found:
                 found[part] = distance
                 for length, linked in self._behind(part):
-                    if parts := list(dict.fromkeys(linked)):
+                    followed = (p for p in linked if by_guards or not p.statement.is_condition)
+                    if parts := list(dict.fromkeys(followed)):
                         further = distance + length + SPREAD * math.log(len(parts))
                         for earlier in parts:
                             heapq.heappush(pending, (further, next(turn), earlier))

@@ -94,6 +94,9 @@ class _Searcher:
         self._context = Context(DataFlow(self._statements), clues, execution.shapes)
         self._setbacks: dict[object, float] = defaultdict(float)
         self._tried: set[TextEdit] = set()
+        if clues.are_proved:  # another branch may hide the fault, and leave it where it is
+            behind = self._context.flow.distances(self.starts(), by_guards=False)
+            self._statements = list(dict.fromkeys(part.statement for part in behind))
 
     def starts(self) -> dict[Part, float]:
         found: dict[Part, float] = {}

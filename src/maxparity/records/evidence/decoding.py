@@ -4,11 +4,15 @@ import math
 from enum import auto
 
 from maxparity.records.base import Record
+from maxparity.records.evidence.graph_inputs import WrongInput
 from maxparity.records.evidence.serving import ServingFault, Topic
 from maxparity.records.long_context import Played
 from maxparity.records.remarks import Remark, RemarkKind
-from maxparity.records.serving import Scenario
-from maxparity.records.verdict import VerdictName
+from maxparity.records.serving import Condition, Scenario
+from maxparity.records.verdict import Source, VerdictName
+
+# Under these, one request goes on from what an earlier pass left.
+_FROM_A_CACHE: tuple[Condition, ...] = ("incremental_decode", "chunked_prefill", "prefix_cache")
 
 
 class Decoding(RemarkKind):
@@ -54,6 +58,10 @@ class Miss(Record):
     limit: float
     raised: str | None = None  # the model raised this in place of giving logits
 
+    @property
+    def excess(self) -> float:
+        return self.error / self.limit if self.limit else math.inf
+
     def within(self, scenario: Scenario) -> Remark:
         if self.raised:
             return Decoding.MODEL_RAISED.of(error=self.raised)
@@ -77,12 +85,27 @@ class DecodingFailure(ServingFault):
     shortest_miss: Miss
     tapped_agrees: bool | None = None  # whether the tapped model fails as well
     origin: Origin | None = None
+    wrong_inputs: list[WrongInput] | None = None  # put right, they mend it. None if unsearched
+    used_at: Source | None = None  # the op that first takes one, or else the site's state
+    also: list[Condition] = []  # the later conditions that show the same fault
 
     @property
     def verdict(self) -> VerdictName:
-        """One whole prompt involves no state, unless the model was fed other ids."""
-        has_other_ids = self.origin is not None and self.origin.error is None
-        return "graph" if self.topic == "teacher_forced" and not has_other_ids else "decode_state"
+        """One whole prompt involves no state, unless the model was fed other inputs."""
+        is_misfed = self.wrong_inputs or (self.origin is not None and self.origin.error is None)
+        return "graph" if self.topic == "teacher_forced" and not is_misfed else "decode_state"
+
+    @property
+    def conditions(self) -> list[Condition]:
+        return [self.scenario.condition, *self.also]
+
+    def is_one_fault_with(self, other: "DecodingFailure") -> bool:
+        """The same lines make the same inputs wrong, or one site fails to go on from its cache."""
+        if self.wrong_inputs or other.wrong_inputs:
+            own, others = ([w.place for w in f.wrong_inputs or []] for f in (self, other))
+            return own == others
+        continues = {self.topic, other.topic} <= set(_FROM_A_CACHE)
+        return continues and bool(self.sites) and self.sites == other.sites
 
     @property
     def explains(self) -> bool:

@@ -5,6 +5,7 @@ from maxparity.records.evidence.decoding import Decoding, DecodingFailure, FarFa
 from maxparity.records.remarks import Remark
 from maxparity.records.serving import Condition, Request, Scenario
 from maxparity.records.sites import name_sites
+from maxparity.report.words.graph_inputs import how_it_differs, how_to_mend, why_no_line
 from maxparity.report.words.registry import Words, counted, describe
 from maxparity.report.words.remarks import add_sentences, sentence
 from maxparity.report.words.serving import attributed, title
@@ -99,7 +100,13 @@ add_sentences(
 def _failure(failure: DecodingFailure, conclusion: Conclusion, subject: str) -> Words:
     condition, origin, shortest = failure.scenario.condition, failure.origin, failure.shortest
     name = title(condition)
-    said = [f"{name[0].upper()}{name[1:]}: {sentence(failure.seen)}"]
+    wrong = failure.wrong_inputs or []
+    said = [*map(how_it_differs, wrong), f"{name[0].upper()}{name[1:]}: {sentence(failure.seen)}"]
+    if wrong and conclusion.status == "confirmed":
+        inputs = "that input" if len(wrong) == 1 else "those inputs"
+        said.append(f"With {inputs} put right, the logits agree.")
+    if failure.also:
+        said.append(f"The same fault also fails {' and '.join(map(title, failure.also))}.")
     if condition == "large_batch" and failure.repeats:
         said.append(f"It shows from a batch of {len(shortest.requests)} requests.")
     if origin and origin.error is None:
@@ -112,6 +119,12 @@ def _failure(failure: DecodingFailure, conclusion: Conclusion, subject: str) -> 
     fix = f"Leave the layers alone: they are right on a whole prompt. {_FIXES[condition]}"
     if failure.verdict == "graph":
         fix = "Check what depends on the number of tokens, and the path to the last token's logits."
+    elif wrong:
+        fix = " ".join(how_to_mend(own, condition == "prefix_cache") for own in wrong)
+    elif failure.wrong_inputs is not None and origin and origin.error is not None:
+        fix = f"Check how {origin.site} writes and reads its cache or state, and what it is given."
+    if failure.wrong_inputs is not None and failure.verdict != "graph" and not conclusion.lines:
+        said.append(why_no_line(wrong))
     case = "It did not fail again on a second try: suspect a race, or leftover state."
     if failure.repeats:
         miss = sentence(failure.shortest_miss.within(shortest))
@@ -162,6 +175,7 @@ def _far(fault: FarFault, conclusion: Conclusion, subject: str) -> Words:
         fix = "Keep positions and angles in float32 or in integers: 16 bits cannot hold them."
     if wrong_input:
         said.append(f"The graph was not handed the right {wrong_input}.")
+        said.append("No line is shown, because the batch code is not followed at far positions.")
         fix = "Leave the layers alone. Check the batch code and the cache's pages at that length."
     fields = {"condition": "long_context", "shortest_prompt": span.stop}
     return Words(" ".join(said), fix, fields=fields)

@@ -29,8 +29,14 @@ class Judgement:
     rows: list[LogitRow] = field(default_factory=list)  # those that could be judged
     expected: list[Array] = field(default_factory=list)
     errors: list[float] = field(default_factory=list)
+    excesses: list[float] = field(default_factory=list)  # the errors in limits
     misses: list[Miss] = field(default_factory=list)
     undecided: list[Miss] = field(default_factory=list)  # they may follow from near-ties of experts
+
+    @property
+    def excess(self) -> float:
+        """The highest error, in limits. Nothing that went unjudged passes."""
+        return max([*self.excesses, *(miss.excess for miss in self.misses)], default=np.inf)
 
     def first_miss(self, scenario: Scenario) -> Miss | None:
         """Of requests in a row, only the last can show what the others left behind."""
@@ -76,8 +82,11 @@ class Judge:
         places = [("" if self._against_itself else row.probe, row.position) for row in judged.rows]
         limits = self._expected.limits(places, errors) if places else errors
         outcomes = self._outcomes(judged, limits, np.flatnonzero(errors > limits).tolist())
+        judged.excesses = (errors / limits).tolist()
         for at, outcome in sorted(outcomes.items()):
-            if outcome != "reproduced":
+            if outcome == "reproduced":
+                judged.excesses[at] = 0
+            else:
                 kind = judged.misses if outcome == "wrong" else judged.undecided
                 kind.append(_miss(judged.rows[at], errors[at], limits[at]))
         if crash:

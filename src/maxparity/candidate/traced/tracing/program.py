@@ -57,7 +57,7 @@ class State:
 
     def poison_pages(self) -> None:
         for _, memory in self.memories.values():
-            if self.poisons and _is_paged(memory.real):
+            if self.poisons and is_paged(memory.real):
                 memory.real.fill_(torch.nan)
 
 
@@ -70,14 +70,14 @@ def to_torch(value: Any) -> Tensor:
     return from_dlpack(buffer)
 
 
-def _is_paged(buffer: Tensor) -> bool:
+def is_paged(buffer: Tensor) -> bool:
     return buffer.ndim == 6 and buffer.is_floating_point()
 
 
 def _poison_unshared(new: list[Tensor]) -> None:
     """The pages may share their memory with a recurrent state, which MAX has set by now."""
-    states = [(x.data_ptr(), x.data_ptr() + x.nbytes) for x in new if not _is_paged(x)]
-    for pages in filter(_is_paged, new):
+    states = [(x.data_ptr(), x.data_ptr() + x.nbytes) for x in new if not is_paged(x)]
+    for pages in filter(is_paged, new):
         start = pages.data_ptr()
         if not any(low < start + pages.nbytes and start < high for low, high in states):
             pages.fill_(torch.nan)

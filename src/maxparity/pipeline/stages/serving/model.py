@@ -10,6 +10,7 @@ from maxparity.compare.match.sides import Sides
 from maxparity.compare.measure.sightings import Choices, RerouteResult, Sighting
 from maxparity.pipeline import control
 from maxparity.pipeline.job import Job
+from maxparity.pipeline.stages.serving.deciding_lines import with_deciding_lines
 from maxparity.pipeline.workers.calling import Workers
 from maxparity.pipeline.workers.remote import ask_reference
 from maxparity.records.evidence.serving import ServingResult
@@ -38,6 +39,8 @@ def check_model(job: Job, workers: Workers) -> tuple[ServingResult, Runtime | No
     if not stepped.failures or job.runner == "torch":
         return stepped.result, stepped.runtime
 
+    if job.runner == "traced" and job.plan.candidate.port:
+        stepped = with_deciding_lines(job, workers, inputs, stepped)
     if stepped.runtime.devices > 1 and not all(failure.cure for failure in stepped.failures):
         stepped = workers.candidate.call(stepping.on_one_device, inputs, stepped)
     if control.is_stock(job):
