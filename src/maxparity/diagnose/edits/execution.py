@@ -3,7 +3,7 @@
 import sys
 from collections import ChainMap
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from itertools import count
 from pathlib import Path
 from types import FrameType
@@ -85,7 +85,10 @@ class Execution:
         for value in found.values():
             if id(value) not in self.shapes and kind_of(value) in TENSORS:
                 first = value[0] if isinstance(value, list | tuple) else value
-                self.shapes[id(value)] = value, f"{first.dtype} {first.shape}"
+                # A weight's shard would add ops to the graph to tell its shape, or fail with none.
+                if getattr(first, "shard_idx", None) is None:
+                    with suppress(AttributeError):  # its constructor is still running
+                        self.shapes[id(value)] = value, f"{first.dtype} {first.shape}"
         return found
 
     def _caller(self, frame: FrameType) -> Statement | None:

@@ -10,7 +10,7 @@ from pathlib import Path
 from maxparity.candidate.options import DUMPED
 from maxparity.diagnose import budget
 from maxparity.diagnose.edits.outcome import Outcome, hypotheses_of, outcome_of
-from maxparity.errors import StageError
+from maxparity.errors import InputError, StageError
 from maxparity.miniature.first_layers import first_layers, shards_of
 from maxparity.pipeline.job import Job
 from maxparity.pipeline.log import say
@@ -58,7 +58,7 @@ def despite_crashes(
     for _ in range(budget.CRASHES):
         try:
             return workers.candidate.call(search.func, *search.args, folder, seconds)
-        except StageError:  # the faults stand without it, so it costs no verdict
+        except (StageError, InputError):  # the faults stand without it, so it costs no verdict
             _log.info("The search for an edit crashed")
             seconds -= time.monotonic() - started
             started = time.monotonic()
