@@ -94,6 +94,7 @@ class Clues(Record):
     are_proved: bool = False  # the starts made the wrong value, so no edit may go round them
     wrong: list[float] = []  # numbers that the candidate computes with, and the reference does not
     right: list[float] = []  # the other way round
+    causes: list[str] = []  # that the catalogue has found
     lacking: list[str] = []  # the verbs of steps that only the reference takes
     constants: list[float] = []  # that the reference's code holds
     stated: list[float] = []  # by its config

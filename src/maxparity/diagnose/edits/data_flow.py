@@ -40,10 +40,15 @@ class DataFlow:
         self._callers: dict[Function, list[Statement]] = defaultdict(list)
         self._locals: dict[tuple[Function | None, str], list[Statement]] = defaultdict(list)
         self._writes: dict[str, list[_Write]] = defaultdict(list)
-        self._used: set[str] = set()
+        self._read: set[str] = set()
+        self._applied: set[str] = set()
         self.attributes_of: dict[str, set[str]] = defaultdict(set)  # read after a name
         for statement in statements:
             self._index(statement)
+        for file in {statement.file for statement in statements}:
+            for statement in file.statements:  # a branch that this model does not take counts
+                if statement.value:
+                    self._note_uses(statement.value, statement, statement.given_to)
 
     def distances(self, starts: Mapping[Part, float], by_guards: bool = True) -> dict[Part, float]:
         found: dict[Part, float] = {}
@@ -64,9 +69,12 @@ class DataFlow:
     def parts(self, statement: Statement) -> list[Part]:
         return [Part(statement), *self._keywords[statement]]
 
-    def is_unused_attribute(self, name: str) -> bool:
-        """Say whether it is at most handed on under the same name."""
-        return name not in self._used
+    def is_unused_attribute(self, name: str, is_layer: bool) -> bool:
+        """Say whether it is at most handed on under its name. `self.norm.shard()` uses no layer."""
+        return name not in (self._applied if is_layer else self._read)
+
+    def nodes(self, part: Part) -> list[ast.AST]:
+        return self._nodes[part]
 
     def is_unused_local(self, name: str, at: Statement) -> bool:
         """Say whether nothing reads the value that it has at that statement."""
@@ -95,27 +103,33 @@ class DataFlow:
             if isinstance(own, ast.expr) and not is_local and (name := name_of(own)):
                 self._writes[name].append(_Write(part, _owners(own, statement)))
         if isinstance(node, ast.AugAssign):
-            self._note(node.target, part, "")
+            self._note(node.target, part)
         if statement.value:
-            given_to = name_of(statement.targets[0]) if statement.targets else ""
-            self._note(statement.value, part, given_to)
+            self._note(statement.value, part)
 
-    def _note(self, node: ast.AST, part: Part, given_to: str) -> None:
-        statement, name = part.statement, name_of(node) if isinstance(node, ast.expr) else ""
+    def _note(self, node: ast.AST, part: Part) -> None:
         self._nodes[part].append(node)
-        is_variable = isinstance(node, ast.Name) and name not in _parameters(statement.function)
-        if name != given_to and not is_variable:
-            self._used.add(name)
         if isinstance(node, ast.Attribute):
-            self.attributes_of[name_of(node.value)].add(name)
+            self.attributes_of[name_of(node.value)].add(node.attr)
         for inner in ast.iter_child_nodes(node):
             if isinstance(node, ast.Call) and isinstance(inner, ast.keyword) and inner.arg:
-                self._keywords[statement].append(own := Part(statement, inner.arg))
-                self._writes[inner.arg].append(_Write(own, _built_by(node, statement)))
-                self._note(inner.value, own, inner.arg)
-            else:  # `self.norm.shard(...)` is no use of the norm
-                is_owner = isinstance(node, ast.Attribute) and isinstance(inner, ast.expr)
-                self._note(inner, part, name_of(inner) if is_owner else "")  # type: ignore[arg-type]
+                self._keywords[part.statement].append(own := Part(part.statement, inner.arg))
+                self._writes[inner.arg].append(_Write(own, _built_by(node, part.statement)))
+                self._note(inner.value, own)
+            else:
+                self._note(inner, part)
+
+    def _note_uses(
+        self, node: ast.AST, statement: Statement, given_to: str, is_owner: bool = False
+    ) -> None:
+        name = name_of(node) if isinstance(node, ast.expr) else ""
+        is_variable = isinstance(node, ast.Name) and name not in _parameters(statement.function)
+        if name and name != given_to and not is_variable:
+            self._read.add(name)
+            self._applied.update([] if is_owner else [name])
+        for inner in ast.iter_child_nodes(node):
+            keyword = node.arg or "" if isinstance(node, ast.keyword) else ""
+            self._note_uses(inner, statement, keyword, isinstance(node, ast.Attribute))
 
     def _behind(self, part: Part) -> Iterator[tuple[float, Iterable[Part]]]:
         statement = part.statement

@@ -10,11 +10,12 @@ from types import FrameType
 from typing import Any
 
 from maxparity.candidate.traced.tracing.adapter_lines import AdapterLines
-from maxparity.diagnose.edits.scopes import TENSORS, Shapes, kind_of
+from maxparity.diagnose.edits.scopes import Shapes
 from maxparity.diagnose.edits.statements import SourceFile, Statement, is_of_a_model
 from maxparity.patching import Patches
 
 SCOPES = 6  # that are kept of a statement: those of its first runs, and of its last
+_SHAPED = ("TensorValue", "Tensor", "ndarray")  # asking a `Weight` would add it to the graph
 
 
 class Execution:
@@ -83,12 +84,10 @@ class Execution:
         """A graph's values can be asked for their types only while it is built."""
         found = dict(frame.f_locals)
         for value in found.values():
-            if id(value) not in self.shapes and kind_of(value) in TENSORS:
-                first = value[0] if isinstance(value, list | tuple) else value
-                # A weight's shard would add ops to the graph to tell its shape, or fail with none.
-                if getattr(first, "shard_idx", None) is None:
-                    with suppress(AttributeError):  # its constructor is still running
-                        self.shapes[id(value)] = value, f"{first.dtype} {first.shape}"
+            first = value[0] if type(value) in (list, tuple) and value else value
+            if type(first).__name__ in _SHAPED and id(value) not in self.shapes:
+                with suppress(Exception):  # as while its constructor runs
+                    self.shapes[id(value)] = value, f"{first.dtype} {first.shape}"
         return found
 
     def _caller(self, frame: FrameType) -> Statement | None:

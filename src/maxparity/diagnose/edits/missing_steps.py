@@ -51,12 +51,14 @@ def _steps(x: str, statement: Statement, context: Context) -> Iterator[_Step]:
         if hasattr(scope[ops], verb):
             yield _Step(f"{ops}.{verb}({x})", 3, verb)
     for read, values in readable(statement):
-        is_unused, kind = context.is_unused(read, statement), kind_of(values[0])
+        is_unused, kind = context.is_unused(read, values[0], statement), kind_of(values[0])
         oddness = 0.2 * read.depth - likeness(read.name, x)
-        if kind == "module" and is_unused and read.text != "self":
+        if kind == "layer" and read.text != "self":
             arguments = ", ".join([x, *_further_arguments(values[0], statement)])
-            yield _Step(f"{read.text}({arguments})", oddness + 2.3, read.name)
-        elif kind == "tensor" and is_unused and read.text != x:
+            yield _Step(
+                f"{read.text}({arguments})", oddness + (2.3 if is_unused else 4.5), read.name
+            )
+        elif kind in ("tensor", "weight") and is_unused and read.text != x:
             yield _Step(f"{x} + {read.text}", oddness + 3, read.name)
             yield _Step(f"{x} * {read.text}", oddness + 3.2, read.name)
         elif is_number(values[0]) and abs(values[0]) not in (0, 1):

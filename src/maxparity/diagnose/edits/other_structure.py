@@ -164,6 +164,9 @@ def of_statement(statement: Statement) -> Iterator[Proposal]:
         yield from _operators(part, node, node.op)
     if isinstance(target, ast.Tuple):
         yield from _exchanges(Expression(target, part, ""), target.elts, 2.7)
-    if not isinstance(target, ast.Name) or values_of(target, statement)[0] is not UNKNOWN:
-        is_setting = isinstance(target, ast.Attribute) and isinstance(node, ast.Assign)
-        yield Proposal(part, node, None, 5 if is_setting else 2.2, old=statement.file.text(node))
+    names = [own for own in getattr(target, "elts", [target]) if isinstance(own, ast.Name)]
+    if all(values_of(name, statement)[0] is not UNKNOWN for name in names):
+        oddness = 2.2 if names else 2.8
+        if isinstance(node, ast.Assign) and name_of(getattr(target, "value", None)) == "self":
+            oddness = 5
+        yield Proposal(part, node, None, oddness, old=statement.file.text(node))

@@ -42,8 +42,7 @@ _FAMILIES = (
     ("sin", "cos"),
     ("min", "max"),
     ("minimum", "maximum"),
-    ("sqrt", "rsqrt"),
-    ("exp", "log", "log1p"),
+    ("sqrt", "rsqrt", "exp", "log", "log1p"),
     ("floor", "ceil", "round"),
     ("sum", "mean", "max"),
     ("add", "sub", "mul", "div"),
@@ -52,9 +51,10 @@ _FAMILIES = (
     ("tile", "repeat_interleave"),
     ("startswith", "endswith"),
 )
-_OF_THE_GRAPH = ("tensor", "list of tensor", "module", "list of module")
+_OF_THE_GRAPH = (*TENSORS, "weight", "list of weight", "layer", "list of layer")
 _NO_MATTER = ("DType", "DeviceRef", "list of DeviceRef")  # to what the exact evaluation computes
-_OPTIONAL = ("tensor", "module", "dict", "str")
+_OPTIONAL = ("tensor", "weight", "layer", "dict", "str")
+_UNFITNESS = {None: 0, NoPatch.SAME_VALUE: 1, NoPatch.STATED: 2, NoPatch.ONE_BRANCH: 2}
 _FORMULAS = ("{}**-0.5", "{}**0.5", "1 / {}", "{} // 2", "{} - 1", "{} + 1")
 
 
@@ -82,9 +82,9 @@ def _reads(own: Expression, context: Context) -> list[Proposal]:
             continue
         oddness = _oddness_of_read(others[0], fit, new_fit, is_plain) + 0.2 * read.depth
         oddness -= 0.7 * likeness(read.name, name)
-        if len({context.shape_of(values[0]), context.shape_of(others[0])} - {""}) > 1:
-            oddness += 3
-        if context.is_unused(read, statement):
+        if len(shapes := {context.shape_of(values[0]), context.shape_of(others[0])}) > 1:
+            oddness += 1 if "" in shapes else 3
+        if context.is_unused(read, others[0], statement):
             is_at_hand = is_plain and read.depth < 2
             oddness -= 1.5 if is_at_hand and kind_of(others[0]) in _OF_THE_GRAPH else 0.5
         if context.is_right(others):
@@ -156,11 +156,12 @@ def _literals(own: Expression, context: Context) -> Iterator[Proposal]:
             oddness -= context.is_right((other,)) + 0.5 * context.is_wrong((value,))
             is_large = is_number(other) and abs(other) not in range(SMALL + 1)
             is_stated = is_large and other in context.clues.stated
+            no_patch = NoPatch.ONE_BRANCH if own.is_condition else None
             yield own.replaced(
                 json.dumps(other) if isinstance(other, str) else repr(other),
                 oddness,
                 values=(other,) * len(own.values),
-                no_patch=NoPatch.STATED if is_stated else None,
+                no_patch=NoPatch.STATED if is_stated else no_patch,
             )
 
 
@@ -170,8 +171,19 @@ def _one_for_each_value(found: list[Proposal]) -> Iterator[Proposal]:
     for proposal in found:
         same[proposal.values or proposal].append(proposal)
     for group in same.values():
-        best, *others = sorted(group, key=lambda own: (bool(own.no_patch), own.oddness))
+        judged = (_unless_named(own, group) for own in group)
+        best, *others = sorted(judged, key=lambda own: (_UNFITNESS[own.no_patch], own.oddness))
         yield replace(best, oddness=min(own.oddness for own in group), others=others)
+
+
+def _unless_named(own: Proposal, group: list[Proposal]) -> Proposal:
+    """Many things are true, or 2, or 64. Only a name or a moved key says which is meant."""
+    if not (own.names and own.values) or likeness(own.names[0], own.given_to) >= ALIKE:
+        return own
+    value, names = own.values[0], (name for other in group for name in other.names)
+    is_common = not is_number(value) or abs(value) in range(SMALL + 1)
+    is_shared = any(likeness(name, own.names[0]) < ALIKE for name in names)
+    return replace(own, no_patch=NoPatch.SAME_VALUE) if is_common or is_shared else own
 
 
 def _members(own: Expression) -> Iterator[Proposal]:
@@ -255,19 +267,26 @@ def _for_parameter(
 
     for read, values in readable(statement):
         fit = likeness(read.name, name)
-        is_known = context.is_right(values) and _can_replace(defaults, values, 1, True)
+        is_known = (
+            (fit or context.is_wrong(defaults))
+            and context.is_right(values)
+            and _can_replace(defaults, values, 1, True)
+        )
         if is_known or (fit and _can_replace(defaults, values, fit, True)):
-            oddness = 5 + 0.2 * read.depth - 3.5 * fit - 1.5 * is_known
-            yield passing(read.text, oddness - context.is_unused(read, statement), values, read)
+            oddness = 5 + 0.2 * read.depth - 3.5 * fit**2 - 1.5 * bool(is_known)
+            oddness -= context.is_unused(read, values[0], statement)
+            yield passing(read.text, oddness, values, read)
     others: dict[str, Any] = {}
     if isinstance(default := parameter.default, bool):
         others = {repr(not default): not default}
     elif type(default) is int and abs(default) <= SMALL:
         others = {repr(other): other for other in (-1, 0, 1)}
+    elif isinstance(default, float):
+        others = {"0.0": 0.0, "1.0": 1.0}
     elif isinstance(default, Enum) and (kind := type(default).__name__) in statement.scopes[0]:
         others = {f"{kind}.{n}": type(default)[n] for n in _choices(type(default), default.name)}
     elif isinstance(default, str):
         others = {json.dumps(other): other for other in _alike(default)}
     for text, value in others.items():
         if value != default:
-            yield passing(text, 3 if isinstance(value, bool) else 4, (value,) * len(defaults))
+            yield passing(text, 3 if isinstance(value, bool) else 3.5, (value,) * len(defaults))

@@ -3,6 +3,7 @@
 from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
+from maxparity.diagnose.edits.scopes import ALIKE, likeness
 from maxparity.records.diagnosis import EditTask
 from maxparity.records.evidence.edits import EditMends, Mend, NoPatch, ProvedEdit
 from maxparity.records.evidence.hypothesis import (
@@ -50,7 +51,7 @@ def outcome_of(
         no_patch = NoPatch.SOME_SITES
     elif keys and not sound_when_moved.issuperset(_in(after, ("ok",))):
         no_patch = no_patch if no_patch == NoPatch.STATED else NoPatch.KEY_MOVED
-    elif no_patch == NoPatch.ONE_BRANCH and _turns_it(keys, mend):
+    elif no_patch in (NoPatch.ONE_BRANCH, NoPatch.SAME_VALUE) and _reads_one(keys, mend):
         no_patch = None if mend.diff else NoPatch.NOT_THE_PORTS
     return Outcome(mend, mended, keys, no_patch)
 
@@ -59,9 +60,11 @@ def _in(taps: Sequence[Local], states: tuple[str, ...]) -> set[str]:
     return {own.tap for own in taps if own.state in states}
 
 
-def _turns_it(keys: list[str], mend: Mend) -> bool:
-    """With a key that the condition reads moved, its other branch has run too."""
-    return any(key.rpartition(".")[2] in mend.names for key in keys)
+def _reads_one(keys: list[str], mend: Mend) -> bool:
+    """It has then been tested with a second value, and a condition with its other branch."""
+    return any(
+        likeness(key.rpartition(".")[2], name) >= ALIKE for key in keys for name in mend.names
+    )
 
 
 def line_of(mend: Mend, no_patch: NoPatch | None, keys: Sequence[str] = ()) -> Line:

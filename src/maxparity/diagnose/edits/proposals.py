@@ -15,6 +15,8 @@ from maxparity.diagnose.edits.scopes import (
     Read,
     Shapes,
     is_number,
+    is_scalar,
+    kind_of,
     name_of,
     reads_in,
     value_of,
@@ -82,16 +84,17 @@ class Context(NamedTuple):
         """Return a tensor's type and shape, or nothing if they were not seen."""
         return self.shapes.get(id(value), (None, ""))[1]
 
-    def is_unused(self, read: Read, at: Statement) -> bool:
-        if read.depth:
-            return self.flow.is_unused_attribute(read.name)
-        return bool(at.function) and self.flow.is_unused_local(read.name, at)
+    def is_unused(self, read: Read, value: Any, at: Statement) -> bool:
+        if not read.depth:
+            return bool(at.function) and self.flow.is_unused_local(read.name, at)
+        is_setting = is_scalar(value) or read.text == f"self.{read.name}"
+        return is_setting and self.flow.is_unused_attribute(read.name, kind_of(value) == "layer")
 
     def is_wrong(self, values: Values) -> bool:
-        return _is_among(values, self.clues.wrong)
+        return _is_among(values, self.clues.wrong, self.clues.right)
 
     def is_right(self, values: Values) -> bool:
-        return _is_among(values, self.clues.right)
+        return _is_among(values, self.clues.right, self.clues.wrong)
 
 
 def values_of(node: ast.expr, statement: Statement) -> Values:
@@ -140,12 +143,10 @@ def expressions(statement: Statement) -> Iterator[Expression]:
                     Expression(child, part, "", is_owner=isinstance(node, ast.Attribute))
                 )
 
-    given_to = name_of(statement.targets[0]) if statement.targets else ""
-    if isinstance(statement.node, ast.Return) and statement.function:
-        given_to = statement.function.name
     if statement.value:
+        whole = Part(statement)
         yield from walk(
-            Expression(statement.value, Part(statement), given_to, statement.is_condition)
+            Expression(statement.value, whole, statement.given_to, statement.is_condition)
         )
     for target in statement.targets:
         if isinstance(target, ast.Subscript):
@@ -165,7 +166,11 @@ def _inner_expressions(node: ast.AST) -> Iterator[ast.expr]:
             yield child
 
 
-def _is_among(values: Values, numbers: Sequence[float]) -> bool:
+def _is_among(values: Values, numbers: Sequence[float], others: Sequence[float]) -> bool:
     """A graph may hold the inverse of the number that was written."""
-    own = [x for value in values if is_number(value) and value for x in (value, 1 / value)]
-    return any(math.isclose(a, b, rel_tol=NEAR) for a in own for b in numbers)
+
+    def has(listed: Sequence[float], value: float) -> bool:
+        return any(math.isclose(value, number, rel_tol=NEAR) for number in listed)
+
+    own = (value for value in values if is_number(value) and value)
+    return any(has(numbers, x) or (has(numbers, 1 / x) and not has(others, x)) for x in own)

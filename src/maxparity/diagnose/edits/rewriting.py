@@ -116,15 +116,23 @@ _rewriter = cache(Rewriter)
 def text_edit(statement: Statement, rewrite: Rewrite | None) -> TextEdit:
     """With no rewrite, the statement is removed."""
     file = statement.file
-    start, end = file.span(statement.node)
-    text = rewrite(_rewriter(statement)) if rewrite else "pass"
-    first, last = file.source.rfind(b"\n", 0, start) + 1, file.source.find(b"\n", end) + 1
-    is_alone = last and not (file.source[first:start] + file.source[end:last]).strip()
-    if not rewrite and is_alone and _parses(file.source[:first] + file.source[last:]):
-        start, end, text = first, last, ""
+    if rewrite:
+        (start, end), text = file.span(statement.node), rewrite(_rewriter(statement))
+    else:
+        start, end, text = _removal(statement)
     outermost = statement.functions[:1]
     function = next(((own.name, first_line(own)) for own in outermost), None)
     return TextEdit(path=file.path, start=start, end=end, text=text, function=function)
+
+
+def _removal(statement: Statement) -> tuple[int, int, str]:
+    source = statement.file.source
+    start, end = statement.file.span(statement.whole)
+    first, last = source.rfind(b"\n", 0, start) + 1, source.find(b"\n", end) + 1
+    is_alone = last and not (source[first:start] + source[end:last]).strip()
+    if is_alone and _parses(source[:first] + source[last:]):
+        return first, last, ""
+    return *statement.file.span(statement.node), "pass"
 
 
 def _parses(source: bytes) -> bool:

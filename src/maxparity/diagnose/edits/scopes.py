@@ -4,6 +4,7 @@ import ast
 import builtins
 import dataclasses
 import inspect
+import math
 import operator
 import re
 from collections.abc import Callable, Iterator, Mapping
@@ -64,16 +65,18 @@ def kind_of(value: Any) -> str:
 
 @cache
 def _kind(own: type) -> str:
+    bases = {base.__name__ for base in own.__mro__}
+    if bases & {"Weight", "BufferValue"}:
+        return "weight" if "Weight" in bases else "buffer"
     if hasattr(own, "dtype") and hasattr(own, "shape"):
         return "tensor"
-    is_module = any(base.__name__ in ("Module", "Layer") for base in own.__mro__)
-    return "module" if is_module else own.__name__
+    return "layer" if bases & {"Module", "Layer"} else own.__name__
 
 
 def value_of(node: ast.expr, scope: Mapping[str, Any]) -> Any:
     try:
         return _value(node, scope)
-    except (LookupError, AttributeError, TypeError, ValueError, ArithmeticError):
+    except Exception:  # a config's property may raise anything
         return UNKNOWN
 
 
@@ -88,6 +91,8 @@ def _value(node: ast.expr, scope: Mapping[str, Any]) -> Any:
             return value
         case ast.Name(name):
             return scope[name] if name in scope else getattr(builtins, name)
+        case ast.Attribute(ast.Call(ast.Name("super")), "__init__"):
+            return super(scope["__class__"], scope["self"]).__init__
         case ast.Attribute(owner, name):
             return _attribute(_value(owner, scope), name)
         case ast.Subscript(owner, key) if type(held := _value(owner, scope)) in (dict, list, tuple):
@@ -99,6 +104,11 @@ def _value(node: ast.expr, scope: Mapping[str, Any]) -> Any:
             return scalar(default[0]) if found is UNKNOWN else found
         case ast.Call(ast.Name("int" | "float" | "bool" as cast), [inner]):
             return getattr(builtins, cast)(scalar(inner))
+        case ast.Call(ast.Attribute(ast.Name("math"), name), [inner]):
+            return getattr(math, name)(scalar(inner))
+        case ast.IfExp(ast.Compare(left, [ast.Is() | ast.IsNot() as op], [ast.Constant(None)])):
+            is_met = (_value(left, scope) is None) == isinstance(op, ast.Is)
+            return _value(node.body if is_met else node.orelse, scope)
         case ast.UnaryOp(op, operand):
             return _OPERATORS[type(op)](scalar(operand))
         case ast.BinOp(left, op, right) | ast.Compare(left, [op], [right]):
@@ -119,7 +129,7 @@ def _attribute(owner: Any, name: str) -> Any:
 
 
 def _is_config(value: Any) -> bool:
-    return "Config" in type(value).__name__ and kind_of(value) != "module"
+    return "Config" in type(value).__name__ and kind_of(value) != "layer"
 
 
 def reads_in(scope: Mapping[str, Any]) -> Iterator[Read]:

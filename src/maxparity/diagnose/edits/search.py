@@ -21,7 +21,7 @@ from maxparity.diagnose.edits.mends import mend_of
 from maxparity.diagnose.edits.missing_steps import missing_steps
 from maxparity.diagnose.edits.other_structure import of_statement, other_structure
 from maxparity.diagnose.edits.other_values import other_values
-from maxparity.diagnose.edits.proposals import Context, Proposal, expressions
+from maxparity.diagnose.edits.proposals import Context, Proposal, expressions, values_of
 from maxparity.diagnose.edits.rewriting import text_edit
 from maxparity.diagnose.edits.scopes import ALIKE, SMALL, is_number, likeness
 from maxparity.diagnose.edits.statements import Statement
@@ -32,6 +32,8 @@ from maxparity.records.plan import Port
 
 # An edit's turn is its oddness, plus its distance from the fault, plus these.
 FAR = 4  # the distance of what the data flow does not reach
+NO_HOLDER = 0.7  # for lines without the wrong number, if some have it
+NAMED_AS_THE_CAUSE = 0.5  # the distance of a `sliding_window=` from that cause
 IN_MAX = 1.5  # where there is a port
 # For each earlier edit with that result: of the same expression, and of the same part.
 NO_EFFECT, NO_BUILD = (1.5, 0.4), (0.3, 0.05)
@@ -106,17 +108,22 @@ class _Searcher:
                 if is_there and (statement := file.at_line.get(start.line)):
                     part = Part(statement)
                     found[part] = min(found.get(part, FAR), start.distance)
-        for statement in filter(self._holds_a_wrong_number, self._statements):
-            found |= dict.fromkeys(self._context.flow.parts(statement), 0)
-        return found
+        parts = [part for own in self._statements for part in self._context.flow.parts(own)]
+        if holders := list(filter(self._holds_a_wrong_number, parts)):
+            found = {part: distance + NO_HOLDER for part, distance in found.items()}
+        for part in parts:
+            name = part.keyword or part.statement.given_to
+            fit = max((likeness(name, cause) for cause in self._context.clues.causes), default=0)
+            if fit >= ALIKE:
+                found[part] = min(found.get(part, FAR), NAMED_AS_THE_CAUSE + 1 - fit)
+        return found | dict.fromkeys(holders, 0)
 
-    def _holds_a_wrong_number(self, statement: Statement) -> bool:
-        nodes = (node for node in ast.walk(statement.node) if isinstance(node, ast.Constant))
-        unusual = (
-            node.value
-            for node in nodes
-            if is_number(node.value) and node.value not in range(SMALL + 1)
-        )
+    def _holds_a_wrong_number(self, part: Part) -> bool:
+        if not self._context.clues.wrong:
+            return False
+        nodes = (node for node in self._context.flow.nodes(part) if isinstance(node, ast.expr))
+        values = (value for node in nodes for value in values_of(node, part.statement))
+        unusual = (x for x in values if is_number(x) and abs(x) not in range(SMALL + 1))
         return self._context.is_wrong(tuple(unusual))
 
     def queue(self, starts: Mapping[Part, float], farthest: float = FAR) -> Iterator[Proposal]:
@@ -155,6 +162,8 @@ class _Searcher:
 
     def preference(self, own: Proposal) -> tuple[float, int]:
         oddness = own.oddness + self._remoteness(own.part.statement) + 0.5 * bool(own.no_patch)
+        if not own.new:  # what can go without a trace was never needed
+            oddness -= 1.5
         return round(oddness, 1), own.part.statement.order
 
     def mending(self, proposals: Iterator[Proposal], seconds: float) -> Iterator[Proposal]:

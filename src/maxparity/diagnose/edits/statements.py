@@ -7,6 +7,8 @@ from itertools import accumulate
 from pathlib import Path
 from typing import Any
 
+from maxparity.diagnose.edits.scopes import name_of
+
 Function = ast.FunctionDef | ast.AsyncFunctionDef
 # Where MAX defines models and layers, and the parts of that which only serve them.
 _MODELS = ("/max/pipelines/architectures/", "/max/nn/", "/max/experimental/nn/")
@@ -24,6 +26,9 @@ class Statement:
     guards: tuple["Statement", ...]  # the conditions and loops that decide whether it runs
     is_condition: bool = False
     target: ast.expr | None = None  # the loop's variable, or the default's parameter
+    whole: ast.stmt | None = (
+        None  # what goes if it is removed: itself, or an `if` that holds no more
+    )
     # What was seen of it as the port ran:
     scopes: list[Mapping[str, Any]] = field(default_factory=list)  # of a few of its runs
     order: int = 0  # of its first run
@@ -44,6 +49,13 @@ class Statement:
     @property
     def value(self) -> ast.expr | None:
         return self.node if isinstance(self.node, ast.expr) else getattr(self.node, "value", None)
+
+    @property
+    def given_to(self) -> str:
+        """Name what gets its value."""
+        if isinstance(self.node, ast.Return) and self.function:
+            return self.function.name
+        return name_of(self.targets[0]) if self.targets else ""
 
     def stores(self, name: str) -> bool:
         nodes = (node for target in self.targets for node in getattr(target, "elts", [target]))
@@ -71,7 +83,11 @@ class SourceFile:
         return self.source[slice(*self.span(node))].decode()
 
     def _walk(
-        self, body: list[ast.stmt], functions: tuple[Function, ...], guards: tuple[Statement, ...]
+        self,
+        body: list[ast.stmt],
+        functions: tuple[Function, ...],
+        guards: tuple[Statement, ...],
+        parent: ast.stmt | None = None,
     ) -> Iterator[Statement]:
         for node in body:
             inner = guards
@@ -89,10 +105,11 @@ class SourceFile:
                 yield (head := Statement(self, node.iter, functions, guards, target=node.target))
                 inner = (*guards, head)
             elif isinstance(node, _SIMPLE) and node.value and not _is_docstring(node):
-                yield Statement(self, node, functions, guards)
+                is_all = isinstance(parent, ast.If) and parent.body == [node] and not parent.orelse
+                yield Statement(self, node, functions, guards, whole=parent if is_all else node)
             for holder in (node, *getattr(node, "handlers", ()), *getattr(node, "cases", ())):
                 for block in ("body", "orelse", "finalbody"):
-                    yield from self._walk(getattr(holder, block, []), functions, inner)
+                    yield from self._walk(getattr(holder, block, []), functions, inner, node)
 
 
 def is_of_a_model(file: str) -> bool:

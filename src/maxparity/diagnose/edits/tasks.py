@@ -4,6 +4,7 @@ import ast
 import inspect
 import math
 from collections.abc import Iterator, Sequence
+from itertools import accumulate
 from pathlib import Path
 
 from maxparity.diagnose import budget
@@ -22,7 +23,7 @@ from maxparity.records.verdict import Frame, Source
 # The distance from a fault of a line that a search has named, and of any other op of its site.
 _DISTANCES = {Basis.HOLDS: 0, Basis.MENDS: 0, Basis.CALL: 1.5}
 NAMED, OF_THE_SITE = 0.4, 1.0
-OUTWARD, OUT_OF_THE_SITE = 0.1, 1.0  # from a frame to its caller
+OUTWARD, OUT_OF_THE_SITE = 0.1, 0.8  # from a frame to its caller
 
 
 def tasks_for(found: Sequence[Hypothesis], run: FaultyRun, targets: Path) -> list[EditTask]:
@@ -35,7 +36,7 @@ def tasks_for(found: Sequence[Hypothesis], run: FaultyRun, targets: Path) -> lis
 def _task(
     conclusion: Conclusion, found: Sequence[Hypothesis], run: FaultyRun
 ) -> Iterator[EditTask]:
-    known = {fault.tap: fault for fault in run.comparison.faults if not fault.is_declared}
+    known = {fault.tap: fault for fault in run.comparison.faults}
     faults = [known[member.tap] for member in conclusion.members if member.tap in known]
     if (excess := max(map(severity, faults), default=0)) <= WELL_ABOVE:
         return
@@ -68,6 +69,7 @@ def _clues(found: list[Hypothesis], taps: set[str], run: FaultyRun) -> Clues:
         starts=[Start(**at.model_dump(), distance=distance) for at, distance in starts.items()],
         wrong=[wrong for wrong, _ in pairs if wrong],
         right=[right for _, right in pairs if right],
+        causes=[own.claim.cause for own in found if isinstance(own.claim, KnownMistake)],
         lacking=sorted({verb for own in found for verb in _lacking(own)}),
         constants=_constants(run),
         stated=list(stated_numbers(run.config).values()),
@@ -77,10 +79,9 @@ def _clues(found: list[Hypothesis], taps: set[str], run: FaultyRun) -> Clues:
 def _frames(source: Source, around: set[Frame]) -> Iterator[tuple[Frame, float]]:
     """A line's callers hand it its values. Those `around` the whole site hand it little else."""
     yield Frame(file=source.file, line=source.line), 0
-    further = 0.0
-    for frame in (frame for frame in source.stack if _may_be_edited(frame)):
-        yield frame, further
-        further += OUT_OF_THE_SITE if frame in around else OUTWARD
+    frames = [frame for frame in source.stack if _may_be_edited(frame)]
+    steps = (OUT_OF_THE_SITE if frame in around else OUTWARD for frame in frames[1:])
+    yield from zip(frames, accumulate(steps, initial=0), strict=False)
 
 
 def _may_be_edited(frame: Frame) -> bool:

@@ -15,6 +15,8 @@ _NO_PATCH = {
     "should depend on.",
     NoPatch.LOOSE_VALUE: "Other values there pass the probes too, so there is no patch. Take the "
     "reference's value, or remove the step if the reference has none.",
+    NoPatch.SAME_VALUE: "Other settings have that value too in this config, so there is no patch. "
+    "Read the one that the reference reads.",
     NoPatch.STATED: "The config states that value, and that line cannot read the config, so "
     "there is no patch. Hand the value down from the config.",
     NoPatch.KEY_MOVED: "There is no patch, since the port then differs again if {keys} has another "
