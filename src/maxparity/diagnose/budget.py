@@ -28,5 +28,5 @@ EDIT_TASKS = 4  # conclusions that are searched
 TRIAL_TIMES = 8  # as long as the unedited port takes, after which a trial is ended
 BETTER_TRIALS, BETTER_SECONDS = 25, 15  # for an edit that is plainer or earlier than the first
 BETTER_DISTANCE = 2.5  # from the first, within which those lie
-PROOFS = 3  # edits of one fault that are put to the proof
+PROOFS = 4  # edits of one fault that are put to the proof
 CRASHES = 3  # of MAX, after which a search is given up

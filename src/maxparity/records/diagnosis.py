@@ -3,7 +3,7 @@
 from pathlib import Path
 
 from maxparity.records.base import Record
-from maxparity.records.evidence.edits import Mend
+from maxparity.records.evidence.edits import Mend, TextEdit
 from maxparity.records.evidence.hypothesis import Hypothesis
 from maxparity.records.sites import Point
 from maxparity.records.tape import ModuleToRecord
@@ -95,6 +95,9 @@ class Clues(Record):
     wrong: list[float] = []  # numbers that the candidate computes with, and the reference does not
     right: list[float] = []  # the other way round
     causes: list[str] = []  # that the catalogue has found
+    weights: list[str] = []  # that differ
+    modules: list[str] = []  # the last names of the site, and of those weights' modules
+    refused: list[TextEdit] = []  # by an earlier proof
     lacking: list[str] = []  # the verbs of steps that only the reference takes
     constants: list[float] = []  # that the reference's code holds
     stated: list[float] = []  # by its config

@@ -8,9 +8,9 @@ import pytest
 
 from maxparity.diagnose.edits.data_flow import DataFlow, Part
 from maxparity.diagnose.edits.execution import Execution
+from maxparity.diagnose.edits.ordering import proposals_for
 from maxparity.diagnose.edits.proposals import Context
 from maxparity.diagnose.edits.rewriting import text_edit
-from maxparity.diagnose.edits.search import proposals_for
 from maxparity.records.diagnosis import Clues
 from maxparity.records.evidence.edits import NoPatch
 

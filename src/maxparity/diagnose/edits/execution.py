@@ -4,6 +4,7 @@ import sys
 from collections import ChainMap
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
+from functools import wraps
 from itertools import count
 from pathlib import Path
 from types import FrameType
@@ -20,7 +21,7 @@ _SHAPED = ("TensorValue", "Tensor", "ndarray")  # asking a `Weight` would add it
 
 class Execution:
     def __init__(self, is_own: Callable[[str], bool]) -> None:
-        self._is_own, self._order = is_own, count(1)
+        self._is_own, self._order, self._is_adapting = is_own, count(1), False
         self.shapes: Shapes = {}
         self._files: dict[str, SourceFile | None] = {}
 
@@ -37,11 +38,20 @@ class Execution:
     def watching(self) -> Iterator[None]:
         with Patches() as patches:
             # Python has room for one tracer.
-            patches.set(AdapterLines, "watched", lambda _, adapter: adapter)
+            patches.set(AdapterLines, "watched", lambda _, adapter: self._noting(adapter))
             patches.callback(sys.settrace, sys.gettrace())
             sys.settrace(self._enter)
             yield
         self._add_imports()
+
+    def _noting(self, adapter: Callable[..., Any]) -> Callable[..., Any]:
+        @wraps(adapter)
+        def adapt(*arguments: Any, **options: Any) -> Any:
+            with Patches() as patches:
+                patches.set(self, "_is_adapting", True)
+                return adapter(*arguments, **options)
+
+        return adapt
 
     def _add_imports(self) -> None:
         """The port's constants and defaults were evaluated once, perhaps before the watch."""
@@ -72,6 +82,7 @@ class Execution:
             nonlocal running
             if event == "line" and (found := self._statement(frame)) and found is not running:
                 running = found
+                found.adapts |= self._is_adapting
                 found.order = found.order or next(self._order)
                 found.scopes[SCOPES - 1 :] = [ChainMap(self._locals(frame), frame.f_globals)]
                 if caller and found.function:

@@ -47,8 +47,8 @@ def missing_steps(statement: Statement, context: Context) -> Iterator[Proposal]:
 def _steps(x: str, statement: Statement, context: Context) -> Iterator[_Step]:
     scope, lacking = statement.scopes[0], context.clues.lacking
     ops = next((name for name in ("ops", "F") if name in scope), None)
-    for verb in lacking if ops else ():
-        if hasattr(scope[ops], verb):
+    for verb in lacking:
+        if ops and hasattr(scope[ops], verb):
             yield _Step(f"{ops}.{verb}({x})", 3, verb)
     for read, values in readable(statement):
         is_unused, kind = context.is_unused(read, values[0], statement), kind_of(values[0])

@@ -73,8 +73,8 @@ def _untested(own: Expression) -> NoPatch | None:
     """Any condition that comes out otherwise would do, unless the port meets both outcomes."""
     values = own.values
     is_varied = not any(value is UNKNOWN for value in values) and len({*map(_truth, values)}) > 1
-    is_of_tensors = isinstance(own.node, ast.Compare) and not own.is_condition
-    return None if is_varied or is_of_tensors else NoPatch.ONE_BRANCH
+    is_a_value = not (own.is_condition or isinstance(values[0], bool))
+    return None if is_varied or is_a_value else NoPatch.ONE_BRANCH
 
 
 def _truth(value: object) -> bool:

@@ -73,7 +73,11 @@ def _reads(own: Expression, context: Context) -> list[Proposal]:
     """A value that goes to a parameter of its own name is rarely wrong, and any other often."""
     values, name, statement = own.values, name_of(own.node), own.part.statement
     is_plain, found = bool(name) or is_literal(own.node), []
-    if own.text == "self" or kind_of(values[0]) in _NO_MATTER:
+    if (
+        own.text == "self"
+        or (own.is_called and kind_of(values[0]) != "layer")
+        or kind_of(values[0]) in _NO_MATTER
+    ):
         return []
     fit = likeness(name, own.given_to)
     for read, others in readable(statement):
@@ -103,7 +107,7 @@ def _oddness_of_read(value: Any, fit: float, new_fit: float, is_plain: bool) -> 
     if is_scalar(value):
         gain = 1 if new_fit == 1 else new_fit - fit
         return 4.5 - gain * (3.5 if is_plain else 1.5)
-    return (3.5 if kind_of(value) in _OF_THE_GRAPH else 5) - (new_fit - fit)
+    return (3.5 if kind_of(value) in _OF_THE_GRAPH else 5) - 2.5 * (new_fit - fit)
 
 
 def _can_replace(values: Values, others: Values, fit: float, is_plain: bool) -> bool:
@@ -172,13 +176,17 @@ def _one_for_each_value(found: list[Proposal]) -> Iterator[Proposal]:
         same[proposal.values or proposal].append(proposal)
     for group in same.values():
         judged = (_unless_named(own, group) for own in group)
-        best, *others = sorted(judged, key=lambda own: (_UNFITNESS[own.no_patch], own.oddness))
+        best, *others = sorted(judged, key=_unfitness)
         yield replace(best, oddness=min(own.oddness for own in group), others=others)
+
+
+def _unfitness(own: Proposal) -> tuple[int, bool, float]:
+    return _UNFITNESS[own.no_patch], not own.is_named, own.oddness
 
 
 def _unless_named(own: Proposal, group: list[Proposal]) -> Proposal:
     """Many things are true, or 2, or 64. Only a name or a moved key says which is meant."""
-    if not (own.names and own.values) or likeness(own.names[0], own.given_to) >= ALIKE:
+    if not (own.names and own.values) or own.is_named:
         return own
     value, names = own.values[0], (name for other in group for name in other.names)
     is_common = not is_number(value) or abs(value) in range(SMALL + 1)

@@ -11,12 +11,14 @@ from typing import Any, NamedTuple
 from maxparity.diagnose.edits.data_flow import DataFlow, Part
 from maxparity.diagnose.edits.rewriting import Rewrite, Rewriter
 from maxparity.diagnose.edits.scopes import (
+    ALIKE,
     UNKNOWN,
     Read,
     Shapes,
     is_number,
     is_scalar,
     kind_of,
+    likeness,
     name_of,
     reads_in,
     value_of,
@@ -42,6 +44,11 @@ class Proposal:
     names: tuple[str, ...] = ()  # that it reads
     no_patch: NoPatch | None = None
     others: list["Proposal"] = field(default_factory=list)  # that would build the same graph
+
+    @property
+    def is_named(self) -> bool:
+        """Say whether it reads something of the name that it is given to."""
+        return any(likeness(name, self.given_to) >= ALIKE for name in self.names)
 
 
 class Expression(NamedTuple):
@@ -124,7 +131,7 @@ def expressions(statement: Statement) -> Iterator[Expression]:
         yield own
         node, part = own.node, own.part
         if isinstance(node, ast.Call):
-            yield from walk(Expression(node.func, part, "", is_called=True))
+            yield from walk(Expression(node.func, part, own.given_to, is_called=True))
             names = [p.name for p in parameters_of(node, statement)]
             if name_of(node.func) in ("int", "float", "bool"):
                 names = [own.given_to]
@@ -139,9 +146,10 @@ def expressions(statement: Statement) -> Iterator[Expression]:
             yield from walk(own._replace(node=node.orelse))
         elif not isinstance(node, ast.JoinedStr) and not is_literal(node):
             for child in _inner_expressions(node):
-                yield from walk(
-                    Expression(child, part, "", is_owner=isinstance(node, ast.Attribute))
-                )
+                is_owner = isinstance(node, ast.Attribute)
+                # In `k_shards = self.k_proj.shard()`, the layer is what the name stands for.
+                given_to = own.given_to if is_owner and own.is_called else ""
+                yield from walk(Expression(child, part, given_to, is_owner=is_owner))
 
     if statement.value:
         whole = Part(statement)

@@ -37,7 +37,7 @@ _OPERATORS: dict[type, Callable[..., Any]] = {
     ast.Gt: operator.gt,
     ast.GtE: operator.ge,
 }
-_ALIASES = {"n": "num", "epsilon": "eps", "key": "k", "value": "v", "query": "q"}
+_ALIASES = {"n": "num", "epsilon": "eps", "key": "k", "value": "v", "query": "q", "token": "tok"}
 
 
 class Read(NamedTuple):
@@ -59,7 +59,7 @@ def is_number(value: Any) -> bool:
 def kind_of(value: Any) -> str:
     """Values of one kind can stand for each other. MAX's are never touched: their graph is gone."""
     if type(value) in (list, tuple):
-        return f"list of {_kind(type(value[0]))}" if value else "list"
+        return f"list of {kind_of(value[0])}" if value else "list"
     return _kind(type(value))  # type: ignore[arg-type]
 
 
@@ -106,9 +106,13 @@ def _value(node: ast.expr, scope: Mapping[str, Any]) -> Any:
             return getattr(builtins, cast)(scalar(inner))
         case ast.Call(ast.Attribute(ast.Name("math"), name), [inner]):
             return getattr(math, name)(scalar(inner))
-        case ast.IfExp(ast.Compare(left, [ast.Is() | ast.IsNot() as op], [ast.Constant(None)])):
-            is_met = (_value(left, scope) is None) == isinstance(op, ast.Is)
-            return _value(node.body if is_met else node.orelse, scope)
+        case ast.IfExp(test, body, orelse):
+            return _value(body if scalar(test) else orelse, scope)
+        case ast.BoolOp(op, [left, right]):
+            first = scalar(left)
+            return first if bool(first) == isinstance(op, ast.Or) else scalar(right)
+        case ast.Compare(left, [ast.Is() | ast.IsNot() as op], [ast.Constant(None)]):
+            return (_value(left, scope) is None) == isinstance(op, ast.Is)
         case ast.UnaryOp(op, operand):
             return _OPERATORS[type(op)](scalar(operand))
         case ast.BinOp(left, op, right) | ast.Compare(left, [op], [right]):
@@ -173,6 +177,11 @@ def name_of(node: ast.expr | None) -> str:
 @cache
 def likeness(a: str, b: str) -> float:
     """Give 1 for names of the same words, and 0 for names that share none."""
-    own, other = ({_ALIASES.get(w, w) for w in re.findall("[a-z0-9]+", x.lower())} for x in (a, b))
+    own, other = map(_words, (a, b))
     shared = len(own & other)
     return (shared / len(own) + shared / len(other)) / 2 if shared else 0
+
+
+def _words(name: str) -> set[str]:
+    singular = (re.sub("(?<=...)s$", "", word) for word in re.findall("[a-z0-9]+", name.lower()))
+    return {_ALIASES.get(word, word) for word in singular}

@@ -31,6 +31,7 @@ class Statement:
     )
     # What was seen of it as the port ran:
     scopes: list[Mapping[str, Any]] = field(default_factory=list)  # of a few of its runs
+    adapts: bool = False  # it ran inside the weight adapter
     order: int = 0  # of its first run
     callees: set[Function] = field(default_factory=set)
 

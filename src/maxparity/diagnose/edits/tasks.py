@@ -15,13 +15,14 @@ from maxparity.diagnose.rank import Conclusion, rank
 from maxparity.diagnose.targets import clearest_probe, limit_of, seen_at, severity, write_targets
 from maxparity.records.config_values import stated_numbers
 from maxparity.records.diagnosis import Clues, EditTask, Start
-from maxparity.records.evidence.catalogue import KnownMistake
+from maxparity.records.evidence.catalogue import BoundWeights, KnownMistake
 from maxparity.records.evidence.hypothesis import Basis, Hypothesis
-from maxparity.records.evidence.operations import Edit, OperationsDiffer
+from maxparity.records.evidence.operations import OperationsDiffer
+from maxparity.records.sites import module_of
 from maxparity.records.verdict import Frame, Source
 
 # The distance from a fault of a line that a search has named, and of any other op of its site.
-_DISTANCES = {Basis.HOLDS: 0, Basis.MENDS: 0, Basis.CALL: 1.5}
+_DISTANCES = {Basis.HOLDS: 0, Basis.CALL: 1.5}
 NAMED, OF_THE_SITE = 0.4, 1.0
 OUTWARD, OUT_OF_THE_SITE = 0.1, 0.8  # from a frame to its caller
 
@@ -64,12 +65,19 @@ def _clues(found: list[Hypothesis], taps: set[str], run: FaultyRun) -> Clues:
     for source, distance in (*sources, *((own, OF_THE_SITE) for own in of_ops.values())):
         for frame, further in _frames(source, around):
             starts[frame] = min(starts.get(frame, math.inf), distance + further)
+    weights = [name for own in found for name in _weights(own)]
+    modules = [*map(module_of, taps), *(site for own in found for site in own.sites)]
+    modules += [name.rpartition(".")[0] for name in weights]
     pairs = [pair for own in found for pair in _wrong_and_right(own)]
     return Clues(
         starts=[Start(**at.model_dump(), distance=distance) for at, distance in starts.items()],
         wrong=[wrong for wrong, _ in pairs if wrong],
         right=[right for _, right in pairs if right],
         causes=[own.claim.cause for own in found if isinstance(own.claim, KnownMistake)],
+        weights=weights,
+        modules=sorted(
+            {name for own in modules if not (name := own.rpartition(".")[2]).isdigit()} - {""}
+        ),
         lacking=sorted({verb for own in found for verb in _lacking(own)}),
         constants=_constants(run),
         stated=list(stated_numbers(run.config).values()),
@@ -97,9 +105,12 @@ def _wrong_and_right(found: Hypothesis) -> Iterator[tuple[float | None, float | 
         )
         yield from ((number, None) for number in own - other)
         yield from ((None, number) for number in other - own)
-    for seen in (seen for line in found.lines for seen in line.observations):
-        if isinstance(seen, Edit) and type(seen.old) in (int, float):
-            yield seen.old, seen.new  # type: ignore[misc]
+
+
+def _weights(found: Hypothesis) -> Iterator[str]:
+    yield from found.claim.weights if isinstance(found.claim, KnownMistake) else ()
+    for seen in found.observations:
+        yield from seen.differences if isinstance(seen, BoundWeights) else ()
 
 
 def _lacking(found: Hypothesis) -> Iterator[str]:

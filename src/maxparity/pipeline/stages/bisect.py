@@ -18,8 +18,8 @@ from maxparity.pipeline.route import Route
 from maxparity.pipeline.stages.compare import evaluations_of
 from maxparity.pipeline.stages.deciding_lines import find_deciding_lines
 from maxparity.pipeline.workers.calling import Workers
-from maxparity.records.diagnosis import Diagnosis, EditTask, Examination
-from maxparity.records.evidence.hypothesis import Hypothesis
+from maxparity.records.diagnosis import Diagnosis, EditTask, Examination, RepairTask
+from maxparity.records.evidence.hypothesis import Hypothesis, Search
 from maxparity.records.evidence.operations import OnOneDevice
 from maxparity.records.plan import Reference
 from maxparity.records.results import Local
@@ -38,16 +38,18 @@ def run(job: Job, workers: Workers) -> None:
         job = _with_dump(job, candidate.call(dump_whole_rows, job))
     diagnosis, examination = reference.call(search_dump, job)
     found, skipped = list(diagnosis.hypotheses), diagnosis.skipped
-    if examination.repairs or examination.modules:
-        examine = examine_graph if job.runner == "traced" else examine_modules
-        found += candidate.call(examine, job, examination)
     if examination.modules:
+        record = record_graph if job.runner == "traced" else record_torch
+        candidate.call(record, job, examination)
         more = reference.call(search_tapes, job, found, examination)
         found, skipped = found + more.hypotheses, skipped + more.skipped
     if job.runner == "traced" and job.plan.search_seconds:
         targets = job.scratch / "edit targets"
         tasks = reference.call(choose_edit_tasks, job, found, targets)
         found += find_deciding_lines(job, workers, tasks, targets)
+    decided = {own.tap for own in found if own.search == Search.EDITS}
+    if repairs := [task for task in examination.repairs if task.faults[0].tap not in decided]:
+        found += candidate.call(repair_graph, job, examination, repairs)
     if job.runner == "traced" and "," in job.plan.candidate.devices:
         found += _on_one_device(job, workers)
     write_result(job.folder, diagnosis.model_copy(update={"hypotheses": found, "skipped": skipped}))
@@ -77,22 +79,14 @@ def search_dump(job: Job) -> tuple[Diagnosis, Examination]:
     return diagnosis, examination_for(faulty, diagnosis.hypotheses, job.scratch)
 
 
-def examine_graph(job: Job, examination: Examination) -> list[Hypothesis]:
-    """Look for repairs of a traced graph, and record its operations."""
+def record_graph(job: Job, examination: Examination) -> None:
     from maxparity.candidate.traced.record_tapes import attach_to_ops, tables_of
     from maxparity.candidate.traced.runner import load_traced
     from maxparity.diagnose.op_diff.recording import record_modules
-    from maxparity.diagnose.repairs.on_traced import Repairer
 
-    cones, found = Cones(job.inputs["candidate"], _sides(job).replayed), list[Hypothesis]()
+    cones = _cones(job)
     ops = {m.site: [op for tap in m.taps for op in cones[tap]] for m in examination.modules}
     with _optional(), load_traced(job.plan.candidate, DUMPED, job.widened, True) as model:
-        for task in examination.repairs:
-            with _optional():
-                repairer = Repairer(
-                    model, cones, job.probes, Dump(examination.targets), examination.numbers
-                )
-                found += repairer.search(task)
         record_modules(
             model,
             lambda modules, stack: attach_to_ops(model, [ops[m.site] for m in modules], stack),
@@ -101,10 +95,22 @@ def examine_graph(job: Job, examination: Examination) -> list[Hypothesis]:
         )
         for site, own in ops.items():
             tables_of(model, own).save(examination.tapes / site / TABLES, {})
+
+
+def repair_graph(job: Job, examination: Examination, tasks: list[RepairTask]) -> list[Hypothesis]:
+    from maxparity.candidate.traced.runner import load_traced
+    from maxparity.diagnose.repairs.on_traced import Repairer
+
+    found, targets = list[Hypothesis](), Dump(examination.targets)
+    with _optional(), load_traced(job.plan.candidate, DUMPED, job.widened, True) as model:
+        repairer = Repairer(model, _cones(job), job.probes, targets, examination.numbers)
+        for task in tasks:
+            with _optional():
+                found += repairer.search(task)
     return found
 
 
-def examine_modules(job: Job, examination: Examination) -> list[Hypothesis]:
+def record_torch(job: Job, examination: Examination) -> None:
     """Record a PyTorch candidate in float32, where a small fault shows, whatever its encoding."""
     from maxparity.candidate.pytorch.record_tapes import attach_to_modules
     from maxparity.candidate.pytorch.runner import load_torch
@@ -118,7 +124,6 @@ def examine_modules(job: Job, examination: Examination) -> list[Hypothesis]:
             examination,
             job.probes,
         )
-    return []
 
 
 def search_tapes(job: Job, found: list[Hypothesis], examination: Examination) -> Diagnosis:
@@ -189,6 +194,10 @@ def _faulty_run(job: Job, reference: Reference) -> "FaultyRun":
 
 def _sides(job: Job) -> Sides:
     return sides_of(*job.dumps, "float32", job.plan.alignment)
+
+
+def _cones(job: Job) -> Cones:
+    return Cones(job.inputs["candidate"], _sides(job).replayed)
 
 
 def _faults(job: Job) -> list[Local]:

@@ -4,6 +4,7 @@ import logging
 import tempfile
 import time
 from collections.abc import Sequence
+from contextlib import suppress
 from functools import partial
 from pathlib import Path
 
@@ -17,7 +18,7 @@ from maxparity.pipeline.log import say
 from maxparity.pipeline.proving import judge_edit
 from maxparity.pipeline.workers.calling import Workers
 from maxparity.records.diagnosis import EditSearch, EditTask
-from maxparity.records.evidence.edits import NoEditFound
+from maxparity.records.evidence.edits import NoEditFound, TextEdit
 from maxparity.records.evidence.hypothesis import Hypothesis
 from maxparity.records.plan import ModelFiles
 from maxparity.records.results import Local
@@ -40,14 +41,41 @@ def find_deciding_lines(
             continue
         sites = name_sites([before[tap].site for tap in task.taps])
         say(job.stage, f"{sites}: differs. Searching for the line, for up to {left:.0f} s.")
-        searched = despite_crashes(job, workers, partial(search_edits, job, task, targets), left)
+        outcome, searched = _decide(job, workers, task, targets, before, left)
         left -= searched.seconds
-        if outcome := _best(job, workers, task, searched, before):
+        if outcome:
             found += hypotheses_of(outcome, task, before)
         elif searched.trials:
             seen = NoEditFound(trials=searched.trials, is_exhausted=searched.is_exhausted)
             found += [Hypothesis(tap=tap, observations=[seen]) for tap in task.taps]
     return found
+
+
+def _decide(
+    job: Job,
+    workers: Workers,
+    task: EditTask,
+    targets: Path,
+    before: dict[str, Local],
+    seconds: float,
+) -> tuple[Outcome | None, EditSearch]:
+    """Take the first edit that its proof finds no fault with, or else the first that mends."""
+    outcomes, refused, spent = list[Outcome](), list[TextEdit](), 0.0
+    while True:
+        clues = task.clues.model_copy(update={"refused": refused})
+        search = partial(search_edits, job, task.model_copy(update={"clues": clues}), targets)
+        searched = despite_crashes(job, workers, search, seconds - spent)
+        searched = searched.model_copy(update={"seconds": (spent := spent + searched.seconds)})
+        for mend in searched.mends[: budget.PROOFS - len(refused)]:
+            with suppress(StageError):
+                judged = judge_edit(job, workers, mend, task.probe)
+                if outcome := outcome_of(mend, task, before, *judged):
+                    if not outcome.has_failed_a_test:
+                        return outcome, searched
+                    outcomes.append(outcome)
+            refused.append(mend.edit)
+        if not searched.mends or len(refused) >= budget.PROOFS or spent >= seconds:
+            return next(iter(outcomes), None), searched
 
 
 def despite_crashes(
@@ -91,20 +119,3 @@ def _up_to(site: str, model: ModelFiles, folder: Path) -> ModelFiles | None:
     shards = shards_of(model.path, count, model.sizes.layers)
     path = first_layers(model.path, shards, count, folder, None)
     return model.model_copy(update={"path": path, "files": dict.fromkeys(wanted_files(path), "")})
-
-
-def _best(
-    job: Job, workers: Workers, task: EditTask, searched: EditSearch, before: dict[str, Local]
-) -> Outcome | None:
-    """Take the first edit that its proof does not find fault with, or else the first that mends."""
-    outcomes = []
-    for mend in searched.mends:
-        try:
-            judged = judge_edit(job, workers, mend, task.probe)
-        except StageError:
-            continue
-        if outcome := outcome_of(mend, task, before, *judged):
-            outcomes.append(outcome)
-            if not outcome.has_failed_a_test:
-                return outcome
-    return next(iter(outcomes), None)

@@ -1,0 +1,137 @@
+"""The order in which edits are tried: by their oddness, plus their distance from the fault."""
+
+import ast
+import heapq
+from collections import defaultdict
+from collections.abc import Iterator, Mapping
+from itertools import count
+
+from maxparity.diagnose.edits.data_flow import DataFlow, Part
+from maxparity.diagnose.edits.execution import Execution
+from maxparity.diagnose.edits.missing_steps import missing_steps
+from maxparity.diagnose.edits.other_structure import of_statement, other_structure
+from maxparity.diagnose.edits.other_values import other_values
+from maxparity.diagnose.edits.proposals import Context, Proposal, expressions, values_of
+from maxparity.diagnose.edits.scopes import ALIKE, SMALL, is_number, likeness
+from maxparity.diagnose.edits.statements import Statement
+from maxparity.records.diagnosis import Clues
+
+# Distances
+FAR = 4  # of what the data flow does not reach
+ADAPTER, SUSPECT_ADAPTER = 2.2, 0.6  # the second if a weight is known to differ
+NAMED_AS_THE_CAUSE = 0.5  # of a `sliding_window=` from that cause
+NAMES_THE_WEIGHT = -0.5  # of a statement with "o_proj" in it, or under such a condition
+# Added to a turn
+IN_MAX = 1.5  # where there is a port
+NO_HOLDER = 0.7  # for a line without the wrong number, if some have it
+SETS_THE_CAUSE = -1
+# For each earlier edit with that result: of the same expression, and of the same part
+NO_EFFECT, NO_BUILD = (1.5, 0.4), (0.3, 0.05)
+REMOVAL = -1.5  # to the oddness of one that has passed: what can go was never needed
+
+
+class Ordering:
+    def __init__(self, execution: Execution, clues: Clues, has_port: bool) -> None:
+        self._execution, self._clues, self._has_port = execution, clues, has_port
+        self._statements = execution.statements
+        self._flow = DataFlow(self._statements)
+        self._context = Context(self._flow, clues, execution.shapes)
+        self._setbacks: dict[object, float] = defaultdict(float)
+        if clues.are_proved:  # another branch may hide the fault, and leave it where it is
+            behind = self._flow.distances(self._named_by_searches(), by_guards=False)
+            self._statements = list(dict.fromkeys(part.statement for part in behind))
+
+    def from_the_fault(self) -> Iterator[Proposal]:
+        starts = self._named_by_searches()
+        parts = [part for own in self._statements for part in self._flow.parts(own)]
+        if holders := list(filter(self._holds_a_wrong_number, parts)):
+            starts = {part: distance + NO_HOLDER for part, distance in starts.items()}
+            starts |= dict.fromkeys(holders, 0)
+        distances = self._flow.distances(
+            {part: min(starts.get(part, FAR), *self._by_names(part)) for part in parts}
+        )
+        return self._queue(self._statements, distances)
+
+    def behind(self, own: Proposal, farthest: float) -> Iterator[Proposal]:
+        distances = self._flow.distances({own.part: 0, Part(own.part.statement): 0})
+        near = {part.statement for part, distance in distances.items() if distance <= farthest}
+        return self._queue([other for other in self._statements if other in near], distances)
+
+    def set_back(self, own: Proposal, by: tuple[float, float]) -> None:
+        self._setbacks[own.node] += by[0]
+        self._setbacks[own.part] += by[1]
+
+    def preference(self, own: Proposal) -> tuple[float, int]:
+        """Of edits that all mend a fault, the plainest is best, and then the earliest."""
+        oddness = own.oddness + self._remoteness(own.part.statement)
+        oddness += (0.5 if own.no_patch else 0) + (0 if own.new else REMOVAL)
+        return round(oddness, 1), own.part.statement.order
+
+    def _queue(
+        self, statements: list[Statement], distances: Mapping[Part, float]
+    ) -> Iterator[Proposal]:
+        """Propose the edits of a statement only when their turn may have come."""
+
+        def distance(part: Part) -> float:
+            return min(distances.get(part, FAR), FAR) + self._remoteness(part.statement)
+
+        turn = count()
+        pending: list[tuple[float, int, Statement | Proposal]] = sorted(
+            (min(map(distance, self._flow.parts(own))), next(turn), own) for own in statements
+        )
+        while pending:
+            was, _, item = heapq.heappop(pending)
+            for own in (
+                proposals_for(item, self._context) if isinstance(item, Statement) else [item]
+            ):
+                due = own.oddness + distance(own.part)
+                due += self._setbacks[own.node] + self._setbacks[own.part]
+                due += SETS_THE_CAUSE if self._fit_to_cause(own.given_to) >= 0.5 else 0
+                if own is item and due <= was:
+                    yield own
+                else:
+                    heapq.heappush(pending, (due, next(turn), own))
+
+    def _named_by_searches(self) -> dict[Part, float]:
+        found: dict[Part, float] = {}
+        for file in self._execution.files:
+            for start in self._clues.starts:
+                is_there = str(file.path).endswith(f"/{start.file}")
+                if is_there and (statement := file.at_line.get(start.line)) and statement.scopes:
+                    part = Part(statement)
+                    found[part] = min(found.get(part, FAR), start.distance)
+        return found
+
+    def _by_names(self, part: Part) -> Iterator[float]:
+        statement = part.statement
+        yield FAR
+        if (fit := self._fit_to_cause(part.keyword or statement.given_to)) >= ALIKE:
+            yield NAMED_AS_THE_CAUSE + 1 - fit
+        if statement.adapts:
+            yield SUSPECT_ADAPTER if self._clues.weights else ADAPTER
+            nodes = (node for own in (statement, *statement.guards) for node in ast.walk(own.node))
+            texts = (str(node.value) for node in nodes if isinstance(node, ast.Constant))
+            if any(name in text for text in texts for name in self._clues.modules):
+                yield NAMES_THE_WEIGHT + (0 if self._clues.weights else 1)
+
+    def _fit_to_cause(self, name: str) -> float:
+        return max((likeness(name, cause) for cause in self._clues.causes), default=0)
+
+    def _holds_a_wrong_number(self, part: Part) -> bool:
+        if not self._clues.wrong:
+            return False
+        nodes = (node for node in self._flow.nodes(part) if isinstance(node, ast.expr))
+        values = (value for node in nodes for value in values_of(node, part.statement))
+        unusual = (x for x in values if is_number(x) and abs(x) not in range(SMALL + 1))
+        return self._context.is_wrong(tuple(unusual))
+
+    def _remoteness(self, statement: Statement) -> float:
+        return IN_MAX if self._has_port and not statement.file.is_own else 0
+
+
+def proposals_for(statement: Statement, context: Context) -> Iterator[Proposal]:
+    for own in expressions(statement):
+        yield from other_values(own, context)
+        yield from other_structure(own)
+    yield from of_statement(statement)
+    yield from missing_steps(statement, context)
