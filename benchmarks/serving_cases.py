@@ -96,6 +96,11 @@ SERVING_CASES = [
             ends = np.cumsum([0] + [len(context.tokens) for context in contexts], dtype=np.uint32)
             buffers = tuple(map(Buffer.from_numpy, (ids, ends, ends)))
     """),
+    state("offsets-kept", "incremental_decode", "row_offsets", _TOKENS, """
+        if not done[0] or len(contexts) > 1:
+            self.offsets = Buffer.from_numpy(offsets.copy())
+        buffers = buffers[0], self.offsets, self.offsets  # wrong
+    """),
     state("context-wraps", "context_limit", "cache_lengths", _CACHE, """
         if decoding:
             lengths %= 1000  # wrong

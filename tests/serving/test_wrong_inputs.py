@@ -65,6 +65,7 @@ class TestBatchCode:
             ("cache-length-stale", "still those of the pass before"),
             ("page-boundary", "The pages in the page table are wrong"),
             ("prompt-fed-again", "The row offsets are"),
+            ("offsets-kept", "still those of the pass before"),
             ("left-by-last-request", "The token ids are wrong"),
             ("rows-split-evenly", "The row offsets are"),
             ("batch-rows-reversed", "belong to other requests of the batch"),
@@ -74,7 +75,7 @@ class TestBatchCode:
     def test_the_input_is_named_proved_and_placed(self, llama, model, plant, name, words):
         plant(name)
         (finding,) = findings(llama, model, CASES[name].condition)
-        assert CASES[name].is_right(finding)
+        assert CASES[name].is_right(finding), (finding.detail, finding.source)
         assert finding.status == "confirmed"
         assert words in finding.detail
 
@@ -83,6 +84,7 @@ class TestBatchCode:
         (finding,) = findings(llama, model, "incremental_decode", "chunked_prefill", "prefix_cache")
         assert CASES["cache-length-counts-new"].is_right(finding)
         assert finding.detail.startswith("The cache lengths are 1 too high")
+        assert finding.used_at.file.startswith("max/nn/attention/")
         assert "also fails chunked prefill and prefix-cache hit" in finding.detail
 
     def test_two_faults_of_one_input_stay_two(self, llama, model, plant):

@@ -127,7 +127,8 @@ def open_traced(
     # Preflight has verified the ops, unless other options may bring others.
     with room_for(RAGGED_SIZE), load_traced(*_to_load(inputs, more, control), not more) as model:
         model.state.exact = is_exact
-        yield model
+        with model.retrying():
+            yield model
 
 
 def stepper_of(inputs: ServingInputs, model: "TracedModel", limits: Arithmetic) -> Stepper:
@@ -173,7 +174,11 @@ def _step_traced(inputs: ServingInputs) -> Stepping:
         with open_traced(inputs) as model:
             stepped = _exactly_and_as_declared(inputs, model)
             if not (unknown := model.unknown_kinds):  # as in a graph that only decoding runs
-                return explained(inputs, model, stepped)
+                unknown, stepped = sorted(model.failed_kinds), explained(inputs, model, stepped)
+                # An op that fails may be the evaluator's fault, unless a wrong input explains it.
+                explanations = [failure.wrong_inputs for failure in stepped.failures]
+                if not unknown or (explanations and all(explanations)):
+                    return stepped
     # A compiled model that follows is stepped in the graph's place.
     state: SubcheckState = "not_applicable" if plan.can_compile else "unreached"
     result = ServingResult.of("decoding", state, Serving.UNKNOWN_OPS.of(ops=unknown))

@@ -22,15 +22,18 @@ from maxparity.candidate.traced.input_rules import (
 from maxparity.candidate.traced.runner import TracedModel
 from maxparity.candidate.traced.tracing.program import is_paged, to_torch
 from maxparity.candidate.traced.tracing.value_lines import ValueLines
+from maxparity.graph.data import Op
 from maxparity.graph.evaluator import Pass, Value
 from maxparity.graph.numbers import Memory, widened
 from maxparity.patching import Patches
 from maxparity.records.evidence.graph_inputs import Difference, InputRole, WrongInput
 from maxparity.records.sites import overlap
 from maxparity.records.verdict import Source
+from maxparity.stacks import text_at
 
 _KEPT = 16  # of the last passes, whose inputs may hold a model's whole state
 _SHOWN = 4  # wrong entries of an input
+_BELOW_LAYERS = ("max/graph/", "max/nn/kernels", "max/experimental/functional")
 
 
 class GraphInputs:
@@ -64,9 +67,7 @@ class GraphInputs:
                         _put_right(started, graph.body.arguments[rule.argument.number], right)
             _learn_sizes_again(started)
 
-        with Patches() as patches, self._watching(check), self._lines.watching():
-            for program, _ in self._model.tracer.programs:  # a wrong guess can make an op fail
-                patches.set(program.evaluator, "unknown", set(program.evaluator.unknown))
+        with self._watching(check), self._lines.watching():
             yield broken
 
     def first_use(self, argument: Argument) -> Source | None:
@@ -75,7 +76,7 @@ class GraphInputs:
         reached = {graph.body.arguments[argument.number]}
         for op in (op for op in graph.body.ops if reached.intersection(op.reads())):
             if any(graph.types[value].is_float for value in op.reads()):
-                return self._model.tracer.sources.rows()[op.source]
+                return self._line_of(op)
             reached.update(op.results)
         return None
 
@@ -83,7 +84,18 @@ class GraphInputs:
         graphs = (program.graph for program, _ in self._model.tracer.ran)
         ops = (op for graph in graphs for op in graph.body.ops if graph.has_state(op))
         op = next((op for op in ops if op.module and overlap(op.module, site)), None)
-        return self._model.tracer.sources.rows()[op.source] if op else None
+        return self._line_of(op) if op else None
+
+    def _line_of(self, op: Op) -> Source:
+        """Take the layer's own line, though it be MAX's, and not one that built the layer."""
+        sources = self._model.tracer.sources
+        row, stack = sources.rows()[op.source], sources.stacks()[op.source]
+        for frame, place in zip(row.stack, stack, strict=True):
+            if not frame.file.startswith(_BELOW_LAYERS):
+                return Source(
+                    file=frame.file, line=frame.line, text=text_at(*place), stack=row.stack
+                )
+        return row
 
     @contextmanager
     def _watching(self, then: Callable[[Pass], None]) -> Iterator[None]:
@@ -168,6 +180,7 @@ class GraphInputs:
             wrong, wanted = torch.tensor(given.shape), torch.tensor(right.shape)
         difference = _difference(widened(given), widened(right), batch)
         last = self._batches[-2].given.get(rule.argument) if len(self._batches) > 1 else None
+        is_stale = last is not None and widened(last).equal(widened(given))
         # No statement of the batch code frees a page, and state is left where one is missing.
         has_line = role != InputRole.FREED_PAGE and difference != Difference.LEFT_OVER
         return WrongInput(
@@ -176,8 +189,8 @@ class GraphInputs:
             difference=difference,
             given=wrong[:_SHOWN].tolist(),
             right=wanted[:_SHOWN].tolist(),
-            is_stale=last is not None and widened(last).equal(widened(given)),
-            lines=self._lines.leading_to(given, int(places[0])) if has_line and len(wrong) else [],
+            is_stale=is_stale,
+            lines=self._lines.leading_to(given, int(places[0]), is_stale) if has_line else [],
         )
 
 

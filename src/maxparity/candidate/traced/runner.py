@@ -37,6 +37,7 @@ class TracedModel(MaxModel):
     def __init__(self, config: Any, tracer: Tracer) -> None:
         self.tracer, self.state = tracer, tracer.state
         self.adapter = tracer.adapter
+        self.failed_kinds: set[str] = set()
         adapters = architecture_of(config).weight_adapters
         with Patches() as patches, tracer.port_casts:
             patches.update(adapters, {form: tracer.watched(own) for form, own in adapters.items()})
@@ -59,6 +60,26 @@ class TracedModel(MaxModel):
                 yield
         finally:
             self.state.watch = outer
+
+    @contextmanager
+    def retrying(self) -> Iterator[None]:
+        """Try an op that fails again in the next step, as a wrong input may be to blame.
+
+        Its kind goes to `failed_kinds`, and not to `unknown_kinds`.
+        """
+        unknown = {p.evaluator: set(p.evaluator.unknown) for p, _ in self.tracer.programs}
+
+        def forward(handles: Sequence[Any], chunk: int = 0) -> Any:
+            try:
+                return own(handles, chunk)
+            finally:
+                for evaluator, before in unknown.items():
+                    self.failed_kinds.update(op.kind for op in evaluator.unknown - before)
+                    evaluator.unknown &= before
+
+        with Patches() as patches:
+            own = patches.set(self, "forward", forward)
+            yield
 
     @contextmanager
     def noting_rereads(self) -> Iterator[list[int]]:

@@ -26,7 +26,7 @@ from maxparity.records.verdict import Source
 from maxparity.store.dumps.tensors import Array
 
 _LARGEST = 1 << 16  # entries of an array that is followed
-_DEEPEST = 4  # containers, one within another, that are looked into
+_DEEPEST = 8  # containers, one within another, that are looked into
 _STOCK = "max/pipelines/architectures/"
 _IN_A_HEADER = (ast.expr, ast.withitem)
 
@@ -72,14 +72,17 @@ class ValueLines:
     def forget(self) -> None:
         self._steps, self._known = [], {}
 
-    def leading_to(self, wrong: Tensor, at: int) -> list[Source]:
+    def leading_to(self, wrong: Tensor, at: int, is_stale: bool) -> list[Source]:
         """List the lines that made an input whose entry `at` is wrong, the earliest first."""
         flat, dtype = widened(wrong).flatten().numpy(), str(wrong.dtype).removeprefix("torch.")
 
+        def is_the_input(own: _Numbers) -> bool:
+            return own.dtype == dtype and np.array_equal(own.flat, flat)
+
         def whole(found: dict[Hashable, _Numbers]) -> set[Hashable]:
-            return {
-                k for k, n in found.items() if n.dtype == dtype and np.array_equal(n.flat, flat)
-            }
+            """A staging buffer holds the last pass's input, but only until it is filled."""
+            kept = (key for key in found if key in self._known and is_the_input(self._known[key]))
+            return {key for key in kept if is_the_input(found[key])}
 
         def is_wrong(own: Array) -> bool:
             if len(own) == len(flat):
@@ -92,8 +95,10 @@ class ValueLines:
             if any(key in wanted and is_wrong(own.flat) for key, own in step.made.items()):
                 chain.insert(0, step)
                 wanted = {key for key, own in step.read.items() if is_wrong(own.flat)}
-        # What no line made in this pass was kept from an earlier one.
-        chain = chain or [step for step in self._steps if whole(step.read)][:1]
+        if (
+            is_stale and not chain
+        ):  # it was kept from an earlier pass, so take the first to fetch it
+            chain = [step for step in self._steps if whole(step.read)][:1]
         stacks = dict.fromkeys(step.stack for step in chain)
         return [self._sources.from_frame(self._sources.number(own), own[0]) for own in stacks]
 
