@@ -36,6 +36,7 @@ def case_settings(case, run, folder):
         "model": str(checkpoint(case.model, folder)),
         "custom_architectures" if backend == "max" else "candidate_patch": str(port),
         "check_text": False,  # four layers of a model do not write English
+        "search_seconds": 0,  # the kit switches a fault on, so no line of it is wrong
         "out": str(out),
         "store": str(folder / "store"),
     }

@@ -71,14 +71,10 @@ def workers():
 
 @pytest.fixture
 def verdict_of_port(tiny, shared_store, workers, tmp_path):
-    """Take a MAX port through the whole pipeline: Snakemake, and workers that stay warm.
-
-    It searches for no edit unless `search_seconds` is given.
-    """
+    """Take a MAX port through the whole pipeline: Snakemake, and workers that stay warm."""
 
     def run(port=None, **overrides):
-        given = {"model": tiny, "out": tmp_path / "out", "store": shared_store}
-        given |= {"search_seconds": 0} | overrides
+        given = {"model": tiny, "out": tmp_path / "out", "store": shared_store} | overrides
         given |= {"custom_architectures": port} if port else {}
         return write_reports(run_stages(as_typed(given), pool=workers))[0]
 

@@ -46,6 +46,7 @@ _LATER_SETTINGS = {
     "layers": None,
     "all_rows": False,
     "waive": [],
+    "search_seconds": 0,
 }
 # The titles of subchecks that do not spell their topic.
 _TOPICS = {

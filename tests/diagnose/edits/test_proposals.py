@@ -40,7 +40,7 @@ def watched(folder, body, newline="\n"):
     path.write_bytes(source.replace("\n", newline).encode())
     spec = importlib.util.spec_from_file_location("port", path)
     spec.loader.exec_module(module := importlib.util.module_from_spec(spec))
-    execution = Execution(lambda file: file == str(path))
+    execution = Execution(lambda file: file == str(path), list)
     with execution.watching():
         module.run(module.Config())
     return execution

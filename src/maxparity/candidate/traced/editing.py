@@ -4,13 +4,13 @@ It happens in this process: a new one takes seconds to import MAX, and a fork la
 """
 
 import gc
+import os
 import sys
 from collections import defaultdict
 from collections.abc import Iterator
 from contextlib import contextmanager
 from importlib.machinery import SourceFileLoader
-from pathlib import Path
-from types import CodeType, FunctionType
+from types import CodeType, FunctionType, ModuleType
 
 from maxparity.candidate.max_pipeline.internals import forget_configs, forget_ports
 from maxparity.patching import Patches
@@ -53,22 +53,25 @@ class Editor:
             return module if loader.path == module.co_filename else plain(loader, name)
 
         def put_back() -> None:
-            for name in self._imported():
+            for name in modules_of(self._port):
                 del sys.modules[name]
             sys.modules.update(before)
             forget_ports()
 
-        before = {name: sys.modules.pop(name) for name in self._imported()}
+        before = {name: sys.modules.pop(name) for name in modules_of(self._port)}
         patches.callback(put_back)
         plain = SourceFileLoader.get_code
         patches.set(SourceFileLoader, "get_code", get_code)
         forget_ports()
 
-    def _imported(self) -> list[str]:
-        homes = (self._port.snapshot.parent, self._port.source) if self._port else ()
-        files = {name: vars(m).get("__file__") for name, m in sys.modules.copy().items() if m}
-        starts = tuple(str(Path(home)) for home in homes)
-        return [name for name, file in files.items() if str(file).startswith(starts)]
+
+def modules_of(port: Port | None) -> dict[str, ModuleType]:
+    """Give those that are imported, by name. A port that is installed loads from its source."""
+    homes = (port.snapshot.parent, port.source) if port else ()
+    loaded = ((name, module) for name, module in sys.modules.copy().items() if module)
+    files = ((name, own, f"{vars(own).get('__file__')}{os.sep}") for name, own in loaded)
+    starts = tuple(f"{home}{os.sep}" for home in homes)
+    return {name: own for name, own, file in files if file.startswith(starts)}
 
 
 def _place(code: CodeType) -> tuple[str, str, int]:

@@ -82,9 +82,18 @@ class DataFlow:
         stores = [own.node.lineno for own in self._locals[at.function, name] if own.stores(name)]
         first = max((store for store in stores if store < line), default=0)
         last = min((store for store in stores if store >= line), default=body[-1].node.lineno)
-        between = (own for own in body if first < own.node.lineno <= last)
-        nodes = (node for own in between for part in self.parts(own) for node in self._nodes[part])
-        return not any(isinstance(node, ast.Name) and node.id == name for node in nodes)
+        return not self._reads((own for own in body if first < own.node.lineno <= last), name)
+
+    def is_read_only_by(self, name: str, reader: Statement) -> bool:
+        """Say whether the function computes a variable for that statement alone."""
+        others = (own for own in self._bodies[reader.function] if own is not reader)
+        return bool(self._locals[reader.function, name]) and not self._reads(others, name)
+
+    def _reads(self, statements: Iterable[Statement], name: str) -> bool:
+        nodes = (
+            node for own in statements for part in self.parts(own) for node in self._nodes[part]
+        )
+        return any(isinstance(node, ast.Name) and node.id == name for node in nodes)
 
     def _index(self, statement: Statement) -> None:
         part, function, node = Part(statement), statement.function, statement.node

@@ -2,12 +2,12 @@
 
 import sys
 from collections import ChainMap
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager, suppress
 from functools import wraps
 from itertools import count
 from pathlib import Path
-from types import FrameType
+from types import FrameType, ModuleType
 from typing import Any
 
 from maxparity.candidate.traced.tracing.adapter_lines import AdapterLines
@@ -20,7 +20,11 @@ _SHAPED = ("TensorValue", "Tensor", "ndarray")  # asking a `Weight` would add it
 
 
 class Execution:
-    def __init__(self, is_own: Callable[[str], bool]) -> None:
+    def __init__(
+        self, is_own: Callable[[str], bool], imported: Callable[[], Iterable[ModuleType]]
+    ) -> None:
+        """`is_own` says which files are the user's, and `imported` lists the port's modules."""
+        self._imported = imported
         self._is_own, self._order, self._is_adapting = is_own, count(1), False
         self.shapes: Shapes = {}
         self._files: dict[str, SourceFile | None] = {}
@@ -55,9 +59,8 @@ class Execution:
 
     def _add_imports(self) -> None:
         """The port's constants and defaults were evaluated once, perhaps before the watch."""
-        for module in filter(None, sys.modules.copy().values()):
-            name = vars(module).get("__file__")
-            if isinstance(name, str) and self._is_own(name) and (file := self._file(name)):
+        for module in self._imported():
+            if file := self._file(module.__file__ or ""):
                 for statement in file.statements:
                     if not statement.functions:
                         statement.scopes = [vars(module)]
@@ -83,6 +86,7 @@ class Execution:
             if event == "line" and (found := self._statement(frame)) and found is not running:
                 running = found
                 found.adapts |= self._is_adapting
+                found.runs += 1
                 found.order = found.order or next(self._order)
                 found.scopes[SCOPES - 1 :] = [ChainMap(self._locals(frame), frame.f_globals)]
                 if caller and found.function:

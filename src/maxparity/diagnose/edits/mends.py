@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from pathlib import Path
 
-from maxparity.diagnose.edits.proposals import Proposal
+from maxparity.diagnose.edits.proposals import AS_PLAIN, Proposal
 from maxparity.diagnose.edits.rewriting import text_edit
 from maxparity.diagnose.edits.scopes import is_number
 from maxparity.records.evidence.edits import Mend, NoPatch
@@ -11,8 +11,6 @@ from maxparity.records.plan import Port
 from maxparity.records.verdict import Frame, Source
 from maxparity.stacks import from_package, text_at
 from maxparity.store.diffs import unified_diff
-
-AS_PLAIN = 0.3  # the difference in oddness up to which two edits are rivals
 
 
 def mend_of(own: Proposal, passed: Sequence[Proposal], port: Port | None) -> Mend:

@@ -54,6 +54,7 @@ def _steps(x: str, statement: Statement, context: Context) -> Iterator[_Step]:
         is_unused, kind = context.is_unused(read, values[0], statement), kind_of(values[0])
         oddness = 0.2 * read.depth - likeness(read.name, x)
         if kind == "layer" and read.text != "self":
+            is_unused |= read.name in lacking
             arguments = ", ".join([x, *_further_arguments(values[0], statement)])
             yield _Step(
                 f"{read.text}({arguments})", oddness + (2.3 if is_unused else 4.5), read.name

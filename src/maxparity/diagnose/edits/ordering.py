@@ -11,7 +11,7 @@ from maxparity.diagnose.edits.execution import Execution
 from maxparity.diagnose.edits.missing_steps import missing_steps
 from maxparity.diagnose.edits.other_structure import of_statement, other_structure
 from maxparity.diagnose.edits.other_values import other_values
-from maxparity.diagnose.edits.proposals import Context, Proposal, expressions, values_of
+from maxparity.diagnose.edits.proposals import AS_PLAIN, Context, Proposal, expressions, values_of
 from maxparity.diagnose.edits.scopes import ALIKE, SMALL, is_number, likeness
 from maxparity.diagnose.edits.statements import Statement
 from maxparity.records.diagnosis import Clues
@@ -61,11 +61,21 @@ class Ordering:
         self._setbacks[own.node] += by[0]
         self._setbacks[own.part] += by[1]
 
-    def preference(self, own: Proposal) -> tuple[float, int]:
-        """Of edits that all mend a fault, the plainest is best, and then the earliest."""
+    def best_first(self, mending: list[Proposal]) -> list[Proposal]:
+        """Of edits that all mend a fault, the best is the earliest of those that are plainest."""
+        most = min(map(self.preference, mending), default=0) + AS_PLAIN
+
+        def key(own: Proposal) -> tuple[float, int, float]:
+            return max(self.preference(own), most), own.part.statement.order, self.preference(own)
+
+        return sorted(mending, key=key)
+
+    def preference(self, own: Proposal) -> float:
         oddness = own.oddness + self._remoteness(own.part.statement)
-        oddness += (0.5 if own.no_patch else 0) + (0 if own.new else REMOVAL)
-        return round(oddness, 1), own.part.statement.order
+        branch = own.part.statement.branch
+        is_needless = not own.new and (not branch or branch.has_both_outcomes)
+        oddness += (0.5 if own.no_patch else 0) + (REMOVAL if is_needless else 0)
+        return oddness
 
     def _queue(
         self, statements: list[Statement], distances: Mapping[Part, float]

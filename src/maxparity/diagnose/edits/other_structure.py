@@ -73,6 +73,8 @@ def _untested(own: Expression) -> NoPatch | None:
     """Any condition that comes out otherwise would do, unless the port meets both outcomes."""
     values = own.values
     is_varied = not any(value is UNKNOWN for value in values) and len({*map(_truth, values)}) > 1
+    statement = own.part.statement
+    is_varied |= own.node is statement.node and statement.has_both_outcomes
     is_a_value = not (own.is_condition or isinstance(values[0], bool))
     return None if is_varied or is_a_value else NoPatch.ONE_BRANCH
 
@@ -157,6 +159,8 @@ def _of_call(own: Expression, call: ast.Call) -> Iterator[Proposal]:
 def of_statement(statement: Statement) -> Iterator[Proposal]:
     """Change how it stores its value, or leave it out."""
     node, part = statement.node, Part(statement)
+    if statement.function and statement.whole and statement.has_both_outcomes:
+        yield Proposal(part, node, None, 2.8, old=statement.file.text(statement.whole))
     if not statement.function or isinstance(node, ast.expr | ast.Return):
         return
     target = next(iter(statement.targets), None)
@@ -169,4 +173,6 @@ def of_statement(statement: Statement) -> Iterator[Proposal]:
         oddness = 2.2 if names else 2.8
         if isinstance(node, ast.Assign) and name_of(getattr(target, "value", None)) == "self":
             oddness = 5
+        if statement.branch and not statement.branch.has_both_outcomes:
+            oddness += 1  # it is likelier that the condition is wrong
         yield Proposal(part, node, None, oddness, old=statement.file.text(node))

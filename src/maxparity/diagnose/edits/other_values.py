@@ -80,6 +80,9 @@ def _reads(own: Expression, context: Context) -> list[Proposal]:
     ):
         return []
     fit = likeness(name, own.given_to)
+    # To pass over what has been computed for this place is to leave the mistake in it.
+    is_only_read = isinstance(own.node, ast.Name) and context.flow.is_read_only_by(name, statement)
+    orphaning = 0 if is_plain and not is_only_read else 1.5
     for read, others in readable(statement):
         new_fit = likeness(read.name, own.given_to)
         if read.text == own.text or not _can_replace(values, others, new_fit, is_plain):
@@ -93,6 +96,7 @@ def _reads(own: Expression, context: Context) -> list[Proposal]:
             oddness -= 1.5 if is_at_hand and kind_of(others[0]) in _OF_THE_GRAPH else 0.5
         if context.is_right(others):
             oddness -= 2.5 if context.is_wrong(values) else 1
+        oddness += orphaning
         kept = others if is_scalar(others[0]) else ()
         found.append(own.replaced(read.text, oddness, values=kept, names=(read.name,)))
     if context.is_wrong(values) or (is_number(values[0]) and is_literal(own.node) and own.given_to):
@@ -137,6 +141,7 @@ def _formulas(own: Expression, context: Context) -> Iterator[Proposal]:
             is_new = is_number(values[0]) and abs(values[0]) not in (1, 2) and values != own.values
             if is_new and context.is_right(values):
                 oddness = 3.5 + 0.2 * read.depth - likeness(read.name, own.given_to)
+                oddness += 0 if is_literal(own.node) else 2
                 yield own.replaced(text, oddness, values=values, names=(read.name,))
 
 

@@ -40,24 +40,23 @@ def outcome_of(
     with_keys_moved: Sequence[Local],
 ) -> Outcome | None:
     """Return None unless it mends the task's first tap, and spoils none that was sound."""
-    sound, sound_when_moved = _in(after, _SOUND), _in(with_keys_moved, _SOUND)
-    mended = [tap for tap, own in before.items() if own.state in _FAULTY and tap in sound]
-    were_sound = _in(list(before.values()), _SOUND)
-    is_lost = {tap for tap in were_sound if before[tap].state == "ok"} - sound
-    if task.taps[0] not in mended or is_lost:
+    # A tap may go with the fault, as where a factor of 1 makes two values one.
+    spoilt = _not_sound(after)
+    mended = [tap for tap, own in before.items() if own.state in _FAULTY and tap not in spoilt]
+    if not after or task.taps[0] in spoilt or not spoilt <= _not_sound(list(before.values())):
         return None
     no_patch = mend.no_patch
-    if not sound.issuperset(task.taps):
+    if spoilt.intersection(task.taps):
         no_patch = NoPatch.SOME_SITES
-    elif keys and not sound_when_moved.issuperset(_in(after, ("ok",))):
+    elif keys and not (with_keys_moved and _not_sound(with_keys_moved) <= spoilt):
         no_patch = no_patch if no_patch == NoPatch.STATED else NoPatch.KEY_MOVED
     elif no_patch in (NoPatch.ONE_BRANCH, NoPatch.SAME_VALUE) and _reads_one(keys, mend):
         no_patch = None if mend.diff else NoPatch.NOT_THE_PORTS
     return Outcome(mend, mended, keys, no_patch)
 
 
-def _in(taps: Sequence[Local], states: tuple[str, ...]) -> set[str]:
-    return {own.tap for own in taps if own.state in states}
+def _not_sound(taps: Sequence[Local]) -> set[str]:
+    return {own.tap for own in taps if own.state not in _SOUND}
 
 
 def _reads_one(keys: list[str], mend: Mend) -> bool:

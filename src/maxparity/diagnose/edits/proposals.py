@@ -28,6 +28,7 @@ from maxparity.records.diagnosis import Clues
 from maxparity.records.evidence.edits import NoPatch
 
 Values = tuple[Any, ...]  # of one expression, in each scope that was kept
+AS_PLAIN = 0.45  # the difference in oddness up to which two edits are as likely
 NEAR = 2e-3  # between a fitted number and the one that it stands for
 
 

@@ -132,7 +132,7 @@ def _removal(statement: Statement) -> tuple[int, int, str]:
     is_alone = last and not (source[first:start] + source[end:last]).strip()
     if is_alone and _parses(source[:first] + source[last:]):
         return first, last, ""
-    return *statement.file.span(statement.node), "pass"
+    return start, end, "pass"
 
 
 def _parses(source: bytes) -> bool:

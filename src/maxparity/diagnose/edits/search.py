@@ -9,13 +9,13 @@ from functools import partial
 from itertools import islice
 from pathlib import Path
 
-from maxparity.candidate.traced.editing import Editor
+from maxparity.candidate.traced.editing import Editor, modules_of
 from maxparity.candidate.traced.tracing.sources import Sources
 from maxparity.diagnose import budget
 from maxparity.diagnose.edits.execution import Execution
 from maxparity.diagnose.edits.mends import mend_of
 from maxparity.diagnose.edits.ordering import NO_BUILD, NO_EFFECT, Ordering
-from maxparity.diagnose.edits.proposals import Proposal
+from maxparity.diagnose.edits.proposals import AS_PLAIN, Proposal
 from maxparity.diagnose.edits.rewriting import text_edit
 from maxparity.diagnose.edits.scopes import SMALL, is_number
 from maxparity.diagnose.edits.trials import Load, Test, Trials
@@ -42,7 +42,7 @@ def search(
 
     `shorter` loads the model's first layers. The trials use it if it shows the very same error.
     """
-    execution = Execution(Sources(port).is_own)
+    execution = Execution(Sources(port).is_own, lambda: modules_of(port).values())
     with execution.watching(), load() as model:
         error = test(model)
     editor = Editor(port)
@@ -57,7 +57,7 @@ def search(
     taken = time.monotonic() - started
     if found:
         found += trying.mending(_better_than(found[0], ordering), budget.BETTER_SECONDS)
-    found.sort(key=ordering.preference)
+    found = ordering.best_first(found)
     best = [own for mending in found for own in (mending, *mending.others)][: budget.PROOFS]
     return EditSearch(
         mends=[mend_of(own, found, port) for own in best],
@@ -69,11 +69,9 @@ def search(
 
 def _better_than(first: Proposal, ordering: Ordering) -> Iterator[Proposal]:
     """The same value may be wrong earlier, and a step may be one too many."""
-    most, _ = ordering.preference(first)
+    most = ordering.preference(first) + AS_PLAIN
     near = ordering.behind(first, budget.BETTER_DISTANCE)
-    return islice(
-        (own for own in near if ordering.preference(own)[0] <= most), budget.BETTER_TRIALS
-    )
+    return islice((own for own in near if ordering.preference(own) <= most), budget.BETTER_TRIALS)
 
 
 @dataclass

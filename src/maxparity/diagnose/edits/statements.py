@@ -3,6 +3,7 @@
 import ast
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
+from functools import partial
 from itertools import accumulate
 from pathlib import Path
 from typing import Any
@@ -26,12 +27,12 @@ class Statement:
     guards: tuple["Statement", ...]  # the conditions and loops that decide whether it runs
     is_condition: bool = False
     target: ast.expr | None = None  # the loop's variable, or the default's parameter
-    whole: ast.stmt | None = (
-        None  # what goes if it is removed: itself, or an `if` that holds no more
-    )
+    branch: "Statement | None" = None  # the condition of the `if` that it is directly under
+    whole: ast.stmt | None = None  # what goes if it is removed: itself, or its `if`
     # What was seen of it as the port ran:
     scopes: list[Mapping[str, Any]] = field(default_factory=list)  # of a few of its runs
     adapts: bool = False  # it ran inside the weight adapter
+    runs: int = 0
     order: int = 0  # of its first run
     callees: set[Function] = field(default_factory=set)
 
@@ -57,6 +58,12 @@ class Statement:
         if isinstance(self.node, ast.Return) and self.function:
             return self.function.name
         return name_of(self.targets[0]) if self.targets else ""
+
+    @property
+    def has_both_outcomes(self) -> bool:
+        """Of a condition, say whether the port has met it both true and false."""
+        first = next((own for own in self.file.statements if own.branch is self), None)
+        return first is not None and 0 < first.runs < self.runs
 
     def stores(self, name: str) -> bool:
         nodes = (node for target in self.targets for node in getattr(target, "elts", [target]))
@@ -88,29 +95,40 @@ class SourceFile:
         body: list[ast.stmt],
         functions: tuple[Function, ...],
         guards: tuple[Statement, ...],
-        parent: ast.stmt | None = None,
+        branch: Statement | None = None,
     ) -> Iterator[Statement]:
         for node in body:
-            inner = guards
+            own = partial(Statement, self, functions=functions, guards=guards, branch=branch)
+            inner, head = guards, None
             if isinstance(node, Function):
                 for name, default in _defaults(node.args):
-                    yield Statement(self, default, functions, guards, target=ast.Name(name))
+                    yield own(default, target=ast.Name(name))
                 yield from self._walk(node.body, (*functions, node), ())
                 continue
             if isinstance(node, ast.If | ast.While):
-                yield (head := Statement(self, node.test, functions, guards, is_condition=True))
+                yield (head := own(node.test, is_condition=True, whole=_if_alone(node)))
                 inner = (*guards, head)
                 if isinstance(node.body[-1], ast.Return | ast.Continue):  # it guards the rest
                     guards = inner
             elif isinstance(node, ast.For):
-                yield (head := Statement(self, node.iter, functions, guards, target=node.target))
-                inner = (*guards, head)
+                yield (loop := own(node.iter, target=node.target))
+                inner = (*guards, loop)
             elif isinstance(node, _SIMPLE) and node.value and not _is_docstring(node):
-                is_all = isinstance(parent, ast.If) and parent.body == [node] and not parent.orelse
-                yield Statement(self, node, functions, guards, whole=parent if is_all else node)
+                around = branch.whole if branch else None
+                is_all = isinstance(around, ast.If) and around.body == [node] and not around.orelse
+                yield own(node, whole=around if is_all else node)
             for holder in (node, *getattr(node, "handlers", ()), *getattr(node, "cases", ())):
                 for block in ("body", "orelse", "finalbody"):
-                    yield from self._walk(getattr(holder, block, []), functions, inner, node)
+                    yield from self._walk(getattr(holder, block, []), functions, inner, head)
+
+
+def _if_alone(node: ast.stmt) -> ast.If | None:
+    """Return an `if` that has no plain `else`."""
+    last = node
+    while isinstance(last, ast.If) and len(last.orelse) == 1:
+        last = last.orelse[0]
+    is_alone = isinstance(last, ast.If) and not last.orelse
+    return node if isinstance(node, ast.If) and is_alone else None
 
 
 def is_of_a_model(file: str) -> bool:

@@ -17,7 +17,7 @@ from maxparity.records.config_values import stated_numbers
 from maxparity.records.diagnosis import Clues, EditTask, Start
 from maxparity.records.evidence.catalogue import BoundWeights, KnownMistake
 from maxparity.records.evidence.hypothesis import Basis, Hypothesis
-from maxparity.records.evidence.operations import OperationsDiffer
+from maxparity.records.evidence.operations import DevicesDiffer, OperationsDiffer
 from maxparity.records.sites import module_of
 from maxparity.records.verdict import Frame, Source
 
@@ -114,6 +114,8 @@ def _weights(found: Hypothesis) -> Iterator[str]:
 
 
 def _lacking(found: Hypothesis) -> Iterator[str]:
+    if isinstance(found.claim, DevicesDiffer):
+        yield "allreduce"
     for span in found.claim.spans if isinstance(found.claim, OperationsDiffer) else ():
         yield from {a.verb for a in span.reference} - {a.verb for a in span.candidate}
 
