@@ -28,6 +28,12 @@ def test_a_stray_clamp_is_removed_and_not_widened(verdict_of_port, tmp_path):
     assert "ops.min" not in (port / "__init__.py").read_text()
 
 
+def test_the_ports_own_layer_is_mended_and_not_left_out(verdict_of_port, tmp_path):
+    port = write_mlp_port(tmp_path / "own_mlp", "return self.down_proj(ops.gelu(gate) * up)")
+    (finding,) = verdict_of_port(port, **SEARCH).findings
+    assert changed_lines(finding.patch)[1].endswith("self.down_proj(ops.silu(gate) * up)")
+
+
 def test_a_number_in_a_config_class_is_shown_there_and_gets_its_key(verdict_of_port, tmp_path):
     model = save_model(tmp_path / "model", rope_parameters={"rope_theta": 5e5})
     text = (ARCHITECTURES / "llama3/model_config.py").read_text()

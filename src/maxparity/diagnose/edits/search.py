@@ -3,9 +3,9 @@
 import logging
 import math
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
-from functools import partial
+from functools import cached_property, partial
 from itertools import islice
 from pathlib import Path
 
@@ -18,6 +18,7 @@ from maxparity.diagnose.edits.ordering import NO_BUILD, NO_EFFECT, Ordering
 from maxparity.diagnose.edits.proposals import AS_PLAIN, Proposal
 from maxparity.diagnose.edits.rewriting import text_edit
 from maxparity.diagnose.edits.scopes import SMALL, is_number
+from maxparity.diagnose.edits.statements import is_of_a_model
 from maxparity.diagnose.edits.trials import Load, Test, Trials
 from maxparity.records.diagnosis import Clues, EditSearch
 from maxparity.records.evidence.edits import NoPatch, TextEdit
@@ -42,7 +43,8 @@ def search(
 
     `shorter` loads the model's first layers. The trials use it if it shows the very same error.
     """
-    execution = Execution(Sources(port).is_own, lambda: modules_of(port).values())
+    is_own = Sources(port).is_own
+    execution = Execution(is_own, lambda: modules_of(port).values())
     with execution.watching(), load() as model:
         error = test(model)
     editor = Editor(port)
@@ -52,7 +54,7 @@ def search(
     if error <= 1 or (trials := next(repeating, None)) is None:
         return EditSearch()
     ordering, started = Ordering(execution, clues, bool(port)), time.monotonic()
-    trying = _Trying(trials, test, thorough, ordering, set(clues.refused))
+    trying = _Trying(trials, test, thorough, ordering, is_own, set(clues.refused))
     found = list(islice(trying.mending(ordering.from_the_fault(), seconds), 1))
     taken = time.monotonic() - started
     if found:
@@ -69,9 +71,14 @@ def search(
 
 def _better_than(first: Proposal, ordering: Ordering) -> Iterator[Proposal]:
     """The same value may be wrong earlier, and a step may be one too many."""
-    most = ordering.preference(first) + AS_PLAIN
+    own_preference = ordering.preference(first)
     near = ordering.behind(first, budget.BETTER_DISTANCE)
-    return islice((own for own in near if ordering.preference(own) <= most), budget.BETTER_TRIALS)
+
+    def may_be_better(own: Proposal) -> bool:
+        is_earlier = own.part.statement.order < first.part.statement.order
+        return ordering.preference(own) < own_preference + (AS_PLAIN if is_earlier else 0)
+
+    return islice(filter(may_be_better, near), budget.BETTER_TRIALS)
 
 
 @dataclass
@@ -80,6 +87,7 @@ class _Trying:
     test: Test
     thorough: Test
     ordering: Ordering
+    is_own: Callable[[str], bool]
     tried: set[TextEdit]
 
     def mending(self, proposals: Iterator[Proposal], seconds: float) -> Iterator[Proposal]:
@@ -91,16 +99,34 @@ class _Trying:
                 continue
             self.tried.add(edit)
             error = self.trials.error(edit, self.test)
-            _log.info("%s: %r for %r leaves %.3g", _where(own), own.new, own.old[:60], error)
+            _log.info("An edit at %s leaves an error of %.3g limits", _where(own), error)
             if math.isnan(error):
                 self.ordering.set_back(own, NO_BUILD)
             elif math.isfinite(error) and error == self.trials.own_error:
                 self.ordering.set_back(own, NO_EFFECT)
-            elif error <= 1 and self.trials.run(edit, self.thorough) <= 1:
+            elif error <= 1 and self._holds(own, edit):
                 if self._is_loose(own):
                     oddness = own.oddness + LOOSE
                     own = replace(own, oddness=oddness, no_patch=NoPatch.LOOSE_VALUE, others=[])
                 yield own
+
+    def _holds(self, own: Proposal, edit: TextEdit) -> bool:
+        return not self._falls_back(own, edit) and self.trials.run(edit, self.thorough) <= 1
+
+    def _falls_back(self, own: Proposal, edit: TextEdit) -> bool:
+        """To have MAX's method run in place of the port's own is no mending of the port."""
+        after = self.trials.functions_run(edit, self.test)
+        lost = {
+            _last(name)
+            for file, name in self._functions - after
+            if self.is_own(file) and name[-1] != ">"
+        }
+        lost -= {callee.name for callee in own.part.statement.callees}  # a stray step may go
+        return any(_last(name) in lost for file, name in after if is_of_a_model(file))
+
+    @cached_property
+    def _functions(self) -> set[tuple[str, str]]:
+        return self.trials.functions_run(None, self.test)
 
     def _is_loose(self, own: Proposal) -> bool:
         """A high enough bound turns a stray clamp off, on these probes."""
@@ -119,6 +145,10 @@ def _edit_of(own: Proposal) -> TextEdit | None:
         return text_edit(own.part.statement, own.rewrite)
     except Exception:  # LibCST refuses an edit that would be no Python
         return None
+
+
+def _last(qualified: str) -> str:
+    return qualified.rpartition(".")[2]
 
 
 def _where(own: Proposal) -> str:

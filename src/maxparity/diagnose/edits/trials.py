@@ -14,6 +14,7 @@ from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, contextmanager, nullcontext
 from functools import cache
 from pathlib import Path
+from types import FrameType
 from typing import Any
 
 import psutil
@@ -73,8 +74,21 @@ class Trials:
             ):
                 return test(model)
         except (Exception, SystemExit, TooLong) as error:
-            _log.info("The port does not run: %s", repr(error)[:200])
+            _log.info("The port does not run: %s", type(error).__name__)  # a bundle has the log
             return math.nan
+
+    def functions_run(self, edit: TextEdit | None, test: Test) -> set[tuple[str, str]]:
+        """Return the file and the qualified name of each."""
+        found: set[tuple[str, str]] = set()
+
+        def note(frame: FrameType, *_: object) -> None:
+            found.add((frame.f_code.co_filename, frame.f_code.co_qualname))
+
+        with Patches() as patches:
+            patches.callback(sys.settrace, sys.gettrace())
+            sys.settrace(note)
+            self.run(edit, test)
+        return found
 
     def _note(self, key: str, error: float) -> None:
         self._errors[key] = error
