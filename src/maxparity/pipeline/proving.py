@@ -6,8 +6,10 @@ for the config's keys that the edit reads or spells out.
 
 import json
 import logging
+import math
 import tempfile
 from collections.abc import Iterator
+from functools import partial
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -20,6 +22,7 @@ from maxparity.miniature.shrinking import Settings
 from maxparity.pipeline.dumping import dump_values
 from maxparity.pipeline.job import Job
 from maxparity.pipeline.workers.calling import Workers
+from maxparity.records.diagnosis import EditTask
 from maxparity.records.evidence.edits import Mend
 from maxparity.records.plan import ModelFiles
 from maxparity.records.probes import Probe, Prompt
@@ -53,25 +56,26 @@ class Judgement(NamedTuple):
     taps_with_keys_moved: list[Local]
 
 
-def judge_edit(job: Job, workers: Workers, mend: Mend, probe: str) -> Judgement:
-    """`probe` names one that shows the fault."""
+def judge_edit(job: Job, workers: Workers, mend: Mend, task: EditTask) -> Judgement:
     folder = Path(tempfile.mkdtemp(dir=job.scratch))
-    settings, keys = workers.reference.call(dump_references, job, mend, probe, folder)
+    settings, keys = workers.reference.call(dump_references, job, mend, task, folder)
     workers.candidate.call(dump_edited, job, mend, settings)
     own, *moved = workers.reference.call(judge_dumps, job, settings)
     return Judgement(own, keys, moved[0] if moved else [])
 
 
 def dump_references(
-    job: Job, mend: Mend, probe: str, folder: Path
+    job: Job, mend: Mend, task: EditTask, folder: Path
 ) -> tuple[list[Setting], list[str]]:
     probes = job.probes
-    shown = next(own for own in probes if own.name == probe)
+    shown = next(own for own in probes if own.name == task.probe)
     longest = max(probes, key=lambda own: len(own.ids))
     fresh = list(map(_shuffled, [shown] if shown is longest else [shown, longest]))
     own = Setting(folder / "own", None, fresh)
     _dump_reference(job, own)
-    config, keys = _moved(job.plan.reference.model, mend, len(shown.ids), folder / "tried")
+    # The reference's own numbers count, so that no edit passes by making up for them.
+    read = mend.model_copy(update={"numbers": [*mend.numbers, *task.clues.right]})
+    config, keys = _moved(job.plan.reference.model, read, len(shown.ids), folder / "tried")
     if keys:
         try:
             _dump_reference(job, moved := Setting(folder / "moved", config, fresh[:1]))
@@ -88,28 +92,29 @@ def dump_edited(job: Job, mend: Mend, settings: list[Setting]) -> None:
     from maxparity.diagnose.edits.at_a_tap import stepping_error
     from maxparity.diagnose.edits.trials import Trials
 
-    candidate, ids = job.plan.candidate, settings[0].probes[0].ids
+    candidate, editor = job.plan.candidate, Editor(job.plan.candidate.port)
+
+    def trials(setting: Setting) -> Trials:
+        own = candidate.model_copy(update={"model": setting.model(candidate.model, "candidate")})
+        load = partial(load_traced, own, DUMPED, setting.folder / "float32", is_verified=True)
+        return Trials(load, editor, job.scratch)
 
     def stepping(model: TracedModel) -> float:
-        return stepping_error(model, ids) if job.generates else 0
+        return stepping_error(model, settings[0].probes[0].ids) if job.generates else 0
 
-    def dump(model: TracedModel) -> float:
+    def dump(setting: Setting, model: TracedModel) -> float:
         def values(folder: Path) -> None:
             dump_values(model, setting.probes, folder)
 
-        if setting.config or not stepping(model) > allowed:
-            values(setting.dumps[1])
-            model.finish_dump(setting.dumps[1], values)
+        values(setting.dumps[1])
+        model.finish_dump(setting.dumps[1], values)
         return 0
 
-    with load_traced(candidate, DUMPED, job.widened, is_verified=True) as model:
-        allowed = max(STEPPING_NOISE, STEPPING_GROWTH * stepping(model))
-    editor = Editor(candidate.port)
-    for setting in settings:
-        own = candidate.model_copy(update={"model": setting.model(candidate.model, "candidate")})
-        widened = setting.folder / "float32" if setting.config else job.widened
-        load = lambda: load_traced(own, DUMPED, widened, is_verified=True)  # noqa: B023, E731
-        Trials(load, editor, job.scratch).run(mend.edit, dump)
+    before = trials(settings[0]).unedited(stepping)
+    after = trials(settings[0]).run(mend.edit, stepping)
+    if math.isnan(before) or after <= max(STEPPING_NOISE, STEPPING_GROWTH * before):
+        for setting in settings:
+            trials(setting).run(mend.edit, partial(dump, setting))
 
 
 def judge_dumps(job: Job, settings: list[Setting]) -> list[list[Local]]:
@@ -171,11 +176,13 @@ def _moved(model: ModelFiles, mend: Mend, tokens: int, folder: Path) -> tuple[Se
 
 
 def _keys_of(mend: Mend, config: Settings) -> Iterator[tuple[tuple[str, ...], Any]]:
-    from maxparity.diagnose.edits.scopes import ALIKE, SMALL, is_number, likeness
+    from maxparity.diagnose.edits.watching.scopes import ALIKE, SMALL, is_number, likeness
 
     for path, value in perturbations.leaves(config):
         is_named = any(likeness(name, path[-1]) >= ALIKE for name in mend.names)
-        is_same = is_number(value) and value in mend.numbers
+        is_same = is_number(value) and any(
+            math.isclose(value, x, rel_tol=1e-6) for x in mend.numbers
+        )
         is_plain = isinstance(value, bool | str) and is_named
         if is_plain or (is_same and (is_named or abs(value) not in range(SMALL + 1))):
             yield path, value

@@ -106,6 +106,7 @@ class Clues(Record):
 class EditTask(Record):
     taps: list[str]  # that have the fault, by depth
     point: Point  # whose value shows whether the first is mended
+    layers: int  # that must run for that
     limit: float
     probe: str  # on which it is searched
     excess: float  # the fault's error, in limits

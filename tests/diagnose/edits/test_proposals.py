@@ -6,11 +6,10 @@ import textwrap
 
 import pytest
 
-from maxparity.diagnose.edits.data_flow import DataFlow, Part
-from maxparity.diagnose.edits.execution import Execution
 from maxparity.diagnose.edits.ordering import proposals_for
-from maxparity.diagnose.edits.proposals import Context
-from maxparity.diagnose.edits.rewriting import text_edit
+from maxparity.diagnose.edits.proposing.proposals import Context
+from maxparity.diagnose.edits.watching.data_flow import DataFlow, Part
+from maxparity.diagnose.edits.watching.execution import Execution
 from maxparity.records.diagnosis import Clues
 from maxparity.records.evidence.edits import NoPatch
 
@@ -53,7 +52,7 @@ def proposed(folder, body, clues=None, newline="\n"):
     inside = [own for own in statements if own.function.name == "run"]
     every = [own for statement in inside for own in proposals_for(statement, context)]
     for own in sorted(every, key=lambda own: own.oddness):
-        edited = text_edit(own.part.statement, own.rewrite).applied().decode()
+        edited = own.edit.applied().decode()
         ast.parse(edited)
         assert edited.count("\n") == edited.count(newline)
         text = edited.replace(newline, "\n").removeprefix(HEADER)
@@ -88,6 +87,7 @@ def test_the_key_of_the_same_name_is_among_the_first_tried(tmp_path, written, me
         ("x = 2\nif x:\n    x += 1", "x = 2"),
         ("x = 2\nfor n in (1,):\n    x += 1", "x = 2\nfor n in (1,):\n    pass"),
         ("layer(1, (2, 3))", "layer((2, 3), 1)"),
+        ("x = 2\nx = -x\n# keep\nkept = x", "x = 2\nkept = x\n# keep\nx = -x"),
         ("layer(1, b=2)", "layer(1)"),
         ("layer(mask=Mask.CAUSAL)", "layer(mask=Mask.WINDOW)"),
         ("a, b = divmod(7, 2)", "b, a = divmod(7, 2)"),

@@ -3,9 +3,8 @@
 from collections.abc import Sequence
 from pathlib import Path
 
-from maxparity.diagnose.edits.proposals import AS_PLAIN, Proposal
-from maxparity.diagnose.edits.rewriting import text_edit
-from maxparity.diagnose.edits.scopes import is_number
+from maxparity.diagnose.edits.proposing.proposals import AS_PLAIN, Proposal
+from maxparity.diagnose.edits.watching.scopes import is_number
 from maxparity.records.evidence.edits import Mend, NoPatch
 from maxparity.records.plan import Port
 from maxparity.records.verdict import Frame, Source
@@ -14,7 +13,7 @@ from maxparity.store.diffs import unified_diff
 
 
 def mend_of(own: Proposal, passed: Sequence[Proposal], port: Port | None) -> Mend:
-    edit = text_edit(own.part.statement, own.rewrite)
+    edit = own.edit
     at, name = _frame(own, port), _in_the_port(edit.path, port)
     rivals = [_frame(other, port) for other in passed if _is_rival(other, own)]
     return Mend(

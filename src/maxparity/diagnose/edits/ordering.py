@@ -6,14 +6,22 @@ from collections import defaultdict
 from collections.abc import Iterator, Mapping
 from itertools import count
 
-from maxparity.diagnose.edits.data_flow import DataFlow, Part
-from maxparity.diagnose.edits.execution import Execution
-from maxparity.diagnose.edits.missing_steps import missing_steps
-from maxparity.diagnose.edits.other_structure import of_statement, other_structure
-from maxparity.diagnose.edits.other_values import other_values
-from maxparity.diagnose.edits.proposals import AS_PLAIN, Context, Proposal, expressions, values_of
-from maxparity.diagnose.edits.scopes import ALIKE, SMALL, is_number, likeness
-from maxparity.diagnose.edits.statements import Statement
+from maxparity.diagnose.edits.proposing.choices import other_choices
+from maxparity.diagnose.edits.proposing.keywords import other_keywords
+from maxparity.diagnose.edits.proposing.missing_steps import missing_steps
+from maxparity.diagnose.edits.proposing.proposals import (
+    AS_PLAIN,
+    Context,
+    Proposal,
+    expressions,
+    values_of,
+)
+from maxparity.diagnose.edits.proposing.structure import of_statement, other_structure
+from maxparity.diagnose.edits.proposing.values import other_values
+from maxparity.diagnose.edits.watching.data_flow import DataFlow, Part
+from maxparity.diagnose.edits.watching.execution import Execution
+from maxparity.diagnose.edits.watching.scopes import ALIKE, SMALL, is_number
+from maxparity.diagnose.edits.watching.statements import Statement
 from maxparity.records.diagnosis import Clues
 
 # Distances
@@ -96,7 +104,7 @@ class Ordering:
             ):
                 due = own.oddness + distance(own.part)
                 due += self._setbacks[own.node] + self._setbacks[own.part]
-                due += SETS_THE_CAUSE if self._fit_to_cause(own.given_to) >= 0.5 else 0
+                due += SETS_THE_CAUSE if self._context.fit_to_cause(own.given_to) >= 0.5 else 0
                 if own is item and due <= was:
                     yield own
                 else:
@@ -115,7 +123,7 @@ class Ordering:
     def _by_names(self, part: Part) -> Iterator[float]:
         statement = part.statement
         yield FAR
-        if (fit := self._fit_to_cause(part.keyword or statement.given_to)) >= ALIKE:
+        if (fit := self._context.fit_to_cause(part.keyword or statement.given_to)) >= ALIKE:
             yield NAMED_AS_THE_CAUSE + 1 - fit
         if statement.adapts:
             yield SUSPECT_ADAPTER if self._clues.weights else ADAPTER
@@ -123,9 +131,6 @@ class Ordering:
             texts = (str(node.value) for node in nodes if isinstance(node, ast.Constant))
             if any(name in text for text in texts for name in self._clues.modules):
                 yield NAMES_THE_WEIGHT + (0 if self._clues.weights else 1)
-
-    def _fit_to_cause(self, name: str) -> float:
-        return max((likeness(name, cause) for cause in self._clues.causes), default=0)
 
     def _holds_a_wrong_number(self, part: Part) -> bool:
         if not self._clues.wrong:
@@ -142,6 +147,8 @@ class Ordering:
 def proposals_for(statement: Statement, context: Context) -> Iterator[Proposal]:
     for own in expressions(statement):
         yield from other_values(own, context)
+        yield from other_choices(own, context)
+        yield from other_keywords(own, context)
         yield from other_structure(own)
     yield from of_statement(statement)
     yield from missing_steps(statement, context)

@@ -3,7 +3,7 @@
 from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
-from maxparity.diagnose.edits.scopes import ALIKE, likeness
+from maxparity.diagnose.edits.watching.scopes import ALIKE, likeness
 from maxparity.records.diagnosis import EditTask
 from maxparity.records.evidence.edits import EditMends, Mend, NoPatch, ProvedEdit
 from maxparity.records.evidence.hypothesis import (

@@ -12,14 +12,13 @@ from pathlib import Path
 from maxparity.candidate.traced.editing import Editor, modules_of
 from maxparity.candidate.traced.tracing.sources import Sources
 from maxparity.diagnose import budget
-from maxparity.diagnose.edits.execution import Execution
 from maxparity.diagnose.edits.mends import mend_of
 from maxparity.diagnose.edits.ordering import NO_BUILD, NO_EFFECT, Ordering
-from maxparity.diagnose.edits.proposals import AS_PLAIN, Proposal
-from maxparity.diagnose.edits.rewriting import text_edit
-from maxparity.diagnose.edits.scopes import SMALL, is_number
-from maxparity.diagnose.edits.statements import is_of_a_model
+from maxparity.diagnose.edits.proposing.proposals import AS_PLAIN, Proposal
 from maxparity.diagnose.edits.trials import Load, Test, Trials
+from maxparity.diagnose.edits.watching.execution import Execution
+from maxparity.diagnose.edits.watching.scopes import SMALL, is_number
+from maxparity.diagnose.edits.watching.statements import is_of_a_model
 from maxparity.records.diagnosis import Clues, EditSearch
 from maxparity.records.evidence.edits import NoPatch, TextEdit
 from maxparity.records.plan import Port
@@ -131,7 +130,7 @@ class _Trying:
     def _is_loose(self, own: Proposal) -> bool:
         """A high enough bound turns a stray clamp off, on these probes."""
         value = own.values[0] if own.values else None
-        if not (own.rewrite and value and is_number(value)) or own.is_named:
+        if not (own.rewrite and own.new and value and is_number(value)) or own.is_named:
             return False
         if isinstance(value, int) and abs(value) <= SMALL:
             return False
@@ -142,7 +141,7 @@ class _Trying:
 
 def _edit_of(own: Proposal) -> TextEdit | None:
     try:
-        return text_edit(own.part.statement, own.rewrite)
+        return own.edit
     except Exception:  # LibCST refuses an edit that would be no Python
         return None
 

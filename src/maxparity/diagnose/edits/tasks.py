@@ -8,7 +8,7 @@ from itertools import accumulate
 from pathlib import Path
 
 from maxparity.diagnose import budget
-from maxparity.diagnose.edits.statements import is_of_a_model
+from maxparity.diagnose.edits.watching.statements import is_of_a_model
 from maxparity.diagnose.faulty_run import FaultyRun
 from maxparity.diagnose.prove import WELL_ABOVE
 from maxparity.diagnose.rank import Conclusion, rank
@@ -47,11 +47,17 @@ def _task(
         yield EditTask(
             taps=list({fault.tap: 0 for fault in faults}),
             point=points[tap],
+            layers=_layers_up_to(tap, list(points)),
             limit=limit_of(first, run.tokens),
             probe=clearest_probe(first, run.tokens),
             excess=excess,
             clues=_clues([own for own in found if own.tap == first.tap], {first.tap, tap}, run),
         )
+
+
+def _layers_up_to(tap: str, taps: list[str]) -> int:
+    parts = (part for own in taps[: taps.index(tap) + 1] for part in module_of(own).split(".")[:2])
+    return max((int(part) for part in parts if part.isdigit()), default=0) + 1
 
 
 def _clues(found: list[Hypothesis], taps: set[str], run: FaultyRun) -> Clues:
@@ -122,6 +128,8 @@ def _lacking(found: Hypothesis) -> Iterator[str]:
 
 def _constants(run: FaultyRun) -> list[float]:
     """List the numbers that the reference's own code writes out, if they have a point."""
-    source = Path(inspect.getfile(type(run.replay.runner.model))).read_bytes()
-    written = (node.value for node in ast.walk(ast.parse(source)) if isinstance(node, ast.Constant))
+    classes = {type(module) for module in run.replay.runner.model.modules()}
+    files = {inspect.getfile(own) for own in classes if not own.__module__.startswith("torch.")}
+    nodes = (node for file in files for node in ast.walk(ast.parse(Path(file).read_bytes())))
+    written = (node.value for node in nodes if isinstance(node, ast.Constant))
     return sorted({value for value in written if isinstance(value, float)})

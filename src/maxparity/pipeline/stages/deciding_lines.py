@@ -45,7 +45,7 @@ def find_deciding_lines(
         left -= searched.seconds
         if outcome:
             found += hypotheses_of(outcome, task, before)
-        elif searched.trials:
+        else:
             seen = NoEditFound(trials=searched.trials, is_exhausted=searched.is_exhausted)
             found += [Hypothesis(tap=tap, observations=[seen]) for tap in task.taps]
     return found
@@ -60,15 +60,16 @@ def _decide(
     seconds: float,
 ) -> tuple[Outcome | None, EditSearch]:
     """Take the first edit that its proof finds no fault with, or else the first that mends."""
+    folder = Path(tempfile.mkdtemp(dir=job.scratch))
     outcomes, refused, spent = list[Outcome](), list[TextEdit](), 0.0
     while True:
         clues = task.clues.model_copy(update={"refused": refused})
         search = partial(search_edits, job, task.model_copy(update={"clues": clues}), targets)
-        searched = despite_crashes(job, workers, search, seconds - spent)
+        searched = despite_crashes(workers, search, folder, seconds - spent)
         searched = searched.model_copy(update={"seconds": (spent := spent + searched.seconds)})
         for mend in searched.mends[: budget.PROOFS - len(refused)]:
-            with suppress(StageError):
-                judged = judge_edit(job, workers, mend, task.probe)
+            with suppress(StageError, InputError):
+                judged = judge_edit(job, workers, mend, task)
                 if outcome := outcome_of(mend, task, before, *judged):
                     if not outcome.has_failed_a_test:
                         return outcome, searched
@@ -79,10 +80,10 @@ def _decide(
 
 
 def despite_crashes(
-    job: Job, workers: Workers, search: partial[EditSearch], seconds: float
+    workers: Workers, search: partial[EditSearch], folder: Path, seconds: float
 ) -> EditSearch:
-    """An edit may take MAX down. `search` gets a folder and the time, and goes on past it."""
-    folder, started = Path(tempfile.mkdtemp(dir=job.scratch)), time.monotonic()
+    """An edit may take MAX down. `search` gets the folder and the time, and goes on past it."""
+    started = time.monotonic()
     for _ in range(budget.CRASHES):
         try:
             return workers.candidate.call(search.func, *search.args, folder, seconds)
@@ -105,15 +106,14 @@ def search_edits(
     quick, thorough = (partial(tap_error, task, own, expected) for own in (clearest, probes))
     load = partial(load_traced, candidate, DUMPED, job.widened, is_verified=True)
     shorter = None
-    if model := _up_to(task.point.site, candidate.model, folder):
+    if model := _cut(task.layers, candidate.model, folder):
         cut = candidate.model_copy(update={"model": model})
         shorter = partial(load_traced, cut, DUMPED, folder / "float32", is_verified=True)
     return search(load, quick, thorough, task.clues, candidate.port, folder, seconds, shorter)
 
 
-def _up_to(site: str, model: ModelFiles, folder: Path) -> ModelFiles | None:
-    """Cut the checkpoint after the site's layer, so that a trial costs the same at any depth."""
-    count = next((int(part) + 1 for part in site.split(".") if part.isdigit()), model.sizes.layers)
+def _cut(count: int, model: ModelFiles, folder: Path) -> ModelFiles | None:
+    """Keep the first layers, so that a trial costs the same however deep the model is."""
     if count >= model.sizes.layers:
         return None
     shards = shards_of(model.path, count, model.sizes.layers)

@@ -47,7 +47,9 @@ def _edit(edit: ProvedEdit, conclusion: Conclusion, subject: str) -> Words:
 
 @describe.register
 def _none(seen: NoEditFound, conclusion: Conclusion, subject: str) -> str:
-    tried = f"Of {counted(seen.trials, 'small edit')} that were built and tried, none mends it."
+    if not seen.trials:
+        return "No edit was tried, as the port could not be built again with the same fault."
+    tried = f"None of {counted(seen.trials, 'small edit')} that were built and tried mends it."
     return tried if seen.is_exhausted else f"{tried} A higher search_seconds tries more."
 
 

@@ -1,6 +1,7 @@
 """The last part of check_decoding: for each failure, the edit that mends it, and its proof."""
 
 import math
+import tempfile
 from contextlib import suppress
 from functools import partial
 from pathlib import Path
@@ -34,7 +35,8 @@ def with_deciding_lines(
                 f"{failure.topic}: differs. Searching for an edit, for up to {left:.0f} s.",
             )
             case = inputs, stepped, failure
-            searched = despite_crashes(job, workers, partial(search_edits, *case), left)
+            folder = Path(tempfile.mkdtemp(dir=job.scratch))
+            searched = despite_crashes(workers, partial(search_edits, *case), folder, left)
             left -= searched.seconds
             mend = None
             if searched.mends:
@@ -42,7 +44,7 @@ def with_deciding_lines(
                     mend = workers.candidate.call(prove_edits, *case, searched.mends)
             if mend:
                 hypothesis = _mended(hypothesis, failure, mend)
-            elif searched.trials:
+            else:
                 seen = NoEditFound(trials=searched.trials, is_exhausted=searched.is_exhausted)
                 hypothesis = hypothesis.model_copy(update={"observations": [seen]})
         found.append(hypothesis)
@@ -69,9 +71,8 @@ def prove_edits(
     from maxparity.serving.replays import Replays
 
     load = partial(open_traced, inputs, stepped.is_exact)
-    with load():  # it imports all that the editor must see
-        pass
     trials = Trials(load, Editor(inputs.plan.candidate.port), inputs.scratch)
+    trials.unedited(lambda _: 0)
     replays, best, fewest = Replays(inputs, stepped, failure), None, math.inf
     for mend in mends:
         if (left := trials.run(mend.edit, replays.failures_left)) < fewest:

@@ -5,11 +5,11 @@ from collections.abc import Iterator, Sequence
 from functools import partial
 from itertools import combinations
 
-from maxparity.diagnose.edits.data_flow import Part
-from maxparity.diagnose.edits.proposals import Expression, Proposal, is_literal, values_of
-from maxparity.diagnose.edits.rewriting import Rewriter
-from maxparity.diagnose.edits.scopes import UNKNOWN, is_number, kind_of, likeness, name_of
-from maxparity.diagnose.edits.statements import Statement
+from maxparity.diagnose.edits.proposing.proposals import Expression, Proposal, is_literal, values_of
+from maxparity.diagnose.edits.proposing.rewriting import Rewriter
+from maxparity.diagnose.edits.watching.data_flow import Part
+from maxparity.diagnose.edits.watching.scopes import UNKNOWN, is_number, kind_of, likeness, name_of
+from maxparity.diagnose.edits.watching.statements import Statement
 from maxparity.records.evidence.edits import NoPatch
 
 MOST_EXCHANGED = 12  # items of a list or a dictionary
@@ -42,7 +42,8 @@ def other_structure(own: Expression) -> Iterator[Proposal]:
             yield from _operators(own.part, node, op)
             for kept, dropped in ((left, right), (right, left)):
                 if not isinstance(kept, ast.Constant):
-                    yield own.replaced(text(kept), 2.2 if isinstance(dropped, ast.Constant) else 3)
+                    oddness = 2.2 if isinstance(dropped, ast.Constant) else 3
+                    yield own.replaced(text(kept), oddness + _of_settings(dropped, own.part))
             if not isinstance(op, ast.Add | ast.Mult):
                 yield from _exchanges(own, [left, right], 3)
         case ast.Compare(_, [op], _) | ast.BoolOp(op, [_, _]):
@@ -61,12 +62,19 @@ def other_structure(own: Expression) -> Iterator[Proposal]:
             yield own.replaced(text(operand), 3)
         case ast.List(items) | ast.Tuple(items) | ast.Dict(_, items):
             yield from _exchanges(own, items, 2.7)
-    if own.given_to and not is_literal(node) and type(own.values[0]) is int:
-        yield own.replaced(f"{own.text} - 1", 4.5)
-        yield own.replaced(f"{own.text} + 1", 4.5)
+    if own.given_to and not is_literal(node) and {*map(type, own.values)} == {int}:
+        for step, sign in ((-1, "-"), (1, "+")):
+            values = tuple(value + step for value in own.values)
+            yield own.replaced(f"{own.text} {sign} 1", 4.5, values=values)
     if own.is_condition and not isinstance(node, ast.UnaryOp | ast.Compare):
         negated = f"not ({own.text})" if isinstance(node, ast.BoolOp) else f"not {own.text}"
         yield own.replaced(negated, 2.5, names=_names(node), no_patch=_untested(own))
+
+
+def _of_settings(dropped: ast.AST, part: Part) -> float:
+    """A step with a factor of the config's is likelier to have a wrong factor than to be stray."""
+    reads = (own for own in ast.walk(dropped) if isinstance(own, ast.Name | ast.Attribute))
+    return 2 if any(type(values_of(own, part.statement)[0]) is float for own in reads) else 0
 
 
 def _untested(own: Expression) -> NoPatch | None:
@@ -132,10 +140,12 @@ def _of_call(own: Expression, call: ast.Call) -> Iterator[Proposal]:
     statement = own.part.statement
     yield from _exchanges(own, call.args, 2.4)
     for a, b in combinations(call.keywords, 2):
-        is_crossed = likeness(a.arg or "", name_of(b.value)) > likeness(
-            a.arg or "", name_of(a.value)
+        names = a.arg or "", b.arg or ""
+        straight, crossed = (
+            sum(map(likeness, names, map(name_of, values)))
+            for values in ((a.value, b.value), (b.value, a.value))
         )
-        if is_crossed and likeness(b.arg or "", name_of(a.value)):
+        if crossed > max(straight, 1):
             yield from _exchanges(own, [a.value, b.value], 1)
     # The call is left out, and what it was given goes on as it is.
     callee = values_of(call.func, statement)[0]
@@ -145,15 +155,6 @@ def _of_call(own: Expression, call: ast.Call) -> Iterator[Proposal]:
     elif call.args and not isinstance(callee, type):
         is_op = name_of(receiver) != "self"
         yield own.replaced(statement.file.text(call.args[0]), 2.3 if is_op else 3.2)
-    for keyword in call.keywords:
-        if keyword.arg and likeness(keyword.arg, name_of(keyword.value)) < 1:
-            yield Proposal(
-                Part(statement, keyword.arg),
-                keyword.value,
-                partial(Rewriter.drop_keyword, call=call, name=keyword.arg),
-                3.8,
-                old=statement.file.text(keyword),
-            )
 
 
 def of_statement(statement: Statement) -> Iterator[Proposal]:
@@ -163,6 +164,10 @@ def of_statement(statement: Statement) -> Iterator[Proposal]:
         yield Proposal(part, node, None, 2.8, old=statement.file.text(statement.whole))
     if not statement.function or isinstance(node, ast.expr | ast.Return):
         return
+    if (before := statement.before) and _order_matters(before, statement):
+        old = statement.file.text(before.node), statement.file.text(node)
+        new = "; ".join(old[::-1])
+        yield Proposal(part, node, None, 3.3, old="; ".join(old), new=new, since=before)
     target = next(iter(statement.targets), None)
     if isinstance(node, ast.AugAssign):
         yield from _operators(part, node, node.op)
@@ -170,9 +175,19 @@ def of_statement(statement: Statement) -> Iterator[Proposal]:
         yield from _exchanges(Expression(target, part, ""), target.elts, 2.7)
     names = [own for own in getattr(target, "elts", [target]) if isinstance(own, ast.Name)]
     if all(values_of(name, statement)[0] is not UNKNOWN for name in names):
-        oddness = 2.2 if names else 2.8
+        oddness = (2.2 if names else 2.8) + _of_settings(statement.value or node, part)
         if isinstance(node, ast.Assign) and name_of(getattr(target, "value", None)) == "self":
             oddness = 5
         if statement.branch and not statement.branch.has_both_outcomes:
             oddness += 1  # it is likelier that the condition is wrong
         yield Proposal(part, node, None, oddness, old=statement.file.text(node))
+
+
+def _order_matters(first: Statement, second: Statement) -> bool:
+    """Say whether one reads a variable that the other changes, as a residual that is kept late."""
+
+    def changes(own: Statement, other: Statement) -> bool:
+        read = (node for node in ast.walk(other.value or other.node) if isinstance(node, ast.Name))
+        return any(own.stores(node.id) and node.id in first.scopes[0] for node in read)
+
+    return bool(first.scopes) and (changes(first, second) or changes(second, first))

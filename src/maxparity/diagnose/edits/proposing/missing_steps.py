@@ -6,11 +6,18 @@ from collections.abc import Iterator
 from functools import partial
 from typing import Any, NamedTuple
 
-from maxparity.diagnose.edits.data_flow import Part
-from maxparity.diagnose.edits.proposals import Context, Expression, Proposal, readable
-from maxparity.diagnose.edits.rewriting import Rewriter
-from maxparity.diagnose.edits.scopes import ALIKE, TENSORS, Read, is_number, kind_of, likeness
-from maxparity.diagnose.edits.statements import Statement
+from maxparity.diagnose.edits.proposing.proposals import Context, Expression, Proposal, readable
+from maxparity.diagnose.edits.proposing.rewriting import Rewriter
+from maxparity.diagnose.edits.watching.data_flow import Part
+from maxparity.diagnose.edits.watching.scopes import (
+    ALIKE,
+    TENSORS,
+    Read,
+    is_number,
+    kind_of,
+    likeness,
+)
+from maxparity.diagnose.edits.watching.statements import Statement
 
 # By a verb of the diff of operations: how a port does that with the number `n`.
 _WITH_A_NUMBER = {

@@ -12,8 +12,8 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from itertools import count
 from typing import Any, NamedTuple
 
-from maxparity.diagnose.edits.scopes import UNKNOWN, name_of, value_of
-from maxparity.diagnose.edits.statements import Function, Statement
+from maxparity.diagnose.edits.watching.scopes import UNKNOWN, name_of, value_of
+from maxparity.diagnose.edits.watching.statements import Function, Statement
 
 # The length of a link. One of several alternatives is longer, by this times their logarithm.
 TO_LOCAL, TO_GUARD, TO_ARGUMENT, TO_ATTRIBUTE, TO_CALLEE, TO_NAMESAKE = 0.2, 0.3, 0.2, 0.2, 0.6, 1.2

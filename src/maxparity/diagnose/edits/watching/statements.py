@@ -8,7 +8,7 @@ from itertools import accumulate
 from pathlib import Path
 from typing import Any
 
-from maxparity.diagnose.edits.scopes import name_of
+from maxparity.diagnose.edits.watching.scopes import name_of
 
 Function = ast.FunctionDef | ast.AsyncFunctionDef
 # Where MAX defines models and layers, and the parts of that which only serve them.
@@ -28,6 +28,7 @@ class Statement:
     is_condition: bool = False
     target: ast.expr | None = None  # the loop's variable, or the default's parameter
     branch: "Statement | None" = None  # the condition of the `if` that it is directly under
+    before: "Statement | None" = None  # the simple statement just above it
     whole: ast.stmt | None = None  # what goes if it is removed: itself, or its `if`
     # What was seen of it as the port ran:
     scopes: list[Mapping[str, Any]] = field(default_factory=list)  # of a few of its runs
@@ -97,7 +98,9 @@ class SourceFile:
         guards: tuple[Statement, ...],
         branch: Statement | None = None,
     ) -> Iterator[Statement]:
+        last: Statement | None = None
         for node in body:
+            before, last = last, None
             own = partial(Statement, self, functions=functions, guards=guards, branch=branch)
             inner, head = guards, None
             if isinstance(node, Function):
@@ -116,7 +119,7 @@ class SourceFile:
             elif isinstance(node, _SIMPLE) and node.value and not _is_docstring(node):
                 around = branch.whole if branch else None
                 is_all = isinstance(around, ast.If) and around.body == [node] and not around.orelse
-                yield own(node, whole=around if is_all else node)
+                yield (last := own(node, before=before, whole=around if is_all else node))
             for holder in (node, *getattr(node, "handlers", ()), *getattr(node, "cases", ())):
                 for block in ("body", "orelse", "finalbody"):
                     yield from self._walk(getattr(holder, block, []), functions, inner, head)

@@ -1,4 +1,8 @@
-"""What the generators of edits are given, and what they return."""
+"""What the generators of edits are given, and what they return.
+
+An edit's oddness says how unlikely it is that the author meant it and wrote what is there. Below 2,
+a name or a number speaks for it. A slip of the pen has 2 to 3, and a guess 4 or more.
+"""
 
 import ast
 import inspect
@@ -8,9 +12,9 @@ from dataclasses import dataclass, field
 from functools import cache, partial
 from typing import Any, NamedTuple
 
-from maxparity.diagnose.edits.data_flow import DataFlow, Part
-from maxparity.diagnose.edits.rewriting import Rewrite, Rewriter
-from maxparity.diagnose.edits.scopes import (
+from maxparity.diagnose.edits.proposing.rewriting import Rewrite, Rewriter, text_edit
+from maxparity.diagnose.edits.watching.data_flow import DataFlow, Part
+from maxparity.diagnose.edits.watching.scopes import (
     ALIKE,
     UNKNOWN,
     Read,
@@ -23,9 +27,9 @@ from maxparity.diagnose.edits.scopes import (
     reads_in,
     value_of,
 )
-from maxparity.diagnose.edits.statements import Statement
+from maxparity.diagnose.edits.watching.statements import Statement
 from maxparity.records.diagnosis import Clues
-from maxparity.records.evidence.edits import NoPatch
+from maxparity.records.evidence.edits import NoPatch, TextEdit
 
 Values = tuple[Any, ...]  # of one expression, in each scope that was kept
 AS_PLAIN = 0.45  # the difference in oddness up to which two edits are as likely
@@ -36,15 +40,20 @@ NEAR = 2e-3  # between a fitted number and the one that it stands for
 class Proposal:
     part: Part
     node: ast.expr | ast.stmt  # what it changes
-    rewrite: Rewrite | None  # None removes the statement
-    oddness: float  # how unlikely it is that the port's author meant this, and wrote what is there
+    rewrite: Rewrite | None  # None removes the statement, or moves it
+    oddness: float
     old: str = ""
     new: str = ""
     given_to: str = ""
     values: Values = ()  # of the new expression, if it is a number, a flag or the like
     names: tuple[str, ...] = ()  # that it reads
     no_patch: NoPatch | None = None
+    since: Statement | None = None  # the statement before which this one is moved
     others: list["Proposal"] = field(default_factory=list)  # that would build the same graph
+
+    @property
+    def edit(self) -> TextEdit:
+        return text_edit(self.part.statement, self.rewrite, self.since)
 
     @property
     def is_named(self) -> bool:
@@ -97,6 +106,9 @@ class Context(NamedTuple):
             return bool(at.function) and self.flow.is_unused_local(read.name, at)
         is_setting = is_scalar(value) or read.text == f"self.{read.name}"
         return is_setting and self.flow.is_unused_attribute(read.name, kind_of(value) == "layer")
+
+    def fit_to_cause(self, name: str) -> float:
+        return max((likeness(name, cause) for cause in self.clues.causes), default=0)
 
     def is_wrong(self, values: Values) -> bool:
         return _is_among(values, self.clues.wrong, self.clues.right)

@@ -1,33 +1,27 @@
-"""Edits that give an expression another value: a read, a number, a flag, a member or a keyword."""
+"""Edits that give an expression another value: another read, a formula, a number or a flag."""
 
 import ast
-import inspect
 import json
 from collections import defaultdict
-from collections.abc import Hashable, Iterable, Iterator
+from collections.abc import Hashable, Iterator
 from dataclasses import replace
-from enum import Enum
-from functools import partial
-from types import ModuleType
 from typing import Any
 
-from maxparity.diagnose.edits.proposals import (
+from maxparity.diagnose.edits.proposing.choices import alike_names
+from maxparity.diagnose.edits.proposing.proposals import (
     Context,
     Expression,
     Proposal,
     Values,
     is_literal,
-    parameters_of,
     readable,
     values_of,
 )
-from maxparity.diagnose.edits.rewriting import Rewriter
-from maxparity.diagnose.edits.scopes import (
+from maxparity.diagnose.edits.watching.scopes import (
     ALIKE,
     SMALL,
     TENSORS,
     UNKNOWN,
-    Read,
     is_number,
     is_scalar,
     kind_of,
@@ -36,21 +30,6 @@ from maxparity.diagnose.edits.scopes import (
 )
 from maxparity.records.evidence.edits import NoPatch
 
-MOST_MEMBERS = 16  # of an enum, or of a class of strategies
-_FAMILIES = (
-    ("silu", "gelu", "gelu_tanh", "relu", "sigmoid", "tanh", "softplus", "softmax"),
-    ("sin", "cos"),
-    ("min", "max"),
-    ("minimum", "maximum"),
-    ("sqrt", "rsqrt", "exp", "log", "log1p"),
-    ("floor", "ceil", "round"),
-    ("sum", "mean", "max"),
-    ("add", "sub", "mul", "div"),
-    ("zeros", "ones"),
-    ("any", "all"),
-    ("tile", "repeat_interleave"),
-    ("startswith", "endswith"),
-)
 _OF_THE_GRAPH = (*TENSORS, "weight", "list of weight", "layer", "list of layer")
 _NO_MATTER = ("DType", "DeviceRef", "list of DeviceRef")  # to what the exact evaluation computes
 _OPTIONAL = ("tensor", "weight", "layer", "dict", "str")
@@ -62,11 +41,7 @@ def other_values(own: Expression, context: Context) -> Iterator[Proposal]:
     found = _reads(own, context)
     if is_literal(own.node):
         found += _literals(own, context)
-    yield from _one_for_each_value(found)
-    yield from _members(own)
-    yield from _properties(own, context)
-    if isinstance(own.node, ast.Call):
-        yield from _keywords(own, own.node, context)
+    yield from one_for_each_value(found)
 
 
 def _reads(own: Expression, context: Context) -> list[Proposal]:
@@ -85,7 +60,7 @@ def _reads(own: Expression, context: Context) -> list[Proposal]:
     orphaning = 0 if is_plain and not is_only_read else 1.5
     for read, others in readable(statement):
         new_fit = likeness(read.name, own.given_to)
-        if read.text == own.text or not _can_replace(values, others, new_fit, is_plain):
+        if read.text == own.text or not can_replace(values, others, new_fit, is_plain):
             continue
         oddness = _oddness_of_read(others[0], fit, new_fit, is_plain) + 0.2 * read.depth
         oddness -= 0.7 * likeness(read.name, name)
@@ -114,7 +89,7 @@ def _oddness_of_read(value: Any, fit: float, new_fit: float, is_plain: bool) -> 
     return (3.5 if kind_of(value) in _OF_THE_GRAPH else 5) - 2.5 * (new_fit - fit)
 
 
-def _can_replace(values: Values, others: Values, fit: float, is_plain: bool) -> bool:
+def can_replace(values: Values, others: Values, fit: float, is_plain: bool) -> bool:
     old, new = values[0], others[0]
     if all(
         a is b or (is_scalar(a) and is_scalar(b) and a == b)
@@ -156,7 +131,7 @@ def _literals(own: Expression, context: Context) -> Iterator[Proposal]:
         others = {float(x): 4 for x in context.clues.constants} | {0.0: 3.5, 1.0: 3, -value: 3.5}
         others |= dict.fromkeys((x for x in (0.5, -0.5, 2.0) if x * value > 0), 3.5)
     elif isinstance(value, str):
-        others = dict.fromkeys(_alike(value), 3)
+        others = dict.fromkeys(alike_names(value), 3)
     if is_number(value):
         stated = (x for x in context.clues.stated if context.is_right((x,)))
         others |= {type(value)(x): 3.5 for x in stated if type(value)(x) == x}
@@ -174,7 +149,7 @@ def _literals(own: Expression, context: Context) -> Iterator[Proposal]:
             )
 
 
-def _one_for_each_value(found: list[Proposal]) -> Iterator[Proposal]:
+def one_for_each_value(found: list[Proposal]) -> Iterator[Proposal]:
     """One trial speaks for all that give the same value. A patch comes before a mere line."""
     same: dict[Hashable, list[Proposal]] = defaultdict(list)
     for proposal in found:
@@ -197,109 +172,3 @@ def _unless_named(own: Proposal, group: list[Proposal]) -> Proposal:
     is_common = not is_number(value) or abs(value) in range(SMALL + 1)
     is_shared = any(likeness(name, own.names[0]) < ALIKE for name in names)
     return replace(own, no_patch=NoPatch.SAME_VALUE) if is_common or is_shared else own
-
-
-def _members(own: Expression) -> Iterator[Proposal]:
-    """Offer another member of an enum, another strategy, or a function of the same family."""
-    node = own.node
-    if isinstance(node, ast.Name) and own.is_called:
-        scope = own.part.statement.scopes[0]
-        names = (name for name in _alike(node.id) if name in scope or node.id not in scope)
-        yield from (own.replaced(name, 3) for name in names)
-    if not isinstance(node, ast.Attribute):
-        return
-    base = own._replace(node=node.value)
-    owner, others = base.values[0], dict.fromkeys(_alike(node.attr), 2.5)
-    if isinstance(owner, type):
-        others = dict.fromkeys(_choices(owner, node.attr), 2.5)
-    elif isinstance(owner, ModuleType):
-        others = {name: oddness for name, oddness in others.items() if hasattr(owner, name)}
-    for name, oddness in others.items():
-        if name != node.attr:
-            oddness -= 0.5 * likeness(name, node.attr)
-            yield own.replaced(f"{base.text}.{name}", oddness)
-
-
-def _properties(own: Expression, context: Context) -> Iterator[Proposal]:
-    """Their values are not known, and batch code reads little else."""
-    match own.node:
-        case ast.Attribute(owner, name) if own.values[0] is UNKNOWN and not own.is_called:
-            pass
-        case ast.Call(ast.Name("len"), [owner]):
-            name = "length"
-        case _:
-            return
-    base = own._replace(node=owner)
-    held = base.values[0]
-    members = inspect.getmembers_static(type(held), lambda member: isinstance(member, property))
-    others = context.flow.attributes_of[name_of(owner)] if held is UNKNOWN else dict(members)
-    if kind_of(held) not in TENSORS and not own.is_owner:
-        for other in sorted(n for n in others if n != name and not n.startswith("_")):
-            yield own.replaced(f"{base.text}.{other}", 4.5 - 2.5 * likeness(other, name))
-
-
-def _choices(owner: type, name: str) -> list[str]:
-    if issubclass(owner, Enum):
-        names = list(owner.__members__)
-    else:
-        members = inspect.getmembers_static(owner, lambda member: isinstance(member, staticmethod))
-        names = [own for own, _ in members if not own.startswith("_")]
-    return names if name in names and len(names) <= MOST_MEMBERS else []
-
-
-def _alike(name: str) -> list[str]:
-    return [other for family in _FAMILIES if name in family for other in family if other != name]
-
-
-def _keywords(own: Expression, call: ast.Call, context: Context) -> Iterator[Proposal]:
-    """Pass what the call leaves to a default. A donor's code often lacks just that."""
-    passed = {keyword.arg for keyword in call.keywords}
-    for at, parameter in enumerate(parameters_of(call, own.part.statement)):
-        is_passed = parameter.name in passed or at < len(call.args)
-        if parameter.default is not parameter.empty and not is_passed:
-            yield from _one_for_each_value(list(_for_parameter(own, call, parameter, context)))
-
-
-def _for_parameter(
-    own: Expression, call: ast.Call, parameter: inspect.Parameter, context: Context
-) -> Iterable[Proposal]:
-    name, statement = parameter.name, own.part.statement
-    defaults = (parameter.default,) * len(statement.scopes)
-
-    def passing(text: str, oddness: float, values: Values, read: Read | None = None) -> Proposal:
-        return Proposal(
-            own.part,
-            call,
-            partial(Rewriter.add_keyword, call=call, name=name, text=text),
-            oddness,
-            new=f"{name}={text}",
-            given_to=name,
-            values=values if is_scalar(values[0]) else (),
-            names=(read.name,) if read else (),
-        )
-
-    for read, values in readable(statement):
-        fit = likeness(read.name, name)
-        is_known = (
-            (fit or context.is_wrong(defaults))
-            and context.is_right(values)
-            and _can_replace(defaults, values, 1, True)
-        )
-        if is_known or (fit and _can_replace(defaults, values, fit, True)):
-            oddness = 5 + 0.2 * read.depth - 3.5 * fit**2 - 1.5 * bool(is_known)
-            oddness -= context.is_unused(read, values[0], statement)
-            yield passing(read.text, oddness, values, read)
-    others: dict[str, Any] = {}
-    if isinstance(default := parameter.default, bool):
-        others = {repr(not default): not default}
-    elif type(default) is int and abs(default) <= SMALL:
-        others = {repr(other): other for other in (-1, 0, 1)}
-    elif isinstance(default, float):
-        others = {"0.0": 0.0, "1.0": 1.0}
-    elif isinstance(default, Enum) and (kind := type(default).__name__) in statement.scopes[0]:
-        others = {f"{kind}.{n}": type(default)[n] for n in _choices(type(default), default.name)}
-    elif isinstance(default, str):
-        others = {json.dumps(other): other for other in _alike(default)}
-    for text, value in others.items():
-        if value != default:
-            yield passing(text, 3 if isinstance(value, bool) else 3.5, (value,) * len(defaults))

@@ -11,8 +11,8 @@ from types import FrameType, ModuleType
 from typing import Any
 
 from maxparity.candidate.traced.tracing.adapter_lines import AdapterLines
-from maxparity.diagnose.edits.scopes import Shapes
-from maxparity.diagnose.edits.statements import SourceFile, Statement, is_of_a_model
+from maxparity.diagnose.edits.watching.scopes import Shapes
+from maxparity.diagnose.edits.watching.statements import SourceFile, Statement, is_of_a_model
 from maxparity.patching import Patches
 
 SCOPES = 6  # that are kept of a statement: those of its first runs, and of its last

@@ -183,5 +183,6 @@ def likeness(a: str, b: str) -> float:
 
 
 def _words(name: str) -> set[str]:
-    singular = (re.sub("(?<=...)s$", "", word) for word in re.findall("[a-z0-9]+", name.lower()))
+    spaced = re.sub("(?<=[a-zA-Z0-9])(?=[A-Z][a-z])", " ", name)
+    singular = (re.sub("(?<=...)s$", "", word) for word in re.findall("[a-z0-9]+", spaced.lower()))
     return {_ALIASES.get(word, word) for word in singular}

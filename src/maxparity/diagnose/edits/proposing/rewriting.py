@@ -8,7 +8,7 @@ from typing import Any
 import libcst as cst
 from libcst.metadata import ByteSpanPositionProvider, MetadataWrapper
 
-from maxparity.diagnose.edits.statements import Statement, first_line
+from maxparity.diagnose.edits.watching.statements import Statement, first_line
 from maxparity.records.evidence.edits import TextEdit
 
 Rewrite = Callable[..., str]  # a method of `Rewriter` with its keywords, which gives the new text
@@ -113,11 +113,15 @@ def _operator(node: Any) -> Any:
 _rewriter = cache(Rewriter)
 
 
-def text_edit(statement: Statement, rewrite: Rewrite | None) -> TextEdit:
-    """With no rewrite, the statement is removed."""
+def text_edit(statement: Statement, rewrite: Rewrite | None, since: Statement | None) -> TextEdit:
+    """With no rewrite, it changes places with the statement `since`, or else is removed."""
     file = statement.file
     if rewrite:
         (start, end), text = file.span(statement.node), rewrite(_rewriter(statement))
+    elif since:
+        (start, gap), (resumes, end) = file.span(since.node), file.span(statement.node)
+        parts = file.source[resumes:end], file.source[gap:resumes], file.source[start:gap]
+        text = b"".join(parts).decode()
     else:
         start, end, text = _removal(statement)
     outermost = statement.functions[:1]

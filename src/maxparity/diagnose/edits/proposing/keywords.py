@@ -1,0 +1,113 @@
+"""Edits that pass what a call leaves to a default, or leave to it what the call passes."""
+
+import ast
+import inspect
+import json
+from collections.abc import Iterable, Iterator
+from dataclasses import replace
+from enum import Enum
+from functools import partial
+from typing import Any
+
+from maxparity.diagnose.edits.proposing.choices import alike_names, choices_of
+from maxparity.diagnose.edits.proposing.proposals import (
+    Context,
+    Expression,
+    Proposal,
+    Values,
+    is_literal,
+    parameters_of,
+    readable,
+)
+from maxparity.diagnose.edits.proposing.rewriting import Rewriter
+from maxparity.diagnose.edits.proposing.values import can_replace, one_for_each_value
+from maxparity.diagnose.edits.watching.data_flow import Part
+from maxparity.diagnose.edits.watching.scopes import (
+    ALIKE,
+    SMALL,
+    Read,
+    is_scalar,
+    likeness,
+    name_of,
+)
+from maxparity.diagnose.edits.watching.statements import Statement
+from maxparity.records.evidence.edits import NoPatch
+
+
+def other_keywords(own: Expression, context: Context) -> Iterator[Proposal]:
+    if not isinstance(call := own.node, ast.Call):
+        return
+    passed = {keyword.arg: keyword for keyword in call.keywords}
+    for at, parameter in enumerate(parameters_of(call, own.part.statement)):
+        if parameter.default is parameter.empty or at < len(call.args):
+            continue
+        if keyword := passed.get(parameter.name):
+            yield from _left_out(own.part.statement, call, keyword, parameter)
+        else:
+            yield from one_for_each_value(list(_for_parameter(own, call, parameter, context)))
+
+
+def _for_parameter(
+    own: Expression, call: ast.Call, parameter: inspect.Parameter, context: Context
+) -> Iterable[Proposal]:
+    name, statement = parameter.name, own.part.statement
+    defaults = (parameter.default,) * len(statement.scopes)
+
+    def passing(text: str, oddness: float, values: Values, read: Read | None = None) -> Proposal:
+        return Proposal(
+            own.part,
+            call,
+            partial(Rewriter.add_keyword, call=call, name=name, text=text),
+            oddness,
+            new=f"{name}={text}",
+            given_to=name,
+            values=values if is_scalar(values[0]) else (),
+            names=(read.name,) if read else (),
+        )
+
+    for read, values in readable(statement):
+        fit = likeness(read.name, name)
+        is_known = context.is_right(values) and can_replace(defaults, values, 1, True)
+        is_known &= fit > 0 or context.is_wrong(defaults)
+        if is_known or (fit and can_replace(defaults, values, fit, True)):
+            oddness = 5 + 0.2 * read.depth - 3.5 * fit**2 - 1.5 * is_known
+            oddness -= context.is_unused(read, values[0], statement)
+            yield passing(read.text, oddness, values, read)
+    for number in filter(lambda x: context.is_right((x,)), context.clues.stated):
+        if context.is_wrong(defaults) or context.fit_to_cause(name) >= ALIKE:
+            value = (
+                int(number) if number.is_integer() and type(defaults[0]) is not float else number
+            )
+            stated = passing(repr(value), 3.5, (value,) * len(defaults))
+            yield replace(stated, no_patch=NoPatch.STATED)
+    others: dict[str, Any] = {}
+    if isinstance(default := parameter.default, bool):
+        others = {repr(not default): not default}
+    elif type(default) is int and abs(default) <= SMALL:
+        others = {repr(other): other for other in (-1, 0, 1)}
+    elif isinstance(default, float):
+        others = {"0.0": 0.0, "1.0": 1.0}
+    elif isinstance(default, Enum) and (kind := type(default).__name__) in statement.scopes[0]:
+        others = {f"{kind}.{n}": type(default)[n] for n in choices_of(type(default), default.name)}
+    elif isinstance(default, str):
+        others = {json.dumps(other): other for other in alike_names(default)}
+    for text, value in others.items():
+        if value != default:
+            yield passing(text, 3 if isinstance(value, bool) else 3.5, (value,) * len(defaults))
+
+
+def _left_out(
+    statement: Statement, call: ast.Call, keyword: ast.keyword, parameter: inspect.Parameter
+) -> Iterator[Proposal]:
+    """The default is the edit's value, so that a key of that value is moved in the proof."""
+    name, default = parameter.name, parameter.default
+    if likeness(name, name_of(keyword.value)) < 1:
+        yield Proposal(
+            Part(statement, name),
+            keyword.value,
+            partial(Rewriter.drop_keyword, call=call, name=name),
+            3.8 if is_literal(keyword.value) else 5.3,
+            old=statement.file.text(keyword),
+            given_to=name,
+            values=(default,) if is_scalar(default) else (),
+        )
