@@ -18,7 +18,9 @@ def mend_of(own: Proposal, passed: Sequence[Proposal], port: Port | None) -> Men
     rivals = [_frame(other, port) for other in passed if _is_rival(other, own)]
     return Mend(
         edit=edit,
-        source=Source(file=at.file, line=at.line, text=text_at(str(edit.path), at.line)),
+        source=Source(
+            file=at.file, line=at.line, text=text_at(str(edit.path), at.line), stack=[at]
+        ),
         old=own.old,
         new=own.new,
         names=list(filter(None, (*own.names, own.given_to if own.values else ""))),
