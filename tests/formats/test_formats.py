@@ -212,7 +212,9 @@ def test_a_bundle_and_a_verdict_open_whole(sample):
     assert "fault" in bundle.metrics()["state"].to_pylist()
     verdict = migrations.load_json(Verdict, (sample / "verdict.json").read_bytes())
     assert verdict.gates == {"check": False, "check_graph": False}
-    assert verdict.findings == bundle.verdict.findings
+    for own, bundled in zip(verdict.findings, bundle.verdict.findings, strict=True):
+        assert own.model_copy(update={"patch": bundled.patch}) == bundled
+        assert bool(own.patch) == bool(bundled.patch)  # the bundle's has no lines of context
     assert (verdict.verdict, verdict.findings[0].cause) == ("graph", "activation")
 
 
