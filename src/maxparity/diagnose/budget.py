@@ -27,6 +27,7 @@ STATED_NUMBERS = 4  # of the config, that one constant is tried with
 EDIT_TASKS = 4  # conclusions that are searched
 TRIAL_TIMES = 8  # as long as the unedited port takes, after which a trial is ended
 BETTER_TRIALS, BETTER_SECONDS = 40, 15  # for an edit that is plainer or earlier than the first
+FURTHER_PROPOSALS = 150  # that are looked at after a first edit that is far-fetched
 BETTER_DISTANCE = 2.5  # from the first, within which those lie
 PROOFS = 4  # edits of one fault that are put to the proof
 CRASHES = 3  # of MAX, after which a search is given up

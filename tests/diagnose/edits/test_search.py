@@ -34,6 +34,18 @@ def test_the_ports_own_layer_is_mended_and_not_left_out(verdict_of_port, tmp_pat
     assert changed_lines(finding.patch)[1].endswith("self.down_proj(ops.silu(gate) * up)")
 
 
+def test_a_fault_in_a_branch_is_mended_and_not_skipped(verdict_of_port, tmp_path):
+    body = """
+        if not self.quantization_encoding:
+            return self.down_proj(ops.silu(gate) + up)
+        return self.down_proj(ops.silu(gate) * up)
+    """
+    port = write_mlp_port(tmp_path / "two_paths", body)
+    (finding,) = verdict_of_port(port, **SEARCH).findings
+    assert finding.source.line == line_of(port, "+ up")
+    assert changed_lines(finding.patch)[1].endswith("self.down_proj(ops.silu(gate) * up)")
+
+
 def test_a_number_in_a_config_class_is_shown_there_and_gets_its_key(verdict_of_port, tmp_path):
     model = save_model(tmp_path / "model", rope_parameters={"rope_theta": 5e5})
     text = (ARCHITECTURES / "llama3/model_config.py").read_text()

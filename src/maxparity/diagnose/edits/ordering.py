@@ -35,7 +35,9 @@ NO_HOLDER = 0.7  # for a line without the wrong number, if some have it
 SETS_THE_CAUSE = -1
 # For each earlier edit with that result: of the same expression, and of the same part
 NO_EFFECT, NO_BUILD = (1.5, 0.4), (0.3, 0.05)
-REMOVAL = -1.5  # to the oddness of one that has passed: what can go was never needed
+# Added to the oddness of an edit that has passed
+REMOVAL = -1.5  # what can go was never needed
+NO_PATCH = 1.1  # so a slip inside a branch comes before turning its condition
 
 
 class Ordering:
@@ -61,7 +63,12 @@ class Ordering:
         return self._queue(self._statements, distances)
 
     def behind(self, own: Proposal, farthest: float) -> Iterator[Proposal]:
-        distances = self._flow.distances({own.part: 0, Part(own.part.statement): 0})
+        """Go back from an edit. One to a condition may only skip the statement that is wrong."""
+        statement = own.part.statement
+        guarded = [other for other in self._statements if statement in other.guards]
+        distances = self._flow.distances(
+            dict.fromkeys([own.part, *map(Part, [statement, *guarded])], 0)
+        )
         near = {part.statement for part, distance in distances.items() if distance <= farthest}
         return self._queue([other for other in self._statements if other in near], distances)
 
@@ -82,7 +89,7 @@ class Ordering:
         oddness = own.oddness + self._remoteness(own.part.statement)
         branch = own.part.statement.branch
         is_needless = not own.new and (not branch or branch.has_both_outcomes)
-        oddness += (0.5 if own.no_patch else 0) + (REMOVAL if is_needless else 0)
+        oddness += (NO_PATCH if own.no_patch else 0) + (REMOVAL if is_needless else 0)
         return oddness
 
     def _queue(

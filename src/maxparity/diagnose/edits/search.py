@@ -23,6 +23,7 @@ from maxparity.records.diagnosis import Clues, EditSearch
 from maxparity.records.evidence.edits import NoPatch, TextEdit
 from maxparity.records.plan import Port
 
+SLIP = 3.05  # the most oddness of a slip of the pen
 LOOSE = 3  # added to the oddness of a value for which another would do
 
 _log = logging.getLogger(__name__)
@@ -54,10 +55,12 @@ def search(
         return EditSearch()
     ordering, started = Ordering(execution, clues, bool(port)), time.monotonic()
     trying = _Trying(trials, test, thorough, ordering, is_own, set(clues.refused))
-    found = list(islice(trying.mending(ordering.from_the_fault(), seconds), 1))
+    proposals = ordering.from_the_fault()
+    found = list(islice(trying.mending(proposals, seconds), 1))
     taken = time.monotonic() - started
     if found:
-        found += trying.mending(_better_than(found[0], ordering), budget.BETTER_SECONDS)
+        better = _better_than(found[0], proposals, ordering)
+        found += trying.mending(better, max(budget.BETTER_SECONDS, (seconds - taken) / 2))
     found = ordering.best_first(found)
     best = [own for mending in found for own in (mending, *mending.others)][: budget.PROOFS]
     return EditSearch(
@@ -68,7 +71,9 @@ def search(
     )
 
 
-def _better_than(first: Proposal, ordering: Ordering) -> Iterator[Proposal]:
+def _better_than(
+    first: Proposal, rest: Iterator[Proposal], ordering: Ordering
+) -> Iterator[Proposal]:
     """The same value may be wrong earlier, and a step may be one too many."""
     own_preference = ordering.preference(first)
     near = ordering.behind(first, budget.BETTER_DISTANCE)
@@ -77,7 +82,9 @@ def _better_than(first: Proposal, ordering: Ordering) -> Iterator[Proposal]:
         is_earlier = own.part.statement.order < first.part.statement.order
         return ordering.preference(own) < own_preference + (AS_PLAIN if is_earlier else 0)
 
-    return islice(filter(may_be_better, near), budget.BETTER_TRIALS)
+    yield from islice(filter(may_be_better, near), budget.BETTER_TRIALS)
+    if own_preference > SLIP:  # it may only make up for the mistake
+        yield from filter(may_be_better, islice(rest, budget.FURTHER_PROPOSALS))
 
 
 @dataclass

@@ -10,9 +10,9 @@ LONGEST = 100  # characters of an expression
 _NO_PATCH = {
     NoPatch.NOT_THE_PORTS: "That line lies outside the port's folder, so there is no patch. "
     "Override its function in the port, with that change.",
-    NoPatch.ONE_BRANCH: "That condition must come out the other way for this model and these "
-    "settings. There is no patch, since nothing here tests it for others: write what it "
-    "should depend on.",
+    NoPatch.ONE_BRANCH: "So that condition is wrong for this model and these settings, or the "
+    "fault lies in the branch that it takes. There is no patch, since nothing here tests its other "
+    "outcome.",
     NoPatch.LOOSE_VALUE: "Other values there pass the probes too, so there is no patch. Take the "
     "reference's value, or remove the step if the reference has none.",
     NoPatch.SAME_VALUE: "Other settings have that value too in this config, so there is no patch. "

@@ -47,6 +47,7 @@ class Proposal:
     given_to: str = ""
     values: Values = ()  # of the new expression, if it is a number, a flag or the like
     names: tuple[str, ...] = ()  # that it reads
+    reads_unused: bool = False  # a variable that the port computes for nothing
     no_patch: NoPatch | None = None
     since: Statement | None = None  # the statement before which this one is moved
     others: list["Proposal"] = field(default_factory=list)  # that would build the same graph

@@ -51,7 +51,8 @@ def other_structure(own: Expression) -> Iterator[Proposal]:
             for kept in getattr(node, "values", []):
                 yield own.replaced(text(kept), 3, no_patch=_untested(own))
         case ast.UnaryOp(_, operand) if not isinstance(operand, ast.Constant):
-            yield own.replaced(text(operand), 2)
+            no_patch = _untested(own) if isinstance(node.op, ast.Not) else None
+            yield own.replaced(text(operand), 2, names=_names(node), no_patch=no_patch)
         case ast.Call():
             yield from _of_call(own, node)
         case ast.IfExp(test, body, orelse):
@@ -179,7 +180,7 @@ def of_statement(statement: Statement) -> Iterator[Proposal]:
         if isinstance(node, ast.Assign) and name_of(getattr(target, "value", None)) == "self":
             oddness = 5
         if statement.branch and not statement.branch.has_both_outcomes:
-            oddness += 1  # it is likelier that the condition is wrong
+            oddness += 1.5  # it is likelier that the condition is wrong
         yield Proposal(part, node, None, oddness, old=statement.file.text(node))
 
 

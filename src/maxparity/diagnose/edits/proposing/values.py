@@ -48,11 +48,8 @@ def _reads(own: Expression, context: Context) -> list[Proposal]:
     """A value that goes to a parameter of its own name is rarely wrong, and any other often."""
     values, name, statement = own.values, name_of(own.node), own.part.statement
     is_plain, found = bool(name) or is_literal(own.node), []
-    if (
-        own.text == "self"
-        or (own.is_called and kind_of(values[0]) != "layer")
-        or kind_of(values[0]) in _NO_MATTER
-    ):
+    is_function = own.is_called and kind_of(values[0]) != "layer"
+    if own.text == "self" or is_function or kind_of(values[0]) in _NO_MATTER:
         return []
     fit = likeness(name, own.given_to)
     # To pass over what has been computed for this place is to leave the mistake in it.
@@ -66,14 +63,15 @@ def _reads(own: Expression, context: Context) -> list[Proposal]:
         oddness -= 0.7 * likeness(read.name, name)
         if len(shapes := {context.shape_of(values[0]), context.shape_of(others[0])}) > 1:
             oddness += 1 if "" in shapes else 3
-        if context.is_unused(read, others[0], statement):
+        if is_unused := context.is_unused(read, others[0], statement):
             is_at_hand = is_plain and read.depth < 2
             oddness -= 1.5 if is_at_hand and kind_of(others[0]) in _OF_THE_GRAPH else 0.5
         if context.is_right(others):
             oddness -= 2.5 if context.is_wrong(values) else 1
         oddness += orphaning
         kept = others if is_scalar(others[0]) else ()
-        found.append(own.replaced(read.text, oddness, values=kept, names=(read.name,)))
+        proposal = own.replaced(read.text, oddness, values=kept, names=(read.name,))
+        found.append(replace(proposal, reads_unused=is_unused and not read.depth))
     if context.is_wrong(values) or (is_number(values[0]) and is_literal(own.node) and own.given_to):
         found += _formulas(own, context)
     return found
@@ -91,10 +89,7 @@ def _oddness_of_read(value: Any, fit: float, new_fit: float, is_plain: bool) -> 
 
 def can_replace(values: Values, others: Values, fit: float, is_plain: bool) -> bool:
     old, new = values[0], others[0]
-    if all(
-        a is b or (is_scalar(a) and is_scalar(b) and a == b)
-        for a, b in zip(values, others, strict=True)
-    ):
+    if all(map(_is_same, values, others)):
         return False
     if old is UNKNOWN or old is None or not is_plain:
         is_setting = isinstance(new, int | float)
@@ -103,6 +98,10 @@ def can_replace(values: Values, others: Values, fit: float, is_plain: bool) -> b
         return isinstance(old, float) or isinstance(new, int) or fit >= ALIKE
     is_same_kind = kind_of(old) == kind_of(new) and kind_of(old) not in _NO_MATTER
     return is_same_kind or (new is None and fit >= ALIKE)
+
+
+def _is_same(a: Any, b: Any) -> bool:
+    return a is b or (is_scalar(a) and is_scalar(b) and a == b)
 
 
 def _formulas(own: Expression, context: Context) -> Iterator[Proposal]:
@@ -166,7 +165,7 @@ def _unfitness(own: Proposal) -> tuple[int, bool, float]:
 
 def _unless_named(own: Proposal, group: list[Proposal]) -> Proposal:
     """Many things are true, or 2, or 64. Only a name or a moved key says which is meant."""
-    if not (own.names and own.values) or own.is_named:
+    if not (own.names and own.values) or own.is_named or own.reads_unused:
         return own
     value, names = own.values[0], (name for other in group for name in other.names)
     is_common = not is_number(value) or abs(value) in range(SMALL + 1)
