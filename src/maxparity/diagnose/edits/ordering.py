@@ -87,8 +87,7 @@ class Ordering:
 
     def preference(self, own: Proposal) -> float:
         oddness = own.oddness + self._remoteness(own.part.statement)
-        branch = own.part.statement.branch
-        is_needless = not own.new and (not branch or branch.has_both_outcomes)
+        is_needless = not (own.new or own.part.statement.is_switched)
         oddness += (NO_PATCH if own.no_patch else 0) + (REMOVAL if is_needless else 0)
         return oddness
 

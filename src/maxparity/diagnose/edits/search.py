@@ -24,6 +24,7 @@ from maxparity.records.evidence.edits import NoPatch, TextEdit
 from maxparity.records.plan import Port
 
 SLIP = 3.05  # the most oddness of a slip of the pen
+OTHER_PATH = 1.2  # added to that of an edit with which some function no longer runs
 LOOSE = 3  # added to the oddness of a value for which another would do
 
 _log = logging.getLogger(__name__)
@@ -110,29 +111,32 @@ class _Trying:
                 self.ordering.set_back(own, NO_BUILD)
             elif math.isfinite(error) and error == self.trials.own_error:
                 self.ordering.set_back(own, NO_EFFECT)
-            elif error <= 1 and self._holds(own, edit):
-                if self._is_loose(own):
-                    oddness = own.oddness + LOOSE
-                    own = replace(own, oddness=oddness, no_patch=NoPatch.LOOSE_VALUE, others=[])
-                yield own
+            elif error <= 1 and (weighed := self._weighed(own, edit)):
+                yield weighed
 
-    def _holds(self, own: Proposal, edit: TextEdit) -> bool:
-        return not self._falls_back(own, edit) and self.trials.run(edit, self.thorough) <= 1
-
-    def _falls_back(self, own: Proposal, edit: TextEdit) -> bool:
-        """To have MAX's method run in place of the port's own is no mending of the port."""
+    def _weighed(self, own: Proposal, edit: TextEdit) -> Proposal | None:
+        """An edit may pass by going round the fault, and leave it where it is."""
         after = self.trials.functions_run(edit, self.test)
-        lost = {
-            _last(name)
-            for file, name in self._functions - after
-            if self.is_own(file) and name[-1] != ">"
-        }
-        lost -= {callee.name for callee in own.part.statement.callees}  # a stray step may go
-        return any(_last(name) in lost for file, name in after if is_of_a_model(file))
+        called = {callee.name for callee in own.part.statement.callees}  # a stray step may go
+        lost = {(file, name) for file, name in self._functions - after if _last(name) not in called}
+        # To have MAX's method run in place of the port's own is no mending of the port.
+        overrides = {_last(name) for file, name in lost if self.is_own(file)}
+        if any(_last(name) in overrides for file, name in after if is_of_a_model(file)):
+            return None
+        if not self.trials.run(edit, self.thorough) <= 1:
+            return None
+        if self._is_loose(own):
+            return replace(
+                own, oddness=own.oddness + LOOSE, no_patch=NoPatch.LOOSE_VALUE, others=[]
+            )
+        return replace(own, oddness=own.oddness + OTHER_PATH) if lost else own
 
     @cached_property
     def _functions(self) -> set[tuple[str, str]]:
-        return self.trials.functions_run(None, self.test)
+        """Those of the port and of MAX's layers that run with no edit, without the nameless."""
+        found = self.trials.functions_run(None, self.test)
+        of_models = (own for own in found if self.is_own(own[0]) or is_of_a_model(own[0]))
+        return {(file, name) for file, name in of_models if not name.endswith(">")}
 
     def _is_loose(self, own: Proposal) -> bool:
         """A high enough bound turns a stray clamp off, on these probes."""

@@ -43,7 +43,7 @@ def other_structure(own: Expression) -> Iterator[Proposal]:
             for kept, dropped in ((left, right), (right, left)):
                 if not isinstance(kept, ast.Constant):
                     oddness = 2.2 if isinstance(dropped, ast.Constant) else 3
-                    yield own.replaced(text(kept), oddness + _of_settings(dropped, own.part))
+                    yield own.replaced(text(kept), oddness + _of_leaving_out(dropped, own.part))
             if not isinstance(op, ast.Add | ast.Mult):
                 yield from _exchanges(own, [left, right], 3)
         case ast.Compare(_, [op], _) | ast.BoolOp(op, [_, _]):
@@ -72,10 +72,11 @@ def other_structure(own: Expression) -> Iterator[Proposal]:
         yield own.replaced(negated, 2.5, names=_names(node), no_patch=_untested(own))
 
 
-def _of_settings(dropped: ast.AST, part: Part) -> float:
-    """A step with a factor of the config's is likelier to have a wrong factor than to be stray."""
-    reads = (own for own in ast.walk(dropped) if isinstance(own, ast.Name | ast.Attribute))
-    return 2 if any(type(values_of(own, part.statement)[0]) is float for own in reads) else 0
+def _of_leaving_out(step: ast.AST, part: Part) -> float:
+    """A step that has a factor of the config's, or a switch, is likelier to have a wrong one."""
+    reads = (own for own in ast.walk(step) if isinstance(own, ast.Name | ast.Attribute))
+    has_factor = any(type(values_of(own, part.statement)[0]) is float for own in reads)
+    return 2 if has_factor or part.statement.is_switched else 0
 
 
 def _untested(own: Expression) -> NoPatch | None:
@@ -155,7 +156,8 @@ def _of_call(own: Expression, call: ast.Call) -> Iterator[Proposal]:
         yield own.replaced(statement.file.text(receiver), 3.2)
     elif call.args and not isinstance(callee, type):
         is_op = name_of(receiver) != "self"
-        yield own.replaced(statement.file.text(call.args[0]), 2.3 if is_op else 3.2)
+        oddness = (2.3 if is_op else 3.2) + _of_leaving_out(call, own.part)
+        yield own.replaced(statement.file.text(call.args[0]), oddness)
 
 
 def of_statement(statement: Statement) -> Iterator[Proposal]:
@@ -176,11 +178,9 @@ def of_statement(statement: Statement) -> Iterator[Proposal]:
         yield from _exchanges(Expression(target, part, ""), target.elts, 2.7)
     names = [own for own in getattr(target, "elts", [target]) if isinstance(own, ast.Name)]
     if all(values_of(name, statement)[0] is not UNKNOWN for name in names):
-        oddness = (2.2 if names else 2.8) + _of_settings(statement.value or node, part)
+        oddness = (2.2 if names else 2.8) + _of_leaving_out(statement.value or node, part)
         if isinstance(node, ast.Assign) and name_of(getattr(target, "value", None)) == "self":
             oddness = 5
-        if statement.branch and not statement.branch.has_both_outcomes:
-            oddness += 1.5  # it is likelier that the condition is wrong
         yield Proposal(part, node, None, oddness, old=statement.file.text(node))
 
 

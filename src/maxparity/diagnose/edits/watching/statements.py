@@ -66,6 +66,11 @@ class Statement:
         first = next((own for own in self.file.statements if own.branch is self), None)
         return first is not None and 0 < first.runs < self.runs
 
+    @property
+    def is_switched(self) -> bool:
+        """Say whether it is under an `if` with no `else`, of which the port meets one outcome."""
+        return bool(self.branch and self.branch.whole and not self.branch.has_both_outcomes)
+
     def stores(self, name: str) -> bool:
         nodes = (node for target in self.targets for node in getattr(target, "elts", [target]))
         return any(isinstance(node, ast.Name) and node.id == name for node in nodes)
