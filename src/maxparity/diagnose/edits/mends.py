@@ -34,8 +34,7 @@ def mend_of(own: Proposal, passed: Sequence[Proposal], port: Port | None) -> Men
 def _is_rival(other: Proposal, own: Proposal) -> bool:
     """One value that is handed from line to line is one mistake, on the first of them."""
     is_same = other.part.statement is own.part.statement
-    is_handed_on = bool(own.values) and own.values[0] in other.values
-    return not (is_same or is_handed_on) and other.oddness <= own.oddness + AS_PLAIN
+    return not (is_same or own.hands_on(other)) and other.oddness <= own.oddness + AS_PLAIN
 
 
 def _frame(own: Proposal, port: Port | None) -> Frame:

@@ -77,13 +77,12 @@ class Ordering:
         self._setbacks[own.part] += by[1]
 
     def best_first(self, mending: list[Proposal]) -> list[Proposal]:
-        """Of edits that all mend a fault, the best is the earliest of those that are plainest."""
-        most = min(map(self.preference, mending), default=0) + AS_PLAIN
-
-        def key(own: Proposal) -> tuple[float, int, float]:
-            return max(self.preference(own), most), own.part.statement.order, self.preference(own)
-
-        return sorted(mending, key=key)
+        """The plainest is best. Of lines that hand on the same wrong value, the earliest is."""
+        plainest, *others = sorted(mending, key=self.preference)
+        most = self.preference(plainest) + AS_PLAIN
+        same = [own for own in others if own.hands_on(plainest) and self.preference(own) <= most]
+        best = min([plainest, *same], key=lambda own: own.part.statement.order)
+        return [best, *(own for own in (plainest, *others) if own is not best)]
 
     def preference(self, own: Proposal) -> float:
         oddness = own.oddness + self._remoteness(own.part.statement)

@@ -62,7 +62,7 @@ def search(
     if found:
         better = _better_than(found[0], proposals, ordering)
         found += trying.mending(better, max(budget.BETTER_SECONDS, (seconds - taken) / 2))
-    found = ordering.best_first(found)
+        found = ordering.best_first(found)
     best = [own for mending in found for own in (mending, *mending.others)][: budget.PROOFS]
     return EditSearch(
         mends=[mend_of(own, found, port) for own in best],

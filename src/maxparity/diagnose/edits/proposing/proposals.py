@@ -52,6 +52,10 @@ class Proposal:
     since: Statement | None = None  # the statement before which this one is moved
     others: list["Proposal"] = field(default_factory=list)  # that would build the same graph
 
+    def hands_on(self, other: "Proposal") -> bool:
+        """Say whether both give the same value, which may be on its way from one to the other."""
+        return bool(self.values) and self.values[0] in other.values
+
     @property
     def edit(self) -> TextEdit:
         return text_edit(self.part.statement, self.rewrite, self.since)

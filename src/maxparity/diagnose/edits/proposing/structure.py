@@ -3,9 +3,15 @@
 import ast
 from collections.abc import Iterator, Sequence
 from functools import partial
-from itertools import combinations
+from itertools import chain, combinations, repeat
 
-from maxparity.diagnose.edits.proposing.proposals import Expression, Proposal, is_literal, values_of
+from maxparity.diagnose.edits.proposing.proposals import (
+    Expression,
+    Proposal,
+    is_literal,
+    parameters_of,
+    values_of,
+)
 from maxparity.diagnose.edits.proposing.rewriting import Rewriter
 from maxparity.diagnose.edits.watching.data_flow import Part
 from maxparity.diagnose.edits.watching.scopes import UNKNOWN, is_number, kind_of, likeness, name_of
@@ -114,25 +120,24 @@ def _operators(
         )
 
 
-def _exchanges(own: Expression, items: Sequence[ast.expr], oddness: float) -> Iterator[Proposal]:
+def _exchanges(
+    own: Expression, items: Sequence[ast.expr], oddness: float, partners: Sequence[str] = ()
+) -> Iterator[Proposal]:
+    """`partners` name what each item is given to or taken from, if that is known."""
     statement = own.part.statement
-    if len(items) > MOST_EXCHANGED:
-        return
-    for a, b in combinations(items, 2):
-        first, second = (values_of(item, statement)[0] for item in (a, b))
-        is_known = first is not UNKNOWN and second is not UNKNOWN
-        is_unlike = (
-            is_known
-            and kind_of(first) != kind_of(second)
-            and not (is_number(first) and is_number(second))
-        )
+    paired = list(zip(items, chain(partners, repeat("")), strict=False))
+    for (a, of_a), (b, of_b) in combinations(paired, 2) if len(items) <= MOST_EXCHANGED else ():
+        values = [values_of(item, statement)[0] for item in (a, b)]
+        kinds = {"number" if is_number(x) else kind_of(x) for x in values if x is not UNKNOWN}
+        fit = likeness(name_of(a), of_a) + likeness(name_of(b), of_b)
+        new_fit = likeness(name_of(b), of_a) + likeness(name_of(a), of_b)
         texts = statement.file.text(a), statement.file.text(b)
         if texts[0] != texts[1]:
             yield Proposal(
                 own.part,
                 own.node,
                 partial(Rewriter.exchange, a=a, b=b),
-                oddness + 0.1 * len(items) + (2 if is_unlike else 0),
+                oddness + 0.1 * len(items) + (2 if len(kinds) > 1 else 0) + 2 * (fit - new_fit),
                 old=", ".join(texts),
                 new=", ".join(texts[::-1]),
             )
@@ -140,15 +145,14 @@ def _exchanges(own: Expression, items: Sequence[ast.expr], oddness: float) -> It
 
 def _of_call(own: Expression, call: ast.Call) -> Iterator[Proposal]:
     statement = own.part.statement
-    yield from _exchanges(own, call.args, 2.4)
+    partners = [parameter.name for parameter in parameters_of(call, statement)]
+    if name_of(call.func) == "zip" and isinstance(statement.target, ast.Tuple):
+        partners = list(map(name_of, statement.target.elts))
+    yield from _exchanges(own, call.args, 2.4, partners)
     for a, b in combinations(call.keywords, 2):
-        names = a.arg or "", b.arg or ""
-        straight, crossed = (
-            sum(map(likeness, names, map(name_of, values)))
-            for values in ((a.value, b.value), (b.value, a.value))
-        )
-        if crossed > max(straight, 1):
-            yield from _exchanges(own, [a.value, b.value], 1)
+        names = [a.arg or "", b.arg or ""]
+        if likeness(names[0], name_of(b.value)) + likeness(names[1], name_of(a.value)) > 1.5:
+            yield from _exchanges(own, [a.value, b.value], 2.4, names)
     # The call is left out, and what it was given goes on as it is.
     callee = values_of(call.func, statement)[0]
     receiver = getattr(call.func, "value", None)
@@ -175,7 +179,8 @@ def of_statement(statement: Statement) -> Iterator[Proposal]:
     if isinstance(node, ast.AugAssign):
         yield from _operators(part, node, node.op)
     if isinstance(target, ast.Tuple):
-        yield from _exchanges(Expression(target, part, ""), target.elts, 2.7)
+        partners = list(map(name_of, getattr(statement.value, "elts", [])))
+        yield from _exchanges(Expression(target, part, ""), target.elts, 2.7, partners)
     names = [own for own in getattr(target, "elts", [target]) if isinstance(own, ast.Name)]
     if all(values_of(name, statement)[0] is not UNKNOWN for name in names):
         oddness = (2.2 if names else 2.8) + _of_leaving_out(statement.value or node, part)
