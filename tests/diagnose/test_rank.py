@@ -7,7 +7,7 @@ import pytest
 from maxparity.diagnose.prove import prove
 from maxparity.diagnose.rank import rank
 from maxparity.records.evidence.catalogue import KnownMistake
-from maxparity.records.evidence.edits import EditMends
+from maxparity.records.evidence.edits import EditMends, NoPatch, ProvedEdit
 from maxparity.records.evidence.hypothesis import (
     Basis,
     Claim,
@@ -65,8 +65,9 @@ def mends(*numbers, tap="a", oddness=0, edit=None, **fields):
     return at(tap, Search.REPAIRS, ChangeMends(), *lines, **fields)
 
 
-def edited(number, tap="a"):
-    return at(tap, Search.EDITS, EditMends(), line(number, Basis.DECIDES))
+def edited(number, tap="a", no_patch=None):
+    edit = ProvedEdit(old="a", new="b", no_patch=no_patch)
+    return at(tap, Search.EDITS, EditMends(), line(number, Basis.DECIDES, edit=edit))
 
 
 def also(*lines, tap="a", **fields):
@@ -146,6 +147,14 @@ RANKINGS = {
     "what one edit mends is one mistake": (
         [known(tap="a"), unknown("b"), edited(5), edited(5, tap="b")],
         [("scale", "confirmed", "ab", 5)],
+    ),
+    "but one switch may hide two": (
+        [
+            known(),
+            known(tap="b", cause="mask"),
+            *(edited(5, tap, NoPatch.ONE_BRANCH) for tap in "ab"),
+        ],
+        [("scale", "confirmed", "a", 5), ("mask", "confirmed", "b", 5)],
     ),
     "an edit that is proved beats a cause that is not": (
         [known(line(2, Basis.KIND), doubts=DOUBTED), edited(5)],

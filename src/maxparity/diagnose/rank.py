@@ -12,6 +12,7 @@ from dataclasses import dataclass
 from typing import TypeVar, get_args
 
 from maxparity.diagnose.prove import prove
+from maxparity.records.evidence.edits import NoPatch, ProvedEdit
 from maxparity.records.evidence.hypothesis import (
     Basis,
     Claim,
@@ -58,10 +59,17 @@ class _Winner:
     @property
     def mistake(self) -> Hashable:
         basis = self.lines[0].basis if self.lines else None
-        if basis == Basis.DECIDES or (basis == Basis.MENDS and self.claim.cause == OPERATION):
+        is_mended = basis in (Basis.DECIDES, Basis.MENDS) and self.claim.cause == OPERATION
+        if is_mended or (basis == Basis.DECIDES and not _turns_a_condition(self.lines[0])):
             edits = (seen.model_dump_json() for seen in self.lines[0].observations)
             return self.lines[0].place, *edits
         return type(self.claim), self.claim.identity, self.status
+
+
+def _turns_a_condition(line: Line) -> bool:
+    """That may skip several mistakes at once."""
+    edits = (seen for seen in line.observations if isinstance(seen, ProvedEdit))
+    return any(edit.no_patch == NoPatch.ONE_BRANCH for edit in edits)
 
 
 def rank(hypotheses: Sequence[Hypothesis]) -> list[Conclusion]:
