@@ -91,7 +91,7 @@ def test_new_prompts_compile_nothing_and_nan_logits_are_survived(run, tmp_path):
         w["layers.20.mlp.down_proj.weight"][3, 5] = np.nan
         """,
     )
-    outcome = run(custom_architectures=port, prompts=tmp_path / "prompts.txt")
+    outcome = run(custom_architectures=port, prompts=tmp_path / "prompts.txt", search_seconds=0)
     assert outcome.sites == ["layers.2.self_attn.v_proj", "layers.20.mlp.down_proj"]
     assert outcome.causes == [("weight_scaled", "confirmed"), ("non_finite_weight", "confirmed")]
     assert "lm_head" in outcome.verdict["not_checked"][0]["check"]
@@ -105,7 +105,8 @@ def test_a_sample_of_the_benchmark_in_one_pass(run, tmp_path):
     layouts = [("roll", w(9, p), 7, int(p == "down")) for p in ("gate", "up", "down")]
     together = Case("sample", "stacked", {}, edits=[e for c in faults for e in c.edits] + layouts)
     before = compiled_models()
-    outcome = run(custom_architectures=ports.write_port(together, "max", tmp_path / "sample"))
+    port = ports.write_port(together, "max", tmp_path / "sample")
+    outcome = run(custom_architectures=port, search_seconds=0)
     found = {
         finding["cause"]: [re.sub(r"\.\w+_proj$", "", site) for site in finding["sites"]]
         for finding in outcome.verdict["findings"]

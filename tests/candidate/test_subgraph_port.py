@@ -21,6 +21,7 @@ def test_experts_in_a_subgraph_with_shards_and_a_marked_value(tmp_path, monkeypa
         devices="cpu",
         model=model,
         custom_architectures=ROOT / "tests/support/moe_port",
+        search_seconds=0,  # a variable switches its faults on, so no line is wrong
     )
     assert outcome.sites == ["layers.1.mlp", "layers.2.mlp"]
     assert outcome.causes == [

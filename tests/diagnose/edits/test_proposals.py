@@ -99,6 +99,10 @@ def test_an_edit_changes_nothing_else(tmp_path, written, meant):
     assert meant in proposed(tmp_path, written)
 
 
+def test_a_key_is_never_taken_for_its_value(tmp_path):
+    assert 'x = "factor"' not in proposed(tmp_path, 'x = config.scaling.get("factor", 1.0)')
+
+
 def test_no_number_is_fitted(tmp_path):
     clues = Clues(wrong=[2.0], right=[28.0], constants=[1.702])
     found = proposed(tmp_path, "x = min(3, 2.0)", clues)

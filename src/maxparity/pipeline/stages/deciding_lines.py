@@ -1,8 +1,6 @@
 """The last part of bisect: for each fault, the edit that mends it, and that edit's proof."""
 
-import logging
 import tempfile
-import time
 from collections.abc import Sequence
 from contextlib import suppress
 from functools import partial
@@ -16,6 +14,7 @@ from maxparity.miniature.first_layers import first_layers, shards_of
 from maxparity.pipeline.job import Job
 from maxparity.pipeline.log import say
 from maxparity.pipeline.proving import judge_edit
+from maxparity.pipeline.searching import despite_crashes
 from maxparity.pipeline.workers.calling import Workers
 from maxparity.records.diagnosis import EditSearch, EditTask
 from maxparity.records.evidence.edits import NoEditFound, TextEdit
@@ -27,8 +26,6 @@ from maxparity.store.checkpoints.models import wanted_files
 from maxparity.store.dumps.tensors import Dump
 from maxparity.store.layout import LOCAL
 from maxparity.store.tables import read_records
-
-_log = logging.getLogger(__name__)
 
 
 def find_deciding_lines(
@@ -77,21 +74,6 @@ def _decide(
             refused.append(mend.edit)
         if not searched.mends or len(refused) >= budget.PROOFS or spent >= seconds:
             return next(iter(outcomes), None), searched
-
-
-def despite_crashes(
-    workers: Workers, search: partial[EditSearch], folder: Path, seconds: float
-) -> EditSearch:
-    """An edit may take MAX down. `search` gets the folder and the time, and goes on past it."""
-    started = time.monotonic()
-    for _ in range(budget.CRASHES):
-        try:
-            return workers.candidate.call(search.func, *search.args, folder, seconds)
-        except (StageError, InputError):  # the faults stand without it, so it costs no verdict
-            _log.info("The search for an edit crashed")
-            seconds -= time.monotonic() - started
-            started = time.monotonic()
-    return EditSearch()
 
 
 def search_edits(

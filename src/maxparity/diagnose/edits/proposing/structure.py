@@ -153,12 +153,18 @@ def _of_call(own: Expression, call: ast.Call) -> Iterator[Proposal]:
         names = [a.arg or "", b.arg or ""]
         if likeness(names[0], name_of(b.value)) + likeness(names[1], name_of(a.value)) > 1.5:
             yield from _exchanges(own, [a.value, b.value], 2.4, names)
-    # The call is left out, and what it was given goes on as it is.
+    if not name_of(call):  # else it looks up a setting
+        yield from _left_out(own, call)
+
+
+def _left_out(own: Expression, call: ast.Call) -> Iterator[Proposal]:
+    """What the call was given goes on as it is."""
+    statement = own.part.statement
     callee = values_of(call.func, statement)[0]
     receiver = getattr(call.func, "value", None)
     if receiver and (callee is UNKNOWN or kind_of(getattr(callee, "__self__", None)) == "tensor"):
         yield own.replaced(statement.file.text(receiver), 3.2)
-    elif call.args and not isinstance(callee, type):
+    elif call.args and not (isinstance(callee, type) or is_literal(call.args[0])):
         is_op = name_of(receiver) != "self"
         oddness = (2.3 if is_op else 3.2) + _of_leaving_out(call, own.part)
         yield own.replaced(statement.file.text(call.args[0]), oddness)

@@ -10,7 +10,7 @@ from maxparity.diagnose.edits.outcome import line_of
 from maxparity.errors import StageError
 from maxparity.pipeline.job import Job
 from maxparity.pipeline.log import say
-from maxparity.pipeline.stages.deciding_lines import despite_crashes
+from maxparity.pipeline.searching import despite_crashes
 from maxparity.pipeline.workers.calling import Workers
 from maxparity.records.diagnosis import Clues, EditSearch, Start
 from maxparity.records.evidence.decoding import DecodingFailure
