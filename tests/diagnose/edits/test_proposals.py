@@ -103,6 +103,13 @@ def test_a_key_is_never_taken_for_its_value(tmp_path):
     assert 'x = "factor"' not in proposed(tmp_path, 'x = config.scaling.get("factor", 1.0)')
 
 
+def test_a_factor_that_is_1_in_this_config_is_kept(tmp_path):
+    body = "scale, factor = 0.125, 1.0\ntheta_scale = scale + factor"
+    found = proposed(tmp_path, body, Clues(wrong=[1.125], right=[0.125]))
+    ends = [text.rpartition("theta_scale = ")[2] for text in found]
+    assert ends.index("scale * factor") < ends.index("scale")
+
+
 def test_no_number_is_fitted(tmp_path):
     clues = Clues(wrong=[2.0], right=[28.0], constants=[1.702])
     found = proposed(tmp_path, "x = min(3, 2.0)", clues)

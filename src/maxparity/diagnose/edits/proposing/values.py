@@ -55,9 +55,12 @@ def _reads(own: Expression, context: Context) -> list[Proposal]:
     # To pass over what has been computed for this place is to leave the mistake in it.
     is_only_read = isinstance(own.node, ast.Name) and context.flow.is_read_only_by(name, statement)
     orphaning = 0 if is_plain and not is_only_read else 1.5
+    # To keep only a term of a sum or a product is to leave a step out, which is weighed elsewhere.
+    terms = ast.walk(own.node) if isinstance(own.node, ast.BinOp) else [own.node]
+    there = {statement.file.text(node) for node in terms if isinstance(node, ast.expr)}
     for read, others in readable(statement):
         new_fit = likeness(read.name, own.given_to)
-        if read.text == own.text or not can_replace(values, others, new_fit, is_plain):
+        if read.text in there or not can_replace(values, others, new_fit, is_plain):
             continue
         oddness = _oddness_of_read(others[0], fit, new_fit, is_plain) + 0.2 * read.depth
         oddness -= 0.7 * likeness(read.name, name)
