@@ -110,6 +110,11 @@ def test_a_factor_that_is_1_in_this_config_is_kept(tmp_path):
     assert ends.index("scale * factor") < ends.index("scale")
 
 
+def test_one_more_than_a_setting_is_no_patch_by_itself(tmp_path):
+    nudged = proposed(tmp_path, "layer(config.heads)")["layer(config.heads + 1)"]
+    assert (nudged.no_patch, "heads" in nudged.names) == (NoPatch.SAME_VALUE, True)
+
+
 def test_no_number_is_fitted(tmp_path):
     clues = Clues(wrong=[2.0], right=[28.0], constants=[1.702])
     found = proposed(tmp_path, "x = min(3, 2.0)", clues)

@@ -2,6 +2,7 @@
 
 import ast
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 from functools import partial
 from itertools import chain, combinations, repeat
 
@@ -72,7 +73,9 @@ def other_structure(own: Expression) -> Iterator[Proposal]:
     if own.given_to and not is_literal(node) and {*map(type, own.values)} == {int}:
         for step, sign in ((-1, "-"), (1, "+")):
             values = tuple(value + step for value in own.values)
-            yield own.replaced(f"{own.text} {sign} 1", 4.5, values=values)
+            # It may only make up for a wrong setting, so it is no patch unless a key can be moved.
+            nudged = own.replaced(f"{own.text} {sign} 1", 4.5, values=values, names=_names(node))
+            yield replace(nudged, no_patch=NoPatch.SAME_VALUE)
     if own.is_condition and not isinstance(node, ast.UnaryOp | ast.Compare):
         negated = f"not ({own.text})" if isinstance(node, ast.BoolOp) else f"not {own.text}"
         yield own.replaced(negated, 2.5, names=_names(node), no_patch=_untested(own))
