@@ -1,5 +1,6 @@
 import os
 import shutil
+import sys
 import textwrap
 from contextlib import closing
 from pathlib import Path
@@ -18,6 +19,17 @@ if worker := os.environ.get("PYTEST_XDIST_WORKER"):
     cores, count = sorted(os.sched_getaffinity(0)), int(os.environ["PYTEST_XDIST_WORKER_COUNT"])
     os.sched_setaffinity(0, own := cores[int(worker[2:]) % count :: count] or cores)
     torch.set_num_threads(len(own))
+
+
+@pytest.fixture(scope="module", autouse=True)
+def _ports_are_forgotten(tmp_path_factory):
+    """Many ports are called `port`, and the next file's tests may import another of that name."""
+    yield
+    made = str(tmp_path_factory.getbasetemp())
+    sys.path[:] = [path for path in sys.path if not path.startswith(made)]
+    for name, module in list(sys.modules.items()):
+        if str(getattr(module, "__dict__", {}).get("__file__")).startswith(made):
+            del sys.modules[name]
 
 
 @pytest.fixture(scope="session")

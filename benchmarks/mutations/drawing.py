@@ -49,7 +49,7 @@ LIKELY = re.compile(
 )
 SOONER = 8
 LINE_MISSES, AREA_MISSES = 3, 24  # on one line, and in a row in one area, before it is given up
-MOST_EDITS = 2  # of one statement, in a whole set
+MOST_EDITS = 3  # of one statement, in a whole set
 EDITS = TypeAdapter(list[Counted])
 
 

@@ -25,7 +25,7 @@ class Patches(ExitStack):
     ) -> None:
         """Replace `real` in each chosen module that has imported it under that name."""
         for path, module in list(sys.modules.items()):
-            if where(path, module) and vars(module).get(name) is real:
+            if getattr(module, "__dict__", {}).get(name) is real and where(path, module):
                 self.set(module, name, value)
 
     def update(self, mapping: MutableMapping[Any, Any], items: Mapping[Any, Any]) -> None:

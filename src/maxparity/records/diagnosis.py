@@ -7,7 +7,7 @@ from maxparity.records.evidence.edits import Mend, TextEdit
 from maxparity.records.evidence.hypothesis import Hypothesis
 from maxparity.records.sites import Point
 from maxparity.records.tape import ModuleToRecord
-from maxparity.records.verdict import Frame, NotChecked
+from maxparity.records.verdict import Frame, NotChecked, Source
 
 
 class AuditRow(Record):
@@ -92,6 +92,7 @@ class Clues(Record):
 
     starts: list[Start] = []
     are_proved: bool = False  # the starts made the wrong value, so no edit may go round them
+    batch_code: float = 3  # the distance of any statement that runs for a batch
     wrong: list[float] = []  # numbers that the candidate computes with, and the reference does not
     right: list[float] = []  # the other way round
     causes: list[str] = []  # that the catalogue has found
@@ -118,3 +119,4 @@ class EditSearch(Record):
     trials: int = 0
     seconds: float = 0
     is_exhausted: bool = False  # every edit was tried
+    unread: Source | None = None  # a line near the fault whose result nothing reads

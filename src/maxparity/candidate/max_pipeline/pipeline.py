@@ -3,6 +3,7 @@
 import inspect
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager, nullcontext
+from functools import cache
 from pathlib import Path
 from typing import Any
 
@@ -40,8 +41,13 @@ def pipeline_config(candidate: Candidate, overrides: Mapping[str, Any]) -> Any:
     with cli_serve.make_context("max serve", serve_options(candidate, overrides)) as context:
         server_only = inspect.signature(cli_serve.callback).parameters
         options = {k: v for k, v in context.params.items() if k not in server_only}
-        args = pipeline_config_options(lambda **kw: PipelineArgs.from_flat_kwargs(**kw))(**options)
+        args = _args_parser()(**options)
     return PipelineConfig.from_args(args)
+
+
+@cache
+def _args_parser() -> Any:
+    return pipeline_config_options(lambda **given: PipelineArgs.from_flat_kwargs(**given))
 
 
 def task_of(config: Any) -> Any:

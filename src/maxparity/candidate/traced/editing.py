@@ -9,7 +9,6 @@ import sys
 from collections import defaultdict
 from collections.abc import Iterator
 from contextlib import contextmanager
-from functools import cached_property
 from importlib.machinery import SourceFileLoader
 from types import CodeType, FunctionType, ModuleType
 
@@ -20,32 +19,28 @@ from maxparity.records.plan import Port
 
 
 class Editor:
-    """Edit only after a first build, which imports all that the port needs."""
+    """Make it only after a first build, which imports all that the port needs."""
 
     def __init__(self, port: Port | None) -> None:
         self._port = port
-
-    @cached_property
-    def _functions(self) -> dict[tuple[str, str, int], list[FunctionType]]:
-        functions = defaultdict(list)
+        self._functions: dict[tuple[str, str, int], list[FunctionType]] = defaultdict(list)
         gc.unfreeze()  # or it lists nothing that the worker imported at its start
+        gc.collect()  # or what an earlier search left would be frozen for good
         for found in gc.get_objects():
             if type(found) is FunctionType:
-                functions[_place(found.__code__)].append(found)
+                self._functions[_place(found.__code__)].append(found)
         gc.freeze()
-        return functions
 
     @contextmanager
     def edited(self, edit: TextEdit) -> Iterator[None]:
         module = compile(edit.applied(), edit.path, "exec", dont_inherit=True)
-        functions = self._functions  # before an import adds others of the same places
         with Patches() as patches:
             forget_configs()
             patches.callback(forget_configs)
             if edit.function:
                 place = (str(edit.path), *edit.function)
                 code = next(code for code in _codes_in(module) if _place(code) == place)
-                for function in functions[place]:
+                for function in self._functions[place]:
                     patches.callback(setattr, function, "__code__", function.__code__)
                     function.__code__ = code
             else:

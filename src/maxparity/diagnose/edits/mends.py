@@ -5,6 +5,7 @@ from pathlib import Path
 
 from maxparity.diagnose.edits.proposing.proposals import AS_PLAIN, Proposal
 from maxparity.diagnose.edits.watching.scopes import is_number
+from maxparity.diagnose.edits.watching.statements import Statement
 from maxparity.records.evidence.edits import Mend, NoPatch
 from maxparity.records.plan import Port
 from maxparity.records.verdict import Frame, Source
@@ -14,20 +15,17 @@ from maxparity.store.diffs import unified_diff
 
 def mend_of(own: Proposal, passed: Sequence[Proposal], port: Port | None) -> Mend:
     edit = own.edit
-    at, name = _frame(own, port), _in_the_port(edit.path, port)
-    rivals = [_frame(other, port) for other in passed if _is_rival(other, own)]
+    name, rivals = _in_the_port(edit.path, port), [x for x in passed if _is_rival(x, own)]
     return Mend(
         edit=edit,
-        source=Source(
-            file=at.file, line=at.line, text=text_at(str(edit.path), at.line), stack=[at]
-        ),
+        source=source_of(own.part.statement, own.node.lineno, port),
         old=own.old,
         new=own.new,
         names=list(filter(None, (*own.names, own.given_to if own.values else ""))),
         numbers=list({value for value in own.values if is_number(value)}),
         diff=unified_diff(name, edit.path.read_bytes(), edit.applied()) if name else None,
         no_patch=own.no_patch or (None if name else NoPatch.NOT_THE_PORTS),
-        rivals=list(dict.fromkeys(rivals)),
+        rivals=list({_frame(x.part.statement, x.node.lineno, port): 0 for x in rivals}),
     )
 
 
@@ -37,10 +35,14 @@ def _is_rival(other: Proposal, own: Proposal) -> bool:
     return not (is_same or own.hands_on(other)) and other.oddness <= own.oddness + AS_PLAIN
 
 
-def _frame(own: Proposal, port: Port | None) -> Frame:
+def source_of(statement: Statement, line: int, port: Port | None) -> Source:
+    at, text = _frame(statement, line, port), text_at(str(statement.file.path), line)
+    return Source(file=at.file, line=line, text=text, stack=[at])
+
+
+def _frame(statement: Statement, line: int, port: Port | None) -> Frame:
     homes = (port.snapshot.parent, port.source.parent) if port else ()
-    file = from_package(str(own.part.statement.file.path), map(str, homes))
-    return Frame(file=file, line=own.node.lineno)
+    return Frame(file=from_package(str(statement.file.path), map(str, homes)), line=line)
 
 
 def _in_the_port(path: Path, port: Port | None) -> str | None:

@@ -2,9 +2,12 @@
 
 import ast
 import heapq
+import math
+import re
 from collections import defaultdict
 from collections.abc import Iterator, Mapping
-from itertools import count
+from dataclasses import replace
+from itertools import chain, count
 
 from maxparity.diagnose.edits.proposing.choices import other_choices
 from maxparity.diagnose.edits.proposing.keywords import other_keywords
@@ -20,24 +23,36 @@ from maxparity.diagnose.edits.proposing.structure import of_statement, other_str
 from maxparity.diagnose.edits.proposing.values import other_values
 from maxparity.diagnose.edits.watching.data_flow import DataFlow, Part
 from maxparity.diagnose.edits.watching.execution import Execution
-from maxparity.diagnose.edits.watching.scopes import ALIKE, SMALL, is_number
+from maxparity.diagnose.edits.watching.scopes import (
+    ALIKE,
+    SMALL,
+    TENSORS,
+    is_number,
+    kind_of,
+    value_of,
+)
 from maxparity.diagnose.edits.watching.statements import Statement
+from maxparity.diagnose.edits.watching.unread import unread_in
 from maxparity.records.diagnosis import Clues
 
 # Distances
-FAR = 4  # of what the data flow does not reach
+NEAR, FAR = 3, 4.5  # past the first a link counts for less; the second is of what no link reaches
 ADAPTER, SUSPECT_ADAPTER = 2.2, 0.6  # the second if a weight is known to differ
 NAMED_AS_THE_CAUSE = 0.5  # of a `sliding_window=` from that cause
 NAMES_THE_WEIGHT = -0.5  # of a statement with "o_proj" in it, or under such a condition
 # Added to a turn
-IN_MAX = 1.5  # where there is a port
+IN_MAX, IN_A_SHARED_LAYER = 1.5, 3  # where there is a port. Many models have tested those layers
 NO_HOLDER = 0.7  # for a line without the wrong number, if some have it
 SETS_THE_CAUSE = -1
+OF_A_NUMBER = -0.8  # for an edit of Python's own arithmetic, if a number is known to be wrong
 # For each earlier edit with that result: of the same expression, and of the same part
-NO_EFFECT, NO_BUILD = (1.5, 0.4), (0.3, 0.05)
+NO_EFFECT, NO_BUILD, NO_GOOD = (1.5, 0.4), (0.3, 0.05), (0.1, 0.02)
 # Added to the oddness of an edit that has passed
 REMOVAL = -1.5  # what can go was never needed
 NO_PATCH = 1.1  # so a slip inside a branch comes before turning its condition
+# Added to the oddness of an edit to a size or to one of these. A port that runs has them right
+RARELY_BUILDS = 2
+_LAYOUT = re.compile("dtype|device|encoding|shape")
 
 
 class Ordering:
@@ -47,6 +62,7 @@ class Ordering:
         self._flow = DataFlow(self._statements)
         self._context = Context(self._flow, clues, execution.shapes)
         self._setbacks: dict[object, float] = defaultdict(float)
+        self._distances: dict[Part, float] = {}
         if clues.are_proved:  # another branch may hide the fault, and leave it where it is
             behind = self._flow.distances(self._named_by_searches(), by_guards=False)
             self._statements = list(dict.fromkeys(part.statement for part in behind))
@@ -57,10 +73,27 @@ class Ordering:
         if holders := list(filter(self._holds_a_wrong_number, parts)):
             starts = {part: distance + NO_HOLDER for part, distance in starts.items()}
             starts |= dict.fromkeys(holders, 0)
-        distances = self._flow.distances(
-            {part: min(starts.get(part, FAR), *self._by_names(part)) for part in parts}
-        )
-        return self._queue(self._statements, distances)
+        for part in parts:
+            for distance in self._by_names(part):
+                starts[part] = min(starts.get(part, distance), distance)
+        self._distances = self._flow.distances(starts)
+        return self._queue(self._statements, self._distances)
+
+    def unread(self) -> Statement | None:
+        """Find the port's last statement with a result that nothing reads, near the fault."""
+        for part in sorted(self._distances, key=self._distances.__getitem__):
+            own = part.statement
+            is_near = self._distances[part] <= NEAR and own.file.is_own
+            found = unread_in(own.file, own.function) if is_near and own.function else []
+            # To unpack more than is needed is no mistake, and nor is to loop without counting.
+            for statement, name in reversed(found):
+                if (
+                    statement
+                    and isinstance(statement.node, ast.stmt)
+                    and statement.given_to == name
+                ):
+                    return statement
+        return None
 
     def behind(self, own: Proposal, farthest: float) -> Iterator[Proposal]:
         """Go back from an edit. One to a condition may only skip the statement that is wrong."""
@@ -96,7 +129,8 @@ class Ordering:
         """Propose the edits of a statement only when their turn may have come."""
 
         def distance(part: Part) -> float:
-            return min(distances.get(part, FAR), FAR) + self._remoteness(part.statement)
+            own = distances.get(part, math.inf)
+            return min(own, NEAR + (own - NEAR) / 3, FAR) + self._remoteness(part.statement)
 
         turn = count()
         pending: list[tuple[float, int, Statement | Proposal]] = sorted(
@@ -110,6 +144,7 @@ class Ordering:
                 due = own.oddness + distance(own.part)
                 due += self._setbacks[own.node] + self._setbacks[own.part]
                 due += SETS_THE_CAUSE if self._context.fit_to_cause(own.given_to) >= 0.5 else 0
+                due += OF_A_NUMBER if self._clues.wrong and _computes_a_float(own) else 0
                 if own is item and due <= was:
                     yield own
                 else:
@@ -122,14 +157,17 @@ class Ordering:
                 is_there = str(file.path).endswith(f"/{start.file}")
                 if is_there and (statement := file.at_line.get(start.line)) and statement.scopes:
                     part = Part(statement)
-                    found[part] = min(found.get(part, FAR), start.distance)
+                    found[part] = min(found.get(part, math.inf), start.distance)
         return found
 
     def _by_names(self, part: Part) -> Iterator[float]:
         statement = part.statement
-        yield FAR
+        if statement.steps:
+            yield self._clues.batch_code
         if (fit := self._context.fit_to_cause(part.keyword or statement.given_to)) >= ALIKE:
             yield NAMED_AS_THE_CAUSE + 1 - fit
+        if self._clues.weights and "state_dict" in statement.file.text(statement.node):
+            yield SUSPECT_ADAPTER
         if statement.adapts:
             yield SUSPECT_ADAPTER if self._clues.weights else ADAPTER
             nodes = (node for own in (statement, *statement.guards) for node in ast.walk(own.node))
@@ -146,14 +184,29 @@ class Ordering:
         return self._context.is_wrong(tuple(unusual))
 
     def _remoteness(self, statement: Statement) -> float:
-        return IN_MAX if self._has_port and not statement.file.is_own else 0
+        if statement.file.is_own or not self._has_port:
+            return 0
+        return IN_MAX if "architectures" in statement.file.path.parts else IN_A_SHARED_LAYER
+
+
+def _computes_a_float(own: Proposal) -> bool:
+    node, scope = own.node, own.part.statement.scopes[0]
+    return isinstance(node, ast.BinOp | ast.Call) and type(value_of(node, scope)) is float
 
 
 def proposals_for(statement: Statement, context: Context) -> Iterator[Proposal]:
     for own in expressions(statement):
-        yield from other_values(own, context)
-        yield from other_choices(own, context)
-        yield from other_keywords(own, context)
-        yield from other_structure(own)
+        found = chain(
+            other_values(own, context),
+            other_choices(own, context),
+            other_keywords(own, context),
+            other_structure(own),
+        )
+        for proposal in found:
+            is_size = own.is_a_size and kind_of(own.values[0]) not in TENSORS
+            if is_size or _LAYOUT.search(proposal.given_to):
+                yield replace(proposal, oddness=proposal.oddness + RARELY_BUILDS)
+            else:
+                yield proposal
     yield from of_statement(statement)
     yield from missing_steps(statement, context)

@@ -4,8 +4,8 @@ from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
 from maxparity.diagnose.edits.watching.scopes import ALIKE, likeness
-from maxparity.records.diagnosis import EditTask
-from maxparity.records.evidence.edits import EditMends, Mend, NoPatch, ProvedEdit
+from maxparity.records.diagnosis import EditSearch, EditTask
+from maxparity.records.evidence.edits import EditMends, Mend, NoEditFound, NoPatch, ProvedEdit
 from maxparity.records.evidence.hypothesis import (
     Basis,
     Doubt,
@@ -15,6 +15,7 @@ from maxparity.records.evidence.hypothesis import (
     Reason,
     Search,
 )
+from maxparity.records.evidence.operations import LineNote, OnTheLine
 from maxparity.records.results import Local
 
 _SOUND, _FAULTY = ("ok", "equivalent"), ("fault", "non_finite")
@@ -78,12 +79,26 @@ def line_of(mend: Mend, no_patch: NoPatch | None, keys: Sequence[str] = ()) -> L
     return Line(source=mend.source, basis=Basis.DECIDES, observations=[seen])
 
 
+def doubts_of(mend: Mend, no_patch: NoPatch | None) -> list[Doubt]:
+    doubts = [Doubt(reason=Reason.RIVAL_LINE)] if mend.rivals else []
+    if no_patch in (NoPatch.SOME_SITES, NoPatch.LOOSE_VALUE):
+        doubts.append(Doubt(reason=Reason.OTHER_CHANGE))
+    return doubts
+
+
+def with_no_edit(hypothesis: Hypothesis, searched: EditSearch) -> Hypothesis:
+    """A result that nothing reads shows where a step is missing, better than its input does."""
+    seen = NoEditFound(trials=searched.trials, is_exhausted=searched.is_exhausted)
+    lines = hypothesis.lines
+    if searched.unread:
+        note = OnTheLine(note=LineNote.UNUSED)
+        lines = [Line(source=searched.unread, basis=Basis.UNUSED, observations=[note])]
+    return hypothesis.model_copy(update={"observations": [seen], "lines": lines})
+
+
 def hypotheses_of(
     outcome: Outcome, task: EditTask, before: Mapping[str, Local]
 ) -> list[Hypothesis]:
-    doubts = [Doubt(reason=Reason.RIVAL_LINE)] if outcome.mend.rivals else []
-    if outcome.no_patch in (NoPatch.SOME_SITES, NoPatch.LOOSE_VALUE):
-        doubts.append(Doubt(reason=Reason.OTHER_CHANGE))
     return [
         Hypothesis(
             tap=tap,
@@ -91,7 +106,7 @@ def hypotheses_of(
             search=Search.EDITS,
             claim=EditMends(),
             proof=Proof(excess=task.excess),
-            doubts=doubts,
+            doubts=doubts_of(outcome.mend, outcome.no_patch),
             lines=[line_of(outcome.mend, outcome.no_patch, outcome.keys)],
         )
         for tap in outcome.mended

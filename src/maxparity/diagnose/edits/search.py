@@ -12,8 +12,8 @@ from pathlib import Path
 from maxparity.candidate.traced.editing import Editor, modules_of
 from maxparity.candidate.traced.tracing.sources import Sources
 from maxparity.diagnose import budget
-from maxparity.diagnose.edits.mends import mend_of
-from maxparity.diagnose.edits.ordering import NO_BUILD, NO_EFFECT, Ordering
+from maxparity.diagnose.edits.mends import mend_of, source_of
+from maxparity.diagnose.edits.ordering import NO_BUILD, NO_EFFECT, NO_GOOD, Ordering
 from maxparity.diagnose.edits.proposing.proposals import AS_PLAIN, Proposal
 from maxparity.diagnose.edits.trials import Load, Test, Trials
 from maxparity.diagnose.edits.watching.execution import Execution
@@ -47,6 +47,7 @@ def search(
     is_own = Sources(port).is_own
     execution = Execution(is_own, lambda: modules_of(port).values())
     with execution.watching(), load() as model:
+        execution.is_built = True
         error = test(model)
     editor = Editor(port)
     every = (Trials(own, editor, scratch) for own in (shorter, load) if own)
@@ -64,11 +65,13 @@ def search(
         found += trying.mending(better, max(budget.BETTER_SECONDS, (seconds - taken) / 2))
         found = ordering.best_first(found)
     best = [own for mending in found for own in (mending, *mending.others)][: budget.PROOFS]
+    unread = ordering.unread()
     return EditSearch(
         mends=[mend_of(own, found, port) for own in best],
         trials=len(trials),
         seconds=taken,
         is_exhausted=not found and taken < seconds,
+        unread=source_of(unread, unread.node.lineno, port) if unread else None,
     )
 
 
@@ -113,6 +116,8 @@ class _Trying:
                 self.ordering.set_back(own, NO_EFFECT)
             elif error <= 1 and (weighed := self._weighed(own, edit)):
                 yield weighed
+            else:
+                self.ordering.set_back(own, NO_GOOD)
 
     def _weighed(self, own: Proposal, edit: TextEdit) -> Proposal | None:
         """An edit may pass by going round the fault, and leave it where it is."""

@@ -8,7 +8,7 @@ from pathlib import Path
 
 from maxparity.candidate.options import DUMPED
 from maxparity.diagnose import budget
-from maxparity.diagnose.edits.outcome import Outcome, hypotheses_of, outcome_of
+from maxparity.diagnose.edits.outcome import Outcome, hypotheses_of, outcome_of, with_no_edit
 from maxparity.errors import InputError, StageError
 from maxparity.miniature.first_layers import first_layers, shards_of
 from maxparity.pipeline.job import Job
@@ -17,7 +17,7 @@ from maxparity.pipeline.proving import judge_edit
 from maxparity.pipeline.searching import despite_crashes
 from maxparity.pipeline.workers.calling import Workers
 from maxparity.records.diagnosis import EditSearch, EditTask
-from maxparity.records.evidence.edits import NoEditFound, TextEdit
+from maxparity.records.evidence.edits import TextEdit
 from maxparity.records.evidence.hypothesis import Hypothesis
 from maxparity.records.plan import ModelFiles
 from maxparity.records.results import Local
@@ -43,8 +43,7 @@ def find_deciding_lines(
         if outcome:
             found += hypotheses_of(outcome, task, before)
         else:
-            seen = NoEditFound(trials=searched.trials, is_exhausted=searched.is_exhausted)
-            found += [Hypothesis(tap=tap, observations=[seen]) for tap in task.taps]
+            found += [with_no_edit(Hypothesis(tap=tap), searched) for tap in task.taps]
     return found
 
 

@@ -87,6 +87,7 @@ class DecodingFailure(ServingFault):
     origin: Origin | None = None
     wrong_inputs: list[WrongInput] | None = None  # put right, they mend it. None if unsearched
     used_at: Source | None = None  # the op that first takes one, or else the site's state
+    is_mended: bool = False  # by an edit
     also: list[Condition] = []  # the later conditions that show the same fault
 
     @property
@@ -109,7 +110,7 @@ class DecodingFailure(ServingFault):
 
     @property
     def explains(self) -> bool:
-        return self.repeats and self.verdict == "decode_state"
+        return self.repeats and (self.is_mended or self.verdict == "decode_state")
 
     @property
     def is_non_finite(self) -> bool:

@@ -28,6 +28,7 @@ class NoPatch(StrEnum):
 
     NOT_THE_PORTS = auto()  # its file is MAX's, or lies beside the port
     ONE_BRANCH = auto()  # of its condition ran, so the other is untested
+    FALLBACK = auto()  # it turns the default of a flag that the config lacks
     LOOSE_VALUE = auto()  # another value mends the fault as well
     SAME_VALUE = auto()  # other things have the value that it reads
     STATED = auto()  # it writes out a value that the config states

@@ -112,7 +112,8 @@ def _contents(
         script = (entries["isolate_op"].path / layout.SCRIPT / name for name in _OF_THE_SCRIPT)
         yield {f"{layout.SCRIPT}/{file.name}": file for file in script if file.exists()}
     for stage in (stage for stage in ("compare", "compare_compiled") if stage in entries):
-        yield from ({f"{stage}/{name}": entries[stage].path / name} for name in _METRICS)
+        metrics = (entries[stage].path / name for name in _METRICS)  # there may be no logits
+        yield from ({f"{stage}/{file.name}": file} for file in metrics if file.exists())
 
 
 def _without_private(value: Any) -> Any:

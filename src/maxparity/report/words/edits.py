@@ -13,6 +13,8 @@ _NO_PATCH = {
     NoPatch.ONE_BRANCH: "So that condition is wrong for this model and these settings, or the "
     "fault lies in the branch that it takes. There is no patch, since nothing here tests its other "
     "outcome.",
+    NoPatch.FALLBACK: "The config lacks that key. So its default is wrong, or a line that should "
+    "follow another key reads this one. There is no patch, since nothing here tells the two apart.",
     NoPatch.LOOSE_VALUE: "Other values there pass the probes too, so there is no patch. Take the "
     "reference's value, or remove the step if the reference has none.",
     NoPatch.SAME_VALUE: "Other settings have that value too in this config, so there is no patch. "

@@ -18,6 +18,7 @@ from maxparity.diagnose.edits.proposing.proposals import (
     is_literal,
     parameters_of,
     readable,
+    values_of,
 )
 from maxparity.diagnose.edits.proposing.rewriting import Rewriter
 from maxparity.diagnose.edits.proposing.values import can_replace, one_for_each_value
@@ -80,6 +81,10 @@ def _for_parameter(
             )
             stated = passing(repr(value), 3.5, (value,) * len(defaults))
             yield replace(stated, no_patch=NoPatch.STATED)
+    for node in _passed_elsewhere(call, name, statement):
+        values = values_of(node, statement)
+        if is_literal(node) and values != defaults:
+            yield passing(statement.file.text(node), 2, values)
     others: dict[str, Any] = {}
     if isinstance(default := parameter.default, bool):
         others = {repr(not default): not default}
@@ -94,6 +99,16 @@ def _for_parameter(
     for text, value in others.items():
         if value != default:
             yield passing(text, 3 if isinstance(value, bool) else 3.5, (value,) * len(defaults))
+
+
+def _passed_elsewhere(call: ast.Call, name: str, statement: Statement) -> Iterator[ast.expr]:
+    """Yield what the file's other calls of that function give the parameter."""
+    for other in (own for own in statement.file.calls if _callee(own) == _callee(call)):
+        yield from (keyword.value for keyword in other.keywords if keyword.arg == name)
+
+
+def _callee(call: ast.Call) -> str:
+    return name_of(call.args[0] if name_of(call.func) == "partial" and call.args else call.func)
 
 
 def _left_out(

@@ -18,12 +18,14 @@ from maxparity.diagnose.edits.watching.scopes import (
     likeness,
 )
 from maxparity.diagnose.edits.watching.statements import Statement
+from maxparity.diagnose.edits.watching.unread import unread_before
 
 # By a verb of the diff of operations: how a port does that with the number `n`.
 _WITH_A_NUMBER = {
     "clamp": ("{ops}.min({x}, {n})", "{ops}.min({ops}.max({x}, -{n}), {n})"),
     "tanh": ("{ops}.tanh({x} / {n}) * {n}",),
 }
+_FOR_SHARDS = "forward_sharded_layers"  # MAX's way to run a layer on each device
 
 
 class _Step(NamedTuple):
@@ -38,35 +40,86 @@ def missing_steps(statement: Statement, context: Context) -> Iterator[Proposal]:
     if not statement.function or isinstance(node, ast.expr):
         return
     read = {own.id for own in ast.walk(node) if isinstance(own, ast.Name)}
+
+    def added(text: str, oddness: float, name: str) -> Proposal:
+        rewrite = partial(Rewriter.precede_with, text=text)
+        return Proposal(part, node, rewrite, oddness, new=text, names=(name,))
+
     for own, values in readable(statement):
+        if own.text in read and kind_of(values[0]) == "layer" and not own.depth:
+            yield from (added(*step) for step in _loadings(own.text, statement, context))
         is_of_floats = "float" in context.shape_of(values[0]).lower()
         if own.text in read and kind_of(values[0]) in TENSORS and is_of_floats:
-            for step in _steps(own.text, statement, context):
-                text = f"{own.text} = {step.text}"
-                rewrite = partial(Rewriter.precede_with, text=text)
-                yield Proposal(part, node, rewrite, step.oddness, new=text, names=(step.name,))
+            steps = _steps(own.text, statement, context)
+            for step in (*steps, *_with_the_unread(own.text, statement, context)):
+                yield added(f"{own.text} = {step.text}", step.oddness, step.name)
     if isinstance(node, ast.Return) and isinstance(node.value, ast.Call):
         returned = Expression(node.value, part, "")
         for step in _steps(returned.text, statement, context):
             yield returned.replaced(step.text, step.oddness + 0.3, names=(step.name,))
 
 
+def _loadings(module: str, statement: Statement, context: Context) -> Iterator[_Step]:
+    """A module that is never given its weights makes up its own."""
+    if "weight_missing" in context.clues.causes and module != "self":
+        options = "override_quantization_encoding=True, weight_alignment=1, strict=False"
+        for read, (held, *_) in readable(statement):
+            if type(held) is dict and any(kind_of(own) == "tensor" for own in held.values()):
+                oddness = 1 - likeness(read.name, "state_dict")
+                oddness += 0 if "state_dict" in statement.file.text(statement.node) else 2
+                yield _Step(f"{module}.load_state_dict({read.text}, {options})", oddness, read.name)
+
+
+def _with_the_unread(x: str, statement: Statement, context: Context) -> Iterator[_Step]:
+    """What is computed and never read was meant to become `x`: joined, or through a layer."""
+    scope = statement.scopes[0]
+    unread = [own for own in unread_before(statement) if kind_of(scope.get(own)) in TENSORS]
+    if (ops := _module_of_ops(statement)) and unread:
+        # A part that goes through no step is computed beside the others, and never read either.
+        parts = [own for own in scope if own in unread or _is_cut_with(own, unread, statement)]
+        if len(parts) > 1:
+            yield _Step(f"{ops}.concat(({', '.join(parts)}), axis=-1)", 1.5, "concat")
+    for other in (own for own in unread if own != x):
+        yield from (
+            own._replace(oddness=own.oddness - 1) for own in _layers(other, statement, context)
+        )
+
+
+def _is_cut_with(name: str, unread: list[str], statement: Statement) -> bool:
+    body = (own for own in statement.file.statements if own.function is statement.function)
+    return any(own.stores(name) and any(map(own.stores, unread)) for own in body)
+
+
+def _layers(x: str, statement: Statement, context: Context) -> Iterator[_Step]:
+    for read, (layer, *_) in readable(statement):
+        kind, text = kind_of(layer), ""
+        if kind == "layer" and read.text != "self":
+            text = f"{read.text}({', '.join([x, *_further_arguments(layer, statement)])})"
+        elif kind == "list of layer" and _FOR_SHARDS in statement.scopes[0]:
+            text = f"{_FOR_SHARDS}({read.text}, {x})"
+        if text:
+            is_unused = (
+                context.is_unused(read, layer, statement) or read.name in context.clues.lacking
+            )
+            oddness = 0.2 * read.depth - likeness(read.name, x) + (2.3 if is_unused else 4.5)
+            yield _Step(text, oddness, read.name)
+
+
+def _module_of_ops(statement: Statement) -> str | None:
+    return next((name for name in ("ops", "F") if name in statement.scopes[0]), None)
+
+
 def _steps(x: str, statement: Statement, context: Context) -> Iterator[_Step]:
     scope, lacking = statement.scopes[0], context.clues.lacking
-    ops = next((name for name in ("ops", "F") if name in scope), None)
+    ops = _module_of_ops(statement)
+    yield from _layers(x, statement, context)
     for verb in lacking:
         if ops and hasattr(scope[ops], verb):
             yield _Step(f"{ops}.{verb}({x})", 3, verb)
     for read, values in readable(statement):
         is_unused, kind = context.is_unused(read, values[0], statement), kind_of(values[0])
         oddness = 0.2 * read.depth - likeness(read.name, x)
-        if kind == "layer" and read.text != "self":
-            is_unused |= read.name in lacking
-            arguments = ", ".join([x, *_further_arguments(values[0], statement)])
-            yield _Step(
-                f"{read.text}({arguments})", oddness + (2.3 if is_unused else 4.5), read.name
-            )
-        elif kind in ("tensor", "weight") and is_unused and read.text != x:
+        if kind in ("tensor", "weight") and is_unused and read.text != x:
             yield _Step(f"{x} + {read.text}", oddness + 3, read.name)
             yield _Step(f"{x} * {read.text}", oddness + 3.2, read.name)
         elif is_number(values[0]) and abs(values[0]) not in (0, 1):

@@ -9,7 +9,7 @@ import inspect
 import math
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
-from functools import cache, partial
+from functools import lru_cache, partial
 from typing import Any, NamedTuple
 
 from maxparity.diagnose.edits.proposing.rewriting import Rewrite, Rewriter, text_edit
@@ -28,12 +28,14 @@ from maxparity.diagnose.edits.watching.scopes import (
     value_of,
 )
 from maxparity.diagnose.edits.watching.statements import Statement
+from maxparity.diagnose.edits.watching.unread import unread_before
 from maxparity.records.diagnosis import Clues
 from maxparity.records.evidence.edits import NoPatch, TextEdit
 
 Values = tuple[Any, ...]  # of one expression, in each scope that was kept
 AS_PLAIN = 0.45  # the difference in oddness up to which two edits are as likely
 NEAR = 2e-3  # between a fitted number and the one that it stands for
+_GENERIC = ("x", "xs", "h", "input", "inputs", "value", "name")  # they say nothing of an argument
 
 
 @dataclass(frozen=True, eq=False)
@@ -75,6 +77,8 @@ class Expression(NamedTuple):
     is_condition: bool = False
     is_called: bool = False
     is_owner: bool = False  # of an attribute
+    is_a_size: bool = False  # in a call that only gives a tensor another shape
+    is_fallback: bool = False  # the default of a key that is looked up
 
     @property
     def text(self) -> str:
@@ -108,12 +112,19 @@ class Context(NamedTuple):
 
     def is_unused(self, read: Read, value: Any, at: Statement) -> bool:
         if not read.depth:
-            return bool(at.function) and self.flow.is_unused_local(read.name, at)
+            return read.name in unread_before(at)
         is_setting = is_scalar(value) or read.text == f"self.{read.name}"
-        return is_setting and self.flow.is_unused_attribute(read.name, kind_of(value) == "layer")
+        return is_setting and self.flow.is_unused_attribute(
+            read.name, kind_of(value).endswith("layer")
+        )
 
     def fit_to_cause(self, name: str) -> float:
         return max((likeness(name, cause) for cause in self.clues.causes), default=0)
+
+    def is_foreign(self, value: Any) -> bool:
+        """Say whether it is a fraction that neither the reference's code nor its config holds."""
+        known = (0.5, 1, 2, *self.clues.constants, *self.clues.stated)
+        return isinstance(value, float) and bool(value) and not _is_among((abs(value),), known, [])
 
     def is_wrong(self, values: Values) -> bool:
         return _is_among(values, self.clues.wrong, self.clues.right)
@@ -126,7 +137,7 @@ def values_of(node: ast.expr, statement: Statement) -> Values:
     return tuple(value_of(node, scope) for scope in statement.scopes)
 
 
-@cache
+@lru_cache(maxsize=1)
 def readable(statement: Statement) -> list[tuple[Read, Values]]:
     """List what the statement could read in all of its runs."""
     found = (
@@ -137,9 +148,13 @@ def readable(statement: Statement) -> list[tuple[Read, Values]]:
 
 
 def parameters_of(call: ast.Call, statement: Statement) -> list[inspect.Parameter]:
+    """Those of `partial` are the function, and then the function's own."""
+    callee, first = value_of(call.func, statement.scopes[0]), []
+    if callee is partial and call.args:
+        callee = value_of(call.args[0], statement.scopes[0])
+        first = [inspect.Parameter("function", inspect.Parameter.POSITIONAL_ONLY)]
     try:
-        callee = value_of(call.func, statement.scopes[0])
-        return list(inspect.signature(callee).parameters.values())
+        return [*first, *inspect.signature(callee).parameters.values()]
     except (TypeError, ValueError):
         return []
 
@@ -150,16 +165,29 @@ def expressions(statement: Statement) -> Iterator[Expression]:
         node, part = own.node, own.part
         if isinstance(node, ast.Call):
             yield from walk(Expression(node.func, part, own.given_to, is_called=True))
-            names = [p.name for p in parameters_of(node, statement)]
+            names = ["" if p.name in _GENERIC else p.name for p in parameters_of(node, statement)]
             if name_of(node.func) in ("int", "float", "bool"):
                 names = [own.given_to]
+            if key := name_of(node):  # it looks up a setting
+                has_default = (
+                    not isinstance(node.args[-1], ast.Constant) or node.args[-1].value != key
+                )
+                for argument in node.args[: len(node.args) - has_default]:
+                    yield from walk(Expression(argument, part, ""))
+                if has_default:
+                    yield from walk(Expression(node.args[-1], part, key, is_fallback=True))
+                return
+            is_a_size = name_of(node.func) in ("reshape", "rebind", "broadcast_to")
             for at, argument in enumerate(node.args):
-                yield from walk(Expression(argument, part, "".join(names[at : at + 1])))
+                given_to = "".join(names[at : at + 1])
+                yield from walk(Expression(argument, part, given_to, is_a_size=is_a_size))
             for keyword in node.keywords:
                 inner = Part(statement, keyword.arg) if keyword.arg else part
-                yield from walk(Expression(keyword.value, inner, keyword.arg or ""))
+                yield from walk(
+                    Expression(keyword.value, inner, keyword.arg or "", is_a_size=is_a_size)
+                )
         elif isinstance(node, ast.IfExp):
-            yield from walk(Expression(node.test, part, "", is_condition=True))
+            yield from walk(Expression(node.test, part, own.given_to, is_condition=True))
             yield from walk(own._replace(node=node.body))
             yield from walk(own._replace(node=node.orelse))
         elif not isinstance(node, ast.JoinedStr) and not is_literal(node):
@@ -167,7 +195,9 @@ def expressions(statement: Statement) -> Iterator[Expression]:
                 is_owner = isinstance(node, ast.Attribute)
                 # In `k_shards = self.k_proj.shard()`, the layer is what the name stands for.
                 given_to = own.given_to if is_owner and own.is_called else ""
-                yield from walk(Expression(child, part, given_to, is_owner=is_owner))
+                yield from walk(
+                    Expression(child, part, given_to, is_owner=is_owner, is_a_size=own.is_a_size)
+                )
 
     if statement.value:
         whole = Part(statement)

@@ -2,7 +2,7 @@
 
 import ast
 from collections.abc import Callable
-from functools import cache
+from functools import lru_cache
 from typing import Any
 
 import libcst as cst
@@ -110,7 +110,7 @@ def _operator(node: Any) -> Any:
     return node.comparisons[0].operator if isinstance(node, cst.Comparison) else node.operator
 
 
-_rewriter = cache(Rewriter)
+_rewriter = lru_cache(maxsize=64)(Rewriter)  # a statement holds on to the model that ran it
 
 
 def text_edit(statement: Statement, rewrite: Rewrite | None, since: Statement | None) -> TextEdit:

@@ -1,6 +1,8 @@
 """Edits that change what is computed: an operator, an order, a condition, a step more or less."""
 
 import ast
+import inspect
+import re
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from functools import partial
@@ -15,11 +17,22 @@ from maxparity.diagnose.edits.proposing.proposals import (
 )
 from maxparity.diagnose.edits.proposing.rewriting import Rewriter
 from maxparity.diagnose.edits.watching.data_flow import Part
-from maxparity.diagnose.edits.watching.scopes import UNKNOWN, is_number, kind_of, likeness, name_of
+from maxparity.diagnose.edits.watching.scopes import (
+    TENSORS,
+    UNKNOWN,
+    is_number,
+    kind_of,
+    likeness,
+    name_of,
+)
 from maxparity.diagnose.edits.watching.statements import Statement
 from maxparity.records.evidence.edits import NoPatch
 
 MOST_EXCHANGED = 12  # items of a list or a dictionary
+# Without such a call the graph has the same numbers, or does not build.
+_MOVES = re.compile(
+    r"(reshape|rebind|split|chunk|cast|astype|to|flatten|(un)?squeeze|broadcast_to|shard)$"
+)
 _OPERATORS: dict[type, tuple[str, ...]] = {  # its own, and then others, the likeliest first
     ast.Add: ("+", "-", "*"),
     ast.Sub: ("-", "+", "*", "/"),
@@ -68,6 +81,10 @@ def other_structure(own: Expression) -> Iterator[Proposal]:
                 yield own.replaced(text(branch), 3.5, no_patch=NoPatch.ONE_BRANCH)
         case ast.Attribute(operand, "T"):
             yield own.replaced(text(operand), 3)
+        case ast.Subscript(operand) if (
+            kind_of(values_of(operand, own.part.statement)[0]) == "tensor"
+        ):
+            yield own.replaced(text(operand), 4.5)
         case ast.List(items) | ast.Tuple(items) | ast.Dict(_, items):
             yield from _exchanges(own, items, 2.7)
     if own.given_to and not is_literal(node) and {*map(type, own.values)} == {int}:
@@ -85,7 +102,8 @@ def _of_leaving_out(step: ast.AST, part: Part) -> float:
     """A step that has a factor of the config's, or a switch, is likelier to have a wrong one."""
     reads = (own for own in ast.walk(step) if isinstance(own, ast.Name | ast.Attribute))
     has_factor = any(type(values_of(own, part.statement)[0]) is float for own in reads)
-    return 2 if has_factor or part.statement.is_switched else 0
+    only_moves = isinstance(step, ast.Call) and _MOVES.match(name_of(step.func))
+    return 2 if has_factor or only_moves or part.statement.is_switched else 0
 
 
 def _untested(own: Expression) -> NoPatch | None:
@@ -140,7 +158,7 @@ def _exchanges(
                 own.part,
                 own.node,
                 partial(Rewriter.exchange, a=a, b=b),
-                oddness + 0.1 * len(items) + (2 if len(kinds) > 1 else 0) + 2 * (fit - new_fit),
+                oddness + 0.1 * len(items) + (4 if len(kinds) > 1 else 0) + 2 * (fit - new_fit),
                 old=", ".join(texts),
                 new=", ".join(texts[::-1]),
             )
@@ -151,13 +169,13 @@ def _of_call(own: Expression, call: ast.Call) -> Iterator[Proposal]:
     partners = [parameter.name for parameter in parameters_of(call, statement)]
     if name_of(call.func) == "zip" and isinstance(statement.target, ast.Tuple):
         partners = list(map(name_of, statement.target.elts))
-    yield from _exchanges(own, call.args, 2.4, partners)
+    if not name_of(call):  # else it looks up a setting
+        yield from _exchanges(own, call.args, 2.4, partners)
+        yield from _left_out(own, call)
     for a, b in combinations(call.keywords, 2):
         names = [a.arg or "", b.arg or ""]
         if likeness(names[0], name_of(b.value)) + likeness(names[1], name_of(a.value)) > 1.5:
             yield from _exchanges(own, [a.value, b.value], 2.4, names)
-    if not name_of(call):  # else it looks up a setting
-        yield from _left_out(own, call)
 
 
 def _left_out(own: Expression, call: ast.Call) -> Iterator[Proposal]:
@@ -165,12 +183,22 @@ def _left_out(own: Expression, call: ast.Call) -> Iterator[Proposal]:
     statement = own.part.statement
     callee = values_of(call.func, statement)[0]
     receiver = getattr(call.func, "value", None)
+    oddness = _of_leaving_out(call, own.part)
     if receiver and (callee is UNKNOWN or kind_of(getattr(callee, "__self__", None)) == "tensor"):
-        yield own.replaced(statement.file.text(receiver), 3.2)
+        yield own.replaced(statement.file.text(receiver), 3.2 + oddness)
+        if isinstance(receiver, ast.Subscript):  # as `x[::-1].copy()`
+            yield own.replaced(statement.file.text(receiver.value), 3.2)
     elif call.args and not (isinstance(callee, type) or is_literal(call.args[0])):
-        is_op = name_of(receiver) != "self"
-        oddness = (2.3 if is_op else 3.2) + _of_leaving_out(call, own.part)
-        yield own.replaced(statement.file.text(call.args[0]), oddness)
+        given = values_of(call.args[0], statement)[0]
+        is_a_formula = is_number(given) and inspect.isbuiltin(callee)
+        if given is UNKNOWN or is_a_formula or kind_of(given) in (*TENSORS, "weight"):
+            oddness += 3.2 if name_of(receiver) == "self" or not _is_an_op(call) else 2.3
+            yield own.replaced(statement.file.text(call.args[0]), oddness)
+
+
+def _is_an_op(call: ast.Call) -> bool:
+    """A call with many arguments does more than one step."""
+    return len(call.args) + len(call.keywords) <= 3
 
 
 def of_statement(statement: Statement) -> Iterator[Proposal]:

@@ -2,6 +2,7 @@
 
 import ast
 import json
+import re
 from collections import defaultdict
 from collections.abc import Hashable, Iterator
 from dataclasses import replace
@@ -32,8 +33,8 @@ from maxparity.records.evidence.edits import NoPatch
 
 _OF_THE_GRAPH = (*TENSORS, "weight", "list of weight", "layer", "list of layer")
 _NO_MATTER = ("DType", "DeviceRef", "list of DeviceRef")  # to what the exact evaluation computes
-_OPTIONAL = ("tensor", "weight", "layer", "dict", "str")
-_UNFITNESS = {None: 0, NoPatch.SAME_VALUE: 1, NoPatch.STATED: 2, NoPatch.ONE_BRANCH: 2}
+_OPTIONAL = (*_OF_THE_GRAPH, "dict", "str")
+_UNFITNESS = {None: 0, NoPatch.SAME_VALUE: 1, NoPatch.STATED: 2}
 _FORMULAS = ("{}**-0.5", "{}**0.5", "1 / {}", "{} // 2", "{} - 1", "{} + 1")
 
 
@@ -41,6 +42,8 @@ def other_values(own: Expression, context: Context) -> Iterator[Proposal]:
     found = _reads(own, context)
     if is_literal(own.node):
         found += _literals(own, context)
+    if is_literal(own.node) and context.is_foreign(own.values[0]):
+        found = [replace(other, oddness=other.oddness - 1) for other in found]
     yield from one_for_each_value(found)
 
 
@@ -60,10 +63,13 @@ def _reads(own: Expression, context: Context) -> list[Proposal]:
     there = {statement.file.text(node) for node in terms if isinstance(node, ast.expr)}
     for read, others in readable(statement):
         new_fit = likeness(read.name, own.given_to)
-        if read.text in there or not can_replace(values, others, new_fit, is_plain):
+        is_absurd = read.text == "self" or (own.is_owner and others[0] is None)
+        if is_absurd or read.text in there or not can_replace(values, others, new_fit, is_plain):
             continue
         oddness = _oddness_of_read(others[0], fit, new_fit, is_plain) + 0.2 * read.depth
-        oddness -= 0.7 * likeness(read.name, name)
+        oddness -= 0.7 * likeness(read.name, name) + context.fit_to_cause(read.name)
+        oddness -= 0.5 if read.depth and _holder(read.text) == _holder(own.text) else 0
+        oddness += 3 if isinstance(others[0], str) and new_fit < 1 else 0  # it is mostly a label
         if len(shapes := {context.shape_of(values[0]), context.shape_of(others[0])}) > 1:
             oddness += 1 if "" in shapes else 3
         if is_unused := context.is_unused(read, others[0], statement):
@@ -78,6 +84,11 @@ def _reads(own: Expression, context: Context) -> list[Proposal]:
     if context.is_wrong(values) or (is_number(values[0]) and is_literal(own.node) and own.given_to):
         found += _formulas(own, context)
     return found
+
+
+def _holder(text: str) -> str:
+    """Give `config.scaling` for `config.scaling["factor"]`."""
+    return re.sub(r'(\.\w+|\["\w+"\])$', "", text)
 
 
 def _oddness_of_read(value: Any, fit: float, new_fit: float, is_plain: bool) -> float:
@@ -134,7 +145,7 @@ def _literals(own: Expression, context: Context) -> Iterator[Proposal]:
         others |= dict.fromkeys((x for x in (0.5, -0.5, 2.0) if x * value > 0), 3.5)
     elif isinstance(value, str):
         others = dict.fromkeys(alike_names(value), 3)
-    if is_number(value):
+    if is_number(value) and (own.given_to or context.is_wrong((value,))):
         stated = (x for x in context.clues.stated if context.is_right((x,)))
         others |= {type(value)(x): 3.5 for x in stated if type(value)(x) == x}
     for other, oddness in others.items():
@@ -143,6 +154,9 @@ def _literals(own: Expression, context: Context) -> Iterator[Proposal]:
             is_large = is_number(other) and abs(other) not in range(SMALL + 1)
             is_stated = is_large and other in context.clues.stated
             no_patch = NoPatch.ONE_BRANCH if own.is_condition else None
+            if own.is_fallback and isinstance(other, bool):
+                oddness, no_patch = oddness + 1, NoPatch.FALLBACK
+            oddness += 1.2 if own.part.statement.is_default else 0  # a caller should pass it
             yield own.replaced(
                 json.dumps(other) if isinstance(other, str) else repr(other),
                 oddness,
@@ -163,7 +177,7 @@ def one_for_each_value(found: list[Proposal]) -> Iterator[Proposal]:
 
 
 def _unfitness(own: Proposal) -> tuple[int, bool, float]:
-    return _UNFITNESS[own.no_patch], not own.is_named, own.oddness
+    return _UNFITNESS.get(own.no_patch, 2), not own.is_named, own.oddness
 
 
 def _unless_named(own: Proposal, group: list[Proposal]) -> Proposal:

@@ -13,10 +13,11 @@ from itertools import count
 from typing import Any, NamedTuple
 
 from maxparity.diagnose.edits.watching.scopes import UNKNOWN, name_of, value_of
-from maxparity.diagnose.edits.watching.statements import Function, Statement
+from maxparity.diagnose.edits.watching.statements import Function, Statement, parameters_in
 
 # The length of a link. One of several alternatives is longer, by this times their logarithm.
 TO_LOCAL, TO_GUARD, TO_ARGUMENT, TO_ATTRIBUTE, TO_CALLEE, TO_NAMESAKE = 0.2, 0.3, 0.2, 0.2, 0.6, 1.2
+TO_SKIPPED = 0.4  # to a condition that keeps a statement from writing the value
 SPREAD = 0.3
 
 
@@ -40,15 +41,18 @@ class DataFlow:
         self._callers: dict[Function, list[Statement]] = defaultdict(list)
         self._locals: dict[tuple[Function | None, str], list[Statement]] = defaultdict(list)
         self._writes: dict[str, list[_Write]] = defaultdict(list)
+        self._skipped: dict[tuple[Function | None, str], list[Part]] = defaultdict(list)
         self._read: set[str] = set()
         self._applied: set[str] = set()
         self.attributes_of: dict[str, set[str]] = defaultdict(set)  # read after a name
         for statement in statements:
             self._index(statement)
-        for file in {statement.file for statement in statements}:
-            for statement in file.statements:  # a branch that this model does not take counts
-                if statement.value:
-                    self._note_uses(statement.value, statement, statement.given_to)
+        files = dict.fromkeys(statement.file for statement in statements)
+        written = [statement for file in files for statement in file.statements]
+        for statement in written:  # a branch that this model does not take counts
+            if statement.value:
+                self._note_uses(statement.value, statement, statement.given_to)
+        self._index_skipped([own for own in written if not own.scopes])
 
     def distances(self, starts: Mapping[Part, float], by_guards: bool = True) -> dict[Part, float]:
         found: dict[Part, float] = {}
@@ -58,9 +62,12 @@ class DataFlow:
             distance, _, part = heapq.heappop(pending)
             if part not in found:
                 found[part] = distance
-                for length, linked in self._behind(part):
-                    followed = (p for p in linked if by_guards or not p.statement.is_condition)
-                    if parts := list(dict.fromkeys(followed)):
+                links = [
+                    (length, [p for p in linked if by_guards or not p.statement.is_condition])
+                    for length, linked in self._behind(part)
+                ]
+                for length, linked in (*links, (TO_SKIPPED, self._skipping(part))):
+                    if parts := list(dict.fromkeys(linked)):
                         further = distance + length + SPREAD * math.log(len(parts))
                         for earlier in parts:
                             heapq.heappush(pending, (further, next(turn), earlier))
@@ -75,14 +82,6 @@ class DataFlow:
 
     def nodes(self, part: Part) -> list[ast.AST]:
         return self._nodes[part]
-
-    def is_unused_local(self, name: str, at: Statement) -> bool:
-        """Say whether nothing reads the value that it has at that statement."""
-        body, line = self._bodies[at.function], at.node.lineno
-        stores = [own.node.lineno for own in self._locals[at.function, name] if own.stores(name)]
-        first = max((store for store in stores if store < line), default=0)
-        last = min((store for store in stores if store >= line), default=body[-1].node.lineno)
-        return not self._reads((own for own in body if first < own.node.lineno <= last), name)
 
     def is_read_only_by(self, name: str, reader: Statement) -> bool:
         """Say whether the function computes a variable for that statement alone."""
@@ -102,19 +101,34 @@ class DataFlow:
             self._callers[callee].append(statement)
         if function and isinstance(node, ast.Return):  # it may be a property
             self._writes[function.name].append(_Write(part, _types(ast.Name("self"), statement)))
-        changed = list(statement.targets)
-        if isinstance(node, ast.Expr) and isinstance(node.value, ast.Call):  # as `layers.append(x)`
-            changed += filter(None, [getattr(node.value.func, "value", None)])
-        for own in (own for target in changed for own in ast.walk(target)):
-            if isinstance(own, ast.Name) and own.id != "self":
+        for own in _changed_by(statement):
+            if isinstance(own, ast.Name):
                 self._locals[function, own.id].append(statement)
-            is_local = isinstance(own, ast.Name) and function
-            if isinstance(own, ast.expr) and not is_local and (name := name_of(own)):
-                self._writes[name].append(_Write(part, _owners(own, statement)))
+            if not (isinstance(own, ast.Name) and function):
+                self._writes[name_of(own)].append(_Write(part, _owners(own, statement)))
         if isinstance(node, ast.AugAssign):
             self._note(node.target, part)
         if statement.value:
             self._note(statement.value, part)
+
+    def _index_skipped(self, skipped: list[Statement]) -> None:
+        """A function that never ran was skipped by the conditions around its calls."""
+        around_calls: dict[str, list[Part]] = defaultdict(list)
+        for statement in skipped:
+            for call in (own for own in ast.walk(statement.node) if isinstance(own, ast.Call)):
+                around_calls[name_of(call.func)] += _last_to_run(statement.guards)
+        for statement in skipped:
+            function = statement.function
+            switches = _last_to_run(statement.guards)
+            if function and function not in self._bodies and function.name != "__init__":
+                switches = around_calls[function.name]
+            for own in _changed_by(statement):
+                self._skipped[_variable(own, statement)] += switches
+
+    def _skipping(self, part: Part) -> Iterator[Part]:
+        for node in self._nodes[part]:
+            if isinstance(node, ast.Name | ast.Attribute):
+                yield from self._skipped.get(_variable(node, part.statement), [])
 
     def _note(self, node: ast.AST, part: Part) -> None:
         self._nodes[part].append(node)
@@ -132,7 +146,7 @@ class DataFlow:
         self, node: ast.AST, statement: Statement, given_to: str, is_owner: bool = False
     ) -> None:
         name = name_of(node) if isinstance(node, ast.expr) else ""
-        is_variable = isinstance(node, ast.Name) and name not in _parameters(statement.function)
+        is_variable = isinstance(node, ast.Name) and name not in parameters_in(statement.function)
         if name and name != given_to and not is_variable:
             self._read.add(name)
             self._applied.update([] if is_owner else [name])
@@ -160,16 +174,26 @@ class DataFlow:
             if function is reader.function:
                 own = [other for other in own if other.node.lineno < reader.node.lineno]
             yield map(Part, own)
-            if function and name in _parameters(function):
+            if function and name in parameters_in(function):
                 by_name = (Part(caller, name) for caller in self._callers[function])
                 yield (p if p in self._nodes else Part(p.statement) for p in by_name)
 
 
-def _parameters(function: Function | None) -> list[str]:
-    if function is None:
-        return []
-    given = function.args
-    return [own.arg for own in (*given.posonlyargs, *given.args, *given.kwonlyargs)]
+def _changed_by(statement: Statement) -> Iterator[ast.expr]:
+    changed, node = list(statement.targets), statement.node
+    if isinstance(node, ast.Expr) and isinstance(node.value, ast.Call):  # as `layers.append(x)`
+        changed += filter(None, [getattr(node.value.func, "value", None)])
+    for own in (own for target in changed for own in ast.walk(target)):
+        if isinstance(own, ast.expr) and name_of(own) not in ("", "self"):
+            yield own
+
+
+def _variable(node: ast.expr, statement: Statement) -> tuple[Function | None, str]:
+    return statement.function if isinstance(node, ast.Name) else None, name_of(node)
+
+
+def _last_to_run(guards: Sequence[Statement]) -> list[Part]:
+    return [Part(own) for own in guards if own.scopes][-1:]
 
 
 def _types(node: ast.expr, statement: Statement) -> frozenset[type]:

@@ -27,6 +27,7 @@ class Execution:
         self._imported = imported
         self._is_own, self._order, self._is_adapting = is_own, count(1), False
         self.shapes: Shapes = {}
+        self.is_built = False
         self._files: dict[str, SourceFile | None] = {}
 
     @property
@@ -86,6 +87,7 @@ class Execution:
             if event == "line" and (found := self._statement(frame)) and found is not running:
                 running = found
                 found.adapts |= self._is_adapting
+                found.steps |= self.is_built
                 found.runs += 1
                 found.order = found.order or next(self._order)
                 found.scopes[SCOPES - 1 :] = [ChainMap(self._locals(frame), frame.f_globals)]

@@ -37,6 +37,15 @@ _OPERATORS: dict[type, Callable[..., Any]] = {
     ast.Gt: operator.gt,
     ast.GtE: operator.ge,
 }
+# Hugging Face's configs and MAX's layers have their own words for one thing.
+_PHRASES = {
+    "attention_multiplier": "scale",
+    "position_embeddings": "seq_len",
+    "hidden_size": "dim",
+    "local_window": "sliding_window",
+    "top_k": "num_experts_per_tok",
+    "tied": "tie",
+}
 _ALIASES = {"n": "num", "epsilon": "eps", "key": "k", "value": "v", "query": "q", "token": "tok"}
 
 
@@ -183,6 +192,7 @@ def likeness(a: str, b: str) -> float:
 
 
 def _words(name: str) -> set[str]:
+    name = re.sub("|".join(_PHRASES), lambda found: _PHRASES[found[0]], name)
     spaced = re.sub("(?<=[a-zA-Z0-9])(?=[A-Z][a-z])", " ", name)
     singular = (re.sub("(?<=...)s$", "", word) for word in re.findall("[a-z0-9]+", spaced.lower()))
     return {_ALIASES.get(word, word) for word in singular}

@@ -3,7 +3,7 @@
 import ast
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
-from functools import partial
+from functools import cached_property, partial
 from itertools import accumulate
 from pathlib import Path
 from typing import Any
@@ -33,6 +33,7 @@ class Statement:
     # What was seen of it as the port ran:
     scopes: list[Mapping[str, Any]] = field(default_factory=list)  # of a few of its runs
     adapts: bool = False  # it ran inside the weight adapter
+    steps: bool = False  # it ran for a batch, once the graph was built
     runs: int = 0
     order: int = 0  # of its first run
     callees: set[Function] = field(default_factory=set)
@@ -61,6 +62,10 @@ class Statement:
         return name_of(self.targets[0]) if self.targets else ""
 
     @property
+    def is_default(self) -> bool:
+        return isinstance(self.target, ast.Name) and not hasattr(self.target, "lineno")
+
+    @property
     def has_both_outcomes(self) -> bool:
         """Of a condition, say whether the port has met it both true and false."""
         first = next((own for own in self.file.statements if own.branch is self), None)
@@ -71,9 +76,14 @@ class Statement:
         """Say whether it is under an `if` with no `else`, of which the port meets one outcome."""
         return bool(self.branch and self.branch.whole and not self.branch.has_both_outcomes)
 
-    def stores(self, name: str) -> bool:
+    @property
+    def variables(self) -> list[str]:
+        """Name those that it stores."""
         nodes = (node for target in self.targets for node in getattr(target, "elts", [target]))
-        return any(isinstance(node, ast.Name) and node.id == name for node in nodes)
+        return [node.id for node in nodes if isinstance(node, ast.Name)]
+
+    def stores(self, name: str) -> bool:
+        return name in self.variables
 
 
 class SourceFile:
@@ -81,12 +91,17 @@ class SourceFile:
         """`is_own` says that it is the port's, and not MAX's."""
         self.path, self.is_own, self.source = path, is_own, path.read_bytes()
         self._starts = [0, *accumulate(map(len, self.source.splitlines(keepends=True)))]
-        self.statements = list(self._walk(ast.parse(self.source).body, (), ()))
+        self._tree = ast.parse(self.source)
+        self.statements = list(self._walk(self._tree.body, (), ()))
         self.at_line = {
             line: statement
             for statement in self.statements
             for line in range(statement.node.lineno, (statement.node.end_lineno or 0) + 1)
         }
+
+    @cached_property
+    def calls(self) -> list[ast.Call]:
+        return [node for node in ast.walk(self._tree) if isinstance(node, ast.Call)]
 
     def span(self, node: Any) -> tuple[int, int]:
         """Return where a node starts and ends, in bytes."""
@@ -142,6 +157,13 @@ def _if_alone(node: ast.stmt) -> ast.If | None:
 def is_of_a_model(file: str) -> bool:
     """Say whether it is one of MAX's files in which a fault may be decided."""
     return any(part in file for part in _MODELS) and not any(part in file for part in _PLUMBING)
+
+
+def parameters_in(function: Function | None) -> list[str]:
+    if function is None:
+        return []
+    given = function.args
+    return [own.arg for own in (*given.posonlyargs, *given.args, *given.kwonlyargs)]
 
 
 def first_line(function: Function) -> int:

@@ -6,7 +6,7 @@ from contextlib import suppress
 from functools import partial
 from pathlib import Path
 
-from maxparity.diagnose.edits.outcome import line_of
+from maxparity.diagnose.edits.outcome import doubts_of, line_of, with_no_edit
 from maxparity.errors import StageError
 from maxparity.pipeline.job import Job
 from maxparity.pipeline.log import say
@@ -14,8 +14,8 @@ from maxparity.pipeline.searching import despite_crashes
 from maxparity.pipeline.workers.calling import Workers
 from maxparity.records.diagnosis import Clues, EditSearch, Start
 from maxparity.records.evidence.decoding import DecodingFailure
-from maxparity.records.evidence.edits import Mend, NoEditFound, NoPatch
-from maxparity.records.evidence.hypothesis import Basis, Doubt, Hypothesis, Line, Proof, Reason
+from maxparity.records.evidence.edits import Mend
+from maxparity.records.evidence.hypothesis import Basis, Hypothesis, Line, Proof
 from maxparity.serving.inputs import ServingInputs
 from maxparity.serving.stepping import Stepping, open_traced
 
@@ -29,7 +29,7 @@ def with_deciding_lines(
     found, left = list[Hypothesis](), float(job.plan.search_seconds)
     for hypothesis in stepped.result.hypotheses:
         failure = hypothesis.claim
-        if left > 0 and isinstance(failure, DecodingFailure) and failure.explains:
+        if left > 0 and isinstance(failure, DecodingFailure) and failure.repeats:
             say(
                 job.stage,
                 f"{failure.topic}: differs. Searching for an edit, for up to {left:.0f} s.",
@@ -45,8 +45,7 @@ def with_deciding_lines(
             if mend:
                 hypothesis = _mended(hypothesis, failure, mend)
             else:
-                seen = NoEditFound(trials=searched.trials, is_exhausted=searched.is_exhausted)
-                hypothesis = hypothesis.model_copy(update={"observations": [seen]})
+                hypothesis = with_no_edit(hypothesis, searched)
         found.append(hypothesis)
     return stepped.with_hypotheses(found)
 
@@ -91,18 +90,21 @@ def _clues(failure: DecodingFailure) -> Clues:
     if made:
         return Clues(starts=made, are_proved=True)
     frames = failure.used_at.stack if failure.used_at else []
-    return Clues(starts=[Start(file=own.file, line=own.line, distance=TAKES_IT) for own in frames])
+    starts = [Start(file=own.file, line=own.line, distance=TAKES_IT) for own in frames]
+    # If every layer is right on a whole prompt, what is left is the way to its last logits.
+    names = ["last_token", "next_token_logits"] if failure.verdict == "graph" else []
+    return Clues(starts=starts, causes=names, batch_code=TAKES_IT)
 
 
 def _mended(hypothesis: Hypothesis, failure: DecodingFailure, mend: Mend) -> Hypothesis:
-    lines, doubts = [line_of(mend, mend.no_patch)], []
+    lines = [line_of(mend, mend.no_patch)]
     if failure.used_at:
         lines.append(Line(source=failure.used_at, basis=Basis.DIVERGES))
-    if mend.rivals:
-        doubts.append(Doubt(reason=Reason.RIVAL_LINE))
-    if mend.no_patch == NoPatch.LOOSE_VALUE:
-        doubts.append(Doubt(reason=Reason.OTHER_CHANGE))
-    changes: dict[str, object] = {"lines": lines}
+    changes: dict[str, object] = {
+        "lines": lines,
+        "claim": failure.model_copy(update={"is_mended": True}),
+    }
     if not hypothesis.proof:  # an input that was put right is a proof, whatever the edit is
-        changes |= {"proof": Proof(excess=failure.miss.excess), "doubts": doubts}
+        proof = Proof(excess=failure.miss.excess)
+        changes |= {"proof": proof, "doubts": doubts_of(mend, mend.no_patch)}
     return hypothesis.model_copy(update=changes)
