@@ -3,8 +3,9 @@
     python -m benchmarks.mutations [--seed N] [--each N] [--untuned] [--part K/N] [NAME ...]
 
 The statements in tuned_statements.txt were edited while the diagnosis was written, and `--untuned`
-passes over them. A run resumes, so one without `--part` sums up those with it. Draw the edits in
-one process first, with `--draw-only`. Each edit's verdict is kept as JSON under `--folder`.
+passes over them: over every edit, or over those of the kind after the colon. A run resumes, so one
+without `--part` sums up those with it. Draw the edits in one process first, with `--draw-only`.
+Each edit's verdict is kept as JSON under `--folder`.
 """
 
 import argparse
@@ -33,7 +34,7 @@ def part(text):
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("names", nargs="*", help="of families or of edits")
-    parser.add_argument("--seed", type=int, default=9)
+    parser.add_argument("--seed", type=int, default=10)
     parser.add_argument("--each", type=int, default=13, help="edits that count, for each family")
     parser.add_argument("--untuned", action="store_true", help="pass over the tuned statements")
     parser.add_argument("--part", type=part, default=slice(None), help="0/2 is every other edit")

@@ -87,7 +87,7 @@ def draw(trials, count, earlier, without):
     def is_open(mutant):
         return (
             mutant.name not in names
-            and mutant.statement not in without
+            and without.isdisjoint([mutant.statement, f"{mutant.statement}:{mutant.kind}"])
             and statements[mutant.statement] < MOST_EDITS
             and misses[mutant.file, mutant.line] < LINE_MISSES
             and misses[mutant.area] < AREA_MISSES

@@ -10,7 +10,7 @@ from maxparity.compare.measure.metrics import relative_error
 from maxparity.diagnose.faulty_run import FaultyRun
 from maxparity.records.evidence.hypothesis import Basis, Hypothesis, Line, Proof
 from maxparity.records.evidence.operations import DevicesDiffer, OnOneDevice
-from maxparity.records.results import Local
+from maxparity.records.results import FAULTY, Local
 from maxparity.records.sites import Point
 
 LOOKED_BACK = 6  # points, for the value to which each device adds its part
@@ -39,7 +39,7 @@ def on_one_device(faults: Sequence[Local], alone: Sequence[Local]) -> Iterator[H
     states = {row.tap: row.state for row in alone}
     for fault in faults:
         state = states.get(fault.tap, "unjudged")
-        differs = None if state in ("hidden", "unjudged") else state in ("fault", "non_finite")
+        differs = None if state in ("hidden", "unjudged") else state in FAULTY
         yield Hypothesis(
             tap=fault.tap, observations=[OnOneDevice(site=fault.site, differs=differs)]
         )

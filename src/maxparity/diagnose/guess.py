@@ -9,7 +9,7 @@ from maxparity.compare.match.sides import sides_of
 from maxparity.records.guess import Effect, GuessedTap, GuessRequest, GuessResult
 from maxparity.records.plan import Plan
 from maxparity.records.probes import Probe
-from maxparity.records.results import Local
+from maxparity.records.results import FAULTY, Local
 from maxparity.reference.load.hooks import to_numpy
 from maxparity.reference.noise.arithmetic import higher
 from maxparity.reference.replay.evaluations import Evaluations
@@ -70,4 +70,4 @@ def _probes(entries: Mapping[str, Path]) -> list[Probe]:
 
 
 def _is_faulty(tap: Local) -> bool:
-    return tap.state in ("fault", "non_finite")
+    return tap.state in FAULTY

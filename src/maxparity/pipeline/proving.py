@@ -23,10 +23,10 @@ from maxparity.pipeline.dumping import dump_values
 from maxparity.pipeline.job import Job
 from maxparity.pipeline.workers.calling import Workers
 from maxparity.records.diagnosis import EditTask
-from maxparity.records.evidence.edits import Mend
+from maxparity.records.evidence.edits import Mend, TextEdit
 from maxparity.records.plan import ModelFiles
 from maxparity.records.probes import Probe, Prompt
-from maxparity.records.results import Local
+from maxparity.records.results import FAULTY, Local
 from maxparity.store.checkpoints.models import read_object
 
 STEPPING_NOISE = 1e-3  # the relative error of logits that counts as none
@@ -41,13 +41,14 @@ class Setting(NamedTuple):
     folder: Path
     config: Settings | None  # None for the model's own
     probes: list[Probe]
+    port: str = "edited"  # names the candidate's dump
 
     def model(self, own: ModelFiles, side: str) -> ModelFiles:
         return _with_config(own, self.config, self.folder / side) if self.config else own
 
     @property
     def dumps(self) -> tuple[Path, Path]:
-        return self.folder / "expected", self.folder / "actual"
+        return self.folder / "expected", self.folder / self.port
 
 
 class Judgement(NamedTuple):
@@ -59,9 +60,18 @@ class Judgement(NamedTuple):
 def judge_edit(job: Job, workers: Workers, mend: Mend, task: EditTask) -> Judgement:
     folder = Path(tempfile.mkdtemp(dir=job.scratch))
     settings, keys = workers.reference.call(dump_references, job, mend, task, folder)
-    workers.candidate.call(dump_edited, job, mend, settings)
+    workers.candidate.call(dump_edited, job, mend.edit, settings)
     own, *moved = workers.reference.call(judge_dumps, job, settings)
-    return Judgement(own, keys, moved[0] if moved else [])
+    if not moved:
+        return Judgement(own, keys, [])
+    if any(tap.state in FAULTY and tap.tap not in task.taps for tap in moved[0]):
+        # A moved key may bring another fault to light, which the port has with no edit too.
+        unedited = [settings[1]._replace(port="unedited")]
+        workers.candidate.call(dump_edited, job, None, unedited)
+        (before,) = workers.reference.call(judge_dumps, job, unedited)
+        others = {tap.tap for tap in before if tap.state in FAULTY} - set(task.taps)
+        return Judgement(own, keys, [tap for tap in moved[0] if tap.tap not in others])
+    return Judgement(own, keys, moved[0])
 
 
 def dump_references(
@@ -86,7 +96,7 @@ def dump_references(
     return [own], []
 
 
-def dump_edited(job: Job, mend: Mend, settings: list[Setting]) -> None:
+def dump_edited(job: Job, edit: TextEdit | None, settings: list[Setting]) -> None:
     from maxparity.candidate.traced.editing import Editor
     from maxparity.candidate.traced.runner import TracedModel, load_traced
     from maxparity.diagnose.edits.at_a_tap import stepping_error
@@ -111,10 +121,10 @@ def dump_edited(job: Job, mend: Mend, settings: list[Setting]) -> None:
         return 0
 
     before = trials(settings[0]).unedited(stepping)
-    after = trials(settings[0]).run(mend.edit, stepping)
+    after = trials(settings[0]).run(edit, stepping)
     if math.isnan(before) or after <= max(STEPPING_NOISE, STEPPING_GROWTH * before):
         for setting in settings:
-            trials(setting).run(mend.edit, partial(dump, setting))
+            trials(setting).run(edit, partial(dump, setting))
 
 
 def judge_dumps(job: Job, settings: list[Setting]) -> list[list[Local]]:

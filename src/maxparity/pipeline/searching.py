@@ -7,10 +7,16 @@ from pathlib import Path
 
 from maxparity.diagnose import budget
 from maxparity.errors import InputError, StageError
+from maxparity.pipeline.job import Job
+from maxparity.pipeline.log import say
 from maxparity.pipeline.workers.calling import Workers
 from maxparity.records.diagnosis import EditSearch
 
 _log = logging.getLogger(__name__)
+
+
+def announce(job: Job, what: str, seconds: float) -> None:
+    say(job.stage, f"{what}: differs. Searching for the line, for up to {seconds:.0f} s.")
 
 
 def despite_crashes(

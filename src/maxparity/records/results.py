@@ -62,6 +62,9 @@ class Validation(Record):
         return all(check.passed for check in self.checks)
 
 
+FAULTY = ("fault", "non_finite")  # states of a `Local`
+
+
 class Local(Record):
     """One tap's local error, at the token where it is highest against the limit."""
 

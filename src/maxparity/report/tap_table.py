@@ -4,7 +4,7 @@ import json
 from collections.abc import Collection
 from dataclasses import dataclass
 
-from maxparity.records.results import Accumulated, Local
+from maxparity.records.results import FAULTY, Accumulated, Local
 from maxparity.records.sites import module_of
 from maxparity.verdict.run_results import RunResults
 
@@ -67,7 +67,7 @@ class Row:
 
     @property
     def is_fault(self) -> bool:
-        return self.local.state in ("fault", "non_finite")
+        return self.local.state in FAULTY
 
     @property
     def cells(self) -> list[str]:

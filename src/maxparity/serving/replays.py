@@ -11,7 +11,7 @@ from maxparity.records.serving import Condition
 from maxparity.serving.decoding.judge import Judge
 from maxparity.serving.decoding.scenarios import RESTS_ON, token_ids
 from maxparity.serving.inputs import ServingInputs
-from maxparity.serving.stepping import Stepping, stepper_of
+from maxparity.serving.stepping import Stepping, play_traced
 
 
 @dataclass(frozen=True)
@@ -43,5 +43,5 @@ class Replays:
         return len(result.faults) if is_mended else math.inf
 
     def _play(self, model: TracedModel, conditions: Collection[Condition]) -> ServingResult:
-        result = stepper_of(self.inputs, model, self.stepped.limits).run(conditions)
+        _, result, _ = play_traced(self.inputs, model, self.stepped.limits, conditions)
         return ServingResult() if model.unknown_kinds else result

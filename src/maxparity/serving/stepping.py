@@ -5,7 +5,7 @@ registry, and a compiled model keeps its devices' memory.
 """
 
 import math
-from collections.abc import Iterator, Mapping
+from collections.abc import Collection, Iterator, Mapping
 from contextlib import AbstractContextManager, contextmanager, suppress
 from dataclasses import dataclass, replace
 from functools import partial
@@ -28,11 +28,11 @@ from maxparity.records.evidence.serving import (
 )
 from maxparity.records.long_context import FarPlay
 from maxparity.records.plan import Candidate
-from maxparity.records.serving import Runtime
+from maxparity.records.serving import Condition, Runtime
 from maxparity.serving.budgets import RAGGED_SIZE, Share, traced_share
 from maxparity.serving.decoding.judge import Judge
 from maxparity.serving.decoding.locate import Locator
-from maxparity.serving.decoding.scenarios import token_ids
+from maxparity.serving.decoding.scenarios import RESTS_ON, token_ids
 from maxparity.serving.decoding.stepper import Stepper
 from maxparity.serving.inputs import ServingInputs
 from maxparity.serving.long_context.check import play_far_positions
@@ -131,11 +131,23 @@ def open_traced(
             yield model
 
 
-def stepper_of(inputs: ServingInputs, model: "TracedModel", limits: Arithmetic) -> Stepper:
+def play_traced(
+    inputs: ServingInputs,
+    model: "TracedModel",
+    limits: Arithmetic,
+    conditions: Collection[Condition] = RESTS_ON,
+) -> tuple[Stepper, ServingResult, Arithmetic]:
+    """A state that is rounded between passes is held to the declared noise. Return the limits."""
     from maxparity.candidate.traced.first_blocks import first_blocks
 
     plan, expected, blocks = inputs.plan, inputs.expected(limits), partial(first_blocks, model)
-    return Stepper(model, inputs.probes, expected, plan.waived, traced_share(plan), blocks)
+    stepper = Stepper(model, inputs.probes, expected, plan.waived, traced_share(plan), blocks)
+    result, declared = stepper.run(conditions), plan.candidate.arithmetic
+    if result.faults and model.state.losses.seen and limits != declared:
+        stepper, result, limits = play_traced(inputs, model, declared, conditions)
+        if not result.faults:
+            result += ServingResult.of("decoding", "passed", Decoding.STATE_IS_ROUNDED.of())
+    return stepper, result, limits
 
 
 def _opened(
@@ -186,13 +198,8 @@ def _step_traced(inputs: ServingInputs) -> Stepping:
 
 
 def _exactly_and_as_declared(inputs: ServingInputs, model: "TracedModel") -> Stepping:
-    plan, limits, declared = inputs.plan, inputs.sharpest, inputs.plan.candidate.arithmetic
-    result = (stepper := stepper_of(inputs, model, limits)).run()
-    if result.faults and model.state.losses.seen and limits != declared:
-        limits = declared
-        result = (stepper := stepper_of(inputs, model, limits)).run()
-        if not result.faults:
-            result += ServingResult.of("decoding", "passed", Decoding.STATE_IS_ROUNDED.of())
+    plan, declared = inputs.plan, inputs.plan.candidate.arithmetic
+    stepper, result, limits = play_traced(inputs, model, inputs.sharpest)
     if not result.faults and model.tracer.has_narrow_values and "decoding" not in plan.waived:
         expected = inputs.expected(declared)
         if limits == "float32":  # the exact run has decided, so noise leaves nothing open

@@ -8,6 +8,7 @@ import numpy as np
 from maxparity.compare.judge.local import Judged
 from maxparity.compare.measure.floor import LOCAL_RULES
 from maxparity.compare.measure.metrics import relative_error
+from maxparity.records.results import FAULTY
 from maxparity.records.sites import family, name_sites
 from maxparity.records.verdict import NotChecked
 from maxparity.store.dumps.tensors import Array
@@ -56,7 +57,7 @@ def judge_key(
 
     shares, before = now.shares, against_first.shares if against_first else {}
     acts = [t for t in shares if t not in before or np.any(_gap(shares[t], before[t]) > 1)]
-    faults, unknown = now.taps("fault", "non_finite"), set(now.taps("unjudged")) & set(acts)
+    faults, unknown = now.taps(*FAULTY), set(now.taps("unjudged")) & set(acts)
     new = [tap for tap in faults if _is_new(tap, shares[tap], first)]
     is_unchanged = _is_unchanged(now.logits, first.logits)
     if unknown and (is_unchanged or not new):
@@ -71,7 +72,7 @@ def judge_key(
     if is_unchanged:
         return found("ignored", blamed, "The reference changes, and the candidate does not.")
     if new:
-        if against_first and not set(new) & set(against_first.taps("fault", "non_finite")):
+        if against_first and not set(new) & set(against_first.taps(*FAULTY)):
             return found("wrong", new, "There the candidate still computes with the first value.")
         return found("wrong", new, "Both sides change, and the candidate changes differently.")
     if not now.is_covered:

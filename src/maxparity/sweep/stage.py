@@ -17,6 +17,7 @@ from maxparity.pipeline.job import Job
 from maxparity.pipeline.workers.calling import Workers
 from maxparity.records.plan import Reference
 from maxparity.records.probes import Probe, Prompt
+from maxparity.records.results import FAULTY
 from maxparity.records.sites import name_sites
 from maxparity.records.taps import LOGITS
 from maxparity.records.verdict import NotChecked
@@ -80,7 +81,7 @@ def _judge_variants(job: Job, variants: Variants, failures: list[DumpFailure | N
             now = _replayed(job, _dump_reference(job, variant), variant)
             against_first = _replayed(job, model, variant) if variant.has_same_weights else None
             results.append(judge_key(variant, first, now, against_first))
-    faulty = name_sites(first.sites(first.taps("fault", "non_finite")))
+    faulty = name_sites(first.sites(first.taps(*FAULTY)))
     note = (
         f"With its config as it is, the miniature already differs at {faulty}. "
         "A run with miniature=true says why."

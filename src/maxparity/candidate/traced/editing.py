@@ -59,6 +59,7 @@ class Editor:
 
         before = {name: sys.modules.pop(name) for name in modules_of(self._port)}
         patches.callback(put_back)
+        patches.set(sys, "path", list(sys.path))  # MAX adds the port's folder each time
         plain = SourceFileLoader.get_code
         patches.set(SourceFileLoader, "get_code", get_code)
         forget_ports()

@@ -9,7 +9,7 @@ from maxparity.compare.match.sides import Sides
 from maxparity.compare.measure.accumulated import Pairs, accumulate, summarise_logits
 from maxparity.compare.measure.figures import Figures
 from maxparity.compare.measure.metrics import relative_error
-from maxparity.records.results import Comparison, Local, Routing
+from maxparity.records.results import FAULTY, Comparison, Local, Routing
 from maxparity.records.sites import Point, family, module_of
 from maxparity.store import layout
 from maxparity.store.dumps.slices import write_slices
@@ -39,7 +39,7 @@ def compare_sides(sides: Sides, judged: list[Judged], folder: Path) -> Compariso
     write_records(folder / layout.ACCUMULATED, table)
     write_columns(folder / layout.ACCUMULATED_TOKENS, "tap", columns)
 
-    faults = [row for row in local if row.state in ("fault", "non_finite")]
+    faults = [row for row in local if row.state in FAULTY]
     same_ids = None
     if alignment.token_ids:
         same_ids = all(
@@ -77,7 +77,7 @@ def _with_figures(judged: list[Judged], folder: Path) -> list[Local]:
     figures, seen, local = Figures(), set(), []
     for j in judged:
         row = j.local
-        if row.state in ("fault", "non_finite") and j.worst and family(row.tap) not in seen:
+        if row.state in FAULTY and j.worst and family(row.tap) not in seen:
             seen.add(family(row.tap))
             figure = figures.add(f"local error at {row.tap}", *j.worst)
             row = row.model_copy(update={"figure": figure})

@@ -10,7 +10,7 @@ import numpy as np
 
 from maxparity.compare.measure.floor import Rule
 from maxparity.compare.measure.measurement import Measurement
-from maxparity.records.results import Local
+from maxparity.records.results import FAULTY, Local
 from maxparity.records.sites import Point, is_block, module_of
 from maxparity.records.taps import Tap
 from maxparity.store.dumps.tensors import Array
@@ -47,7 +47,7 @@ def judge(points: Sequence[Point], measurements: list[Measurement], rule: Rule) 
         # An earlier fault can make values so large that the reference overflows on them too.
         usable = [m.where_the_reference_holds() if has_failed else m for m in usable]
         judged.append(_judge(point, usable, rule))
-        has_failed |= judged[-1].local.state in ("fault", "non_finite")
+        has_failed |= judged[-1].local.state in FAULTY
         for measurement in own:
             if measurement.kept_from and judged[-1].local.state != "ok":
                 first[measurement.probe] = max(first[measurement.probe], measurement.kept_from)

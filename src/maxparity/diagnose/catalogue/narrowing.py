@@ -7,7 +7,7 @@ from torch import Tensor
 from maxparity.compare.judge.local import judge
 from maxparity.compare.match.sides import Sides
 from maxparity.compare.measure.floor import LOCAL_RULES
-from maxparity.records.results import Local
+from maxparity.records.results import FAULTY, Local
 from maxparity.records.sites import FUSED, Point
 from maxparity.records.taps import Tap, input_of, output_of
 from maxparity.reference.replay.isolated import Replay
@@ -36,7 +36,7 @@ def narrowed_sites(faults: list[Local], sides: Sides, replay: Replay) -> dict[st
     whole = [probe for probe in replay.probes if not probe.is_brief]  # others lack the finer taps
     measured = [measurement for probe in whole for measurement in replay.of_probe(probe, points)]
     judged = judge(points, measured, LOCAL_RULES[replay.arithmetic])
-    failing = {j.local.tap: j.local for j in judged if j.local.state in ("fault", "non_finite")}
+    failing = {j.local.tap: j.local for j in judged if j.local.state in FAULTY}
     for tap, inner in inside.items():
         taps = [tap, *(point.tap for point in inner)]
         if len(failed := {failing[own].site for own in taps if own in failing}) == 1:

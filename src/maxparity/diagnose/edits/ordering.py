@@ -45,8 +45,9 @@ IN_MAX, IN_A_SHARED_LAYER = 1.5, 3  # where there is a port. Many models have te
 NO_HOLDER = 0.7  # for a line without the wrong number, if some have it
 SETS_THE_CAUSE = -1
 OF_A_NUMBER = -0.8  # for an edit of Python's own arithmetic, if a number is known to be wrong
-# For each earlier edit with that result: of the same expression, and of the same part
-NO_EFFECT, NO_BUILD, NO_GOOD = (1.5, 0.4), (0.3, 0.05), (0.1, 0.02)
+# For each earlier edit with that result: of the same expression, of its part, of its statement
+NO_EFFECT, NO_BUILD, NO_GOOD = (1.5, 0.4, 0.04), (0.3, 0.05, 0.01), (0.1, 0.02, 0)
+STILL_NOT_FINITE = (0.5, 0.2, 0.04)
 # Added to the oddness of an edit that has passed
 REMOVAL = -1.5  # what can go was never needed
 NO_PATCH = 1.1  # so a slip inside a branch comes before turning its condition
@@ -105,9 +106,9 @@ class Ordering:
         near = {part.statement for part, distance in distances.items() if distance <= farthest}
         return self._queue([other for other in self._statements if other in near], distances)
 
-    def set_back(self, own: Proposal, by: tuple[float, float]) -> None:
-        self._setbacks[own.node] += by[0]
-        self._setbacks[own.part] += by[1]
+    def set_back(self, own: Proposal, by: tuple[float, float, float]) -> None:
+        for place, amount in zip(_places(own), by, strict=True):
+            self._setbacks[place] += amount
 
     def best_first(self, mending: list[Proposal]) -> list[Proposal]:
         """The plainest is best. Of lines that hand on the same wrong value, the earliest is."""
@@ -142,7 +143,7 @@ class Ordering:
                 proposals_for(item, self._context) if isinstance(item, Statement) else [item]
             ):
                 due = own.oddness + distance(own.part)
-                due += self._setbacks[own.node] + self._setbacks[own.part]
+                due += sum(self._setbacks[place] for place in _places(own))
                 due += SETS_THE_CAUSE if self._context.fit_to_cause(own.given_to) >= 0.5 else 0
                 due += OF_A_NUMBER if self._clues.wrong and _computes_a_float(own) else 0
                 if own is item and due <= was:
@@ -166,7 +167,7 @@ class Ordering:
             yield self._clues.batch_code
         if (fit := self._context.fit_to_cause(part.keyword or statement.given_to)) >= ALIKE:
             yield NAMED_AS_THE_CAUSE + 1 - fit
-        if self._clues.weights and "state_dict" in statement.file.text(statement.node):
+        if self._clues.weights and ".state_dict()" in statement.file.text(statement.node):
             yield SUSPECT_ADAPTER
         if statement.adapts:
             yield SUSPECT_ADAPTER if self._clues.weights else ADAPTER
@@ -187,6 +188,10 @@ class Ordering:
         if statement.file.is_own or not self._has_port:
             return 0
         return IN_MAX if "architectures" in statement.file.path.parts else IN_A_SHARED_LAYER
+
+
+def _places(own: Proposal) -> tuple[object, ...]:
+    return own.node, own.part, own.part.statement
 
 
 def _computes_a_float(own: Proposal) -> bool:

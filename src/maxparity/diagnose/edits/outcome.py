@@ -16,9 +16,9 @@ from maxparity.records.evidence.hypothesis import (
     Search,
 )
 from maxparity.records.evidence.operations import LineNote, OnTheLine
-from maxparity.records.results import Local
+from maxparity.records.results import FAULTY, Local
 
-_SOUND, _FAULTY = ("ok", "equivalent"), ("fault", "non_finite")
+_SOUND = ("ok", "equivalent")
 
 
 class Outcome(NamedTuple):
@@ -43,7 +43,7 @@ def outcome_of(
     """Return None unless it mends the task's first tap, and spoils none that was sound."""
     # A tap may go with the fault, as where a factor of 1 makes two values one.
     spoilt = _not_sound(after)
-    mended = [tap for tap, own in before.items() if own.state in _FAULTY and tap not in spoilt]
+    mended = [tap for tap, own in before.items() if own.state in FAULTY and tap not in spoilt]
     if not after or task.taps[0] in spoilt or not spoilt <= _not_sound(list(before.values())):
         return None
     no_patch = mend.no_patch

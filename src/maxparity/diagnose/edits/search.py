@@ -13,7 +13,13 @@ from maxparity.candidate.traced.editing import Editor, modules_of
 from maxparity.candidate.traced.tracing.sources import Sources
 from maxparity.diagnose import budget
 from maxparity.diagnose.edits.mends import mend_of, source_of
-from maxparity.diagnose.edits.ordering import NO_BUILD, NO_EFFECT, NO_GOOD, Ordering
+from maxparity.diagnose.edits.ordering import (
+    NO_BUILD,
+    NO_EFFECT,
+    NO_GOOD,
+    STILL_NOT_FINITE,
+    Ordering,
+)
 from maxparity.diagnose.edits.proposing.proposals import AS_PLAIN, Proposal
 from maxparity.diagnose.edits.trials import Load, Test, Trials
 from maxparity.diagnose.edits.watching.execution import Execution
@@ -64,7 +70,7 @@ def search(
         better = _better_than(found[0], proposals, ordering)
         found += trying.mending(better, max(budget.BETTER_SECONDS, (seconds - taken) / 2))
         found = ordering.best_first(found)
-    best = [own for mending in found for own in (mending, *mending.others)][: budget.PROOFS]
+    best = [own for mending in found for own in (mending, *_next_to(mending))][: budget.PROOFS]
     unread = ordering.unread()
     return EditSearch(
         mends=[mend_of(own, found, port) for own in best],
@@ -73,6 +79,13 @@ def search(
         is_exhausted=not found and taken < seconds,
         unread=source_of(unread, unread.node.lineno, port) if unread else None,
     )
+
+
+def _next_to(own: Proposal) -> list[Proposal]:
+    """Of many reads of one value, only a few are worth a proof."""
+    return [
+        other for at, other in enumerate(own.others) if other.is_named or (own.names and not at)
+    ]
 
 
 def _better_than(
@@ -112,8 +125,8 @@ class _Trying:
             _log.info("An edit at %s leaves an error of %.3g limits", _where(own), error)
             if math.isnan(error):
                 self.ordering.set_back(own, NO_BUILD)
-            elif math.isfinite(error) and error == self.trials.own_error:
-                self.ordering.set_back(own, NO_EFFECT)
+            elif error == self.trials.own_error:
+                self.ordering.set_back(own, STILL_NOT_FINITE if math.isinf(error) else NO_EFFECT)
             elif error <= 1 and (weighed := self._weighed(own, edit)):
                 yield weighed
             else:

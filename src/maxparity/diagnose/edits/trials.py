@@ -24,6 +24,7 @@ from maxparity.candidate.traced.runner import TracedModel
 from maxparity.diagnose import budget
 from maxparity.patching import Patches
 from maxparity.records.evidence.edits import TextEdit
+from maxparity.stacks import callers
 
 Load = Callable[[], AbstractContextManager[TracedModel]]
 Test = Callable[[TracedModel], float]  # gives the error in limits, so at most 1 is a pass
@@ -101,7 +102,9 @@ def confined(folder: Path, seconds: float) -> Iterator[None]:
     """Bound the time, unless that is 0, and the memory. Python may change no file elsewhere."""
 
     def interrupt(*_: object) -> None:
-        raise TooLong
+        """MLIR imports from native code, where an exception ends the process."""
+        if not any("importlib" in frame.f_code.co_filename for frame in callers()):
+            raise TooLong
 
     _watch_events()
     limits = resource.getrlimit(resource.RLIMIT_DATA)
@@ -117,7 +120,7 @@ def confined(folder: Path, seconds: float) -> Iterator[None]:
         _writable.append(folder.resolve())
         patches.callback(signal.signal, signal.SIGALRM, signal.signal(signal.SIGALRM, interrupt))
         patches.callback(signal.setitimer, signal.ITIMER_REAL, 0)
-        signal.setitimer(signal.ITIMER_REAL, seconds)
+        signal.setitimer(signal.ITIMER_REAL, seconds, 0.1)
         yield
 
 

@@ -14,7 +14,7 @@ from maxparity.records.evidence.coverage import Reported
 from maxparity.records.evidence.hypothesis import Hypothesis
 from maxparity.records.evidence.unused_weights import MOST_INDICES, WeightFault
 from maxparity.records.probes import Tables
-from maxparity.records.results import Comparison, Local
+from maxparity.records.results import FAULTY, Comparison, Local
 from maxparity.records.sites import family, module_of, overlap
 from maxparity.records.taps import output_of
 from maxparity.reference.load.hooks import to_numpy
@@ -156,7 +156,7 @@ def _judge_steered(
                 found.experts[site] = set(np.flatnonzero(taken).tolist())
             shares = failed / np.maximum(taken, 1)
             suspects = np.flatnonzero(shares == shares.max()).tolist()
-        if local.state in ("fault", "non_finite"):
+        if local.state in FAULTY:
             groups[family(local.site)].append((local, suspects))
     found.hypotheses += map(_of_steered, groups.values())
 

@@ -11,7 +11,7 @@ from maxparity.pipeline.stages.parts import with_whole_model
 from maxparity.pipeline.workers.calling import Workers
 from maxparity.records.config_values import Setting, paired_settings
 from maxparity.records.plan import Reference
-from maxparity.records.results import Comparison, Generation, Local
+from maxparity.records.results import FAULTY, Comparison, Generation, Local
 from maxparity.records.taps import LOGITS
 from maxparity.store.layout import GENERATED, LOCAL, SETTINGS
 from maxparity.store.tables import read_records, read_result, write_result
@@ -81,10 +81,10 @@ def _against_trace(job: Job) -> dict[str, list[str]]:
     traced = {row.tap: row for row in read_records(job.inputs["traced_comparison"] / LOCAL, Local)}
     found: dict[str, list[str]] = {"overruled": [], "parted": []}
     for compiled in read_records(job.folder / LOCAL, Local):
-        other, bad = traced.get(compiled.tap), ("fault", "non_finite")
-        if other and other.state in bad and compiled.state == "ok":
+        other = traced.get(compiled.tap)
+        if other and other.state in FAULTY and compiled.state == "ok":
             found["overruled"] += [] if other.error < CLEARLY * compiled.widest else [other.tap]
-        elif other and other.state == "ok" and compiled.state in bad:
+        elif other and other.state == "ok" and compiled.state in FAULTY:
             found["parted"].append(other.tap)
     return found
 

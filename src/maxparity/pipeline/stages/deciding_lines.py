@@ -12,9 +12,8 @@ from maxparity.diagnose.edits.outcome import Outcome, hypotheses_of, outcome_of,
 from maxparity.errors import InputError, StageError
 from maxparity.miniature.first_layers import first_layers, shards_of
 from maxparity.pipeline.job import Job
-from maxparity.pipeline.log import say
 from maxparity.pipeline.proving import judge_edit
-from maxparity.pipeline.searching import despite_crashes
+from maxparity.pipeline.searching import announce, despite_crashes
 from maxparity.pipeline.workers.calling import Workers
 from maxparity.records.diagnosis import EditSearch, EditTask
 from maxparity.records.evidence.edits import TextEdit
@@ -36,8 +35,7 @@ def find_deciding_lines(
     for task in tasks:
         if left <= 0 or any(own.tap == task.taps[0] and own.claim for own in found):
             continue
-        sites = name_sites([before[tap].site for tap in task.taps])
-        say(job.stage, f"{sites}: differs. Searching for the line, for up to {left:.0f} s.")
+        announce(job, name_sites([before[tap].site for tap in task.taps]), left)
         outcome, searched = _decide(job, workers, task, targets, before, left)
         left -= searched.seconds
         if outcome:

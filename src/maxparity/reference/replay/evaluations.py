@@ -28,15 +28,13 @@ from maxparity.records.evidence.hypothesis import Hypothesis
 from maxparity.records.evidence.unused_weights import WeightFault, failed_weights
 from maxparity.records.graph import OpRow, SourceRow
 from maxparity.records.probes import Probe
-from maxparity.records.results import Comparison, Concern
+from maxparity.records.results import FAULTY, Comparison, Concern
 from maxparity.records.sites import family
 from maxparity.reference.replay.isolated import Replay
 from maxparity.reference.replay.rerouting import reroute
 from maxparity.reference.runner import ReferenceModel
 from maxparity.store.layout import DECLARED, GRAPH, SOURCES
 from maxparity.store.tables import read_records
-
-_BAD = ("fault", "non_finite")
 
 
 @dataclass(frozen=True)
@@ -202,7 +200,7 @@ def _merged(exact: list[Judged], declared: Mapping[str, Judged], rounded: set[st
         # What the next point undoes, only to rounding, is as undecided as that point.
         is_excused &= other.local.state == "equivalent"
         is_excused = own.local.state == "fault" and (is_excused or own.local.tap in rounded)
-        adds = other.local.state in _BAD and own.local.state == "ok"
+        adds = other.local.state in FAULTY and own.local.state == "ok"
         merged.append(other if is_excused or adds else own)
     return merged[::-1]
 

@@ -13,7 +13,6 @@ from maxparity.report.words.registry import Words, describe
 from maxparity.report.words.remarks import add_faults, add_sentences
 from maxparity.store.layout import SCRIPT
 
-_MATCHED = "Only {matched} of {sublayers} sublayers could be matched to the reference's"
 add_sentences(
     {
         OfLayers.EXTENT: "within noise of the reference at {matched} of {sublayers} sublayers on "
@@ -31,8 +30,10 @@ add_sentences(
         "judged.",
         OfLayers.DUMP_SPOILT: "Other token ids or an earlier request spoilt the dump of the "
         "layers.",
-        OfLayers.TOO_FEW_MATCHED: f"{_MATCHED}.",
-        OfLayers.LOGITS_UNMATCHED: f"{_MATCHED}, and the logits could not.",
+        OfLayers.TOO_FEW_MATCHED: "Only {matched} of {sublayers} sublayers could be matched to the "
+        "reference's.",
+        OfLayers.LOGITS_UNMATCHED: "The logits could not be matched to the reference's. "
+        "{matched} of {sublayers} sublayers could.",
         OfLayers.SITES_TOO_NOISY: "At {sites:sites} the error is large, and the reference's own "
         "noise is too, so agreement cannot be told from a fault. Try a wider encoding.",
         OfLayers.TOO_MANY_FLIPS: "Too many choices of experts differ at {sites:sites} to call it "

@@ -132,8 +132,11 @@ class Judge:
         right = [] if self._against_itself else self._expected.rows(request, row.position)
         if not right and (whole := self._own.get((row.probe, row.position))) is not None:
             right = [whole]
+        logits = row.logits
+        if right and len(logits) < (self._vocabulary or 0):  # the port has returned something else
+            logits = np.resize(logits, self._vocabulary or 0)
         own = [
-            row.logits[slice(len(r)) if self._against_itself else self._expected.columns(r)]
+            logits[slice(len(r)) if self._against_itself else self._expected.columns(r)]
             for r in right
         ]
         errors = [

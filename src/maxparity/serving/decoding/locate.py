@@ -83,7 +83,7 @@ class Locator:
                 expected = self._expected(point, row.probe, position)
                 if expected is None:
                     continue
-                error = relative_error(values[None, : point.width], expected[None])[0]
+                error = relative_error(np.resize(values, point.width)[None], expected[None])[0]
                 if error > self._reference.widest_limit(row.probe, point.tap):
                     return Origin(site=point.site, error=error)
         return None

@@ -1,6 +1,7 @@
 """Reads MAX's intermediate language into plain data. MAX has no public way to walk a graph."""
 
 import re
+import sys
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, field, replace
 from functools import cache
@@ -24,9 +25,11 @@ from maxparity.graph.data import (
     ValueType,
 )
 from maxparity.graph.dims import Dims
+from maxparity.patching import Patches
 
 NameModule = Callable[[Any, Renames], str]
 
+_NO_DIALECT = "max._mlir.dialects.M"
 _SCALARS = (ir.BoolAttr, ir.IntegerAttr, ir.FloatAttr, ir.StringAttr)
 _CHAIN = "!mo.chain"
 _TYPE = re.compile(r"!mo\.(tensor|buffer)<\[(.*)\], (\w+)(?:, (\w+:\d+))?(?:.*layout<(\w+)>)?.*>")
@@ -67,7 +70,11 @@ class Reader:
         self._first_prefix: dict[str, str] = {}
 
     def read(self, name: str) -> TracedGraph:
-        return TracedGraph(name, self._block(_body(self._graphs[name]), _Scope()), self._types)
+        with Patches() as patches:
+            # For each attribute of that dialect, MLIR would search the disk for it in vain.
+            patches.callback(sys.modules.pop, _NO_DIALECT)
+            sys.modules[_NO_DIALECT] = None  # type: ignore[assignment]
+            return TracedGraph(name, self._block(_body(self._graphs[name]), _Scope()), self._types)
 
     def _block(self, block: Any, scope: _Scope) -> Block:
         arguments = tuple(self._new(value, scope) for value in _carrying(block.arguments))

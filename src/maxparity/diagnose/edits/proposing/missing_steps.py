@@ -64,7 +64,7 @@ def _loadings(module: str, statement: Statement, context: Context) -> Iterator[_
     if "weight_missing" in context.clues.causes and module != "self":
         options = "override_quantization_encoding=True, weight_alignment=1, strict=False"
         for read, (held, *_) in readable(statement):
-            if type(held) is dict and any(kind_of(own) == "tensor" for own in held.values()):
+            if type(held) is dict and "WeightData" in map(kind_of, held.values()):
                 oddness = 1 - likeness(read.name, "state_dict")
                 oddness += 0 if "state_dict" in statement.file.text(statement.node) else 2
                 yield _Step(f"{module}.load_state_dict({read.text}, {options})", oddness, read.name)

@@ -56,7 +56,8 @@ class Proposal:
 
     def hands_on(self, other: "Proposal") -> bool:
         """Say whether both give the same value, which may be on its way from one to the other."""
-        return bool(self.values) and self.values[0] in other.values
+        is_one_step = not (self.old or other.old) and self.new == other.new
+        return is_one_step or (bool(self.values) and self.values[0] in other.values)
 
     @property
     def edit(self) -> TextEdit:

@@ -77,7 +77,7 @@ def _reads(own: Expression, context: Context) -> list[Proposal]:
             oddness -= 1.5 if is_at_hand and kind_of(others[0]) in _OF_THE_GRAPH else 0.5
         if context.is_right(others):
             oddness -= 2.5 if context.is_wrong(values) else 1
-        oddness += orphaning
+        oddness += orphaning + (2.5 if own.is_fallback else 0)
         kept = others if is_scalar(others[0]) else ()
         proposal = own.replaced(read.text, oddness, values=kept, names=(read.name,))
         found.append(replace(proposal, reads_unused=is_unused and not read.depth))
@@ -156,7 +156,7 @@ def _literals(own: Expression, context: Context) -> Iterator[Proposal]:
             no_patch = NoPatch.ONE_BRANCH if own.is_condition else None
             if own.is_fallback and isinstance(other, bool):
                 oddness, no_patch = oddness + 1, NoPatch.FALLBACK
-            oddness += 1.2 if own.part.statement.is_default else 0  # a caller should pass it
+            oddness += 2 if own.part.statement.is_default else 0  # a caller should pass it
             yield own.replaced(
                 json.dumps(other) if isinstance(other, str) else repr(other),
                 oddness,

@@ -35,7 +35,7 @@ def _with_lines(job: Job, result: ServingResult) -> ServingResult:
             return hypothesis
         calls = (lines.call(site) for site in hypothesis.sites[:1])
         found = [Line(source=call, basis=Basis.CALL) for call in calls if call]
-        return hypothesis.model_copy(update={"lines": found})
+        return hypothesis.model_copy(update={"lines": hypothesis.lines + found})
 
     hypotheses = list(map(placed, result.hypotheses, result.faults))
     return result.model_copy(update={"hypotheses": hypotheses})

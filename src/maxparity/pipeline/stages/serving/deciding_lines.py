@@ -9,8 +9,7 @@ from pathlib import Path
 from maxparity.diagnose.edits.outcome import doubts_of, line_of, with_no_edit
 from maxparity.errors import StageError
 from maxparity.pipeline.job import Job
-from maxparity.pipeline.log import say
-from maxparity.pipeline.searching import despite_crashes
+from maxparity.pipeline.searching import announce, despite_crashes
 from maxparity.pipeline.workers.calling import Workers
 from maxparity.records.diagnosis import Clues, EditSearch, Start
 from maxparity.records.evidence.decoding import DecodingFailure
@@ -27,27 +26,36 @@ def with_deciding_lines(
     job: Job, workers: Workers, inputs: ServingInputs, stepped: Stepping
 ) -> Stepping:
     found, left = list[Hypothesis](), float(job.plan.search_seconds)
+    told: set[tuple[str, ...]] = set()  # the report has one finding for a cause at a site
     for hypothesis in stepped.result.hypotheses:
         failure = hypothesis.claim
-        if left > 0 and isinstance(failure, DecodingFailure) and failure.repeats:
-            say(
-                job.stage,
-                f"{failure.topic}: differs. Searching for an edit, for up to {left:.0f} s.",
-            )
-            case = inputs, stepped, failure
-            folder = Path(tempfile.mkdtemp(dir=job.scratch))
-            searched = despite_crashes(workers, partial(search_edits, *case), folder, left)
-            left -= searched.seconds
-            mend = None
-            if searched.mends:
-                with suppress(StageError):  # the failure stands without an edit
-                    mend = workers.candidate.call(prove_edits, *case, searched.mends)
-            if mend:
-                hypothesis = _mended(hypothesis, failure, mend)
-            else:
-                hypothesis = with_no_edit(hypothesis, searched)
+        if isinstance(failure, DecodingFailure) and failure.repeats and left > 0:
+            if (place := (failure.cause, *failure.sites)) not in told:
+                mend, searched = _decide(job, workers, (inputs, stepped, failure), left)
+                left -= searched.seconds
+                hypothesis = (
+                    _mended(hypothesis, failure, mend)
+                    if mend
+                    else with_no_edit(hypothesis, searched)
+                )
+            told.add(place)
         found.append(hypothesis)
     return stepped.with_hypotheses(found)
+
+
+def _decide(
+    job: Job,
+    workers: Workers,
+    case: tuple[ServingInputs, Stepping, DecodingFailure],
+    seconds: float,
+) -> tuple[Mend | None, EditSearch]:
+    announce(job, case[2].topic, seconds)
+    folder = Path(tempfile.mkdtemp(dir=job.scratch))
+    searched = despite_crashes(workers, partial(search_edits, *case), folder, seconds)
+    if searched.mends:
+        with suppress(StageError):  # the failure stands without an edit
+            return workers.candidate.call(prove_edits, *case, searched.mends), searched
+    return None, searched
 
 
 def search_edits(
