@@ -119,4 +119,4 @@ class EditSearch(Record):
     trials: int = 0
     seconds: float = 0
     is_exhausted: bool = False  # every edit was tried
-    unread: Source | None = None  # a line near the fault whose result nothing reads
+    loose_end: Source | None = None  # near the fault: a `pass`, or a result that nothing reads

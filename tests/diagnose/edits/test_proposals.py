@@ -10,6 +10,7 @@ from maxparity.diagnose.edits.ordering import proposals_for
 from maxparity.diagnose.edits.proposing.proposals import Context
 from maxparity.diagnose.edits.watching.data_flow import DataFlow, Part
 from maxparity.diagnose.edits.watching.execution import Execution
+from maxparity.diagnose.edits.watching.unread import unread_in
 from maxparity.records.diagnosis import Clues
 from maxparity.records.evidence.edits import NoPatch
 
@@ -149,3 +150,64 @@ def test_a_value_is_followed_back_through_calls_and_attributes(tmp_path):
     assert reached[:2] == ["return a", "size = config.window"]
     assert reached[2].startswith("self.rope_theta, self.window")
     assert "other = 3" not in reached
+
+
+def test_the_default_of_a_flag_that_the_config_lacks_is_no_patch(tmp_path):
+    found = proposed(tmp_path, 'x = getattr(config, "has_gate", True)')
+    assert found['x = getattr(config, "has_gate", False)'].no_patch == NoPatch.FALLBACK
+
+
+def test_a_partial_call_gets_its_functions_keywords(tmp_path):
+    body = "from functools import partial\npartial(layer, 1)"
+    meant = body.replace("1)", "1, window=config.window)")
+    assert meant in list(proposed(tmp_path, body))[:3]
+
+
+def test_a_call_gets_the_number_that_its_twin_passes(tmp_path):
+    assert "layer(b=7)\nlayer(b=7)" in proposed(tmp_path, "layer(b=7)\nlayer()")
+
+
+def test_a_fraction_that_the_reference_lacks_is_suspect(tmp_path):
+    found = list(proposed(tmp_path, "x = 1.702\ny = 1.25", Clues(constants=[1.702])))
+    assert found.index("x = 1.702\ny = 1.0") < found.index("x = 1.0\ny = 1.25")
+
+
+def test_parts_that_nothing_reads_are_joined_again(tmp_path):
+    body = "ops, x = np, np.ones(4)\nq, k = np.split(x, 2)\nq = q * 2\n{}return x"
+    assert body.format("x = ops.concat((q, k), axis=-1)\n") in proposed(tmp_path, body.format(""))
+
+
+def test_a_value_is_followed_back_to_the_condition_that_skips_its_write(tmp_path):
+    body = """
+        def store():
+            config.window = 0
+        if config.heads > 9:
+            store()
+        if config.heads > 8:
+            other = 1
+        return config.window
+    """
+    statements = watched(tmp_path, body).statements
+    texts = {own.file.text(own.node): Part(own) for own in statements}
+    reached = DataFlow(statements).distances({texts["return config.window"]: 0}, by_guards=False)
+    assert texts["config.heads > 9"] in reached
+    assert texts["config.heads > 8"] not in reached
+
+
+@pytest.mark.parametrize(
+    ("body", "names"),
+    [
+        ("x = 1\ny = config\nreturn y", ["x"]),
+        ("x = 1\nx = config\nreturn x", ["x"]),
+        ("x = config\nx = x.heads\nreturn x", []),
+        ("x = 1\nif not config:\n    return x", []),
+        ("x = 1\nif not config:\n    x = 2\nreturn x", []),
+        ("x = config\nreturn lambda: x", []),
+        ("x = config\nfor _ in (1, 2):\n    layer(x)\n    x = 2", []),
+        ("for _ in (1, 2):\n    x = config\n    x = layer(x)", ["x"]),
+        ("x = 0\nx += 1\nreturn x", ["config"]),
+    ],
+)
+def test_what_nothing_reads(tmp_path, body, names):
+    own = next(own for own in watched(tmp_path, body).statements if own.function.name == "run")
+    assert [name for _, name in unread_in(own.file, own.function)] == names

@@ -1,5 +1,6 @@
 """Real MAX ports, from the fault to the patch."""
 
+import re
 import subprocess
 
 import pytest
@@ -76,3 +77,46 @@ def test_a_constant_that_cannot_read_its_key_gets_a_line_and_no_patch(verdict_of
     assert finding.source.line == line_of(port, "THETA = ")
     assert finding.patch is None
     assert "Hand the value down from the config" in finding.fix
+
+
+def edited_llama(folder, name, old, new):
+    text = (ARCHITECTURES / "llama3" / name).read_text()
+    edited = re.sub(old, new, text, count=1, flags=re.DOTALL)
+    assert edited != text
+    return copy_architecture("llama3", folder, {name: edited})
+
+
+def test_a_model_that_is_never_given_its_weights_gets_that_call(verdict_of_port, tmp_path):
+    port = edited_llama(tmp_path / "unloaded", "model.py", r"single_model\.load_state.*?\n +\)", "")
+    (finding,) = verdict_of_port(port, **SEARCH).findings
+    assert finding.source.file == "unloaded/model.py"
+    (added,) = changed_lines(finding.patch)
+    assert "single_model.load_state_dict(self.state_dict, " in added
+
+
+def test_a_result_that_nothing_reads_is_shown_where_no_edit_mends(verdict_of_port, tmp_path):
+    old = r"new_state_dict\[max_name\] = value\.data\(\)"
+    port = edited_llama(tmp_path / "unstored", "weight_adapters.py", old, "stored = value.data()")
+    (finding,) = verdict_of_port(port, **SEARCH | {"search_seconds": 1}).findings
+    assert (finding.source.text, finding.patch) == ("stored = value.data()", None)
+    assert "Nothing reads the value that the line shown computes." in finding.evidence
+
+
+def test_logits_that_are_handed_on_wrongly_get_their_line(verdict_of_port, tmp_path):
+    source = """
+        from max.driver import Buffer
+
+        class Model(llama_arch.pipeline_model):
+            def execute(self, model_inputs):
+                outputs = super().execute(model_inputs)
+                last = np.from_dlpack(outputs.next_token_logits)
+                last = last * 0.5
+                outputs.next_token_logits = Buffer.from_numpy(last)
+                return outputs
+
+        ARCHITECTURES = [replace(llama_arch, pipeline_model=Model)]
+    """
+    port = write_port(tmp_path / "halved_logits", source)
+    (finding,) = verdict_of_port(port, search_seconds=120, compile="never").findings
+    assert (finding.status, finding.source.line) == ("confirmed", line_of(port, "* 0.5"))
+    assert changed_lines(finding.patch) == ["-        last = last * 0.5"]

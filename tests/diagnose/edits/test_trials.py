@@ -1,9 +1,12 @@
 """Edited code is confined, and a search goes on after a crash."""
 
+import importlib
 import math
 import os
 import shutil
 import subprocess
+import sys
+import time
 from contextlib import nullcontext
 from types import SimpleNamespace
 
@@ -59,3 +62,18 @@ def test_the_edit_that_crashed_a_process_is_not_tried_again(tmp_path):
     second = Trials(nullcontext, editor, tmp_path)
     assert math.isnan(second.error(bad, crash))
     assert second.error(good, crash) == 0.5
+
+
+def test_an_import_is_not_interrupted(tmp_path, monkeypatch):
+    """Native code that imports cannot take an exception."""
+    (tmp_path / "slow_module.py").write_text("import time\ntime.sleep(0.2)\n")
+    monkeypatch.syspath_prepend(tmp_path)
+    monkeypatch.setattr(sys, "dont_write_bytecode", True)
+
+    def import_and_wait():
+        importlib.import_module("slow_module")
+        time.sleep(5)
+
+    with pytest.raises(TooLong), confined(tmp_path, 0.05):
+        import_and_wait()
+    assert "slow_module" in sys.modules

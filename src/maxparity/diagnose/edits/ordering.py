@@ -32,7 +32,7 @@ from maxparity.diagnose.edits.watching.scopes import (
     value_of,
 )
 from maxparity.diagnose.edits.watching.statements import Statement
-from maxparity.diagnose.edits.watching.unread import unread_in
+from maxparity.diagnose.edits.watching.unread import loose_ends
 from maxparity.records.diagnosis import Clues
 
 # Distances
@@ -50,6 +50,7 @@ NO_EFFECT, NO_BUILD, NO_GOOD = (1.5, 0.4, 0.04), (0.3, 0.05, 0.01), (0.1, 0.02, 
 STILL_NOT_FINITE = (0.5, 0.2, 0.04)
 # Added to the oddness of an edit that has passed
 REMOVAL = -1.5  # what can go was never needed
+BYPASS = 3  # so the slip in what was computed comes first
 NO_PATCH = 1.1  # so a slip inside a branch comes before turning its condition
 # Added to the oddness of an edit to a size or to one of these. A port that runs has them right
 RARELY_BUILDS = 2
@@ -80,29 +81,26 @@ class Ordering:
         self._distances = self._flow.distances(starts)
         return self._queue(self._statements, self._distances)
 
-    def unread(self) -> Statement | None:
-        """Find the port's last statement with a result that nothing reads, near the fault."""
-        for part in sorted(self._distances, key=self._distances.__getitem__):
-            own = part.statement
-            is_near = self._distances[part] <= NEAR and own.file.is_own
-            found = unread_in(own.file, own.function) if is_near and own.function else []
-            # To unpack more than is needed is no mistake, and nor is to loop without counting.
-            for statement, name in reversed(found):
-                if (
-                    statement
-                    and isinstance(statement.node, ast.stmt)
-                    and statement.given_to == name
-                ):
-                    return statement
+    def loose_end(self) -> Statement | None:
+        """Find the port's own `pass`, or a result that nothing reads, near the fault."""
+        reached = sorted(self._distances.items(), key=lambda pair: pair[1])
+        near = (part.statement for part, distance in reached if distance <= NEAR)
+        for own in (own for own in near if own.file.is_own and own.function):
+            if found := loose_ends(own):
+                return found[-1]
         return None
 
-    def behind(self, own: Proposal, farthest: float) -> Iterator[Proposal]:
-        """Go back from an edit. One to a condition may only skip the statement that is wrong."""
+    def around(self, own: Proposal, farthest: float) -> Iterator[Proposal]:
+        """Go back from an edit. One to a condition may only skip the statement that is wrong.
+
+        The first lines to use its value come too, since it may only make up for one of them.
+        """
         statement = own.part.statement
         guarded = [other for other in self._statements if statement in other.guards]
         distances = self._flow.distances(
             dict.fromkeys([own.part, *map(Part, [statement, *guarded])], 0)
         )
+        distances = dict.fromkeys(self._flow.users_of(own.part)[:2], 0.5) | distances
         near = {part.statement for part, distance in distances.items() if distance <= farthest}
         return self._queue([other for other in self._statements if other in near], distances)
 
@@ -122,7 +120,7 @@ class Ordering:
         oddness = own.oddness + self._remoteness(own.part.statement)
         is_needless = not (own.new or own.part.statement.is_switched)
         oddness += (NO_PATCH if own.no_patch else 0) + (REMOVAL if is_needless else 0)
-        return oddness
+        return oddness + (BYPASS if own.bypasses else 0)
 
     def _queue(
         self, statements: list[Statement], distances: Mapping[Part, float]

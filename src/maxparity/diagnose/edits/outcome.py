@@ -87,12 +87,13 @@ def doubts_of(mend: Mend, no_patch: NoPatch | None) -> list[Doubt]:
 
 
 def with_no_edit(hypothesis: Hypothesis, searched: EditSearch) -> Hypothesis:
-    """A result that nothing reads shows where a step is missing, better than its input does."""
+    """A line that runs for nothing shows where a step is missing, better than its input does."""
     seen = NoEditFound(trials=searched.trials, is_exhausted=searched.is_exhausted)
     lines = hypothesis.lines
-    if searched.unread:
-        note = OnTheLine(note=LineNote.UNUSED)
-        lines = [Line(source=searched.unread, basis=Basis.UNUSED, observations=[note])]
+    if searched.loose_end:
+        is_stub = searched.loose_end.text.partition("#")[0].strip() == "pass"
+        note = OnTheLine(note=LineNote.STUB if is_stub else LineNote.UNUSED)
+        lines = [Line(source=searched.loose_end, basis=Basis.UNUSED, observations=[note])]
     return hypothesis.model_copy(update={"observations": [seen], "lines": lines})
 
 

@@ -54,7 +54,8 @@ def search(
     execution = Execution(is_own, lambda: modules_of(port).values())
     with execution.watching(), load() as model:
         execution.is_built = True
-        error = test(model)
+        if (error := test(model)) <= 1:  # the fault may need more to have run before it
+            error = (test := thorough)(model)
     editor = Editor(port)
     every = (Trials(own, editor, scratch) for own in (shorter, load) if own)
     repeating = (own for own in every if math.isclose(own.unedited(test), error, rel_tol=1e-3))
@@ -71,13 +72,13 @@ def search(
         found += trying.mending(better, max(budget.BETTER_SECONDS, (seconds - taken) / 2))
         found = ordering.best_first(found)
     best = [own for mending in found for own in (mending, *_next_to(mending))][: budget.PROOFS]
-    unread = ordering.unread()
+    end = ordering.loose_end()
     return EditSearch(
         mends=[mend_of(own, found, port) for own in best],
         trials=len(trials),
         seconds=taken,
         is_exhausted=not found and taken < seconds,
-        unread=source_of(unread, unread.node.lineno, port) if unread else None,
+        loose_end=source_of(end, end.node.lineno, port) if end else None,
     )
 
 
@@ -93,7 +94,7 @@ def _better_than(
 ) -> Iterator[Proposal]:
     """The same value may be wrong earlier, and a step may be one too many."""
     own_preference = ordering.preference(first)
-    near = ordering.behind(first, budget.BETTER_DISTANCE)
+    near = ordering.around(first, budget.BETTER_DISTANCE)
 
     def may_be_better(own: Proposal) -> bool:
         is_earlier = own.part.statement.order < first.part.statement.order

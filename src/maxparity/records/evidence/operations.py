@@ -124,6 +124,7 @@ class MissingBetween(Observation):
 
 class LineNote(StrEnum):
     UNUSED = auto()
+    STUB = auto()
     NO_WEIGHT = auto()
     OTHER_FREQUENCIES = auto()
 

@@ -65,6 +65,7 @@ _EDITS = {
 }
 _NOTES = {
     LineNote.UNUSED: "Nothing reads the value that the line shown computes.",
+    LineNote.STUB: "The branch of the line shown runs, and does nothing.",
     LineNote.NO_WEIGHT: "No weight is used there.",
     LineNote.OTHER_FREQUENCIES: "The frequencies first differ from the reference's on this line.",
 }

@@ -3,11 +3,9 @@
 import ast
 import inspect
 from collections.abc import Iterator
-from functools import partial
 from typing import Any, NamedTuple
 
 from maxparity.diagnose.edits.proposing.proposals import Context, Expression, Proposal, readable
-from maxparity.diagnose.edits.proposing.rewriting import Rewriter
 from maxparity.diagnose.edits.watching.data_flow import Part
 from maxparity.diagnose.edits.watching.scopes import (
     ALIKE,
@@ -36,17 +34,13 @@ class _Step(NamedTuple):
 
 def missing_steps(statement: Statement, context: Context) -> Iterator[Proposal]:
     """A step goes before a statement that reads a tensor, or around the value that is returned."""
-    node, part = statement.node, Part(statement)
-    if not statement.function or isinstance(node, ast.expr):
-        return
-    read = {own.id for own in ast.walk(node) if isinstance(own, ast.Name)}
+    node, part, read = statement.node, Part(statement), _read_by(statement)
 
     def added(text: str, oddness: float, name: str) -> Proposal:
-        rewrite = partial(Rewriter.precede_with, text=text)
-        return Proposal(part, node, rewrite, oddness, new=text, names=(name,))
+        return Proposal(part, node, None, oddness, new=text, names=(name,))
 
-    for own, values in readable(statement):
-        if own.text in read and kind_of(values[0]) == "layer" and not own.depth:
+    for own, values in readable(statement) if read else ():
+        if own.text in read and kind_of(values[0]) == "layer":
             yield from (added(*step) for step in _loadings(own.text, statement, context))
         is_of_floats = "float" in context.shape_of(values[0]).lower()
         if own.text in read and kind_of(values[0]) in TENSORS and is_of_floats:
@@ -57,6 +51,23 @@ def missing_steps(statement: Statement, context: Context) -> Iterator[Proposal]:
         returned = Expression(node.value, part, "")
         for step in _steps(returned.text, statement, context):
             yield returned.replaced(step.text, step.oddness + 0.3, names=(step.name,))
+
+
+def _read_by(statement: Statement) -> set[str]:
+    """An `if` reads what its branch would. A `pass` stands for a step with any variable."""
+    node: ast.AST | None = statement.node
+    if statement.is_condition:
+        is_skipped = not any(
+            own.scopes for own in statement.file.statements if own.branch is statement
+        )
+        is_an_if = statement.whole and statement.file.text(statement.whole).startswith("if")
+        node = statement.whole if is_an_if and is_skipped else None
+    elif isinstance(node, ast.expr):
+        node = None
+    elif isinstance(node, ast.Pass):
+        node = statement.function
+    nodes = ast.walk(node) if node and statement.function else ()
+    return {own.id for own in nodes if isinstance(own, ast.Name)}
 
 
 def _loadings(module: str, statement: Statement, context: Context) -> Iterator[_Step]:
@@ -103,6 +114,11 @@ def _layers(x: str, statement: Statement, context: Context) -> Iterator[_Step]:
             )
             oddness = 0.2 * read.depth - likeness(read.name, x) + (2.3 if is_unused else 4.5)
             yield _Step(text, oddness, read.name)
+            if kind == "layer" and is_unused and type(vars(layer).get("dim")) is int:
+                heads = f"{x}.reshape(({x}.shape[0], -1, {read.text}.dim))"  # a norm of each head
+                yield _Step(f"{read.text}({heads}).reshape({x}.shape)", oddness + 0.2, read.name)
+        elif read.depth == 1 and kind in ("function", "partial") and "act" in read.name:
+            yield _Step(f"{read.text}({x})", 3 - 2 * context.fit_to_cause(read.name), read.name)
 
 
 def _module_of_ops(statement: Statement) -> str | None:
@@ -113,6 +129,9 @@ def _steps(x: str, statement: Statement, context: Context) -> Iterator[_Step]:
     scope, lacking = statement.scopes[0], context.clues.lacking
     ops = _module_of_ops(statement)
     yield from _layers(x, statement, context)
+    if ops and "router_renormalisation" in context.clues.causes:
+        for text in (f"{x} / {ops}.sum({x}, axis=-1)", f"{ops}.softmax({x})"):
+            yield _Step(text, 2.5, "norm_topk_prob")  # so the proof moves that key, if there is one
     for verb in lacking:
         if ops and hasattr(scope[ops], verb):
             yield _Step(f"{ops}.{verb}({x})", 3, verb)

@@ -12,7 +12,7 @@ from dataclasses import dataclass, field
 from functools import lru_cache, partial
 from typing import Any, NamedTuple
 
-from maxparity.diagnose.edits.proposing.rewriting import Rewrite, Rewriter, text_edit
+from maxparity.diagnose.edits.proposing.rewriting import Rewrite, Rewriter, insertion, text_edit
 from maxparity.diagnose.edits.watching.data_flow import DataFlow, Part
 from maxparity.diagnose.edits.watching.scopes import (
     ALIKE,
@@ -42,7 +42,7 @@ _GENERIC = ("x", "xs", "h", "input", "inputs", "value", "name")  # they say noth
 class Proposal:
     part: Part
     node: ast.expr | ast.stmt  # what it changes
-    rewrite: Rewrite | None  # None removes the statement, or moves it
+    rewrite: Rewrite | None  # None adds `new` before the statement, or else moves or removes it
     oddness: float
     old: str = ""
     new: str = ""
@@ -50,6 +50,7 @@ class Proposal:
     values: Values = ()  # of the new expression, if it is a number, a flag or the like
     names: tuple[str, ...] = ()  # that it reads
     reads_unused: bool = False  # a variable that the port computes for nothing
+    bypasses: bool = False  # it no longer uses what the port computes for that place
     no_patch: NoPatch | None = None
     since: Statement | None = None  # the statement before which this one is moved
     others: list["Proposal"] = field(default_factory=list)  # that would build the same graph
@@ -61,6 +62,8 @@ class Proposal:
 
     @property
     def edit(self) -> TextEdit:
+        if self.new and not (self.rewrite or self.old):
+            return insertion(self.part.statement, self.new)
         return text_edit(self.part.statement, self.rewrite, self.since)
 
     @property

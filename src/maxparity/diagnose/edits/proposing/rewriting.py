@@ -79,12 +79,6 @@ class Rewriter:
             own[-1] = own[-1].with_changes(comma=old.args[-1].comma)
         return self._with({old: old.with_changes(args=own)})
 
-    def precede_with(self, text: str) -> str:
-        source, start = self._statement.file.source, self._offset
-        indent = source[source.rfind(b"\n", 0, start) + 1 : start].decode()
-        newline = "\r\n" if b"\r\n" in source else "\n"
-        return f"{text}; {self._text}" if indent.strip() else f"{text}{newline}{indent}{self._text}"
-
     def _node(self, node: ast.AST) -> Any:
         start, end = (at - self._offset for at in self._statement.file.span(node))
         # To Python, a tuple's brackets are a part of it.
@@ -124,9 +118,26 @@ def text_edit(statement: Statement, rewrite: Rewrite | None, since: Statement | 
         text = b"".join(parts).decode()
     else:
         start, end, text = _removal(statement)
+    return _edit(statement, start, end, text)
+
+
+def insertion(statement: Statement, text: str) -> TextEdit:
+    """Put a new statement before this one, or before its `if`, or in the place of a `pass`."""
+    source = statement.file.source
+    start, end = statement.file.span(statement.whole if statement.is_condition else statement.node)
+    if isinstance(statement.node, ast.Pass):
+        return _edit(statement, start, end, text)
+    indent = source[source.rfind(b"\n", 0, start) + 1 : start].decode()
+    newline = "\r\n" if b"\r\n" in source else "\n"
+    return _edit(
+        statement, start, start, f"{text}; " if indent.strip() else text + newline + indent
+    )
+
+
+def _edit(statement: Statement, start: int, end: int, text: str) -> TextEdit:
     outermost = statement.functions[:1]
     function = next(((own.name, first_line(own)) for own in outermost), None)
-    return TextEdit(path=file.path, start=start, end=end, text=text, function=function)
+    return TextEdit(path=statement.file.path, start=start, end=end, text=text, function=function)
 
 
 def _removal(statement: Statement) -> tuple[int, int, str]:

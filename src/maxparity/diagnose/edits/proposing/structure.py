@@ -206,7 +206,7 @@ def of_statement(statement: Statement) -> Iterator[Proposal]:
     node, part = statement.node, Part(statement)
     if statement.function and statement.whole and statement.has_both_outcomes:
         yield Proposal(part, node, None, 2.8, old=statement.file.text(statement.whole))
-    if not statement.function or isinstance(node, ast.expr | ast.Return):
+    if not statement.function or isinstance(node, ast.expr | ast.Return | ast.Pass):
         return
     if (before := statement.before) and _order_matters(before, statement):
         old = statement.file.text(before.node), statement.file.text(node)

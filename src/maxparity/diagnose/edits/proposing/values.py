@@ -58,6 +58,7 @@ def _reads(own: Expression, context: Context) -> list[Proposal]:
     # To pass over what has been computed for this place is to leave the mistake in it.
     is_only_read = isinstance(own.node, ast.Name) and context.flow.is_read_only_by(name, statement)
     orphaning = 0 if is_plain and not is_only_read else 1.5
+    is_unset = own.node is statement.value and own.text == "None"  # nobody writes that by a slip
     # To keep only a term of a sum or a product is to leave a step out, which is weighed elsewhere.
     terms = ast.walk(own.node) if isinstance(own.node, ast.BinOp) else [own.node]
     there = {statement.file.text(node) for node in terms if isinstance(node, ast.expr)}
@@ -77,10 +78,11 @@ def _reads(own: Expression, context: Context) -> list[Proposal]:
             oddness -= 1.5 if is_at_hand and kind_of(others[0]) in _OF_THE_GRAPH else 0.5
         if context.is_right(others):
             oddness -= 2.5 if context.is_wrong(values) else 1
-        oddness += orphaning + (2.5 if own.is_fallback else 0)
+        oddness += orphaning + (2.5 if own.is_fallback or is_unset else 0)
         kept = others if is_scalar(others[0]) else ()
         proposal = own.replaced(read.text, oddness, values=kept, names=(read.name,))
-        found.append(replace(proposal, reads_unused=is_unused and not read.depth))
+        reads_unused = is_unused and not read.depth
+        found.append(replace(proposal, reads_unused=reads_unused, bypasses=bool(orphaning)))
     if context.is_wrong(values) or (is_number(values[0]) and is_literal(own.node) and own.given_to):
         found += _formulas(own, context)
     return found

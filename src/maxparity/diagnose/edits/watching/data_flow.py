@@ -44,6 +44,7 @@ class DataFlow:
         self._skipped: dict[tuple[Function | None, str], list[Part]] = defaultdict(list)
         self._read: set[str] = set()
         self._applied: set[str] = set()
+        self._reached_from: dict[Part, Part | None] = {}
         self.attributes_of: dict[str, set[str]] = defaultdict(set)  # read after a name
         for statement in statements:
             self._index(statement)
@@ -57,11 +58,14 @@ class DataFlow:
     def distances(self, starts: Mapping[Part, float], by_guards: bool = True) -> dict[Part, float]:
         found: dict[Part, float] = {}
         turn = count()
-        pending = sorted((distance, next(turn), part) for part, distance in starts.items())
+        pending: list[tuple[float, int, Part, Part | None]] = sorted(
+            (distance, next(turn), part, None) for part, distance in starts.items()
+        )
         while pending:
-            distance, _, part = heapq.heappop(pending)
+            distance, _, part, user = heapq.heappop(pending)
             if part not in found:
                 found[part] = distance
+                self._reached_from.setdefault(part, user)
                 links = [
                     (length, [p for p in linked if by_guards or not p.statement.is_condition])
                     for length, linked in self._behind(part)
@@ -70,7 +74,14 @@ class DataFlow:
                     if parts := list(dict.fromkeys(linked)):
                         further = distance + length + SPREAD * math.log(len(parts))
                         for earlier in parts:
-                            heapq.heappush(pending, (further, next(turn), earlier))
+                            heapq.heappush(pending, (further, next(turn), earlier, part))
+        return found
+
+    def users_of(self, part: Part) -> list[Part]:
+        """Follow its value on, the way by which it was first reached."""
+        found: list[Part] = []
+        while (user := self._reached_from.get(found[-1] if found else part)) and user not in found:
+            found.append(user)
         return found
 
     def parts(self, statement: Statement) -> list[Part]:
@@ -157,6 +168,8 @@ class DataFlow:
     def _behind(self, part: Part) -> Iterator[tuple[float, Iterable[Part]]]:
         statement = part.statement
         yield TO_GUARD, map(Part, statement.guards)
+        body = self._bodies[statement.function]
+        yield TO_SKIPPED, (Part(own) for own in body if isinstance(own.node, ast.Pass))
         if not part.keyword:
             yield TO_ARGUMENT, self._keywords[statement]
             yield TO_CALLEE, (Part(own) for f in statement.callees for own in self._bodies[f])

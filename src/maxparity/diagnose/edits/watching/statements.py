@@ -19,7 +19,10 @@ _SIMPLE = (ast.Assign, ast.AugAssign, ast.AnnAssign, ast.Return, ast.Expr)
 
 @dataclass(eq=False)
 class Statement:
-    """A simple statement, the head of an `if` or a `for`, or a parameter's default."""
+    """A simple statement, the head of an `if` or a `for`, or a parameter's default.
+
+    A `pass` counts if it is all of a branch.
+    """
 
     file: "SourceFile"
     node: ast.stmt | ast.expr
@@ -136,6 +139,8 @@ class SourceFile:
             elif isinstance(node, ast.For):
                 yield (loop := own(node.iter, target=node.target))
                 inner = (*guards, loop)
+            elif isinstance(node, ast.Pass) and branch:
+                yield own(node)
             elif isinstance(node, _SIMPLE) and node.value and not _is_docstring(node):
                 around = branch.whole if branch else None
                 is_all = isinstance(around, ast.If) and around.body == [node] and not around.orelse

@@ -11,6 +11,18 @@ from maxparity.diagnose.edits.watching.statements import (
 )
 
 
+def loose_ends(near: Statement) -> list[Statement]:
+    """List the statements of its function that ran for nothing.
+
+    To unpack more than is needed is no mistake, and nor is to loop without counting.
+    """
+    found = unread_in(near.file, near.function) if near.function else []
+    unread = [own for own, name in found if own and own.given_to == name]
+    body = (own for own in near.file.statements if own.function is near.function and own.scopes)
+    stubs = [own for own in body if isinstance(own.node, ast.Pass)]
+    return [*(own for own in unread if isinstance(own.node, ast.stmt)), *stubs]
+
+
 @lru_cache(maxsize=1)
 def unread_before(statement: Statement) -> list[str]:
     """Name those that its function has computed by then, in their order."""
