@@ -211,3 +211,35 @@ def test_a_value_is_followed_back_to_the_condition_that_skips_its_write(tmp_path
 def test_what_nothing_reads(tmp_path, body, names):
     own = next(own for own in watched(tmp_path, body).statements if own.function.name == "run")
     assert [name for _, name in unread_in(own.file, own.function)] == names
+
+
+def test_a_step_that_only_the_values_get_is_written_for_the_keys(tmp_path):
+    body = "key = value = 1\nstore_k = store_v = layer\n{}store_v(value, b=2)"
+    assert body.format("store_k(key, b=2)\n") in proposed(tmp_path, body.format(""))
+
+
+def test_a_step_goes_before_a_branch_that_reads_its_value_and_does_not_run(tmp_path):
+    body = "x, shift = np.ones(2), 3\n{}if not config:\n    x = x * 2\nreturn x"
+    assert body.format("x = x + shift\n") in proposed(tmp_path, body.format(""))
+
+
+def test_a_step_takes_the_place_of_a_pass(tmp_path):
+    body = "x, shift = np.arange(2), 3\nif config:\n    {}\nreturn x"
+    assert body.format("x = x + shift") in proposed(tmp_path, body.format("pass"))
+
+
+def test_none_is_replaced_by_what_was_made_for_it(tmp_path):
+    body = "mask_params = Config()\nlayer(mask={})"
+    assert body.format("mask_params") in proposed(tmp_path, body.format("None"))
+
+
+def test_a_part_that_has_a_flag_follows_it_and_is_not_left_out(tmp_path):
+    body = "has_mask = False\nlayer(mask={})"
+    found = proposed(tmp_path, body.format("config"))
+    assert body.format("config if has_mask else None") in found
+    assert "has_mask = False\nlayer()" not in found
+
+
+def test_layers_may_be_counted_from_1(tmp_path):
+    body = "for at in range(4):\n    is_local = {} % config.heads"
+    assert proposed(tmp_path, body.format("at"))[body.format("(at + 1)")].no_patch is None

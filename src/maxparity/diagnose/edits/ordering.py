@@ -51,9 +51,10 @@ STILL_NOT_FINITE = (0.5, 0.2, 0.04)
 # Added to the oddness of an edit that has passed
 REMOVAL = -1.5  # what can go was never needed
 BYPASS = 3  # so the slip in what was computed comes first
-NO_PATCH = 1.1  # so a slip inside a branch comes before turning its condition
-# Added to the oddness of an edit to a size or to one of these. A port that runs has them right
-RARELY_BUILDS = 2
+NO_PATCH, OF_A_CONDITION = 1.1, 0.7  # so a slip inside a branch comes before turning its condition
+# Added to the oddness of an edit to a parameter's default, which a caller should override. Also to
+# a size or to one of these, which a port that runs has right
+SELDOM_MEANT = 2
 _LAYOUT = re.compile("dtype|device|encoding|shape")
 
 
@@ -120,6 +121,7 @@ class Ordering:
         oddness = own.oddness + self._remoteness(own.part.statement)
         is_needless = not (own.new or own.part.statement.is_switched)
         oddness += (NO_PATCH if own.no_patch else 0) + (REMOVAL if is_needless else 0)
+        oddness += OF_A_CONDITION if own.part.statement.is_condition and not own.no_patch else 0
         return oddness + (BYPASS if own.bypasses else 0)
 
     def _queue(
@@ -207,8 +209,8 @@ def proposals_for(statement: Statement, context: Context) -> Iterator[Proposal]:
         )
         for proposal in found:
             is_size = own.is_a_size and kind_of(own.values[0]) not in TENSORS
-            if is_size or _LAYOUT.search(proposal.given_to):
-                yield replace(proposal, oddness=proposal.oddness + RARELY_BUILDS)
+            if is_size or statement.is_default or _LAYOUT.search(proposal.given_to):
+                yield replace(proposal, oddness=proposal.oddness + SELDOM_MEANT)
             else:
                 yield proposal
     yield from of_statement(statement)

@@ -71,8 +71,11 @@ def search(
         better = _better_than(found[0], proposals, ordering)
         found += trying.mending(better, max(budget.BETTER_SECONDS, (seconds - taken) / 2))
         found = ordering.best_first(found)
-    best = [own for mending in found for own in (mending, *_next_to(mending))][: budget.PROOFS]
     end = ordering.loose_end()
+    # To turn a condition only goes round a branch in which a step is missing.
+    guards = end.guards if end else ()
+    found = [own for own in found if not (own.no_patch and own.part.statement in guards)]
+    best = [own for mending in found for own in (mending, *_next_to(mending))][: budget.PROOFS]
     return EditSearch(
         mends=[mend_of(own, found, port) for own in best],
         trials=len(trials),

@@ -1,6 +1,7 @@
 """Builds the port with an edit and tests it. Edited code may do anything, so it is confined."""
 
 import hashlib
+import io
 import json
 import logging
 import math
@@ -11,7 +12,7 @@ import sys
 import tempfile
 import time
 from collections.abc import Callable, Iterator
-from contextlib import AbstractContextManager, contextmanager, nullcontext
+from contextlib import AbstractContextManager, contextmanager, nullcontext, redirect_stdout
 from functools import cache
 from pathlib import Path
 from types import FrameType
@@ -113,6 +114,7 @@ def confined(folder: Path, seconds: float) -> Iterator[None]:
         patches.set(tempfile, "tempdir", str(folder))
         patches.callback(logging.disable, logging.NOTSET)
         logging.disable(logging.ERROR)
+        patches.enter_context(redirect_stdout(io.StringIO()))  # MAX prints a graph that it refuses
         if limits[0] == resource.RLIM_INFINITY and seconds:
             patches.callback(resource.setrlimit, resource.RLIMIT_DATA, limits)
             resource.setrlimit(resource.RLIMIT_DATA, (most, limits[1]))

@@ -43,7 +43,9 @@ def other_keywords(own: Expression, context: Context) -> Iterator[Proposal]:
         if parameter.default is parameter.empty or at < len(call.args):
             continue
         if keyword := passed.get(parameter.name):
-            yield from _left_out(own.part.statement, call, keyword, parameter)
+            statement = own.part.statement
+            switched = list(_switched_off(statement, keyword, parameter))
+            yield from switched or _left_out(statement, call, keyword, parameter, context)
         else:
             yield from one_for_each_value(list(_for_parameter(own, call, parameter, context)))
 
@@ -70,7 +72,8 @@ def _for_parameter(
         fit = likeness(read.name, name)
         is_known = context.is_right(values) and can_replace(defaults, values, 1, True)
         is_known &= fit > 0 or context.is_wrong(defaults)
-        if is_known or (fit and can_replace(defaults, values, fit, True)):
+        is_its_own = fit == 1 and not (read.depth or is_scalar(values[0]))
+        if is_known or is_its_own or (fit and can_replace(defaults, values, fit, True)):
             oddness = 5 + 0.2 * read.depth - 3.5 * fit**2 - 1.5 * is_known
             oddness -= context.is_unused(read, values[0], statement)
             yield passing(read.text, oddness, values, read)
@@ -111,17 +114,38 @@ def _callee(call: ast.Call) -> str:
     return name_of(call.args[0] if name_of(call.func) == "partial" and call.args else call.func)
 
 
+def _switched_off(
+    statement: Statement, keyword: ast.keyword, parameter: inspect.Parameter
+) -> Iterator[Proposal]:
+    """Where the config has a flag for an optional part, the part must follow it and not just go."""
+    name = parameter.name
+    own = Expression(keyword.value, Part(statement, name), name)
+    for read, values in readable(statement) if parameter.default is None else ():
+        if all(value is False for value in values) and likeness(read.name, name) >= ALIKE:
+            text = f"{own.text} if {read.text} else None"
+            if not isinstance(keyword.value, ast.IfExp):  # else its own condition is wrong
+                yield own.replaced(text, 2.5 + 0.2 * read.depth, names=(read.name,))
+
+
 def _left_out(
-    statement: Statement, call: ast.Call, keyword: ast.keyword, parameter: inspect.Parameter
+    statement: Statement,
+    call: ast.Call,
+    keyword: ast.keyword,
+    parameter: inspect.Parameter,
+    context: Context,
 ) -> Iterator[Proposal]:
     """The default is the edit's value, so that a key of that value is moved in the proof."""
     name, default = parameter.name, parameter.default
-    if likeness(name, name_of(keyword.value)) < 1:
+    # An optional part that the cause concerns may be one that this layer should not have.
+    is_suspect = default is None and context.fit_to_cause(name) >= 0.5
+    if isinstance(keyword.value, ast.IfExp):  # to leave it out would lose its other branch
+        return
+    if is_suspect or likeness(name, name_of(keyword.value)) < 1:
         yield Proposal(
             Part(statement, name),
             keyword.value,
             partial(Rewriter.drop_keyword, call=call, name=name),
-            3.8 if is_literal(keyword.value) else 5.3,
+            3.8 if is_suspect or is_literal(keyword.value) else 5.3,
             old=statement.file.text(keyword),
             given_to=name,
             values=(default,) if is_scalar(default) else (),

@@ -6,6 +6,7 @@ from collections.abc import Iterator
 from typing import Any, NamedTuple
 
 from maxparity.diagnose.edits.proposing.proposals import Context, Expression, Proposal, readable
+from maxparity.diagnose.edits.proposing.twins import twins
 from maxparity.diagnose.edits.watching.data_flow import Part
 from maxparity.diagnose.edits.watching.scopes import (
     ALIKE,
@@ -42,11 +43,12 @@ def missing_steps(statement: Statement, context: Context) -> Iterator[Proposal]:
     for own, values in readable(statement) if read else ():
         if own.text in read and kind_of(values[0]) == "layer":
             yield from (added(*step) for step in _loadings(own.text, statement, context))
-        is_of_floats = "float" in context.shape_of(values[0]).lower()
-        if own.text in read and kind_of(values[0]) in TENSORS and is_of_floats:
-            steps = _steps(own.text, statement, context)
+        if own.text in read and kind_of(values[0]) in TENSORS:
+            is_of_floats = "float" in context.shape_of(values[0]).lower()
+            steps = _steps(own.text, statement, context) if is_of_floats else ()
             for step in (*steps, *_with_the_unread(own.text, statement, context)):
                 yield added(f"{own.text} = {step.text}", step.oddness, step.name)
+    yield from (added(text, 3, "") for text in twins(statement))
     if isinstance(node, ast.Return) and isinstance(node.value, ast.Call):
         returned = Expression(node.value, part, "")
         for step in _steps(returned.text, statement, context):
@@ -82,7 +84,7 @@ def _loadings(module: str, statement: Statement, context: Context) -> Iterator[_
 
 
 def _with_the_unread(x: str, statement: Statement, context: Context) -> Iterator[_Step]:
-    """What is computed and never read was meant to become `x`: joined, or through a layer."""
+    """What is computed and never read was meant to go into `x`, alone or through a layer."""
     scope = statement.scopes[0]
     unread = [own for own in unread_before(statement) if kind_of(scope.get(own)) in TENSORS]
     if (ops := _module_of_ops(statement)) and unread:
@@ -90,6 +92,9 @@ def _with_the_unread(x: str, statement: Statement, context: Context) -> Iterator
         parts = [own for own in scope if own in unread or _is_cut_with(own, unread, statement)]
         if len(parts) > 1:
             yield _Step(f"{ops}.concat(({', '.join(parts)}), axis=-1)", 1.5, "concat")
+    for other in (own for own in unread_before(statement) if own != x):
+        if kind_of(scope.get(other)) in ("int", "float", "tensor"):
+            yield from (_Step(f"{x} {sign} {other}", 2.4, other) for sign in "+*")
     for other in (own for own in unread if own != x):
         yield from (
             own._replace(oddness=own.oddness - 1) for own in _layers(other, statement, context)
@@ -138,7 +143,7 @@ def _steps(x: str, statement: Statement, context: Context) -> Iterator[_Step]:
     for read, values in readable(statement):
         is_unused, kind = context.is_unused(read, values[0], statement), kind_of(values[0])
         oddness = 0.2 * read.depth - likeness(read.name, x)
-        if kind in ("tensor", "weight") and is_unused and read.text != x:
+        if kind in ("tensor", "weight") and is_unused and read.depth:
             yield _Step(f"{x} + {read.text}", oddness + 3, read.name)
             yield _Step(f"{x} * {read.text}", oddness + 3.2, read.name)
         elif is_number(values[0]) and abs(values[0]) not in (0, 1):

@@ -93,9 +93,21 @@ def other_structure(own: Expression) -> Iterator[Proposal]:
             # It may only make up for a wrong setting, so it is no patch unless a key can be moved.
             nudged = own.replaced(f"{own.text} {sign} 1", 4.5, values=values, names=_names(node))
             yield replace(nudged, no_patch=NoPatch.SAME_VALUE)
+    if isinstance(node, ast.BinOp | ast.Compare):
+        yield from _counted_otherwise(own, node)
     if own.is_condition and not isinstance(node, ast.UnaryOp | ast.Compare):
         negated = f"not ({own.text})" if isinstance(node, ast.BoolOp) else f"not {own.text}"
         yield own.replaced(negated, 2.5, names=_names(node), no_patch=_untested(own))
+
+
+def _counted_otherwise(own: Expression, node: ast.BinOp | ast.Compare) -> Iterator[Proposal]:
+    """Some count their layers from 1, as in `(index + 1) % period`."""
+    index = own._replace(node=node.left, given_to="")
+    is_tested = isinstance(node, ast.Compare) or isinstance(node.op, ast.Mod)
+    counts = {*map(type, index.values)} == {int} and len(set(index.values)) > 1
+    if is_tested and counts and name_of(node.left):
+        for at, sign in enumerate("+-"):
+            yield index.replaced(f"{index.text} {sign} 1", 2.6 + 0.5 * at, names=_names(node))
 
 
 def _of_leaving_out(step: ast.AST, part: Part) -> float:

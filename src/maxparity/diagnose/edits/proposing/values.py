@@ -33,7 +33,7 @@ from maxparity.records.evidence.edits import NoPatch
 
 _OF_THE_GRAPH = (*TENSORS, "weight", "list of weight", "layer", "list of layer")
 _NO_MATTER = ("DType", "DeviceRef", "list of DeviceRef")  # to what the exact evaluation computes
-_OPTIONAL = (*_OF_THE_GRAPH, "dict", "str")
+_NEVER_OPTIONAL = (*_NO_MATTER, "NoneType", "function", "type")
 _UNFITNESS = {None: 0, NoPatch.SAME_VALUE: 1, NoPatch.STATED: 2}
 _FORMULAS = ("{}**-0.5", "{}**0.5", "1 / {}", "{} // 2", "{} - 1", "{} + 1")
 
@@ -109,7 +109,9 @@ def can_replace(values: Values, others: Values, fit: float, is_plain: bool) -> b
         return False
     if old is UNKNOWN or old is None or not is_plain:
         is_setting = isinstance(new, int | float)
-        return fit >= ALIKE and (is_setting or (old is None and kind_of(new) in _OPTIONAL))
+        return fit >= ALIKE and (
+            is_setting or (old is None and kind_of(new) not in _NEVER_OPTIONAL)
+        )
     if is_number(old) and is_number(new):
         return isinstance(old, float) or isinstance(new, int) or fit >= ALIKE
     is_same_kind = kind_of(old) == kind_of(new) and kind_of(old) not in _NO_MATTER
@@ -158,7 +160,6 @@ def _literals(own: Expression, context: Context) -> Iterator[Proposal]:
             no_patch = NoPatch.ONE_BRANCH if own.is_condition else None
             if own.is_fallback and isinstance(other, bool):
                 oddness, no_patch = oddness + 1, NoPatch.FALLBACK
-            oddness += 2 if own.part.statement.is_default else 0  # a caller should pass it
             yield own.replaced(
                 json.dumps(other) if isinstance(other, str) else repr(other),
                 oddness,

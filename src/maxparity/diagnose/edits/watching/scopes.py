@@ -44,7 +44,7 @@ _PHRASES = {
     "hidden_size": "dim",
     "local_window": "sliding_window",
     "top_k": "num_experts_per_tok",
-    "tied": "tie",
+    "tied_weight|head_tied": "tie_word_embeddings",
 }
 _ALIASES = {"n": "num", "epsilon": "eps", "key": "k", "value": "v", "query": "q", "token": "tok"}
 
@@ -192,7 +192,8 @@ def likeness(a: str, b: str) -> float:
 
 
 def _words(name: str) -> set[str]:
-    name = re.sub("|".join(_PHRASES), lambda found: _PHRASES[found[0]], name)
+    for phrase, usual in _PHRASES.items():
+        name = re.sub(phrase, usual, name)
     spaced = re.sub("(?<=[a-zA-Z0-9])(?=[A-Z][a-z])", " ", name)
     singular = (re.sub("(?<=...)s$", "", word) for word in re.findall("[a-z0-9]+", spaced.lower()))
     return {_ALIASES.get(word, word) for word in singular}
