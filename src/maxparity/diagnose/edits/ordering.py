@@ -122,7 +122,7 @@ class Ordering:
         is_needless = not (own.new or own.part.statement.is_switched)
         oddness += (NO_PATCH if own.no_patch else 0) + (REMOVAL if is_needless else 0)
         oddness += OF_A_CONDITION if own.part.statement.is_condition and not own.no_patch else 0
-        return oddness + (BYPASS if own.bypasses else 0)
+        return max(oddness, 0) + BYPASS if own.bypasses else oddness
 
     def _queue(
         self, statements: list[Statement], distances: Mapping[Part, float]

@@ -97,13 +97,15 @@ def _better_than(
 ) -> Iterator[Proposal]:
     """The same value may be wrong earlier, and a step may be one too many."""
     own_preference = ordering.preference(first)
-    near = ordering.around(first, budget.BETTER_DISTANCE)
+    near = partial(ordering.around, first, budget.BETTER_DISTANCE)
 
     def may_be_better(own: Proposal) -> bool:
         is_earlier = own.part.statement.order < first.part.statement.order
         return ordering.preference(own) < own_preference + (AS_PLAIN if is_earlier else 0)
 
-    yield from islice(filter(may_be_better, near), budget.BETTER_TRIALS)
+    if not first.old:  # the same step may belong earlier
+        yield from filter(may_be_better, filter(first.hands_on, near()))
+    yield from islice(filter(may_be_better, near()), budget.BETTER_TRIALS)
     if own_preference > SLIP:  # it may only make up for the mistake
         yield from filter(may_be_better, islice(rest, budget.FURTHER_PROPOSALS))
 

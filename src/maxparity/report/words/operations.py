@@ -65,7 +65,7 @@ _EDITS = {
 }
 _NOTES = {
     LineNote.UNUSED: "Nothing reads the value that the line shown computes.",
-    LineNote.STUB: "The branch of the line shown runs, and does nothing.",
+    LineNote.STUB: "The block of the line shown runs, and does nothing.",
     LineNote.NO_WEIGHT: "No weight is used there.",
     LineNote.OTHER_FREQUENCIES: "The frequencies first differ from the reference's on this line.",
 }

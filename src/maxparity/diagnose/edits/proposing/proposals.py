@@ -117,10 +117,10 @@ class Context(NamedTuple):
     def is_unused(self, read: Read, value: Any, at: Statement) -> bool:
         if not read.depth:
             return read.name in unread_before(at)
-        is_setting = is_scalar(value) or read.text == f"self.{read.name}"
-        return is_setting and self.flow.is_unused_attribute(
-            read.name, kind_of(value).endswith("layer")
-        )
+        is_own = read.text == f"self.{read.name}"
+        if kind_of(value).endswith("layer"):
+            return is_own and self.flow.is_unused_layer(read.name, at.file)
+        return (is_own or is_scalar(value)) and self.flow.is_unused_setting(read.name)
 
     def fit_to_cause(self, name: str) -> float:
         return max((likeness(name, cause) for cause in self.clues.causes), default=0)

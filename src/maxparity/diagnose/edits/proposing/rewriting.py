@@ -39,6 +39,9 @@ class Rewriter:
         safe, short = (self._with({old: own}) for own in (grouped, bare))
         return short if "\n" not in text and self._means(short) == self._means(safe) else safe
 
+    def replace_all(self, names: dict[ast.expr, str]) -> str:
+        return self._with({self._node(old): cst.parse_expression(names[old]) for old in names})
+
     def exchange(self, a: ast.expr, b: ast.expr) -> str:
         return self._with({self._node(a): self._node(b), self._node(b): self._node(a)})
 

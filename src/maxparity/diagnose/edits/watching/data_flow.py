@@ -13,7 +13,12 @@ from itertools import count
 from typing import Any, NamedTuple
 
 from maxparity.diagnose.edits.watching.scopes import UNKNOWN, name_of, value_of
-from maxparity.diagnose.edits.watching.statements import Function, Statement, parameters_in
+from maxparity.diagnose.edits.watching.statements import (
+    Function,
+    SourceFile,
+    Statement,
+    parameters_in,
+)
 
 # The length of a link. One of several alternatives is longer, by this times their logarithm.
 TO_LOCAL, TO_GUARD, TO_ARGUMENT, TO_ATTRIBUTE, TO_CALLEE, TO_NAMESAKE = 0.2, 0.3, 0.2, 0.2, 0.6, 1.2
@@ -43,7 +48,7 @@ class DataFlow:
         self._writes: dict[str, list[_Write]] = defaultdict(list)
         self._skipped: dict[tuple[Function | None, str], list[Part]] = defaultdict(list)
         self._read: set[str] = set()
-        self._applied: set[str] = set()
+        self._applied: set[tuple[SourceFile, str]] = set()
         self._reached_from: dict[Part, Part | None] = {}
         self.attributes_of: dict[str, set[str]] = defaultdict(set)  # read after a name
         for statement in statements:
@@ -87,9 +92,13 @@ class DataFlow:
     def parts(self, statement: Statement) -> list[Part]:
         return [Part(statement), *self._keywords[statement]]
 
-    def is_unused_attribute(self, name: str, is_layer: bool) -> bool:
-        """Say whether it is at most handed on under its name. `self.norm.shard()` uses no layer."""
-        return name not in (self._applied if is_layer else self._read)
+    def is_unused_setting(self, name: str) -> bool:
+        """Say whether it is at most handed on under its name."""
+        return name not in self._read
+
+    def is_unused_layer(self, name: str, file: SourceFile) -> bool:
+        """`self.norm.dim` uses no layer."""
+        return (file, name) not in self._applied
 
     def nodes(self, part: Part) -> list[ast.AST]:
         return self._nodes[part]
@@ -160,10 +169,11 @@ class DataFlow:
         is_variable = isinstance(node, ast.Name) and name not in parameters_in(statement.function)
         if name and name != given_to and not is_variable:
             self._read.add(name)
-            self._applied.update([] if is_owner else [name])
+            self._applied.update([] if is_owner else [(statement.file, name)])
+        is_owner = isinstance(node, ast.Attribute) and node.attr != "shard"
         for inner in ast.iter_child_nodes(node):
             keyword = node.arg or "" if isinstance(node, ast.keyword) else ""
-            self._note_uses(inner, statement, keyword, isinstance(node, ast.Attribute))
+            self._note_uses(inner, statement, keyword, is_owner)
 
     def _behind(self, part: Part) -> Iterator[tuple[float, Iterable[Part]]]:
         statement = part.statement

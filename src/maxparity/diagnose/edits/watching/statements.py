@@ -21,7 +21,7 @@ _SIMPLE = (ast.Assign, ast.AugAssign, ast.AnnAssign, ast.Return, ast.Expr)
 class Statement:
     """A simple statement, the head of an `if` or a `for`, or a parameter's default.
 
-    A `pass` counts if it is all of a branch.
+    A `pass` counts if it is in a branch or a loop.
     """
 
     file: "SourceFile"
@@ -139,7 +139,7 @@ class SourceFile:
             elif isinstance(node, ast.For):
                 yield (loop := own(node.iter, target=node.target))
                 inner = (*guards, loop)
-            elif isinstance(node, ast.Pass) and branch:
+            elif isinstance(node, ast.Pass) and guards:
                 yield own(node)
             elif isinstance(node, _SIMPLE) and node.value and not _is_docstring(node):
                 around = branch.whole if branch else None
