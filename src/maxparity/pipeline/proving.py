@@ -4,11 +4,9 @@ It runs in a process of its own, on probes that the search has not seen, and aga
 for the config's keys that the edit reads or spells out.
 """
 
-import json
 import logging
 import math
 import tempfile
-from collections.abc import Iterator
 from functools import partial
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -16,8 +14,8 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from maxparity.candidate.options import DUMPED
+from maxparity.diagnose.edits.moved_keys import moved_config, with_config
 from maxparity.errors import raise_if_out_of_memory
-from maxparity.miniature import perturbations
 from maxparity.miniature.shrinking import Settings
 from maxparity.pipeline.dumping import dump_values
 from maxparity.pipeline.job import Job
@@ -27,7 +25,6 @@ from maxparity.records.evidence.edits import Mend, TextEdit
 from maxparity.records.plan import ModelFiles
 from maxparity.records.probes import Probe, Prompt
 from maxparity.records.results import FAULTY, Local
-from maxparity.store.checkpoints.models import read_object
 
 STEPPING_NOISE = 1e-3  # the relative error of logits that counts as none
 STEPPING_GROWTH = 3  # by which an edit may raise an error that the unedited port has there too
@@ -44,7 +41,7 @@ class Setting(NamedTuple):
     port: str = "edited"  # names the candidate's dump
 
     def model(self, own: ModelFiles, side: str) -> ModelFiles:
-        return _with_config(own, self.config, self.folder / side) if self.config else own
+        return with_config(own, self.config, self.folder / side) if self.config else own
 
     @property
     def dumps(self) -> tuple[Path, Path]:
@@ -85,7 +82,7 @@ def dump_references(
     _dump_reference(job, own)
     # The reference's own numbers count, so that no edit passes by making up for them.
     read = mend.model_copy(update={"numbers": [*mend.numbers, *task.clues.right]})
-    config, keys = _moved(job.plan.reference.model, read, len(shown.ids), folder / "tried")
+    config, keys = moved_config(job.plan.reference.model, read, len(shown.ids), folder / "tried")
     if keys:
         try:
             _dump_reference(job, moved := Setting(folder / "moved", config, fresh[:1]))
@@ -166,42 +163,3 @@ def _dump_reference(job: Job, setting: Setting) -> None:
     folder.mkdir(parents=True)
     model = _reference(job, setting)
     dump_reference(model, setting.probes, candidate.arithmetic, folder, candidate.needs_exact)
-
-
-def _moved(model: ModelFiles, mend: Mend, tokens: int, folder: Path) -> tuple[Settings, list[str]]:
-    """Keys that had one value get different ones, so that reading the wrong one shows."""
-    from maxparity.reference.load.model import weight_shapes
-
-    config = given = read_object(model.path / "config.json")
-    shapes, keys, taken = weight_shapes(model), [], []
-    for path, value in _keys_of(mend, given):
-        for other in perturbations.other_values(path, value, tokens):
-            changed = perturbations.with_value(config, path, other, given)
-            if other not in taken and weight_shapes(_with_config(model, changed, folder)) == shapes:
-                config = changed
-                keys.append(".".join(path))
-                taken += [] if isinstance(other, bool) else [other]
-                break
-    return config, keys
-
-
-def _keys_of(mend: Mend, config: Settings) -> Iterator[tuple[tuple[str, ...], Any]]:
-    from maxparity.diagnose.edits.watching.scopes import ALIKE, SMALL, is_number, likeness
-
-    for path, value in perturbations.leaves(config):
-        is_named = any(likeness(name, path[-1]) >= ALIKE for name in mend.names)
-        is_same = is_number(value) and any(
-            math.isclose(value, x, rel_tol=1e-6) for x in mend.numbers
-        )
-        is_plain = isinstance(value, bool | str) and is_named
-        if is_plain or (is_same and (is_named or abs(value) not in range(SMALL + 1))):
-            yield path, value
-
-
-def _with_config(model: ModelFiles, config: Settings, folder: Path) -> ModelFiles:
-    for name in (name for name in model.files if name != "config.json"):
-        (folder / name).parent.mkdir(parents=True, exist_ok=True)
-        if not (folder / name).exists():
-            (folder / name).symlink_to(model.path / name)
-    (folder / "config.json").write_text(json.dumps(config), encoding="utf-8")
-    return model.model_copy(update={"path": folder, "files": dict.fromkeys(model.files, "")})

@@ -203,6 +203,10 @@ def test_a_value_is_followed_back_to_the_condition_that_skips_its_write(tmp_path
         ("x = 1\nif not config:\n    return x", []),
         ("x = 1\nif not config:\n    x = 2\nreturn x", []),
         ("x = config\nreturn lambda: x", []),
+        (
+            "for n in 0, 1:\n if n:\n  x = 1\n else:\n  x = 2\n layer(x, config)",
+            [],
+        ),
         ("x = config\nfor _ in (1, 2):\n    layer(x)\n    x = 2", []),
         ("for _ in (1, 2):\n    x = config\n    x = layer(x)", ["x"]),
         ("x = 0\nx += 1\nreturn x", ["config"]),

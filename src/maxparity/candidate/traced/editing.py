@@ -8,7 +8,7 @@ import os
 import sys
 from collections import defaultdict
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager
 from importlib.machinery import SourceFileLoader
 from types import CodeType, FunctionType, ModuleType
 
@@ -19,20 +19,25 @@ from maxparity.records.plan import Port
 
 
 class Editor:
-    """Make it only after a first build, which imports all that the port needs."""
+    """Edit only after a first build, which imports all that the port needs."""
 
     def __init__(self, port: Port | None) -> None:
         self._port = port
         self._functions: dict[tuple[str, str, int], list[FunctionType]] = defaultdict(list)
-        gc.unfreeze()  # or it lists nothing that the worker imported at its start
-        gc.collect()  # or what an earlier search left would be frozen for good
-        for found in gc.get_objects():
-            if type(found) is FunctionType:
-                self._functions[_place(found.__code__)].append(found)
-        gc.freeze()
+
+    def edited(self, edit: TextEdit) -> AbstractContextManager[None]:
+        """The first call can take seconds, so a trial's time starts after it."""
+        if not self._functions:
+            gc.unfreeze()  # or it lists nothing that the worker imported at its start
+            gc.collect()  # or what an earlier search left would be frozen for good
+            for found in gc.get_objects():
+                if type(found) is FunctionType:
+                    self._functions[_place(found.__code__)].append(found)
+            gc.freeze()
+        return self._edited(edit)
 
     @contextmanager
-    def edited(self, edit: TextEdit) -> Iterator[None]:
+    def _edited(self, edit: TextEdit) -> Iterator[None]:
         module = compile(edit.applied(), edit.path, "exec", dont_inherit=True)
         with Patches() as patches:
             forget_configs()

@@ -121,7 +121,8 @@ class Ordering:
         oddness = own.oddness + self._remoteness(own.part.statement)
         is_needless = not (own.new or own.part.statement.is_switched)
         oddness += (NO_PATCH if own.no_patch else 0) + (REMOVAL if is_needless else 0)
-        oddness += OF_A_CONDITION if own.part.statement.is_condition and not own.no_patch else 0
+        is_of_a_condition = own.old and own.part.statement.is_condition
+        oddness += OF_A_CONDITION if is_of_a_condition and not own.no_patch else 0
         return max(oddness, 0) + BYPASS if own.bypasses else oddness
 
     def _queue(

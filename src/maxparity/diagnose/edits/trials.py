@@ -68,12 +68,9 @@ class Trials:
         return float(self._errors[key])
 
     def run(self, edit: TextEdit | None, test: Test, seconds: float = 0) -> float:
+        editing = self._editor.edited(edit) if edit else nullcontext()
         try:
-            with (
-                confined(self._scratch, seconds),
-                self._editor.edited(edit) if edit else nullcontext(),
-                self._load() as model,
-            ):
+            with confined(self._scratch, seconds), editing, self._load() as model:
                 return test(model)
         except (Exception, SystemExit, TooLong) as error:
             _log.info("The port does not run: %s", type(error).__name__)  # a bundle has the log

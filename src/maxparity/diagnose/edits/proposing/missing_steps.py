@@ -48,7 +48,7 @@ def missing_steps(statement: Statement, context: Context) -> Iterator[Proposal]:
             steps = _steps(own.text, statement, context) if is_of_floats else ()
             for step in (*steps, *_with_the_unread(own.text, statement, context)):
                 yield added(f"{own.text} = {step.text}", step.oddness, step.name)
-    yield from (added(text, 3, "") for text in twins(statement))
+    yield from (added(text, 1.5, "") for text in twins(statement))
     if isinstance(node, ast.Return) and isinstance(node.value, ast.Call):
         returned = Expression(node.value, part, "")
         for step in _steps(returned.text, statement, context):

@@ -209,8 +209,9 @@ def expressions(statement: Statement) -> Iterator[Expression]:
             Expression(statement.value, whole, statement.given_to, statement.is_condition)
         )
     for target in statement.targets:
-        if isinstance(target, ast.Subscript):
-            yield from walk(Expression(target.slice, Part(statement), ""))
+        for own in ast.walk(target):
+            if isinstance(own, ast.Subscript):
+                yield from walk(Expression(own.slice, Part(statement), ""))
 
 
 def is_literal(node: ast.expr) -> bool:

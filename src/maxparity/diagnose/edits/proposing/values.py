@@ -76,6 +76,7 @@ def _reads(own: Expression, context: Context) -> list[Proposal]:
         if is_unused := context.is_unused(read, others[0], statement):
             is_at_hand = is_plain and read.depth < 2
             oddness -= 1.5 if is_at_hand and kind_of(others[0]) in _OF_THE_GRAPH else 0.5
+            oddness -= 1.5 if is_plain and not read.depth and is_scalar(others[0]) else 0
         if context.is_right(others):
             oddness -= 2.5 if context.is_wrong(values) else 1
         oddness += orphaning + (2.5 if own.is_fallback or is_unset else 0)

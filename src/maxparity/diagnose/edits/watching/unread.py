@@ -20,7 +20,7 @@ def loose_ends(near: Statement) -> list[Statement]:
     unread = [own for own, name in found if own and own.given_to == name]
     body = (own for own in near.file.statements if own.function is near.function and own.scopes)
     stubs = [own for own in body if isinstance(own.node, ast.Pass)]
-    return [*(own for own in unread if isinstance(own.node, ast.stmt)), *stubs]
+    return [*(own for own in unread if isinstance(own.node, ast.Assign | ast.AnnAssign)), *stubs]
 
 
 @lru_cache(maxsize=1)
@@ -40,18 +40,22 @@ def unread_before(statement: Statement) -> list[str]:
 def unread_in(file: SourceFile, function: Function) -> list[tuple[Statement | None, str]]:
     """Give each with its statement, which a parameter lacks.
 
-    A read in a branch that did not run counts, and a write there does not.
+    A read in another branch counts, and a write there does not.
     """
     body = [own for own in file.statements if own.function is function]
     names = [node for node in ast.walk(function) if isinstance(node, ast.Name)]
     loops = [node for node in ast.walk(function) if isinstance(node, ast.For | ast.While)]
+    holders = ((node, part) for node in ast.walk(function) for part in ("body", "orelse"))
+    blocks = [own for node, part in holders if type(own := getattr(node, part, None)) is list]
 
     def is_read(name: str, after: Statement) -> bool:
         first, last = after.node.lineno, after.node.end_lineno or 0
         # By the line, with a statement's reads before its writes.
         uses = [(n.lineno, False) for n in names if n.id == name and isinstance(n.ctx, ast.Load)]
-        for own in (own for own in body if own.scopes and own.stores(name)):
-            uses.append((own.node.end_lineno or 0, not isinstance(own.node, ast.AugAssign)))
+        for own in (own for own in body if own.stores(name)):
+            is_update = isinstance(own.node, ast.AugAssign)
+            if is_update or any(own.node in block and _holds(block, first) for block in blocks):
+                uses.append((own.node.end_lineno or 0, not is_update))
         around = (loop for loop in loops if loop.lineno < first <= (loop.end_lineno or 0))
         starts = [last + 1, *(loop.lineno for loop in around)]
         nearest = (min((use for use in uses if use[0] >= start), default=None) for start in starts)
@@ -62,3 +66,7 @@ def unread_in(file: SourceFile, function: Function) -> list[tuple[Statement | No
     stored = ((own, name) for own in body if own.scopes for name in own.variables)
     found = (*unused, *((own, name) for own, name in stored if not is_read(name, own)))
     return [(own, name) for own, name in found if not name.startswith("_")]
+
+
+def _holds(block: list[ast.stmt], line: int) -> bool:
+    return block[0].lineno <= line <= (block[-1].end_lineno or 0)
