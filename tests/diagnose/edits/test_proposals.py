@@ -6,12 +6,12 @@ import textwrap
 
 import pytest
 
-from maxparity.diagnose.edits.ordering import proposals_for
+from maxparity.diagnose.edits.ordering import Ordering, proposals_for
 from maxparity.diagnose.edits.proposing.proposals import Context
 from maxparity.diagnose.edits.watching.data_flow import DataFlow, Part
 from maxparity.diagnose.edits.watching.execution import Execution
 from maxparity.diagnose.edits.watching.unread import unread_in
-from maxparity.records.diagnosis import Clues
+from maxparity.records.diagnosis import Clues, Start
 from maxparity.records.evidence.edits import NoPatch
 
 HEADER = """\
@@ -247,3 +247,19 @@ def test_a_part_that_has_a_flag_follows_it_and_is_not_left_out(tmp_path):
 def test_layers_may_be_counted_from_1(tmp_path):
     body = "for at in range(4):\n    is_local = {} % config.heads"
     assert proposed(tmp_path, body.format("at"))[body.format("(at + 1)")].no_patch is None
+
+
+@pytest.mark.parametrize(
+    ("body", "end"),
+    [
+        ("shift = config.heads\nreturn 1", "shift = config.heads"),
+        ("if config:\n    pass\nreturn 1", "pass"),
+        ("shift, scale = 1, 2\nreturn scale", None),
+    ],
+)
+def test_a_line_that_runs_for_nothing_is_found_near_the_fault(tmp_path, body, end):
+    start = Start(file="port.py", line=(HEADER + body).count("\n") + 1, distance=0)
+    ordering = Ordering(watched(tmp_path, body), Clues(starts=[start]), has_port=True)
+    ordering.from_the_fault()
+    found = ordering.loose_end()
+    assert (found and found.file.text(found.node)) == end

@@ -94,14 +94,6 @@ def test_a_model_that_is_never_given_its_weights_gets_that_call(verdict_of_port,
     assert "single_model.load_state_dict(self.state_dict, " in added
 
 
-def test_a_result_that_nothing_reads_is_shown_where_no_edit_mends(verdict_of_port, tmp_path):
-    old = r"new_state_dict\[max_name\] = value\.data\(\)"
-    port = edited_llama(tmp_path / "unstored", "weight_adapters.py", old, "stored = value.data()")
-    (finding,) = verdict_of_port(port, **SEARCH | {"search_seconds": 1}).findings
-    assert (finding.source.text, finding.patch) == ("stored = value.data()", None)
-    assert "Nothing reads the value that the line shown computes." in finding.evidence
-
-
 def test_logits_that_are_handed_on_wrongly_get_their_line(verdict_of_port, tmp_path):
     source = """
         from max.driver import Buffer
