@@ -80,8 +80,9 @@ def dump_references(
     fresh = list(map(_shuffled, [shown] if shown is longest else [shown, longest]))
     own = Setting(folder / "own", None, fresh)
     _dump_reference(job, own)
-    # The reference's own numbers count, so that no edit passes by making up for them.
-    read = mend.model_copy(update={"numbers": [*mend.numbers, *task.clues.right]})
+    # The reference's own numbers count, so that nothing new passes by making up for them.
+    numbers = [*mend.numbers, *(task.clues.right if mend.new else ())]
+    read = mend.model_copy(update={"numbers": numbers})
     config, keys = moved_config(job.plan.reference.model, read, len(shown.ids), folder / "tried")
     if keys:
         try:

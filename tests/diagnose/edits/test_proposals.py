@@ -6,6 +6,7 @@ import textwrap
 
 import pytest
 
+from maxparity.diagnose.edits.mends import mend_of
 from maxparity.diagnose.edits.ordering import Ordering, proposals_for
 from maxparity.diagnose.edits.proposing.proposals import Context
 from maxparity.diagnose.edits.watching.data_flow import DataFlow, Part
@@ -263,3 +264,35 @@ def test_a_line_that_runs_for_nothing_is_found_near_the_fault(tmp_path, body, en
     ordering.from_the_fault()
     found = ordering.loose_end()
     assert (found and found.file.text(found.node)) == end
+
+
+@pytest.mark.parametrize(
+    ("written", "wrong"), [("1 * config.rope_theta", 707.1), ("1 / config.window", 0.25)]
+)
+def test_an_edit_that_makes_the_wrong_number_right_comes_first(tmp_path, written, wrong):
+    body = "import math\nx = math.sqrt({})"
+    found = proposed(tmp_path, body.format(written), Clues(wrong=[wrong], right=[1.414e-3]))
+    assert body.format("1 / config.rope_theta") in list(found)[:2]
+
+
+def test_to_leave_out_what_was_computed_for_an_argument_only_goes_round_it(tmp_path):
+    found = proposed(tmp_path, "size = config.heads * 2\nlayer(a=size, b=3)")
+    assert found["size = config.heads * 2\nlayer(b=3)"].bypasses
+    assert not found["size = config.heads * 2\nlayer(a=size)"].bypasses
+
+
+def test_a_field_with_a_factory_gets_what_was_made_for_it(tmp_path):
+    body = (
+        "import dataclasses as d\n"
+        "Made = d.make_dataclass('Made', [('layer_kinds', list, d.field(default_factory=list))])\n"
+        "kinds = ['full']\nMade({})"
+    )
+    assert body.format("layer_kinds=kinds") in list(proposed(tmp_path, body.format("")))[:3]
+
+
+def test_the_factors_of_1_around_an_edit_are_named_for_its_proof(tmp_path):
+    body = "def ramp(x):\n    return x - 3\nfactor, base = 1.0, 2.0\nreturn ramp(4) * factor * base"
+    statements = watched(tmp_path, body).statements
+    inner = next(own for own in statements if own.function.name == "ramp")
+    own = next(proposals_for(inner, Context(DataFlow(statements), Clues(), {})))
+    assert mend_of(own, [], None).neutral == ["factor"]

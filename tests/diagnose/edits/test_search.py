@@ -112,3 +112,11 @@ def test_logits_that_are_handed_on_wrongly_get_their_line(verdict_of_port, tmp_p
     (finding,) = verdict_of_port(port, search_seconds=120, compile="never").findings
     assert (finding.status, finding.source.line) == ("confirmed", line_of(port, "* 0.5"))
     assert changed_lines(finding.patch) == ["-        last = last * 0.5"]
+
+
+def test_a_staged_input_that_is_never_filled_gets_its_line(verdict_of_port, tmp_path):
+    unfilled = r"out=host_tokens\.to_numpy\(\),"
+    port = edited_llama(tmp_path / "unfilled", "batch_processor.py", unfilled, "")
+    (finding,) = verdict_of_port(port, **SEARCH).findings
+    assert finding.source.file == "unfilled/batch_processor.py"
+    assert changed_lines(finding.patch)[-1].endswith("out=host_tokens.to_numpy(),")

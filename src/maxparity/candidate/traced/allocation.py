@@ -5,9 +5,11 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from types import ModuleType
 from typing import Any
+from weakref import WeakKeyDictionary
 
 import torch
 from max.driver import Buffer
+from max.pipelines.graph_input_stager import GraphInputStaging
 from max.pipelines.kv_cache.paged_kv_cache import jenga_cache_manager
 
 from maxparity.candidate.max_pipeline.internals import MEASURE_FREE_MEMORY, SIZE_KV_CACHE
@@ -62,9 +64,8 @@ class _ActsAsBuffer(type):
 
     def __call__(cls, *arguments: Any, **keywords: Any) -> Any:
         buffer = Buffer(*arguments, **keywords)
-        is_copy = any(hasattr(given, "__array__") for given in (*arguments, *keywords.values()))
-        if not is_copy and buffer.dtype.is_float() and buffer.dtype.size_in_bits >= 16:
-            to_torch(buffer).fill_(torch.nan)
+        if not any(hasattr(given, "__array__") for given in (*arguments, *keywords.values())):
+            _poison(buffer)
         return buffer
 
     def __getattr__(cls, name: str) -> Any:
@@ -78,11 +79,17 @@ class _FreshBuffer(metaclass=_ActsAsBuffer):
     pass
 
 
+def _poison(buffer: Buffer) -> None:
+    """A whole number cannot be NaN, and 0 is too often right."""
+    if buffer.dtype.size_in_bits >= 16 and buffer.num_elements:
+        to_torch(buffer).fill_(torch.nan if buffer.dtype.is_float() else 1)
+
+
 @contextmanager
 def poisoning(port: Port | None) -> Iterator[None]:
-    """Fill new buffers with NaN, so that a read before any write shows.
+    """Fill new buffers, so that a read before any write shows, and in the same way each time.
 
-    It affects the port's modules and MAX's architectures, which must be imported already.
+    It affects staged inputs, the port's modules and MAX's architectures, which must be imported.
     """
     folders = (str(port.source), str(port.snapshot)) if port else ()
 
@@ -90,6 +97,15 @@ def poisoning(port: Port | None) -> Iterator[None]:
         file = getattr(module, "__dict__", {}).get("__file__") or ""
         return file.startswith(folders) or path.startswith("max.pipelines.architectures.")
 
+    def staged(staging: GraphInputStaging, name: str, shape: tuple[int, ...]) -> Any:
+        host, devices = stage(staging, name, shape)
+        if name not in (seen := names.setdefault(staging, set())):  # a later call shares it
+            seen.add(name)
+            _poison(host)
+        return host, devices
+
+    names = WeakKeyDictionary[GraphInputStaging, set[str]]()
     with Patches() as patches:
+        stage = patches.set(GraphInputStaging, "get", staged)
         patches.set_imported("Buffer", Buffer, _FreshBuffer, is_of_a_model)
         yield

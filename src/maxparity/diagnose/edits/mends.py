@@ -1,10 +1,11 @@
 """Turns a proposal that has passed into a record: its line, and its diff if it has one."""
 
-from collections.abc import Sequence
+import ast
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 
-from maxparity.diagnose.edits.proposing.proposals import AS_PLAIN, Proposal
-from maxparity.diagnose.edits.watching.scopes import is_number
+from maxparity.diagnose.edits.proposing.proposals import AS_PLAIN, Proposal, values_of
+from maxparity.diagnose.edits.watching.scopes import is_number, name_of
 from maxparity.diagnose.edits.watching.statements import Statement
 from maxparity.records.evidence.edits import Mend, NoPatch
 from maxparity.records.plan import Port
@@ -15,6 +16,7 @@ from maxparity.store.diffs import unified_diff
 
 def mend_of(own: Proposal, passed: Sequence[Proposal], port: Port | None) -> Mend:
     edit = own.edit
+    assert edit, "it was tried"
     name, rivals = _in_the_port(edit.path, port), [x for x in passed if _is_rival(x, own)]
     return Mend(
         edit=edit,
@@ -23,10 +25,21 @@ def mend_of(own: Proposal, passed: Sequence[Proposal], port: Port | None) -> Men
         new=own.new,
         names=list(filter(None, (*own.names, own.given_to if own.values else ""))),
         numbers=list({value for value in own.values if is_number(value)}),
+        neutral=[] if own.is_named else sorted({*_factors_of_1(own.part.statement)}),
         diff=unified_diff(name, edit.path.read_bytes(), edit.applied()) if name else None,
         no_patch=own.no_patch or (None if name else NoPatch.NOT_THE_PORTS),
         rivals=list({_frame(x.part.statement, x.node.lineno, port): 0 for x in rivals}),
     )
+
+
+def _factors_of_1(edited: Statement) -> Iterator[str]:
+    """Name those of its function and its callers. With them, many a wrong formula comes right."""
+    statements = edited.file.statements
+    callers = {own.function for own in statements if edited.function in own.callees}
+    for own in (own for own in statements if own.function in {edited.function, *callers}):
+        for node in (node for node in ast.walk(own.node) if isinstance(node, ast.expr)):
+            if name_of(node) and any(type(x) is float and x == 1 for x in values_of(node, own)):
+                yield name_of(node)
 
 
 def _is_rival(other: Proposal, own: Proposal) -> bool:

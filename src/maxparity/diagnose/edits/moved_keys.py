@@ -1,4 +1,4 @@
-"""Gives other values to the config's keys that an edit reads or spells out."""
+"""Gives other values to the config's keys that an edit reads, spells out or may rest on."""
 
 import json
 import math
@@ -40,7 +40,8 @@ def _keys_of(mend: Mend, config: Settings) -> Iterator[tuple[tuple[str, ...], An
             math.isclose(value, x, rel_tol=1e-6) for x in mend.numbers
         )
         is_plain = isinstance(value, bool | str) and is_named
-        if is_plain or (is_same and (is_named or abs(value) not in range(SMALL + 1))):
+        is_neutral = value == 1 and any(likeness(own, path[-1]) >= ALIKE for own in mend.neutral)
+        if is_plain or is_neutral or (is_same and (is_named or abs(value) not in range(SMALL + 1))):
             yield path, value
 
 

@@ -9,6 +9,10 @@ from collections.abc import Iterator, Mapping
 from dataclasses import replace
 from itertools import chain, count
 
+from maxparity.diagnose.edits.proposing.arithmetic import (
+    holds_a_wrong_number,
+    weighed_by_its_result,
+)
 from maxparity.diagnose.edits.proposing.choices import other_choices
 from maxparity.diagnose.edits.proposing.keywords import other_keywords
 from maxparity.diagnose.edits.proposing.missing_steps import missing_steps
@@ -17,7 +21,6 @@ from maxparity.diagnose.edits.proposing.proposals import (
     Context,
     Proposal,
     expressions,
-    values_of,
 )
 from maxparity.diagnose.edits.proposing.structure import of_statement, other_structure
 from maxparity.diagnose.edits.proposing.values import other_values
@@ -25,9 +28,7 @@ from maxparity.diagnose.edits.watching.data_flow import DataFlow, Part
 from maxparity.diagnose.edits.watching.execution import Execution
 from maxparity.diagnose.edits.watching.scopes import (
     ALIKE,
-    SMALL,
     TENSORS,
-    is_number,
     kind_of,
     value_of,
 )
@@ -73,7 +74,7 @@ class Ordering:
     def from_the_fault(self) -> Iterator[Proposal]:
         starts = self._named_by_searches()
         parts = [part for own in self._statements for part in self._flow.parts(own)]
-        if holders := list(filter(self._holds_a_wrong_number, parts)):
+        if holders := [part for part in parts if holds_a_wrong_number(part, self._context)]:
             starts = {part: distance + NO_HOLDER for part, distance in starts.items()}
             starts |= dict.fromkeys(holders, 0)
         for part in parts:
@@ -177,14 +178,6 @@ class Ordering:
             if any(name in text for text in texts for name in self._clues.modules):
                 yield NAMES_THE_WEIGHT + (0 if self._clues.weights else 1)
 
-    def _holds_a_wrong_number(self, part: Part) -> bool:
-        if not self._clues.wrong:
-            return False
-        nodes = (node for node in self._flow.nodes(part) if isinstance(node, ast.expr))
-        values = (value for node in nodes for value in values_of(node, part.statement))
-        unusual = (x for x in values if is_number(x) and abs(x) not in range(SMALL + 1))
-        return self._context.is_wrong(tuple(unusual))
-
     def _remoteness(self, statement: Statement) -> float:
         if statement.file.is_own or not self._has_port:
             return 0
@@ -202,12 +195,14 @@ def _computes_a_float(own: Proposal) -> bool:
 
 def proposals_for(statement: Statement, context: Context) -> Iterator[Proposal]:
     for own in expressions(statement):
-        found = chain(
+        found: Iterator[Proposal] = chain(
             other_values(own, context),
             other_choices(own, context),
             other_keywords(own, context),
             other_structure(own),
         )
+        if context.clues.right and holds_a_wrong_number(own.part, context):
+            found = (weighed_by_its_result(proposal, context) for proposal in found)
         for proposal in found:
             is_size = own.is_a_size and kind_of(own.values[0]) not in TENSORS
             if is_size or statement.is_default or _LAYOUT.search(proposal.given_to):

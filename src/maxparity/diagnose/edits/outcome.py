@@ -81,7 +81,7 @@ def line_of(mend: Mend, no_patch: NoPatch | None, keys: Sequence[str] = ()) -> L
 
 def doubts_of(mend: Mend, no_patch: NoPatch | None) -> list[Doubt]:
     doubts = [Doubt(reason=Reason.RIVAL_LINE)] if mend.rivals else []
-    if no_patch in (NoPatch.SOME_SITES, NoPatch.LOOSE_VALUE):
+    if no_patch in (NoPatch.SOME_SITES, NoPatch.LOOSE_VALUE, NoPatch.KEY_MOVED):
         doubts.append(Doubt(reason=Reason.OTHER_CHANGE))
     return doubts
 

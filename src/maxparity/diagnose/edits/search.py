@@ -124,7 +124,7 @@ class _Trying:
         for own in proposals:
             if time.monotonic() > deadline:
                 return
-            if not (edit := _edit_of(own)) or edit in self.tried:
+            if not (edit := own.edit) or edit in self.tried:
                 continue
             self.tried.add(edit)
             error = self.trials.error(edit, self.test)
@@ -170,15 +170,8 @@ class _Trying:
         if isinstance(value, int) and abs(value) <= SMALL:
             return False
         other = repr(value * 1.5 if isinstance(value, float) else value + 1)
-        edit = _edit_of(replace(own, rewrite=partial(own.rewrite, text=other)))
+        edit = replace(own, rewrite=partial(own.rewrite, text=other)).edit
         return edit is not None and self.trials.error(edit, self.test) <= 1
-
-
-def _edit_of(own: Proposal) -> TextEdit | None:
-    try:
-        return own.edit
-    except Exception:  # LibCST refuses an edit that would be no Python
-        return None
 
 
 def _last(qualified: str) -> str:

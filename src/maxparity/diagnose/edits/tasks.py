@@ -8,6 +8,7 @@ from itertools import accumulate
 from pathlib import Path
 
 from maxparity.diagnose import budget
+from maxparity.diagnose.edits.watching.data_flow import SPREAD
 from maxparity.diagnose.edits.watching.statements import is_of_a_model
 from maxparity.diagnose.faulty_run import FaultyRun
 from maxparity.diagnose.prove import WELL_ABOVE
@@ -16,20 +17,26 @@ from maxparity.diagnose.targets import clearest_probe, limit_of, seen_at, severi
 from maxparity.records.config_values import stated_numbers
 from maxparity.records.diagnosis import Clues, EditTask, Start
 from maxparity.records.evidence.catalogue import BoundWeights, KnownMistake
-from maxparity.records.evidence.hypothesis import Basis, Hypothesis
-from maxparity.records.evidence.operations import DevicesDiffer, OperationsDiffer
+from maxparity.records.evidence.hypothesis import Basis, Hypothesis, Line
+from maxparity.records.evidence.operations import PLAIN, DevicesDiffer, OperationsDiffer
 from maxparity.records.sites import module_of
 from maxparity.records.verdict import Frame, Source
 
 # The distance from a fault of a line that a search has named, and of any other op of its site.
-_DISTANCES = {Basis.HOLDS: 0, Basis.CALL: 1.5}
-NAMED, OF_THE_SITE = 0.4, 1.0
+SUREST, NAMED, OF_THE_SITE = -0.5, 0.4, 1.0
+_DISTANCES = {Basis.NOT_FINITE: SUREST, Basis.HOLDS: 0, Basis.CALL: 1.5}
 OUTWARD, OUT_OF_THE_SITE = 0.1, 0.8  # from a frame to its caller
 
 
-def tasks_for(found: Sequence[Hypothesis], run: FaultyRun, targets: Path) -> list[EditTask]:
-    """Each is about the first tap of a conclusion, whose inputs an edit that mends it leaves."""
-    tasks = [task for own in rank(found) for task in _task(own, found, run)][: budget.EDIT_TASKS]
+def tasks_for(
+    found: Sequence[Hypothesis], repaired: Sequence[Hypothesis], run: FaultyRun, targets: Path
+) -> list[EditTask]:
+    """Each is about the first tap of a conclusion, whose inputs an edit that mends it leaves.
+
+    What the repairs have found only gives clues.
+    """
+    known = [*found, *repaired]
+    tasks = [task for own in rank(found) for task in _task(own, known, run)][: budget.EDIT_TASKS]
     write_targets({task.point.tap for task in tasks}, run, targets)
     return tasks
 
@@ -65,8 +72,7 @@ def _clues(found: list[Hypothesis], taps: set[str], run: FaultyRun) -> Clues:
     of_ops = {op.source: run.lines.source_of(op) for op in ops.values() if run.lines}
     live = [set(of_ops[op.source].stack) for op in ops.values() if not op.is_fixed]
     around = set.intersection(*live) if live else set()
-    lines = (line for own in found for line in own.lines)
-    sources = [(line.source, _DISTANCES.get(line.basis, NAMED)) for line in lines]
+    sources = _named([line for own in found for line in own.lines])
     starts: dict[Frame, float] = {}
     for source, distance in (*sources, *((own, OF_THE_SITE) for own in of_ops.values())):
         for frame, further in _frames(source, around):
@@ -88,6 +94,16 @@ def _clues(found: list[Hypothesis], taps: set[str], run: FaultyRun) -> Clues:
         constants=_constants(run),
         stated=list(stated_numbers(run.config).values()),
     )
+
+
+def _named(lines: list[Line]) -> Iterator[tuple[Source, float]]:
+    """A change with an odd number may make up for another line, and so may one of many."""
+    mending = {line.place for line in lines if line.basis == Basis.MENDS and line.oddness <= PLAIN}
+    for line in lines:
+        distance = _DISTANCES.get(line.basis, NAMED)
+        if line.place in mending:
+            distance = min(distance, SUREST + SPREAD * math.log(len(mending)))
+        yield line.source, distance
 
 
 def _frames(source: Source, around: set[Frame]) -> Iterator[tuple[Frame, float]]:

@@ -18,7 +18,7 @@ from maxparity.pipeline.route import Route
 from maxparity.pipeline.stages.compare import evaluations_of
 from maxparity.pipeline.stages.deciding_lines import find_deciding_lines
 from maxparity.pipeline.workers.calling import Workers
-from maxparity.records.diagnosis import Diagnosis, EditTask, Examination, RepairTask
+from maxparity.records.diagnosis import Diagnosis, EditTask, Examination
 from maxparity.records.evidence.hypothesis import Hypothesis, Search
 from maxparity.records.evidence.operations import OnOneDevice
 from maxparity.records.plan import Reference
@@ -43,13 +43,13 @@ def run(job: Job, workers: Workers) -> None:
         candidate.call(record, job, examination)
         more = reference.call(search_tapes, job, found, examination)
         found, skipped = found + more.hypotheses, skipped + more.skipped
+    repaired = candidate.call(repair_graph, job, examination) if examination.repairs else []
     if job.runner == "traced" and job.plan.search_seconds:
         targets = job.scratch / "edit targets"
-        tasks = reference.call(choose_edit_tasks, job, found, targets)
+        tasks = reference.call(choose_edit_tasks, job, found, repaired, targets)
         found += find_deciding_lines(job, workers, tasks, targets)
     decided = {own.tap for own in found if own.search == Search.EDITS}
-    if repairs := [task for task in examination.repairs if task.faults[0].tap not in decided]:
-        found += candidate.call(repair_graph, job, examination, repairs)
+    found += [own for own in repaired if own.tap not in decided]
     if job.runner == "traced" and "," in job.plan.candidate.devices:
         found += _on_one_device(job, workers)
     write_result(job.folder, diagnosis.model_copy(update={"hypotheses": found, "skipped": skipped}))
@@ -97,14 +97,14 @@ def record_graph(job: Job, examination: Examination) -> None:
             tables_of(model, own).save(examination.tapes / site / TABLES, {})
 
 
-def repair_graph(job: Job, examination: Examination, tasks: list[RepairTask]) -> list[Hypothesis]:
+def repair_graph(job: Job, examination: Examination) -> list[Hypothesis]:
     from maxparity.candidate.traced.runner import load_traced
     from maxparity.diagnose.repairs.on_traced import Repairer
 
     found, targets = list[Hypothesis](), Dump(examination.targets)
     with _optional(), load_traced(job.plan.candidate, DUMPED, job.widened, True) as model:
         repairer = Repairer(model, _cones(job), job.probes, targets, examination.numbers)
-        for task in tasks:
+        for task in examination.repairs:
             with _optional():
                 found += repairer.search(task)
     return found
@@ -136,12 +136,14 @@ def search_tapes(job: Job, found: list[Hypothesis], examination: Examination) ->
     )
 
 
-def choose_edit_tasks(job: Job, found: list[Hypothesis], targets: Path) -> list[EditTask]:
+def choose_edit_tasks(
+    job: Job, found: list[Hypothesis], repaired: list[Hypothesis], targets: Path
+) -> list[EditTask]:
     """A kernel of the port's own is compiled anew for each build."""
     from maxparity.diagnose.edits.tasks import tasks_for
 
     faulty = _faulty_run(job, job.plan.reference)
-    return [] if faulty.kernels else tasks_for(found, faulty, targets)
+    return [] if faulty.kernels else tasks_for(found, repaired, faulty, targets)
 
 
 def _on_one_device(job: Job, workers: Workers) -> list[Hypothesis]:

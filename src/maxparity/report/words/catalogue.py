@@ -151,7 +151,7 @@ def _band(band: PositionBand) -> str:
 @describe.register
 def _bound_weights(seen: BoundWeights, conclusion: Conclusion, subject: str) -> Words:
     lines = [f"{weight}: the candidate {does}." for weight, does in seen.differences.items()]
-    return Words(evidence=lines or ["Its weights were bound as the checkpoint holds them."])
+    return Words(evidence=lines or ["No weight that was matched by name differs."])
 
 
 @describe.register

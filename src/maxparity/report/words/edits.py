@@ -22,7 +22,7 @@ _NO_PATCH = {
     NoPatch.STATED: "The config states that value, and that line cannot read the config, so "
     "there is no patch. Hand the value down from the config.",
     NoPatch.KEY_MOVED: "There is no patch, since the port then differs again if {keys} has another "
-    "value. Make that line follow the config.",
+    "value. So that line must follow the config, or another line does not.",
     NoPatch.SOME_SITES: "There is no patch, since other sites with the same fault still differ.",
 }
 

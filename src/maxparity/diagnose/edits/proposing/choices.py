@@ -23,11 +23,12 @@ from maxparity.diagnose.edits.watching.scopes import (
 MOST_MEMBERS = 16  # of an enum, or of a class of strategies
 _FAMILIES = (
     ("silu", "gelu", "gelu_tanh", "relu", "sigmoid", "tanh", "softplus", "softmax"),
+    ("softmax", "logsoftmax", "sigmoid"),
     ("none", "tanh", "quick"),
     ("sin", "cos"),
     ("min", "max"),
     ("minimum", "maximum"),
-    ("sqrt", "rsqrt", "exp", "log", "log1p"),
+    ("sqrt", "rsqrt", "exp", "log", "log1p", "log2"),
     ("floor", "ceil", "round"),
     ("sum", "mean", "max"),
     ("add", "sub", "mul", "div"),
@@ -35,15 +36,16 @@ _FAMILIES = (
     ("any", "all"),
     ("tile", "repeat_interleave"),
     ("startswith", "endswith"),
+    ("sliding_attention", "full_attention"),
 )
 
 
 def other_choices(own: Expression, context: Context) -> Iterator[Proposal]:
-    yield from _members(own)
+    yield from _members(own, context)
     yield from _properties(own, context)
 
 
-def _members(own: Expression) -> Iterator[Proposal]:
+def _members(own: Expression, context: Context) -> Iterator[Proposal]:
     """Offer another member of an enum, another strategy, or a function of the same family."""
     node = own.node
     if isinstance(node, ast.Name) and own.is_called:
@@ -58,6 +60,7 @@ def _members(own: Expression) -> Iterator[Proposal]:
     if isinstance(owner, type):
         others = dict.fromkeys(choices_of(owner, node.attr), 2.5)
     elif isinstance(owner, ModuleType):
+        others |= dict.fromkeys(context.clues.lacking if others else (), 1.8)
         others = {name: oddness for name, oddness in others.items() if hasattr(owner, name)}
     for name, oddness in others.items():
         if name != node.attr:

@@ -54,7 +54,8 @@ def _for_parameter(
     own: Expression, call: ast.Call, parameter: inspect.Parameter, context: Context
 ) -> Iterable[Proposal]:
     name, statement = parameter.name, own.part.statement
-    defaults = (parameter.default,) * len(statement.scopes)
+    is_made = type(parameter.default).__module__ == "dataclasses"  # by a factory, so mostly empty
+    defaults = (None if is_made else parameter.default,) * len(statement.scopes)
 
     def passing(text: str, oddness: float, values: Values, read: Read | None = None) -> Proposal:
         return Proposal(
@@ -72,11 +73,13 @@ def _for_parameter(
         fit = likeness(read.name, name)
         is_known = context.is_right(values) and can_replace(defaults, values, 1, True)
         is_known &= fit > 0 or context.is_wrong(defaults)
-        is_its_own = fit == 1 and not (read.depth or is_scalar(values[0]))
+        is_unused = context.is_unused(read, values[0], statement)
+        is_its_own = not (read.depth or is_scalar(values[0])) and (fit == 1 or (fit and is_unused))
         if is_known or is_its_own or (fit and can_replace(defaults, values, fit, True)):
             oddness = 5 + 0.2 * read.depth - 3.5 * fit**2 - 1.5 * is_known
-            oddness -= context.is_unused(read, values[0], statement)
-            yield passing(read.text, oddness, values, read)
+            yield passing(read.text, oddness - is_unused, values, read)
+        if name == "out" and is_unused and hasattr(type(values[0]), "to_numpy"):
+            yield passing(f"{read.text}.to_numpy()", 1.5, values, read)  # a buffer to be filled
     for number in filter(lambda x: context.is_right((x,)), context.clues.stated):
         if context.is_wrong(defaults) or context.fit_to_cause(name) >= ALIKE:
             value = (
@@ -149,4 +152,5 @@ def _left_out(
             old=statement.file.text(keyword),
             given_to=name,
             values=(default,) if is_scalar(default) else (),
+            bypasses=not (is_suspect or is_literal(keyword.value)),
         )

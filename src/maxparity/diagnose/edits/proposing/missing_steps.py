@@ -44,8 +44,7 @@ def missing_steps(statement: Statement, context: Context) -> Iterator[Proposal]:
         if own.text in read and kind_of(values[0]) == "layer":
             yield from (added(*step) for step in _loadings(own.text, statement, context))
         if own.text in read and kind_of(values[0]) in TENSORS:
-            is_of_floats = "float" in context.shape_of(values[0]).lower()
-            steps = _steps(own.text, statement, context) if is_of_floats else ()
+            steps = _steps(own.text, statement, context) if context.is_of_floats(values[0]) else ()
             for step in (*steps, *_with_the_unread(own.text, statement, context)):
                 yield added(f"{own.text} = {step.text}", step.oddness, step.name)
     yield from (added(text, 1.5, "") for text in twins(statement))
@@ -95,7 +94,7 @@ def _with_the_unread(x: str, statement: Statement, context: Context) -> Iterator
     for other in (own for own in unread_before(statement) if own != x):
         if kind_of(scope.get(other)) in ("int", "float", "tensor"):
             yield from (_Step(f"{x} {sign} {other}", 2.4, other) for sign in "+*")
-    for other in (own for own in unread if own != x):
+    for other in (own for own in unread if own != x and context.is_of_floats(scope[own])):
         yield from (
             own._replace(oddness=own.oddness - 1) for own in _layers(other, statement, context)
         )

@@ -9,7 +9,7 @@ import inspect
 import math
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
-from functools import lru_cache, partial
+from functools import cached_property, lru_cache, partial
 from typing import Any, NamedTuple
 
 from maxparity.diagnose.edits.proposing.rewriting import Rewrite, Rewriter, insertion, text_edit
@@ -60,11 +60,14 @@ class Proposal:
         is_one_step = not (self.old or other.old) and self.new == other.new
         return is_one_step or (bool(self.values) and self.values[0] in other.values)
 
-    @property
-    def edit(self) -> TextEdit:
+    @cached_property
+    def edit(self) -> TextEdit | None:
         if self.new and not (self.rewrite or self.old):
             return insertion(self.part.statement, self.new)
-        return text_edit(self.part.statement, self.rewrite, self.since)
+        try:
+            return text_edit(self.part.statement, self.rewrite, self.since)
+        except Exception:  # LibCST refuses an edit that would be no Python
+            return None
 
     @property
     def is_named(self) -> bool:
@@ -113,6 +116,9 @@ class Context(NamedTuple):
     def shape_of(self, value: Any) -> str:
         """Return a tensor's type and shape, or nothing if they were not seen."""
         return self.shapes.get(id(value), (None, ""))[1]
+
+    def is_of_floats(self, value: Any) -> bool:
+        return "float" in self.shape_of(value).lower()
 
     def is_unused(self, read: Read, value: Any, at: Statement) -> bool:
         if not read.depth:
