@@ -267,12 +267,12 @@ def test_a_line_that_runs_for_nothing_is_found_near_the_fault(tmp_path, body, en
 
 
 @pytest.mark.parametrize(
-    ("written", "wrong"), [("1 * config.rope_theta", 707.1), ("1 / config.window", 0.25)]
+    ("written", "wrong"), [("3 * config.heads", 3.464), ("3 / config.window", 0.433)]
 )
 def test_an_edit_that_makes_the_wrong_number_right_comes_first(tmp_path, written, wrong):
     body = "import math\nx = math.sqrt({})"
-    found = proposed(tmp_path, body.format(written), Clues(wrong=[wrong], right=[1.414e-3]))
-    assert body.format("1 / config.rope_theta") in list(found)[:2]
+    found = proposed(tmp_path, body.format(written), Clues(wrong=[wrong], right=[0.866]))
+    assert next(iter(found)) == body.format("3 / config.heads")
 
 
 def test_to_leave_out_what_was_computed_for_an_argument_only_goes_round_it(tmp_path):
@@ -296,3 +296,31 @@ def test_the_factors_of_1_around_an_edit_are_named_for_its_proof(tmp_path):
     inner = next(own for own in statements if own.function.name == "ramp")
     own = next(proposals_for(inner, Context(DataFlow(statements), Clues(), {})))
     assert mend_of(own, [], None).neutral == ["factor"]
+
+
+@pytest.mark.parametrize("callee", ["type(self)", "self.__class__", "super().copy"])
+def test_a_layer_that_builds_its_shards_hands_its_settings_on(tmp_path, callee):
+    body = textwrap.dedent(f"""\
+        class Base:
+            def __init__(self, window=0):
+                self.window = window
+            def copy(self, window=0):
+                return window
+        class Own(Base):
+            def run(self):
+                return {callee}(%s)
+        Own(16).run()""")
+    assert body % "window=self.window" in proposed(tmp_path, body % "")
+
+
+def test_no_edit_is_tried_that_cannot_change_a_choice(tmp_path):
+    found = proposed(tmp_path, "on = True\nx = 5 if config.is_tied else 7")
+    assert "on = True\nx = 6 if config.is_tied else 7" in found
+    assert "on = True\nx = 5 if config.is_tied else 8" not in found
+    assert "on = True\nx = 5 if on else 7" not in found
+
+
+def test_a_flag_that_alone_differs_among_the_layers_is_a_patch(tmp_path):
+    body = "for is_local in (True, False):\n    x = 5 if {} else 7"
+    found = proposed(tmp_path, body.format("config.is_tied"))
+    assert found[body.format("is_local")].no_patch is None

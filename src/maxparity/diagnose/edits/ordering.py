@@ -46,9 +46,11 @@ IN_MAX, IN_A_SHARED_LAYER = 1.5, 3  # where there is a port. Many models have te
 NO_HOLDER = 0.7  # for a line without the wrong number, if some have it
 SETS_THE_CAUSE = -1
 OF_A_NUMBER = -0.8  # for an edit of Python's own arithmetic, if a number is known to be wrong
-# For each earlier edit with that result: of the same expression, of its part, of its statement
-NO_EFFECT, NO_BUILD, NO_GOOD = (1.5, 0.4, 0.04), (0.3, 0.05, 0.01), (0.1, 0.02, 0)
-STILL_NOT_FINITE = (0.5, 0.2, 0.04)
+OF_A_SIZE = 1.2  # for an edit of one, since few such edits build
+# For each earlier edit with that result: of the same expression, of its part, of its statement,
+# and with the same tensor or layer
+NO_EFFECT, NO_BUILD, NO_GOOD = (1.5, 0.4, 0.04, 0), (0.3, 0.05, 0.01, 0.25), (0.1, 0.02, 0, 0)
+STILL_NOT_FINITE = (0.5, 0.2, 0.04, 0)
 # Added to the oddness of an edit that has passed
 REMOVAL = -1.5  # what can go was never needed
 BYPASS = 3  # so the slip in what was computed comes first
@@ -57,6 +59,7 @@ NO_PATCH, OF_A_CONDITION = 1.1, 0.7  # so a slip inside a branch comes before tu
 # a size or to one of these, which a port that runs has right
 SELDOM_MEANT = 2
 _LAYOUT = re.compile("dtype|device|encoding|shape")
+_SIZE = re.compile("(dims?|heads|(hidden|vocab|intermediate)_size)$")
 
 
 class Ordering:
@@ -106,7 +109,7 @@ class Ordering:
         near = {part.statement for part, distance in distances.items() if distance <= farthest}
         return self._queue([other for other in self._statements if other in near], distances)
 
-    def set_back(self, own: Proposal, by: tuple[float, float, float]) -> None:
+    def set_back(self, own: Proposal, by: tuple[float, ...]) -> None:
         for place, amount in zip(_places(own), by, strict=True):
             self._setbacks[place] += amount
 
@@ -148,6 +151,7 @@ class Ordering:
                 due += sum(self._setbacks[place] for place in _places(own))
                 due += SETS_THE_CAUSE if self._context.fit_to_cause(own.given_to) >= 0.5 else 0
                 due += OF_A_NUMBER if self._clues.wrong and _computes_a_float(own) else 0
+                due += OF_A_SIZE if _SIZE.search(own.given_to) and not self._clues.wrong else 0
                 if own is item and due <= was:
                     yield own
                 else:
@@ -185,7 +189,7 @@ class Ordering:
 
 
 def _places(own: Proposal) -> tuple[object, ...]:
-    return own.node, own.part, own.part.statement
+    return own.node, own.part, own.part.statement, (not own.values and own.names) or own
 
 
 def _computes_a_float(own: Proposal) -> bool:

@@ -81,8 +81,13 @@ def _clues(found: list[Hypothesis], taps: set[str], run: FaultyRun) -> Clues:
     modules = [*map(module_of, taps), *(site for own in found for site in own.sites)]
     modules += [name.rpartition(".")[0] for name in weights]
     pairs = [pair for own in found for pair in _wrong_and_right(own)]
+    # The batch code gives the first site its tokens, and says which rows of a buffer are written.
+    is_fed_wrongly = (run.sides.alignment.points[0].tap in taps and not weights) or any(
+        line.basis == Basis.READS_BUFFER for own in found for line in own.lines
+    )
     return Clues(
         starts=[Start(**at.model_dump(), distance=distance) for at, distance in starts.items()],
+        batch_code=OF_THE_SITE if is_fed_wrongly else Clues().batch_code,
         wrong=[wrong for wrong, _ in pairs if wrong],
         right=[right for _, right in pairs if right],
         causes=[own.claim.cause for own in found if isinstance(own.claim, KnownMistake)],

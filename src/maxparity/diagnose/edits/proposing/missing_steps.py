@@ -40,8 +40,9 @@ def missing_steps(statement: Statement, context: Context) -> Iterator[Proposal]:
     def added(text: str, oddness: float, name: str) -> Proposal:
         return Proposal(part, node, None, oddness, new=text, names=(name,))
 
+    just_made = statement.before.variables if statement.before else []
     for own, values in readable(statement) if read else ():
-        if own.text in read and kind_of(values[0]) == "layer":
+        if own.text in (*read, *just_made) and kind_of(values[0]) == "layer":
             yield from (added(*step) for step in _loadings(own.text, statement, context))
         if own.text in read and kind_of(values[0]) in TENSORS:
             steps = _steps(own.text, statement, context) if context.is_of_floats(values[0]) else ()
@@ -76,9 +77,11 @@ def _loadings(module: str, statement: Statement, context: Context) -> Iterator[_
     if "weight_missing" in context.clues.causes and module != "self":
         options = "override_quantization_encoding=True, weight_alignment=1, strict=False"
         for read, (held, *_) in readable(statement):
-            if type(held) is dict and "WeightData" in map(kind_of, held.values()):
-                oddness = 1 - likeness(read.name, "state_dict")
-                oddness += 0 if "state_dict" in statement.file.text(statement.node) else 2
+            fit = max(likeness(read.name, name) for name in ("state_dict", "weights"))
+            # The port may have let go of them since.
+            if type(held) is dict and ("WeightData" in map(kind_of, held.values()) or fit >= ALIKE):
+                text, oddness = statement.file.text(statement.node), 1 - fit
+                oddness += 0 if "state_dict" in text or read.text in text else 2
                 yield _Step(f"{module}.load_state_dict({read.text}, {options})", oddness, read.name)
 
 

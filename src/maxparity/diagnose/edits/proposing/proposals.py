@@ -147,6 +147,11 @@ def values_of(node: ast.expr, statement: Statement) -> Values:
     return tuple(value_of(node, scope) for scope in statement.scopes)
 
 
+def outcomes(values: Values) -> list[bool | None]:
+    """Give each as a condition would take it, or None if that is not known."""
+    return [bool(value) if is_scalar(value) else None for value in values]
+
+
 @lru_cache(maxsize=1)
 def readable(statement: Statement) -> list[tuple[Read, Values]]:
     """List what the statement could read in all of its runs."""
@@ -198,8 +203,9 @@ def expressions(statement: Statement) -> Iterator[Expression]:
                 )
         elif isinstance(node, ast.IfExp):
             yield from walk(Expression(node.test, part, own.given_to, is_condition=True))
-            yield from walk(own._replace(node=node.body))
-            yield from walk(own._replace(node=node.orelse))
+            met = outcomes(values_of(node.test, statement))
+            for branch, untaken in ((node.body, {False}), (node.orelse, {True})):
+                yield from walk(own._replace(node=branch)) if {*met} != untaken else ()
         elif not isinstance(node, ast.JoinedStr) and not is_literal(node):
             for child in _inner_expressions(node):
                 is_owner = isinstance(node, ast.Attribute)

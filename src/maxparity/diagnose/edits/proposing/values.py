@@ -15,6 +15,7 @@ from maxparity.diagnose.edits.proposing.proposals import (
     Proposal,
     Values,
     is_literal,
+    outcomes,
     readable,
     values_of,
 )
@@ -64,8 +65,11 @@ def _reads(own: Expression, context: Context) -> list[Proposal]:
     there = {statement.file.text(node) for node in terms if isinstance(node, ast.expr)}
     for read, others in readable(statement):
         new_fit = likeness(read.name, own.given_to)
-        is_absurd = read.text == "self" or (own.is_owner and others[0] is None)
+        is_unfit = own.is_owner or statement.stores(read.text)  # for None
+        is_absurd = read.text == "self" or (is_unfit and others[0] is None)
         if is_absurd or read.text in there or not can_replace(values, others, new_fit, is_plain):
+            continue
+        if own.is_condition and outcomes(others) == outcomes(values) != [None] * len(values):
             continue
         oddness = _oddness_of_read(others[0], fit, new_fit, is_plain) + 0.2 * read.depth
         oddness -= 0.7 * likeness(read.name, name) + context.fit_to_cause(read.name)
@@ -77,6 +81,7 @@ def _reads(own: Expression, context: Context) -> list[Proposal]:
             is_at_hand = is_plain and read.depth < 2
             oddness -= 1.5 if is_at_hand and kind_of(others[0]) in _OF_THE_GRAPH else 0.5
             oddness -= 1.5 if is_plain and not read.depth and is_scalar(others[0]) else 0
+        oddness -= 1.5 if own.is_condition and {*outcomes(others)} == {True, False} else 0
         if context.is_right(others):
             oddness -= 2.5 if context.is_wrong(values) else 1
         oddness += orphaning + (2.5 if own.is_fallback or is_unset else 0)
@@ -190,5 +195,6 @@ def _unless_named(own: Proposal, group: list[Proposal]) -> Proposal:
         return own
     value, names = own.values[0], (name for other in group for name in other.names)
     is_common = not is_number(value) or abs(value) in range(SMALL + 1)
+    is_common &= len(set(own.values)) == 1  # few things change from layer to layer just as it does
     is_shared = any(likeness(name, own.names[0]) < ALIKE for name in names)
     return replace(own, no_patch=NoPatch.SAME_VALUE) if is_common or is_shared else own

@@ -173,6 +173,8 @@ class DataFlow:
         is_owner = isinstance(node, ast.Attribute) and node.attr != "shard"
         for inner in ast.iter_child_nodes(node):
             keyword = node.arg or "" if isinstance(node, ast.keyword) else ""
+            if keyword and isinstance(inner, ast.Attribute):  # the callee may apply it
+                self._applied.add((statement.file, inner.attr))
             self._note_uses(inner, statement, keyword, is_owner)
 
     def _behind(self, part: Part) -> Iterator[tuple[float, Iterable[Part]]]:

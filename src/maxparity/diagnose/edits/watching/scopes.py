@@ -100,8 +100,13 @@ def _value(node: ast.expr, scope: Mapping[str, Any]) -> Any:
             return value
         case ast.Name(name):
             return scope[name] if name in scope else getattr(builtins, name)
-        case ast.Attribute(ast.Call(ast.Name("super")), "__init__"):
-            return super(scope["__class__"], scope["self"]).__init__
+        case ast.Attribute(ast.Call(ast.Name("super")), name) if inspect.isroutine(
+            getattr(scope["__class__"], name)
+        ):
+            parent = super(scope["__class__"], scope["self" if "self" in scope else "cls"])
+            return getattr(parent, name)
+        case ast.Call(ast.Name("type"), [owner]) | ast.Attribute(owner, "__class__"):
+            return type(_value(owner, scope))
         case ast.Attribute(owner, name):
             return _attribute(_value(owner, scope), name)
         case ast.Subscript(owner, key) if type(held := _value(owner, scope)) in (dict, list, tuple):
@@ -111,10 +116,10 @@ def _value(node: ast.expr, scope: Mapping[str, Any]) -> Any:
         case ast.Call(ast.Name("getattr"), [owner, key, *default]):
             found = value_of(ast.Attribute(owner, scalar(key)), scope)
             return scalar(default[0]) if found is UNKNOWN else found
-        case ast.Call(ast.Name("int" | "float" | "bool" as cast), [inner]):
-            return getattr(builtins, cast)(scalar(inner))
-        case ast.Call(ast.Attribute(ast.Name("math"), name), [inner]):
-            return getattr(math, name)(scalar(inner))
+        case ast.Call(ast.Name("int" | "float" | "bool" | "min" | "max" as name), given, []):
+            return getattr(builtins, name)(*map(scalar, given))
+        case ast.Call(ast.Attribute(ast.Name("math"), name), given, []):
+            return getattr(math, name)(*map(scalar, given))
         case ast.IfExp(test, body, orelse):
             return _value(body if scalar(test) else orelse, scope)
         case ast.BoolOp(op, [left, right]):
