@@ -119,4 +119,5 @@ class EditSearch(Record):
     trials: int = 0
     seconds: float = 0
     is_exhausted: bool = False  # every edit was tried
+    needs_earlier_requests: bool = False  # the fault does not show in a new model's first
     loose_end: Source | None = None  # near the fault: a `pass`, or a result that nothing reads

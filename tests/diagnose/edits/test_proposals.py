@@ -295,7 +295,7 @@ def test_the_factors_of_1_around_an_edit_are_named_for_its_proof(tmp_path):
     statements = watched(tmp_path, body).statements
     inner = next(own for own in statements if own.function.name == "ramp")
     own = next(proposals_for(inner, Context(DataFlow(statements), Clues(), {})))
-    assert mend_of(own, [], None).neutral == ["factor"]
+    assert mend_of(own, [], None).rests_on == {"factor": 1}
 
 
 @pytest.mark.parametrize("callee", ["type(self)", "self.__class__", "super().copy"])
@@ -324,3 +324,13 @@ def test_a_flag_that_alone_differs_among_the_layers_is_a_patch(tmp_path):
     body = "for is_local in (True, False):\n    x = 5 if {} else 7"
     found = proposed(tmp_path, body.format("config.is_tied"))
     assert found[body.format("is_local")].no_patch is None
+
+
+def test_what_a_comprehension_reads_of_its_items_is_edited(tmp_path):
+    body = "from pathlib import Path\nbatch = [Path('a.b')]\nx = [own.{} for own in batch]"
+    assert body.format("stem") in proposed(tmp_path, body.format("name"))
+
+
+def test_a_flag_that_is_written_out_is_proved_with_the_spare_one_moved(tmp_path):
+    own = proposed(tmp_path, "layer(False)")["layer(True)"]
+    assert mend_of(own, [], None).rests_on == {"is_tied": True}

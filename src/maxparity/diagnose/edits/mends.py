@@ -25,11 +25,18 @@ def mend_of(own: Proposal, passed: Sequence[Proposal], port: Port | None) -> Men
         new=own.new,
         names=list(filter(None, (*own.names, own.given_to if own.values else ""))),
         numbers=list({value for value in own.values if is_number(value)}),
-        neutral=[] if own.is_named else sorted({*_factors_of_1(own.part.statement)}),
+        rests_on={} if own.is_named else _rests_on(own),
         diff=unified_diff(name, edit.path.read_bytes(), edit.applied()) if name else None,
         no_patch=own.no_patch or (None if name else NoPatch.NOT_THE_PORTS),
         rivals=list({_frame(x.part.statement, x.node.lineno, port): 0 for x in rivals}),
     )
+
+
+def _rests_on(own: Proposal) -> dict[str, float]:
+    """A flag or a number that it writes out may stand for a setting with that value."""
+    spare = (x for x in own.others if x.reads_spare and isinstance(x.values[0], int | float))
+    found = {} if own.names else {other.names[0]: other.values[0] for other in spare}
+    return found | dict.fromkeys(_factors_of_1(own.part.statement), 1)
 
 
 def _factors_of_1(edited: Statement) -> Iterator[str]:

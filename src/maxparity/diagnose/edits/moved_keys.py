@@ -40,8 +40,12 @@ def _keys_of(mend: Mend, config: Settings) -> Iterator[tuple[tuple[str, ...], An
             math.isclose(value, x, rel_tol=1e-6) for x in mend.numbers
         )
         is_plain = isinstance(value, bool | str) and is_named
-        is_neutral = value == 1 and any(likeness(own, path[-1]) >= ALIKE for own in mend.neutral)
-        if is_plain or is_neutral or (is_same and (is_named or abs(value) not in range(SMALL + 1))):
+        beneath = (x for name, x in mend.rests_on.items() if likeness(name, path[-1]) >= ALIKE)
+        if (
+            is_plain
+            or value in beneath
+            or (is_same and (is_named or abs(value) not in range(SMALL + 1)))
+        ):
             yield path, value
 
 

@@ -10,6 +10,7 @@ from itertools import islice
 from pathlib import Path
 
 from maxparity.candidate.traced.editing import Editor, modules_of
+from maxparity.candidate.traced.runner import TracedModel
 from maxparity.candidate.traced.tracing.sources import Sources
 from maxparity.diagnose import budget
 from maxparity.diagnose.edits.mends import mend_of, source_of
@@ -32,6 +33,7 @@ from maxparity.records.plan import Port
 SLIP = 3.05  # the most oddness of a slip of the pen
 OTHER_PATH = 1.2  # added to that of an edit with which some function no longer runs
 LOOSE = 3  # added to the oddness of a value for which another would do
+KEEPS_STATE = 0.5  # the distance of the batch code from a fault that needs earlier requests
 
 _log = logging.getLogger(__name__)
 
@@ -54,14 +56,19 @@ def search(
     execution = Execution(is_own, lambda: modules_of(port).values())
     with execution.watching(), load() as model:
         execution.is_built = True
+        needs_more = False
         if (error := test(model)) <= 1:  # the fault may need more to have run before it
-            error = (test := thorough)(model)
+            error = thorough(model)
+            needs_more = test(model) > 1
+            test = thorough = partial(_in_turn, test, thorough)
+    if needs_more:
+        clues = clues.model_copy(update={"batch_code": KEEPS_STATE})
     editor = Editor(port)
     every = (Trials(own, editor, scratch) for own in (shorter, load) if own)
     repeating = (own for own in every if math.isclose(own.unedited(test), error, rel_tol=1e-3))
     # With no error, any edit would seem to mend it. With another each time, any might.
     if error <= 1 or (trials := next(repeating, None)) is None:
-        return EditSearch()
+        return EditSearch(needs_earlier_requests=needs_more)
     ordering, started = Ordering(execution, clues, bool(port)), time.monotonic()
     trying = _Trying(trials, test, thorough, ordering, is_own, set(clues.refused))
     proposals = ordering.from_the_fault()
@@ -81,15 +88,20 @@ def search(
         trials=len(trials),
         seconds=taken,
         is_exhausted=not found and taken < seconds,
+        needs_earlier_requests=needs_more,
         loose_end=source_of(end, end.node.lineno, port) if end else None,
     )
 
 
+def _in_turn(first: Test, second: Test, model: TracedModel) -> float:
+    return second(model) if (error := first(model)) <= 1 else error
+
+
 def _next_to(own: Proposal) -> list[Proposal]:
     """Of many reads of one value, only a few are worth a proof."""
-    return [
-        other for at, other in enumerate(own.others) if other.is_named or (own.names and not at)
-    ]
+    named = [other for other in own.others if other.is_named]
+    rest = [other for other in own.others if not other.is_named]
+    return named + (rest[:1] if own.names else [other for other in rest if other.reads_spare])
 
 
 def _better_than(

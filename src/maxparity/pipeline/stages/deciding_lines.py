@@ -17,7 +17,7 @@ from maxparity.pipeline.searching import announce, despite_crashes
 from maxparity.pipeline.workers.calling import Workers
 from maxparity.records.diagnosis import EditSearch, EditTask
 from maxparity.records.evidence.edits import TextEdit
-from maxparity.records.evidence.hypothesis import Hypothesis
+from maxparity.records.evidence.hypothesis import Doubt, Hypothesis, Reason
 from maxparity.records.plan import ModelFiles
 from maxparity.records.results import Local
 from maxparity.records.sites import name_sites
@@ -41,7 +41,8 @@ def find_deciding_lines(
         if outcome:
             found += hypotheses_of(outcome, task, before)
         else:
-            found += [with_no_edit(Hypothesis(tap=tap), searched) for tap in task.taps]
+            doubts = [Doubt(reason=Reason.EARLIER_REQUESTS)] * searched.needs_earlier_requests
+            found += [with_no_edit(Hypothesis(tap=t, doubts=doubts), searched) for t in task.taps]
     return found
 
 

@@ -45,7 +45,7 @@ class Mend(Record):
     new: str  # nothing if it is removed
     names: list[str] = []  # that the new expression reads, or is given to
     numbers: list[float] = []  # what it comes to
-    neutral: list[str] = []  # factors of 1 that the code around it reads
+    rests_on: dict[str, float] = {}  # settings that it does not read, which may make it pass
     diff: str | None = None  # from the port's folder on
     no_patch: NoPatch | None = None
     rivals: list[Frame] = []  # where as plain an edit of another value passed

@@ -85,6 +85,7 @@ class Reason(StrEnum):
     TABLE_ELSEWHERE = auto()
     UNRECORDED = auto()
     OTHER_CHANGE = auto()
+    EARLIER_REQUESTS = auto()
     UNTESTED_OP = auto()  # about: the ops that the evaluator knows only from their source
     PART_OF_SITE = auto()  # about: the faulty site before, which is no single module
 

@@ -24,6 +24,8 @@ DOUBTS = {
     Reason.TABLE_ELSEWHERE: "that step takes a table which other lines compute, so the line shown "
     "may only use the wrong value",
     Reason.UNRECORDED: "these sites were not recorded, for lack of room",
+    Reason.EARLIER_REQUESTS: "the probe passes as a new model's first request, so look first for "
+    "state that an earlier request leaves behind",
     Reason.OTHER_CHANGE: "another change may do so too",
     Reason.UNTESTED_OP: "the evaluator computes {} here from a reading of its source alone, so "
     "the difference may be the evaluator's. A compile settles that",

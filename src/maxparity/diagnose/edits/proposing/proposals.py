@@ -50,6 +50,7 @@ class Proposal:
     values: Values = ()  # of the new expression, if it is a number, a flag or the like
     names: tuple[str, ...] = ()  # that it reads
     reads_unused: bool = False  # a variable that the port computes for nothing
+    reads_spare: bool = False  # a setting that it never uses, or a flag of this very layer
     bypasses: bool = False  # it no longer uses what the port computes for that place
     no_patch: NoPatch | None = None
     since: Statement | None = None  # the statement before which this one is moved

@@ -88,6 +88,8 @@ def _reads(own: Expression, context: Context) -> list[Proposal]:
         kept = others if is_scalar(others[0]) else ()
         proposal = own.replaced(read.text, oddness, values=kept, names=(read.name,))
         reads_unused = is_unused and not read.depth
+        is_own_flag = read.text == f"self.{read.name}" and isinstance(others[0], bool)
+        proposal = replace(proposal, reads_spare=is_unused or is_own_flag)
         found.append(replace(proposal, reads_unused=reads_unused, bypasses=bool(orphaning)))
     if context.is_wrong(values) or (is_number(values[0]) and is_literal(own.node) and own.given_to):
         found += _formulas(own, context)

@@ -11,7 +11,7 @@ from types import FrameType, ModuleType
 from typing import Any
 
 from maxparity.candidate.traced.tracing.adapter_lines import AdapterLines
-from maxparity.diagnose.edits.watching.scopes import Shapes
+from maxparity.diagnose.edits.watching.scopes import Shapes, first_items
 from maxparity.diagnose.edits.watching.statements import SourceFile, Statement, is_of_a_model
 from maxparity.patching import Patches
 
@@ -90,7 +90,9 @@ class Execution:
                 found.steps |= self.is_built
                 found.runs += 1
                 found.order = found.order or next(self._order)
-                found.scopes[SCOPES - 1 :] = [ChainMap(self._locals(frame), frame.f_globals)]
+                scope = ChainMap(self._locals(frame), frame.f_globals)
+                scope.maps.insert(1, first_items(found.comprehensions, scope))
+                found.scopes[SCOPES - 1 :] = [scope]
                 if caller and found.function:
                     caller.callees.add(found.function)
             return step

@@ -150,6 +150,12 @@ def _is_config(value: Any) -> bool:
     return "Config" in type(value).__name__ and kind_of(value) != "layer"
 
 
+def first_items(loops: list[ast.comprehension], scope: Mapping[str, Any]) -> dict[str, Any]:
+    """Give the variable of each comprehension over a list its first value."""
+    held = ((own.target, value_of(own.iter, scope)) for own in loops)
+    return {name_of(name): own[0] for name, own in held if type(own) in (list, tuple) and own}
+
+
 def reads_in(scope: Mapping[str, Any]) -> Iterator[Read]:
     """List the locals, the constants, and what `self` and the configs among those hold."""
     own, *outer = getattr(scope, "maps", [{}, scope])
@@ -164,7 +170,7 @@ def _reads_of(text: str, holder: Any, depth: int) -> Iterator[Read]:
     if type(holder) is dict and len(holder) <= MOST_KEYS:
         held = [(f'{text}["{k}"]', k, v) for k, v in holder.items() if str(k).isidentifier()]
     elif text == "self" or _is_config(holder) or dataclasses.is_dataclass(type(holder)):
-        held = [(f"{text}.{k}", k, v) for k, v in getattr(holder, "__dict__", {}).items()]
+        held = [(f"{text}.{k}", k, v) for k, v in _attributes(holder).items()]
     else:
         return
     for inner, name, value in held:
@@ -172,6 +178,13 @@ def _reads_of(text: str, holder: Any, depth: int) -> Iterator[Read]:
             yield Read(inner, name, depth)
         if depth < DEEPEST:
             yield from _reads_of(inner, value, depth + 1)
+
+
+def _attributes(holder: Any) -> dict[str, Any]:
+    """A config of Hugging Face's also answers to older names."""
+    aliases = getattr(type(holder), "attribute_map", None)
+    older = () if aliases is None else ("rope_scaling", *aliases)
+    return {name: getattr(holder, name, None) for name in older} | getattr(holder, "__dict__", {})
 
 
 def name_of(node: ast.expr | None) -> str:

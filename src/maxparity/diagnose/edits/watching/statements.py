@@ -57,6 +57,10 @@ class Statement:
     def value(self) -> ast.expr | None:
         return self.node if isinstance(self.node, ast.expr) else getattr(self.node, "value", None)
 
+    @cached_property
+    def comprehensions(self) -> list[ast.comprehension]:
+        return [node for node in ast.walk(self.node) if isinstance(node, ast.comprehension)]
+
     @property
     def given_to(self) -> str:
         """Name what gets its value."""
