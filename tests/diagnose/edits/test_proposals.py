@@ -334,3 +334,14 @@ def test_what_a_comprehension_reads_of_its_items_is_edited(tmp_path):
 def test_a_flag_that_is_written_out_is_proved_with_the_spare_one_moved(tmp_path):
     own = proposed(tmp_path, "layer(False)")["layer(True)"]
     assert mend_of(own, [], None).rests_on == {"is_tied": True}
+
+
+def test_whatever_is_handed_the_checkpoint_is_an_adapter(tmp_path):
+    body = """
+        def convert(weights):
+            return layer(1)
+        convert({"q": type("SafetensorWeights", (), {})()})
+    """
+    statements = watched(tmp_path, body).statements
+    adapting = {own.file.text(own.node) for own in statements if own.adapts}
+    assert adapting == {"return layer(1)", "return a"}

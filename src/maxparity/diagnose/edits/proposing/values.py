@@ -67,6 +67,7 @@ def _reads(own: Expression, context: Context) -> list[Proposal]:
         new_fit = likeness(read.name, own.given_to)
         is_unfit = own.is_owner or statement.stores(read.text)  # for None
         is_absurd = read.text == "self" or (is_unfit and others[0] is None)
+        is_absurd |= "pipeline_config." in read.text and not new_fit  # it says how to serve
         if is_absurd or read.text in there or not can_replace(values, others, new_fit, is_plain):
             continue
         if own.is_condition and outcomes(others) == outcomes(values) != [None] * len(values):

@@ -4,7 +4,6 @@ import sys
 from collections import ChainMap
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager, suppress
-from functools import wraps
 from itertools import count
 from pathlib import Path
 from types import FrameType, ModuleType
@@ -25,7 +24,7 @@ class Execution:
     ) -> None:
         """`is_own` says which files are the user's, and `imported` lists the port's modules."""
         self._imported = imported
-        self._is_own, self._order, self._is_adapting = is_own, count(1), False
+        self._is_own, self._order = is_own, count(1)
         self.shapes: Shapes = {}
         self.is_built = False
         self._files: dict[str, SourceFile | None] = {}
@@ -43,20 +42,11 @@ class Execution:
     def watching(self) -> Iterator[None]:
         with Patches() as patches:
             # Python has room for one tracer.
-            patches.set(AdapterLines, "watched", lambda _, adapter: self._noting(adapter))
+            patches.set(AdapterLines, "watched", lambda _, adapter: adapter)
             patches.callback(sys.settrace, sys.gettrace())
             sys.settrace(self._enter)
             yield
         self._add_imports()
-
-    def _noting(self, adapter: Callable[..., Any]) -> Callable[..., Any]:
-        @wraps(adapter)
-        def adapt(*arguments: Any, **options: Any) -> Any:
-            with Patches() as patches:
-                patches.set(self, "_is_adapting", True)
-                return adapter(*arguments, **options)
-
-        return adapt
 
     def _add_imports(self) -> None:
         """The port's constants and defaults were evaluated once, perhaps before the watch."""
@@ -81,12 +71,13 @@ class Execution:
         if not self._file(frame.f_code.co_filename):
             return None
         caller, running = self._caller(frame), None
+        is_adapting = bool(caller and caller.adapts) or _takes_a_checkpoint(frame)
 
         def step(frame: FrameType, event: str, _argument: Any) -> Any:
             nonlocal running
             if event == "line" and (found := self._statement(frame)) and found is not running:
                 running = found
-                found.adapts |= self._is_adapting
+                found.adapts |= is_adapting
                 found.steps |= self.is_built
                 found.runs += 1
                 found.order = found.order or next(self._order)
@@ -115,3 +106,9 @@ class Execution:
         while outer and not (found := self._statement(outer)):
             outer = outer.f_back
         return found if outer else None
+
+
+def _takes_a_checkpoint(frame: FrameType) -> bool:
+    """MAX calls the adapter that is registered, and a model with towers calls its own."""
+    tables = (own for own in frame.f_locals.values() if type(own) is dict and own)
+    return any(type(next(iter(own.values()))).__name__.endswith("Weights") for own in tables)
