@@ -69,6 +69,16 @@ for layer in net.layers:
     }
 
 
+def test_a_module_that_is_never_called_is_not_matched_to_the_next(verdict_of, tmp_path):
+    verdict = verdict_of("""
+        for layer in net.layers:
+            layer.other = torch.nn.Identity()
+            object.__setattr__(layer, "post_attention_layernorm", layer.other)
+    """)
+    assert verdict.verdict == "graph"
+    assert "layers.0.post_attention_layernorm" not in matches(tmp_path)
+
+
 def test_a_sublayer_that_is_no_module_is_found_by_its_projections(verdict_of, tmp_path):
     verdict = verdict_of("""
         for layer in net.layers:

@@ -144,6 +144,15 @@ class Matcher:
                     holdings.setdefault(module, set()).update(n.rpartition(".")[0] for n in held)
         return dict(sorted(holdings.items(), key=lambda item: self._rank[item[0]]))
 
+    @cached_property
+    def _never_called(self) -> set[str]:
+        """Name the reference's modules whose counterpart the candidate builds and never calls."""
+        called, idle = set[str](), set[str]()
+        for weight, held in self._identify().items():
+            owners = called if weight.rpartition(".")[0] in self._rank else idle
+            owners.update(name.rpartition(".")[0] for name in held)
+        return idle - called
+
     def _by_weights(self) -> None:
         claimed = {module for span in self._spans.values() for module in span}
         free = {name: held for name, held in self._holdings.items() if name not in claimed}
@@ -252,7 +261,8 @@ class Matcher:
         waiting, low = [], -1
         for name in [*siblings, None]:
             if name is not None and name not in self._spans:
-                waiting += [name] if self._sites[name].has_weights else []
+                if self._sites[name].has_weights and name not in self._never_called:
+                    waiting.append(name)
                 continue
             high = self._rank[self._spans[name][-1]] if name else len(self._candidate_modules)
             gap = [
