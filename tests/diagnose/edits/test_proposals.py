@@ -3,6 +3,7 @@
 import ast
 import importlib.util
 import textwrap
+from dataclasses import replace
 
 import pytest
 
@@ -345,3 +346,56 @@ def test_whatever_is_handed_the_checkpoint_is_an_adapter(tmp_path):
     statements = watched(tmp_path, body).statements
     adapting = {own.file.text(own.node) for own in statements if own.adapts}
     assert adapting == {"return layer(1)", "return a"}
+
+
+def test_an_argument_that_was_left_out_may_be_a_formula(tmp_path):
+    found = proposed(tmp_path, "layer()", Clues(wrong=[1.0], right=[0.25]))
+    assert "layer(factor=config.window**-0.5)" in found
+
+
+def test_a_residual_is_kept_again_before_its_source_is_overwritten(tmp_path):
+    body = "x = np.ones(2)\nkept = x\nx = kept + x * 2\n{}x = x * 3\nreturn kept + x"
+    assert body.format("kept = x\n") in proposed(tmp_path, body.format(""))
+
+
+def test_a_stale_variable_is_made_again_by_the_layer_that_is_never_called(tmp_path):
+    body = textwrap.dedent("""\
+        class Module:
+            def __call__(self, x):
+                return x
+        class Block:
+            def run(self, x):
+                normed = self.first(x)
+                x = x + normed
+                {}return x + normed
+        own = Block()
+        own.first, own.second = Module(), Module()
+        own.run(np.ones(2))""")
+    statements = (execution := watched(tmp_path, body.format(""))).statements
+    last = next(own for own in statements if own.file.text(own.node) == "return x + normed")
+    found = proposals_for(last, Context(DataFlow(statements), Clues(), execution.shapes))
+    assert "normed = self.second(x)" in {own.new for own in found}
+
+
+def test_a_function_for_another_type_takes_no_others_place(tmp_path):
+    body = textwrap.dedent("""\
+        class Sizes:
+            @staticmethod
+            def own(config: Config): return 1
+            @staticmethod
+            def alike(config: Config): return 2
+            @staticmethod
+            def foreign(config: dict): return 3
+        return Sizes.{}(config)""")
+    found = proposed(tmp_path, body.format("own"))
+    assert body.format("alike") in found
+    assert body.format("foreign") not in found
+
+
+def test_a_slip_in_a_value_comes_before_leaving_that_value_out(tmp_path):
+    execution = watched(tmp_path, "shift = 2 / 4\nx = np.ones(2)\nreturn layer(x, window=shift)")
+    ordering = Ordering(execution, Clues(), has_port=True)
+    every = {(own.old, own.new): own for own in ordering.from_the_fault()}
+    cut = replace(every["window=shift", ""], oddness=0, bypasses=False)
+    assert ordering.best_first([cut, every["/", "*"]])[0] is every["/", "*"]
+    assert ordering.best_first([cut, every["np.ones", "np.zeros"]])[0] is cut

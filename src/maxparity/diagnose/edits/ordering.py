@@ -5,10 +5,11 @@ import heapq
 import math
 import re
 from collections import defaultdict
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import replace
 from itertools import chain, count
 
+from maxparity.diagnose import budget
 from maxparity.diagnose.edits.proposing.arithmetic import (
     holds_a_wrong_number,
     weighed_by_its_result,
@@ -18,6 +19,7 @@ from maxparity.diagnose.edits.proposing.keywords import other_keywords
 from maxparity.diagnose.edits.proposing.missing_steps import missing_steps
 from maxparity.diagnose.edits.proposing.proposals import (
     AS_PLAIN,
+    SLIP,
     Context,
     Proposal,
     expressions,
@@ -114,12 +116,28 @@ class Ordering:
             self._setbacks[place] += amount
 
     def best_first(self, mending: list[Proposal]) -> list[Proposal]:
-        """The plainest is best. Of lines that hand on the same wrong value, the earliest is."""
-        plainest, *others = sorted(mending, key=self.preference)
+        """The plainest is best, unless it cuts off a slip that another mends.
+
+        Of lines that hand on the same wrong value, the earliest is best.
+        """
+        ranked = sorted(mending, key=self.preference)
+        plainest = next(filter(self.slips_behind(ranked[0]), ranked), ranked[0])
+        others = [own for own in ranked if own is not plainest]
         most = self.preference(plainest) + AS_PLAIN
         same = [own for own in others if own.hands_on(plainest) and self.preference(own) <= most]
         best = min([plainest, *same], key=lambda own: own.part.statement.order)
         return [best, *(own for own in (plainest, *others) if own is not best)]
+
+    def slips_behind(self, cut: Proposal) -> Callable[[Proposal], bool]:
+        """Return a test for a plain edit of what feeds the value that `cut` leaves out."""
+        behind = self._flow.distances({cut.part: 0}, by_guards=False) if cut.cuts_off else {}
+
+        def is_one(own: Proposal) -> bool:
+            is_behind = behind.get(own.part, math.inf) <= budget.BETTER_DISTANCE
+            is_plain = not own.no_patch and self.preference(own) <= SLIP
+            return is_behind and is_plain and own.part.statement is not cut.part.statement
+
+        return is_one
 
     def preference(self, own: Proposal) -> float:
         oddness = own.oddness + self._remoteness(own.part.statement)

@@ -21,7 +21,7 @@ from maxparity.diagnose.edits.ordering import (
     STILL_NOT_FINITE,
     Ordering,
 )
-from maxparity.diagnose.edits.proposing.proposals import AS_PLAIN, Proposal
+from maxparity.diagnose.edits.proposing.proposals import AS_PLAIN, SLIP, Proposal
 from maxparity.diagnose.edits.trials import Load, Test, Trials
 from maxparity.diagnose.edits.watching.execution import Execution
 from maxparity.diagnose.edits.watching.scopes import SMALL, is_number
@@ -30,7 +30,6 @@ from maxparity.records.diagnosis import Clues, EditSearch
 from maxparity.records.evidence.edits import NoPatch, TextEdit
 from maxparity.records.plan import Port
 
-SLIP = 3.05  # the most oddness of a slip of the pen
 OTHER_PATH = 1.2  # added to that of an edit with which some function no longer runs
 LOOSE = 3  # added to the oddness of a value for which another would do
 KEEPS_STATE = 0.5  # the distance of the batch code from a fault that needs earlier requests
@@ -110,10 +109,11 @@ def _better_than(
     """The same value may be wrong earlier, and a step may be one too many."""
     own_preference = ordering.preference(first)
     near = partial(ordering.around, first, budget.BETTER_DISTANCE)
+    is_cut_off = ordering.slips_behind(first)
 
     def may_be_better(own: Proposal) -> bool:
-        is_earlier = own.part.statement.order < first.part.statement.order
-        return ordering.preference(own) < own_preference + (AS_PLAIN if is_earlier else 0)
+        slack = AS_PLAIN if own.part.statement.order < first.part.statement.order else 0
+        return ordering.preference(own) < own_preference + slack or is_cut_off(own)
 
     if not first.old:  # the same step may belong earlier
         yield from filter(may_be_better, filter(first.hands_on, near()))
@@ -165,7 +165,8 @@ class _Trying:
             return replace(
                 own, oddness=own.oddness + LOOSE, no_patch=NoPatch.LOOSE_VALUE, others=[]
             )
-        return replace(own, oddness=own.oddness + OTHER_PATH) if lost else own
+        oddness = own.oddness + (OTHER_PATH if lost else 0)
+        return replace(own, oddness=oddness, skips_a_function=bool(overrides))
 
     @cached_property
     def _functions(self) -> set[tuple[str, str]]:

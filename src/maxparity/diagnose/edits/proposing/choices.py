@@ -91,8 +91,14 @@ def choices_of(owner: type, name: str) -> list[str]:
         names = list(owner.__members__)
     else:
         members = inspect.getmembers_static(owner, lambda member: isinstance(member, staticmethod))
-        names = [own for own, _ in members if not own.startswith("_")]
+        takes = {own: _first_type(member) for own, member in members if not own.startswith("_")}
+        names = [own for own in takes if takes[own] == takes.get(name)]
     return names if name in names and len(names) <= MOST_MEMBERS else []
+
+
+def _first_type(function: Any) -> object:
+    """A function for another kind of config may work on this one by chance."""
+    return next((own.annotation for own in inspect.signature(function).parameters.values()), None)
 
 
 def alike_names(name: str) -> list[str]:

@@ -7,6 +7,7 @@ from collections.abc import Iterable, Iterator
 from dataclasses import replace
 from enum import Enum
 from functools import partial
+from itertools import starmap
 from typing import Any
 
 from maxparity.diagnose.edits.proposing.choices import alike_names, choices_of
@@ -21,7 +22,7 @@ from maxparity.diagnose.edits.proposing.proposals import (
     values_of,
 )
 from maxparity.diagnose.edits.proposing.rewriting import Rewriter
-from maxparity.diagnose.edits.proposing.values import can_replace, one_for_each_value
+from maxparity.diagnose.edits.proposing.values import can_replace, formulas, one_for_each_value
 from maxparity.diagnose.edits.watching.data_flow import Part
 from maxparity.diagnose.edits.watching.scopes import (
     ALIKE,
@@ -80,11 +81,11 @@ def _for_parameter(
             yield passing(read.text, oddness - is_unused, values, read)
         if name == "out" and is_unused and hasattr(type(values[0]), "to_numpy"):
             yield passing(f"{read.text}.to_numpy()", 1.5, values, read)  # a buffer to be filled
-    for number in filter(lambda x: context.is_right((x,)), context.clues.stated):
-        if context.is_wrong(defaults) or context.fit_to_cause(name) >= ALIKE:
-            value = (
-                int(number) if number.is_integer() and type(defaults[0]) is not float else number
-            )
+    if context.is_wrong(defaults) or context.fit_to_cause(name) >= ALIKE:
+        yield from starmap(passing, formulas(statement, name, context))
+        for number in filter(lambda x: context.is_right((x,)), context.clues.stated):
+            is_whole = number.is_integer() and type(defaults[0]) is not float
+            value = int(number) if is_whole else number
             stated = passing(repr(value), 3.5, (value,) * len(defaults))
             yield replace(stated, no_patch=NoPatch.STATED)
     for node in _passed_elsewhere(call, name, statement):

@@ -3,9 +3,16 @@
 import ast
 import inspect
 from collections.abc import Iterator
+from itertools import takewhile
 from typing import Any, NamedTuple
 
-from maxparity.diagnose.edits.proposing.proposals import Context, Expression, Proposal, readable
+from maxparity.diagnose.edits.proposing.proposals import (
+    SLIP,
+    Context,
+    Expression,
+    Proposal,
+    readable,
+)
 from maxparity.diagnose.edits.proposing.twins import twins
 from maxparity.diagnose.edits.watching.data_flow import Part
 from maxparity.diagnose.edits.watching.scopes import (
@@ -46,8 +53,11 @@ def missing_steps(statement: Statement, context: Context) -> Iterator[Proposal]:
             yield from (added(*step) for step in _loadings(own.text, statement, context))
         if own.text in read and kind_of(values[0]) in TENSORS:
             steps = _steps(own.text, statement, context) if context.is_of_floats(values[0]) else ()
-            for step in (*steps, *_with_the_unread(own.text, statement, context)):
+            anew = _made_anew(own.text, statement, context)
+            for step in (*steps, *anew, *_with_the_unread(own.text, statement, context)):
                 yield added(f"{own.text} = {step.text}", step.oddness, step.name)
+            for kept in _kept_earlier(own.text, statement):
+                yield added(f"{kept} = {own.text}", 2.6, own.name)
     yield from (added(text, 1.5, "") for text in twins(statement))
     if isinstance(node, ast.Return) and isinstance(node.value, ast.Call):
         returned = Expression(node.value, part, "")
@@ -83,6 +93,29 @@ def _loadings(module: str, statement: Statement, context: Context) -> Iterator[_
                 text, oddness = statement.file.text(statement.node), 1 - fit
                 oddness += 0 if "state_dict" in text or read.text in text else 2
                 yield _Step(f"{module}.load_state_dict({read.text}, {options})", oddness, read.name)
+
+
+def _made_anew(x: str, statement: Statement, context: Context) -> Iterator[_Step]:
+    """`x` may be left over from an earlier step, where an unused layer was to make it again."""
+    scope, body = statement.scopes[0], _earlier(statement)
+    since = takewhile(lambda own: not own.stores(x), reversed(body))
+    for other in dict.fromkeys(name for own in since for name in own.variables):
+        if kind_of(scope.get(other)) == kind_of(scope[x]) and context.is_of_floats(scope[other]):
+            yield from (own for own in _layers(other, statement, context) if own.oddness < SLIP)
+
+
+def _kept_earlier(x: str, statement: Statement) -> Iterator[str]:
+    """As `residual = x` is written before each sublayer, which then overwrites `x`."""
+    for own in _earlier(statement) if statement.stores(x) else ():
+        is_a_copy = isinstance(own.value, ast.Name) and own is not statement.before
+        for name in own.variables if is_a_copy else ():
+            if name != x and kind_of(statement.scopes[0].get(name)) in TENSORS:
+                yield name
+
+
+def _earlier(statement: Statement) -> list[Statement]:
+    body = (own for own in statement.file.statements if own.function is statement.function)
+    return [own for own in body if own.scopes and own.node.lineno < statement.node.lineno]
 
 
 def _with_the_unread(x: str, statement: Statement, context: Context) -> Iterator[_Step]:

@@ -34,6 +34,7 @@ from maxparity.records.evidence.edits import NoPatch, TextEdit
 
 Values = tuple[Any, ...]  # of one expression, in each scope that was kept
 AS_PLAIN = 0.45  # the difference in oddness up to which two edits are as likely
+SLIP = 3.05  # the most oddness of a slip of the pen
 NEAR = 2e-3  # between a fitted number and the one that it stands for
 _GENERIC = ("x", "xs", "h", "input", "inputs", "value", "name")  # they say nothing of an argument
 
@@ -52,6 +53,7 @@ class Proposal:
     reads_unused: bool = False  # a variable that the port computes for nothing
     reads_spare: bool = False  # a setting that it never uses, or a flag of this very layer
     bypasses: bool = False  # it no longer uses what the port computes for that place
+    skips_a_function: bool = False  # with it, one of the port's no longer runs
     no_patch: NoPatch | None = None
     since: Statement | None = None  # the statement before which this one is moved
     others: list["Proposal"] = field(default_factory=list)  # that would build the same graph
@@ -60,6 +62,12 @@ class Proposal:
         """Say whether both give the same value, which may be on its way from one to the other."""
         is_one_step = not (self.old or other.old) and self.new == other.new
         return is_one_step or (bool(self.values) and self.values[0] in other.values)
+
+    @property
+    def cuts_off(self) -> bool:
+        """Say whether it only leaves something out, which may be right and have a wrong input."""
+        keeps_a_part = bool(self.old) and self.new in self.old and not (self.names or self.values)
+        return self.skips_a_function or keeps_a_part or not self.new
 
     @cached_property
     def edit(self) -> TextEdit | None:

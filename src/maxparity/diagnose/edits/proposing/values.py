@@ -24,12 +24,14 @@ from maxparity.diagnose.edits.watching.scopes import (
     SMALL,
     TENSORS,
     UNKNOWN,
+    Read,
     is_number,
     is_scalar,
     kind_of,
     likeness,
     name_of,
 )
+from maxparity.diagnose.edits.watching.statements import Statement
 from maxparity.records.evidence.edits import NoPatch
 
 _OF_THE_GRAPH = (*TENSORS, "weight", "list of weight", "layer", "list of layer")
@@ -93,7 +95,12 @@ def _reads(own: Expression, context: Context) -> list[Proposal]:
         proposal = replace(proposal, reads_spare=is_unused or is_own_flag)
         found.append(replace(proposal, reads_unused=reads_unused, bypasses=bool(orphaning)))
     if context.is_wrong(values) or (is_number(values[0]) and is_literal(own.node) and own.given_to):
-        found += _formulas(own, context)
+        more = 0 if is_literal(own.node) else 2
+        found += (
+            own.replaced(text, oddness + more, values=new, names=(read.name,))
+            for text, oddness, new, read in formulas(statement, own.given_to, context)
+            if new != values
+        )
     return found
 
 
@@ -131,19 +138,17 @@ def _is_same(a: Any, b: Any) -> bool:
     return a is b or (is_scalar(a) and is_scalar(b) and a == b)
 
 
-def _formulas(own: Expression, context: Context) -> Iterator[Proposal]:
+def formulas(
+    statement: Statement, given_to: str, context: Context
+) -> Iterator[tuple[str, float, Values, Read]]:
     """There are too many to try, so only one that gives a number of the reference's is offered."""
-    statement = own.part.statement
-    for read, given in readable(statement):
+    for read, given in readable(statement) if context.clues.right else ():
         if type(given[0]) is not int or context.is_wrong(given):  # it would make up for the fault
             continue
         for text in (formula.format(read.text) for formula in _FORMULAS):
             values = values_of(ast.parse(text, mode="eval").body, statement)
-            is_new = is_number(values[0]) and abs(values[0]) not in (1, 2) and values != own.values
-            if is_new and context.is_right(values):
-                oddness = 3.5 + 0.2 * read.depth - likeness(read.name, own.given_to)
-                oddness += 0 if is_literal(own.node) else 2
-                yield own.replaced(text, oddness, values=values, names=(read.name,))
+            if is_number(values[0]) and abs(values[0]) not in (1, 2) and context.is_right(values):
+                yield text, 3.5 + 0.2 * read.depth - likeness(read.name, given_to), values, read
 
 
 def _literals(own: Expression, context: Context) -> Iterator[Proposal]:
