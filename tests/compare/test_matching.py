@@ -72,7 +72,7 @@ for layer in net.layers:
 def test_a_module_that_is_never_called_is_not_matched_to_the_next(verdict_of, tmp_path):
     verdict = verdict_of("""
         for layer in net.layers:
-            layer.other = torch.nn.Identity()
+            layer.other = torch.nn.PReLU()
             object.__setattr__(layer, "post_attention_layernorm", layer.other)
     """)
     assert verdict.verdict == "graph"

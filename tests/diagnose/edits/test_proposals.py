@@ -348,9 +348,15 @@ def test_whatever_is_handed_the_checkpoint_is_an_adapter(tmp_path):
     assert adapting == {"return layer(1)", "return a"}
 
 
-def test_an_argument_that_was_left_out_may_be_a_formula(tmp_path):
-    found = proposed(tmp_path, "layer()", Clues(wrong=[1.0], right=[0.25]))
-    assert "layer(factor=config.window**-0.5)" in found
+@pytest.mark.parametrize("clues", [Clues(wrong=[1], right=[0.25]), Clues(wrong=[4], right=[1])])
+def test_an_argument_that_was_left_out_may_be_a_formula(tmp_path, clues):
+    assert "layer(factor=config.window**-0.5)" in proposed(tmp_path, "layer()", clues)
+
+
+def test_a_formula_is_worked_out_with_what_its_calls_returned(tmp_path):
+    body = "def width(own):\n    return own.window\nx = (1.0 {} width(config)) ** 0.5"
+    found = proposed(tmp_path, body.format("*"), Clues(wrong=[4.0], right=[0.25]))
+    assert found[body.format("/")].oddness < 0
 
 
 def test_a_residual_is_kept_again_before_its_source_is_overwritten(tmp_path):

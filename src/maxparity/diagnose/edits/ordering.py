@@ -60,7 +60,7 @@ NO_PATCH, OF_A_CONDITION = 1.1, 0.7  # so a slip inside a branch comes before tu
 # Added to the oddness of an edit to a parameter's default, which a caller should override. Also to
 # a size or to one of these, which a port that runs has right
 SELDOM_MEANT = 2
-_LAYOUT = re.compile("dtype|device|encoding|shape")
+_LAYOUT = re.compile("dtype|device|encoding|shape|^strict$")
 _SIZE = re.compile("(dims?|heads|(hidden|vocab|intermediate)_size)$")
 
 
@@ -167,7 +167,7 @@ class Ordering:
             ):
                 due = own.oddness + distance(own.part)
                 due += sum(self._setbacks[place] for place in _places(own))
-                due += SETS_THE_CAUSE if self._context.fit_to_cause(own.given_to) >= 0.5 else 0
+                due += SETS_THE_CAUSE if self._context.fit_to_cause(_feeds(own)) >= 0.5 else 0
                 due += OF_A_NUMBER if self._clues.wrong and _computes_a_float(own) else 0
                 due += OF_A_SIZE if _SIZE.search(own.given_to) and not self._clues.wrong else 0
                 if own is item and due <= was:
@@ -208,6 +208,12 @@ class Ordering:
 
 def _places(own: Proposal) -> tuple[object, ...]:
     return own.node, own.part, own.part.statement, (not own.values and own.names) or own
+
+
+def _feeds(own: Proposal) -> str:
+    """Name what gets the value, or the formula that it is a term of."""
+    is_a_term = isinstance(own.node, ast.BinOp | ast.Constant)
+    return own.given_to or (own.part.keyword or own.part.statement.given_to) * is_a_term
 
 
 def _computes_a_float(own: Proposal) -> bool:

@@ -74,6 +74,7 @@ def _for_parameter(
         fit = likeness(read.name, name)
         is_known = context.is_right(values) and can_replace(defaults, values, 1, True)
         is_known &= fit > 0 or context.is_wrong(defaults)
+        is_known |= type(values[0]) is float and context.makes_up(defaults, values)
         is_unused = context.is_unused(read, values[0], statement)
         is_its_own = not (read.depth or is_scalar(values[0])) and (fit == 1 or (fit and is_unused))
         if is_known or is_its_own or (fit and can_replace(defaults, values, fit, True)):
@@ -81,8 +82,10 @@ def _for_parameter(
             yield passing(read.text, oddness - is_unused, values, read)
         if name == "out" and is_unused and hasattr(type(values[0]), "to_numpy"):
             yield passing(f"{read.text}.to_numpy()", 1.5, values, read)  # a buffer to be filled
-    if context.is_wrong(defaults) or context.fit_to_cause(name) >= ALIKE:
-        yield from starmap(passing, formulas(statement, name, context))
+    is_suspect = context.is_wrong(defaults) or context.fit_to_cause(name) >= ALIKE
+    if is_suspect or type(defaults[0]) is float:
+        yield from starmap(passing, formulas(statement, name, defaults, context))
+    if is_suspect:
         for number in filter(lambda x: context.is_right((x,)), context.clues.stated):
             is_whole = number.is_integer() and type(defaults[0]) is not float
             value = int(number) if is_whole else number

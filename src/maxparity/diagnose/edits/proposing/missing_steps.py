@@ -105,12 +105,12 @@ def _made_anew(x: str, statement: Statement, context: Context) -> Iterator[_Step
 
 
 def _kept_earlier(x: str, statement: Statement) -> Iterator[str]:
-    """As `residual = x` is written before each sublayer, which then overwrites `x`."""
-    for own in _earlier(statement) if statement.stores(x) else ():
-        is_a_copy = isinstance(own.value, ast.Name) and own is not statement.before
-        for name in own.variables if is_a_copy else ():
-            if name != x and kind_of(statement.scopes[0].get(name)) in TENSORS:
-                yield name
+    """As `residual = x` is written again before each sublayer."""
+    scope = statement.scopes[0]
+    copies = (own for own in _earlier(statement) if isinstance(own.value, ast.Name))
+    for name in dict.fromkeys(name for own in copies for name in own.variables):
+        if kind_of(scope.get(name)) == kind_of(scope[x]) and scope[name] is not scope[x]:
+            yield name
 
 
 def _earlier(statement: Statement) -> list[Statement]:

@@ -148,6 +148,11 @@ class Context(NamedTuple):
     def is_wrong(self, values: Values) -> bool:
         return _is_among(values, self.clues.wrong, self.clues.right)
 
+    def makes_up(self, old: Values, new: Values) -> bool:
+        """Of a site's output, only the ratio of the two sides is known, and 1 is right."""
+        pairs = [(a, b) for a, b in zip(old, new, strict=True) if is_number(a) and is_number(b)]
+        return 1 in self.clues.right and self.is_wrong(tuple(a / b for a, b in pairs if b))
+
     def is_right(self, values: Values) -> bool:
         return _is_among(values, self.clues.right, self.clues.wrong)
 

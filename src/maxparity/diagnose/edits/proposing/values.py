@@ -98,8 +98,7 @@ def _reads(own: Expression, context: Context) -> list[Proposal]:
         more = 0 if is_literal(own.node) else 2
         found += (
             own.replaced(text, oddness + more, values=new, names=(read.name,))
-            for text, oddness, new, read in formulas(statement, own.given_to, context)
-            if new != values
+            for text, oddness, new, read in formulas(statement, own.given_to, values, context)
         )
     return found
 
@@ -139,15 +138,16 @@ def _is_same(a: Any, b: Any) -> bool:
 
 
 def formulas(
-    statement: Statement, given_to: str, context: Context
+    statement: Statement, given_to: str, old: Values, context: Context
 ) -> Iterator[tuple[str, float, Values, Read]]:
     """There are too many to try, so only one that gives a number of the reference's is offered."""
     for read, given in readable(statement) if context.clues.right else ():
-        if type(given[0]) is not int or context.is_wrong(given):  # it would make up for the fault
+        if type(given[0]) is not int or context.is_wrong(given):  # it would only hide the fault
             continue
         for text in (formula.format(read.text) for formula in _FORMULAS):
             values = values_of(ast.parse(text, mode="eval").body, statement)
-            if is_number(values[0]) and abs(values[0]) not in (1, 2) and context.is_right(values):
+            is_new = is_number(values[0]) and abs(values[0]) not in (1, 2) and values != old
+            if is_new and (context.is_right(values) or context.makes_up(old, values)):
                 yield text, 3.5 + 0.2 * read.depth - likeness(read.name, given_to), values, read
 
 

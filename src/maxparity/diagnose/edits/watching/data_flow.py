@@ -24,6 +24,7 @@ from maxparity.diagnose.edits.watching.statements import (
 TO_LOCAL, TO_GUARD, TO_ARGUMENT, TO_ATTRIBUTE, TO_CALLEE, TO_NAMESAKE = 0.2, 0.3, 0.2, 0.2, 0.6, 1.2
 TO_SKIPPED = 0.4  # to a condition that keeps a statement from writing the value
 SPREAD = 0.3
+_READ_BY = {"sharding_strategy": ("shard",)}  # an attribute, and the methods of MAX's that obey it
 
 
 class Part(NamedTuple):
@@ -125,7 +126,8 @@ class DataFlow:
             if isinstance(own, ast.Name):
                 self._locals[function, own.id].append(statement)
             if not (isinstance(own, ast.Name) and function):
-                self._writes[name_of(own)].append(_Write(part, _owners(own, statement)))
+                for read in (name_of(own), *_READ_BY.get(name_of(own), ())):
+                    self._writes[read].append(_Write(part, _owners(own, statement)))
         if isinstance(node, ast.AugAssign):
             self._note(node.target, part)
         if statement.value:

@@ -1,16 +1,22 @@
 """Watches a port's Python while it builds and runs: which statements run, and with what."""
 
 import sys
-from collections import ChainMap
+from collections import ChainMap, defaultdict
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager, suppress
 from itertools import count
 from pathlib import Path
-from types import FrameType, ModuleType
+from types import CodeType, FrameType, ModuleType
 from typing import Any
 
 from maxparity.candidate.traced.tracing.adapter_lines import AdapterLines
-from maxparity.diagnose.edits.watching.scopes import Shapes, first_items
+from maxparity.diagnose.edits.watching.scopes import (
+    RETURNED,
+    UNKNOWN,
+    Shapes,
+    first_items,
+    is_number,
+)
 from maxparity.diagnose.edits.watching.statements import SourceFile, Statement, is_of_a_model
 from maxparity.patching import Patches
 
@@ -28,6 +34,7 @@ class Execution:
         self.shapes: Shapes = {}
         self.is_built = False
         self._files: dict[str, SourceFile | None] = {}
+        self._returned: dict[CodeType, set[Any]] = defaultdict(set)
 
     @property
     def files(self) -> list[SourceFile]:
@@ -73,15 +80,17 @@ class Execution:
         caller, running = self._caller(frame), None
         is_adapting = bool(caller and caller.adapts) or _takes_a_checkpoint(frame)
 
-        def step(frame: FrameType, event: str, _argument: Any) -> Any:
+        def step(frame: FrameType, event: str, result: Any) -> Any:
             nonlocal running
+            if event == "return":
+                self._returned[frame.f_code].add(result if is_number(result) else UNKNOWN)
             if event == "line" and (found := self._statement(frame)) and found is not running:
                 running = found
                 found.adapts |= is_adapting
                 found.steps |= self.is_built
                 found.runs += 1
                 found.order = found.order or next(self._order)
-                scope = ChainMap(self._locals(frame), frame.f_globals)
+                scope = ChainMap(self._locals(frame), frame.f_globals, {RETURNED: self._returned})
                 scope.maps.insert(1, first_items(found.comprehensions, scope))
                 found.scopes[SCOPES - 1 :] = [scope]
                 if caller and found.function:

@@ -18,6 +18,7 @@ ALIKE = 0.6  # the likeness of two names for one thing
 SMALL = 2  # a whole number up to this is an axis or an offset, whatever the config states
 DEEPEST = 3  # attributes and keys in a row, as in `self.config.rope_scaling["factor"]`
 MOST_KEYS = 40  # of a dictionary of settings. A larger one holds weights
+RETURNED = "<returned>"  # in a scope: by a function's code, all that it has returned
 TENSORS = ("tensor", "list of tensor")
 Shapes = dict[int, tuple[Any, str]]  # by a tensor's id: itself, and its type and shape
 _OPERATORS: dict[type, Callable[..., Any]] = {
@@ -120,6 +121,10 @@ def _value(node: ast.expr, scope: Mapping[str, Any]) -> Any:
             return getattr(builtins, name)(*map(scalar, given))
         case ast.Call(ast.Attribute(ast.Name("math"), name), given, []):
             return getattr(math, name)(*map(scalar, given))
+        case ast.Call(function):
+            (only,) = scope[RETURNED].get(_value(function, scope).__code__, ())
+            if is_number(only):
+                return only
         case ast.IfExp(test, body, orelse):
             return _value(body if scalar(test) else orelse, scope)
         case ast.BoolOp(op, [left, right]):
