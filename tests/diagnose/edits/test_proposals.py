@@ -405,3 +405,18 @@ def test_a_slip_in_a_value_comes_before_leaving_that_value_out(tmp_path):
     cut = replace(every["window=shift", ""], oddness=0, bypasses=False)
     assert ordering.best_first([cut, every["/", "*"]])[0] is every["/", "*"]
     assert ordering.best_first([cut, every["np.ones", "np.zeros"]])[0] is cut
+
+
+def test_a_constructor_reads_only_what_it_has_set_by_then(tmp_path):
+    body = """
+        class Own:
+            def __init__(self):
+                self.early_window = 4
+                layer(window=0)
+                self.late_window = 8
+        Own()
+    """
+    statements = (execution := watched(tmp_path, body)).statements
+    call = next(own for own in statements if own.file.text(own.node) == "layer(window=0)")
+    found = proposals_for(call, Context(DataFlow(statements), Clues(), execution.shapes))
+    assert {own.new for own in found if own.new.startswith("self.")} == {"self.early_window"}

@@ -12,7 +12,9 @@ from types import SimpleNamespace
 
 import pytest
 
+from maxparity.diagnose.edits.search import search
 from maxparity.diagnose.edits.trials import TooLong, Trials, confined
+from maxparity.records.diagnosis import Clues
 from maxparity.records.evidence.edits import TextEdit
 
 
@@ -77,3 +79,16 @@ def test_an_import_is_not_interrupted(tmp_path, monkeypatch):
     with pytest.raises(TooLong), confined(tmp_path, 0.05):
         import_and_wait()
     assert "slow_module" in sys.modules
+
+
+@pytest.mark.parametrize(("sound_requests", "needs_earlier"), [(0, False), (1, True)])
+def test_a_fault_that_needs_an_earlier_request_is_known(tmp_path, sound_requests, needs_earlier):
+    def error(model):
+        model.requests += 1
+        return 9.0 if model.requests > sound_requests else 0.0
+
+    def load():
+        return nullcontext(SimpleNamespace(requests=0))
+
+    found = search(load, error, error, Clues(), None, tmp_path, 1)
+    assert (found.needs_earlier_requests, found.mends) == (needs_earlier, [])

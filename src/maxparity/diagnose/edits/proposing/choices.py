@@ -91,14 +91,15 @@ def choices_of(owner: type, name: str) -> list[str]:
         names = list(owner.__members__)
     else:
         members = inspect.getmembers_static(owner, lambda member: isinstance(member, staticmethod))
-        takes = {own: _first_type(member) for own, member in members if not own.startswith("_")}
+        takes = {own: _needs(member) for own, member in members if not own.startswith("_")}
         names = [own for own in takes if takes[own] == takes.get(name)]
     return names if name in names and len(names) <= MOST_MEMBERS else []
 
 
-def _first_type(function: Any) -> object:
-    """A function for another kind of config may work on this one by chance."""
-    return next((own.annotation for own in inspect.signature(function).parameters.values()), None)
+def _needs(function: Any) -> list[object]:
+    """List the types. A function for another kind of config may work on this one by chance."""
+    parameters = inspect.signature(function).parameters.values()
+    return [own.annotation for own in parameters if own.default is own.empty]
 
 
 def alike_names(name: str) -> list[str]:

@@ -95,7 +95,7 @@ def _reads(own: Expression, context: Context) -> list[Proposal]:
         proposal = replace(proposal, reads_spare=is_unused or is_own_flag)
         found.append(replace(proposal, reads_unused=reads_unused, bypasses=bool(orphaning)))
     if context.is_wrong(values) or (is_number(values[0]) and is_literal(own.node) and own.given_to):
-        more = 0 if is_literal(own.node) else 2
+        more = 0 if is_literal(own.node) else 2.5
         found += (
             own.replaced(text, oddness + more, values=new, names=(read.name,))
             for text, oddness, new, read in formulas(statement, own.given_to, values, context)
@@ -148,7 +148,7 @@ def formulas(
             values = values_of(ast.parse(text, mode="eval").body, statement)
             is_new = is_number(values[0]) and abs(values[0]) not in (1, 2) and values != old
             if is_new and (context.is_right(values) or context.makes_up(old, values)):
-                yield text, 3.5 + 0.2 * read.depth - likeness(read.name, given_to), values, read
+                yield text, 3 + 0.2 * read.depth - likeness(read.name, given_to), values, read
 
 
 def _literals(own: Expression, context: Context) -> Iterator[Proposal]:

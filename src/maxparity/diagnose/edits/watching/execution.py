@@ -12,6 +12,7 @@ from typing import Any
 from maxparity.candidate.traced.tracing.adapter_lines import AdapterLines
 from maxparity.diagnose.edits.watching.scopes import (
     RETURNED,
+    SET_SO_FAR,
     UNKNOWN,
     Shapes,
     first_items,
@@ -107,6 +108,8 @@ class Execution:
             if type(first).__name__ in _SHAPED and id(value) not in self.shapes:
                 with suppress(Exception):  # as while its constructor runs
                     self.shapes[id(value)] = value, f"{first.dtype} {first.shape}"
+        if frame.f_code.co_name == "__init__":
+            found[SET_SO_FAR] = set(getattr(found.get("self"), "__dict__", ()))
         return found
 
     def _caller(self, frame: FrameType) -> Statement | None:

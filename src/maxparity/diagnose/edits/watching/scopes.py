@@ -19,6 +19,7 @@ SMALL = 2  # a whole number up to this is an axis or an offset, whatever the con
 DEEPEST = 3  # attributes and keys in a row, as in `self.config.rope_scaling["factor"]`
 MOST_KEYS = 40  # of a dictionary of settings. A larger one holds weights
 RETURNED = "<returned>"  # in a scope: by a function's code, all that it has returned
+SET_SO_FAR = "<set so far>"  # in a constructor's scope: the attributes that `self` has by then
 TENSORS = ("tensor", "list of tensor")
 Shapes = dict[int, tuple[Any, str]]  # by a tensor's id: itself, and its type and shape
 _OPERATORS: dict[type, Callable[..., Any]] = {
@@ -119,6 +120,8 @@ def _value(node: ast.expr, scope: Mapping[str, Any]) -> Any:
             return scalar(default[0]) if found is UNKNOWN else found
         case ast.Call(ast.Name("int" | "float" | "bool" | "min" | "max" as name), given, []):
             return getattr(builtins, name)(*map(scalar, given))
+        case ast.Call(ast.Name("len"), [owner]) if type(held := _value(owner, scope)) is list:
+            return len(held)
         case ast.Call(ast.Attribute(ast.Name("math"), name), given, []):
             return getattr(math, name)(*map(scalar, given))
         case ast.Call(function):
@@ -168,17 +171,17 @@ def reads_in(scope: Mapping[str, Any]) -> Iterator[Read]:
     for name, value in (constants | own).items():
         if name.isidentifier() and not name.startswith("__"):
             yield Read(name, name, 0)
-            yield from _reads_of(name, value, 1)
+            yield from _reads_of(name, value, 1, own.get(SET_SO_FAR) if name == "self" else None)
 
 
-def _reads_of(text: str, holder: Any, depth: int) -> Iterator[Read]:
+def _reads_of(text: str, holder: Any, depth: int, only: set[str] | None = None) -> Iterator[Read]:
     if type(holder) is dict and len(holder) <= MOST_KEYS:
         held = [(f'{text}["{k}"]', k, v) for k, v in holder.items() if str(k).isidentifier()]
     elif text == "self" or _is_config(holder) or dataclasses.is_dataclass(type(holder)):
         held = [(f"{text}.{k}", k, v) for k, v in _attributes(holder).items()]
     else:
         return
-    for inner, name, value in held:
+    for inner, name, value in (own for own in held if only is None or own[1] in only):
         if (depth == 1 or is_scalar(value)) and (text == "self" or not name.startswith("_")):
             yield Read(inner, name, depth)
         if depth < DEEPEST:
