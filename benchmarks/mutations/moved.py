@@ -13,6 +13,7 @@ from benchmarks.mutations.family import Family
 TURNED_OFF = ("norm_topk_prob", "truncate")  # MAX refuses some of them turned on
 COUNTS = re.compile(r"window$|^num_experts_per_tok$|^original_max|scalar$|_scale$|chunk_size$")
 KEPT = ("initializer_range", "partial_rotary_factor")
+CANNOT_TIE = ("gpt_oss+v3", "deepseek_v2", "deepseek_v3")
 FIXES_HEAD_DIM = re.compile("mrope_section|kv_lora_rank|conv_L_cache")
 
 
@@ -25,7 +26,7 @@ def moved(family):
         changes["num_hidden_layers"] = config["num_hidden_layers"] + 1
     if not FIXES_HEAD_DIM.search(text):
         changes["head_dim"] = 2 * config["head_dim"]
-    if "tie_word_embeddings" in config and "kv_lora_rank" not in config:  # DeepSeek cannot tie
+    if "tie_word_embeddings" in config and family.name not in CANNOT_TIE:
         changes["tie_word_embeddings"] = not config["tie_word_embeddings"]
     own = (FAMILIES | VARIANTS)[name].changed(**family.changes | changes)
     seeded(folder / "models" / name, replace(own, seed=1))

@@ -376,11 +376,14 @@ def test_a_stale_variable_is_made_again_by_the_layer_that_is_never_called(tmp_pa
                 {}return x + normed
         own = Block()
         own.first, own.second = Module(), Module()
+        own.alias = own.first
         own.run(np.ones(2))""")
     statements = (execution := watched(tmp_path, body.format(""))).statements
     last = next(own for own in statements if own.file.text(own.node) == "return x + normed")
     found = proposals_for(last, Context(DataFlow(statements), Clues(), execution.shapes))
-    assert "normed = self.second(x)" in {own.new for own in found}
+    added = {own.new for own in found}
+    assert "normed = self.second(x)" in added
+    assert "normed = self.alias(x)" not in added
 
 
 def test_a_function_for_another_type_takes_no_others_place(tmp_path):

@@ -16,6 +16,7 @@ from maxparity.diagnose.edits.proposing.rewriting import Rewrite, Rewriter, inse
 from maxparity.diagnose.edits.watching.data_flow import DataFlow, Part
 from maxparity.diagnose.edits.watching.scopes import (
     ALIKE,
+    APPLIED,
     UNKNOWN,
     Read,
     Shapes,
@@ -134,7 +135,8 @@ class Context(NamedTuple):
             return read.name in unread_before(at)
         is_own = read.text == f"self.{read.name}"
         if kind_of(value).endswith("layer"):
-            return is_own and self.flow.is_unused_layer(read.name, at.file)
+            has_run = id(value) in at.scopes[0].get(APPLIED, ())  # under whatever name
+            return is_own and not has_run and self.flow.is_unused_layer(read.name, at.file)
         return (is_own or is_scalar(value)) and self.flow.is_unused_setting(read.name)
 
     def fit_to_cause(self, name: str) -> float:

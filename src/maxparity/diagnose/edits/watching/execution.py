@@ -11,6 +11,7 @@ from typing import Any
 
 from maxparity.candidate.traced.tracing.adapter_lines import AdapterLines
 from maxparity.diagnose.edits.watching.scopes import (
+    APPLIED,
     RETURNED,
     SET_SO_FAR,
     UNKNOWN,
@@ -22,6 +23,7 @@ from maxparity.diagnose.edits.watching.statements import SourceFile, Statement, 
 from maxparity.patching import Patches
 
 SCOPES = 6  # that are kept of a statement: those of its first runs, and of its last
+_APPLYING = ("__call__", "forward", "shard")
 _SHAPED = ("TensorValue", "Tensor", "ndarray")  # asking a `Weight` would add it to the graph
 
 
@@ -36,6 +38,8 @@ class Execution:
         self.is_built = False
         self._files: dict[str, SourceFile | None] = {}
         self._returned: dict[CodeType, set[Any]] = defaultdict(set)
+        self._applied: dict[int, Any] = {}
+        self._facts = {RETURNED: self._returned, APPLIED: self._applied}
 
     @property
     def files(self) -> list[SourceFile]:
@@ -80,6 +84,9 @@ class Execution:
             return None
         caller, running = self._caller(frame), None
         is_adapting = bool(caller and caller.adapts) or _takes_a_checkpoint(frame)
+        if frame.f_code.co_name in _APPLYING:
+            layer = frame.f_locals.get("self")
+            self._applied[id(layer)] = layer
 
         def step(frame: FrameType, event: str, result: Any) -> Any:
             nonlocal running
@@ -91,7 +98,7 @@ class Execution:
                 found.steps |= self.is_built
                 found.runs += 1
                 found.order = found.order or next(self._order)
-                scope = ChainMap(self._locals(frame), frame.f_globals, {RETURNED: self._returned})
+                scope = ChainMap(self._locals(frame), frame.f_globals, self._facts)
                 scope.maps.insert(1, first_items(found.comprehensions, scope))
                 found.scopes[SCOPES - 1 :] = [scope]
                 if caller and found.function:

@@ -19,6 +19,7 @@ SMALL = 2  # a whole number up to this is an axis or an offset, whatever the con
 DEEPEST = 3  # attributes and keys in a row, as in `self.config.rope_scaling["factor"]`
 MOST_KEYS = 40  # of a dictionary of settings. A larger one holds weights
 RETURNED = "<returned>"  # in a scope: by a function's code, all that it has returned
+APPLIED = "<applied>"  # in a scope: by their ids, the layers that were called or sharded
 SET_SO_FAR = "<set so far>"  # in a constructor's scope: the attributes that `self` has by then
 TENSORS = ("tensor", "list of tensor")
 Shapes = dict[int, tuple[Any, str]]  # by a tensor's id: itself, and its type and shape
