@@ -13,12 +13,12 @@ from benchmarks.mutations.family import Family
 TURNED_OFF = ("norm_topk_prob", "truncate")  # MAX refuses some of them turned on
 COUNTS = re.compile(r"window$|^num_experts_per_tok$|^original_max|scalar$|_scale$|chunk_size$")
 KEPT = ("initializer_range", "partial_rotary_factor")
-CANNOT_TIE = ("gpt_oss+v3", "deepseek_v2", "deepseek_v3")
+CANNOT_TIE = ("gpt_oss+v3", "deepseek_v2", "deepseek_v3", "deepseek_v3+dp_ep")
 FIXES_HEAD_DIM = re.compile("mrope_section|kv_lora_rank|conv_L_cache")
 
 
 def moved(family):
-    name, folder = family.name.partition("+")[0], family.folder / "moved"
+    name, folder = family.name.partition("+")[0], family.folder / "moved" / family.name
     text = (family.checkpoint / "config.json").read_text()
     config = json.loads(text).get("text_config") or json.loads(text)
     changes = {key: new for key, old in config.items() if (new := _moved(key, old)) != old}
