@@ -113,6 +113,7 @@ class Statement:
             lines, deciding = [], range(line, line + grown)
         elif change.kind == Kind.DROPPED:
             deciding = [n + grown if n > line else n for n in self._neighbours()]
+            deciding += [line] if change.new else []  # a `pass` stands in its place
         else:
             deciding = range(lines.start, lines.stop + grown)
         around = self.function or self.node

@@ -423,3 +423,20 @@ def test_a_constructor_reads_only_what_it_has_set_by_then(tmp_path):
     call = next(own for own in statements if own.file.text(own.node) == "layer(window=0)")
     found = proposals_for(call, Context(DataFlow(statements), Clues(), execution.shapes))
     assert {own.new for own in found if own.new.startswith("self.")} == {"self.early_window"}
+
+
+def test_a_step_that_spoils_the_right_number_is_the_first_to_go(tmp_path):
+    found = proposed(tmp_path, "x = config.rope_theta**0.5", Clues(wrong=[707.1], right=[5e5]))
+    assert next(iter(found)) == "x = config.rope_theta"
+
+
+def test_a_function_with_the_arguments_name_gives_way_to_no_other(tmp_path):
+    body = textwrap.dedent("""\
+        class Sizes:
+            @staticmethod
+            def get_window(config): return 1
+            @staticmethod
+            def get_width(config): return 2
+        layer(window=Sizes.{}(config))""")
+    assert body.format("get_window") in proposed(tmp_path, body.format("get_width"))
+    assert body.format("get_width") not in proposed(tmp_path, body.format("get_window"))

@@ -134,7 +134,8 @@ class Ordering:
 
         def is_one(own: Proposal) -> bool:
             is_behind = behind.get(own.part, math.inf) <= budget.BETTER_DISTANCE
-            is_plain = not own.no_patch and self.preference(own) <= SLIP
+            most = self.preference(cut) if own.cuts_off else SLIP
+            is_plain = not own.no_patch and self.preference(own) <= most
             return is_behind and is_plain and own.part.statement is not cut.part.statement
 
         return is_one

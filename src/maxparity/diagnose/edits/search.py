@@ -166,7 +166,8 @@ class _Trying:
                 own, oddness=own.oddness + LOOSE, no_patch=NoPatch.LOOSE_VALUE, others=[]
             )
         oddness = own.oddness + (OTHER_PATH if lost else 0)
-        return replace(own, oddness=oddness, skips_a_function=bool(overrides))
+        skips = own.skips_a_function or bool(overrides)
+        return replace(own, oddness=oddness, skips_a_function=skips)
 
     @cached_property
     def _functions(self) -> set[tuple[str, str]]:

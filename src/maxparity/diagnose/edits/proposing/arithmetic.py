@@ -4,7 +4,7 @@ import ast
 from collections.abc import Iterable
 from dataclasses import replace
 
-from maxparity.diagnose.edits.proposing.proposals import Context, Proposal, Values, values_of
+from maxparity.diagnose.edits.proposing.proposals import SLIP, Context, Proposal, Values, values_of
 from maxparity.diagnose.edits.watching.data_flow import Part
 from maxparity.diagnose.edits.watching.scopes import SMALL, is_number
 from maxparity.diagnose.edits.watching.statements import Statement
@@ -24,7 +24,10 @@ def weighed_by_its_result(own: Proposal, context: Context) -> Proposal:
         return own
     text = f"({own.edit.text})" if isinstance(statement.node, ast.expr) else own.edit.text
     before = _numbers(ast.walk(statement.node), statement)
-    new = tuple(x for x in _numbers(ast.walk(ast.parse(text)), statement) if x not in before)
+    after = _numbers(ast.walk(ast.parse(text)), statement)
+    # A step too many turns the right number, which is then there already, into the wrong one.
+    is_rid = own.cuts_off and own.new and own.oddness <= SLIP and not context.is_wrong(after)
+    new = after if is_rid else tuple(x for x in after if x not in before)
     return replace(own, oddness=own.oddness + MAKES_IT_RIGHT) if context.is_right(new) else own
 
 

@@ -13,6 +13,7 @@ from maxparity.diagnose.edits.proposing.proposals import (
     Proposal,
 )
 from maxparity.diagnose.edits.watching.scopes import (
+    ALIKE,
     TENSORS,
     UNKNOWN,
     kind_of,
@@ -62,10 +63,14 @@ def _members(own: Expression, context: Context) -> Iterator[Proposal]:
     elif isinstance(owner, ModuleType):
         others |= dict.fromkeys(context.clues.lacking if others else (), 1.8)
         others = {name: oddness for name, oddness in others.items() if hasattr(owner, name)}
+    # In `num_layers=get_num_layers()`, any other function could only pass by chance.
+    if own.is_called and likeness(node.attr, own.given_to) >= ALIKE:
+        others = {name: x for name, x in others.items() if likeness(name, own.given_to) >= ALIKE}
+    is_watched = any(callee.name == node.attr for callee in own.part.statement.callees)
     for name, oddness in others.items():
         if name != node.attr:
             oddness -= 0.5 * likeness(name, node.attr)
-            yield own.replaced(f"{base.text}.{name}", oddness)
+            yield own.replaced(f"{base.text}.{name}", oddness, skips_a_function=is_watched)
 
 
 def _properties(own: Expression, context: Context) -> Iterator[Proposal]:

@@ -54,7 +54,7 @@ class Proposal:
     reads_unused: bool = False  # a variable that the port computes for nothing
     reads_spare: bool = False  # a setting that it never uses, or a flag of this very layer
     bypasses: bool = False  # it no longer uses what the port computes for that place
-    skips_a_function: bool = False  # with it, one of the port's no longer runs
+    skips_a_function: bool = False  # whose body may hold the mistake
     no_patch: NoPatch | None = None
     since: Statement | None = None  # the statement before which this one is moved
     others: list["Proposal"] = field(default_factory=list)  # that would build the same graph
