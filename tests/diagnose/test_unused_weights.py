@@ -110,3 +110,14 @@ def test_a_learned_position_past_the_probes_is_reached(compared, tmp_path):
     (finding,) = findings_of(compared(clamp, model=model)[0].wrong_weights)
     assert finding.sites == ["wpe"]
     assert "509, 510" in finding.detail
+
+
+@pytest.mark.slow
+def test_a_faint_fault_before_a_mixture_is_not_blamed_on_its_experts(verdict_of, tmp_path):
+    fault = """
+        def scale(module, args, out):
+            return out * (1.01 if out.shape[1] > 100 else 1 + 1.2e-5)
+        net.layers[1].post_attention_layernorm.register_forward_hook(scale)
+    """
+    verdict = verdict_of(fault, model=save_mixture(tmp_path / "model", "mixtral"))
+    assert [own.sites for own in verdict.findings] == [["layers.1.post_attention_layernorm"]]

@@ -15,7 +15,7 @@ from maxparity.records.evidence.hypothesis import Hypothesis
 from maxparity.records.evidence.unused_weights import MOST_INDICES, WeightFault
 from maxparity.records.probes import Tables
 from maxparity.records.results import FAULTY, Comparison, Local
-from maxparity.records.sites import family, module_of, overlap
+from maxparity.records.sites import family, is_block, module_of, overlap
 from maxparity.records.taps import output_of
 from maxparity.reference.load.hooks import to_numpy
 from maxparity.reference.noise.arithmetic import cast
@@ -145,9 +145,13 @@ def _judge_steered(
     known = {fault.tap for fault in comparison.faults}
     judged = [j for j in steered.judge() if j.local.role != "ids" and j.tokens]
     groups: dict[str, list[tuple[Local, list[int]]]] = defaultdict(list)
+    is_carried = False  # rows that were not kept carry a faint fault to the end of its block
     for point in judged:
         local, suspects = point.local, list[int]()
-        if local.tap in known or any(overlap(local.site, site) for site in spared):
+        is_spared = is_carried or local.tap in known
+        is_carried |= local.tap in known and local.state == "ok"
+        is_carried &= not is_block(module_of(local.tap))
+        if is_spared or any(overlap(local.site, site) for site in spared):
             continue
         own = steered.declared if local.is_declared and steered.declared else steered.first
         if site := _mixture_before(local.tap, own.sides):
