@@ -40,6 +40,7 @@ FAMILIES = {
     "qwen3_5": "qwen3_5",
     "qwen2_5_vl": "qwen2_5vl",
 }
+SOUND_WITH = {"lfm2": {"enable_prefix_caching": False}}  # or each edit would be a second fault
 UNEDITED = "unedited"  # the name of the port that is a plain copy
 TOKENS = {name: random.Random(name).choices(range(20, 400), k=200) for name in ("a", "b")}
 STEPS = [
@@ -61,6 +62,7 @@ class Family:
         self.package, self._is_validated = package or FAMILIES[name], False
         self.home = folder / "mutations" / name
         self.settings = settings_of(name, folder, **changes)
+        self.settings["max_args"] |= SOUND_WITH.get(name, {})
         self.checkpoint = Path(self.settings["model"])
 
     def copy(self):

@@ -440,3 +440,15 @@ def test_a_function_with_the_arguments_name_gives_way_to_no_other(tmp_path):
         layer(window=Sizes.{}(config))""")
     assert body.format("get_window") in proposed(tmp_path, body.format("get_width"))
     assert body.format("get_width") not in proposed(tmp_path, body.format("get_window"))
+
+
+@pytest.mark.parametrize(
+    "table",
+    [
+        '{"out": "o", "q_ln": "%s_norm", "k_ln": "%s_norm"}',
+        '[("out", "o"), ("q_ln", "%s_norm"), ("k_ln", "%s_norm")]',
+    ],
+)
+def test_names_that_a_table_crosses_are_the_first_to_be_exchanged(tmp_path, table):
+    found = proposed(tmp_path, "names = " + table % ("k", "q"))
+    assert next(iter(found)) == "names = " + table % ("q", "k")

@@ -56,7 +56,7 @@ STILL_NOT_FINITE = (0.5, 0.2, 0.04, 0)
 # Added to the oddness of an edit that has passed
 REMOVAL = -1.5  # what can go was never needed
 BYPASS = 3  # so the slip in what was computed comes first
-NO_PATCH, OF_A_CONDITION = 1.1, 0.7  # so a slip inside a branch comes before turning its condition
+NO_PATCH, OF_A_CONDITION = 1.2, 0.7  # so a slip inside a branch comes before turning its condition
 # Added to the oddness of an edit to a parameter's default, which a caller should override. Also to
 # a size or to one of these, which a port that runs has right
 SELDOM_MEANT = 2

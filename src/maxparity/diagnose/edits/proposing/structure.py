@@ -85,8 +85,12 @@ def other_structure(own: Expression) -> Iterator[Proposal]:
             kind_of(values_of(operand, own.part.statement)[0]) == "tensor"
         ):
             yield own.replaced(text(operand), 4.5)
-        case ast.List(items) | ast.Tuple(items) | ast.Dict(_, items):
+        case ast.Dict(keys, items):
+            yield from _exchanges(own, items, 2.7, list(map(_label, keys)))
+        case ast.List(items) | ast.Tuple(items):
             yield from _exchanges(own, items, 2.7)
+            pairs = [x.elts for x in items if isinstance(x, ast.Tuple) and len(x.elts) == 2]
+            yield from _exchanges(own, [b for _, b in pairs], 2.7, [_label(a) for a, _ in pairs])
     if own.given_to and not is_literal(node) and {*map(type, own.values)} == {int}:
         for step, sign in ((-1, "-"), (1, "+")):
             values = tuple(value + step for value in own.values)
@@ -162,8 +166,8 @@ def _exchanges(
     for (a, of_a), (b, of_b) in combinations(paired, 2) if len(items) <= MOST_EXCHANGED else ():
         values = [values_of(item, statement)[0] for item in (a, b)]
         kinds = {"number" if is_number(x) else kind_of(x) for x in values if x is not UNKNOWN}
-        fit = likeness(name_of(a), of_a) + likeness(name_of(b), of_b)
-        new_fit = likeness(name_of(b), of_a) + likeness(name_of(a), of_b)
+        fit = likeness(_label(a), of_a) + likeness(_label(b), of_b)
+        new_fit = likeness(_label(b), of_a) + likeness(_label(a), of_b)
         texts = statement.file.text(a), statement.file.text(b)
         if texts[0] != texts[1]:
             yield Proposal(
@@ -174,6 +178,11 @@ def _exchanges(
                 old=", ".join(texts),
                 new=", ".join(texts[::-1]),
             )
+
+
+def _label(node: ast.expr | None) -> str:
+    """A table of weights' names holds text, and no variables."""
+    return str(node.value) if isinstance(node, ast.Constant) else name_of(node)
 
 
 def _of_call(own: Expression, call: ast.Call) -> Iterator[Proposal]:
