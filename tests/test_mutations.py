@@ -156,3 +156,14 @@ def test_drawn_edits_are_untuned_of_several_areas_and_kept(llama, monkeypatch):
     monkeypatch.delattr("benchmarks.mutations.drawing.Trials")
     again = drawn(["llama"], llama.folder, seed=1, each=3, untuned=True)
     assert [edit.model_dump() for edit in again] == [edit.model_dump() for edit in edits]
+
+
+@pytest.mark.slow
+def test_a_port_that_casts_weights_numbers_its_values_alike_in_every_load(tmp_path):
+    family, loads = Family("qwen3_5", tmp_path), []
+    for _ in range(2):
+        with family.loaded(family.copy()) as model:
+            graphs = [program.graph for program, _ in model.tracer.programs]
+            loads.append([[op.results for op in graph.body.walk()] for graph in graphs])
+    assert len(loads[0]) > 1
+    assert loads[0] == loads[1]

@@ -14,7 +14,7 @@ from max._entrypoints.pipelines import cli_serve, main
 from max._mlir import ir
 from max.driver import CPU
 from max.engine import CompiledModel, InferenceSession
-from max.graph import TensorValue
+from max.graph import TensorValue, buffer_utils
 from max.graph import graph as graph_module
 from max.graph.weights import SafetensorWeights
 from max.nn.layer.layer import _call_with_hooks as with_hooks
@@ -48,6 +48,11 @@ def model_of(pipeline: Any) -> Any:
 def forget_ports() -> None:
     """Or MAX imports and registers each port only once."""
     ARCH_LOOKUP._imported_custom_arch_specs.clear()
+
+
+def forget_casts() -> None:
+    """MAX keeps the graphs that cast weights, so a later load would number its values otherwise."""
+    getattr(buffer_utils, "_CAST_MODELS", {}).clear()
 
 
 def forget_configs() -> None:

@@ -14,7 +14,7 @@ from max.graph import Graph
 from torch import Tensor
 
 from maxparity.candidate.max_pipeline.graph_taps import Renames, Taps, renamed
-from maxparity.candidate.max_pipeline.internals import empty_compiled_model
+from maxparity.candidate.max_pipeline.internals import empty_compiled_model, forget_casts
 from maxparity.candidate.max_pipeline.tapping import tapping
 from maxparity.candidate.traced.tracing.adapter_lines import AdapterLines
 from maxparity.candidate.traced.tracing.locations import Locations
@@ -79,7 +79,9 @@ class Tracer:
 
     @contextmanager
     def installed(self) -> Iterator["Tracer"]:
+        forget_casts()
         with Patches() as patches:
+            patches.callback(forget_casts)
             patches.callback(self.kernels.close)
             if self.candidate.target:
                 patches.enter_context(pretending(self.candidate.target, self.candidate.devices))
