@@ -34,8 +34,8 @@ def part(text):
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("names", nargs="*", help="of families or of edits")
-    parser.add_argument("--seed", type=int, default=10)
-    parser.add_argument("--each", type=int, default=18, help="edits that count, for each family")
+    parser.add_argument("--seed", type=int, default=11)
+    parser.add_argument("--each", type=int, default=14, help="edits that count, for each family")
     parser.add_argument("--untuned", action="store_true", help="pass over the tuned statements")
     parser.add_argument("--part", type=part, default=slice(None), help="0/2 is every other edit")
     parser.add_argument("--draw-only", action="store_true")

@@ -102,6 +102,7 @@ class Clues(Record):
     lacking: list[str] = []  # the verbs of steps that only the reference takes
     constants: list[float] = []  # that the reference's code holds
     stated: list[float] = []  # by its config
+    settings: list[str] = []  # the names that its constructors of the site and its parent read
 
 
 class EditTask(Record):

@@ -452,3 +452,9 @@ def test_a_function_with_the_arguments_name_gives_way_to_no_other(tmp_path):
 def test_names_that_a_table_crosses_are_the_first_to_be_exchanged(tmp_path, table):
     found = proposed(tmp_path, "names = " + table % ("k", "q"))
     assert next(iter(found)) == "names = " + table % ("q", "k")
+
+
+@pytest.mark.parametrize(("read", "no_patch"), [("window", None), ("heads", NoPatch.BY_CHANCE)])
+def test_a_size_in_a_formula_is_a_patch_only_if_the_reference_reads_it(tmp_path, read, no_patch):
+    found = proposed(tmp_path, "x = 1 / config.heads", Clues(settings=[read]))
+    assert found["x = 1 / config.window"].no_patch == no_patch

@@ -19,6 +19,7 @@ from maxparity.records.evidence.operations import LineNote, OnTheLine
 from maxparity.records.results import FAULTY, Local
 
 _SOUND = ("ok", "equivalent")
+_UNTESTED = (NoPatch.ONE_BRANCH, NoPatch.SAME_VALUE, NoPatch.BY_CHANCE)
 
 
 class Outcome(NamedTuple):
@@ -51,7 +52,7 @@ def outcome_of(
         no_patch = NoPatch.SOME_SITES
     elif keys and not (with_keys_moved and _not_sound(with_keys_moved) <= spoilt):
         no_patch = no_patch if no_patch == NoPatch.STATED else NoPatch.KEY_MOVED
-    elif no_patch in (NoPatch.ONE_BRANCH, NoPatch.SAME_VALUE) and _reads_one(keys, mend):
+    elif no_patch in _UNTESTED and _reads_one(keys, mend):
         no_patch = None if mend.diff else NoPatch.NOT_THE_PORTS
     return Outcome(mend, mended, keys, no_patch)
 
@@ -81,7 +82,7 @@ def line_of(mend: Mend, no_patch: NoPatch | None, keys: Sequence[str] = ()) -> L
 
 def doubts_of(mend: Mend, no_patch: NoPatch | None) -> list[Doubt]:
     doubts = [Doubt(reason=Reason.RIVAL_LINE)] if mend.rivals else []
-    if no_patch in (NoPatch.SOME_SITES, NoPatch.LOOSE_VALUE, NoPatch.KEY_MOVED):
+    if no_patch in (NoPatch.SOME_SITES, NoPatch.LOOSE_VALUE, NoPatch.KEY_MOVED, NoPatch.BY_CHANCE):
         doubts.append(Doubt(reason=Reason.OTHER_CHANGE))
     return doubts
 

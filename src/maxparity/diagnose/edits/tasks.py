@@ -98,6 +98,7 @@ def _clues(found: list[Hypothesis], taps: set[str], run: FaultyRun) -> Clues:
         lacking=sorted({verb for own in found for verb in _lacking(own)}),
         constants=_constants(run),
         stated=list(stated_numbers(run.config).values()),
+        settings=_settings(taps, run),
     )
 
 
@@ -145,6 +146,13 @@ def _lacking(found: Hypothesis) -> Iterator[str]:
         yield "allreduce"
     for span in found.claim.spans if isinstance(found.claim, OperationsDiffer) else ():
         yield from {a.verb for a in span.reference} - {a.verb for a in span.candidate}
+
+
+def _settings(taps: set[str], run: FaultyRun) -> list[str]:
+    runner = run.replay.runner
+    sites = {own for site in map(module_of, taps) for own in (site, site.rpartition(".")[0])}
+    classes = (type(runner.structure.modules.get(site, runner.model.base_model)) for site in sites)
+    return sorted({name for own in classes for name in own.__init__.__code__.co_names})
 
 
 def _constants(run: FaultyRun) -> list[float]:

@@ -31,6 +31,7 @@ class NoPatch(StrEnum):
     FALLBACK = auto()  # it turns the default of a flag that the config lacks
     LOOSE_VALUE = auto()  # another value mends the fault as well
     SAME_VALUE = auto()  # other things have the value that it reads
+    BY_CHANCE = auto()  # nothing but its value speaks for the setting that it reads
     STATED = auto()  # it writes out a value that the config states
     KEY_MOVED = auto()  # it fails with another value for a key
     SOME_SITES = auto()  # others with the same fault still differ

@@ -19,6 +19,8 @@ _NO_PATCH = {
     "reference's value, or remove the step if the reference has none.",
     NoPatch.SAME_VALUE: "Other settings have that value too in this config, so there is no patch. "
     "Read the one that the reference reads.",
+    NoPatch.BY_CHANCE: "That setting could not be tested with another value, and the reference's "
+    "module does not read it. It may agree by chance, so there is no patch.",
     NoPatch.STATED: "The config states that value, and that line cannot read the config, so "
     "there is no patch. Hand the value down from the config.",
     NoPatch.KEY_MOVED: "There is no patch, since the port then differs again if {keys} has another "

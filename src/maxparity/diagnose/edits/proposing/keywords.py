@@ -48,7 +48,8 @@ def other_keywords(own: Expression, context: Context) -> Iterator[Proposal]:
             switched = list(_switched_off(statement, keyword, parameter))
             yield from switched or _left_out(statement, call, keyword, parameter, context)
         else:
-            yield from one_for_each_value(list(_for_parameter(own, call, parameter, context)))
+            found = list(_for_parameter(own, call, parameter, context))
+            yield from one_for_each_value(found, context)
 
 
 def _for_parameter(

@@ -37,7 +37,7 @@ from maxparity.records.evidence.edits import NoPatch
 _OF_THE_GRAPH = (*TENSORS, "weight", "list of weight", "layer", "list of layer")
 _NO_MATTER = ("DType", "DeviceRef", "list of DeviceRef")  # to what the exact evaluation computes
 _NEVER_OPTIONAL = (*_NO_MATTER, "NoneType", "function", "type")
-_UNFITNESS = {None: 0, NoPatch.SAME_VALUE: 1, NoPatch.STATED: 2}
+_UNFITNESS = {None: 0, NoPatch.SAME_VALUE: 1, NoPatch.BY_CHANCE: 1, NoPatch.STATED: 2}
 _FORMULAS = ("{}**-0.5", "{}**0.5", "1 / {}", "{} // 2", "{} - 1", "{} + 1")
 
 
@@ -47,7 +47,7 @@ def other_values(own: Expression, context: Context) -> Iterator[Proposal]:
         found += _literals(own, context)
     if is_literal(own.node) and context.is_foreign(own.values[0]):
         found = [replace(other, oddness=other.oddness - 1) for other in found]
-    yield from one_for_each_value(found)
+    yield from one_for_each_value(found, context)
 
 
 def _reads(own: Expression, context: Context) -> list[Proposal]:
@@ -182,13 +182,13 @@ def _literals(own: Expression, context: Context) -> Iterator[Proposal]:
             )
 
 
-def one_for_each_value(found: list[Proposal]) -> Iterator[Proposal]:
+def one_for_each_value(found: list[Proposal], context: Context) -> Iterator[Proposal]:
     """One trial speaks for all that give the same value. A patch comes before a mere line."""
     same: dict[Hashable, list[Proposal]] = defaultdict(list)
     for proposal in found:
         same[proposal.values or proposal].append(proposal)
     for group in same.values():
-        judged = (_unless_named(own, group) for own in group)
+        judged = (_unless_named(own, group, context) for own in group)
         best, *others = sorted(judged, key=_unfitness)
         yield replace(best, oddness=min(own.oddness for own in group), others=others)
 
@@ -197,7 +197,7 @@ def _unfitness(own: Proposal) -> tuple[int, bool, float]:
     return _UNFITNESS.get(own.no_patch, 2), not own.is_named, own.oddness
 
 
-def _unless_named(own: Proposal, group: list[Proposal]) -> Proposal:
+def _unless_named(own: Proposal, group: list[Proposal], context: Context) -> Proposal:
     """Many things are true, or 2, or 64. Only a name or a moved key says which is meant."""
     if not (own.names and own.values) or own.is_named or own.reads_unused:
         return own
@@ -205,4 +205,9 @@ def _unless_named(own: Proposal, group: list[Proposal]) -> Proposal:
     is_common = not is_number(value) or abs(value) in range(SMALL + 1)
     is_common &= len(set(own.values)) == 1  # few things change from layer to layer just as it does
     is_shared = any(likeness(name, own.names[0]) < ALIKE for name in names)
-    return replace(own, no_patch=NoPatch.SAME_VALUE) if is_common or is_shared else own
+    if is_common or is_shared:
+        return replace(own, no_patch=NoPatch.SAME_VALUE)
+    # Sizes are powers of 2, so a formula of the wrong one often comes right.
+    is_a_setting = "." in own.new and len(set(own.values)) == 1
+    is_read = any(likeness(name, own.names[0]) >= ALIKE for name in context.clues.settings)
+    return replace(own, no_patch=NoPatch.BY_CHANCE) if is_a_setting and not is_read else own
