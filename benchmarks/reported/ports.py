@@ -123,7 +123,7 @@ PORTS = {
         "The linear scaling of the global layers' RoPE is parsed, and never passed on.",
         Area.CONFIG, "gemma3", "gemma3/model_config.py",
         "rope_scaling=rope_scaling_params,", "rope_scaling=None,",
-        ATTENTION[1:], SCALED_GLOBALLY),
+        ATTENTION[1:], SCALED_GLOBALLY, is_tuned_on=True),
     "window_one_too_wide": ReportedPort(
         "NVIDIA-NeMo/Megatron-Bridge/pull/2656",
         "The window is taken to count only earlier tokens, so it holds one too many.",
@@ -135,13 +135,13 @@ PORTS = {
         "The layers with a window get the RoPE scaling that is meant for the global ones.",
         Area.CONSTRUCTOR, "gemma3", "gemma3/gemma3.py",
         "scaling_params=None,", "scaling_params=scaling_params,",
-        ATTENTION[:1], SCALED_GLOBALLY),
+        ATTENTION[:1], SCALED_GLOBALLY, is_tuned_on=True),
     "window_layers_inverted": ReportedPort(
         "NVIDIA-NeMo/Megatron-Bridge/pull/4875",
         "Layers are counted from the wrong number, so those with a window and without swap.",
         Area.CONSTRUCTOR, "gemma3", "gemma3/gemma3.py",
         "is_sliding = bool((i + 1) %", "is_sliding = bool(i %",
-        ATTENTION),
+        ATTENTION, is_tuned_on=True),
     "routed_scale_fixed": ReportedPort(
         "vllm-project/vllm/pull/23123",
         "The router gets a scaling factor of 1, whatever the config says.",
@@ -166,7 +166,7 @@ PORTS = {
         Area.CONSTRUCTOR, "qwen3_5", "qwen3_5/qwen3_5.py",
         "self.embed_tokens.weight if config.tie_word_embeddings else None",
         "self.embed_tokens.weight",
-        ("lm_head",)),
+        ("lm_head",), is_tuned_on=True),
     "sinks_unused": ReportedPort(
         "vllm-project/vllm-metal/pull/550",
         "The attention's sinks are loaded, and never reach the kernel.",
@@ -205,7 +205,8 @@ PORTS = {
         "A slot's recurrent state is not cleared when the next request claims it.",
         Area.BATCH, "nemotron_h", "nemotron_h/state_cache.py",
         "self._ssm_pool[layer][slot, :, :, :].inplace_copy_from( self._zero_ssm )", "pass",
-        ("layers.0.mixer",), also=("slot = self._free_slots.pop()",), verdict="decode_state"),
+        ("layers.0.mixer",), also=("slot = self._free_slots.pop()",), verdict="decode_state",
+        is_tuned_on=True),
     "chunk_offset_twice": ReportedPort(
         "mlx-node/mlx-node/pull/33",
         "The positions of a prefill that resumes count the tokens before it twice.",
