@@ -231,9 +231,10 @@ def test_a_wrong_value_in_the_cache_is_one_finding_for_every_layer_and_unconfirm
     assert "matmul(attn_weights, value)" in finding.reference_source.text
 
 
-def test_a_module_with_no_tap_stays_among_the_sites_of_the_verdict(edited_gpt2):
+def test_a_module_that_is_never_called_is_the_site_and_the_next_is_not(edited_gpt2):
     (finding,) = edited_gpt2("self.last_norm, self.unembed", "lambda h: h, self.unembed")
-    assert finding.sites == ["ln_f", "lm_head"]
+    assert finding.sites == ["ln_f"]
+    assert "last_norm.bias, which no op of the site reads" in finding.detail
 
 
 @pytest.mark.parametrize(
