@@ -17,8 +17,8 @@ from maxparity.reference.runner import ReferenceModel
 EXACT = """
     llama_float32_checkpoint+tp llama+dp gemma3+tp mistral qwen3_moe qwen3_moe+tp gpt_oss olmo3
     deepseek_v3+tp_ep deepseek_v3+v3+dp_ep deepseek_v3+allreduce_ep hy_v3+tp_ep qwen3_5 mamba+cpu
-    nemotron_h gemma4 qwen3_vl qwen2_5_vl gemma3_multimodal+v3 mistral3 llama+gptq
-    llama+gptq_ordered gpt_oss+mxfp4""".split()  # noqa: SIM905
+    qwen3_5+b200 nemotron_h gemma4 qwen3_vl qwen2_5_vl gemma3_multimodal+v3 mistral3
+    llama+gptq llama+gptq_ordered gpt_oss+mxfp4""".split()  # noqa: SIM905
 QUANTISED = """
     llama+fp8_static+mi300x llama+nvfp4+b200 llama4+fp8_rows_mlp deepseek_v3+fp8+dp_ep
     minimax_m2+fp8+tp_ep minimax_m2+nvfp4+tp+b200 deepseek_v3+nvfp4_latent+tp_ep+b200
@@ -89,6 +89,7 @@ def test_every_op_that_claims_a_stock_architecture_as_evidence_is_in_one(outcome
     claimed = {kind for kind, definition in TABLE.items() if definition.evidence == "stock"}
     claimed |= {"distributed.allreduce.sum", "distributed.allgather", "ep.fused_silu"}
     claimed |= {"distributed.reducescatter.sum"}
+    claimed |= {"kda_chunk"}
     assert claimed - tested == set()
 
 

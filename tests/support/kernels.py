@@ -4,6 +4,7 @@ A case's parameters name its inputs. Sizes are symbols, so one compile serves ev
 """
 
 import inspect
+from functools import partial
 from itertools import product
 
 import numpy as np
@@ -39,6 +40,8 @@ INPUTS = {
     "state": (F32, CUBE),
     "q": (F32, ["tokens", HEADS, WIDTH]),
     "qkv": (F32, ["tokens", (HEADS + 2 * KV_HEADS) * WIDTH]),
+    "padded": (F32, ["batch", "span", HEADS, WIDTH]),
+    "valid": (DType.uint32, ["batch"]),
     "hidden": (F32, ["tokens", 48]),
     "weight": (F32, [(HEADS + 2 * KV_HEADS) * WIDTH, 48]),
     "table": (F32, [POSITIONS, WIDTH]),
@@ -64,6 +67,7 @@ def draw(seed):
     lengths = rng.choice([0, 0, 5, 127, 128, 200], len(prompts))
     sizes = {"a": a, "b": b, "c": c, "n": int(rng.integers(1, 4)), "pool": PAGES}
     sizes |= {"tokens": prompts.sum(), "h": b + 4, "w": c + 4}
+    sizes |= {"batch": len(prompts), "span": prompts.max()}
     found = {
         name: rng.normal(size=[sizes.get(dim, dim) for dim in dims])
         for name, (dtype, dims) in INPUTS.items()
@@ -80,6 +84,7 @@ def draw(seed):
         "count": rng.integers(1, 4),
         "positions": rng.integers(0, POSITIONS, (1, prompts.sum())),
         "offsets": np.cumsum([0, *prompts]),
+        "valid": prompts,
         "lengths": lengths,
         "pages": np.pad(
             rng.permutation(PAGES)[: 3 * len(prompts)].reshape(-1, 3), [(0, 0), (0, 21)]
@@ -296,6 +301,27 @@ def _cached():
     }
 
 
+def _padded():
+    def attention(padded, valid, kv, layer, how):
+        return kernels.flash_attention_padded_kv_cache(KV, padded, kv, layer, valid, *how)
+
+    def project(padded, valid, weight, kv, layer):
+        return kernels.fused_qkv_padded_matmul(
+            KV, padded.flatten(2)[:, :, :48], weight, kv, layer, valid, HEADS
+        )
+
+    cases = {"padded qkv_matmul": project}
+    for how in [(Mask.CAUSAL_MASK, 0.2), (Mask.NULL_MASK, 0.3)]:
+        cases[f"padded attention {how[0].name}"] = partial(attention, how=how)
+    for side in (0, 1):
+        cases[f"padded store {side}"] = lambda padded, valid, kv, layer, side=side: (
+            kernels.kv_cache_store_paged_padded(
+                kv, padded[:, :, :KV_HEADS], valid, layer, key_or_value=side
+            )
+        )
+    return cases
+
+
 def _packed():
     cases = {}
     for name in ("Q4_0", "Q4_K", "Q6_K"):
@@ -313,6 +339,7 @@ def _packed():
 
 # One graph of them all needs over 8 GB to compile.
 GRAPHS = {"families": _families(), "single": _single(), "cached": _cached(), "packed": _packed()}
+GRAPHS["packed"] |= _padded()
 CASES = {label: case for cases in GRAPHS.values() for label, case in cases.items()}
 
 

@@ -132,6 +132,15 @@ def batched(
     return torch.stack([_whole(*qkv, scale, mask_str, local_window_size) for qkv in requests])
 
 
+@op("composite.masked_flash_attention_gpu", evidence="read")
+def with_added_mask(q: Tensor, k: Tensor, v: Tensor, mask: Tensor, scale: Tensor) -> Tensor:
+    """The mask is [requests, queries, keys], or has one such for each head."""
+    q, k, v = (x.transpose(1, 2) for x in (q, k, v))
+    k, v = (x.repeat_interleave(q.shape[1] // x.shape[1], 1) for x in (k, v))
+    scores = q @ k.mT * scale + (mask if mask.ndim == 4 else mask[:, None])
+    return (scores.softmax(-1) @ v).transpose(1, 2)
+
+
 @op("mo.mha.ragged.no_cache", evidence="read")
 def ragged(*operands: Tensor, mask_str: str, local_window_size: int) -> Tensor:
     q, k, v, offsets, _longest, scale = operands

@@ -59,7 +59,9 @@ def _attend(
         weights = [scaled(*pair, *block) for pair in zip(weights, take(len(weights)), strict=True)]
     cache, rank, chosen, sinks = Cache(paged, layer), len(gamma), None, None
     if "sparse" in kind:
-        _launch_sizes, chosen, counts, sinks = take(4)
+        _launch_sizes, chosen, counts, sinks, _partitions, lag = take(6)
+        if lag:
+            raise NotImplementedError("keys that were chosen for an earlier token")
         chosen = cache.positions(offsets, chosen) if physical_indices else chosen
         if has_topk_lengths:
             counts = counts[places(offsets, cache.lengths, len(q))[0], None]

@@ -1,6 +1,5 @@
-"""Layers that keep a state for each request: convolutions, Mamba, Mamba-2 and the delta rule."""
+"""Layers that keep a state for each request: convolutions, Mamba and Mamba-2."""
 
-import math
 from collections.abc import Iterator
 from itertools import pairwise
 
@@ -29,7 +28,7 @@ def activated(x: Tensor, activation: str) -> Tensor:
     return functional.silu(x) if activation == "silu" else x
 
 
-def _requests(
+def each_request(
     offsets: Tensor, pool: Memory, slots: Tensor, resumes: Tensor | None, saves: Tensor = ABSENT
 ) -> Iterator[tuple[slice, Tensor]]:
     """Yield each request's rows and state. What the caller leaves in that goes to the pool."""
@@ -57,7 +56,7 @@ def convolve_requests(
     offsets, slots, resumes, saves = batch
     x = x if channels_last else x.T
     out = torch.full_like(x, torch.nan)
-    for rows, history in _requests(offsets, pool, slots, resumes, saves):
+    for rows, history in each_request(offsets, pool, slots, resumes, saves):
         out.T[:, rows], history[:] = convolve(x[rows].T, history, weight)
     out = out + bias if len(bias) else out
     out = activated(out + x if use_residual else out, activation)
@@ -69,33 +68,11 @@ def convolve_for_delta(
     x: Tensor, weight: Tensor, pool: Memory, slots: Tensor, offsets: Tensor, *, write_state: bool
 ) -> Tensor:
     out = torch.full_like(x, torch.nan)
-    for rows, history in _requests(
+    for rows, history in each_request(
         offsets, pool, slots, None, torch.full(slots.shape, write_state)
     ):
         out.T[:, rows], history[:] = convolve(x[rows].T, history, weight)
     return out
-
-
-@op("gated_delta_recurrence_fwd", evidence="gpu")
-def delta_rule(
-    qkv: Tensor, decay: Tensor, beta: Tensor, pool: Memory, slots: Tensor, offsets: Tensor
-) -> Tensor:
-    """A head's state is [key width, value width]. Queries and keys are normalised here."""
-    _, heads, key_width, width = pool.shape
-    qk, v = qkv.tensor_split([-heads * width], 1)
-    qk, v = torch.unflatten(qk, 1, (-1, key_width)), torch.unflatten(v, 1, (heads, width))
-    qk = qk * (qk.square().sum(-1, keepdim=True) + 1e-6).rsqrt()
-    q, k = qk.repeat_interleave(2 * heads // qk.shape[1], 1).chunk(2, 1)
-    out = torch.full_like(v, torch.nan)
-    for rows, kept in _requests(offsets, pool, slots, None):
-        state = kept
-        for t in range(rows.start, rows.stop):
-            state = state * decay[t, :, None, None]
-            surprise = beta[t, :, None] * (v[t] - (k[t, :, None] @ state)[:, 0])
-            state = state + k[t, :, :, None] * surprise[:, None]
-            out[t] = (q[t, :, None] @ state)[:, 0]
-        kept[:] = state
-    return out.flatten(1) / math.sqrt(key_width)
 
 
 @op("mamba2_ssd_chunk_scan_varlen_fwd_inplace", evidence="gpu")
@@ -117,7 +94,7 @@ def scan_heads(
     step = functional.softplus(step) if dt_softplus else step
     b, c = (part.repeat_interleave(x.shape[1] // part.shape[1], 1) for part in (b, c))
     decay, added, out = (step * a).exp(), x * step[..., None], torch.full_like(x, torch.nan)
-    for rows, kept in _requests(offsets, pool, slots, resumes, saves):
+    for rows, kept in each_request(offsets, pool, slots, resumes, saves):
         state = kept
         for t in range(rows.start, rows.stop):
             state = state * decay[t, :, None, None] + added[t, :, :, None] * b[t, :, None]
