@@ -104,3 +104,12 @@ def test_a_bound_weight_may_be_a_bfloat16_scalar():
 
     ((_, values),) = bound_weights({"scale": torch.tensor(1.5, dtype=torch.bfloat16)})
     assert (values.shape, values) == ((), 1.5)
+
+
+def test_bfloat16_logits_of_a_compiled_model_are_read_as_float32():
+    import torch
+
+    from maxparity.candidate.max_pipeline.buffers import as_buffer, to_numpy
+
+    logits = torch.tensor([[1.5, -3e38, torch.inf], [0.1, 0, 7]], dtype=torch.bfloat16)
+    assert torch.equal(torch.from_numpy(to_numpy(as_buffer(logits))), logits.float())

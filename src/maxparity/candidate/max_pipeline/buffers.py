@@ -16,8 +16,11 @@ def as_buffer(value: Any) -> Any:
 
 
 def to_numpy(value: Any) -> Array:
-    """Copy to the host: MAX may reuse the memory in the next step."""
-    return np.array(as_buffer(value).to_numpy())
+    """Copy to the host, since MAX may reuse the memory in the next step. bfloat16 is widened."""
+    buffer = as_buffer(value)
+    if buffer.dtype == DType.bfloat16:
+        return from_bfloat16(buffer.view(DType.uint16, buffer.shape).to_numpy())
+    return np.array(buffer.to_numpy())
 
 
 def from_bfloat16(bits: Array) -> Array:
@@ -41,6 +44,6 @@ def bound_weights(registry: Mapping[str, Any]) -> Iterator[tuple[str, Array]]:
 
 def _float32(buffer: Any) -> Array | None:
     if buffer.dtype == DType.bfloat16:
-        return from_bfloat16(to_numpy(buffer.view(DType.uint16, buffer.shape)))
+        return to_numpy(buffer)
     is_float = buffer.dtype in (DType.float16, DType.float32, DType.float64)
     return np.asarray(buffer.to_numpy()).astype(np.float32, copy=False) if is_float else None
