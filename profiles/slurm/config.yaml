@@ -10,7 +10,8 @@ latency-wait: 30
 # squeue works with or without accounting.
 slurm-status-command: squeue
 slurm-init-seconds-before-status-checks: 10
-# Name your own partition and account here, if the cluster has no default.
+# Name your own partition and account here, if the cluster has no default. The setting
+# gpu_partition names another partition for the jobs that need a GPU.
 # default-resources:
-#   slurm_partition: gpu
+#   slurm_partition: cpu
 #   slurm_account: my-project

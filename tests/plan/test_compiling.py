@@ -4,6 +4,7 @@ from types import SimpleNamespace
 
 import pytest
 
+from maxparity.candidate.options import one_device
 from maxparity.errors import InputError
 from maxparity.pipeline.workflow import resources
 from maxparity.plan.host import environment, hardware
@@ -16,8 +17,8 @@ from support.pipeline import route_of
 @pytest.fixture
 def plan(settings, monkeypatch):
     def make(*targets, gpus=0, on_cluster=False, **changes):
-        monkeypatch.delenv("CUDA_VISIBLE_DEVICES", raising=False)
-        monkeypatch.setattr(hardware, "_installed_gpus", lambda: ["nvidia: NVIDIA A100, 1"] * gpus)
+        found = ["nvidia: NVIDIA A100, 1, sm_80"] * gpus if isinstance(gpus, int) else gpus
+        monkeypatch.setattr(hardware.gpus, "visible_gpus", lambda: found)
         config = parse_config(settings | {"candidate_backend": "max"} | changes)
         return resolve(config, targets, on_cluster)
 
@@ -60,6 +61,37 @@ def test_an_encoding_that_needs_a_gpu_gets_one_unless_the_cpu_was_named(plan):
 def test_the_target_is_the_named_gpu_or_the_hosts(plan, gpu_type, gpus, name, is_guess):
     target = plan(devices="gpu", gpu_type=gpu_type, gpus=gpus).candidate.target
     assert (target.name, target.is_guess) == (name, is_guess)
+
+
+def test_the_target_is_that_of_the_chosen_gpu(plan):
+    gpus = ["nvidia: NVIDIA A100, 1, sm_80", "nvidia: NVIDIA B200, 1, sm_100a"]
+    found = plan(devices="gpu:1", gpus=gpus)
+    assert (found.candidate.target.name, found.hardware["gpu"]) == ("B200", gpus[1])
+
+
+def test_the_trial_on_one_device_keeps_to_the_chosen_gpus(plan):
+    assert one_device(plan(devices="gpu:2,3", gpus=4).candidate)["devices"] == "gpu:2"
+
+
+@pytest.mark.parametrize(
+    ("names", "target", "gres", "extra"),
+    [
+        ({"gpu_type": "b200"}, "B200", "gpu:b200:2", None),
+        ({"gpu_type": "b200", "slurm_gpu_type": "Any"}, "B200", "gpu:2", None),
+        ({"gpu_type": "a100", "slurm_gpu_type": "ampere"}, "A100", "gpu:ampere:2", None),
+        ({"slurm_gpu_type": "a100-80gb"}, "A100", None, "--gpus-per-node=a100-80gb:2"),
+    ],
+)
+def test_slurm_has_its_own_name_and_partition_for_a_gpu(plan, names, target, gres, extra):
+    found = plan(devices="gpu:0,1", on_cluster=True, gpu_partition="big", **names)
+    stage, asks = route_of(found).protocol["dump_max"], (resources.gres, resources.extra)
+    assert found.candidate.target.name == target
+    assert [ask(found, stage, "compiled") for ask in (*asks, resources.partition)] == [
+        gres,
+        extra,
+        "big",
+    ]
+    assert {ask(found, stage, "traced") for ask in (*asks, resources.partition)} == {None}
 
 
 @pytest.mark.parametrize(

@@ -40,7 +40,7 @@ exec "$root/usr/bin/srun" "\$@"
 END
 chmod +x "$state/bin/srun"
 
-echo "Name=gpu Type=pretend File=/dev/null" >"$state/gres.conf"
+echo "Name=gpu Type=pretend-1 File=/dev/null" >"$state/gres.conf"
 cat >"$SLURM_CONF" <<END
 ClusterName=maxparity
 SlurmctldHost=localhost(127.0.0.1)
@@ -61,8 +61,14 @@ GresTypes=gpu
 MailProg=/bin/true
 MinJobAge=7200
 # It claims room for two jobs at once, whatever the host has.
-NodeName=localhost NodeAddr=127.0.0.1 CPUs=4 RealMemory=20000 Gres=gpu:pretend:1
+NodeName=localhost NodeAddr=127.0.0.1 CPUs=4 RealMemory=20000 Gres=gpu:pretend-1:1
 PartitionName=all Nodes=ALL Default=YES State=UP
+PartitionName=cpu Nodes=ALL State=UP
+PartitionName=gpu Nodes=ALL State=UP
+# A job in this one cancels those in its way.
+PartitionName=urgent Nodes=ALL State=UP PriorityTier=2
+PreemptType=preempt/partition_prio
+PreemptMode=CANCEL
 END
 
 daemons=()
@@ -71,7 +77,7 @@ start() {
   daemons=("$!" "${daemons[@]}")
 }
 finish() {
-  scancel --partition all || true
+  scancel --user root || true
   for daemon in "${daemons[@]}"; do kill "$daemon" && wait "$daemon" || true; done
 }
 wait_for() {

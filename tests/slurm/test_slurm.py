@@ -58,10 +58,16 @@ def test_real_max_runs_beside_the_reference_and_resumes_after_a_cancelled_job(
 def test_only_a_compile_asks_for_the_gpu_and_a_refusal_is_queued_once(tiny, tmp_path):
     checkout, config = copy_checkout(tmp_path), {"model": tiny, "control_model": tiny}
     assert_refused(snakemake(checkout, *PROFILE, **config), "never guessed")
-    outcome = snakemake(checkout, *PROFILE, **config, devices="gpu:3", gpu_type="pretend")
+    config |= {"devices": "gpu:3", "gpu_type": "a100", "gpu_partition": "gpu"}
+    options = (*PROFILE, "--default-resources", "slurm_partition=cpu")
+    outcome = snakemake(checkout, *options, **config)
+    assert_refused(outcome, "did not queue serve_check", "--gres=gpu:a100:1", "slurm_gpu_type")
+    outcome = snakemake(checkout, *options, **config, slurm_gpu_type="pretend-1")
     assert_refused(outcome, "MAX finds no GPU")  # it is only pretend
     ((rule, job),) = [(r, job) for r, job in jobs(checkout) if "gpu" in job.get("TresPerNode", "")]
-    assert (rule, job["TresPerNode"].partition("gpu")[2]) == ("serve_check", ":pretend:1")
+    assert (rule, job["TresPerNode"].partition("gpu")[2]) == ("serve_check", ":pretend-1:1")
+    partitions = {rule: job["Partition"] for rule, job in jobs(checkout)}
+    assert (partitions.pop("serve_check"), set(partitions.values())) == ("gpu", {"cpu"})
     (manifest,) = checkout.glob("results/store/compare/*/manifest.json")
     recorded = json.loads(manifest.read_text())
     assert recorded["slurm_job"] in {job["JobId"] for _, job in jobs(checkout)}
@@ -88,3 +94,23 @@ def test_a_request_that_no_node_can_meet_is_named(tiny, tmp_path):
     more = ("--set-resources", "check_reference:mem_mb=900000")
     outcome = snakemake(checkout, *PROFILE, *more, **config)
     assert_refused(outcome, "did not queue check_reference, which asks for", "--mem 900000")
+
+
+@pytest.mark.parametrize("may_requeue", [True, False])
+def test_a_job_that_preemption_cancels_does_not_hang_the_run(tiny, tmp_path, may_requeue):
+    checkout, config = copy_checkout(tmp_path), {"model": tiny, "control_model": tiny}
+    config |= {"devices": "cpu", "candidate_backend": "torch"}
+    options = PROFILE if may_requeue else (*PROFILE, "--slurm-no-requeue")
+    with start(checkout, *options, **config) as run:
+        while not any(job["JobState"] == "RUNNING" for _, job in jobs(checkout)):
+            assert run.poll() is None, run.stdout.read()
+            time.sleep(0.2)
+        urgent = ["sbatch", "--partition=urgent", "--exclusive", "--output=/dev/null"]
+        subprocess.run([*urgent, "--wrap=true"], check=True, cwd="/")
+        output = run.communicate(timeout=1200)[0]
+    if may_requeue:
+        assert "was preempted, and is queued again" in output
+        assert Outcome(0, output, checkout / "results").verdict["verdict"] == "parity"
+    else:
+        assert run.returncode
+        assert "and did not queue it again" in output

@@ -4,7 +4,7 @@ import json
 from collections.abc import Mapping
 from typing import Any
 
-from maxparity.records.plan import Candidate
+from maxparity.records.plan import Candidate, first_gpu
 from maxparity.records.tasks import TASKS
 
 # With these, every pass goes through `Model.execute`.
@@ -12,7 +12,12 @@ STEPPED: dict[str, Any] = {"enable_overlap_scheduler": False, "device_graph_capt
 # A cached prefix would drop rows from a dump, and so would pooling.
 DUMPED = {**STEPPED, "enable_prefix_caching": False, "pool_embeddings": False}
 LARGEST_BATCH = 33  # of a stepped model, unless the user sets one
-ONE_DEVICE: dict[str, Any] = {"devices": "gpu:0", "data_parallel_degree": 1, "ep_size": 1}
+
+
+def one_device(candidate: Candidate) -> dict[str, Any]:
+    """Keep the first of the candidate's GPUs. Any other of the host's may be someone else's."""
+    devices = f"gpu:{first_gpu(candidate.devices)}"
+    return {"devices": devices, "data_parallel_degree": 1, "ep_size": 1}
 
 
 def batched(candidate: Candidate) -> dict[str, Any]:

@@ -20,6 +20,7 @@ from maxparity.pipeline.workers.environment import child_environment
 from maxparity.pipeline.workers.pool import ProcessPool
 from maxparity.plan.host import hardware
 from maxparity.plan.host.disk import dump_bytes, require_room
+from maxparity.plan.host.gpus import visible_gpus
 from maxparity.plan.resolve import resolve
 from maxparity.plan.settings.cases import SheetRow, read_cases
 from maxparity.plan.settings.config import Config, parse_config
@@ -91,7 +92,8 @@ def _report(name: str, check: Callable[[], str]) -> bool:
 
 
 def _devices() -> str:
-    return f"{hardware.describe_cpu()}; {hardware.describe_gpu() or 'no GPU'}."
+    gpus = "; ".join(dict.fromkeys(visible_gpus())) or "no GPU"
+    return f"{hardware.describe_cpu()}; {gpus}."
 
 
 def _importing(plan: Plan, environment: Environment) -> Callable[[], str]:

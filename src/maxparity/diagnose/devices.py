@@ -34,14 +34,16 @@ def missing_sums(run: FaultyRun) -> Iterator[Hypothesis]:
         )
 
 
-def on_one_device(faults: Sequence[Local], alone: Sequence[Local]) -> Iterator[Hypothesis]:
+def on_one_device(
+    faults: Sequence[Local], alone: Sequence[Local], gpu: int
+) -> Iterator[Hypothesis]:
     """`alone` has the error at each tap of the model that was traced for one device."""
     states = {row.tap: row.state for row in alone}
     for fault in faults:
         state = states.get(fault.tap, "unjudged")
         differs = None if state in ("hidden", "unjudged") else state in FAULTY
         yield Hypothesis(
-            tap=fault.tap, observations=[OnOneDevice(site=fault.site, differs=differs)]
+            tap=fault.tap, observations=[OnOneDevice(site=fault.site, differs=differs, gpu=gpu)]
         )
 
 

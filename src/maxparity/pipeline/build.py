@@ -16,6 +16,7 @@ from maxparity.pipeline.workers.calling import Pool, Workers
 from maxparity.plan.code import whole_digest
 from maxparity.plan.host import hardware
 from maxparity.plan.host.disk import dump_bytes, require_room
+from maxparity.plan.host.gpus import visible_gpus
 from maxparity.plan.reads import edited_since_planned, why_not_reused
 from maxparity.records.plan import Finished, Plan
 from maxparity.records.probes import Probe
@@ -84,7 +85,7 @@ def _run(route: Route, job: Job, log: StageLog, pool: Pool) -> Manifest:
         run_id=plan.run_id,
         seconds=round(log.seconds, 1),
         runner=None if stage.endswith("_reference") else job.runner,
-        hardware=list(filter(None, [hardware.describe_cpu(), hardware.describe_gpu()])),
+        hardware=[hardware.describe_cpu(), *dict.fromkeys(visible_gpus())],
         peak_bytes=workers.peak_bytes,
         slurm_job=job_id,
         slurm_node=node,
@@ -122,7 +123,7 @@ def _refuse_drift(plan: Plan, stage: str, sides: Iterable[str]) -> None:
             changed += edited_since_planned(model, plan.store)
     gpu = plan.hardware.get("gpu", hardware.UNSEEN)
     is_seen = not plan.on_cluster and gpu != hardware.UNSEEN
-    if is_seen and hardware.describe_gpu() not in (gpu, None):
+    if is_seen and gpu not in (visible_gpus() or [gpu]):
         changed.append("The GPU")
     if changed:
         raise InputError(

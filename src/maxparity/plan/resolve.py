@@ -42,7 +42,7 @@ def resolve(config: Config, targets: Collection[str] = (), on_cluster: bool = Fa
     _refuse_beside_a_part(config)
     config = _as_allocated(config) if on_cluster else config
     prompts = _user_prompts(config)
-    host = hardware.find_host(config.gpu_type, on_cluster)
+    host = hardware.find_host(config, on_cluster)
 
     candidate, *fallbacks = candidate_choices(config, host, goal)
     require_decoder(goal, candidate.model)

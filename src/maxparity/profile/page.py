@@ -4,7 +4,7 @@ from collections import defaultdict
 from dataclasses import dataclass
 
 from maxparity.candidate.options import serve_options
-from maxparity.plan.host.hardware import DEFAULT_TARGET, find_target
+from maxparity.plan.host.gpus import DEFAULT_TARGET, find_target
 from maxparity.profile.max_tools import ONE_RUN, load_options
 from maxparity.profile.records import PHASES, Phase, Profile, SiteCost, duration
 from maxparity.records.plan import Plan

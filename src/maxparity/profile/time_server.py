@@ -9,6 +9,7 @@ from maxparity.profile.records import Latency, ServerTiming
 from maxparity.store.tables import write_result
 
 BUSY = 0.5  # the share of the time in which a GPU works, below which the host is the limit
+NO_KERNELS = "MAX's profile lists no kernels. The log of time_server has what nsys said."
 
 
 def run(job: Job, workers: Workers) -> None:
@@ -27,6 +28,7 @@ def _time_server(job: Job) -> None:
         note = why_no_kernels(latency, bool(candidate.target and candidate.target.api == "hip"))
         if note is None and candidate.devices != "cpu":
             kernels = max_tools.gpu_kernels(candidate, job.scratch)
+            note = None if kernels else NO_KERNELS
     except StageError as error:
         note = f"Not all times were measured, in the stage time_server: {error}"
     notes = [note] if note and (candidate.devices != "cpu" or latency is None) else []

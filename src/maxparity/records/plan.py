@@ -102,6 +102,11 @@ class Target(Record):
     is_guess: bool = False  # the user named none that we know
 
 
+def first_gpu(devices: str) -> int:
+    number = devices.partition(":")[2].partition(",")[0]
+    return int(number) if number.isdigit() else 0
+
+
 class Candidate(Record):
     backend: Backend
     model: ModelFiles

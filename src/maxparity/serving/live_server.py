@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from maxparity.candidate.client import Client
-from maxparity.candidate.options import ONE_DEVICE, STEPPED
+from maxparity.candidate.options import STEPPED, one_device
 from maxparity.candidate.served.server import serving
 from maxparity.compare.match.sides import ReferenceDump
 from maxparity.errors import StageError
@@ -198,7 +198,9 @@ def _with_options_tried(
     for flag, overrides in flags.items() if len(flags) > 1 else ():
         cured = cured_by(flag, overrides, curable)
         curable = [mismatch for mismatch in curable if mismatch not in cured]
-    cured_by("--devices=gpu:0", ONE_DEVICE if runtime.devices > 1 else {}, left)
+    if runtime.devices > 1:
+        overrides = one_device(inputs.plan.candidate)
+        cured_by(f"--devices={overrides['devices']}", overrides, left)
     return result.amended(Mismatch, lambda mismatch: {"options": tried[mismatch.cause]})
 
 

@@ -14,7 +14,7 @@ from typing import TYPE_CHECKING, Any
 
 from maxparity.candidate.interface import Runner
 from maxparity.candidate.opening import open_runner
-from maxparity.candidate.options import ONE_DEVICE, batched
+from maxparity.candidate.options import batched, one_device
 from maxparity.errors import InputError, raise_if_out_of_memory
 from maxparity.records.base import Arithmetic
 from maxparity.records.evidence.decoding import Decoding, DecodingFailure
@@ -89,7 +89,9 @@ def explained(inputs: ServingInputs, model: "TracedModel", stepped: Stepping) ->
 
 def on_one_device(inputs: ServingInputs, stepped: Stepping) -> Stepping:
     """MAX refuses a model that one device cannot hold, which says nothing about the failure."""
-    with suppress(*_DOES_NOT_LOAD), _opened(inputs, ONE_DEVICE, is_exact=stepped.is_exact) as model:
+    options = one_device(inputs.plan.candidate)
+    flag = f"--devices={options['devices']}"
+    with suppress(*_DOES_NOT_LOAD), _opened(inputs, options, is_exact=stepped.is_exact) as model:
         ids = token_ids(inputs.probes, model.runtime.max_length)
         judge = Judge(model, ids, inputs.expected(stepped.limits))
 
@@ -97,7 +99,7 @@ def on_one_device(inputs: ServingInputs, stepped: Stepping) -> Stepping:
             if not failure.repeats:  # it would seem cured by any flag
                 return {}
             cures = not judge.first_miss(failure.scenario)
-            return {"options": [*failure.options, OptionTried(flag="--devices=gpu:0", cures=cures)]}
+            return {"options": [*failure.options, OptionTried(flag=flag, cures=cures)]}
 
         stepped = replace(stepped, result=stepped.result.amended(DecodingFailure, tried))
     return stepped

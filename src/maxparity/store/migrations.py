@@ -47,6 +47,8 @@ _LATER_SETTINGS = {
     "all_rows": False,
     "waive": [],
     "search_seconds": 0,
+    "slurm_gpu_type": None,
+    "gpu_partition": None,
 }
 # The titles of subchecks that do not spell their topic.
 _TOPICS = {

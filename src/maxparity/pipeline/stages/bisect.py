@@ -7,7 +7,7 @@ from itertools import pairwise
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from maxparity.candidate.options import DUMPED, ONE_DEVICE
+from maxparity.candidate.options import DUMPED, one_device
 from maxparity.compare.match.cones import Cones
 from maxparity.compare.match.sides import Sides, sides_of
 from maxparity.compare.measure.figures import Figures
@@ -21,7 +21,7 @@ from maxparity.pipeline.workers.calling import Workers
 from maxparity.records.diagnosis import Diagnosis, EditTask, Examination
 from maxparity.records.evidence.hypothesis import Hypothesis, Search
 from maxparity.records.evidence.operations import OnOneDevice
-from maxparity.records.plan import Reference
+from maxparity.records.plan import Reference, first_gpu
 from maxparity.records.results import Local
 from maxparity.records.tape import TABLES
 from maxparity.store.dumps.slices import write_slices
@@ -159,8 +159,9 @@ def dump_on_one_device(job: Job, folder: Path) -> str | None:
     """Return why the model cannot be traced so, if it cannot."""
     from maxparity.candidate.traced.runner import load_traced
 
+    candidate = job.plan.candidate
     try:
-        with load_traced(job.plan.candidate, DUMPED | ONE_DEVICE, job.widened, True) as model:
+        with load_traced(candidate, DUMPED | one_device(candidate), job.widened, True) as model:
             dump(model, job.probes, folder, Extent.of_probes(job))
     except (InputError, ValueError, RuntimeError) as error:
         raise_if_out_of_memory()
@@ -172,7 +173,7 @@ def judge_one_device(job: Job) -> list[Hypothesis]:
     from maxparity.diagnose.devices import on_one_device
 
     alone = [point.local for point in evaluations_of(job).judge()]
-    return list(on_one_device(_faults(job), alone))
+    return list(on_one_device(_faults(job), alone, first_gpu(job.plan.candidate.devices)))
 
 
 @contextmanager

@@ -5,6 +5,7 @@ inputs, and by then it is known whether the run is a real one.
 """
 
 import atexit
+import os
 import shutil
 import signal
 import sys
@@ -16,6 +17,7 @@ from pathlib import Path
 from typing import Any, NoReturn
 
 from snakemake.io import report
+from snakemake.resources import Resources
 
 from maxparity.errors import InputError, MaxparityError
 from maxparity.pipeline.log import say
@@ -29,6 +31,7 @@ from maxparity.pipeline.workflow.invocation import Invocation
 from maxparity.pipeline.workflow.launch import HOSTED
 from maxparity.pipeline.workflow.planning import Planner
 from maxparity.pipeline.workflow.session import ONLY, REAL, Session
+from maxparity.pipeline.workflow.slurm_jobs import SlurmJobs
 from maxparity.plan.settings.config import parse_config
 from maxparity.store.checkpoints.models import NotCachedError, no_downloads
 from maxparity.store.files import user_path
@@ -61,6 +64,8 @@ class CommandSession(Session):
         self._has_hooks, self._has_failed = False, False
         self._cluster_errors = ClusterErrors()
         self.is_module, self.on_cluster = called.is_module, called.on_cluster
+        defaults = called.workflow.resource_settings.default_resources
+        self.default_resources = Resources.from_mapping(defaults or {})
         if not self.is_module:  # Snakemake takes this only while it reads the Snakefile
             called.workflow.report(str(CAPTIONS / "workflow.rst"))
 
@@ -122,6 +127,7 @@ class CommandSession(Session):
         self._open(self._folder)
         if self.on_cluster:
             self._held.enter_context(self._cluster_errors.listening())
+            self._held.enter_context(SlurmJobs().watching(_give_up))
         atexit.register(self._tell)
 
     def _begin_dry(self, target: str) -> None:
@@ -175,6 +181,12 @@ def _marked(path: Path) -> Any:
     """Mark a file for Snakemake's own report."""
     caption = str(CAPTIONS / f"{path.name}.rst")
     return report(str(path), caption=caption, category="maxparity", labels={"File": path.name})
+
+
+def _give_up(reason: str) -> None:
+    """End the run as Ctrl-C does, which cancels its other jobs."""
+    print(f"\nmaxparity: {reason}", file=sys.stderr, flush=True)
+    os.kill(os.getpid(), signal.SIGINT)
 
 
 def _exit(error: Exception) -> NoReturn:

@@ -17,7 +17,7 @@ from maxparity.store.layout import CONFIG_SWEEP, PROFILE, VERDICT
 _RESULTS = {"verdict": VERDICT, "config_sweep": CONFIG_SWEEP, "profile": PROFILE}
 _STATUS = re.compile(r"SLURM status is: '(\w+)")
 _SBATCH = re.compile(r"The error message was '(.*?)'\.\n(.*)", re.DOTALL)
-_REQUEST = re.compile(r"(?<= )(?:--mem|--gres|--cpus-per-task|-t|-p)[ =]\S+")
+_REQUEST = re.compile(r"(?<= )(?:--mem|--gres|--gpus-per-node|--cpus-per-task|-t|-p)[ =]\S+")
 
 
 class ClusterErrors(logging.Handler):
@@ -46,9 +46,12 @@ def _explain(rule: str, message: str) -> str:
     remedy = f"change it with Snakemake's --set-resources {rule}:NAME=VALUE"
     if refused := _SBATCH.search(message):
         asked = " ".join(_REQUEST.findall(refused[2].partition("--wrap")[0]))
+        cure = "Name a partition that can meet that"
+        if re.search("--gres|--gpus", asked):
+            cure = "Set gpu_partition and slurm_gpu_type to what `sinfo -o '%P %G'` lists"
         return (
             f"The cluster did not queue {rule}, which asks for {asked}. It said: "
-            f"{' '.join(refused[1].split())}\nName a partition that can meet that, or {remedy}."
+            f"{' '.join(refused[1].split())}\n{cure}, or {remedy}."
         )
     status = found[1] if (found := _STATUS.search(message)) else "failed"
     return (

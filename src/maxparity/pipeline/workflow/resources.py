@@ -3,6 +3,7 @@
 from collections.abc import Callable
 
 from maxparity.pipeline.route import Route, Stage
+from maxparity.plan.host.hardware import queued_type
 from maxparity.records.base import RunnerName
 from maxparity.records.plan import Candidate, ModelFiles, Plan
 from maxparity.store.checkpoints.models import has_experts
@@ -13,6 +14,10 @@ ON_A_CLUSTER: dict[str, Ask] = {
     "runtime": lambda route, stage, n: minutes(route.plan, stage, route.runner(stage.name), n),
     "cpus_per_task": lambda route, *_: cpus(route.plan),
     "gres": lambda route, stage, _: gres(route.plan, stage, route.runner(stage.name)),
+    "slurm_extra": lambda route, stage, _: extra(route.plan, stage, route.runner(stage.name)),
+    "slurm_partition": lambda route, stage, _: partition(
+        route.plan, stage, route.runner(stage.name)
+    ),
 }
 
 
@@ -59,7 +64,22 @@ def cpus(plan: Plan) -> int:
 
 
 def gres(plan: Plan, stage: Stage, runner: RunnerName) -> str | None:
-    """Return Slurm's --gres, or None for a stage that needs no GPU."""
+    request = _gpu_request(plan, stage, runner)
+    return f"gpu:{request}" if request and "-" not in request else None
+
+
+def extra(plan: Plan, stage: Stage, runner: RunnerName) -> str | None:
+    """Snakemake's plugin takes no hyphen in --gres, and Slurm has a second option that does."""
+    request = _gpu_request(plan, stage, runner)
+    return f"--gpus-per-node={request}" if request and "-" in request else None
+
+
+def partition(plan: Plan, stage: Stage, runner: RunnerName) -> str | None:
+    return plan.config["gpu_partition"] if _gpu_request(plan, stage, runner) else None
+
+
+def _gpu_request(plan: Plan, stage: Stage, runner: RunnerName) -> str | None:
+    """Return the type and the count, as in `a100:2`, or None for a stage that needs no GPU."""
     reference, candidate = _gpus(plan.reference.devices), _gpus(plan.candidate.devices)
     count = {
         "workflow": 0,
@@ -67,7 +87,7 @@ def gres(plan: Plan, stage: Stage, runner: RunnerName) -> str | None:
         "baseline": reference,
         "candidate": max(0 if runner == "traced" else candidate, min(reference, 1)),
     }[stage.holds]
-    named = ["gpu", plan.config.get("gpu_type"), str(count)]
+    named = [queued_type(plan.config["gpu_type"], plan.config["slurm_gpu_type"]), str(count)]
     return ":".join(filter(None, named)) if count else None
 
 

@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from snakemake.io import ancient
+from snakemake.resources import Resources
 
 from maxparity.pipeline.route import Goal, Stage
 from maxparity.pipeline.workers.calling import Pool
@@ -25,6 +26,7 @@ class Session(ABC):
 
     is_module = False
     on_cluster = False
+    default_resources: Resources  # the user's, on a cluster
 
     def __init__(self, out: str, pool: Pool) -> None:
         self.goals: Mapping[str, Goal] = {}  # the Snakefile names them
@@ -48,12 +50,20 @@ class Session(ABC):
         if not self.on_cluster:
             return {"max_processes": int(resources.runs_a_candidate(stage))}
 
-        def of(ask: resources.Ask) -> Callable[[Any, int], Any]:
-            return lambda wildcards, attempt: ask(
-                self._owner(stage.name, wildcards.key).route, stage, attempt
-            )
+        def of(name: str, ask: resources.Ask) -> Callable[..., Any]:
+            def value(wildcards: Any, **job: Any) -> Any:
+                own = ask(self._owner(stage.name, wildcards.key).route, stage, job["attempt"])
+                if not name.startswith("slurm_"):
+                    return own
+                # A rule's resource hides the user's default, even where it is None.
+                default = self.default_resources.get(name).evaluate(wildcards, **job).value
+                if name == "slurm_extra" and own and default:
+                    return f"{default} {own}"
+                return own or default
 
-        return {name: of(ask) for name, ask in resources.ON_A_CLUSTER.items()}
+            return value
+
+        return {name: of(name, ask) for name, ask in resources.ON_A_CLUSTER.items()}
 
     def evidence(self, target: str = "") -> Callable[[Any], list[str]]:
         """Return what gives the inputs of a report. It is asked again after each checkpoint."""

@@ -1,15 +1,15 @@
-"""This host's devices, the GPUs that can be traced for, and the variables that steer MAX."""
+"""This host's devices, and the variables that steer MAX."""
 
 import os
 import platform
 import re
-import shutil
-import subprocess
 from dataclasses import dataclass
 from pathlib import Path
 
 from maxparity.errors import InputError
-from maxparity.records.plan import Candidate, Target
+from maxparity.plan.host import gpus
+from maxparity.plan.settings.config import Config
+from maxparity.records.plan import Candidate, Target, first_gpu
 
 UNSEEN = "not visible from the submitting host"
 
@@ -21,18 +21,6 @@ _RESULT_SETTING = re.compile(
 _NEUTRAL_SETTING = re.compile(
     r".*(TELEMETRY|CRASH_REPORTING|SECRET|PASSWORD).*|.*_(HOME|DIR|PATH|ROOT|ID|TOKEN|KEY|PORT)"
 )
-# By a pattern that finds each in a `gpu_type`, or in what the host says of its own GPU.
-_TARGETS = {
-    "h100": Target(name="H100", api="cuda", architecture="sm_90a"),
-    "h200": Target(name="H200", api="cuda", architecture="sm_90a"),
-    "b200": Target(name="B200", api="cuda", architecture="sm_100a"),
-    "a100": Target(name="A100", api="cuda", architecture="sm_80"),
-    r"a10g?(?!\d)": Target(name="A10", api="cuda", architecture="sm_86"),
-    r"l40?s?(?!\d)": Target(name="L4 or L40", api="cuda", architecture="sm_89"),
-    "mi3[02][05]|gfx 9040": Target(name="MI300X", api="hip", architecture="gfx942"),
-    "mi35[05]|gfx 9050": Target(name="MI355X", api="hip", architecture="gfx950"),
-}
-DEFAULT_TARGET = _TARGETS["h100"]
 
 
 @dataclass(frozen=True)
@@ -61,7 +49,7 @@ class Host:
         """Say which GPU a MAX candidate is traced for, and whether the host only pretends it."""
         if candidate.backend != "max" or candidate.devices == "cpu":
             return candidate
-        present, devices = count_gpus(), candidate.devices
+        present, devices = len(gpus.visible_gpus()), candidate.devices
         if devices == "gpu:all":
             if not present:
                 raise InputError(
@@ -72,15 +60,25 @@ class Host:
         highest = max(map(int, re.findall(r"\d+", devices)), default=0)
         changes = {
             "devices": devices,
-            "target": self.target or DEFAULT_TARGET.model_copy(update={"is_guess": True}),
+            "target": self.target or gpus.DEFAULT_TARGET.model_copy(update={"is_guess": True}),
             "is_pretend": not self.on_cluster and highest >= present,
         }
         return candidate.model_copy(update=changes)
 
 
-def find_host(gpu_type: str | None, on_cluster: bool) -> Host:
-    gpu = gpu_type if on_cluster else describe_gpu()
-    return Host(gpu, find_target(gpu_type or gpu), on_cluster)
+def find_host(config: Config, on_cluster: bool) -> Host:
+    """Its GPU is the first of `devices`. If the host lacks that, its own first is the model."""
+    if on_cluster:
+        gpu = config.gpu_type or queued_type(config.gpu_type, config.slurm_gpu_type)
+    else:
+        visible = gpus.visible_gpus()
+        gpu = next(iter(visible[first_gpu(config.devices or "") :] or visible), None)
+    return Host(gpu, gpus.find_target(config.gpu_type or gpu), on_cluster)
+
+
+def queued_type(gpu_type: str | None, slurm_gpu_type: str | None) -> str | None:
+    """Return the type to ask Slurm for, or None if any will do."""
+    return None if (slurm_gpu_type or "").lower() == "any" else slurm_gpu_type or gpu_type
 
 
 def result_settings() -> dict[str, str]:
@@ -106,34 +104,3 @@ def memory_bytes() -> int:
     text = limit.read_text().strip() if limit.exists() else ""
     total = os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES")
     return min(total, int(text)) if text.isdigit() else total
-
-
-def describe_gpu() -> str | None:
-    """Name the first GPU and its driver, without loading a framework."""
-    return next(iter(_installed_gpus()), None) if _visible_gpus() != [] else None
-
-
-def count_gpus() -> int:
-    if not describe_gpu():
-        return 0
-    return len(_visible_gpus() or _installed_gpus()) or 1
-
-
-def _visible_gpus() -> list[str] | None:
-    listed = os.environ.get("CUDA_VISIBLE_DEVICES")
-    return None if listed is None else [n for n in listed.split(",") if n not in ("", "-1")]
-
-
-def _installed_gpus() -> list[str]:
-    if shutil.which("nvidia-smi"):
-        query = ["nvidia-smi", "--query-gpu=name,driver_version", "--format=csv,noheader"]
-        answer = subprocess.run(query, capture_output=True, text=True, check=False)
-        if answer.returncode == 0 and answer.stdout.strip():
-            return [f"nvidia: {line.strip()}" for line in answer.stdout.strip().splitlines()]
-    nodes = sorted(Path("/sys/class/kfd/kfd/topology/nodes").glob("*/properties"))
-    targets = (re.search(r"gfx_target_version ([1-9]\d*)", node.read_text()) for node in nodes)
-    return [f"amd: gfx {target[1]}, {platform.release()}" for target in targets if target]
-
-
-def find_target(gpu: str | None) -> Target | None:
-    return next((t for name, t in _TARGETS.items() if re.search(name, (gpu or "").lower())), None)

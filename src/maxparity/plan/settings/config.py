@@ -100,6 +100,8 @@ class Config(BaseModel):
     )
     serve_timeout: int = Field(default=3600, ge=1, description="Seconds that a server may live")
     gpu_type: str | None = Field(default=None, description="The GPU to pretend, or to queue for")
+    slurm_gpu_type: str | None = Field(default=None, description="Slurm's name for it, or any")
+    gpu_partition: str | None = Field(default=None, description="For the jobs that need a GPU")
     cases: str | None = Field(default=None, description="A sheet of cases to run together")
     audit_port: bool = Field(default=False, description="Put the port's source in audit.zip")
     out: str = Field(default="results", description="This run's folder")
@@ -168,11 +170,18 @@ class Config(BaseModel):
                 raise ValueError(f"'{name}' is none of {', '.join(Quantisation.model_fields)}")
         return value
 
-    @field_validator("gpu_type")
+    @field_validator("gpu_type", "slurm_gpu_type")
     @classmethod
     def _gpu_type(cls, value: str) -> str:
-        if not re.fullmatch(r"[\w.]+", value):
+        if not re.fullmatch(r"\w[\w.-]*", value):
             raise ValueError("expected one word, as Slurm names it, such as a100")
+        return value
+
+    @field_validator("gpu_partition")
+    @classmethod
+    def _partition(cls, value: str) -> str:
+        if not re.fullmatch(r"\w[\w.,-]*", value):
+            raise ValueError("expected a name that `sinfo` lists, or several with commas between")
         return value
 
     @field_validator("serve_url")

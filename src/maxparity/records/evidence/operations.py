@@ -180,3 +180,4 @@ class OnOneDevice(Observation):
     site: str = ""
     differs: bool | None = None  # None if that could not be judged
     refusal: str = ""
+    gpu: int = 0

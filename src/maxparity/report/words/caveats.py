@@ -102,9 +102,14 @@ def _of_devices(run: RunResults) -> Iterator[str]:
             "CPU. Nothing ran on a GPU."
         )
     if target and target.is_guess and plan.traces:
-        named = plan.config.get("gpu_type")
-        why = f"gpu_type '{named}' is not one that we know" if named else "No gpu_type is set"
-        yield f"{why}, so the graph was traced as for an {target.name}."
+        traced = f"so the graph was traced as for an {target.name}."
+        if named := plan.config.get("gpu_type"):
+            yield (
+                f"gpu_type '{named}' is not one that we know, {traced} Give its architecture "
+                "instead, as in gpu_type=sm_89 or gpu_type=gfx942."
+            )
+        else:
+            yield f"No gpu_type is set, {traced}"
 
 
 def _of_control(run: RunResults) -> Iterator[str]:

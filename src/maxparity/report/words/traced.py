@@ -63,7 +63,7 @@ def _one_device(seen: OnOneDevice, conclusion: Conclusion, subject: str) -> Word
         return Words(detail="Traced for one device, it could not be judged.")
     return Words(
         detail="Traced for one device it is gone, so it comes from how the model is split.",
-        fields={"option": "--devices=gpu:0"},
+        fields={"option": f"--devices=gpu:{seen.gpu}"},
     )
 
 
