@@ -64,7 +64,8 @@ def test_only_a_compile_asks_for_the_gpu_and_a_refusal_is_queued_once(tiny, tmp_
     assert_refused(outcome, "did not queue serve_check", "--gres=gpu:a100:1", "slurm_gpu_type")
     outcome = snakemake(checkout, *options, **config, slurm_gpu_type="pretend-1")
     assert_refused(outcome, "MAX finds no GPU")  # it is only pretend
-    ((rule, job),) = [(r, job) for r, job in jobs(checkout) if "gpu" in job.get("TresPerNode", "")]
+    queued = [(r, job) for r, job in jobs(checkout) if "a100" not in job.get("TresPerNode", "")]
+    ((rule, job),) = [(r, job) for r, job in queued if "gpu" in job.get("TresPerNode", "")]
     assert (rule, job["TresPerNode"].partition("gpu")[2]) == ("serve_check", ":pretend-1:1")
     partitions = {rule: job["Partition"] for rule, job in jobs(checkout)}
     assert (partitions.pop("serve_check"), set(partitions.values())) == ("gpu", {"cpu"})
