@@ -45,9 +45,12 @@ def test_a_cluster_that_refuses_ends_the_run_with_its_answer(jobs, command):
 
 
 def test_a_forgotten_job_ends_the_run_only_while_snakemake_waits_for_it(jobs, command, monkeypatch):
-    command("squeue", "true")
-    assert jobs.look() is None
     monkeypatch.setattr(slurm_jobs, "FORGOTTEN_AFTER", 0)
+    command("squeue", "true")
+    assert jobs.look() is None, "they may be on another cluster"
+    command("squeue", "echo 501 COMPLETED; echo 502 COMPLETED")
+    assert jobs.look() is None
+    command("squeue", "true")
     hear(jobs, event=LogEvent.JOB_FINISHED, job_id=1)
     assert "forgot job 502" in jobs.look()
     command("squeue", "exit 1")

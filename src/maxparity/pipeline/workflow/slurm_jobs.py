@@ -26,7 +26,7 @@ class SlurmJobs(logging.Handler):
     def __init__(self) -> None:
         super().__init__(logging.INFO)
         self._awaited: dict[int, str] = {}  # Snakemake's number of a job -> Slurm's
-        self._listed_at: dict[str, float] = {}
+        self._listed_at: dict[str, float] = {}  # a job on another cluster is never listed
 
     def emit(self, record: logging.LogRecord) -> None:
         event = getattr(record, "event", None)
@@ -35,7 +35,6 @@ class SlurmJobs(logging.Handler):
         elif event == "job_error":
             self._awaited.pop(record.__dict__["jobid"], None)
         elif submitted := _SUBMITTED.match(str(record.msg)):
-            self._listed_at[submitted[2]] = time.monotonic()
             self._awaited[int(submitted[1])] = submitted[2]
 
     @contextmanager
@@ -63,10 +62,11 @@ class SlurmJobs(logging.Handler):
         if listing.returncode:  # the controller is busy
             return None
         states = dict(re.findall(r"^(\d+) (\w+)", listing.stdout, re.MULTILINE))
+        now = time.monotonic()
         for job in awaited:
             if job in states:
-                self._listed_at[job] = time.monotonic()
-            elif time.monotonic() - self._listed_at[job] > FORGOTTEN_AFTER:
+                self._listed_at[job] = now
+            elif now - self._listed_at.get(job, now) > FORGOTTEN_AFTER:
                 return (
                     f"Slurm forgot job {job} before Snakemake saw it end. {_KEPT} If the cluster "
                     "keeps accounts, Snakemake's --slurm-status-command sacct prevents this."
