@@ -66,7 +66,7 @@ def test_a_fault_of_the_split_is_gone_on_one_device_and_any_other_remains(check)
 
         class Lopsided(MLP):
             def __call__(self, x):
-                return mlp(self, x) * (1 + x.device.id)
+                return mlp(self, x) * (x.device.id - 1)
 
         class Loud(Qwen3Attention):
             def __call__(self, *args, **kwargs):
@@ -74,11 +74,12 @@ def test_a_fault_of_the_split_is_gone_on_one_device_and_any_other_remains(check)
 
         MLP.__call__, Qwen3Attention.__call__ = Lopsided.__call__, Loud.__call__
         """,
+        devices="gpu:2,3",
     )
     said = {site.split(".")[-1]: f for f in verdict.findings for site in f.sites}
     assert "Traced for one device it is gone" in said["mlp"].detail
     assert "layers.0-1.self_attn still differs" in said["self_attn"].detail
-    assert (said["mlp"].option, said["self_attn"].option) == ("--devices=gpu:0", None)
+    assert (said["mlp"].option, said["self_attn"].option) == ("--devices=gpu:2", None)
 
 
 @pytest.mark.slow
