@@ -6,6 +6,7 @@ import subprocess
 import pytest
 
 from benchmarks.copied_port import ARCHITECTURES, copy_architecture
+from benchmarks.serving_cases import SERVING_CASES
 from support.models import save_model
 from support.ports import line_of, write_mlp_port, write_port
 
@@ -120,3 +121,11 @@ def test_a_staged_input_that_is_never_filled_gets_its_line(verdict_of_port, tmp_
     (finding,) = verdict_of_port(port, **SEARCH).findings
     assert finding.source.file == "unfilled/batch_processor.py"
     assert changed_lines(finding.patch)[-1].endswith("out=host_tokens.to_numpy(),")
+
+
+def test_a_stray_write_to_an_input_is_removed_and_not_sent_elsewhere(verdict_of_port, tmp_path):
+    case = next(case for case in SERVING_CASES if case.name == "cache-length-short")
+    port = case.write(tmp_path / "short_lengths")
+    (finding,) = verdict_of_port(port, **SEARCH, waive="long_context,batches").findings
+    assert case.is_right(finding), finding.source
+    assert "-            lengths -= 1  # wrong" in changed_lines(finding.patch)

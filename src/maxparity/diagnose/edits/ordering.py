@@ -72,8 +72,9 @@ class Ordering:
         self._context = Context(self._flow, clues, execution.shapes)
         self._setbacks: dict[object, float] = defaultdict(float)
         self._distances: dict[Part, float] = {}
+        self._proved = self._named_by_searches() if clues.are_proved else {}
         if clues.are_proved:  # another branch may hide the fault, and leave it where it is
-            behind = self._flow.distances(self._named_by_searches(), by_guards=False)
+            behind = self._flow.distances(self._proved, by_guards=False)
             self._statements = list(dict.fromkeys(part.statement for part in behind))
 
     def from_the_fault(self) -> Iterator[Proposal]:
@@ -146,7 +147,19 @@ class Ordering:
         oddness += (NO_PATCH if own.no_patch else 0) + (REMOVAL if is_needless else 0)
         is_of_a_condition = own.old and own.part.statement.is_condition
         oddness += OF_A_CONDITION if is_of_a_condition and not own.no_patch else 0
-        return max(oddness, 0) + BYPASS if own.bypasses else oddness
+        return max(oddness, 0) + BYPASS if own.bypasses or self._diverts(own) else oddness
+
+    def _diverts(self, own: Proposal) -> bool:
+        """Say whether it edits what names the buffer into which a wrong input is written.
+
+        That write may then go to another buffer, or not happen, and still be as wrong.
+        """
+        edited = own.part.statement
+        writes = (part.statement for part in self._proved if part.statement is not edited)
+        return any(
+            write.function is edited.function and any(map(edited.stores, write.changes_in_place))
+            for write in writes
+        )
 
     def _queue(
         self, statements: list[Statement], distances: Mapping[Part, float]

@@ -89,6 +89,14 @@ class Statement:
         nodes = (node for target in self.targets for node in getattr(target, "elts", [target]))
         return [node.id for node in nodes if isinstance(node, ast.Name)]
 
+    @property
+    def changes_in_place(self) -> list[str]:
+        """Name the variables that it writes into, as `x` in `x[0] = 1` and in `x -= 1`."""
+        is_augmented = isinstance(self.node, ast.AugAssign)
+        into = [own.value for own in self.targets if isinstance(own, ast.Subscript)]
+        nodes = [*into, *(self.targets if is_augmented else [])]
+        return [node.id for node in nodes if isinstance(node, ast.Name)]
+
     def stores(self, name: str) -> bool:
         return name in self.variables
 
