@@ -123,9 +123,10 @@ def test_a_staged_input_that_is_never_filled_gets_its_line(verdict_of_port, tmp_
     assert changed_lines(finding.patch)[-1].endswith("out=host_tokens.to_numpy(),")
 
 
-def test_a_stray_write_to_an_input_is_removed_and_not_sent_elsewhere(verdict_of_port, tmp_path):
-    case = next(case for case in SERVING_CASES if case.name == "cache-length-short")
-    port = case.write(tmp_path / "short_lengths")
+@pytest.mark.parametrize("name", ["cache-length-short", "left-by-last-request"])
+def test_a_wrong_write_to_an_input_is_mended_and_not_gone_round(verdict_of_port, tmp_path, name):
+    case = next(case for case in SERVING_CASES if case.name == name)
+    port = case.write(tmp_path / name.replace("-", "_"))
     (finding,) = verdict_of_port(port, **SEARCH, waive="long_context,batches").findings
     assert case.is_right(finding), finding.source
-    assert "-            lengths -= 1  # wrong" in changed_lines(finding.patch)
+    assert f"-            {finding.source.text}" in changed_lines(finding.patch)

@@ -150,16 +150,19 @@ class Ordering:
         return max(oddness, 0) + BYPASS if own.bypasses or self._diverts(own) else oddness
 
     def _diverts(self, own: Proposal) -> bool:
-        """Say whether it edits what names the buffer into which a wrong input is written.
+        """Say whether it edits a variable that decides where a wrong input is written, or when.
 
         That write may then go to another buffer, or not happen, and still be as wrong.
         """
         edited = own.part.statement
-        writes = (part.statement for part in self._proved if part.statement is not edited)
-        return any(
-            write.function is edited.function and any(map(edited.stores, write.changes_in_place))
-            for write in writes
-        )
+        for write in (part.statement for part in self._proved):
+            if write is not edited and write.function is edited.function:
+                conditions = (guard.node for guard in write.guards if guard.is_condition)
+                nodes = (node for condition in conditions for node in ast.walk(condition))
+                tested = (node.id for node in nodes if isinstance(node, ast.Name))
+                if any(map(edited.stores, chain(write.changes_in_place, tested))):
+                    return True
+        return False
 
     def _queue(
         self, statements: list[Statement], distances: Mapping[Part, float]
