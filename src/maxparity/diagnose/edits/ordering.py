@@ -121,7 +121,8 @@ class Ordering:
 
         Of lines that hand on the same wrong value, the earliest is best.
         """
-        ranked = sorted(mending, key=self.preference)
+        direct = [own for own in mending if not self._diverts(own)]
+        ranked = sorted(direct or mending, key=self.preference)
         plainest = next(filter(self.slips_behind(ranked[0]), ranked), ranked[0])
         others = [own for own in ranked if own is not plainest]
         most = self.preference(plainest) + AS_PLAIN
