@@ -67,11 +67,10 @@ def draw(seed):
     lengths = rng.choice([0, 0, 5, 127, 128, 200], len(prompts))
     sizes = {"a": a, "b": b, "c": c, "n": int(rng.integers(1, 4)), "pool": PAGES}
     sizes |= {"tokens": prompts.sum(), "h": b + 4, "w": c + 4}
-    sizes |= {"batch": len(prompts), "span": prompts.max()}
     found = {
         name: rng.normal(size=[sizes.get(dim, dim) for dim in dims])
         for name, (dtype, dims) in INPUTS.items()
-        if dtype == F32
+        if dtype == F32 and "span" not in dims
     }
     places = rng.permutation(a * b)[: sizes["n"]]
     found |= {
@@ -94,6 +93,7 @@ def draw(seed):
         "stride": [rng.choice([-1, 2 * 2 * 128 * KV_HEADS * WIDTH])],
         "launch": [len(prompts), prompts.max(), 1, (prompts + lengths).max()],
         "layer": rng.integers(2),
+        "padded": rng.normal(size=(len(prompts), prompts.max(), HEADS, WIDTH)),
     }
     return {name: np.array(found[name], INPUTS[name][0].to_numpy()) for name in INPUTS}
 

@@ -129,4 +129,5 @@ def test_a_wrong_write_to_an_input_is_mended_and_not_gone_round(verdict_of_port,
     port = case.write(tmp_path / name.replace("-", "_"))
     (finding,) = verdict_of_port(port, **SEARCH, waive="long_context,batches").findings
     assert case.is_right(finding), finding.source
-    assert f"-            {finding.source.text}" in changed_lines(finding.patch)
+    added = [line for line in changed_lines(finding.patch) if line.startswith("+")]
+    assert [line.split()[1] for line in added] == ["pass"], finding.patch

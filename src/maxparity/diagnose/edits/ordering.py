@@ -143,10 +143,14 @@ class Ordering:
         return is_one
 
     def preference(self, own: Proposal) -> float:
-        oddness = own.oddness + self._remoteness(own.part.statement)
-        is_needless = not (own.new or own.part.statement.is_switched)
+        statement = own.part.statement
+        is_removal = own.node is statement.node and not (own.new or own.rewrite)
+        if is_removal and statement.changes_in_place and own.part in self._proved:
+            return 0  # the input was right before that write
+        oddness = own.oddness + self._remoteness(statement)
+        is_needless = not (own.new or statement.is_switched)
         oddness += (NO_PATCH if own.no_patch else 0) + (REMOVAL if is_needless else 0)
-        is_of_a_condition = own.old and own.part.statement.is_condition
+        is_of_a_condition = own.old and statement.is_condition
         oddness += OF_A_CONDITION if is_of_a_condition and not own.no_patch else 0
         return max(oddness, 0) + BYPASS if own.bypasses or self._diverts(own) else oddness
 
