@@ -2,7 +2,7 @@ from snakemake.utils import min_version
 
 min_version("9.27")
 
-from maxparity.pipeline.report import VERDICT
+from maxparity.pipeline.report import CHECK_KERNELS, VERDICT
 from maxparity.pipeline.workflow.command import open_session
 from maxparity.profile.protocol import PROFILE
 from maxparity.sweep.protocol import CONFIG_SWEEP
@@ -12,7 +12,12 @@ configfile: f"{workflow.current_basedir}/config/config.yaml"
 
 
 # The stages, and when a run takes each, are in src/maxparity/pipeline/protocol.py.
-goals = {"verdict": VERDICT, "profile": PROFILE, "config_sweep": CONFIG_SWEEP}
+goals = {
+    "verdict": VERDICT,
+    "profile": PROFILE,
+    "config_sweep": CONFIG_SWEEP,
+    "check_kernels": CHECK_KERNELS,
+}
 session = open_session(workflow, config, goals)
 receipts = session.base / "{run}"
 
@@ -40,11 +45,12 @@ rule report:
         session.run_target("report", log[0])
 
 
-# check then fails unless the verdict is parity. check_graph never compiles, and fails unless the
-# graph is right. profile and config_sweep have their own goals. The others add a check of MAX's.
+# check then fails unless the verdict is parity. check_graph compiles no model, and fails unless
+# the graph is right. The next three have their own goals, and the last two add a check of MAX's.
 for target in (
     "check",
     "check_graph",
+    "check_kernels",
     "profile",
     "config_sweep",
     "nan_check",

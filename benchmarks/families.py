@@ -34,10 +34,12 @@ LOCAL_EXPERTS = {"num_local_experts": 8, "num_experts_per_tok": 2}
 MULTIPLIERS = {"embedding_multiplier": 3.0, "residual_multiplier": 0.4}
 MULTIPLIERS |= {"attention_multiplier": 0.1, "logits_scaling": 2.0}
 GEMMA = WINDOWS | {"query_pre_attn_scalar": 64, "sliding_window_pattern": 2}
+# The sizes keep within the limits of MAX's kernels for a GPU.
 LATENT = {
-    "num_key_value_heads": 4,
+    "num_attention_heads": 16,
+    "num_key_value_heads": 16,
     "q_lora_rank": 128,
-    "n_routed_experts": 16,
+    "n_routed_experts": 32,
     "num_experts_per_tok": 2,
     "moe_intermediate_size": 256,
     "n_group": 4,
@@ -48,7 +50,7 @@ LATENT = {
     "rope_parameters": YARN | {"mscale": 1.0, "mscale_all_dim": 1.0},
 }
 GROUPED = LATENT | {"topk_method": "noaux_tc", "scoring_func": "sigmoid"}
-SPARSE = GROUPED | {"num_experts": 16, "index_n_heads": 4, "index_topk": 2048}
+SPARSE = GROUPED | {"num_experts": 32, "index_n_heads": 4, "index_topk": 2048}
 LLAMA4 = LOCAL_EXPERTS | {"num_experts_per_tok": 1, "intermediate_size_mlp": 256}
 LLAMA4 |= {"no_rope_layer_interval": 2, "attention_chunk_size": 48, "floor_scale": 32}
 NEMOTRON = {"mamba_num_heads": 8, "mamba_head_dim": 64, "n_groups": 2, "ssm_state_size": 16}
@@ -59,7 +61,7 @@ NEMOTRON |= {
 }
 DELTA = {"layer_types": ["linear_attention", "full_attention"], "full_attention_interval": 2}
 DELTA |= {"linear_num_key_heads": 2, "linear_num_value_heads": 4}
-MROPE = {"rope_type": "default", "rope_theta": 10000.0, "mrope_section": [12, 10, 10]}
+MROPE = {"rope_type": "default", "rope_theta": 10000.0, "mrope_section": [16, 8, 8]}
 TOWER = {"hidden_size": 64, "intermediate_size": 64}
 SIGLIP = TOWER | {"num_hidden_layers": 1, "num_attention_heads": 2, "image_size": 64}
 SIGLIP |= {"patch_size": 16}
@@ -114,7 +116,7 @@ FAMILIES = {
             "num_hidden_layers": 4,
             "hidden_size": 64,
             "intermediate_size": 128,
-            "state_size": 4,
+            "state_size": 8,
         },
     ),
     "deepseek_v2": Family(
@@ -233,10 +235,6 @@ VARIANTS = {
     "glm_moe_dsa_sparse": FAMILIES["glm_moe_dsa"].changed(index_topk=32),
     "nemotron_h_clamped": Family("nemotron_h", FAMILIES["nemotron_h"].text),
     "deepseek_v2_yarn": FAMILIES["deepseek_v2"].changed(rope_parameters=LATENT["rope_parameters"]),
-    # MAX's kernels take no fewer heads, and no fewer experts than a warp has threads.
-    "deepseek_v3_for_gpu": FAMILIES["deepseek_v3"].changed(
-        num_attention_heads=16, num_key_value_heads=16, n_routed_experts=32
-    ),
     "phi3_longrope": FAMILIES["phi3"].changed(
         max_position_embeddings=131072,
         original_max_position_embeddings=4096,

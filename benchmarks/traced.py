@@ -67,7 +67,14 @@ GROUPS = {
 
 def settings_of(row, folder, **changes):
     name, *words = row.split("+")
-    model = seeded(folder / "models" / name, (FAMILIES | VARIANTS)[name].changed(**changes))
+    family = (FAMILIES | VARIANTS)[name].changed(**changes)
+    if "q_lora_rank" in family.text and {"tp", "tp_ep", "allreduce_ep"} & set(words):
+        # Each GPU keeps as many latent heads as its kernel needs.
+        name, family = (
+            f"{name}_wide",
+            family.changed(num_attention_heads=32, num_key_value_heads=32),
+        )
+    model = seeded(folder / "models" / name, family)
     settings = {"devices": "gpu", "compile": "never", "max_args": {}, "waive": [*WITH_NO_CHECK]}
     for word in words:
         if word in SCHEMES:

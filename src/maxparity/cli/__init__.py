@@ -37,7 +37,8 @@ app.command()(watch.watch)
 app.command()(fix.fix)
 for goal, text in run.GOALS.items():
     app.command(goal, help=f"{text} What follows -- goes to Snakemake.")(run.goal_command(goal))
-app.command("config-sweep", hidden=True)(run.goal_command("config_sweep"))
+    if "_" in goal:
+        app.command(goal.replace("_", "-"), hidden=True)(run.goal_command(goal))
 app.command()(run.init)
 app.command()(doctor.doctor)
 app.command("try")(try_guess.try_guess)

@@ -30,6 +30,7 @@ Fresh = Annotated[bool, typer.Option("--fresh", help="Measure again.")]
 Cores = Annotated[int, typer.Option(min=1, help="How many stages may run at once.")]
 Profile = Annotated[str | None, typer.Option(help="A Snakemake profile, such as slurm.")]
 GOALS = {
+    "check_kernels": "Compile each distinct op alone, and run it against the evaluator.",
     "config_sweep": "Change each key of a miniature's config, and say whether the port follows.",
     "profile": "Say where the port's time goes, by site and line, and what makes it slow.",
 }

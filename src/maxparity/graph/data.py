@@ -60,6 +60,11 @@ class Op:
     source: int = 0  # an index among the trace's sources
     spelling: Spelling | None = None
 
+    @property
+    def is_custom(self) -> bool:
+        """Say whether MAX finds its kernel by name."""
+        return self.spelling is not None and "symbol" in self.spelling.attributes
+
     def reads(self) -> Iterator[int]:
         """Yield the operands, and every value that its blocks use."""
         yield from self.operands
@@ -87,6 +92,7 @@ class TracedGraph:
     name: str
     body: Block
     types: Mapping[int, ValueType]
+    libraries: tuple[str, ...] = ()  # of kernels that are not built into MAX
 
     def has_state(self, op: Op) -> bool:
         return any(self.types[value].is_buffer for value in (*op.reads(), *op.results))

@@ -100,6 +100,7 @@ class Pass:
         self._mail: Mail = defaultdict(dict)
         self._short: set[int] = set()  # values that hold only their rows in use
         self.takes_other_rows = False  # than the sizes that it has learnt
+        self.as_meant = False  # it leaves out the known faults of MAX's kernels
         self.before: Watch | None = None
         self.after: Watch | None = None
         self._spill = Spill()
@@ -245,8 +246,9 @@ class Pass:
             keywords["declared"] = partial(rounded, dtype=dtype, exact=self.exact)
         if "exact" in wanted:
             keywords["exact"] = self.exact
-        if "on_cpu" in wanted:
-            keywords["on_cpu"] = self.types[op.operands[0]].device.startswith("cpu")
+        if "cpu_faults" in wanted:
+            is_on_cpu = self.types[op.operands[0]].device.startswith("cpu")
+            keywords["cpu_faults"] = is_on_cpu and not self.as_meant
         if "dtypes" in wanted:
             keywords["dtypes"] = tuple(self.types[value].dtype for value in op.results)
         if "device" in wanted:

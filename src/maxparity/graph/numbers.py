@@ -16,16 +16,20 @@ from torch import Tensor
 from maxparity.graph.data import NARROW
 
 NARROW_DTYPES = (torch.bfloat16, torch.float16)
-_HELD = (torch.float32, torch.float64, torch.int64, torch.bool, torch.complex64)
+_HELD = (torch.float32, torch.float64, torch.int64, torch.bool, torch.complex64, torch.complex128)
 FLOAT4_SIZES = torch.tensor([0, 0.5, 1, 1.5, 2, 3, 4, 6])
 _NO_RESERVE = 0x4000 if sys.platform == "linux" else 0  # MAP_NORESERVE, which Python 3.12 lacks
 
 
 def widened(value: Tensor) -> Tensor:
-    """Weights stay in their own type while they are only moved, so widen before arithmetic."""
-    if value.dtype in _HELD:
-        return value
-    return value.float() if value.is_floating_point() else value.long()
+    """Weights stay in their own type while they are only moved, so widen before arithmetic.
+
+    While PyTorch's default type is float64, every float becomes that.
+    """
+    if value.is_floating_point():
+        is_double = torch.float64 in (value.dtype, torch.get_default_dtype())
+        return value.double() if is_double else value.float()
+    return value if value.dtype in _HELD else value.long()
 
 
 def is_spared(dtype: str) -> bool:
@@ -41,12 +45,12 @@ def rounded(value: Tensor, dtype: str, exact: bool) -> Tensor:
         value = _float4_code(value.real) + 16 * _float4_code(value.imag)
     kind: torch.dtype = getattr(torch, "float32" if exact and is_spared(dtype) else dtype)
     if kind in _HELD:
-        return value.to(kind)
+        return widened(value.to(kind))
     if not kind.is_floating_point:
         return value.long().to(kind).long()
     if kind.itemsize == 1:  # MAX saturates where PyTorch gives NaN
         value = value.clamp(torch.finfo(kind).min, torch.finfo(kind).max)
-    return value.to(kind).float()
+    return widened(value.to(kind))
 
 
 def narrowed(value: Tensor, dtype: str) -> Tensor:

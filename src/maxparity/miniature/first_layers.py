@@ -1,15 +1,13 @@
 """Cuts a checkpoint to its first layers."""
 
-import json
 import re
 import shutil
-import struct
 from pathlib import Path
 
 from maxparity.errors import InputError
 from maxparity.miniature import shrinking
 from maxparity.miniature.folders import stored_part, write_json
-from maxparity.miniature.headers import SINGLE, Header, read_header
+from maxparity.miniature.headers import SINGLE, Header, header_bytes, read_header
 from maxparity.records.miniature import WHOLE, WholeModel
 from maxparity.store.checkpoints.models import INDEX, read_object, require_readable
 from maxparity.store.digests import digest_files
@@ -57,17 +55,15 @@ def first_layers(
 
 def _copy_tensors(target: Path, source: Path, headers: dict[str, Header], kept: set[str]) -> None:
     """Copy bytes, since the safetensors library reads fp8 and fp4 only into PyTorch, and whole."""
-    spans, tensors, offset = [], {"__metadata__": dict[str, object](format="pt")}, 0
+    spans, tensors, offset = [], {}, 0
     entries = [(s, n, e) for s, (own, _) in headers.items() for n, e in own.items() if n in kept]
     # The widest types go first, which keeps each tensor aligned.
     for shard, name, entry in sorted(entries, key=lambda e: -_bits(e[2]["dtype"])):
         start, end = entry["data_offsets"]
         spans.append((source / shard, headers[shard][1] + start, end - start))
         tensors[name] = entry | {"data_offsets": [offset, offset := offset + end - start]}
-    text = json.dumps(tensors).encode()
-    text += b" " * (-len(text) % 8)
     with target.open("wb") as output:
-        output.write(struct.pack("<Q", len(text)) + text)
+        output.write(header_bytes(tensors))
         for path, start, size in spans:
             with path.open("rb") as file:
                 file.seek(start)

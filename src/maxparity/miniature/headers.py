@@ -3,7 +3,7 @@
 import json
 import re
 import struct
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Mapping
 from pathlib import Path
 from typing import Any
 
@@ -36,6 +36,12 @@ def read_header(path: Path) -> Header:
         tensors = json.loads(file.read(size))
     tensors.pop("__metadata__", None)
     return tensors, 8 + size
+
+
+def header_bytes(tensors: Mapping[str, Any]) -> bytes:
+    text = json.dumps({"__metadata__": {"format": "pt"}, **tensors}).encode()
+    text += b" " * (-len(text) % 8)
+    return struct.pack("<Q", len(text)) + text
 
 
 def stored_as(

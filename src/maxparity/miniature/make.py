@@ -12,12 +12,13 @@ from maxparity.errors import InputError
 from maxparity.miniature import headers, shrinking, vocabulary
 from maxparity.miniature.folders import copy_small_files, stored_part, write_json
 from maxparity.records.miniature import WHOLE
-from maxparity.records.plan import Environment
+from maxparity.records.plan import Candidate, Environment
 from maxparity.store.checkpoints.models import MODELOPT, read_object, scheme_of
 from maxparity.store.digests import digest_file
 from maxparity.store.files import lend_package
 
-_SEEDING = "maxparity.miniature.seeding"  # it imports PyTorch, so it runs in a process of its own
+# They import PyTorch, so each runs in a process of its own.
+_SEEDING, _HOLLOW = "maxparity.miniature.seeding", "maxparity.miniature.hollow"
 
 
 @dataclass(frozen=True)
@@ -55,7 +56,9 @@ def make_miniature(
         write_json(folder, files)
         arguments = json.dumps(scheme), json.dumps(shrinking.depth_of(resolved))
         seeded = run("plain" if is_plain else "seed", folder, *arguments)
-        files[WHOLE] = json.loads(seeded.splitlines()[-1])
+        real = shrinking.with_few_layers(given, resolved)
+        real = shrinking.with_scheme_of(given, real) if scheme else real
+        files[WHOLE] = json.loads(seeded.splitlines()[-1]) | {"real_sizes": real}
         copy_small_files(source, folder)  # transformers has written its own versions of some
         if scheme:
             files["config.json"] = shrinking.with_scheme_of(given, files["config.json"])
@@ -67,6 +70,16 @@ def make_miniature(
     recipe = [devices, environment.versions, code, scheme, is_plain, hub or read()]
     folder = stored_part(source, recipe, store, write)
     return folder, _name(folder, lost_scheme=bool(stated and not scheme))
+
+
+def write_at_real_sizes(candidate: Candidate, environment: Environment, folder: Path) -> None:
+    """Give a miniature's layers the real config's sizes, in a checkpoint that holds only zeros."""
+    model = candidate.model
+    folder.mkdir()
+    copy_small_files(model.path, folder)
+    write_json(folder, {"config.json": read_object(model.path / WHOLE)["real_sizes"]})
+    flags = model.trust_remote_code, candidate.encoding == "float32"
+    _in_python(environment.python, _HOLLOW, str(folder), *map(json.dumps, flags))
 
 
 def _name(folder: Path, lost_scheme: bool) -> str:
@@ -83,7 +96,11 @@ def _name(folder: Path, lost_scheme: bool) -> str:
 
 
 def _run(python: Path, trust: bool, action: str, folder: Path, *more: str) -> str:
-    command = [str(python), "-P", "-m", _SEEDING, action, str(folder), str(trust), *more]
+    return _in_python(python, _SEEDING, action, str(folder), str(trust), *more)
+
+
+def _in_python(python: Path, module: str, *arguments: str) -> str:
+    command = [str(python), "-P", "-m", module, *arguments]
     with tempfile.TemporaryDirectory() as library:
         paths = lend_package(Path(library), os.environ.get("PYTHONPATH"))
         variables = os.environ | {"PYTHONPATH": paths}

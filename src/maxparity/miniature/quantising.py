@@ -134,7 +134,7 @@ def quantised(tensors: Tensors, scheme: Scheme, plain: Collection[str] = ()) -> 
     found: Tensors = {}
     largest: dict[str, float] = defaultdict(float)
     for name, tensor in tensors.items():
-        if tensor.ndim > 1:
+        if tensor.ndim > 1 and not tensor.is_meta:
             largest[_fused_as(name)] = max(largest[_fused_as(name)], float(tensor.abs().max()))
     for name, tensor in tensors.items():
         if pattern_of(name) in plain:

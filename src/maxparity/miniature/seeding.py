@@ -74,7 +74,11 @@ def seed(
     model.save_pretrained(folder)  # under the names that transformers expects of a checkpoint
     real = read_object(like / FILE) if (like / FILE).exists() else {}
     if real or scheme:
-        _save_like(real, folder / SINGLE, own_tensors(model), hidden, scheme)
+        file = folder / SINGLE
+        tensors = as_stored(real, load_file(file), own_tensors(model), hidden, scheme)
+        tensors = {name: tensor.contiguous() for name, tensor in tensors.items()}
+        save_file(tensors, draft := file.with_suffix(".draft"), {"format": "pt"})
+        draft.replace(file)
     return inactive
 
 
@@ -108,26 +112,23 @@ def _layers(config: Any, trust: bool) -> tuple[str, dict[int, dict[str, Any]]]:
     return stack, layers
 
 
-def _save_like(
-    real: dict[str, Any], file: Path, own: Any, hidden: int, scheme: quantising.Scheme | None
-) -> None:
-    """Save again as the real checkpoint would, which may hold experts apart or stacked."""
+def as_stored(
+    real: dict[str, Any], saved: Any, own: Any, hidden: int, scheme: quantising.Scheme | None
+) -> dict[str, Any]:
+    """Lay the tensors out as the real checkpoint does, which may hold experts apart or stacked."""
     stored = real.get("tensors", {})
     names = conforming.unpacked(stored)
     tensors = min(
         (
             conforming.conformed(layout, stored, (hidden, real.get("hidden", 0)))
-            for layout in (load_file(file), own)
+            for layout in (saved, own)
         ),
         key=lambda found: len(set(map(pattern_of, found)) - names.keys()) if names else 0,
     )
     if scheme:
         plain = [pattern for pattern, header in names.items() if header]
         tensors = quantising.quantised(tensors, scheme, plain)
-    tensors |= conforming.spare(tensors, stored if scheme else _unscaled(stored))
-    tensors = {name: tensor.contiguous() for name, tensor in tensors.items()}
-    save_file(tensors, draft := file.with_suffix(".draft"), {"format": "pt"})
-    draft.replace(file)
+    return tensors | conforming.spare(tensors, stored if scheme else _unscaled(stored))
 
 
 def _unscaled(stored: dict[str, Any]) -> dict[str, Any]:

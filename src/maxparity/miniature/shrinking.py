@@ -57,8 +57,8 @@ def names_kept(names: Iterable[str], count: int, whole: int) -> list[str]:
     ]
 
 
-def miniature_of(given: Settings, resolved: Settings, devices: int) -> Settings:
-    """`resolved` is the config as transformers completes it, with its defaults."""
+def with_few_layers(given: Settings, resolved: Settings) -> Settings:
+    """Keep a layer of each kind. `resolved` is the config with transformers' defaults."""
     known = text_part(resolved)
     config = copy.deepcopy(given)
     if config.pop("quantization_config", None) and not resolved.get("dtype"):
@@ -67,8 +67,16 @@ def miniature_of(given: Settings, resolved: Settings, devices: int) -> Settings:
     text.pop("quantization_config", None)
     text[next((key for key in LAYERS if key in known), LAYERS[0])] = count_layers(resolved)
     config = with_layers(config, min(max(2, *_first_of_each_kind(known)), count_layers(resolved)))
+    if dense and dense != known["first_k_dense_replace"]:
+        text_part(config)["first_k_dense_replace"] = dense
+    for tower in _towers(config):  # only the text backbone runs
+        tower.update({key: 1 for key in (*LAYERS, "depth") if key in tower})
+    return config
+
+
+def miniature_of(given: Settings, resolved: Settings, devices: int) -> Settings:
+    known, config = text_part(resolved), with_few_layers(given, resolved)
     changes = _heads(known, devices) | _experts(known, devices)
-    changes |= {"first_k_dense_replace": dense} if dense else {}
     for key, value in ((k, v) for k, v in known.items() if type(v) is int):
         if "intermediate_size" in key or key in ("ffn_dim", "n_inner", "q_lora_rank"):
             changes[key] = min(value, WIDTH * devices)
@@ -80,11 +88,16 @@ def miniature_of(given: Settings, resolved: Settings, devices: int) -> Settings:
     for key in [key for key in _EXPERTS if key in changes and key not in text]:
         changes |= {alias: changes[key] for alias in _EXPERTS if text.get(alias) == known[key]}
     text.update(changes)
-    for tower in (v for k, v in config.items() if k.endswith("_config") and k != "text_config"):
-        if isinstance(tower, dict):  # only the text backbone runs
-            tower.update({key: 1 for key in (*LAYERS, "depth") if key in tower})
-            tower.update(_narrower(tower, devices))
+    for tower in _towers(config):
+        tower.update(_narrower(tower, devices))
     return config
+
+
+def _towers(config: Settings) -> list[Settings]:
+    parts = (
+        part for key, part in config.items() if key.endswith("_config") and key != "text_config"
+    )
+    return [part for part in parts if isinstance(part, dict)]
 
 
 def format_of(scheme: Mapping[str, Any]) -> Literal["fp8", "nvfp4", "mxfp4", "gptq"] | None:

@@ -6,6 +6,7 @@ A condition that needs a result raises `Pending` until it is there, and Snakemak
 from maxparity.pipeline.route import Route
 from maxparity.records.base import RunnerName
 from maxparity.records.evidence.serving import ServingResult
+from maxparity.records.kernels import KernelsResult
 from maxparity.records.results import Comparison, Health, Validation
 
 
@@ -71,7 +72,7 @@ def compiles_with_taps(route: Route) -> bool:
     if route.runs("check_decoding"):
         route.result("check_decoding", ServingResult)
     if taps_come_first(route):
-        return True
+        return not (route.runs("kernels") and route.result("kernels", KernelsResult).is_refused)
     return (
         route.runs("serve_check") and route.result("serve_check", ServingResult).verdict == "graph"
     )
@@ -88,8 +89,32 @@ def taps_come_first(route: Route) -> bool:
     return bool(comparison.unknown_ops) and not comparison.wrong_weights and _steps_rightly(route)
 
 
+def checks_kernels(route: Route) -> bool:
+    """Say whether the layers agree, or a compile may yet show that they do."""
+    if not traces(route) or "kernels" in route.plan.waived:
+        return False
+    if (comparison := _judged(route, "compare")) is None:
+        return False
+    is_in_doubt = route.settled.can_compile and len(comparison.doubted) == len(comparison.faults)
+    return is_in_doubt or not comparison.is_at_fault
+
+
+def kernels_run_by(route: Route) -> RunnerName:
+    """They run only on the way to a certificate. Otherwise they are only compiled."""
+    return "compiled" if _deserves_a_compile(route) else "traced"
+
+
 def _certifies(route: Route) -> bool:
     """Say whether a traced model is compiled without taps."""
+    if not _deserves_a_compile(route):
+        return False
+    if not route.runs("kernels"):
+        return True
+    kernels = route.result("kernels", KernelsResult)
+    return not (kernels.is_refused if taps_come_first(route) else kernels.has_fault)
+
+
+def _deserves_a_compile(route: Route) -> bool:
     if taps_come_first(route) or not route.settled.can_compile:
         return route.settled.can_compile
     return route.result("compare", Comparison).agrees and _steps_rightly(route)

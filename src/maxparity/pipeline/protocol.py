@@ -1,15 +1,18 @@
 """The protocol: each stage, when a run takes it, and what it reads. The rules are made from it."""
 
+from dataclasses import replace
 from functools import partial
 
 from maxparity.pipeline.conditions import (
     asks_for,
     can_replay,
+    checks_kernels,
     compiles_with_taps,
     has_faulty_layers,
     has_right_layers,
     is_open,
     is_served,
+    kernels_run_by,
     parts_from_graph,
     runs_with_taps,
     served_by,
@@ -26,6 +29,7 @@ from maxparity.pipeline.stages import (
     dump_max,
     dump_reference,
     isolate_op,
+    kernels,
     max_check,
     preflight,
     validate_comparator,
@@ -106,7 +110,19 @@ LAYERS = [
     ),
 ]
 
-# If it does, do its decoding, its compiled model and its server?
+KERNELS = Stage(
+    "kernels",
+    kernels.run,
+    when=checks_kernels,
+    inputs={"port": "preflight"},
+    after=["compare"],
+    key=kernels.key,
+    runner=kernels_run_by,
+    holds="candidate",
+    compiles=2,
+)
+
+# If it does, do its decoding, its kernels, its compiled model and its server?
 SERVING = [
     Stage(
         "step_reference",
@@ -123,6 +139,7 @@ SERVING = [
         key=check_decoding.key,
         holds="candidate",
     ),
+    KERNELS,
     Stage(
         "serve_check",
         serve_check.run,
@@ -223,3 +240,14 @@ BASELINE = [
 ]
 
 STAGES = [*GATE, *LAYERS, *SERVING, *COMPILED, *BASELINE]
+
+# The target check_kernels needs no reference.
+ONLY_KERNELS = [
+    GATE[0],
+    replace(
+        KERNELS,
+        when=traces,
+        after=(),
+        runner=lambda route: "traced" if route.settled.candidate.is_pretend else "compiled",
+    ),
+]

@@ -2,12 +2,15 @@
 
 from pathlib import Path
 
-from maxparity.pipeline.protocol import STAGES
+from maxparity.errors import InputError
+from maxparity.pipeline.protocol import ONLY_KERNELS, STAGES
 from maxparity.pipeline.route import Goal, Route
 from maxparity.records.diagnosis import Diagnosis
 from maxparity.records.evidence.checks import Isolated
 from maxparity.records.evidence.serving import ServingResult
 from maxparity.records.graph import Trace
+from maxparity.records.kernels import KernelsResult
+from maxparity.records.plan import Finished
 from maxparity.records.probes import Probe
 from maxparity.records.results import (
     Accumulated,
@@ -23,9 +26,11 @@ from maxparity.records.sites import Match
 from maxparity.records.verdict import Verdict
 from maxparity.report import write
 from maxparity.report.crash import write_crash_report
+from maxparity.report.kernels import write_kernels
 from maxparity.report.terminal import Render, render_terminal
 from maxparity.store import layout
 from maxparity.store.tables import R, read_records, read_result
+from maxparity.store.usage import reserve
 from maxparity.verdict.run_results import Layers, RunResults
 
 
@@ -74,6 +79,7 @@ def gather(route: Route) -> RunResults:
         probes=probes,
         traced=first if traced else None,
         running=layers("compare_compiled", "bisect_compiled") if plan.traces else first,
+        kernels=result("kernels", KernelsResult),
         stepped=result("check_decoding", ServingResult),
         served=result("serve_check", ServingResult),
         tokenizer=read_result(traced, ServingResult, layout.TOKENIZER) if traced else None,
@@ -85,4 +91,13 @@ def gather(route: Route) -> RunResults:
     )
 
 
+def _write_kernels(route: Route) -> str:
+    if not route.runs("kernels"):
+        raise InputError(f"check_kernels needs a traced graph. {route.plan.untraced}")
+    reserve(Finished(plan=route.plan, keys={name: route.key(name) for name in route.stages()}))
+    result = route.result("kernels", KernelsResult)
+    return write_kernels(route.plan, result, route.entry("kernels").path)
+
+
 VERDICT = Goal(STAGES, lambda route: write_reports(route)[1])
+CHECK_KERNELS = Goal(ONLY_KERNELS, _write_kernels)

@@ -10,6 +10,7 @@ from maxparity.records.plan import Candidate, Plan
 from maxparity.records.results import Preflight
 
 GRAPH_ONLY = "check_graph"  # the target
+ALWAYS = "compile=always"  # the one demand that pretend GPUs can meet
 
 
 def demands(config: Config, targets: Collection[str], has_baseline: bool) -> list[str]:
@@ -20,7 +21,7 @@ def demands(config: Config, targets: Collection[str], has_baseline: bool) -> lis
         **{f"The target {name}": name in targets for name in CHECKS},
         "reference_backend=max": config.reference_backend == "max",
         "A stored reference": has_baseline and is_max,
-        "compile=always": config.compile == "always" and is_max and GRAPH_ONLY not in targets,
+        ALWAYS: config.compile == "always" and is_max and GRAPH_ONLY not in targets,
     }
     return [name for name, is_asked in asked.items() if is_asked]
 
@@ -34,14 +35,14 @@ def compile_mode(
     if is_barred and demanded:
         bar = "the target check_graph" if GRAPH_ONLY in targets else "compile=never"
         raise InputError(f"{demanded[0]} needs a compile, and {bar} forbids one. Remove either.")
-    if candidate.is_pretend and demanded:
+    if candidate.is_pretend and (unmet := [name for name in demanded if name != ALWAYS]):
         raise InputError(
-            f"{demanded[0]} needs a compile, and this host lacks the GPUs for {candidate.encoding} "
+            f"{unmet[0]} needs a compile, and this host lacks the GPUs for {candidate.encoding} "
             f"on '{candidate.devices}'. Remove it, run where they are, or set devices=cpu."
         )
     if candidate.backend == "max" and is_barred and "torch" not in candidate.environment.versions:
         raise InputError(f"Nothing could be checked without a compile. {_lacks_torch(candidate)}")
-    if demanded or (candidate.debug and not is_barred):
+    if demanded or (candidate.debug and not is_barred and not candidate.is_pretend):
         return "always"
     # A compile is to certify, and a part of the model certifies nothing.
     is_vain = candidate.model.part and candidate.backend == "max" and not candidate.unemulated

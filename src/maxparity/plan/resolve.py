@@ -8,7 +8,7 @@ from maxparity.errors import InputError
 from maxparity.plan.baseline import resolve_baseline
 from maxparity.plan.candidate import candidate_choices, whole_number
 from maxparity.plan.code import code_digests
-from maxparity.plan.compiling import compile_mode, demands, why_untraced, with_candidate
+from maxparity.plan.compiling import ALWAYS, compile_mode, demands, why_untraced, with_candidate
 from maxparity.plan.host import hardware
 from maxparity.plan.host.environment import resolve_environment, version_warnings
 from maxparity.plan.model import resolve_part
@@ -16,7 +16,7 @@ from maxparity.plan.precision import bound_checkpoint
 from maxparity.plan.reads import with_changes
 from maxparity.plan.settings.config import DEFAULT_MODEL, Config
 from maxparity.plan.settings.debug import CHECKS
-from maxparity.plan.settings.goals import for_sweep, goal_of, require_decoder
+from maxparity.plan.settings.goals import for_kernels, for_sweep, goal_of, require_decoder
 from maxparity.plan.settings.prompts import read_prompts
 from maxparity.records.base import Compile
 from maxparity.records.plan import (
@@ -38,6 +38,7 @@ DEFAULT_PAGE_SIZE = 128
 def resolve(config: Config, targets: Collection[str] = (), on_cluster: bool = False) -> Plan:
     goal = goal_of(config, targets)
     config = for_sweep(config) if goal == "config_sweep" else config
+    config = for_kernels(config) if goal == "check_kernels" else config
     _refuse_mixed_backends(config, targets)
     _refuse_beside_a_part(config)
     config = _as_allocated(config) if on_cluster else config
@@ -51,7 +52,7 @@ def resolve(config: Config, targets: Collection[str] = (), on_cluster: bool = Fa
     demanded = demands(config, targets, baseline is not None)
     mode = compile_mode(config, targets, candidate, demanded)
     untraced = why_untraced(candidate, mode)
-    if demanded or untraced:  # nothing compiles for GPUs that the host lacks
+    if set(demanded) - {ALWAYS} or untraced:  # nothing compiles for GPUs that the host lacks
         fallbacks = [other for other in fallbacks if not other.is_pretend]
     reference = _reference(config, reference_devices, candidate, baseline, goal)
     control, control_warnings = _control(config, candidate, mode)

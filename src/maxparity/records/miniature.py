@@ -16,6 +16,7 @@ class WholeModel(Record):
     small: dict[str, Any] = {}  # the keys of the text config that give their sizes
     deep: dict[str, Any] = {}  # the keys that give the whole model's layers
     stand_ins: list[int | None] = []  # for each of those, a seeded layer with the same tensors
+    real_sizes: dict[str, Any] = {}  # the real config, with only a miniature's layers
     inactive_caps: list[str] = []  # the part's clamps and soft caps that no value reaches
 
 

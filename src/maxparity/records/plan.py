@@ -11,7 +11,7 @@ from maxparity.records.probes import Prompt
 DEFAULT_MAX_LENGTH = 1024
 
 
-GoalName = Literal["verdict", "config_sweep", "profile"]
+GoalName = Literal["verdict", "config_sweep", "profile", "check_kernels"]
 Granularity = Literal["none", "tensor", "row", "block"]
 
 
@@ -188,7 +188,7 @@ class Plan(Record):
     unused_debug: dict[str, str] = {}  # inherited options that nothing compiled will meet
     page_size: int  # of the KV cache, as far as the options tell
     all_rows: bool
-    goal: GoalName  # a profile comes with a verdict, and a sweep with none
+    goal: GoalName  # a profile comes with a verdict, and the others with none
     waived: list[Aspect] = []
 
     @property

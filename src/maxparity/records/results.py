@@ -8,6 +8,7 @@ from maxparity.records.coverage import Aspect
 from maxparity.records.diagnosis import Divergence
 from maxparity.records.evidence.coverage import Reach
 from maxparity.records.evidence.hypothesis import Hypothesis
+from maxparity.records.kernels import Kernel
 from maxparity.records.probes import Tables
 from maxparity.records.taps import Role, Tap
 from maxparity.records.verdict import Figure
@@ -20,7 +21,7 @@ class Preflight(Record):
     refusal: str = ""  # why it does not accept the first
     untraced: str | None = None  # why the graph cannot be traced, through no fault of the port
     aspects: list[Aspect] = []  # beyond text, which the checkpoint and the port both have
-    unimported: list[str] = []  # ops whose kernels MAX cannot import
+    kernels: list[Kernel] = []  # the special ones
 
 
 class Length(Record):

@@ -17,7 +17,8 @@ _AFTER_PATCHING = (
 
 def for_finding(finding: Finding, run: RunResults, scrub: Scrubber | None) -> Command | None:
     out = run.plan.out
-    if finding.owner == "max" and not finding.condition and run.isolated:
+    is_isolated = run.isolated and not finding.cause.startswith("kernel_")
+    if finding.owner == "max" and not finding.condition and is_isolated:
         script = join(["python", out / SCRIPT / "one_op.py"], scrub)
         return Command("This shows the fault with MAX alone.", script)
     if finding.owner == "max":

@@ -1,6 +1,5 @@
 """Writes a run's outputs."""
 
-import shutil
 from dataclasses import fields, replace
 from typing import Any
 
@@ -51,14 +50,9 @@ def write_reports(found: RunResults, render: Render = render_terminal) -> tuple[
     register(Finished(plan=plan, keys={stage: e.key for stage, e in run.entries.items()}))
     remember(plan)
     outputs.require_free(plan.out, outputs.OF_A_CASE)
-    outputs.withdraw_script(plan.out)
-    if run.isolated and run.isolated.op:
-        outputs.require_free(plan.out, outputs.OF_THE_SCRIPT)
-        shutil.copytree(
-            run.entries["isolate_op"].path / layout.SCRIPT,
-            plan.out / layout.SCRIPT,
-            dirs_exist_ok=True,
-        )
+    outputs.withdraw_scripts(plan.out / layout.SCRIPT)
+    for entry in run.entries.values():
+        outputs.place_scripts(entry.path / layout.SCRIPT, plan.out / layout.SCRIPT)
     write_patch(plan.out, diff)
     # The verdict goes last, so that its presence means that the rest is there.
     for name, data in {layout.AUDIT: audit, **pages, layout.VERDICT: _as_json(verdict)}.items():

@@ -16,7 +16,9 @@ GRAPH = "graph.parquet"
 TAPS = "taps.parquet"
 SOURCES = "sources.parquet"
 TOKENIZER = "tokenizer.parquet"
-SCRIPT = "max_op_fault"  # a folder with a script that shows one op's fault. A run has a copy
+SCRIPT = (
+    "max_op_fault"  # a script that shows one op's fault, or a folder for each. A run has a copy
+)
 SETTINGS = "settings.parquet"
 SITES = "sites.parquet"
 PROBES = "probes.parquet"
@@ -50,6 +52,7 @@ REPORT_HTML = "report.html"
 AUDIT = "audit.zip"
 OUTPUTS = (VERDICT, REPORT_MD, REPORT_HTML, AUDIT)
 FIX_PATCH = "fix.patch"  # only if some finding has a patch
+KERNELS, KERNEL_SCRIPTS = "kernels.json", "kernel_faults"  # that has a SCRIPT for each
 CONFIG_SWEEP = "config_sweep.json"
 PROFILE, PROFILE_HTML = "profile.json", "profile.html"
 SUMMARIES = ("summary.json", "summary.md", "summary.html")  # of a sheet of cases

@@ -47,6 +47,7 @@ _LATER_SETTINGS = {
     "all_rows": False,
     "waive": [],
     "search_seconds": 0,
+    "kernel_seconds": 600,
     "slurm_gpu_type": None,
     "gpu_partition": None,
 }

@@ -1,6 +1,7 @@
 """Tells the files that maxparity wrote in a run's folder from the user's of the same name."""
 
 import re
+import shutil
 from collections.abc import Iterable
 from pathlib import Path
 
@@ -10,12 +11,12 @@ from maxparity.store import layout
 JUNIT = "verdict.xml"
 OF_A_CASE = (*layout.OUTPUTS, JUNIT, layout.FIX_PATCH)
 OF_A_SHEET = (*layout.SUMMARIES, "summary.xml")
-OF_THE_SCRIPT = [f"{layout.SCRIPT}/{name}" for name in ("one_op.py", "op.json", "values.npz")]
+_OF_A_SCRIPT = ("one_op.py", "op.json", "values.npz")
 _SEEN_BYTES = 2048
 _MARKS = {
     ".md": rb"\A## maxparity( verdict)?: ",
     ".html": rb"<title>maxparity: ",
-    ".json": rb'\A\{\n  "schema": \d+,\n  "(verdict|cases|keys)": ',
+    ".json": rb'\A\{\n  "schema": \d+,\n  "(verdict|cases|keys|ops)": ',
     ".patch": rb"\A# maxparity: ",
     ".py": rb'\A"""Compiles ops of MAX one by one',
     ".xml": rb'\A<\?xml [^>]*>\n<testsuites name="maxparity">',
@@ -51,12 +52,20 @@ def withdraw(out: Path) -> None:
     for name in (*OF_A_CASE, *OF_A_SHEET):
         if is_ours(out / name):
             (out / name).unlink()
-    withdraw_script(out)
+    withdraw_scripts(out / layout.SCRIPT)
 
 
-def withdraw_script(out: Path) -> None:
-    if is_ours(out / OF_THE_SCRIPT[0]):
-        for name in OF_THE_SCRIPT:
-            (out / name).unlink(missing_ok=True)
-        if not any((out / layout.SCRIPT).iterdir()):
-            (out / layout.SCRIPT).rmdir()
+def withdraw_scripts(home: Path) -> None:
+    for folder in [*home.glob("*/"), home]:
+        is_script = is_ours(folder / _OF_A_SCRIPT[0])
+        for name in _OF_A_SCRIPT if is_script else ():
+            (folder / name).unlink(missing_ok=True)
+        if (is_script or folder == home) and folder.is_dir() and not any(folder.iterdir()):
+            folder.rmdir()
+
+
+def place_scripts(stored: Path, home: Path) -> None:
+    """Copy an entry's scripts, if it has any. The last run's must have been withdrawn."""
+    if stored.exists():
+        require_free(home, (str(f.relative_to(stored)) for f in stored.rglob("*") if f.is_file()))
+        shutil.copytree(stored, home, dirs_exist_ok=True)

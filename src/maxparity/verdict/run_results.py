@@ -6,6 +6,7 @@ from pathlib import Path
 from maxparity.records.diagnosis import Diagnosis
 from maxparity.records.evidence.checks import Isolated
 from maxparity.records.evidence.serving import ServingResult
+from maxparity.records.kernels import KernelsResult
 from maxparity.records.plan import Plan
 from maxparity.records.probes import Probe
 from maxparity.records.results import (
@@ -54,6 +55,7 @@ class RunResults:
     isolated: Isolated | None
     own_decoding: ServingResult | None
     trace_notes: list[str]
+    kernels: KernelsResult | None = None
 
     @property
     def generates(self) -> bool:

@@ -11,17 +11,20 @@ from maxparity.records.evidence.checks import (
 )
 from maxparity.records.evidence.coverage import Gap, Noted, Reach, Reported
 from maxparity.records.evidence.hypothesis import Hypothesis
+from maxparity.records.evidence.kernels import OfKernels
 from maxparity.records.plan import Plan
 from maxparity.records.remarks import Remark
 from maxparity.records.results import Accumulated, MaxCheck
 from maxparity.records.verdict import CheckName, VerdictName
+from maxparity.store.layout import SCRIPT
 from maxparity.verdict.decide import Scope
+from maxparity.verdict.kernels import reached_by_kernels
 from maxparity.verdict.layers import doubt_of, reached_by_dumps, running_aspect
 from maxparity.verdict.run_results import RunResults
 from maxparity.verdict.serving_checks import reached_by_serving
 
 _OF_EVERY_MODEL: set[Aspect] = {"layers", "weights", "long_context", "decoding", "batches"}
-_OF_MAX: set[Aspect] = {"tokenizer", "compiled", "server"}
+_OF_MAX: set[Aspect] = {"tokenizer", "kernels", "compiled", "server"}
 _NOT_IN_PYTORCH: dict[CheckName, Gap] = {
     "traced_graph": Gap.PYTORCH_NOT_TRACED,
     "tokenizer": Gap.PYTORCH_NOT_SERVED,
@@ -33,8 +36,6 @@ def scope_of(run: RunResults) -> Scope:
     plan, aspects = run.plan, _OF_EVERY_MODEL.union(run.preflight.aspects)
     if plan.candidate.backend == "max":
         aspects |= _OF_MAX
-    if run.preflight.unimported:
-        aspects.add("kernels")
     return Scope(
         aspects=[aspect for aspect in get_args(Aspect) if aspect in aspects],
         checks={
@@ -67,6 +68,7 @@ def table_of(run: RunResults) -> list[Reach]:
         *_of_baseline(run),
         *reached_by_dumps(run),
         *_of_serving(run),
+        *_of_kernels(run),
         *_of_max_checks(run),
         *_out_of_reach(run),
     ]
@@ -148,6 +150,13 @@ def _of_serving(run: RunResults) -> Iterator[Reach]:
             yield row.model_copy(update={"aspect": aspect})
 
 
+def _of_kernels(run: RunResults) -> list[Reach]:
+    if run.kernels:
+        return reached_by_kernels(run.kernels, run.plan.candidate, SCRIPT, run.matches)
+    why = OfKernels.KERNELS_UNTRACED.of()
+    return [Reach(aspect="kernels", state="unreached", why=why)] if run.plan.untraced else []
+
+
 def _of_max_checks(run: RunResults) -> Iterator[Reach]:
     for check in (check for check in run.checks if check.fired):
         yield _undecided(run, OfLayers.MAX_CHECK_FIRES.of(name=check.name), of_max_check(check))
@@ -171,8 +180,6 @@ def _out_of_reach(run: RunResults) -> Iterator[Reach]:
         yield _undecided(run, OfLayers.NOTHING_TO_REPLAY.of())
     for aspect in run.preflight.aspects:
         yield Reach(aspect=aspect, state="unreached", why=Gap.NO_CHECK_EXISTS.of(aspect=aspect))
-    if ops := run.preflight.unimported:
-        yield Reach(aspect="kernels", state="unreached", why=Gap.KERNELS_UNIMPORTED.of(ops=ops))
     if run.plan.candidate.backend == "torch":
         for check, gap in _NOT_IN_PYTORCH.items():
             yield Reach(aspect=None, state="unreached", why=gap.of(), check=check)

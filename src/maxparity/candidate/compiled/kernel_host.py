@@ -1,58 +1,91 @@
-"""Compiles and runs single ops for the evaluator. It is started with `python -m` and a descriptor.
+"""A process in which single ops are compiled and run.
 
-It is a process of its own, since the evaluator's has no compiler, and a kernel may crash.
+The evaluator's own process has no compiler, and a kernel may crash, hang or overwrite memory.
 """
 
-import json
+import os
+import signal
+import subprocess
 import sys
-from functools import cache
+from collections.abc import Callable
+from functools import partial
+from multiprocessing import Pipe
 from multiprocessing.connection import Connection
-from pathlib import Path
-from typing import Any
+from typing import Any, Self, TypeVar, cast
 
-import numpy as np
-from max.engine import InferenceSession
-from max.graph import Graph
+from maxparity.errors import OutOfMemory, raise_if_out_of_memory
 
-from maxparity.candidate.compiled.one_op import add_op, as_array, as_buffer, device_named, type_of
-from maxparity.candidate.max_pipeline import kernel_paths  # noqa: F401
-from maxparity.store.dumps.tensors import Array
+T = TypeVar("T")
 
 
-@cache
-def _compiled(described: str) -> Any:
-    op = json.loads(described)
-    types, folders = list(map(type_of, op["operands"])), list(map(Path, op["folders"]))
-    with Graph("own_kernel", input_types=types, custom_extensions=folders) as graph:
-        graph.output(*add_op(graph, op, list(graph.inputs)))
-    names = sorted({kind["device"] for kind in (*op["operands"], *op["results"])})
-    return InferenceSession(devices=list(map(device_named, names))).load(graph)
+class KernelError(ValueError):
+    """The call raised, or its process ended."""
 
 
-def run(op: dict[str, Any], operands: list[Array]) -> tuple[list[Array], list[Array | None]]:
-    """Return the results, and each operand that is a buffer."""
-    model = _compiled(json.dumps(op))
-    for is_last in (False, True):
-        given = list(map(as_buffer, operands, op["operands"]))
-        results = model.execute(*given)
-        # MAX takes no buffer for a result, but it hands the memory of the last one out again.
-        for result, kind in zip(results, op["results"], strict=True):
-            if not is_last and "float" in kind["dtype"]:
-                result.inplace_copy_from(as_buffer(np.full(result.shape, np.nan), kind))
-        if not is_last:
-            results = result = None
-    kinds = zip(given, op["operands"], strict=True)
-    return list(map(as_array, results)), [as_array(x) if k["is_buffer"] else None for x, k in kinds]
+class KernelHost:
+    """The process starts with the first call, and again after one that has ended it."""
 
+    def __init__(self) -> None:
+        self._running: tuple[subprocess.Popen[bytes], Connection] | None = None
 
-def main(descriptor: str) -> None:
-    with Connection(int(descriptor)) as connection:
-        while request := connection.recv():
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+    def call(self, function: Callable[..., T], *arguments: Any, seconds: float | None = None) -> T:
+        process, connection = self._running = self._running or _start()
+        try:
+            connection.send(partial(function, *arguments))
+            if not connection.poll(seconds):
+                self.close()
+                raise KernelError(f"It has not returned after {seconds:.0f} seconds")
+            is_error, answer = connection.recv()
+        except (EOFError, OSError):
+            status = process.wait()
+            self.close()
+            if status == -signal.SIGKILL:
+                raise OutOfMemory("A kernel's process was killed. Free some memory.") from None
+            how = signal.strsignal(-status) if status < 0 else f"exit status {status}"
+            raise KernelError(f"Its process crashed ({how})") from None
+        if is_error:
             try:
-                connection.send(run(*request))
-            except Exception as error:  # the evaluator reports it
-                connection.send(f"{type(error).__name__}: {error}")
+                raise KernelError(answer)
+            except KernelError:
+                raise_if_out_of_memory()
+                raise
+        return cast(T, answer)
+
+    def close(self) -> None:
+        if self._running:
+            (process, connection), self._running = self._running, None
+            with process, connection:
+                process.kill()
+
+
+def _start() -> tuple[subprocess.Popen[bytes], Connection]:
+    ours, theirs = Pipe()
+    command = [sys.executable, "-P", "-m", __name__, str(theirs.fileno())]
+    variables = os.environ | {"MODULAR_DEBUG_DEVICE_ALLOCATOR": "poison-all"}
+    variables.pop("MODULAR_DEBUG", None)  # its checks would fire on the poison
+    with theirs:
+        return subprocess.Popen(
+            command, pass_fds=[theirs.fileno()], env=variables, stdout=subprocess.DEVNULL
+        ), ours
+
+
+def _serve(connection: Connection) -> None:
+    while True:
+        try:
+            work = connection.recv()
+        except EOFError:
+            os._exit(0)
+        try:
+            connection.send((False, work()))
+        except Exception as error:  # MAX's compiler gives its reasons in the cause
+            connection.send((True, str(error.__cause__ or error)))
 
 
 if __name__ == "__main__":
-    main(sys.argv[1])
+    _serve(Connection(int(sys.argv[1])))

@@ -31,11 +31,14 @@ __all__ = ["cli_serve", "ir", "main", "pipeline_config_options", "with_hooks"]
 
 HOOKED_CALL = "__call_with_hooks"  # the name of the function that `with_hooks` returns
 NATIVE_PACKAGE = "max._core"
+SIZES_LAUNCHES = "max.nn.kv_cache.cache_params"  # the module that calls these native functions
+LAUNCH_OF_ATTENTION, LAUNCH_OF_LATENT = "mha_decode_num_partitions", "mla_dispatch_args_scalar"
 
 # Functions that we replace, each as its owner and its name.
 LOCATE_OP = graph_module, "_location"
 BUILD_KERNELS = graph_module, "_build_mojo_source_package"
 RUN_EXPERTS_ACROSS_DEVICES = expert_parallel, "_ep_forward"  # in place of a mixture's `__call__`
+DEFINE_FOR_KERNELS = InferenceSession, "_set_mojo_define"
 SIZE_KV_CACHE = MemoryEstimator, "_calculate_kv_cache_size"
 MEASURE_FREE_MEMORY = MemoryEstimator, "_free_memory"
 
@@ -100,6 +103,12 @@ def handle_of(value: Any) -> Any:
 
 def top_operation(module: Any) -> Any:
     return mlir.Operation._CAPICreate(module.mlir_module._CAPIPtr)
+
+
+def kernel_libraries(graph: Any) -> tuple[str, ...]:
+    """Take the operation of a graph."""
+    name = graph_module._KERNEL_LIBRARY_PATHS_ATTR_NAME
+    return tuple(path.value for path in graph.attributes[name]) if name in graph.attributes else ()
 
 
 def constant_buffer(operation: Any, dtype: Any, shape: list[int]) -> Any:

@@ -32,4 +32,8 @@ def _build_by_content(folder: Path) -> Path:
         return built.readlink()
 
 
+def package_of(lasting_copy: Path) -> Path:
+    return lasting_copy.with_name("built").readlink()
+
+
 setattr(*BUILD_KERNELS, _build_by_content)

@@ -18,22 +18,25 @@ _LEFT_OUT = "left out"  # no op is of this kind, so the evaluator gives it seede
 
 
 @contextmanager
-def first_blocks(model: TracedModel) -> Iterator[None]:
-    """Meanwhile the logits mean nothing, and the only taps are those of the last module to run."""
+def first_blocks(model: TracedModel, with_head: bool = False) -> Iterator[None]:
+    """Meanwhile the logits mean nothing, and the only taps are those of the last module to run.
+
+    With `with_head`, what follows the blocks runs too, on noise.
+    """
     with Patches() as patches:
         for program, _ in model.tracer.programs:
-            if program.has_run and program.taps:
-                patches.update(vars(program), _shortened(program, model))
+            if (program.has_run or with_head) and any(tap.role == "out" for tap, _ in program.taps):
+                patches.update(vars(program), _shortened(program, model, with_head))
         yield
 
 
-def _shortened(program: Program, model: TracedModel) -> dict[str, Any]:
+def _shortened(program: Program, model: TracedModel, with_head: bool) -> dict[str, Any]:
     graph, kept = program.graph, _until_the_last_kind(program)
     sites = [tap.site for tap, _ in program.taps if tap.role == "out"]
     last = next((site for site in reversed(sites) if _block_of(site) in kept), sites[-1])
     taps = [(tap, at) for tap, at in program.taps if tap.site == last and tap.role != "ids"]
     results = (*graph.body.results[: program.own], *(graph.body.results[at] for _, at in taps))
-    ops = needed_ops(graph, _without_later_blocks(program, kept), results)
+    ops = needed_ops(graph, _without_later_blocks(program, kept, with_head), results)
     short = replace(graph, body=replace(graph.body, ops=tuple(ops), results=results))
     return {
         "graph": short,
@@ -60,19 +63,20 @@ def _until_the_last_kind(program: Program) -> set[str]:
 
 def _signature(op: Op, graph: TracedGraph) -> str:
     widths = [[dim for dim in graph.types[value].dims if dim.isdigit()] for value in op.operands]
-    return f"{op.kind} {op.attributes} {widths}"
+    dtypes = [graph.types[value].dtype for value in op.operands]
+    return f"{op.kind} {op.attributes} {widths} {dtypes}"
 
 
 def _is_fixed(op: Op, program: Program) -> bool:
     return op.kind in (CONSTANT, WEIGHT) or any(v in program.evaluator.fixed for v in op.results)
 
 
-def _without_later_blocks(program: Program, kept: set[str]) -> Iterator[Op]:
-    """Also leave out what only those blocks lead to, such as the head."""
+def _without_later_blocks(program: Program, kept: set[str], with_head: bool) -> Iterator[Op]:
+    """Unless the head is wanted, also leave out what only those blocks lead to."""
     types, fixed, missing = program.graph.types, program.evaluator.fixed, set[int]()
     for op in program.graph.body.ops:
         floats = {value for value in op.reads() if types[value].is_float and value not in fixed}
-        is_left_out = bool(floats) and floats <= missing
+        is_left_out = not with_head and bool(floats) and floats <= missing
         if block := _block_of(op.module):
             is_left_out = block not in kept and not _is_fixed(op, program)
         if is_left_out:

@@ -3,17 +3,19 @@
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
-from torch import Tensor
-
 from maxparity.candidate.traced.runner import TracedModel
+from maxparity.candidate.traced.spelling import (
+    as_bits,
+    fed_values,
+    meanings_of_bits,
+    spelt_in_place,
+)
 from maxparity.graph.data import Op
 from maxparity.graph.evaluator import Pass
 from maxparity.graph.numbers import Memory, widened
 from maxparity.graph.ops.table import TABLE
 from maxparity.records.graph import OpRow
 from maxparity.store.dumps.tensors import Array
-
-MOST_IN_A_CONSTANT = 8  # values. Some kernels need an axis or a size while they compile
 
 
 class Recorded(NamedTuple):
@@ -31,7 +33,7 @@ def record(model: TracedModel, ids: Sequence[int], rows: list[OpRow]) -> list[Re
         computes = op.kind in TABLE and not TABLE[op.kind].moves and "distributed" not in op.kind
         is_wanted = (op.kind, *op.operands, *op.results) in wanted and op not in recorded
         if is_wanted and computes and op.spelling and op.operands and not op.blocks:
-            values = {f"in{at}": _array(run.read(value)) for at, value in enumerate(op.operands)}
+            values = {name: _array(run, value) for name, value in fed_values(op, run.evaluator)}
             recorded[op] = Recorded({"kind": op.kind}, values, op.source)
 
     def after(run: Pass, op: Op) -> None:
@@ -48,31 +50,21 @@ def record(model: TracedModel, ids: Sequence[int], rows: list[OpRow]) -> list[Re
 
 
 def _complete(recorded: Recorded, run: Pass, op: Op) -> None:
-    def describe(value: int, array: Array) -> dict[str, Any]:
-        kind = run.types[value]
-        is_small = array.size <= MOST_IN_A_CONSTANT and kind.device.startswith("cpu")
-        return {
-            "dtype": kind.dtype,
-            "shape": list(array.shape),
-            "device": kind.device,
-            "is_buffer": kind.is_buffer,
-            "is_constant": is_small and value in run.evaluator.fixed,
-        }
-
-    values, spelling = recorded.values, op.spelling
-    assert spelling is not None
-    values |= {f"out{at}": _array(run.read(value)) for at, value in enumerate(op.results)}
+    """The sizes are fixed, since the ops share a graph and no symbol."""
+    values = recorded.values
+    values |= {f"out{at}": _array(run, value) for at, value in enumerate(op.results)}
     buffers = (pair for pair in enumerate(op.operands) if run.types[pair[1]].is_buffer)
-    values |= {f"after{at}": _array(run.read(value)) for at, value in buffers}
-    recorded.op.update(
-        spelling.described,
-        operands=[describe(value, values[f"in{at}"]) for at, value in enumerate(op.operands)],
-        results=[describe(value, values[f"out{at}"]) for at, value in enumerate(op.results)],
-    )
+    values |= {f"after{at}": _array(run, value) for at, value in buffers}
+    recorded.op.update(spelt_in_place(op, run.evaluator))
+    for prefix, kinds in (("in", recorded.op["operands"]), ("out", recorded.op["results"])):
+        for at, kind in enumerate(kinds):
+            if (name := f"{prefix}{at}") in values:
+                kind["shape"] = list(values[name].shape)
+    values |= meanings_of_bits(recorded.op)
 
 
-def _array(value: Tensor | Memory) -> Array:
+def _array(run: Pass, value: int) -> Array:
     """A kernel may rightly read past the end of a request, and mask it, so fresh pages are 0."""
-    if isinstance(value, Memory):
-        return widened(value.real).nan_to_num().numpy()
-    return value.numpy().copy()
+    held = run.read(value)
+    held = widened(held.real).nan_to_num() if isinstance(held, Memory) else held
+    return as_bits(held, run.types[value].dtype).copy()

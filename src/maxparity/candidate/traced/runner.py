@@ -208,13 +208,21 @@ def _is_same(buffer: Any, tensor: torch.Tensor) -> bool:
 
 @contextmanager
 def load_traced(
-    candidate: Candidate, overrides: Mapping[str, Any], widened: Path, is_verified: bool = False
+    candidate: Candidate,
+    overrides: Mapping[str, Any],
+    widened: Path,
+    is_verified: bool = False,
+    is_hollow: bool = False,
 ) -> Iterator[TracedModel]:
-    """MAX takes seconds to verify a graph's custom ops, which preflight may have done already."""
+    """MAX takes seconds to verify a graph's custom ops, which preflight may have done already.
+
+    If the checkpoint `is_hollow`, only the graphs matter, and no weight is computed.
+    """
 
     def load(source: Candidate) -> TracedModel:
         stack.close()  # the hooks of a first try
         tracer = stack.enter_context(Tracer(source).installed())
+        tracer.state.is_hollow = is_hollow
         config = pipeline_config(source, overrides)
         stack.enter_context(poisoning(source.port))
         return (TracedModel if TASKS[source.model.task].generates else TracedEncoder)(

@@ -11,8 +11,10 @@ from torch import Tensor
 
 from maxparity.graph.data import ValueType
 from maxparity.graph.ops.cache import HELD, KEYS, VALUES, Cache
-from maxparity.graph.ops.table import op
+from maxparity.graph.ops.table import Use, op
+from maxparity.records.evidence.kernels import CompileLimit
 from maxparity.records.graph import Evidence
+from maxparity.records.remarks import Remark
 
 QUERIES_AT_ONCE = ContextVar("queries at once", default=256)
 CPU_KEY_BLOCK = 128  # the CPU's kernel adds a sink to the sum once for each such block of keys
@@ -53,7 +55,7 @@ def over_cache(
     q: Tensor,
     read: Callable[[int, Tensor], tuple[Tensor, Tensor]],
     width: int,
-    on_cpu: bool = False,
+    cpu_faults: bool = False,
 ) -> Tensor:
     """`read` gives a request's keys and values. `chosen` has the only positions that a row sees."""
     out = torch.full((*q.shape[:2], width), torch.nan, dtype=q.dtype)
@@ -61,7 +63,7 @@ def over_cache(
     for request, (start, end) in enumerate(pairwise(offsets.tolist())):
         done = int(cache.lengths[request])
         keys = torch.arange(done + end - start)
-        repeats = math.ceil(len(keys) / CPU_KEY_BLOCK) if on_cpu else 1
+        repeats = math.ceil(len(keys) / CPU_KEY_BLOCK) if cpu_faults else 1
         for first in range(start, end, step):
             rows = slice(first, min(first + step, end))
             seen = MASKS[mask](
@@ -88,19 +90,26 @@ def _paged(
     sinks: Tensor | None,
     mask: str,
     size: int,
-    on_cpu: bool = False,
+    cpu_faults: bool = False,
 ) -> Tensor:
     def read(request: int, keys: Tensor) -> tuple[Tensor, Tensor]:
         return cache.read(KEYS, request, keys), cache.read(VALUES, request, keys)
 
-    return over_cache(offsets, cache, scale, mask, size, None, sinks, q, read, cache.width, on_cpu)
+    return over_cache(
+        offsets, cache, scale, mask, size, None, sinks, q, read, cache.width, cpu_faults
+    )
 
 
 def _paged_evidence(attributes: Mapping[str, Any], _: list[ValueType]) -> Evidence:
     return "kernel" if attributes["mask_str"] in MASKS else "unknown"
 
 
-@op("mo.mha.ragged.paged", evidence=_paged_evidence)
+def _cache_type(use: Use) -> Remark | None:
+    lacks_it = use.operands[2].dtype.startswith("float8") and use.generation not in (0, 10)
+    return CompileLimit.FLOAT8_CACHE.of() if lacks_it else None
+
+
+@op("mo.mha.ragged.paged", evidence=_paged_evidence, limit=_cache_type)
 def paged(
     q: Tensor, offsets: Tensor, *operands: Any, mask_str: str, local_window_size: int
 ) -> Tensor:
@@ -108,13 +117,18 @@ def paged(
     return _paged(q, offsets, Cache(cache, layer), scale, None, mask_str, local_window_size)
 
 
-@op("mo.mha.ragged.paged.sink_weights", evidence=_paged_evidence)
+@op("mo.mha.ragged.paged.sink_weights", evidence=_paged_evidence, limit=_cache_type)
 def paged_with_sinks(
-    q: Tensor, offsets: Tensor, *operands: Any, mask_str: str, local_window_size: int, on_cpu: bool
+    q: Tensor,
+    offsets: Tensor,
+    *operands: Any,
+    mask_str: str,
+    local_window_size: int,
+    cpu_faults: bool,
 ) -> Tensor:
     *cache, layer, scale, sinks, _launch_sizes = operands
     return _paged(
-        q, offsets, Cache(cache, layer), scale, sinks, mask_str, local_window_size, on_cpu
+        q, offsets, Cache(cache, layer), scale, sinks, mask_str, local_window_size, cpu_faults
     )
 
 

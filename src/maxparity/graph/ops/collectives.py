@@ -10,8 +10,10 @@ from torch import Tensor
 from maxparity.graph.data import ValueType
 from maxparity.graph.numbers import Memory, widened
 from maxparity.graph.ops.norms import rms_norm
-from maxparity.graph.ops.table import op
+from maxparity.graph.ops.table import Use, op
+from maxparity.records.evidence.kernels import RunLimit
 from maxparity.records.graph import Evidence
+from maxparity.records.remarks import Remark
 
 
 def _groups(operands: tuple[Tensor | Memory, ...], size: int) -> list[list[Tensor]]:
@@ -25,22 +27,28 @@ def _in_one_group(attributes: Mapping[str, Any], types: list[ValueType]) -> Evid
     return "stock" if 2 * attributes["group_size"] in (0, len(types)) else "read"
 
 
-@op("distributed.broadcast", evidence="stock", moves=True)
+def _in_whole_vectors(use: Use) -> Remark | None:
+    """Rows are shared out whole, and columns in vectors."""
+    width, vector = use.size(0, -1), use.vector(0)
+    return RunLimit.WHOLE_VECTORS.of(width=width, vector=vector) if width % vector else None
+
+
+@op("distributed.broadcast", evidence="stock", moves=True, alone="compiles")
 def broadcast(x: Tensor, *signals: Memory, root: int) -> list[Tensor]:
     return [x] * len(signals)
 
 
-@op("distributed.allreduce.sum", evidence=_in_one_group)
+@op("distributed.allreduce.sum", evidence=_in_one_group, alone="compiles")
 def allreduce(*operands: Tensor | Memory, group_size: int) -> list[Tensor]:
     return [torch.stack(group).sum(0) for group in _groups(operands, group_size)]
 
 
-@op("distributed.allgather", evidence=_in_one_group, moves=True)
+@op("distributed.allgather", evidence=_in_one_group, moves=True, alone="compiles")
 def allgather(*operands: Tensor | Memory, group_size: int) -> list[Tensor]:
     return [x for group in _groups(operands, group_size) for x in group]
 
 
-@op("distributed.reducescatter.sum", evidence=_in_one_group)
+@op("distributed.reducescatter.sum", evidence=_in_one_group, limit=_in_whole_vectors)
 def reducescatter(*operands: Tensor | Memory, axis: int, group_size: int) -> list[Tensor]:
     return [
         torch.stack(group).sum(0).tensor_split(len(group), axis)[device % len(group)]
@@ -77,11 +85,11 @@ def allgather_and_norm(
     return _normed(parts, operands[2 * count :], epsilon, weight_offset)
 
 
-@op("distributed.scatter", evidence="read", moves=True)
+@op("distributed.scatter", evidence="read", moves=True, alone="compiles")
 def scatter(*operands: Tensor | Memory, root: int) -> list[Tensor]:
     return _groups(operands, 0)[0]
 
 
-@op("mo.shard_and_stack", evidence="stock", moves=True)
+@op("mo.shard_and_stack", evidence="stock", moves=True, alone="compiles")
 def shard_and_stack(*tensors: Tensor, axis: int, shapes: list[tuple[int, ...]]) -> list[Tensor]:
     return list(torch.stack(tensors).chunk(len(shapes), axis + 1))

@@ -11,8 +11,10 @@ from torch.nn import functional
 from maxparity.graph.data import ValueType
 from maxparity.graph.numbers import Memory
 from maxparity.graph.ops.recurrent import each_request
-from maxparity.graph.ops.table import op
+from maxparity.graph.ops.table import Use, op
+from maxparity.records.evidence.kernels import RunLimit
 from maxparity.records.graph import Evidence
+from maxparity.records.remarks import Remark
 
 LOWEST_GATE = -5.0  # of the bounded gate, as a logarithm
 _IN_STOCK = {"gate_mode": "original", "beta_mode": "probability", "state_layout": "K_FIRST"}
@@ -33,7 +35,12 @@ def _advance(state: Tensor, *tokens: Tensor) -> Tensor:
     return out / math.sqrt(q.shape[-1])
 
 
-@op("gated_delta_recurrence_fwd", evidence="gpu")
+def _head_size(use: Use) -> Remark | None:
+    widths = [use.size(3, 2), use.size(3, 3)]
+    return None if widths == [128, 128] else RunLimit.DELTA_HEADS.of(widths=widths)
+
+
+@op("gated_delta_recurrence_fwd", evidence="gpu", limit=_head_size)
 def decay_by_head(
     qkv: Tensor, decay: Tensor, beta: Tensor, pool: Memory, slots: Tensor, offsets: Tensor
 ) -> Tensor:

@@ -56,19 +56,19 @@ _BINARY: dict[str, Callable[..., Tensor]] = {
 
 
 def _define(kind: str, function: Callable[..., Tensor]) -> None:
-    op(kind, evidence="kernel", by_rows=True)(lambda *operands: function(*operands))
+    op(kind, evidence="kernel", by_rows=True, alone="fuses")(lambda *operands: function(*operands))
 
 
 for _kind, _function in {**_UNARY, **_BINARY}.items():
     _define(_kind, _function)
 
 
-@op("div", evidence="kernel")
+@op("div", evidence="kernel", alone="fuses")
 def divide(x: Tensor, y: Tensor) -> Tensor:
     is_float = x.is_floating_point() or y.is_floating_point()
     return torch.div(x, y, rounding_mode=None if is_float else "trunc")
 
 
-@op("select", evidence="kernel")
+@op("select", evidence="kernel", alone="fuses")
 def select(condition: Tensor, x: Tensor, y: Tensor) -> Tensor:
     return torch.where(condition, x, y)

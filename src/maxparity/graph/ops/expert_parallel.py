@@ -33,7 +33,7 @@ class _Sent(NamedTuple):
 
 
 def _parallel(*kinds: str, evidence: Evidence = "stock") -> Callable[..., Any]:
-    return op(*kinds, evidence=evidence, by_rows=True, neutral=_NEUTRAL)
+    return op(*kinds, evidence=evidence, by_rows=True, neutral=_NEUTRAL, alone="compiles")
 
 
 @_parallel("ep.init")

@@ -13,16 +13,18 @@ from torch.nn import functional
 
 from maxparity.graph.data import ValueType
 from maxparity.graph.numbers import widened
-from maxparity.graph.ops.indexing import top_k
-from maxparity.graph.ops.table import Round, Shapes, op
+from maxparity.graph.ops.indexing import in_order, top_k
+from maxparity.graph.ops.table import Round, Shapes, Use, op
+from maxparity.records.evidence.kernels import CompileLimit
 from maxparity.records.graph import Evidence
+from maxparity.records.remarks import Remark
 
 
 @op("mo.moe.create.indices", evidence="stock")
 def create_indices(choices: Tensor, *, shapes: Shapes) -> list[Tensor]:
     """Return the order of the rows, each group's start, the inverse order, ids and counts."""
     (experts,) = shapes[3]
-    order, counts = choices.argsort(stable=True), choices.bincount(minlength=experts)
+    order, counts = in_order(choices, 0)[1], choices.bincount(minlength=experts)
     starts = functional.pad(counts.cumsum(0), (1, 0))
     usage = torch.tensor([int(counts.max()), experts])
     return [order, starts, order.argsort(), torch.arange(experts), usage]
@@ -89,7 +91,26 @@ def gated_activation(
     raise NotImplementedError(f"the activation {activation}")
 
 
-@op("mo.moe.single.group.router", evidence="stock", routes=True)
+def _in_warps(use: Use) -> Remark | None:
+    """Each thread has an expert. Each warp keeps its best, and one warp chooses among those."""
+    experts, chosen = use.attributes["n_routed_experts"], use.attributes["n_experts_per_tok"]
+    survivors = -(-(experts // use.warp * chosen) // use.warp) * chosen
+    if use.architecture and (experts % use.warp or survivors > use.warp):
+        return CompileLimit.EXPERTS_IN_WARPS.of(experts=experts, chosen=chosen, warp=use.warp)
+    return None
+
+
+def _in_groups(use: Use) -> Remark | None:
+    names = "n_routed_experts", "n_experts_per_tok", "n_groups", "topk_group"
+    experts, chosen, groups, kept = (use.attributes[name] for name in names)
+    fits = use.warp % (experts // groups) == 0 and kept * chosen <= use.warp
+    if not use.architecture or (fits and groups.bit_count() == (kept * chosen).bit_count() == 1):
+        return None
+    sizes = {"experts": experts, "chosen": chosen, "groups": groups, "kept": kept}
+    return CompileLimit.EXPERTS_IN_GROUPS.of(**sizes, warp=use.warp)
+
+
+@op("mo.moe.single.group.router", evidence="stock", routes=True, limit=_in_warps)
 def route(
     scores: Tensor,
     bias: Tensor,
@@ -105,7 +126,7 @@ def route(
     return [ids, (weights / weights.sum(1, keepdim=True) if norm_weights else weights) * factor]
 
 
-@op("mo.moe.router.group.limited", evidence="gpu", routes=True)
+@op("mo.moe.router.group.limited", evidence="gpu", routes=True, limit=_in_groups)
 def route_in_groups(
     scores: Tensor,
     bias: Tensor,
@@ -134,7 +155,7 @@ def route_in_groups(
     return [ids, weights * factor]
 
 
-@op("mo.moe.sigmoid.gemv.single.group.router", evidence="read", routes=True)
+@op("mo.moe.sigmoid.gemv.single.group.router", evidence="read", routes=True, limit=_in_warps)
 def project_and_route(
     *operands: Tensor, n_routed_experts: int, n_experts_per_tok: int, norm_weights: bool
 ) -> list[Tensor]:

@@ -15,8 +15,10 @@ from maxparity.graph.numbers import rounded, widened
 from maxparity.graph.ops.cache import Cache, split_and_store
 from maxparity.graph.ops.experts import by_group
 from maxparity.graph.ops.norms import rms_norm
-from maxparity.graph.ops.table import Round, Shapes, op
+from maxparity.graph.ops.table import Round, Shapes, Use, op
+from maxparity.records.evidence.kernels import CompileLimit
 from maxparity.records.graph import Evidence
+from maxparity.records.remarks import Remark
 
 E4M3, POWERS = "float8_e4m3fn", "float8_e8m0fnu"
 _SPELT_OUT = ("input_scale_granularity", "weight_scale_granularity", "m_scale_granularity")
@@ -123,12 +125,16 @@ def static_matmul(x: Tensor, weight: Tensor, x_scale: Tensor, weight_scale: Tens
     return x @ weight.T * (x_scale * weight_scale)
 
 
+def block_float8(use: Use) -> Remark | None:
+    return CompileLimit.BLOCK_FLOAT8.of() if use.generation == 8 else None
+
+
 def _matmul_evidence(attributes: Mapping[str, Any], _: list[ValueType]) -> Evidence:
     return "gpu" if attributes["n_scale_granularity"] > 1 else "stock"
 
 
 @op("mo.matmul_dynamic_scaled_fp8", evidence=_matmul_evidence, neutral=_SPELT_OUT)
-@op("mo.batched.matmul.dynamic.scaled.fp8", evidence="read", neutral=_SPELT_OUT)
+@op("mo.batched.matmul.dynamic.scaled.fp8", evidence="read", neutral=_SPELT_OUT, limit=block_float8)
 def dynamic_matmul(
     x: Tensor,
     weight: Tensor,
@@ -166,6 +172,7 @@ def qkv_matmul(
     widens=False,
     by_rows=True,
     neutral=(*_SPELT_OUT, "static_grid_z"),
+    limit=block_float8,
 )
 def grouped_matmul(*operands: Tensor, n_scale_granularity: int, k_scale_granularity: int) -> Tensor:
     x, weights, x_scales, weight_scales, starts, ids, _most_rows, used = operands[:8]

@@ -1,5 +1,6 @@
 """Ops that read or write at computed indices, and those that sort."""
 
+from contextvars import ContextVar
 from functools import partial
 
 import torch
@@ -8,6 +9,8 @@ from torch import Tensor
 from maxparity.graph.ops.table import RunError, op
 
 _REDUCTIONS = {"add": "sum", "max": "amax", "min": "amin", "mul": "prod"}
+# A GPU's kernels break ties in any way. Set, it shows which results depend on that.
+LAST_FIRST = ContextVar("last first", default=False)
 
 
 def _checked(indices: Tensor, size: int) -> Tensor:
@@ -67,20 +70,27 @@ for _name, _how in _REDUCTIONS.items():
     op(f"scatter_nd.{_name}", evidence="kernel")(partial(_scatter_nd, _how))
 
 
+def in_order(x: Tensor, axis: int, descending: bool = False) -> list[Tensor]:
+    """Return the values and their indices. Of equal ones, the first comes first."""
+    if not LAST_FIRST.get():
+        return list(x.sort(dim=axis, descending=descending, stable=True))
+    values, indices = x.flip(axis).sort(dim=axis, descending=descending, stable=True)
+    return [values, x.shape[axis] - 1 - indices]
+
+
 @op("top_k", evidence="kernel")
 def top_k(x: Tensor, *, k: int, axis: int) -> list[Tensor]:
-    """Of equal values, the first comes first."""
-    return [part.narrow(axis, 0, k) for part in x.sort(dim=axis, descending=True, stable=True)]
+    return [part.narrow(axis, 0, k) for part in in_order(x, axis, descending=True)]
 
 
 @op("bottom_k", evidence="kernel")
 def bottom_k(x: Tensor, k: Tensor, axis: Tensor, _sorted: Tensor) -> list[Tensor]:
-    return [part.narrow(int(axis), 0, int(k)) for part in x.sort(dim=int(axis), stable=True)]
+    return [part.narrow(int(axis), 0, int(k)) for part in in_order(x, int(axis))]
 
 
 @op("mx.argsort", evidence="kernel")
 def argsort(x: Tensor, *, ascending: bool) -> Tensor:
-    return x.argsort(stable=True, descending=not ascending)
+    return in_order(x, -1, descending=not ascending)[1]
 
 
 @op("arg_nonzero", evidence="kernel")

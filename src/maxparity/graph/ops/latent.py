@@ -13,15 +13,17 @@ from torch.nn import functional
 
 from maxparity.graph.ops.attention import over_cache
 from maxparity.graph.ops.cache import KEYS, Cache, places
-from maxparity.graph.ops.float8 import scaled, through_float8
+from maxparity.graph.ops.float8 import block_float8, scaled, through_float8
 from maxparity.graph.ops.norms import rms_norm
 from maxparity.graph.ops.rope import rotate, table_rows
-from maxparity.graph.ops.table import Round, Shapes, op
+from maxparity.graph.ops.table import Round, Shapes, Use, op
+from maxparity.records.evidence.kernels import CompileLimit, RunLimit
+from maxparity.records.remarks import Remark
 
 LONGEST_STEP = 8  # a batch with no longer request takes the way of a step
 
 
-@op("mo.mla.prefill.ragged.plan", evidence="stock")
+@op("mo.mla.prefill.ragged.plan", evidence="stock", alone="compiles")
 def plan(offsets: Tensor, *operands: Any, shapes: Shapes) -> list[Tensor]:
     """Cut all keys of a batch into chunks: where each request's lie in one, and in the cache."""
     *paged, layer, size = operands
@@ -109,6 +111,19 @@ def _attend(
     return by_head(declared(found), weights[-1])
 
 
+def _limit(kind: list[str], use: Use) -> Remark | None:
+    """Before Blackwell, a step takes its heads in tiles of 32, or as one tile of 16."""
+    heads, width = use.size(0, 1), use.size(1, 1)
+    if "sparse" in kind and use.generation not in (0, 10):
+        return CompileLimit.SPARSE_NEEDS_BLACKWELL.of()
+    if width not in (512, 576):
+        return CompileLimit.LATENT_WIDTH.of(width=width)
+    if "fp8" in kind and (limit := block_float8(use)):
+        return limit
+    is_misfit = "decode" in kind and use.generation not in (0, 10) and heads < 32 and heads != 16
+    return RunLimit.LATENT_HEADS.of(heads=heads) if is_misfit else None
+
+
 _VARIANTS = ("", ".fp8", ".sparse", ".fp8.sparse")
 _IN_STOCK = ("prefill.decode.paged", "prefill.decode.paged.fp8", "decode.paged.fp8.sparse")
 
@@ -119,11 +134,12 @@ for _ways, _more in product(("prefill", "decode", "prefill.decode"), _VARIANTS):
         evidence="stock" if _name in _IN_STOCK else "read",
         neutral=("m_scale_granularity", "indices_stride"),
         rounds="values of 8 bits or fewer" if "fp8" in _more else None,
+        limit=partial(_limit, _name.split(".")),
     )(partial(_attend, _name.split(".")))
 
 
-@op("mo.mla.indexer.ragged.float8.paged", evidence="read")
-@op("mo.mla.indexer.ragged.float8.paged.remap", evidence="stock")
+@op("mo.mla.indexer.ragged.float8.paged", evidence="read", alone="compiles")
+@op("mo.mla.indexer.ragged.float8.paged.remap", evidence="stock", alone="compiles")
 def choose_keys(
     q: Tensor,
     weights: Tensor,

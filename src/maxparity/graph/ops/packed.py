@@ -9,6 +9,7 @@ import gguf
 import torch
 from torch import Tensor
 
+from maxparity.graph.numbers import widened
 from maxparity.graph.ops.cache import Cache, split_and_store
 from maxparity.graph.ops.table import Round, Shapes, op
 
@@ -20,13 +21,14 @@ _ROUNDS = "activations of 8 bits"
 
 def _from_gguf(blocks: Tensor, encoding: str) -> Tensor:
     kind = gguf.GGMLQuantizationType[encoding.upper()]
-    return torch.from_numpy(gguf.dequantize(blocks.to(torch.uint8).contiguous().numpy(), kind))
+    values = gguf.dequantize(blocks.to(torch.uint8).contiguous().numpy(), kind)
+    return widened(torch.from_numpy(values))
 
 
-def _dequantize(blocks: Tensor, encoding: str) -> Tensor:
+def _dequantize(blocks: Tensor, encoding: str, cpu_faults: bool) -> Tensor:
     """The kernel of Q4_0 writes as many rows as there are columns, however many there are."""
     values = _from_gguf(blocks, encoding)
-    if encoding == "q4_0":
+    if encoding == "q4_0" and cpu_faults:
         values[values.shape[1] :] = torch.nan
     return values
 
@@ -41,9 +43,11 @@ def _gguf_matmul(x: Tensor, weight: Tensor, encoding: str, exact: bool) -> Tenso
 
 
 def _define(encoding: str) -> None:
-    op(f"vroom_{encoding}_repack_weights", evidence="kernel", moves=True)(lambda weight: weight)
+    op(f"vroom_{encoding}_repack_weights", evidence="kernel", moves=True, alone="lays_out")(
+        lambda weight: weight
+    )
     op(f"ggml_{encoding}_dequantize", evidence="kernel", widens=False)(
-        lambda blocks: _dequantize(blocks, encoding)
+        lambda blocks, *, cpu_faults: _dequantize(blocks, encoding, cpu_faults)
     )
     op(f"vroom_{encoding}_matmul", evidence="kernel", widens=False, rounds=_ROUNDS)(
         lambda x, weight, *, exact: _gguf_matmul(x, weight, encoding, exact)
@@ -85,7 +89,13 @@ def _gptq_parts(packed: Tensor, outputs: int) -> tuple[Tensor, Tensor]:
     return codes.flatten(0, 1), scales.view(torch.float16).view(groups, outputs)
 
 
-@op("GPTQ_gpu_repack_b4_g128", "GPTQ_gpu_repack_b4_g128_desc_act", evidence="stock", moves=True)
+@op(
+    "GPTQ_gpu_repack_b4_g128",
+    "GPTQ_gpu_repack_b4_g128_desc_act",
+    evidence="stock",
+    moves=True,
+    alone="lays_out",
+)
 def gptq_repack(packed: Tensor, *order: Tensor, shapes: Shapes) -> Tensor:
     """With an order, the codes take it, which puts each group's inputs side by side."""
     if order:
@@ -99,8 +109,8 @@ def gptq_repack(packed: Tensor, *order: Tensor, shapes: Shapes) -> Tensor:
 @op("qmatmul_b4_g128", evidence="stock", widens=False)
 def gptq_matmul(x: Tensor, packed: Tensor, *, declared: Round) -> Tensor:
     codes, scales = _gptq_parts(packed, len(packed))
-    scales = declared(scales.float()).repeat_interleave(GPTQ_GROUP, 0)
-    return x.float() @ declared((codes - GPTQ_ZERO) * scales)
+    scales = declared(widened(scales)).repeat_interleave(GPTQ_GROUP, 0)
+    return widened(x) @ declared((codes - GPTQ_ZERO) * scales)
 
 
 @op("mo.fused_qkv_matmul.ragged.paged.quantized", evidence="stock", widens=False)

@@ -52,11 +52,11 @@ def _evidence(_: Mapping[str, Any], operands: list[ValueType]) -> Evidence:
 
 @op("mo.mha.padded.paged", evidence=_evidence)
 def with_cache(
-    q: Tensor, *operands: Any, mask_str: str, local_window_size: int, on_cpu: bool
+    q: Tensor, *operands: Any, mask_str: str, local_window_size: int, cpu_faults: bool
 ) -> Tensor:
     """The CPU's kernel ignores `valid`, and so reads as many new keys as the batch is wide."""
     *cache, layer, valid, scale = operands
-    is_used, offsets = _as_ragged(q, torch.full(valid.shape, q.shape[1]) if on_cpu else valid)
+    is_used, offsets = _as_ragged(q, torch.full(valid.shape, q.shape[1]) if cpu_faults else valid)
     rest = *cache, layer, scale, None
     rows = paged(q[is_used], offsets, *rest, mask_str=mask_str, local_window_size=local_window_size)
     return _as_padded(rows, is_used)

@@ -9,7 +9,9 @@ from torch.nn import functional
 
 from maxparity.graph.numbers import Memory
 from maxparity.graph.ops.norms import rms_norm
-from maxparity.graph.ops.table import Round, Shapes, op
+from maxparity.graph.ops.table import Limit, Round, Shapes, Use, op
+from maxparity.records.evidence.kernels import RunLimit
+from maxparity.records.remarks import Remark
 
 ABSENT = torch.empty(0)  # an optional operand
 CHECKPOINT_EVERY = 2048  # tokens
@@ -28,6 +30,28 @@ def activated(x: Tensor, activation: str) -> Tensor:
     return functional.silu(x) if activation == "silu" else x
 
 
+def _widths(*widths: int) -> Limit:
+    """Of a convolution on a GPU. Its weight is the operand of two axes that comes after `x`."""
+
+    def limit(use: Use) -> Remark | None:
+        weight = next(at for at, kind in enumerate(use.operands) if at and len(kind.dims) == 2)
+        if not use.architecture or use.size(weight, 1) in (0, *widths):
+            return None
+        return RunLimit.CONVOLUTION_WIDTH.of(width=use.size(weight, 1), widths=list(widths))
+
+    return limit
+
+
+def _states(operand: int, *sizes: int) -> Limit:
+    """That operand's last axis is the state's."""
+
+    def limit(use: Use) -> Remark | None:
+        size = use.size(operand, -1)
+        return None if size in (0, *sizes) else RunLimit.STATE_SIZE.of(size=size, sizes=list(sizes))
+
+    return limit
+
+
 def each_request(
     offsets: Tensor, pool: Memory, slots: Tensor, resumes: Tensor | None, saves: Tensor = ABSENT
 ) -> Iterator[tuple[slice, Tensor]]:
@@ -42,7 +66,7 @@ def each_request(
                 pool[slot] = state
 
 
-@op("causal_conv1d_varlen_fwd", evidence="gpu")
+@op("causal_conv1d_varlen_fwd", evidence="gpu", limit=_widths(1, 2, 3, 4))
 def convolve_requests(
     x: Tensor,
     weight: Tensor,
@@ -63,7 +87,7 @@ def convolve_requests(
     return out if channels_last else out.T
 
 
-@op("gated_delta_conv1d_fwd", evidence="gpu")
+@op("gated_delta_conv1d_fwd", evidence="gpu", limit=_widths(4))
 def convolve_for_delta(
     x: Tensor, weight: Tensor, pool: Memory, slots: Tensor, offsets: Tensor, *, write_state: bool
 ) -> Tensor:
@@ -75,7 +99,7 @@ def convolve_for_delta(
     return out
 
 
-@op("mamba2_ssd_chunk_scan_varlen_fwd_inplace", evidence="gpu")
+@op("mamba2_ssd_chunk_scan_varlen_fwd_inplace", evidence="gpu", limit=_states(3, 16, 64, 128, 256))
 def scan_heads(
     x: Tensor,
     step: Tensor,
@@ -112,7 +136,7 @@ def gated_norm(
     return declared(normed.flatten(1)) * weight
 
 
-@op("causal_conv1d", evidence="stock")
+@op("causal_conv1d", evidence="stock", limit=_widths(1, 2, 3, 4))
 def convolve_prompt(x: Tensor, weight: Tensor, bias: Tensor, *, activation: str) -> Tensor:
     history = torch.zeros(*x.shape[:2], weight.shape[1] - 1)
     return convolve_step(x, history, weight, bias, activation=activation)[0]
@@ -141,8 +165,8 @@ def _scan(state: Tensor, operands: list[Tensor], softplus: bool) -> tuple[Tensor
     return out, state, (step.sum(-1, keepdim=True) * a).exp()
 
 
-@op("selective_scan_fwd", evidence="stock")
-@op("selective_scan_fwd_minimal", evidence="read")
+@op("selective_scan_fwd", evidence="stock", limit=_states(2, 8, 16))
+@op("selective_scan_fwd_minimal", evidence="read", limit=_states(2, 8, 16))
 def scan_prompt(*operands: Tensor, delta_softplus: bool, shapes: Shapes) -> list[Tensor]:
     x, step, a, b, c, skip, gate, step_bias = (*operands, ABSENT, ABSENT, ABSENT)[:8]
     if x.shape[-1] > CHECKPOINT_EVERY:
@@ -153,7 +177,7 @@ def scan_prompt(*operands: Tensor, delta_softplus: bool, shapes: Shapes) -> list
     return [out, checkpoint, out * functional.silu(gate) if len(gate) else gate][: len(shapes)]
 
 
-@op("selective_scan_update", evidence="stock")
+@op("selective_scan_update", evidence="stock", limit=_states(0, 8, 16))
 def scan_step(state: Tensor, *operands: Tensor, delta_softplus: bool) -> list[Tensor]:
     x, step, a, b, c, skip, gate, step_bias = operands
     x, step, b, c = (part[..., None] for part in (x, step, b, c))

@@ -10,7 +10,9 @@ from torch import Tensor
 
 from maxparity.graph.ops.cache import KEYS, Cache, places
 from maxparity.graph.ops.norms import rms_norm
-from maxparity.graph.ops.table import Round, op
+from maxparity.graph.ops.table import Round, Use, op
+from maxparity.records.evidence.kernels import CompileLimit
+from maxparity.records.remarks import Remark
 
 # If it is set, it receives the angles of each rotation, as [tokens, frequencies].
 TURNED_BY: ContextVar[Callable[[Tensor], None] | None] = ContextVar("turned_by", default=None)
@@ -95,7 +97,14 @@ def rope_split_store(
     return _split_store(qkv, offsets, cache, angles, interleaved)
 
 
-@op("mo.rope_split_store.ragged.paged.with_position_id", evidence="stock")
+def _whole_vectors(use: Use) -> Remark | None:
+    ends = [int(end) for end in use.attributes["mrope_section"].split("_") if end]
+    if use.architecture and any(end % use.vector(0) for end in ends):
+        return CompileLimit.ROPE_SECTIONS.of(ends=ends, vector=use.vector(0))
+    return None
+
+
+@op("mo.rope_split_store.ragged.paged.with_position_id", evidence="stock", limit=_whole_vectors)
 def rope_split_store_at(
     qkv: Tensor, offsets: Tensor, table: Tensor, *rest: Any, interleaved: bool, mrope_section: str
 ) -> Tensor:

@@ -75,7 +75,7 @@ def slice_(
     return x
 
 
-@op("pad.constant", evidence="kernel")
+@op("pad.constant", evidence="kernel", alone="fuses")
 def pad_constant(x: Tensor, paddings: Tensor, value: Tensor) -> Tensor:
     return functional.pad(x, paddings.view(-1, 2).flip(0).flatten().tolist(), value=value.item())
 
@@ -97,14 +97,14 @@ def pad_reflect(x: Tensor, paddings: Tensor) -> Tensor:
     return x
 
 
-@op("linalg.band_part", evidence="kernel")
+@op("linalg.band_part", evidence="kernel", alone="fuses")
 def band_part(x: Tensor, lower: Tensor, upper: Tensor, exclude: Tensor) -> Tensor:
     below = torch.arange(x.shape[-2])[:, None] - torch.arange(x.shape[-1])
     inside = ((lower < 0) | (below <= lower)) & ((upper < 0) | (-below <= upper))
     return x.masked_fill(inside == exclude, 0)
 
 
-@op("range", evidence="kernel")
+@op("range", evidence="kernel", alone="fuses")
 def range_(start: Tensor, stop: Tensor, step: Tensor, *, shapes: Shapes) -> Tensor:
     (count,) = shapes[0]
     if count < 0:  # a size that is known is filled, wherever `stop` is
@@ -112,6 +112,6 @@ def range_(start: Tensor, stop: Tensor, step: Tensor, *, shapes: Shapes) -> Tens
     return start + step * torch.arange(count, dtype=start.dtype)
 
 
-@op("shape_to_tensor", evidence="kernel")
+@op("shape_to_tensor", evidence="kernel", alone="fuses")
 def shape_to_tensor(*, shape: Sequence[int]) -> Tensor:
     return torch.tensor(shape, dtype=torch.long)

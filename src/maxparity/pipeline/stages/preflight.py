@@ -38,39 +38,40 @@ def _of_torch(job: Job) -> Preflight:
 def _first_accepted(job: Job) -> Preflight:
     from maxparity.candidate.registration import UnsuitedError, preflight
     from maxparity.candidate.traced.tracing.port_errors import PortError
-    from maxparity.candidate.traced.tracing.verifying import unimported
 
     errors: list[InputError] = []
     for choice, candidate in enumerate(job.plan.choices):
         try:
-            found, untraced = preflight(candidate), _dry_build(job, candidate)
+            found, traced = preflight(candidate), _dry_build(job, candidate)
         except (UnsuitedError, PortError) as error:
             if isinstance(error, PortError) and error.is_own:
                 raise
             errors.append(error)
         else:
             refusal = str(errors[0]).partition("\n")[0] if errors else ""
-            changes = {"choice": choice, "refusal": refusal, "untraced": untraced}
-            return found.model_copy(update=changes | {"unimported": sorted(unimported)})
+            return found.model_copy(update={"choice": choice, "refusal": refusal} | traced)
     raise next((error for error in errors if isinstance(error, PortError)), errors[-1])
 
 
-def _dry_build(job: Job, candidate: Candidate) -> str | None:
-    """Return why the graph cannot be traced, if that is no fault of the port."""
+def _dry_build(job: Job, candidate: Candidate) -> dict[str, Any]:
+    """Give the graph's special kernels, or why it is untraced through no fault of the port."""
     if "torch" not in candidate.environment.versions:
-        return None
+        return {}
+    from maxparity.candidate.traced.distinct_ops import distinct_ops
     from maxparity.candidate.traced.runner import load_traced
     from maxparity.candidate.traced.tracing.port_errors import PortError, TracerError
 
     try:
-        with load_traced(candidate, DUMPED, job.widened):
-            return None
+        with load_traced(candidate, DUMPED, job.widened) as model:
+            return {
+                "kernels": [own.kernel for own in distinct_ops(model.tracer, only_special=True)]
+            }
     except TracerError as error:
-        return f"Tracing failed. {error}"
+        return {"untraced": f"Tracing failed. {error}"}
     except PortError as error:
         if error.is_own or not (candidate.has_real_gpus or candidate.unemulated):
             raise
-        return f"Tracing failed, as it may where a compile does not. {error.reason}"
+        return {"untraced": f"Tracing failed, as it may where a compile does not. {error.reason}"}
 
 
 def key(route: Route) -> dict[str, Any]:

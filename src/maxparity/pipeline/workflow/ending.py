@@ -12,9 +12,14 @@ from maxparity.pipeline.workflow.case import Case
 from maxparity.pipeline.workflow.folder import RunFolder
 from maxparity.records.verdict import Verdict, VerdictName
 from maxparity.report.sheet import CaseResult, write_summary
-from maxparity.store.layout import CONFIG_SWEEP, PROFILE, VERDICT
+from maxparity.store.layout import CONFIG_SWEEP, KERNELS, PROFILE, VERDICT
 
-_RESULTS = {"verdict": VERDICT, "config_sweep": CONFIG_SWEEP, "profile": PROFILE}
+_RESULTS = {
+    "verdict": VERDICT,
+    "config_sweep": CONFIG_SWEEP,
+    "profile": PROFILE,
+    "check_kernels": KERNELS,
+}
 _STATUS = re.compile(r"SLURM status is: '(\w+)")
 _SBATCH = re.compile(r"The error message was '(.*?)'\.\n(.*)", re.DOTALL)
 _REQUEST = re.compile(r"(?<= )(?:--mem|--gres|--gpus-per-node|--cpus-per-task|-t|-p)[ =]\S+")

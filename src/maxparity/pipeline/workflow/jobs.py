@@ -10,8 +10,9 @@ from maxparity.pipeline.log import StageLog
 from maxparity.pipeline.workers.calling import Pool
 from maxparity.pipeline.workflow.case import Case, JobError
 from maxparity.records.verdict import Verdict
+from maxparity.report.kernels import KernelsFile
 from maxparity.store.files import write_atomically
-from maxparity.store.layout import VERDICT
+from maxparity.store.layout import KERNELS, VERDICT
 
 
 def run_stage(case: Case, stage: str, log: Path, pool: Pool) -> Exception | None:
@@ -47,6 +48,8 @@ def passes(case: Case, target: str) -> bool:
         return False
     if case.plan.goal == "config_sweep":
         return True
+    if case.plan.goal == "check_kernels":
+        return KernelsFile.model_validate_json((case.folder.out / KERNELS).read_bytes()).passes
     verdict = Verdict.model_validate_json((case.folder.out / VERDICT).read_bytes())
     return all(is_open for gate, is_open in verdict.gates.items() if gate == target)
 

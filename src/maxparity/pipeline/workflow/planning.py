@@ -45,6 +45,9 @@ class Planner:
             outputs.remove(self.folder.out, layout.PROFILE, layout.PROFILE_HTML)
         if "config_sweep" in self.targets:
             outputs.remove(self.folder.out, layout.CONFIG_SWEEP)
+        elif "check_kernels" in self.targets:
+            outputs.remove(self.folder.out, layout.KERNELS)
+            outputs.withdraw_scripts(self.folder.out / layout.KERNEL_SCRIPTS)
         else:
             self.folder.withdraw_verdict()
 

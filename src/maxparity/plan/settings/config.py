@@ -98,6 +98,9 @@ class Config(BaseModel):
     search_seconds: int = Field(
         default=60, ge=0, description="Seconds to search for the line to edit; 0 for no search"
     )
+    kernel_seconds: int = Field(
+        default=600, ge=1, description="Seconds for which a run tests single kernels"
+    )
     serve_timeout: int = Field(default=3600, ge=1, description="Seconds that a server may live")
     gpu_type: str | None = Field(default=None, description="The GPU to pretend, or to queue for")
     slurm_gpu_type: str | None = Field(default=None, description="Slurm's name for it, or any")
@@ -131,7 +134,9 @@ class Config(BaseModel):
     def _layers(cls, value: Any) -> Any:
         return None if str(value).lower() == "all" else value
 
-    @field_validator("layers", "new_tokens", "search_seconds", "serve_timeout", mode="before")
+    @field_validator(
+        "layers", "new_tokens", "search_seconds", "kernel_seconds", "serve_timeout", mode="before"
+    )
     @classmethod
     def _whole(cls, value: Any) -> Any:
         if re.fullmatch(r"\d{1,3}[.,]\d{3}", str(value)):

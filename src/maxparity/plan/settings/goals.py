@@ -8,7 +8,8 @@ from maxparity.plan.settings.debug import CHECKS
 from maxparity.records.plan import GoalName, ModelFiles
 from maxparity.records.tasks import TASKS
 
-_GOALS: tuple[GoalName, ...] = ("config_sweep", "profile")
+_GOALS: tuple[GoalName, ...] = ("config_sweep", "check_kernels", "profile")
+_APART = {"config_sweep": "runs on a miniature", "check_kernels": "gives no verdict"}
 _WITH_A_VERDICT = ("report", "check", "check_graph", "profile", *CHECKS)
 
 
@@ -16,14 +17,14 @@ def goal_of(config: Config, targets: Collection[str]) -> GoalName:
     goal: GoalName = next((name for name in _GOALS if name in targets), "verdict")
     if goal != "verdict" and config.cases:
         raise InputError(f"{goal} takes one model, and 'cases' names a sheet. Remove 'cases'.")
-    for other in _WITH_A_VERDICT if goal == "config_sweep" else ():
-        if other in targets:
-            raise InputError(f"config_sweep runs on a miniature. Run {other} apart from it.")
+    for other in (*_WITH_A_VERDICT, *_APART) if goal in _APART else ():
+        if other != goal and other in targets:
+            raise InputError(f"{goal} {_APART[goal]}. Run {other} apart from it.")
     return goal
 
 
 def require_decoder(goal: GoalName, model: ModelFiles) -> None:
-    if goal != "verdict" and not TASKS[model.task].generates:
+    if goal in ("config_sweep", "profile") and not TASKS[model.task].generates:
         raise InputError(
             f"{goal} takes a model that generates text, and '{model.name}' gives embeddings. "
             "Run report or check_graph."
@@ -39,3 +40,12 @@ def for_sweep(config: Config) -> Config:
         )
     unused = dict.fromkeys(("layers", "reference", "serve_url", "prompts"))
     return config.model_copy(update={**unused, "debug": {}, "miniature": True, "compile": "never"})
+
+
+def for_kernels(config: Config) -> Config:
+    """Single ops are held to the evaluator, so no reference runs and no model is compiled."""
+    if config.candidate_backend != "max":
+        raise InputError("check_kernels tests MAX's kernels. Remove candidate_backend=torch.")
+    unused = dict.fromkeys(("reference", "reference_devices", "serve_url", "prompts"))
+    changes = {"debug": {}, "reference_backend": "torch", "compile": "never"}
+    return config.model_copy(update=unused | changes)

@@ -10,6 +10,7 @@ from maxparity.records.evidence import coverage as coverage
 from maxparity.records.evidence import decoding as decoding
 from maxparity.records.evidence import edits as edits
 from maxparity.records.evidence import embeddings as embeddings
+from maxparity.records.evidence import kernels as kernels
 from maxparity.records.evidence import operations as operations
 from maxparity.records.evidence import server as server
 from maxparity.records.evidence import serving as serving

@@ -53,7 +53,6 @@ class Gap(RemarkKind):
     NO_GPUS = auto()
     PART_NOT_COMPILED = auto()
     TOLD_NOT_TO_COMPILE = auto()
-    KERNELS_UNIMPORTED = auto()
     PYTORCH_NOT_TRACED = auto()
     PYTORCH_NOT_SERVED = auto()
     ONLY_THROUGH_THE_SERVER = auto()

@@ -108,9 +108,9 @@ def _contents(
     if "dump_reference" in entries:
         sample = entries["dump_reference"].path / layout.SAMPLE
         yield {f"{layout.SAMPLE}/{file.name}": file for file in sorted(sample.iterdir())}
-    if "isolate_op" in entries:
-        script = (entries["isolate_op"].path / layout.SCRIPT / name for name in _OF_THE_SCRIPT)
-        yield {f"{layout.SCRIPT}/{file.name}": file for file in script if file.exists()}
+    for entry in entries.values():
+        script = (f for name in _OF_THE_SCRIPT for f in (entry.path / layout.SCRIPT).rglob(name))
+        yield {file.relative_to(entry.path).as_posix(): _source(file, scrub) for file in script}
     for stage in (stage for stage in ("compare", "compare_compiled") if stage in entries):
         metrics = (entries[stage].path / name for name in _METRICS)  # there may be no logits
         yield from ({f"{stage}/{file.name}": file} for file in metrics if file.exists())

@@ -9,6 +9,7 @@ from maxparity.report.words import coverage as coverage
 from maxparity.report.words import decoding as decoding
 from maxparity.report.words import edits as edits
 from maxparity.report.words import embeddings as embeddings
+from maxparity.report.words import kernels as kernels
 from maxparity.report.words import operations as operations
 from maxparity.report.words import server as server
 from maxparity.report.words import serving as serving

@@ -25,8 +25,6 @@ _GAPS: dict[Gap, Template] = {
     Gap.PART_NOT_COMPILED: "Only the whole model is compiled to certify it.",
     Gap.TOLD_NOT_TO_COMPILE: "This run was told not to compile. Run the target report with "
     "compile=auto.",
-    Gap.KERNELS_UNIMPORTED: "MAX cannot import its own kernels for {ops}, so it could not verify "
-    "those ops, and it will not compile them.",
     Gap.PYTORCH_NOT_TRACED: "A PyTorch candidate has no traced graph.",
     Gap.PYTORCH_NOT_SERVED: "A PyTorch candidate has no server: its tokenizer and template go "
     "unchecked.",

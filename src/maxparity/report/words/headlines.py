@@ -11,6 +11,10 @@ _HEADLINES: dict[VerdictName, str] = {
     "comparator_broken": "maxparity failed its own test, so the candidate was not judged.",
     "inconclusive": "The checks that could be made do not settle it.",
 }
+_OF_KERNELS = {
+    "kernel_limit": "The candidate's layers are right, but MAX lacks a kernel that they need.",
+    "kernel_differs": "The candidate's layers are right, but one of MAX's kernels is not.",
+}
 _WHY_IT_MATTERS: dict[VerdictName, str] = {
     "decode_state": "A server does not run whole prompts. It goes token by token through a cache, "
     "among other requests, so its users can get wrong text although every layer is right.",
@@ -48,6 +52,8 @@ def checks(generates: bool) -> dict[CheckName, str]:
 
 
 def headline(verdict: Verdict, generates: bool = True) -> str:
+    if verdict.verdict == "graph" and verdict.findings and verdict.findings[0].cause in _OF_KERNELS:
+        return _OF_KERNELS[verdict.findings[0].cause]
     if verdict.verdict == "inconclusive" and verdict.has_right_graph:
         return "The candidate's graph is right, and other checks remain."
     if verdict.verdict == "inconclusive" and (gaps := verdict.blocking):

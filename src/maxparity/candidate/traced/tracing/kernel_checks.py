@@ -8,44 +8,15 @@ import numpy as np
 import torch
 
 from maxparity import marks
+from maxparity.candidate.traced.spelling import spelt
 from maxparity.compare.measure.metrics import relative_error
 from maxparity.graph.data import NARROW, Op, TracedGraph
-from maxparity.graph.numbers import is_spared
 from maxparity.store.dumps.tensors import Array
 
 Run = Callable[[dict[str, Any], list[Array]], tuple[list[Array], list[Array | None]]]
 
 LIMIT, NARROW_LIMIT = 1e-3, 5e-2  # of a row's error against the port's own PyTorch
 ODD_SIZES = (1, 3, 7, 13, 67)  # no vector width divides them
-
-
-def described(
-    op: Op, graph: TracedGraph, frees_sizes: bool = False, widens: bool = False
-) -> dict[str, Any]:
-    """Spell the op as one_op.py takes it. Equal ops of all layers share one compile."""
-    assert op.spelling is not None
-    symbols: dict[str, str] = {}
-
-    def kind(value: int) -> dict[str, Any]:
-        own = graph.types[value]
-        shape = [
-            int(dim)
-            if dim.isdigit() and not (frees_sizes and int(dim) > 1)
-            else symbols.setdefault(dim, f"n{len(symbols)}")
-            for dim in own.dims
-        ]
-        return {
-            "dtype": "float32" if widens and is_spared(own.dtype) else own.dtype,
-            "shape": shape,
-            "device": own.device,
-            "is_buffer": own.is_buffer,
-        }
-
-    return {
-        **op.spelling.described,
-        "operands": list(map(kind, op.operands)),
-        "results": list(map(kind, op.results)),
-    }
 
 
 def stand_in(op: Op, operands: Sequence[Any]) -> list[torch.Tensor]:
@@ -65,8 +36,8 @@ class KernelChecker:
     def run(
         self, op: Op, graph: TracedGraph, operands: list[Array], exact: bool
     ) -> tuple[list[Array], list[Array | None]]:
-        declared = described(op, graph)
-        wanted = described(op, graph, widens=exact and not self.rounds)
+        declared = spelt(op, graph)
+        wanted = spelt(op, graph, widens=exact and not self.rounds)
         try:
             results, buffers = self._run(wanted, operands)
         except ValueError:
@@ -88,7 +59,7 @@ class KernelChecker:
         return {"fault": self.fault, "fault_elsewhere": latent}
 
     def _at_odd_sizes(self) -> Iterator[str]:
-        op = described(self._op, self._graph, frees_sizes=True)
+        op = spelt(self._op, self._graph, frees_sizes=True)
         if any("float" not in kind["dtype"] or kind["is_buffer"] for kind in op["operands"]):
             return  # offsets and indices would no longer fit
         for size in ODD_SIZES:

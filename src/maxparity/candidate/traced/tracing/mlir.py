@@ -11,7 +11,12 @@ import numpy as np
 from max.dtype import DType
 
 from maxparity.candidate.max_pipeline.graph_taps import Renames
-from maxparity.candidate.max_pipeline.internals import constant_buffer, ir, top_operation
+from maxparity.candidate.max_pipeline.internals import (
+    constant_buffer,
+    ir,
+    kernel_libraries,
+    top_operation,
+)
 from maxparity.candidate.traced.tracing.locations import Location, Locations
 from maxparity.graph.data import (
     CONSTANT,
@@ -74,7 +79,9 @@ class Reader:
             # For each attribute of that dialect, MLIR would search the disk for it in vain.
             patches.callback(sys.modules.pop, _NO_DIALECT)
             sys.modules[_NO_DIALECT] = None  # type: ignore[assignment]
-            return TracedGraph(name, self._block(_body(self._graphs[name]), _Scope()), self._types)
+            graph = self._graphs[name]
+            body = self._block(_body(graph), _Scope())
+            return TracedGraph(name, body, self._types, kernel_libraries(graph))
 
     def _block(self, block: Any, scope: _Scope) -> Block:
         arguments = tuple(self._new(value, scope) for value in _carrying(block.arguments))

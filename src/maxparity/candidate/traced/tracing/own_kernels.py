@@ -1,23 +1,19 @@
 """A port's own Mojo kernels. The evaluator runs the real one, or the port's PyTorch for it."""
 
 import logging
-import os
 import re
-import subprocess
-import sys
 from collections.abc import Iterator, Sequence
-from contextlib import suppress
 from functools import cached_property
-from multiprocessing import Pipe
-from multiprocessing.connection import Connection
 from typing import Any
 
 import torch
 from torch import Tensor
 
 from maxparity import marks
-from maxparity.candidate.compiled import kernel_host
+from maxparity.candidate.compiled import hosted
+from maxparity.candidate.compiled.kernel_host import KernelError, KernelHost
 from maxparity.candidate.max_pipeline import kernel_paths
+from maxparity.candidate.traced.spelling import Spelt, as_bits, from_bits
 from maxparity.candidate.traced.tracing.kernel_checks import KernelChecker, stand_in
 from maxparity.graph.data import Op, TracedGraph
 from maxparity.graph.numbers import Memory, widened
@@ -32,15 +28,19 @@ _log = logging.getLogger(__name__)
 class OwnKernels:
     def __init__(self, is_pretend: bool) -> None:
         self._is_pretend = is_pretend
-        self._host: list[tuple[subprocess.Popen[bytes], Connection]] = []  # once it is needed
+        self._host, self._is_told = KernelHost(), False
         self.checkers: dict[str, KernelChecker] = {}
         self.stood_in: set[str] = set()
 
     def computes(self, op: Op, graph: TracedGraph) -> bool:
-        is_own = op.spelling is not None and "symbol" in op.spelling.attributes
-        if not (is_own and kernel_paths.loaded and op.kind in self._places):
-            return False
-        return op.kind in marks.stand_ins or self.can_run(op, graph)
+        return self.is_own(op) and (op.kind in marks.stand_ins or self.can_run(op, graph))
+
+    def libraries_for(self, op: Op, graph: TracedGraph) -> list[str]:
+        """Name where the op's kernel may lie. A package that is built from a port is temporary."""
+        if self.is_own(op):
+            return self._folders
+        built = {str(kernel_paths.package_of(folder)) for folder in kernel_paths.loaded.values()}
+        return [path for path in graph.libraries if op.is_custom and path not in built]
 
     def can_run(self, op: Op, graph: TracedGraph) -> bool:
         devices = {graph.types[value].device for value in (*op.operands, *op.results)}
@@ -67,10 +67,14 @@ class OwnKernels:
             yield OwnKernel(op=name, place=self._places[name], has_run=bool(found), **found)
 
     def close(self) -> None:
-        for process, connection in self._host:
-            with process, connection, suppress(OSError):
-                connection.send(None)
-        self._host.clear()
+        self._host.close()
+
+    def is_own(self, op: Op) -> bool:
+        return op.is_custom and bool(kernel_paths.loaded) and op.kind in self._places
+
+    @property
+    def _folders(self) -> list[str]:
+        return list(map(str, kernel_paths.loaded.values()))
 
     @cached_property
     def _places(self) -> dict[str, Frame]:
@@ -83,25 +87,26 @@ class OwnKernels:
                     places[found[1]] = Frame(file=name, line=text.count("\n", 0, found.start()) + 1)
         return places
 
-    def _run(self, op: dict[str, Any], operands: list[Array]) -> Any:
-        if not self._host:
+    def _run(self, op: Spelt, operands: list[Array]) -> tuple[list[Array], list[Array | None]]:
+        """Return the results, and each operand that is a buffer."""
+        if not self._is_told:
+            self._is_told = True
             _log.info("Compiling the port's own kernel alone, unless MAX has it cached")
-            ours, theirs = Pipe()
-            command = [sys.executable, "-P", "-m", kernel_host.__name__, str(theirs.fileno())]
-            variables = os.environ | {"MODULAR_DEBUG_DEVICE_ALLOCATOR": "poison-all"}
-            with theirs:
-                process = subprocess.Popen(command, pass_fds=[theirs.fileno()], env=variables)
-            self._host.append((process, ours))
-        connection, folders = self._host[0][1], list(map(str, kernel_paths.loaded.values()))
+        values = {
+            f"in{at}": as_bits(torch.from_numpy(x), kind["dtype"])
+            for at, (x, kind) in enumerate(zip(operands, op["operands"], strict=True))
+        }
         try:
-            connection.send((op | {"folders": folders}, operands))
-            answer = connection.recv()
-        except (EOFError, OSError):
-            self.close()
-            answer = "its process crashed"
-        if isinstance(answer, str):
-            raise ValueError(f"The kernel does not run alone: {answer[:400]}")
-        return answer
+            found = self._host.call(hosted.results, op | {"libraries": self._folders}, values)
+        except KernelError as error:
+            raise ValueError(f"The kernel does not run alone: {str(error)[:400]}") from None
+
+        def read(name: str, kind: Spelt) -> Array:
+            return from_bits(found[name], kind["dtype"]).numpy()
+
+        kinds = enumerate(op["operands"])
+        buffers = [read(f"after{at}", kind) if kind["is_buffer"] else None for at, kind in kinds]
+        return [read(f"out{at}", kind) for at, kind in enumerate(op["results"])], buffers
 
 
 @torch.library.custom_op("maxparity::kernel", mutates_args=())

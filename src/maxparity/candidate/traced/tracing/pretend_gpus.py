@@ -11,7 +11,12 @@ from max.dtype import DType
 from max.graph import DeviceRef
 from max.nn.comm import Signals
 
-from maxparity.candidate.max_pipeline.internals import NATIVE_PACKAGE
+from maxparity.candidate.max_pipeline.internals import (
+    LAUNCH_OF_ATTENTION,
+    LAUNCH_OF_LATENT,
+    NATIVE_PACKAGE,
+    SIZES_LAUNCHES,
+)
 from maxparity.patching import Patches
 from maxparity.records.plan import Target
 
@@ -86,9 +91,9 @@ def pretending(target: Target, devices: str) -> Iterator[None]:
             "CPU", driver.CPU, _RealCpu, lambda path, _: path.startswith("max.experimental.")
         )
         # These native functions size a kernel's launch, which the evaluator never reads.
-        sizes = sys.modules["max.nn.kv_cache.cache_params"]
-        patches.set(sizes, "mha_decode_num_partitions", lambda *_: 1)
-        patches.set(sizes, "mla_dispatch_args_scalar", _latent_launch)
+        sizes = sys.modules[SIZES_LAUNCHES]
+        patches.set(sizes, LAUNCH_OF_ATTENTION, lambda *_: 1)
+        patches.set(sizes, LAUNCH_OF_LATENT, _latent_launch)
         yield
 
 

@@ -39,6 +39,7 @@ class State:
 
     exact: bool = True
     is_loading: bool = True
+    is_hollow: bool = False  # the weights are zeros that take no memory, and must stay so
     wants_taps: bool = False
     poisons: bool = True  # fresh pages hold NaN, which takes memory for all of them
     tokens: int = 0  # above 0 in a prompt of that many, whose every logit is wanted
@@ -126,6 +127,8 @@ class Program:
 
     def _run_while_loading(self, given: list[Value]) -> list[Any]:
         """It casts a weight or builds a table. Both the result and its exact form are needed."""
+        if self._state.is_hollow and (empty := self._hollow_results(given)):
+            return empty
         declared = self._narrowed(self.evaluator.run(given, exact=False))
         if any(x.dtype in NARROW_DTYPES for x in declared) and not self._has_buffers(given):
             exact = self.evaluator.run(list(map(self._exact, given)), exact=True)
@@ -136,6 +139,16 @@ class Program:
         is_kept = not self.evaluator.fixed.keys().isdisjoint(self.evaluator.results)
         is_own = len(declared) == 1 and not is_kept and not self._has_buffers(given)
         return [_to_buffer(x, is_own and x.dtype not in NARROW_DTYPES) for x in declared]
+
+    def _hollow_results(self, given: list[Value]) -> list[Any]:
+        """Return nothing unless all are floats of known shapes. Whole numbers may be sizes."""
+        started = self.evaluator.start(given, exact=False)
+        kinds = [self.graph.types[value] for value in self.graph.body.results[: self.own]]
+        shapes = [list(map(started.size, kind.dims)) for kind in kinds]
+        if not all(k.is_float and -1 not in shape for k, shape in zip(kinds, shapes, strict=True)):
+            return []
+        dtypes = (getattr(torch, kind.dtype) for kind in kinds)
+        return [_to_buffer(x, is_own=True) for x in map(untouched, shapes, dtypes)]
 
     def _run(self, given: list[Value]) -> list[Any]:
         state = self._state

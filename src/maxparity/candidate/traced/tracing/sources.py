@@ -16,7 +16,7 @@ from maxparity.candidate.max_pipeline.internals import HOOKED_CALL
 from maxparity.candidate.max_pipeline.pipeline import MaxModel
 from maxparity.records.graph import SourceRow, Stack
 from maxparity.records.plan import Port
-from maxparity.records.verdict import Frame
+from maxparity.records.verdict import Frame, Source
 from maxparity.stacks import callers, from_package, text_at
 from maxparity.store.layout import PACKAGE
 
@@ -109,6 +109,11 @@ class Sources:
 
     def rows(self) -> list[SourceRow]:
         return [self._row(origin, self._deciding(origin.stack)) for origin in self._numbers]
+
+    def source(self, number: int) -> Source | None:
+        origin = list(self._numbers)[number]
+        row = self._row(origin, self._deciding(origin.stack))
+        return Source.model_validate(row.model_dump()) if row.file else None
 
     def stacks(self) -> list[Stack]:
         return [origin.stack for origin in self._numbers]

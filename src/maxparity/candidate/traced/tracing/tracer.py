@@ -14,7 +14,11 @@ from max.graph import Graph
 from torch import Tensor
 
 from maxparity.candidate.max_pipeline.graph_taps import Renames, Taps, renamed
-from maxparity.candidate.max_pipeline.internals import empty_compiled_model, forget_casts
+from maxparity.candidate.max_pipeline.internals import (
+    DEFINE_FOR_KERNELS,
+    empty_compiled_model,
+    forget_casts,
+)
 from maxparity.candidate.max_pipeline.tapping import tapping
 from maxparity.candidate.traced.tracing.adapter_lines import AdapterLines
 from maxparity.candidate.traced.tracing.locations import Locations
@@ -61,6 +65,7 @@ class Tracer:
         self.port_casts = PortCasts(self.state.casts, self.sources.is_own)
         self.adapter = AdapterLines(self.sources)
         self.programs: list[tuple[Program, Registry]] = []
+        self.defines: dict[str, Any] = {}  # that the pipeline sets for the kernels' compiler
         self._locations, self._numbers = Locations(self.sources), count()
 
     @property
@@ -90,6 +95,7 @@ class Tracer:
                 patches.callback(ACCELERATOR.reset, token)
             patches.set(InferenceSession, "compile", self._compile)
             patches.set(InferenceSession, "init_all", _method(self._init_all))
+            patches.set(*DEFINE_FOR_KERNELS, _method(self.defines.__setitem__))
             # ModuleV3 would run its eager ops through kernels that it compiles one by one.
             patches.enter_context(executor.set_default_executor(executor.CompilingExecutor()))
             patches.enter_context(self._locations.watching())

@@ -1,0 +1,1 @@
+"""Compiles the distinct ops of a traced model alone, and runs each against the evaluator."""

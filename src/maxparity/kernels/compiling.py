@@ -1,0 +1,112 @@
+"""Asks MAX's compiler whether each kernel exists for the target, and keeps the answers.
+
+No framework is imported unless something has to be compiled.
+"""
+
+import logging
+import os
+import re
+import subprocess
+import sys
+from collections.abc import Sequence
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
+from pathlib import Path
+from typing import Any
+
+from maxparity.candidate.compiled.kernel_host import KernelError, KernelHost
+from maxparity.candidate.options import serve_options
+from maxparity.errors import InputError, StageError
+from maxparity.records.evidence.kernels import CompileLimit
+from maxparity.records.kernels import Kernel, Tested
+from maxparity.records.plan import Candidate, Plan
+from maxparity.store.digests import digest_value
+from maxparity.store.files import cache_folder, write_atomically
+
+MOST_AT_ONCE = 8  # compiles. Each takes a core, and up to 2 GB
+_REFUSAL = "Graph compilation failed"
+_REASONS = (r"constraint failed: (.+)", r"error: (?!function instantiation)(.+)")
+_log = logging.getLogger(__name__)
+
+
+def for_target(kernel: Kernel, candidate: Candidate) -> dict[str, Any]:
+    """Spell the op so that any host can compile it."""
+    if not (target := candidate.target):
+        return kernel.spelt
+    count = 1 + max(map(int, re.findall(r"\d+", candidate.devices)), default=0)
+    gpus = {"api": target.api, "architecture": target.architecture, "count": count}
+    return kernel.spelt | {"target": gpus}
+
+
+def known(kernel: Kernel, plan: Plan) -> Tested | None:
+    if kernel.limit and kernel.limit.kind == CompileLimit.KERNELS_UNIMPORTED:
+        return Tested(kernel=kernel, result="refused")
+    if plan.fresh or not (path := _answer(kernel, plan.candidate)).exists():
+        return None
+    message = path.read_text("utf-8")
+    return Tested(kernel=kernel, result="refused" if message else "compiles", message=message)
+
+
+def compile_each(kernels: Sequence[Kernel], plan: Plan) -> list[Tested]:
+    def answer(number: int, kernel: Kernel) -> Tested:
+        if found := known(kernel, plan):
+            return found
+        _log.info("Compiling %s, op %d of %d", kernel.op, number + 1, len(kernels))
+        return _compile(kernel, plan.candidate)
+
+    with ThreadPoolExecutor(min(len(os.sched_getaffinity(0)), MOST_AT_ONCE)) as pool:
+        return list(pool.map(answer, range(len(kernels)), kernels))
+
+
+def compile_whole(candidate: Candidate) -> str:
+    """Return the compiler's refusal, or nothing. MAX loads no weight for a pretend GPU."""
+    assert candidate.target is not None
+    target = f"--target={candidate.target.api}:{candidate.target.architecture}"
+    program = [sys.executable, "-P", "-m", "maxparity.candidate.served.launch", "warm-cache"]
+    _log.info("Compiling the whole model for a pretend %s", candidate.target.name)
+    done = subprocess.run(
+        [*program, *serve_options(candidate, {}), target],
+        stdout=subprocess.PIPE,
+        stderr=subprocess.STDOUT,
+        text=True,
+        errors="replace",
+        check=False,
+    )
+    print(done.stdout)
+    if _REFUSAL in done.stdout:
+        return _reason(done.stdout.partition(_REFUSAL)[2])
+    if done.returncode:
+        raise StageError(f"MAX ended with status {done.returncode} before the compile did.")
+    return ""
+
+
+def _compile(kernel: Kernel, candidate: Candidate) -> Tested:
+    from maxparity.candidate.compiled import hosted  # noqa: PLC0415
+
+    op, message = for_target(kernel, candidate), ""
+    with KernelHost() as host:
+        try:
+            host.call(hosted.compile_only, op)
+        except KernelError as error:
+            if _REFUSAL not in str(error):  # so the compiler has not spoken
+                return Tested(kernel=kernel, result=None, message=_reason(str(error)))
+            message = _reason(str(error))
+    with suppress(OSError):  # a read-only home costs only time
+        (path := _answer(kernel, candidate)).parent.mkdir(parents=True, exist_ok=True)
+        write_atomically(path, message.encode())
+    return Tested(kernel=kernel, result="refused" if message else "compiles", message=message)
+
+
+def _reason(output: str) -> str:
+    """The compiler lists every call that led to the broken constraint."""
+    if "No space left on device" in output:
+        raise InputError("MAX's compiler found no room on the disk. Free some, and run again.")
+    reasons = next(filter(None, (re.findall(pattern, output) for pattern in _REASONS)), [output])
+    return " ".join("; ".join(dict.fromkeys(reasons)).split())[:400]
+
+
+def _answer(kernel: Kernel, candidate: Candidate) -> Path:
+    environment = candidate.environment
+    libraries = digest_value([environment.versions["max"], environment.sources])
+    op = digest_value([kernel.spelt, candidate.target and candidate.target.architecture])
+    return cache_folder() / "compiled-ops" / libraries[:32] / op[:32]

@@ -1,0 +1,114 @@
+"""Runs one compiled op on recorded cases, in a process of its own."""
+
+from collections.abc import Iterator
+from pathlib import Path
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from maxparity.candidate.compiled import hosted
+from maxparity.candidate.compiled.kernel_host import KernelError, KernelHost
+from maxparity.candidate.traced.distinct_ops import Distinct
+from maxparity.candidate.traced.spelling import as_bits, fed_values, meanings_of_bits
+from maxparity.graph.numbers import widened
+from maxparity.graph.ops.table import TABLE
+from maxparity.kernels.oracle import expected, in_float64, limits_of
+from maxparity.kernels.recording import Case
+from maxparity.records.kernels import Batch, Failure, Way
+from maxparity.store.dumps.tensors import Array
+
+OUTLIER, OUTLIER_EVERY = 30, 61  # a factor, and the columns that get it
+# What a freed page may still hold. A kernel may rightly read it and give it no weight, which NaN
+# would not survive.
+POISON = 448.0
+HANG_SECONDS = 120
+
+
+class Trial:
+    def __init__(self, distinct: Distinct, host: KernelHost, scratch: Path) -> None:
+        self._op, self._spelt, self._host = distinct.ops[0], distinct.kernel.spelt, host
+        evaluator, op = distinct.program.evaluator, self._op
+        self._types = [evaluator.graph.types[value] for value in (*op.operands, *op.results)]
+        self.limits = limits_of(op, self._types)
+        self.failing: dict[str, Array] = {}  # the values of the last case that failed
+
+        def fixed(value: int) -> Tensor:
+            return evaluator.fixed_value(value, wide=False, exact=False)
+
+        self._fixed = {at: fixed(v) for at, v in enumerate(op.operands) if v in evaluator.fixed}
+        if TABLE[op.kind].widens:  # once, and not for each case
+            with in_float64():
+                self._fixed = {at: widened(x) for at, x in self._fixed.items()}
+        self.shared = meanings_of_bits(self._spelt) | {
+            name: as_bits(fixed(value), evaluator.graph.types[value].dtype)
+            for name, value in fed_values(op, evaluator)
+            if value in evaluator.fixed
+        }
+        self._file = scratch / "shared.npz"
+        np.savez(self._file, allow_pickle=False, **self.shared)
+
+    def outcomes(
+        self, batch: Batch, case: Case, only: Way | None = None
+    ) -> Iterator[Failure | None]:
+        """Yield None for each way in which the kernel is right."""
+        for way, values in self._ways(case):
+            if only in (None, way):
+                yield self._run(batch, way, values)
+
+    def _ways(self, case: Case) -> Iterator[tuple[Way, dict[str, Array]]]:
+        given = {
+            at: torch.from_numpy(case[f"in{at}"]).view(getattr(torch, kind.dtype))
+            for at, kind in enumerate(self._types)
+            if f"in{at}" in case
+        }
+        answer = self._expected(given, case)
+        yield "plain", (plain := self._values(given, answer, 0))
+        yield "again", plain
+        if any(x.is_floating_point() and x.isnan().any() for x in given.values()):
+            yield "poisoned", self._values(given, answer, POISON)
+        tokens = (at for at, x in given.items() if x.is_floating_point() and x.itemsize > 1)
+        for at in [at for at in tokens if given[at].ndim > 1 and not self._types[at].is_buffer][:1]:
+            is_outlier = torch.arange(given[at].shape[-1]) % OUTLIER_EVERY == 5
+            given[at] = torch.where(is_outlier, given[at] * OUTLIER, given[at])
+            yield "outliers", self._values(given, self._expected(given, case), 0)
+
+    def _expected(self, given: dict[int, Tensor], case: Case) -> dict[str, Tensor]:
+        known = self._fixed | {
+            at: x if x.is_floating_point() else widened(x) for at, x in given.items()
+        }
+        operands = [known[at] for at in range(len(self._op.operands))]
+        shapes = [case[f"shape{at}"].tolist() for at in range(len(self._op.results))]
+        return expected(self._op, self._types, operands, shapes)
+
+    def _values(
+        self, given: dict[int, Tensor], answer: dict[str, Tensor], unwritten: float
+    ) -> dict[str, Array]:
+        """What nothing had written must stay as it is, unless the op is to write it."""
+
+        def filled(x: Tensor, at: int) -> Array:
+            bits = as_bits(x, self._types[at].dtype)
+            if not x.is_floating_point():
+                return bits
+            fill = as_bits(torch.tensor(unwritten), self._types[at].dtype)
+            return np.where(x.isnan().numpy(), fill, bits)
+
+        values = {f"in{at}": filled(x, at) for at, x in given.items()}
+        for name, x in answer.items():
+            is_buffer = name.startswith("after")
+            values[name] = filled(x, int(name.removeprefix("after"))) if is_buffer else x.numpy()
+        return values
+
+    def _run(self, batch: Batch, way: Way, values: dict[str, Array]) -> Failure | None:
+        try:
+            self._host.call(hosted.load, self._spelt)
+            arguments = self._spelt, self._file, values, self.limits
+            worst = self._host.call(hosted.worst_error, *arguments, seconds=HANG_SECONDS)
+            if not worst.is_wrong:
+                return None
+            failure = Failure(batch=batch, way=way, error=worst.size, limit=worst.limit)
+        except KernelError as error:
+            failure = Failure(batch=batch, way=way, crash=" ".join(str(error).split())[:400])
+        self._host.close()  # the kernel may have overwritten anything there
+        self.failing = values
+        return failure
