@@ -50,7 +50,7 @@ LATENT = {
     "rope_parameters": YARN | {"mscale": 1.0, "mscale_all_dim": 1.0},
 }
 GROUPED = LATENT | {"topk_method": "noaux_tc", "scoring_func": "sigmoid"}
-SPARSE = GROUPED | {"num_experts": 32, "index_n_heads": 4, "index_topk": 2048}
+SPARSE = GROUPED | {"num_experts": 32, "index_n_heads": 32, "index_topk": 2048}
 LLAMA4 = LOCAL_EXPERTS | {"num_experts_per_tok": 1, "intermediate_size_mlp": 256}
 LLAMA4 |= {"no_rope_layer_interval": 2, "attention_chunk_size": 48, "floor_scale": 32}
 NEMOTRON = {"mamba_num_heads": 8, "mamba_head_dim": 64, "n_groups": 2, "ssm_state_size": 16}
@@ -233,6 +233,10 @@ VARIANTS = {
     "olmo_clipped": FAMILIES["olmo"].changed(clip_qkv=2.0),
     "olmo2_epsilon": FAMILIES["olmo2"].changed(rms_norm_eps=1e-4),
     "glm_moe_dsa_sparse": FAMILIES["glm_moe_dsa"].changed(index_topk=32),
+    # MAX has no sparse prefill for so many heads, so a prompt takes the kernel of a step.
+    "glm_moe_dsa_stepped": FAMILIES["glm_moe_dsa"].changed(
+        index_topk=32, num_attention_heads=48, num_key_value_heads=48
+    ),
     "nemotron_h_clamped": Family("nemotron_h", FAMILIES["nemotron_h"].text),
     "deepseek_v2_yarn": FAMILIES["deepseek_v2"].changed(rope_parameters=LATENT["rope_parameters"]),
     "phi3_longrope": FAMILIES["phi3"].changed(

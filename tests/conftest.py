@@ -47,13 +47,15 @@ def checkout(tmp_path_factory):
     return copy_checkout(tmp_path_factory.mktemp("checkout"))
 
 
-@pytest.fixture
-def own_compile_cache(monkeypatch):
+@pytest.fixture(scope="module")
+def own_compile_cache():
     """Tests on the other worker assert that nothing enters the usual compile cache."""
     usual, own = Path.home() / ".cache/modular", Path.home() / ".cache/maxparity-tests"
     if (usual / ".max_cache").exists():
         shutil.copytree(usual / ".max_cache", own / ".max_cache", dirs_exist_ok=True)
-    monkeypatch.setenv("MODULAR_CACHE_DIR", str(own))
+    with pytest.MonkeyPatch.context() as patches:
+        patches.setenv("MODULAR_CACHE_DIR", str(own))
+        yield
 
 
 @pytest.fixture

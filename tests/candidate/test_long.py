@@ -15,7 +15,7 @@ from benchmarks.sweep import seeded
 from maxparity.api import open_run
 from maxparity.candidate.served.server import serving
 from support.checkout import ROOT, snakemake
-from support.gguf_file import write_q4_k
+from support.gguf_file import write_gguf
 from support.ports import write_adapter_port, write_port
 
 pytestmark = pytest.mark.long
@@ -145,6 +145,6 @@ def test_an_upgrade_from_26_6(run, tmp_path):
 def test_gguf_is_compiled_and_served_within_its_own_noise(run, tmp_path):
     sizes = {"hidden_size": 512, "intermediate_size": 1024, "num_attention_heads": 8}
     model = shutil.copytree(seeded(FOLDER / "gguf", "llama", **sizes), tmp_path / "model")
-    write_q4_k(model, path := tmp_path / "model-q4_k.gguf")
+    write_gguf(model, path := tmp_path / "model-q4_k.gguf")
     outcome = run(model=model, encoding="q4_k", max_args=f"{{weight_path: {path}}}")
     assert (outcome.verdict["verdict"], outcome.causes) == ("parity", [])

@@ -11,7 +11,7 @@ from maxparity.candidate.traced.tracing.pretend_gpus import pretending
 from maxparity.pipeline.workflow.resources import memory_mb
 from maxparity.plan.resolve import resolve
 from maxparity.plan.settings.config import parse_config
-from support.gguf_file import write_q4_k
+from support.gguf_file import write_gguf
 from support.pipeline import route_of
 
 TRACED = ("traced_graph", "decoding", "tokenizer")
@@ -86,7 +86,7 @@ def test_a_fault_of_the_split_is_gone_on_one_device_and_any_other_remains(check)
 def test_a_gguf_file_is_judged_against_its_own_dequantised_weights(verdict_of_port, tmp_path):
     sizes = {"hidden_size": 256, "intermediate_size": 256, "num_hidden_layers": 2}
     model = seeded(tmp_path / "model", "llama", True, **sizes)
-    write_q4_k(model, path := tmp_path / "model-q4_k.gguf")
+    write_gguf(model, path := tmp_path / "model-q4_k.gguf")
     settings = {"model": str(model), "encoding": "q4_k", "max_args": {"weight_path": str(path)}}
     settings |= {"out": str(tmp_path / "out"), "store": str(tmp_path / "store"), "compile": "never"}
     verdict = verdict_of_port(**settings, check_text=False)

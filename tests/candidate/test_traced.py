@@ -11,7 +11,7 @@ from maxparity.api import open_run
 from support.checkout import ROOT, snakemake
 from support.models import save_model
 from support.pipeline import run_stages, write_reports
-from support.ports import line_of, write_adapter_port, write_mlp_port, write_port
+from support.ports import SINKS, line_of, write_adapter_port, write_mlp_port, write_port
 
 pytestmark = pytest.mark.slow
 RIGHT = "return self.down_proj(ops.silu(gate) * up)"
@@ -156,19 +156,7 @@ def test_a_buffer_that_nothing_wrote_is_not_read_as_zeros(judge, tmp_path):
 
 
 def test_the_cpu_kernels_fault_with_sinks_is_named(judge, tmp_path):
-    source = """
-        from max.dtype import DType
-        from max.graph import ops
-        from max.nn.attention import attention_with_rope as layer
-
-        def attend(*given, input, kernel=layer.flash_attention_ragged, **rest):
-            sinks = ops.constant(np.ones(int(input.shape[1]), "f4"), DType.float32, input.device)
-            return kernel(*given, input=input, sink_weights=sinks, **rest)
-
-        layer.flash_attention_ragged = attend
-        ARCHITECTURES = [replace(llama_arch)]
-    """
-    verdict = judge(write_port(tmp_path / "my_port", source), devices="cpu", encoding="float32")
+    verdict = judge(write_port(tmp_path / "my_port", SINKS), devices="cpu", encoding="float32")
     assert verdict.findings[0].sites[0] == "layers.0.self_attn"
     assert any("once for every 128 keys" in line for line in verdict.findings[0].evidence)
 

@@ -6,7 +6,6 @@ import gguf
 import numpy as np
 from safetensors.numpy import load_file
 
-Q4_K = gguf.GGMLQuantizationType.Q4_K
 # Where a block has its scales, and values that give small weights with a mean of 0.
 SCALES = {
     "Q4_0": (slice(2), [1e-2]),
@@ -26,7 +25,7 @@ GGUF_NAMES = {
 }
 
 
-def write_q4_k(model, path):
+def write_gguf(model, path, encoding="Q4_K"):
     """The gguf package cannot quantise to q4_k, so the file's matrices are random blocks."""
     writer, random = gguf.GGUFWriter(path, "llama"), np.random.default_rng(0)
     config = json.loads((model / "config.json").read_text())
@@ -39,8 +38,8 @@ def write_q4_k(model, path):
         if values.ndim == 1:
             writer.add_tensor(_rename(name), values)
             continue
-        blocks = random_rows(random, "Q4_K", *values.shape)
-        writer.add_tensor(_rename(name), blocks, raw_dtype=Q4_K)
+        blocks = random_rows(random, encoding, *values.shape)
+        writer.add_tensor(_rename(name), blocks, raw_dtype=gguf.GGMLQuantizationType[encoding])
     writer.write_header_to_file()
     writer.write_kv_data_to_file()
     writer.write_tensors_to_file()

@@ -19,6 +19,18 @@ def adapt(checkpoint, **context):
 
 ARCHITECTURES = [replace(llama_arch, weight_adapters={{WeightsFormat.safetensors: adapt}})]
 """
+SINKS = """
+from max.dtype import DType
+from max.graph import ops
+from max.nn.attention import attention_with_rope as layer
+
+def attend(*given, input, kernel=layer.flash_attention_ragged, **rest):
+    sinks = ops.constant(np.ones(int(input.shape[1]), "f4"), DType.float32, input.device)
+    return kernel(*given, input=input, sink_weights=sinks, **rest)
+
+layer.flash_attention_ragged = attend
+ARCHITECTURES = [replace(llama_arch)]
+"""
 
 
 def write_port(folder, source):

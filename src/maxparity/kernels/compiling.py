@@ -43,19 +43,21 @@ def known(kernel: Kernel, plan: Plan) -> Tested | None:
         return Tested(kernel=kernel, result="refused")
     if plan.fresh or not (path := _answer(kernel, plan.candidate)).exists():
         return None
-    message = path.read_text("utf-8")
-    return Tested(kernel=kernel, result="refused" if message else "compiles", message=message)
+    return _answered(kernel, path.read_text("utf-8"))
 
 
 def compile_each(kernels: Sequence[Kernel], plan: Plan) -> list[Tested]:
-    def answer(number: int, kernel: Kernel) -> Tested:
-        if found := known(kernel, plan):
-            return found
-        _log.info("Compiling %s, op %d of %d", kernel.op, number + 1, len(kernels))
-        return _compile(kernel, plan.candidate)
+    def answers(op: str) -> list[Tested]:
+        alike = [kernel for kernel in kernels if kernel.op == op]
+        if all(found := [known(kernel, plan) for kernel in alike]):
+            return list(filter(None, found))
+        _log.info("Compiling %s, op %d of %d", op, ops.index(op) + 1, len(ops))
+        return _compile(alike, plan.candidate)
 
+    ops = list(dict.fromkeys(kernel.op for kernel in kernels))
     with ThreadPoolExecutor(min(len(os.sched_getaffinity(0)), MOST_AT_ONCE)) as pool:
-        return list(pool.map(answer, range(len(kernels)), kernels))
+        by_op = dict(zip(ops, map(iter, pool.map(answers, ops)), strict=True))
+    return [next(by_op[kernel.op]) for kernel in kernels]
 
 
 def compile_whole(candidate: Candidate) -> str:
@@ -80,20 +82,29 @@ def compile_whole(candidate: Candidate) -> str:
     return ""
 
 
-def _compile(kernel: Kernel, candidate: Candidate) -> Tested:
+def _compile(kernels: list[Kernel], candidate: Candidate) -> list[Tested]:
+    """If they fail together, each is asked for by itself."""
     from maxparity.candidate.compiled import hosted  # noqa: PLC0415
 
-    op, message = for_target(kernel, candidate), ""
+    error = ""
     with KernelHost() as host:
         try:
-            host.call(hosted.compile_only, op)
-        except KernelError as error:
-            if _REFUSAL not in str(error):  # so the compiler has not spoken
-                return Tested(kernel=kernel, result=None, message=_reason(str(error)))
-            message = _reason(str(error))
+            host.call(hosted.compile_only, [for_target(kernel, candidate) for kernel in kernels])
+        except KernelError as raised:
+            error = str(raised)
+    if error and len(kernels) > 1:
+        return [tested for kernel in kernels for tested in _compile([kernel], candidate)]
+    message = _reason(error)
+    if error and _REFUSAL not in error:  # so the compiler has not spoken
+        return [Tested(kernel=kernels[0], result=None, message=message)]
     with suppress(OSError):  # a read-only home costs only time
-        (path := _answer(kernel, candidate)).parent.mkdir(parents=True, exist_ok=True)
-        write_atomically(path, message.encode())
+        for path in (_answer(kernel, candidate) for kernel in kernels):
+            path.parent.mkdir(parents=True, exist_ok=True)
+            write_atomically(path, message.encode())
+    return [_answered(kernel, message) for kernel in kernels]
+
+
+def _answered(kernel: Kernel, message: str) -> Tested:
     return Tested(kernel=kernel, result="refused" if message else "compiles", message=message)
 
 

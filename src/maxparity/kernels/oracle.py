@@ -20,7 +20,7 @@ _LIMITS = {"bfloat16": 2e-2, "float16": 4e-3, "float32": 1e-4, "float64": 1e-10}
 
 
 @contextmanager
-def in_float64() -> Iterator[None]:
+def _in_float64() -> Iterator[None]:
     usual = torch.get_default_dtype()
     torch.set_default_dtype(torch.float64)
     try:
@@ -87,7 +87,7 @@ def _evaluated(
         if kinds[at].is_buffer
     }
     run.values = dict(enumerate(operands)) | {at: Memory(x) for at, x in buffers.items()}
-    with in_float64(), torch.no_grad():
+    with _in_float64(), torch.no_grad():
         run.compute(alone)
         found = {f"out{at}": widened(run.read(value)) for at, value in enumerate(results)}
     return found | {f"after{at}": x for at, x in buffers.items()}

@@ -8,8 +8,6 @@ from functools import partial
 from typing import Any
 
 import numpy as np
-import torch
-from torch import Tensor
 
 from maxparity.candidate.compiled import hosted
 from maxparity.candidate.compiled.kernel_host import KernelHost
@@ -19,12 +17,14 @@ from maxparity.candidate.max_pipeline.internals import (
     LAUNCH_OF_LATENT,
     SIZES_LAUNCHES,
 )
+from maxparity.candidate.traced.distinct_ops import Distinct
 from maxparity.candidate.traced.runner import TracedModel
 from maxparity.candidate.traced.spelling import as_bits
 from maxparity.errors import raise_if_out_of_memory
 from maxparity.graph.data import Op
 from maxparity.graph.evaluator import Pass
 from maxparity.graph.numbers import Memory
+from maxparity.graph.ops.cache import in_use
 from maxparity.patching import Patches
 from maxparity.records.kernels import Batch
 from maxparity.records.plan import first_gpu
@@ -38,23 +38,28 @@ IDS = 3, 256  # ordinary tokens in any vocabulary
 _log = logging.getLogger(__name__)
 
 
-def record(model: TracedModel, batch: Batch, ops: Collection[Op]) -> dict[Op, Case]:
+def record(model: TracedModel, batch: Batch, kernels: Collection[Distinct]) -> dict[Op, Case]:
     """Return nothing for a batch on which the port raises. The checks of decoding tell of that."""
-    cases: dict[Op, Case] = {}
+    cases, wanted = dict[Op, Case](), {own.op: own for own in kernels}
 
     def before(run: Pass, op: Op) -> None:
-        if op in ops and op not in cases:
-            cases[op] = _operands(run, op)
+        if op in wanted and op not in cases:
+            cases[op] = _operands(run, wanted[op])
 
     def after(run: Pass, op: Op) -> None:
         for at, value in enumerate(op.results if op in cases else ()):
             cases[op].setdefault(f"shape{at}", np.array(run.read(value).shape, np.int64))
 
     def watch(run: Pass) -> None:
-        run.before, run.after = before, after
+        run.before, run.after, run.as_meant = before, after, True
 
     try:
-        with _as_launched(model), _ready_for(model, batch) as step, model.watching(watch):
+        with (
+            _as_launched(model),
+            model.watching(lambda run: setattr(run, "as_meant", True)),
+            _ready_for(model, batch) as step,
+            model.watching(watch),
+        ):
             step()
     except Exception as error:
         raise_if_out_of_memory()
@@ -98,23 +103,13 @@ def _as_launched(model: TracedModel) -> Iterator[None]:
         yield
 
 
-def _operands(run: Pass, op: Op) -> Case:
-    held = {at: run.read(v) for at, v in enumerate(op.operands) if v not in run.evaluator.fixed}
+def _operands(run: Pass, distinct: Distinct) -> Case:
+    operands, kinds = distinct.op.operands, distinct.kernel.spelt["operands"]
+    held = {at: run.read(v) for at, v in enumerate(operands) if v not in run.evaluator.fixed}
     tensors = {at: x.real if isinstance(x, Memory) else x for at, x in held.items()}
-    tensors |= _pages_in_use(run, op, tensors)
-    dtypes = [run.types[value].dtype for value in op.operands]
-    return {f"in{at}": as_bits(x, dtypes[at]).copy() for at, x in tensors.items()}
-
-
-def _pages_in_use(run: Pass, op: Op, tensors: dict[int, Tensor]) -> dict[int, Tensor]:
-    """Cut a KV cache to the pages that its table names, where nothing else addresses it."""
-    kinds = [run.types[value] for value in op.operands]
-    paged = [at for at, kind in enumerate(kinds) if kind.is_buffer and len(kind.dims) == 6]
-    if len(paged) != 1 or op.attributes.get("physical_indices"):
-        return {}
-    at = paged[0]
-    blocks, stride, table = tensors[at], int(run.read(op.operands[at + 1])), tensors[at + 3]
-    if kinds[at].dims[0].isdigit() or stride not in (-1, blocks[0].numel()):
-        return {}
-    used, renumbered = torch.unique(table.clamp(max=len(blocks) - 1), return_inverse=True)
-    return {at: blocks[used], at + 3: renumbered}
+    if (at := distinct.cache) is not None:
+        layers = kinds[at]["shape"][2]
+        tensors[at], tensors[at + 1], tensors[at + 3] = in_use(
+            tensors[at], tensors[at + 1], tensors[at + 3], layers
+        )
+    return {f"in{at}": as_bits(x, kinds[at]["dtype"]).copy() for at, x in tensors.items()}

@@ -4,6 +4,7 @@ import logging
 import math
 import time
 from collections.abc import Sequence
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -36,20 +37,21 @@ class Trials:
         self._model.state.exact = False
         with first_blocks(self._model, with_head=True):
             is_whole = self._record(kernels)
-            return [self._test(number, own, is_whole) for number, own in enumerate(kernels)]
+            return [self._test(number, kernels, is_whole) for number in range(len(kernels))]
 
     def _record(self, kernels: Sequence[Distinct]) -> bool:
-        numbers = {own.ops[0]: number for number, own in enumerate(kernels)}
+        numbers = {own.op: number for number, own in enumerate(kernels)}
         for at, batch in enumerate(self._batches):
             if time.monotonic() > self._end:
                 return False
             _log.info("Recording batch %d of %d", at + 1, len(self._batches))
-            for op, case in record(self._model, batch, numbers).items():
+            for op, case in record(self._model, batch, kernels).items():
                 np.savez(self._file(numbers[op], at), allow_pickle=False, **case)
         return True
 
-    def _test(self, number: int, distinct: Distinct, is_whole: bool) -> Tested:
-        kernel, cases = distinct.kernel, 0
+    def _test(self, number: int, kernels: Sequence[Distinct], is_whole: bool) -> Tested:
+        distinct, kernel, cases = kernels[number], kernels[number].kernel, 0
+        alike = [own.kernel.spelt for own in kernels if own.kernel.op == kernel.op]  # as compiled
         files = {batch: self._file(number, at) for at, batch in enumerate(self._batches)}
         files = {batch: file for batch, file in files.items() if file.exists()}
         if not files or time.monotonic() > self._end:
@@ -58,15 +60,15 @@ class Trials:
             )
         _log.info("Running %s", kernel.op)
         with KernelHost() as host:
-            began = time.monotonic()
+            began, load = time.monotonic(), partial(host.call, hosted.load, alike)
             try:
-                host.call(hosted.load, kernel.spelt)
+                load()
             except KernelError as error:
                 raise InputError(
                     f"{kernel.op} compiles, and cannot be loaded on this host's devices. Check "
                     f"'devices', 'gpu_type' and the driver. MAX says: {str(error)[:400]}"
                 ) from None
-            trial = Trial(distinct, host, self._scratch)
+            trial = Trial(distinct, load, host, self._scratch)
             self._end += time.monotonic() - began
             for batch, file in files.items():
                 if time.monotonic() > self._end:
@@ -81,12 +83,12 @@ class Trials:
         return Tested(kernel=kernel, result=result, cases=cases, is_cut_short=not is_whole)
 
     def _failed(self, distinct: Distinct, trial: Trial, first: Failure, cases: int) -> Tested:
-        kernel, op, failures, began = distinct.kernel, distinct.ops[0], [first], time.monotonic()
+        kernel, failures, began = distinct.kernel, [first], time.monotonic()
 
         def fails(batch: Batch) -> bool:
             if not can_meet(batch, self._model.runtime, self._generates):
                 return False
-            case = record(self._model, batch, [op]).get(op)
+            case = record(self._model, batch, [distinct]).get(distinct.op)
             found = list(filter(None, trial.outcomes(batch, case, first.way))) if case else []
             failures.extend(found)
             return bool(found)

@@ -1,6 +1,6 @@
 """Runs one compiled op on recorded cases, in a process of its own."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from pathlib import Path
 
 import numpy as np
@@ -13,7 +13,7 @@ from maxparity.candidate.traced.distinct_ops import Distinct
 from maxparity.candidate.traced.spelling import as_bits, fed_values, meanings_of_bits
 from maxparity.graph.numbers import widened
 from maxparity.graph.ops.table import TABLE
-from maxparity.kernels.oracle import expected, in_float64, limits_of
+from maxparity.kernels.oracle import expected, limits_of
 from maxparity.kernels.recording import Case
 from maxparity.records.kernels import Batch, Failure, Way
 from maxparity.store.dumps.tensors import Array
@@ -26,8 +26,12 @@ HANG_SECONDS = 120
 
 
 class Trial:
-    def __init__(self, distinct: Distinct, host: KernelHost, scratch: Path) -> None:
-        self._op, self._spelt, self._host = distinct.ops[0], distinct.kernel.spelt, host
+    def __init__(
+        self, distinct: Distinct, load: Callable[[], None], host: KernelHost, scratch: Path
+    ) -> None:
+        """`load` has the host load the kernel, unless it has."""
+        self._load = load
+        self._op, self._spelt, self._host = distinct.op, distinct.kernel.spelt, host
         evaluator, op = distinct.program.evaluator, self._op
         self._types = [evaluator.graph.types[value] for value in (*op.operands, *op.results)]
         self.limits = limits_of(op, self._types)
@@ -38,8 +42,7 @@ class Trial:
 
         self._fixed = {at: fixed(v) for at, v in enumerate(op.operands) if v in evaluator.fixed}
         if TABLE[op.kind].widens:  # once, and not for each case
-            with in_float64():
-                self._fixed = {at: widened(x) for at, x in self._fixed.items()}
+            self._fixed = {at: _wide(x) for at, x in self._fixed.items()}
         self.shared = meanings_of_bits(self._spelt) | {
             name: as_bits(fixed(value), evaluator.graph.types[value].dtype)
             for name, value in fed_values(op, evaluator)
@@ -62,46 +65,43 @@ class Trial:
             for at, kind in enumerate(self._types)
             if f"in{at}" in case
         }
-        answer = self._expected(given, case)
-        yield "plain", (plain := self._values(given, answer, 0))
+        shapes = [case[f"shape{at}"].tolist() for at in range(len(self._op.results))]
+        plain = self._values(given, shapes, 0)
+        results = [plain[f"out{at}"] for at in range(len(shapes))]
+        if results and all(np.isnan(x).all() for x in results):
+            return  # nothing would be compared
+        yield "plain", plain
         yield "again", plain
         if any(x.is_floating_point() and x.isnan().any() for x in given.values()):
-            yield "poisoned", self._values(given, answer, POISON)
+            yield "poisoned", self._values(given, shapes, POISON)
         tokens = (at for at, x in given.items() if x.is_floating_point() and x.itemsize > 1)
         for at in [at for at in tokens if given[at].ndim > 1 and not self._types[at].is_buffer][:1]:
             is_outlier = torch.arange(given[at].shape[-1]) % OUTLIER_EVERY == 5
             given[at] = torch.where(is_outlier, given[at] * OUTLIER, given[at])
-            yield "outliers", self._values(given, self._expected(given, case), 0)
-
-    def _expected(self, given: dict[int, Tensor], case: Case) -> dict[str, Tensor]:
-        known = self._fixed | {
-            at: x if x.is_floating_point() else widened(x) for at, x in given.items()
-        }
-        operands = [known[at] for at in range(len(self._op.operands))]
-        shapes = [case[f"shape{at}"].tolist() for at in range(len(self._op.results))]
-        return expected(self._op, self._types, operands, shapes)
+            yield "outliers", self._values(given, shapes, 0)
 
     def _values(
-        self, given: dict[int, Tensor], answer: dict[str, Tensor], unwritten: float
+        self, given: dict[int, Tensor], shapes: list[list[int]], unwritten: float
     ) -> dict[str, Array]:
-        """What nothing had written must stay as it is, unless the op is to write it."""
-
-        def filled(x: Tensor, at: int) -> Array:
-            bits = as_bits(x, self._types[at].dtype)
-            if not x.is_floating_point():
-                return bits
-            fill = as_bits(torch.tensor(unwritten), self._types[at].dtype)
-            return np.where(x.isnan().numpy(), fill, bits)
-
-        values = {f"in{at}": filled(x, at) for at, x in given.items()}
-        for name, x in answer.items():
+        """Fill what nothing has written. The oracle keeps a tensor's NaN, to skip unused rows."""
+        values, known = {}, dict(self._fixed)
+        for at, x in given.items():
+            kind, filled = self._types[at], x
+            if x.is_floating_point():
+                filled = torch.where(x.isnan(), torch.tensor(unwritten).to(x.dtype), x)
+            values[f"in{at}"] = as_bits(filled, kind.dtype)
+            known[at] = filled if kind.is_buffer else _wide(x)
+        operands = [known[at] for at in range(len(self._op.operands))]
+        for name, x in expected(self._op, self._types, operands, shapes).items():
             is_buffer = name.startswith("after")
-            values[name] = filled(x, int(name.removeprefix("after"))) if is_buffer else x.numpy()
+            values[name] = (
+                as_bits(x, str(x.dtype).removeprefix("torch.")) if is_buffer else x.numpy()
+            )
         return values
 
     def _run(self, batch: Batch, way: Way, values: dict[str, Array]) -> Failure | None:
         try:
-            self._host.call(hosted.load, self._spelt)
+            self._load()
             arguments = self._spelt, self._file, values, self.limits
             worst = self._host.call(hosted.worst_error, *arguments, seconds=HANG_SECONDS)
             if not worst.is_wrong:
@@ -112,3 +112,7 @@ class Trial:
         self._host.close()  # the kernel may have overwritten anything there
         self.failing = values
         return failure
+
+
+def _wide(x: Tensor) -> Tensor:
+    return x.double() if x.is_floating_point() else widened(x)

@@ -30,8 +30,13 @@ class Kernel(Record):
 
     @property
     def signature(self) -> str:
-        """Give the types of its floating-point operands, which tell two of one op apart."""
-        kinds = [k for k in self.spelt["operands"] if "float" in k["dtype"] and k["shape"]]
+        """Give the types of its activations and weights, which tell two of one op apart."""
+        operands = (
+            kind for kind in self.spelt["operands"] if kind["shape"] and not kind["is_buffer"]
+        )
+        kinds = [
+            kind for kind in operands if "int" not in kind["dtype"] or kind["dtype"] == "uint8"
+        ]
         shapes = (["n" if isinstance(d, str) else d for d in k["shape"]] for k in kinds[:3])
         pairs = zip(kinds, shapes, strict=False)
         return ", ".join(f"{k['dtype']}[{', '.join(map(str, shape))}]" for k, shape in pairs)

@@ -2,31 +2,38 @@
 
 import importlib
 import json
+from collections.abc import Sequence
 from functools import cache
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 from max.driver import Accelerator
+from max.graph import Module
 from numpy.typing import NDArray
 
 from maxparity.candidate import mojo_imports  # noqa: F401
 from maxparity.candidate.compiled import one_op
 from maxparity.candidate.compiled.one_op import Op, Values
 
-
-def compile_only(op: Op) -> None:
-    if "target" in op:
-        one_op.pretend(op["target"])
-    one_op.session_for([op]).compile(_graph(json.dumps(op)))
+_models: dict[str, Any] = {}  # by the op's JSON
 
 
-def load(op: Op) -> None:
-    _model(json.dumps(op))
+def compile_only(ops: Sequence[Op]) -> None:
+    if "target" in ops[0]:
+        one_op.pretend(ops[0]["target"])
+    one_op.session_for(ops).compile(_module(ops))
+
+
+def load(ops: Sequence[Op]) -> None:
+    if any(json.dumps(op) not in _models for op in ops):
+        loaded = one_op.session_for(ops).load_all(_module(ops))
+        _models.update({json.dumps(op): loaded[f"op{at}"] for at, op in enumerate(ops)})
 
 
 def results(op: Op, values: Values) -> dict[str, NDArray[Any]]:
-    return one_op.results_of(_model(json.dumps(op)), [(op, values)])[0]
+    load([op])
+    return one_op.results_of(_models[json.dumps(op)], [(op, values)])[0]
 
 
 def worst_error(op: Op, weights: Path, values: Values, limits: dict[str, float]) -> one_op.Error:
@@ -40,16 +47,14 @@ def ask_gpu(module: str, function: str, sizes: tuple[Any, ...], gpu: int) -> Any
     return getattr(importlib.import_module(module), function)(*sizes, Accelerator(gpu))
 
 
-@cache
-def _graph(op: str) -> Any:
-    if json.loads(op).get("libraries"):
-        importlib.import_module("maxparity.candidate.max_pipeline.kernel_paths")  # it is slow
-    return one_op.graph_of([json.loads(op)])
-
-
-@cache
-def _model(op: str) -> Any:
-    return one_op.session_for([json.loads(op)]).load(_graph(op))
+def _module(ops: Sequence[Op]) -> Any:
+    """Each op has a graph of its own. Those of one kind share most of a compile's work."""
+    if any("libraries" in op for op in ops):  # it is slow to import
+        importlib.import_module("maxparity.candidate.max_pipeline.kernel_paths")
+    module = Module()
+    for at, op in enumerate(ops):
+        one_op.graph_of([op], f"op{at}", module)
+    return module
 
 
 @cache

@@ -44,15 +44,15 @@ class Error(NamedTuple):
         return self.size > self.limit
 
 
-def graph_of(together: Sequence[Op]) -> Any:
+def graph_of(together: Sequence[Op], name: str = "one_op", module: Any = None) -> Any:
     """Build the ops side by side. They share no operand."""
     kinds = [kind for op in together for kind in (*fed_by(op).values(), *_sizes(op).values())]
     libraries = [Path(path) for op in together for path in op.get("libraries", ())]
     types = list(map(type_of, kinds))
-    with Graph("one_op", input_types=types, custom_extensions=libraries) as graph:
+    with Graph(name, input_types=types, custom_extensions=libraries, module=module) as graph:
         inputs, results = iter(graph.inputs), []
         for op in together:
-            fed = {name: next(inputs) for name in (*fed_by(op), *_sizes(op))}
+            fed = {own: next(inputs) for own in (*fed_by(op), *_sizes(op))}
             results += _add(graph, op, fed, "in")
         graph.output(*results)
     return graph
@@ -217,7 +217,8 @@ def _numbers(array: NDArray[Any], dtype: str, values: Values) -> NDArray[np.floa
         array = (array.astype(np.uint32) << 16).view(np.float32)
     elif array.dtype == np.uint8 and dtype.startswith("float8"):
         array = values[dtype][array]
-    return array.astype(np.float64)
+    with np.errstate(invalid="ignore"):
+        return array.astype(np.float64)
 
 
 def _row_error(actual: NDArray[Any], wanted: NDArray[Any]) -> float:

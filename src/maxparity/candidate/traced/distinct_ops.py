@@ -11,6 +11,7 @@ from maxparity.candidate.traced.spelling import Spelt, spelt_in_place
 from maxparity.candidate.traced.tracing.program import Program
 from maxparity.candidate.traced.tracing.tracer import Tracer
 from maxparity.candidate.traced.tracing.verifying import unimported
+from maxparity.compare.match.identify import layer_of
 from maxparity.graph.data import Op
 from maxparity.graph.ops.table import TABLE, Use, evidence_of
 from maxparity.records.evidence.kernels import CompileLimit, RunLimit
@@ -18,6 +19,7 @@ from maxparity.records.kernels import Kernel
 from maxparity.records.plan import first_gpu
 from maxparity.records.remarks import Remark
 
+LATER_LAYERS = 2  # of a KV cache that stay, where a stray write would show
 _GPU = re.compile(r'(?<="gpu:)\d+|(?<=device_ref<\\"gpu\\", )\d+')
 
 
@@ -25,7 +27,8 @@ _GPU = re.compile(r'(?<="gpu:)\d+|(?<=device_ref<\\"gpu\\", )\d+')
 class Distinct:
     kernel: Kernel
     program: Program
-    ops: list[Op]  # in that program
+    op: Op  # the first in that program that an input reaches
+    cache: int | None  # the operand that is a KV cache, if a part of that can stand for it
 
 
 def distinct_ops(tracer: Tracer, only_special: bool = False) -> list[Distinct]:
@@ -72,10 +75,14 @@ def _text(op: Op, program: Program, tracer: Tracer) -> str:
 
 def _distinct(found: dict[str, Any], uses: list[tuple[Program, Op]], tracer: Tracer) -> Distinct:
     """The graph with the most taps is the text's."""
-    program, first = max(uses, key=lambda use: len(use[0].taps))
-    ops = [op for own, op in uses if own is program and not _is_fixed(op, program)]
+    program, first = max(uses, key=lambda use: (len(use[0].taps), not _is_fixed(use[1], use[0])))
     evidence, limit = evidence_of(first, program.graph), _limit(first, program, tracer)
     is_known = evidence != "unknown" and TABLE[first.kind].alone == "runs"
+    is_comparable = is_known and not _is_fixed(first, program) and len(_gpus(first, program)) <= 1
+    cache = _cache(first, program) if is_comparable else None
+    if cache is not None and (block := layer_of(f"{first.module}.")):
+        shape = found["operands"][cache]["shape"]  # so that no case grows with the model's depth
+        shape[2] = min(shape[2], int(block) + LATER_LAYERS + 1)
     kernel = Kernel(
         op=first.kind,
         spelt=found,
@@ -83,12 +90,23 @@ def _distinct(found: dict[str, Any], uses: list[tuple[Program, Op]], tracer: Tra
         source=tracer.sources.source(first.source),
         evidence=evidence,
         is_special=_is_special(first, program),
-        is_comparable=is_known and bool(ops) and len(_gpus(first, program)) <= 1,
+        is_comparable=is_comparable,
         is_own=tracer.kernels.is_own(first),
         limit=limit,
         fails_to_run=limit is not None and limit.kind in RunLimit,
     )
-    return Distinct(kernel, program, ops)
+    return Distinct(kernel, program, first, cache)
+
+
+def _cache(op: Op, program: Program) -> int | None:
+    """Its stride and its table follow it. No other operand may hold an address in it."""
+    kinds = [program.graph.types[value] for value in op.operands]
+    paged = [at for at, kind in enumerate(kinds) if kind.is_buffer and len(kind.dims) == 6]
+    if len(paged) != 1 or op.attributes.get("physical_indices"):
+        return None
+    is_free = not kinds[paged[0]].dims[0].isdigit()
+    is_fed = program.evaluator.fixed.keys().isdisjoint(op.operands[paged[0] : paged[0] + 4])
+    return paged[0] if is_free and is_fed else None
 
 
 def _is_fixed(op: Op, program: Program) -> bool:

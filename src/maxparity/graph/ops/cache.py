@@ -91,6 +91,15 @@ class Cache:
         return rows, (column < columns) & (rows < self._rows.shape[0])
 
 
+def in_use(blocks: Tensor, stride: Tensor, table: Tensor, layers: int) -> list[Tensor]:
+    """Cut a cache to the pages that its table names, and to its first layers."""
+    size = blocks[0].numel()
+    pages = blocks.flatten().unfold(0, size, size if int(stride) < 0 else int(stride))
+    used, renumbered = torch.unique(table.clamp(max=len(pages) - 1), return_inverse=True)
+    cut = torch.unflatten(pages, 1, blocks.shape[1:])[:, :, :layers][used]
+    return [cut, stride.clamp(max=cut[0].numel()), renumbered]
+
+
 @op("mo.kv_cache.store.paged.ragged", evidence="kernel")
 def store(x: Tensor, *operands: Any, key_or_value: int) -> None:
     blocks, stride, lengths, pages, offsets, longest_prompt, longest, layer = operands

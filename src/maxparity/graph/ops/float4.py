@@ -18,6 +18,8 @@ from maxparity.graph.ops.float8 import E4M3
 from maxparity.graph.ops.table import Shapes, op
 
 TILE, NVFP4_BLOCK = 128, 16
+# Of an op that writes groups of rows, and may leave anything between their tiles.
+_IN_TILES: dict[str, Any] = {"by_rows": True, "alone": "compiles"}
 
 
 def unpacked(packed: Tensor, scales: Tensor) -> Tensor:
@@ -107,8 +109,8 @@ def create_indices_and_tiles(choices: Tensor, *, shapes: Shapes) -> list[Tensor]
     return [*found, first_tiles(found[1])]
 
 
-@op("mo.grouped.quantize.dynamic.block.scaled", evidence="stock", by_rows=True)
-@op("mo.grouped.quantize.dynamic.block.scaled.with_row_indices", evidence="stock", by_rows=True)
+@op("mo.grouped.quantize.dynamic.block.scaled", evidence="stock", **_IN_TILES)
+@op("mo.grouped.quantize.dynamic.block.scaled.with_row_indices", evidence="stock", **_IN_TILES)
 def quantize_groups(
     *operands: Tensor, dtypes: tuple[str, ...], row_index_divisor: int = 1
 ) -> list[Tensor]:
@@ -119,7 +121,7 @@ def quantize_groups(
     return packed_groups(x, starts, shifts, factors[ids])
 
 
-@op("ep.fused_silu.nvfp4", evidence="read", by_rows=True)
+@op("ep.fused_silu.nvfp4", evidence="read", **_IN_TILES)
 def activate_and_quantize(
     *operands: Tensor,
     activation: str,
@@ -154,7 +156,7 @@ def grouped_matmul(*operands: Tensor, has_a_row_scales: bool = False) -> Tensor:
     return by_group(product, (len(x), weights.shape[1]), starts, ids[: int(used)])
 
 
-@op("composite.grouped_matmul_swiglu_nvfp4", evidence="stock", widens=False, by_rows=True)
+@op("composite.grouped_matmul_swiglu_nvfp4", evidence="stock", widens=False, **_IN_TILES)
 def grouped_gate(
     *operands: Tensor,
     activation: str,

@@ -125,7 +125,12 @@ def _limit(kind: list[str], use: Use) -> Remark | None:
 
 
 _VARIANTS = ("", ".fp8", ".sparse", ".fp8.sparse")
-_IN_STOCK = ("prefill.decode.paged", "prefill.decode.paged.fp8", "decode.paged.fp8.sparse")
+_IN_STOCK = (
+    "prefill.decode.paged",
+    "prefill.decode.paged.fp8",
+    "prefill.decode.paged.fp8.sparse",
+    "decode.paged.fp8.sparse",
+)
 
 for _ways, _more in product(("prefill", "decode", "prefill.decode"), _VARIANTS):
     _name = f"{_ways}.paged{_more}"
