@@ -45,6 +45,8 @@ def quantised(plain, folder, scheme):
         config["dtype"] = "float16" if "gptq" in scheme else config["dtype"]
         (draft / "config.json").write_text(json.dumps(config, indent=1))
         tensors = quantising.quantised(load_file(plain / "model.safetensors"), SCHEMES[scheme])
+        if "gptq" in scheme:  # MAX's adapter reads every tensor into NumPy
+            tensors = {k: x.half() if x.is_floating_point() else x for k, x in tensors.items()}
         save_file(tensors, draft / "model.safetensors", {"format": "pt"})
         draft.rename(folder)
     return folder

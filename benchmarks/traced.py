@@ -4,7 +4,7 @@
 
 A row is a checkpoint of `benchmarks/families.py`, and then any of these, joined by `+`: a scheme of
 `benchmarks/schemes.py`, `v3` for ModuleV3, `mended`, a kind of parallelism, and a GPU. For example,
-`deepseek_v3+fp8+dp_ep+b200`. Nothing is compiled, and every stage is stored, so it resumes.
+`deepseek_v3+fp8+dp_ep+b200`. Only single ops are compiled. Each stage is stored, so it resumes.
 """
 
 import argparse
@@ -40,8 +40,8 @@ GROUPS = {
         llama llama+v3 granite granite+v3 phi3 phi3+v3 olmo+cpu olmo+v3 olmo2 olmo2+v3 olmo3 qwen2
         qwen3 qwen3_moe qwen3_5 mistral gemma3 gemma3+v3 gpt_oss gpt_oss+v3 lfm2 mamba+cpu
         nemotron_h nemotron_h+v3 llama4 llama4_multimodal hy_v3 laguna minimax_m2+fp8+tp
-        deepseek_v2 deepseek_v2+v3 deepseek_v3 deepseek_v3+v3 deepseek_v32+fp8 deepseek_v32+fp8+v3
-        glm_moe_dsa+fp8 glm_moe_dsa+fp8+v3 laguna+mended gemma3+v3+mended""",
+        deepseek_v2 deepseek_v2+v3 deepseek_v3 deepseek_v3+v3 deepseek_v32+fp8+b200
+        deepseek_v32+fp8+v3+b200 glm_moe_dsa+fp8+b200 glm_moe_dsa+fp8+v3+b200 laguna+mended gemma3+v3+mended""",
     "multimodal": """
         gemma3_multimodal gemma3_multimodal+v3 gemma4 gemma4+v3 mistral3 pixtral idefics3
         qwen2_5_vl qwen3_vl qwen3_vl_moe qwen3_5_multimodal""",
@@ -49,8 +49,8 @@ GROUPS = {
         llama+tp llama+dp qwen2+tp qwen3+tp qwen3+dp qwen3_moe+tp qwen3_moe+dp_ep qwen3_5+tp
         mistral+tp gemma3+tp gpt_oss+tp nemotron_h+v3+tp hy_v3+tp_ep minimax_m2+fp8+tp_ep
         minimax_m2+fp8+dp_ep deepseek_v2+tp deepseek_v3+tp_ep deepseek_v3+dp_ep
-        deepseek_v3+allreduce_ep deepseek_v3+v3+tp deepseek_v3+v3+dp_ep deepseek_v32+fp8+dp_ep
-        glm_moe_dsa+fp8+tp_ep gemma3_multimodal+tp gemma4+tp mistral3+tp qwen2_5_vl+tp
+        deepseek_v3+allreduce_ep deepseek_v3+v3+tp deepseek_v3+v3+dp_ep deepseek_v32+fp8+dp_ep+b200
+        glm_moe_dsa+fp8+tp_ep+b200 gemma3_multimodal+tp gemma4+tp mistral3+tp qwen2_5_vl+tp
         qwen3_vl+tp qwen3_vl_moe+tp""",
     "quantised": """
         llama+fp8_rows llama+fp8_static llama+fp8_rows+mi300x llama+nvfp4+b200 llama+gptq
@@ -66,6 +66,7 @@ GROUPS = {
 
 
 def settings_of(row, folder, **changes):
+    """The kernels are waived, for the benchmarks that plant faults in these models."""
     name, *words = row.split("+")
     family = (FAMILIES | VARIANTS)[name].changed(**changes)
     if "q_lora_rank" in family.text and {"tp", "tp_ep", "allreduce_ep"} & set(words):
@@ -75,7 +76,7 @@ def settings_of(row, folder, **changes):
             family.changed(num_attention_heads=32, num_key_value_heads=32),
         )
     model = seeded(folder / "models" / name, family)
-    settings = {"devices": "gpu", "compile": "never", "max_args": {}, "waive": [*WITH_NO_CHECK]}
+    settings = {"devices": "gpu", "compile": "never", "max_args": {}, "waive": [*WITH_NO_CHECK, "kernels"]}
     for word in words:
         if word in SCHEMES:
             model = quantised(model, model.with_name(f"{name}+{word}"), word)
@@ -98,7 +99,7 @@ def _logits_error(compared):
 
 def check(row, folder, workers, skips_decoding):
     """Return the row's cells."""
-    settings = settings_of(row, folder)
+    settings = settings_of(row, folder) | {"waive": [*WITH_NO_CHECK]}
     try:
         plan = resolve(parse_config(settings))
         if skips_decoding:
@@ -117,6 +118,7 @@ def check(row, folder, workers, skips_decoding):
         for f in verdict.findings
     ]
     states = ", ".join(verdict.checked[c] for c in ("traced_graph", "decoding", "tokenizer"))
+    states += "".join(f", {row.state}" for row in verdict.coverage if row.aspect == "kernels")
     doubt = "" if verdict.gates["check_graph"] else verdict.summary
     return [
         error,
@@ -131,7 +133,7 @@ def main():
     parser.add_argument("--folder", type=Path, default=Path("results/benchmark"))
     parser.add_argument("--no-decoding", action="store_true", help="Stop if every site agrees.")
     arguments = parser.parse_args()
-    print("| Row | Logits | Graph, decoding, tokenizer | Findings |")
+    print("| Row | Logits | Graph, decoding, tokenizer, kernels | Findings |")
     rows = [row for name in arguments.names for row in GROUPS.get(name, name).split()]
     with closing(ProcessPool()) as workers:
         for row in rows:

@@ -14,7 +14,7 @@ custom_architectures:
 devices:
 
 # auto compiles once, after the traced graph agrees. never cannot reach parity. always also
-# compiles the model with taps, whatever the traced graph shows.
+# compiles the model with taps, whatever the traced graph shows, or whole for pretend GPUs.
 compile: auto
 
 # Use what you will serve. Empty means the model's own on a GPU, and float32 on a CPU.

@@ -9,12 +9,10 @@ A run is one of RUNS, or a row of benchmarks/traced.py. With `+cpu`, a row is re
 import argparse
 import json
 import subprocess
-import sys
 import time
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
-from benchmarks.gpu import cases
 from benchmarks.traced import settings_of
 from maxparity.api import open_run
 
@@ -28,13 +26,15 @@ RUNS = {
     "noise": ("report", None, {"compile": "always"}),
     "profile": ("profile", None, {}),
 }
-ROWS = """qwen3_moe gpt_oss gemma3 deepseek_v3_for_gpu qwen3_5 qwen3_moe+fp8 llama+fp8_rows
-    deepseek_v3_for_gpu+fp8"""
-LONG = {"max_length": 2304}
+ROWS = """qwen3_moe gpt_oss gemma3 deepseek_v3 qwen3_5 qwen3_moe+fp8 llama+fp8_rows
+    deepseek_v3+fp8"""
 
 
-def _run(command, log):
-    with log.open("w") as file:
+def _snakemake(target, settings):
+    (out := Path(settings["out"])).mkdir(parents=True, exist_ok=True)
+    (out / "settings.json").write_text(json.dumps(settings))
+    command = ["snakemake", "--cores", "1", target, "--configfile", out / "settings.json"]
+    with (out / "snakemake.log").open("w") as file:
         return subprocess.run(command, stdout=file, stderr=subprocess.STDOUT).returncode
 
 
@@ -44,15 +44,13 @@ def _settings(name, folder):
     if row:
         control = settings_of("llama", folder)["model"]
         settings = settings_of(row, folder) | {"check_text": False, "control_model": control}
+        settings["waive"].remove("kernels")
     return target, settings | {"compile": "auto", "out": str(folder / "runs" / name)} | more
 
 
 def workflow(name, target, settings):
-    (out := Path(settings["out"])).mkdir(parents=True, exist_ok=True)
-    (out / "settings.json").write_text(json.dumps(settings))
-    command = ["snakemake", "--cores", "1", target, "--configfile", out / "settings.json"]
-    start = time.monotonic()
-    if status := _run(command, out / "snakemake.log"):
+    out, start = Path(settings["out"]), time.monotonic()
+    if status := _snakemake(target, settings):
         return [name, f"exit status {status}", "", "", ""]
     verdict = json.loads((out / "verdict.json").read_text())
     seconds = f"{time.monotonic() - start:.0f}"
@@ -68,31 +66,14 @@ def _shares_of_limits(out):
     return ", ".join(f"{share:.2f}" for share in shares)
 
 
-def record(row, settings, folder):
-    if not (done := folder / f"{row}.recorded").exists():
-        command = [sys.executable, "-m", "benchmarks.gpu.recording", json.dumps(settings)]
-        if not _run([*command, folder / row], folder / f"{row}.log"):
-            done.touch()
-    return sorted(path.parent for path in (folder / row).glob("*/op.json"))
-
-
-def kernel(folder):
-    if not (status := folder / "status").exists():
-        command = [sys.executable, "-m", "benchmarks.gpu.kernel", folder]
-        status.write_text(str(_run(command, folder / "kernel.log")))
-    log, limit = (
-        folder / "errors.jsonl",
-        cases.limit_of(json.loads((folder / "op.json").read_text())),
-    )
-    rows = list(map(json.loads, log.read_text().splitlines())) if log.exists() else []
-    cells = [f"{folder.parent.name} {folder.name}", str(len(rows))]
-    for way in ("plain", "again", "outliers", "poisoned"):
-        wrong = [row["case"] for row in rows if row["errors"][way] > limit]
-        worst = max((row["errors"][way] for row in rows), default=0)
-        cells.append(f"{worst:.0e}" + (f" in {len(wrong)}: {' '.join(wrong[:9])}" if wrong else ""))
-    if status.read_text() != "0":
-        cells.append((folder / "kernel.log").read_text().strip()[-300:].replace("\n", " "))
-    return cells
+def kernels(row, folder):
+    settings = settings_of(row, folder, max_position_embeddings=4096)
+    out = Path(settings["out"])
+    _snakemake("check_kernels", settings)
+    if not (out / "kernels.json").exists():
+        return [[row, "", "", "", f"see {out / 'snakemake.log'}"]]
+    ops = json.loads((out / "kernels.json").read_text())["ops"]
+    return [[row, op["op"], op["result"], str(op["cases"]), op["detail"]] for op in ops]
 
 
 def _print(rows):
@@ -114,17 +95,9 @@ def main():
             print("| Run | Verdict | Seconds | Shares of the limits | Summary |")
             _print(pool.map(lambda run: workflow(*run), runs))
             return
-        (recorded := folder / "kernels").mkdir(parents=True, exist_ok=True)
-        rows = {
-            row: settings_of(row, recorded, max_position_embeddings=4096) | {"max_args": LONG}
-            for row in arguments.names or ROWS.split()
-        }
-        found = pool.map(lambda row: record(row, rows[row], recorded), rows)
-        distinct = {path.name: path for paths in reversed(list(found)) for path in paths}
-        print("| Op | Cases | Plain | Again | Outliers | Poisoned |")
-        _print(
-            pool.map(kernel, sorted(distinct.values(), key=lambda path: path.name, reverse=True))
-        )
+        print("| Row | Op | Result | Cases | Detail |")
+        for rows in pool.map(lambda row: kernels(row, folder), arguments.names or ROWS.split()):
+            _print(rows)
 
 
 if __name__ == "__main__":

@@ -27,7 +27,8 @@ def loaded_by(*command):
 
 def compared(is_at_fault=False, **found):
     empty = ("doubted", "unknown_ops", "wrong_weights", "parted", "overruled", "faults")
-    fields = {name: [] for name in empty} | found
+    faults = [SimpleNamespace(tap="a")] if is_at_fault else []
+    fields = {name: [] for name in empty} | {"faults": faults} | found
     return SimpleNamespace(is_at_fault=is_at_fault, agrees=not is_at_fault, **fields)
 
 
@@ -37,13 +38,16 @@ SOUND = {
     "validate_comparator": SimpleNamespace(passed=True),
     "validate_compiled": SimpleNamespace(passed=True),
     "compare": compared(),
-    "compare_compiled": compared(),
+    "compare_compiled": compared(overruled=["a"]),
     "check_decoding": SimpleNamespace(verdict="parity"),
+    "kernels": SimpleNamespace(is_refused=False, has_fault=False),
     "serve_check": SimpleNamespace(verdict="parity"),
 }
+REFUSED = {"kernels": SimpleNamespace(is_refused=True, has_fault=True)}
+WRONG_KERNEL = {"kernels": SimpleNamespace(is_refused=False, has_fault=True)}
 GATE = "preflight check_reference validate_comparator"
 LAYERS = f"{GATE} dump_reference dump_max compare"
-DECODED = f"{LAYERS} step_reference check_decoding"
+DECODED = f"{LAYERS} step_reference check_decoding kernels"
 TAPS = "validate_compiled dump_compiled compare_compiled"
 
 
@@ -53,6 +57,12 @@ TAPS = "validate_compiled dump_compiled compare_compiled"
         ({}, {}, f"{DECODED} serve_check"),
         ({"compile": "never"}, {}, DECODED),
         ({"compile": "always"}, {}, f"{DECODED} {TAPS} serve_check"),
+        ({}, REFUSED, DECODED),
+        ({}, WRONG_KERNEL, DECODED),
+        ({"compile": "always"}, REFUSED, DECODED),
+        ({"compile": "always"}, WRONG_KERNEL, f"{DECODED} {TAPS} serve_check"),
+        ({"compile": "always", "devices": "gpu"}, {}, DECODED),
+        ({"waive": "kernels"}, {}, f"{DECODED.removesuffix('kernels')} serve_check"),
         ({}, {"validate_comparator": SimpleNamespace(passed=False)}, GATE),
         ({}, {"check_reference": SimpleNamespace(loads=True, problems=["NaN"])}, GATE),
         ({}, {"compare": compared(True)}, f"{LAYERS} bisect"),
@@ -60,7 +70,7 @@ TAPS = "validate_compiled dump_compiled compare_compiled"
         (
             {},
             {"compare": compared(True, doubted=["a"])},
-            f"{LAYERS} bisect {TAPS} step_reference serve_check",
+            f"{LAYERS} bisect kernels {TAPS} step_reference serve_check",
         ),
         (
             {},

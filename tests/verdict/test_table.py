@@ -14,6 +14,7 @@ from maxparity.records.evidence.hypothesis import Hypothesis
 from maxparity.records.evidence.server import Mismatch, Server
 from maxparity.records.evidence.serving import ServingResult
 from maxparity.records.evidence.unused_weights import OfWeights, WeightFault
+from maxparity.records.kernels import Failure, Kernel, KernelsResult, Outcome
 from maxparity.records.long_context import Played, Span
 from maxparity.records.plan import Baseline, Candidate, Environment, ModelFiles, Plan, Reference
 from maxparity.records.results import (
@@ -83,6 +84,15 @@ def serving(*topics, state="passed"):
     return sum(own, ServingResult())
 
 
+def kernels(evidence="kernel", **found):
+    line = Source(file="my_port/moe.py", line=7)
+    flags = {"is_special": True, "is_comparable": True}
+    spelt = {"operands": []}
+    kernel = Kernel(op="route", spelt=spelt, sites=["mlp"], source=line, evidence=evidence, **flags)
+    return KernelsResult(tested=[Outcome(kernel=kernel, **found)], has_run=True)
+
+
+OFF = {"result": "differs", "failure": Failure(batch=((0, 2),), way="plain", error=1), "cases": 1}
 SOUND = RunResults(
     plan=PLAN,
     entries={},
@@ -101,6 +111,7 @@ SOUND = RunResults(
     isolated=None,
     own_decoding=None,
     trace_notes=[],
+    kernels=kernels(result="agrees", cases=9),
 )
 STOPPED = {"stepped": None, "served": None}
 UNKNOWN = [Concern(what="pool", taps=TAPS[:1], sites=SITES[:1])]
@@ -132,6 +143,28 @@ CASES = {
         {"served": serving("teacher_forced", state="undecided")},
         *("inconclusive", "pssps", "error"),
     ),
+    "a refused kernel": (
+        {"kernels": kernels(result="refused", message="No."), "served": None},
+        *("graph", "pspps", "failure"),
+    ),
+    "a wrong kernel": ({"kernels": kernels(**OFF), "served": None}, "graph", "pspps", "failure"),
+    "a kernel that differs from an unconfirmed op": (
+        {"kernels": kernels("stock", **OFF)},
+        *("inconclusive", "ppppp", "error"),
+    ),
+    "kernels that ran out of time": (
+        {"kernels": kernels(result="agrees", cases=3, is_cut_short=True)},
+        *("inconclusive", "ppppp", "error"),
+    ),
+    "kernels that met no case": (
+        {"kernels": kernels(result="compiles")},
+        *("inconclusive", "ppppp", "error"),
+    ),
+    "an op that cannot be built alone": (
+        {"kernels": kernels(result=None, message="No.")},
+        *("inconclusive", "ppppp", "error"),
+    ),
+    "kernels that nothing checked": ({"kernels": None}, "inconclusive", "ppppp", "error"),
     "a compile that never came": ({"served": None}, "inconclusive", "pspps", "error"),
     "a traced fault": ({"traced": layers(*SITES), **STOPPED}, "graph", "fssps", "failure"),
     "a traced fault that the compile settles": (

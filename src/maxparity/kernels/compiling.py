@@ -18,7 +18,7 @@ from maxparity.candidate.compiled.kernel_host import KernelError, KernelHost
 from maxparity.candidate.options import serve_options
 from maxparity.errors import InputError, StageError
 from maxparity.records.evidence.kernels import CompileLimit
-from maxparity.records.kernels import Kernel, Tested
+from maxparity.records.kernels import Kernel, Outcome
 from maxparity.records.plan import Candidate, Plan
 from maxparity.store.digests import digest_value
 from maxparity.store.files import cache_folder, write_atomically
@@ -38,16 +38,16 @@ def for_target(kernel: Kernel, candidate: Candidate) -> dict[str, Any]:
     return kernel.spelt | {"target": gpus}
 
 
-def known(kernel: Kernel, plan: Plan) -> Tested | None:
+def known(kernel: Kernel, plan: Plan) -> Outcome | None:
     if kernel.limit and kernel.limit.kind == CompileLimit.KERNELS_UNIMPORTED:
-        return Tested(kernel=kernel, result="refused")
+        return Outcome(kernel=kernel, result="refused")
     if plan.fresh or not (path := _answer(kernel, plan.candidate)).exists():
         return None
     return _answered(kernel, path.read_text("utf-8"))
 
 
-def compile_each(kernels: Sequence[Kernel], plan: Plan) -> list[Tested]:
-    def answers(op: str) -> list[Tested]:
+def compile_each(kernels: Sequence[Kernel], plan: Plan) -> list[Outcome]:
+    def answers(op: str) -> list[Outcome]:
         alike = [kernel for kernel in kernels if kernel.op == op]
         if all(found := [known(kernel, plan) for kernel in alike]):
             return list(filter(None, found))
@@ -82,7 +82,7 @@ def compile_whole(candidate: Candidate) -> str:
     return ""
 
 
-def _compile(kernels: list[Kernel], candidate: Candidate) -> list[Tested]:
+def _compile(kernels: list[Kernel], candidate: Candidate) -> list[Outcome]:
     """If they fail together, each is asked for by itself."""
     from maxparity.candidate.compiled import hosted  # noqa: PLC0415
 
@@ -96,7 +96,7 @@ def _compile(kernels: list[Kernel], candidate: Candidate) -> list[Tested]:
         return [tested for kernel in kernels for tested in _compile([kernel], candidate)]
     message = _reason(error)
     if error and _REFUSAL not in error:  # so the compiler has not spoken
-        return [Tested(kernel=kernels[0], result=None, message=message)]
+        return [Outcome(kernel=kernels[0], result=None, message=message)]
     with suppress(OSError):  # a read-only home costs only time
         for path in (_answer(kernel, candidate) for kernel in kernels):
             path.parent.mkdir(parents=True, exist_ok=True)
@@ -104,14 +104,19 @@ def _compile(kernels: list[Kernel], candidate: Candidate) -> list[Tested]:
     return [_answered(kernel, message) for kernel in kernels]
 
 
-def _answered(kernel: Kernel, message: str) -> Tested:
-    return Tested(kernel=kernel, result="refused" if message else "compiles", message=message)
+def _answered(kernel: Kernel, message: str) -> Outcome:
+    return Outcome(kernel=kernel, result="refused" if message else "compiles", message=message)
 
 
 def _reason(output: str) -> str:
     """The compiler lists every call that led to the broken constraint."""
     if "No space left on device" in output:
         raise InputError("MAX's compiler found no room on the disk. Free some, and run again.")
+    if unknown := re.search(r"GPU architecture '\w+:(\w+)' is not supported", output):
+        raise InputError(
+            f"gpu_type: MAX cannot compile for {unknown[1]}. Name a GPU that it has, such as h100 "
+            "or sm_89."
+        )
     reasons = next(filter(None, (re.findall(pattern, output) for pattern in _REASONS)), [output])
     return " ".join("; ".join(dict.fromkeys(reasons)).split())[:400]
 

@@ -20,7 +20,7 @@ from maxparity.kernels.batches import batches, can_meet, shrunk
 from maxparity.kernels.recording import record
 from maxparity.kernels.scripts import write_script
 from maxparity.kernels.trial import Trial
-from maxparity.records.kernels import Batch, Failure, KernelResult, Tested
+from maxparity.records.kernels import Batch, Failure, KernelResult, Outcome
 
 _log = logging.getLogger(__name__)
 
@@ -33,7 +33,7 @@ class Trials:
         self._batches = batches(model.runtime, self._generates)
         self._end = time.monotonic() + (math.inf if seconds is None else seconds)
 
-    def test(self, kernels: Sequence[Distinct]) -> list[Tested]:
+    def test(self, kernels: Sequence[Distinct]) -> list[Outcome]:
         self._model.state.exact = False
         with first_blocks(self._model, with_head=True):
             is_whole = self._record(kernels)
@@ -49,13 +49,13 @@ class Trials:
                 np.savez(self._file(numbers[op], at), allow_pickle=False, **case)
         return True
 
-    def _test(self, number: int, kernels: Sequence[Distinct], is_whole: bool) -> Tested:
+    def _test(self, number: int, kernels: Sequence[Distinct], is_whole: bool) -> Outcome:
         distinct, kernel, cases = kernels[number], kernels[number].kernel, 0
         alike = [own.kernel.spelt for own in kernels if own.kernel.op == kernel.op]  # as compiled
         files = {batch: self._file(number, at) for at, batch in enumerate(self._batches)}
         files = {batch: file for batch, file in files.items() if file.exists()}
         if not files or time.monotonic() > self._end:
-            return Tested(
+            return Outcome(
                 kernel=kernel, result="compiles", is_cut_short=bool(files) or not is_whole
             )
         _log.info("Running %s", kernel.op)
@@ -80,9 +80,9 @@ class Trials:
                         return self._failed(distinct, trial, failure, cases)
                 file.unlink()
         result: KernelResult = "agrees" if cases else "compiles"
-        return Tested(kernel=kernel, result=result, cases=cases, is_cut_short=not is_whole)
+        return Outcome(kernel=kernel, result=result, cases=cases, is_cut_short=not is_whole)
 
-    def _failed(self, distinct: Distinct, trial: Trial, first: Failure, cases: int) -> Tested:
+    def _failed(self, distinct: Distinct, trial: Trial, first: Failure, cases: int) -> Outcome:
         kernel, failures, began = distinct.kernel, [first], time.monotonic()
 
         def fails(batch: Batch) -> bool:
@@ -98,7 +98,7 @@ class Trials:
         spelt = kernel.spelt | {"limits": trial.limits}
         script = write_script(self._entry, spelt, trial.shared | trial.failing)
         self._end += time.monotonic() - began
-        return Tested(
+        return Outcome(
             kernel=kernel, result="differs", cases=cases, failure=failures[-1], script=script
         )
 

@@ -52,7 +52,7 @@ class Failure(Record):
     crash: str = ""  # why the kernel gave no result
 
 
-class Tested(Record):
+class Outcome(Record):
     kernel: Kernel
     result: KernelResult | None  # None if it cannot be put in a graph alone
     message: str = ""  # MAX's own, for that or for a refusal
@@ -68,7 +68,7 @@ class Tested(Record):
 
 
 class KernelsResult(Record):
-    tested: list[Tested] = []
+    tested: list[Outcome] = []
     has_run: bool = False  # on the devices themselves
     whole_model: str | None = None  # if it was compiled too: the compiler's refusal, or nothing
     unsized: str | None = None  # why a miniature's ops are not known at the real config's sizes

@@ -7,7 +7,7 @@ from typing import get_args
 from pydantic import ConfigDict, Field
 
 from maxparity.records.base import Record
-from maxparity.records.kernels import KernelResult, KernelsResult, Tested
+from maxparity.records.kernels import KernelResult, KernelsResult, Outcome
 from maxparity.records.plan import Plan
 from maxparity.records.sites import name_sites
 from maxparity.records.verdict import NotChecked, Source
@@ -72,7 +72,7 @@ def write_kernels(plan: Plan, found: KernelsResult, entry: Path) -> str:
     return printable("\n".join([*lines, f"check_kernels on the {target}: {totals}.{ran}"]))
 
 
-def _op(tested: Tested, result: KernelResult, plan: Plan) -> OpResult:
+def _op(tested: Outcome, result: KernelResult, plan: Plan) -> OpResult:
     kernel, scripts = tested.kernel, plan.out / layout.KERNEL_SCRIPTS
     is_fault = result in ("differs", "refused")
     return OpResult(

@@ -6,7 +6,7 @@ from itertools import groupby
 from maxparity.records.evidence.coverage import Reach, Reported
 from maxparity.records.evidence.hypothesis import Basis, Doubt, Hypothesis, Line, Proof, Reason
 from maxparity.records.evidence.kernels import KernelDiffers, KernelRefused, OfKernels
-from maxparity.records.kernels import KernelsResult, Tested
+from maxparity.records.kernels import KernelsResult, Outcome
 from maxparity.records.plan import Candidate
 from maxparity.records.remarks import Remark
 from maxparity.records.sites import Match, overlap
@@ -22,7 +22,7 @@ def reached_by_kernels(
     """`scripts` is the folder in which the reader finds those."""
     target = target_of(candidate)
 
-    def row(why: Remark, tested: list[Tested], is_sure: bool = True) -> Reach:
+    def row(why: Remark, tested: list[Outcome], is_sure: bool = True) -> Reach:
         found = [_hypothesis(alike, target, scripts, matches) for alike in _by_line(tested)]
         return Reach(
             aspect="kernels",
@@ -71,14 +71,14 @@ def _extent(result: KernelsResult, target: str) -> Remark:
     )
 
 
-def _ops(tested: list[Tested]) -> list[str]:
+def _ops(tested: list[Outcome]) -> list[str]:
     return list(dict.fromkeys(own.kernel.op for own in tested))
 
 
-def _by_line(tested: list[Tested]) -> list[list[Tested]]:
+def _by_line(tested: list[Outcome]) -> list[list[Outcome]]:
     """One op on one line is one finding, at however many sizes."""
 
-    def place(own: Tested) -> tuple[str, str, int]:
+    def place(own: Outcome) -> tuple[str, str, int]:
         source = own.kernel.source
         return own.kernel.op, source.file if source else "", source.line if source else 0
 
@@ -86,7 +86,7 @@ def _by_line(tested: list[Tested]) -> list[list[Tested]]:
 
 
 def _hypothesis(
-    alike: list[Tested], target: str, scripts: str, matches: Sequence[Match]
+    alike: list[Outcome], target: str, scripts: str, matches: Sequence[Match]
 ) -> Hypothesis:
     """A limit that is only declared has no proof."""
     first, kernel = alike[0], alike[0].kernel

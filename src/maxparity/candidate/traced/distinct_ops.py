@@ -120,4 +120,5 @@ def _limit(op: Op, program: Program, tracer: Tracer) -> Remark | None:
         return None
     target = tracer.candidate.target if _gpus(op, program) else None
     operands = [program.graph.types[value] for value in op.operands]
-    return TABLE[op.kind].limit(Use(op.attributes, operands, target.architecture if target else ""))
+    architecture = target.architecture if target else ""
+    return TABLE[op.kind].limit(Use(op.attributes, operands, architecture, tracer.defines))

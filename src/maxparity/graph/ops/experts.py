@@ -45,7 +45,12 @@ def by_group(
     return out
 
 
-@op("mo.grouped.matmul.ragged", evidence="stock", widens=False, by_rows=True)
+def _on_hopper(use: Use) -> Remark | None:
+    is_broken = use.generation == 9 and use.operands[1].dtype == "bfloat16"
+    return CompileLimit.GROUPED_ON_HOPPER.of() if is_broken else None
+
+
+@op("mo.grouped.matmul.ragged", evidence="stock", widens=False, by_rows=True, limit=_on_hopper)
 def grouped_matmul(
     x: Tensor, weights: Tensor, starts: Tensor, ids: Tensor, usage: Tensor
 ) -> Tensor:

@@ -120,7 +120,13 @@ def as_fnuz(x: Tensor) -> Tensor:
     return x / 2
 
 
-@op("mo.matmul_static_scaled_float8", evidence="stock")
+def _on_hopper(use: Use) -> Remark | None:
+    is_own = "MODULE_USE_VENDOR_BLAS" not in use.defines
+    is_broken = use.generation == 9 and is_own and use.attributes.get("n_scale_granularity", 1) <= 1
+    return CompileLimit.SCALED_ON_HOPPER.of() if is_broken else None
+
+
+@op("mo.matmul_static_scaled_float8", evidence="stock", limit=_on_hopper)
 def static_matmul(x: Tensor, weight: Tensor, x_scale: Tensor, weight_scale: Tensor) -> Tensor:
     return x @ weight.T * (x_scale * weight_scale)
 
@@ -133,7 +139,7 @@ def _matmul_evidence(attributes: Mapping[str, Any], _: list[ValueType]) -> Evide
     return "gpu" if attributes["n_scale_granularity"] > 1 else "stock"
 
 
-@op("mo.matmul_dynamic_scaled_fp8", evidence=_matmul_evidence, neutral=_SPELT_OUT)
+@op("mo.matmul_dynamic_scaled_fp8", evidence=_matmul_evidence, neutral=_SPELT_OUT, limit=_on_hopper)
 @op("mo.batched.matmul.dynamic.scaled.fp8", evidence="read", neutral=_SPELT_OUT, limit=block_float8)
 def dynamic_matmul(
     x: Tensor,

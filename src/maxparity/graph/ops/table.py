@@ -40,6 +40,7 @@ class Use(NamedTuple):
     attributes: Mapping[str, Any]
     operands: list[ValueType]
     architecture: str  # of the GPU, and empty for a CPU
+    defines: Mapping[str, Any]  # that the pipeline sets for the compiler
 
     def size(self, operand: int, axis: int) -> int:
         """Return 0 for one that is known only as it runs."""

@@ -11,7 +11,7 @@ from maxparity.miniature.make import write_at_real_sizes
 from maxparity.pipeline.job import Job
 from maxparity.pipeline.route import Route
 from maxparity.pipeline.workers.calling import Workers
-from maxparity.records.kernels import Kernel, KernelsResult, Tested
+from maxparity.records.kernels import Kernel, KernelsResult, Outcome
 from maxparity.records.plan import Candidate, Plan
 from maxparity.records.results import Preflight
 from maxparity.store.tables import read_result, write_result
@@ -43,16 +43,16 @@ def _compiles_whole(plan: Plan) -> bool:
     return plan.compile == "always" and plan.candidate.is_pretend
 
 
-def _compiled(job: Job, workers: Workers, kernels: list[Kernel]) -> list[Tested]:
+def _compiled(job: Job, workers: Workers, kernels: list[Kernel]) -> list[Outcome]:
     """Where nothing can run, a declared limit of the run decides."""
     asked = [kernel for kernel in kernels if not kernel.fails_to_run]
     answers = list(filter(None, (known(kernel, job.plan) for kernel in asked)))
     if len(answers) < len(asked):
         answers = workers.candidate.call(compile_each, asked, job.plan)
-    return [Tested(kernel=k, result="refused") for k in kernels if k.fails_to_run] + answers
+    return [Outcome(kernel=k, result="refused") for k in kernels if k.fails_to_run] + answers
 
 
-def _with_script(tested: Tested, job: Job) -> Tested:
+def _with_script(tested: Outcome, job: Job) -> Outcome:
     if tested.result != "refused" or not tested.message:
         return tested
     op = for_target(tested.kernel, job.plan.candidate)
@@ -80,7 +80,7 @@ def _list(job: Job, candidate: Candidate) -> list[Kernel]:
         raise InputError(str(error)) from error
 
 
-def _run_each(job: Job) -> list[Tested]:
+def _run_each(job: Job) -> list[Outcome]:
     """A miniature's own sizes are no finding, so an op that they put past a limit does not run."""
     from maxparity.candidate.traced.allocation import room_for
     from maxparity.candidate.traced.distinct_ops import distinct_ops
@@ -95,7 +95,9 @@ def _run_each(job: Job) -> list[Tested]:
         tested = compile_each([own.kernel for own in distinct], plan)
         if plan.config["miniature"]:
             pairs = zip(distinct, tested, strict=True)
-            fitting = [(d, t) for d, t in pairs if t.result != "refused" and not t.kernel.limit]
+            fitting = [
+                (d, t) for d, t in pairs if t.result != "refused" and not t.kernel.fails_to_run
+            ]
             distinct, tested = [d for d, _ in fitting], [t for _, t in fitting]
         ready = [
             at
@@ -108,7 +110,7 @@ def _run_each(job: Job) -> list[Tested]:
     return [_past_its_limit(own) for own in tested]
 
 
-def _past_its_limit(tested: Tested) -> Tested:
+def _past_its_limit(tested: Outcome) -> Outcome:
     """Only a kernel that has run, and agrees, overrules a declared limit."""
     is_past = tested.kernel.fails_to_run and tested.result != "agrees"
     return tested.model_copy(update={"result": "refused"}) if is_past else tested

@@ -3,7 +3,7 @@
 from enum import auto
 
 from maxparity.records.evidence.hypothesis import Claim
-from maxparity.records.kernels import Tested
+from maxparity.records.kernels import Outcome
 from maxparity.records.remarks import RemarkKind
 
 
@@ -18,6 +18,16 @@ class CompileLimit(RemarkKind):
     BLOCK_FLOAT8 = auto()
     ROPE_SECTIONS = auto()
     KERNELS_UNIMPORTED = auto()
+    GROUPED_ON_HOPPER = auto()
+    SCALED_ON_HOPPER = auto()
+
+
+# These should compile, and do not by a mistake in MAX.
+FAULTS_OF_MAX = (
+    CompileLimit.KERNELS_UNIMPORTED,
+    CompileLimit.GROUPED_ON_HOPPER,
+    CompileLimit.SCALED_ON_HOPPER,
+)
 
 
 class RunLimit(RemarkKind):
@@ -46,13 +56,13 @@ class OfKernels(RemarkKind):
 
 class KernelRefused(Claim):
     cause: str = "kernel_limit"
-    tested: Tested
+    tested: Outcome
     target: str
     script: str | None  # its folder, from the run's on
 
 
 class KernelDiffers(Claim):
     cause: str = "kernel_differs"
-    tested: Tested
+    tested: Outcome
     target: str
     script: str | None  # its folder, from the run's on

@@ -2,13 +2,14 @@
 
 from maxparity.diagnose.rank import Conclusion
 from maxparity.records.evidence.kernels import (
+    FAULTS_OF_MAX,
     CompileLimit,
     KernelDiffers,
     KernelRefused,
     OfKernels,
     RunLimit,
 )
-from maxparity.records.kernels import Batch, Failure, Tested, Way
+from maxparity.records.kernels import Batch, Failure, Outcome, Way
 from maxparity.report.words.registry import Words, counted, describe
 from maxparity.report.words.remarks import FIXES, add_faults, add_sentences, sentence
 
@@ -101,6 +102,16 @@ add_faults(
             "{ends}.",
             "Build the rows of the rotary table with plain ops, and pass no sections.",
         ),
+        CompileLimit.GROUPED_ON_HOPPER: (
+            "In MAX 26.7, its bfloat16 kernel for that GPU is broken at every size that was tried.",
+            "Leave the port alone. Use a checkpoint in block fp8, or another GPU, as with "
+            "gpu_type=a100 or gpu_type=b200. To check the rest, set waive=kernels.",
+        ),
+        CompileLimit.SCALED_ON_HOPPER: (
+            "In MAX 26.7, its own kernel for that GPU is broken at every size that was tried.",
+            "Leave the port alone, and have MAX use cuBLAS: export MAX_SERVE_USE_VENDOR_BLAS=true, "
+            "here and where you serve the model.",
+        ),
         CompileLimit.KERNELS_UNIMPORTED: (
             "MAX cannot import the package that holds it.",
             _PLAIN_OPS,
@@ -133,7 +144,7 @@ add_faults(
 )
 
 
-def fault_of(tested: Tested, target: str) -> str:
+def fault_of(tested: Outcome, target: str) -> str:
     """Say in a sentence or two why an op is refused, or how it differs."""
     kernel = tested.kernel
     named = f"{kernel.op} of {kernel.signature}" if kernel.signature else kernel.op
@@ -184,6 +195,7 @@ def _refused(claim: KernelRefused, conclusion: Conclusion, subject: str) -> Word
         detail=fault_of(tested, claim.target),
         fix=FIXES[limit.kind] if limit else fix,
         evidence=evidence + _shown_by(claim.script),
+        fields={"owner": "max"} if limit and limit.kind in FAULTS_OF_MAX else {},
     )
 
 
