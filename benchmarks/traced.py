@@ -76,7 +76,12 @@ def settings_of(row, folder, **changes):
             family.changed(num_attention_heads=32, num_key_value_heads=32),
         )
     model = seeded(folder / "models" / name, family)
-    settings = {"devices": "gpu", "compile": "never", "max_args": {}, "waive": [*WITH_NO_CHECK, "kernels"]}
+    settings = {
+        "devices": "gpu",
+        "compile": "never",
+        "max_args": {},
+        "waive": [*WITH_NO_CHECK, "kernels"],
+    }
     for word in words:
         if word in SCHEMES:
             model = quantised(model, model.with_name(f"{name}+{word}"), word)

@@ -7,7 +7,6 @@ import time
 import pytest
 
 from maxparity.candidate.compiled.kernel_host import KernelError, KernelHost
-from maxparity.errors import OutOfMemory
 
 
 def test_an_error_a_crash_and_a_hang_are_told_and_the_next_call_works():
@@ -26,5 +25,5 @@ def test_an_error_a_crash_and_a_hang_are_told_and_the_next_call_works():
 
 
 def test_a_killed_process_is_the_hosts_lack_of_memory_and_no_result():
-    with KernelHost() as host, pytest.raises(OutOfMemory):
+    with KernelHost() as host, pytest.raises(MemoryError):
         host.call(os.kill, host.call(os.getpid), signal.SIGKILL)

@@ -46,9 +46,11 @@ def described(folder, width):
 def judge(verdict_of_port, tmp_path):
     settings = {"miniature": True, "devices": "gpu", "kernel_seconds": 60}
 
-    def run(width, body=ROUTES):
+    def run(width, body=ROUTES, **more):
         port = write_mlp_port(tmp_path / "my_port", body)
-        return port, verdict_of_port(port, model=described(tmp_path / "model", width), **settings)
+        return port, verdict_of_port(
+            port, model=described(tmp_path / "model", width), **settings | more
+        )
 
     return run
 
@@ -81,6 +83,14 @@ def test_a_port_within_the_limits_passes_and_its_answers_are_kept(judge, tmp_pat
     assert judge(512, ROUTES.replace("nothing", "zeros"))[1].gates["check_graph"]
     run = open_run(tmp_path / "out")
     assert "Compiling mo." not in (run.entry("kernels") / "log.txt").read_text()
+
+
+@pytest.mark.long
+def test_always_compiles_the_whole_model_for_a_pretend_gpu(judge):
+    _, verdict = judge(width=512, compile="always")
+    states = {row.aspect: row for row in verdict.coverage}
+    assert "and so does the whole model" in states["kernels"].detail
+    assert (states["compiled"].state, verdict.verdict) == ("unreached", "inconclusive")
 
 
 def limits_of(row, folder, **changes):

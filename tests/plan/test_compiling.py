@@ -109,6 +109,22 @@ def test_what_examines_compiled_code_implies_a_compile_or_is_refused(plan, targe
             plan(*targets, *more, **changes, **bar)
 
 
+def test_always_is_met_by_pretend_gpus_and_inherited_options_do_not_ask_for_it(plan, monkeypatch):
+    assert plan(compile="always", devices="gpu").compile == "always"
+    monkeypatch.setenv("MODULAR_DEBUG", "nan-check")
+    assert plan(devices="gpu").compile == "auto"
+
+
+@pytest.mark.parametrize(
+    ("targets", "changes", "words"),
+    [(("report",), {}, "Run report apart"), ((), {"candidate_backend": "torch"}, "MAX's kernels")],
+)
+def test_check_kernels_runs_alone_and_on_max(plan, targets, changes, words):
+    assert plan("check_kernels", compile="always").goal == "check_kernels"
+    with pytest.raises(InputError, match=words):
+        plan("check_kernels", *targets, **changes)
+
+
 def test_inherited_debug_options_are_set_aside_when_nothing_compiles(plan, monkeypatch):
     monkeypatch.setenv("MODULAR_DEBUG", "nan-check")
     assert (plan().compile, plan().checks) == ("always", ["nan_check"])
@@ -154,10 +170,15 @@ def test_on_a_cluster_only_compiled_stages_ask_for_gpus(plan):
     assert found.can_compile
     traced = ["preflight", "validate_comparator", "dump_max", "compare", "check_decoding"]
 
+    none = {"unknown_ops": [], "doubted": [], "faults": []}
+
     def gres(stage, decoding="parity"):
         results = {
             "preflight": Preflight(module_api="max.nn", architecture="any"),
-            "compare": SimpleNamespace(agrees=True, is_at_fault=False, unknown_ops=[]),
+            "check_reference": SimpleNamespace(loads=True, problems=[]),
+            "validate_comparator": SimpleNamespace(passed=True),
+            "compare": SimpleNamespace(agrees=True, is_at_fault=False, **none),
+            "kernels": SimpleNamespace(has_fault=False),
             "check_decoding": SimpleNamespace(verdict=decoding),
         }
         route = route_of(found)
@@ -165,8 +186,8 @@ def test_on_a_cluster_only_compiled_stages_ask_for_gpus(plan):
         return resources.gres(found, route.protocol[stage], route.runner(stage))
 
     assert set(map(gres, traced)) == {None}
-    assert {gres("serve_check"), gres("dump_compiled")} == {"gpu:2"}
-    assert gres("serve_check", decoding="decode_state") is None
+    assert set(map(gres, ["kernels", "serve_check", "dump_compiled"])) == {"gpu:2"}
+    assert {gres(stage, "decode_state") for stage in ("kernels", "serve_check")} == {None}
 
 
 def test_a_clusters_job_numbers_its_gpus_from_zero(plan):

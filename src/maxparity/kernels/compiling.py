@@ -17,13 +17,14 @@ from typing import Any
 from maxparity.candidate.compiled.kernel_host import KernelError, KernelHost
 from maxparity.candidate.options import serve_options
 from maxparity.errors import InputError, StageError
+from maxparity.plan.host.hardware import memory_bytes
 from maxparity.records.evidence.kernels import CompileLimit
 from maxparity.records.kernels import Kernel, Outcome
 from maxparity.records.plan import Candidate, Plan
 from maxparity.store.digests import digest_value
 from maxparity.store.files import cache_folder, write_atomically
 
-MOST_AT_ONCE = 8  # compiles. Each takes a core, and up to 2 GB
+MOST_AT_ONCE, BYTES_EACH = 8, 6 << 30  # of compiles. Each takes a core too
 _REFUSAL = "Graph compilation failed"
 _REASONS = (r"constraint failed: (.+)", r"error: (?!function instantiation)(.+)")
 _log = logging.getLogger(__name__)
@@ -55,7 +56,8 @@ def compile_each(kernels: Sequence[Kernel], plan: Plan) -> list[Outcome]:
         return _compile(alike, plan.candidate)
 
     ops = list(dict.fromkeys(kernel.op for kernel in kernels))
-    with ThreadPoolExecutor(min(len(os.sched_getaffinity(0)), MOST_AT_ONCE)) as pool:
+    at_once = min(MOST_AT_ONCE, len(os.sched_getaffinity(0)), memory_bytes() // BYTES_EACH)
+    with ThreadPoolExecutor(max(at_once, 1)) as pool:
         by_op = dict(zip(ops, map(iter, pool.map(answers, ops)), strict=True))
     return [next(by_op[kernel.op]) for kernel in kernels]
 

@@ -15,7 +15,8 @@ from maxparity.candidate.max_pipeline.encoder import MaxEncoder
 from maxparity.candidate.traced.distinct_ops import Distinct
 from maxparity.candidate.traced.first_blocks import first_blocks
 from maxparity.candidate.traced.runner import TracedModel
-from maxparity.errors import InputError
+from maxparity.errors import InputError, raise_if_out_of_memory
+from maxparity.graph.ops.table import RunError
 from maxparity.kernels.batches import batches, can_meet, shrunk
 from maxparity.kernels.recording import record
 from maxparity.kernels.scripts import write_script
@@ -37,7 +38,16 @@ class Trials:
         self._model.state.exact = False
         with first_blocks(self._model, with_head=True):
             is_whole = self._record(kernels)
-            return [self._test(number, kernels, is_whole) for number in range(len(kernels))]
+            return [self._tried(number, kernels, is_whole) for number in range(len(kernels))]
+
+    def _tried(self, number: int, kernels: Sequence[Distinct], is_whole: bool) -> Outcome:
+        try:
+            return self._test(number, kernels, is_whole)
+        except (RunError, RuntimeError, LookupError, TypeError, ValueError) as error:
+            raise_if_out_of_memory()
+            _log.exception("The evaluator cannot compute %s alone", kernels[number].kernel.op)
+            message = str(error).partition("\n")[0][:200]
+            return Outcome(kernel=kernels[number].kernel, result=None, message=message)
 
     def _record(self, kernels: Sequence[Distinct]) -> bool:
         numbers = {own.op: number for number, own in enumerate(kernels)}

@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 
 from maxparity.candidate.compiled import hosted
-from maxparity.candidate.compiled.kernel_host import KernelError, KernelHost
+from maxparity.candidate.compiled.kernel_host import KernelCrash, KernelError, KernelHost
 from maxparity.candidate.traced.distinct_ops import Distinct
 from maxparity.candidate.traced.spelling import as_bits, fed_values, meanings_of_bits
 from maxparity.graph.numbers import widened
@@ -108,7 +108,11 @@ class Trial:
                 return None
             failure = Failure(batch=batch, way=way, error=worst.size, limit=worst.limit)
         except KernelError as error:
-            failure = Failure(batch=batch, way=way, crash=" ".join(str(error).split())[:400])
+            crash, is_raised = (
+                " ".join(str(error).split())[:400],
+                not isinstance(error, KernelCrash),
+            )
+            failure = Failure(batch=batch, way=way, crash=crash, is_raised=is_raised)
         self._host.close()  # the kernel may have overwritten anything there
         self.failing = values
         return failure

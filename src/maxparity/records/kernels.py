@@ -50,11 +50,12 @@ class Failure(Record):
     error: float = 0
     limit: float = 0
     crash: str = ""  # why the kernel gave no result
+    is_raised: bool = False  # as an error, which may also be about how we called it
 
 
 class Outcome(Record):
     kernel: Kernel
-    result: KernelResult | None  # None if it cannot be put in a graph alone
+    result: KernelResult | None  # None if it cannot be tried alone
     message: str = ""  # MAX's own, for that or for a refusal
     cases: int = 0  # that ran
     is_cut_short: bool = False  # by the budget
@@ -64,7 +65,8 @@ class Outcome(Record):
     @property
     def is_surely_wrong(self) -> bool:
         """Say whether it differs, and a real kernel has shown that the evaluator's op is right."""
-        return self.result == "differs" and self.kernel.evidence in ("kernel", "gpu")
+        is_seen = self.result == "differs" and self.failure and not self.failure.is_raised
+        return bool(is_seen) and self.kernel.evidence in ("kernel", "gpu")
 
 
 class KernelsResult(Record):

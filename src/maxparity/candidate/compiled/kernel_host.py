@@ -13,13 +13,17 @@ from multiprocessing import Pipe
 from multiprocessing.connection import Connection
 from typing import Any, Self, TypeVar, cast
 
-from maxparity.errors import OutOfMemory, raise_if_out_of_memory
+from maxparity.errors import raise_if_out_of_memory
 
 T = TypeVar("T")
 
 
 class KernelError(ValueError):
-    """The call raised, or its process ended."""
+    """The call raised."""
+
+
+class KernelCrash(KernelError):
+    """Its process ended, or hung."""
 
 
 class KernelHost:
@@ -40,15 +44,15 @@ class KernelHost:
             connection.send(partial(function, *arguments))
             if not connection.poll(seconds):
                 self.close()
-                raise KernelError(f"It has not returned after {seconds:.0f} seconds")
+                raise KernelCrash(f"It has not returned after {seconds:.0f} seconds")
             is_error, answer = connection.recv()
         except (EOFError, OSError):
             status = process.wait()
             self.close()
             if status == -signal.SIGKILL:
-                raise OutOfMemory("A kernel's process was killed. Free some memory.") from None
+                raise MemoryError("The process of a kernel was killed.") from None
             how = signal.strsignal(-status) if status < 0 else f"exit status {status}"
-            raise KernelError(f"Its process crashed ({how})") from None
+            raise KernelCrash(f"Its process crashed ({how})") from None
         if is_error:
             try:
                 raise KernelError(answer)

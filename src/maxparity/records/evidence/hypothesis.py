@@ -87,7 +87,7 @@ class Reason(StrEnum):
     OTHER_CHANGE = auto()
     EARLIER_REQUESTS = auto()
     UNTESTED_OP = auto()  # about: the ops that the evaluator knows only from their source
-    UNCONFIRMED_OP = auto()  # about: the op, whose kernel nothing has held the evaluator to
+    UNCONFIRMED_OP = auto()  # about: the op, which we may compute or call wrongly
     PART_OF_SITE = auto()  # about: the faulty site before, which is no single module
 
 

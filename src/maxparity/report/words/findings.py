@@ -29,8 +29,8 @@ DOUBTS = {
     Reason.OTHER_CHANGE: "another change may do so too",
     Reason.UNTESTED_OP: "the evaluator computes {} here from a reading of its source alone, so "
     "the difference may be the evaluator's. A compile settles that",
-    Reason.UNCONFIRMED_OP: "no real kernel has yet confirmed how the evaluator computes {}, so the "
-    "difference may be the evaluator's",
+    Reason.UNCONFIRMED_OP: "the fault may lie in how maxparity computes or calls {}, which no "
+    "real kernel has confirmed for this case",
     Reason.PART_OF_SITE: "{} differs too and is no single module of the candidate, so this may "
     "be a part of that difference",
 }

@@ -26,7 +26,7 @@ _WAYS: dict[Way, str] = {
 
 def _compile(count: int, target: str, whole: bool) -> str:
     if not count and not whole:
-        return "No op has a kernel for GPUs only."
+        return "The graph has only ops that are known to compile. None ran alone."
     also = ", and so does the whole model" if whole else ""
     return (
         f"Each of {counted(count, 'special op')} compiles alone for the {target}{also}. None ran."
@@ -50,7 +50,7 @@ add_sentences(
         "the fault is MAX's.",
         OfKernels.KERNELS_IN_DOUBT: "MAX's kernel for {ops} differs from the evaluator, and either "
         "may be wrong. If the compiled model passes, set waive=kernels to accept that.",
-        OfKernels.KERNELS_NOT_ALONE: "{ops} could not be compiled alone: {text}. To accept that, "
+        OfKernels.KERNELS_NOT_ALONE: "{ops} could not be tried alone: {text}. To accept that, "
         "set waive=kernels.",
         OfKernels.KERNELS_CUT_SHORT: "The time ran out before {ops:some} had met every case. Raise "
         "kernel_seconds.",
