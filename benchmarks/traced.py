@@ -37,11 +37,12 @@ PARALLEL = {
 }
 GROUPS = {
     "text": """
-        llama llama+v3 granite granite+v3 phi3 phi3+v3 olmo+cpu olmo+v3 olmo2 olmo2+v3 olmo3 qwen2
-        qwen3 qwen3_moe qwen3_5 mistral gemma3 gemma3+v3 gpt_oss gpt_oss+v3 lfm2 mamba+cpu
+        llama llama+v3 granite granite+v3 phi3 phi3+v3 olmo+cpu olmo+v3 olmo2 olmo2+v3 olmo3
+        qwen2 qwen3 qwen3_moe qwen3_5 mistral gemma3 gemma3+v3 gpt_oss gpt_oss+v3 lfm2 mamba+cpu
         nemotron_h nemotron_h+v3 llama4 llama4_multimodal hy_v3 laguna minimax_m2+fp8+tp
         deepseek_v2 deepseek_v2+v3 deepseek_v3 deepseek_v3+v3 deepseek_v32+fp8+b200
-        deepseek_v32+fp8+v3+b200 glm_moe_dsa+fp8+b200 glm_moe_dsa+fp8+v3+b200 laguna+mended gemma3+v3+mended""",
+        deepseek_v32+fp8+v3+b200 glm_moe_dsa+fp8+b200 glm_moe_dsa+fp8+v3+b200 laguna+mended
+        gemma3+v3+mended""",
     "multimodal": """
         gemma3_multimodal gemma3_multimodal+v3 gemma4 gemma4+v3 mistral3 pixtral idefics3
         qwen2_5_vl qwen3_vl qwen3_vl_moe qwen3_5_multimodal""",
