@@ -20,8 +20,8 @@ def port(tmp_path):
 
 @pytest.fixture
 def check(verdict_of_port, port, tmp_path, own_compile_cache):
-    def run(row):
-        settings = settings_of(row, tmp_path) | {"custom_architectures": str(port)}
+    def run(row, **more):
+        settings = settings_of(row, tmp_path) | {"custom_architectures": str(port)} | more
         return verdict_of_port(**settings), open_run(settings["out"])
 
     return run
@@ -61,6 +61,19 @@ def test_without_a_gpu_the_ports_own_pytorch_stands_in(check):
     verdict, _ = check("llama")
     assert verdict.checked["traced_graph"] == "passed", verdict.summary
     assert any("silu_gate" in note and "has not run" in note for note in verdict.notes)
+
+
+@pytest.mark.long
+def test_for_a_pretend_gpu_the_ports_kernel_must_compile(check, port):
+    settings = {"waive": [], "kernel_seconds": 60}
+    assert check("llama", **settings)[0].gates["check_graph"]
+    replace(port / "kernels/gate.mojo", "def execute(", "def execute[target: StaticString](")
+    limit = 'comptime assert target == "cpu", "It takes a CPU."'
+    replace(port / "kernels/gate.mojo", "for block in", f"{limit}\n        for block in")
+    (finding,) = check("llama", **settings)[0].findings
+    assert (finding.cause, finding.source.text.count("ops.custom")) == ("kernel_limit", 1)
+    assert "It takes a CPU." in finding.evidence[0]
+    assert finding.fix.startswith("Correct the port's kernel")
 
 
 @pytest.mark.long

@@ -14,7 +14,7 @@ from maxparity.records.evidence.hypothesis import Hypothesis
 from maxparity.records.evidence.server import Mismatch, Server
 from maxparity.records.evidence.serving import ServingResult
 from maxparity.records.evidence.unused_weights import OfWeights, WeightFault
-from maxparity.records.kernels import Failure, Kernel, KernelsResult, Outcome
+from maxparity.records.kernels import CheckedKernel, Failure, Kernel, KernelsResult
 from maxparity.records.long_context import Played, Span
 from maxparity.records.plan import Baseline, Candidate, Environment, ModelFiles, Plan, Reference
 from maxparity.records.results import (
@@ -89,7 +89,7 @@ def kernels(evidence="kernel", **found):
     flags = {"is_special": True, "is_comparable": True}
     spelt = {"operands": []}
     kernel = Kernel(op="route", spelt=spelt, sites=["mlp"], source=line, evidence=evidence, **flags)
-    return KernelsResult(tested=[Outcome(kernel=kernel, **found)], has_run=True)
+    return KernelsResult(checked=[CheckedKernel(kernel=kernel, **found)], has_run=True)
 
 
 OFF = {"result": "differs", "failure": Failure(batch=((0, 2),), way="plain", error=1), "cases": 1}

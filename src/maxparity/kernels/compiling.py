@@ -19,7 +19,7 @@ from maxparity.candidate.options import serve_options
 from maxparity.errors import InputError, StageError
 from maxparity.plan.host.hardware import memory_bytes
 from maxparity.records.evidence.kernels import CompileLimit
-from maxparity.records.kernels import Kernel, Outcome
+from maxparity.records.kernels import CheckedKernel, Kernel
 from maxparity.records.plan import Candidate, Plan
 from maxparity.store.digests import digest_value
 from maxparity.store.files import cache_folder, write_atomically
@@ -39,16 +39,16 @@ def for_target(kernel: Kernel, candidate: Candidate) -> dict[str, Any]:
     return kernel.spelt | {"target": gpus}
 
 
-def known(kernel: Kernel, plan: Plan) -> Outcome | None:
+def known(kernel: Kernel, plan: Plan) -> CheckedKernel | None:
     if kernel.limit and kernel.limit.kind == CompileLimit.KERNELS_UNIMPORTED:
-        return Outcome(kernel=kernel, result="refused")
+        return CheckedKernel(kernel=kernel, result="refused")
     if plan.fresh or not (path := _answer(kernel, plan.candidate)).exists():
         return None
     return _answered(kernel, path.read_text("utf-8"))
 
 
-def compile_each(kernels: Sequence[Kernel], plan: Plan) -> list[Outcome]:
-    def answers(op: str) -> list[Outcome]:
+def compile_each(kernels: Sequence[Kernel], plan: Plan) -> list[CheckedKernel]:
+    def answers(op: str) -> list[CheckedKernel]:
         alike = [kernel for kernel in kernels if kernel.op == op]
         if all(found := [known(kernel, plan) for kernel in alike]):
             return list(filter(None, found))
@@ -84,7 +84,7 @@ def compile_whole(candidate: Candidate) -> str:
     return ""
 
 
-def _compile(kernels: list[Kernel], candidate: Candidate) -> list[Outcome]:
+def _compile(kernels: list[Kernel], candidate: Candidate) -> list[CheckedKernel]:
     """If they fail together, each is asked for by itself."""
     from maxparity.candidate.compiled import hosted  # noqa: PLC0415
 
@@ -95,10 +95,10 @@ def _compile(kernels: list[Kernel], candidate: Candidate) -> list[Outcome]:
         except KernelError as raised:
             error = str(raised)
     if error and len(kernels) > 1:
-        return [tested for kernel in kernels for tested in _compile([kernel], candidate)]
+        return [checked for kernel in kernels for checked in _compile([kernel], candidate)]
     message = _reason(error)
     if error and _REFUSAL not in error:  # so the compiler has not spoken
-        return [Outcome(kernel=kernels[0], result=None, message=message)]
+        return [CheckedKernel(kernel=kernels[0], result=None, message=message)]
     with suppress(OSError):  # a read-only home costs only time
         for path in (_answer(kernel, candidate) for kernel in kernels):
             path.parent.mkdir(parents=True, exist_ok=True)
@@ -106,8 +106,10 @@ def _compile(kernels: list[Kernel], candidate: Candidate) -> list[Outcome]:
     return [_answered(kernel, message) for kernel in kernels]
 
 
-def _answered(kernel: Kernel, message: str) -> Outcome:
-    return Outcome(kernel=kernel, result="refused" if message else "compiles", message=message)
+def _answered(kernel: Kernel, message: str) -> CheckedKernel:
+    return CheckedKernel(
+        kernel=kernel, result="refused" if message else "compiles", message=message
+    )
 
 
 def _reason(output: str) -> str:

@@ -21,7 +21,7 @@ from maxparity.kernels.batches import batches, can_meet, shrunk
 from maxparity.kernels.recording import record
 from maxparity.kernels.scripts import write_script
 from maxparity.kernels.trial import Trial
-from maxparity.records.kernels import Batch, Failure, KernelResult, Outcome
+from maxparity.records.kernels import Batch, CheckedKernel, Failure, KernelResult
 
 _log = logging.getLogger(__name__)
 
@@ -34,20 +34,20 @@ class Trials:
         self._batches = batches(model.runtime, self._generates)
         self._end = time.monotonic() + (math.inf if seconds is None else seconds)
 
-    def test(self, kernels: Sequence[Distinct]) -> list[Outcome]:
+    def test(self, kernels: Sequence[Distinct]) -> list[CheckedKernel]:
         self._model.state.exact = False
         with first_blocks(self._model, with_head=True):
             is_whole = self._record(kernels)
             return [self._tried(number, kernels, is_whole) for number in range(len(kernels))]
 
-    def _tried(self, number: int, kernels: Sequence[Distinct], is_whole: bool) -> Outcome:
+    def _tried(self, number: int, kernels: Sequence[Distinct], is_whole: bool) -> CheckedKernel:
         try:
             return self._test(number, kernels, is_whole)
         except (RunError, RuntimeError, LookupError, TypeError, ValueError) as error:
             raise_if_out_of_memory()
             _log.exception("The evaluator cannot compute %s alone", kernels[number].kernel.op)
             message = str(error).partition("\n")[0][:200]
-            return Outcome(kernel=kernels[number].kernel, result=None, message=message)
+            return CheckedKernel(kernel=kernels[number].kernel, result=None, message=message)
 
     def _record(self, kernels: Sequence[Distinct]) -> bool:
         numbers = {own.op: number for number, own in enumerate(kernels)}
@@ -59,13 +59,13 @@ class Trials:
                 np.savez(self._file(numbers[op], at), allow_pickle=False, **case)
         return True
 
-    def _test(self, number: int, kernels: Sequence[Distinct], is_whole: bool) -> Outcome:
+    def _test(self, number: int, kernels: Sequence[Distinct], is_whole: bool) -> CheckedKernel:
         distinct, kernel, cases = kernels[number], kernels[number].kernel, 0
         alike = [own.kernel.spelt for own in kernels if own.kernel.op == kernel.op]  # as compiled
         files = {batch: self._file(number, at) for at, batch in enumerate(self._batches)}
         files = {batch: file for batch, file in files.items() if file.exists()}
         if not files or time.monotonic() > self._end:
-            return Outcome(
+            return CheckedKernel(
                 kernel=kernel, result="compiles", is_cut_short=bool(files) or not is_whole
             )
         _log.info("Running %s", kernel.op)
@@ -90,9 +90,11 @@ class Trials:
                         return self._failed(distinct, trial, failure, cases)
                 file.unlink()
         result: KernelResult = "agrees" if cases else "compiles"
-        return Outcome(kernel=kernel, result=result, cases=cases, is_cut_short=not is_whole)
+        return CheckedKernel(kernel=kernel, result=result, cases=cases, is_cut_short=not is_whole)
 
-    def _failed(self, distinct: Distinct, trial: Trial, first: Failure, cases: int) -> Outcome:
+    def _failed(
+        self, distinct: Distinct, trial: Trial, first: Failure, cases: int
+    ) -> CheckedKernel:
         kernel, failures, began = distinct.kernel, [first], time.monotonic()
 
         def fails(batch: Batch) -> bool:
@@ -108,7 +110,7 @@ class Trials:
         spelt = kernel.spelt | {"limits": trial.limits}
         script = write_script(self._entry, spelt, trial.shared | trial.failing)
         self._end += time.monotonic() - began
-        return Outcome(
+        return CheckedKernel(
             kernel=kernel, result="differs", cases=cases, failure=failures[-1], script=script
         )
 

@@ -11,6 +11,7 @@ from maxparity.candidate.compiled import hosted
 from maxparity.candidate.compiled.kernel_host import KernelCrash, KernelError, KernelHost
 from maxparity.candidate.traced.distinct_ops import Distinct
 from maxparity.candidate.traced.spelling import as_bits, fed_values, meanings_of_bits
+from maxparity.errors import raise_if_out_of_memory
 from maxparity.graph.numbers import widened
 from maxparity.graph.ops.table import TABLE
 from maxparity.kernels.oracle import expected, limits_of
@@ -20,8 +21,8 @@ from maxparity.store.dumps.tensors import Array
 
 OUTLIER, OUTLIER_EVERY = 30, 61  # a factor, and the columns that get it
 # What a freed page may still hold. A kernel may rightly read it and give it no weight, which NaN
-# would not survive.
-POISON = 448.0
+# would not survive. Every float of 8 bits holds it.
+POISON = 192.0
 HANG_SECONDS = 120
 
 
@@ -93,10 +94,7 @@ class Trial:
             known[at] = filled if kind.is_buffer else _wide(x)
         operands = [known[at] for at in range(len(self._op.operands))]
         for name, x in expected(self._op, self._types, operands, shapes).items():
-            is_buffer = name.startswith("after")
-            values[name] = (
-                as_bits(x, str(x.dtype).removeprefix("torch.")) if is_buffer else x.numpy()
-            )
+            values[name] = as_bits(x, str(x.dtype).removeprefix("torch."))
         return values
 
     def _run(self, batch: Batch, way: Way, values: dict[str, Array]) -> Failure | None:
@@ -108,10 +106,9 @@ class Trial:
                 return None
             failure = Failure(batch=batch, way=way, error=worst.size, limit=worst.limit)
         except KernelError as error:
-            crash, is_raised = (
-                " ".join(str(error).split())[:400],
-                not isinstance(error, KernelCrash),
-            )
+            raise_if_out_of_memory()
+            crash = " ".join(str(error).split())[:400]
+            is_raised = not isinstance(error, KernelCrash)
             failure = Failure(batch=batch, way=way, crash=crash, is_raised=is_raised)
         self._host.close()  # the kernel may have overwritten anything there
         self.failing = values

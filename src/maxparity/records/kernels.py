@@ -53,7 +53,7 @@ class Failure(Record):
     is_raised: bool = False  # as an error, which may also be about how we called it
 
 
-class Outcome(Record):
+class CheckedKernel(Record):
     kernel: Kernel
     result: KernelResult | None  # None if it cannot be tried alone
     message: str = ""  # MAX's own, for that or for a refusal
@@ -70,15 +70,15 @@ class Outcome(Record):
 
 
 class KernelsResult(Record):
-    tested: list[Outcome] = []
+    checked: list[CheckedKernel] = []
     has_run: bool = False  # on the devices themselves
     whole_model: str | None = None  # if it was compiled too: the compiler's refusal, or nothing
     unsized: str | None = None  # why a miniature's ops are not known at the real config's sizes
 
     @property
     def is_refused(self) -> bool:
-        return bool(self.whole_model) or any(own.result == "refused" for own in self.tested)
+        return bool(self.whole_model) or any(own.result == "refused" for own in self.checked)
 
     @property
     def has_fault(self) -> bool:
-        return self.is_refused or any(own.is_surely_wrong for own in self.tested)
+        return self.is_refused or any(own.is_surely_wrong for own in self.checked)

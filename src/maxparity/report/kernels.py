@@ -7,7 +7,7 @@ from typing import get_args
 from pydantic import ConfigDict, Field
 
 from maxparity.records.base import Record
-from maxparity.records.kernels import KernelResult, KernelsResult, Outcome
+from maxparity.records.kernels import CheckedKernel, KernelResult, KernelsResult
 from maxparity.records.plan import Plan
 from maxparity.records.sites import name_sites
 from maxparity.records.verdict import NotChecked, Source
@@ -51,7 +51,7 @@ def write_kernels(plan: Plan, found: KernelsResult, entry: Path) -> str:
     rows = reached_by_kernels(result, plan.candidate, layout.KERNEL_SCRIPTS)
     gaps = [sentence(row.why) for row in rows if row.state == "unreached" and not row.hypotheses]
     written = KernelsFile(
-        ops=[_op(own, own.result, plan) for own in result.tested if own.result],
+        ops=[_op(own, own.result, plan) for own in result.checked if own.result],
         target=target,
         not_checked=[NotChecked(check="kernels", reason=gap) for gap in gaps],
     )
@@ -72,16 +72,16 @@ def write_kernels(plan: Plan, found: KernelsResult, entry: Path) -> str:
     return printable("\n".join([*lines, f"check_kernels on the {target}: {totals}.{ran}"]))
 
 
-def _op(tested: Outcome, result: KernelResult, plan: Plan) -> OpResult:
-    kernel, scripts = tested.kernel, plan.out / layout.KERNEL_SCRIPTS
+def _op(checked: CheckedKernel, result: KernelResult, plan: Plan) -> OpResult:
+    kernel, scripts = checked.kernel, plan.out / layout.KERNEL_SCRIPTS
     is_fault = result in ("differs", "refused")
     return OpResult(
         op=kernel.op,
         operands=kernel.signature,
         sites=kernel.sites,
         result=result,
-        cases=tested.cases,
-        script=scripts / tested.script / "one_op.py" if tested.script else None,
+        cases=checked.cases,
+        script=scripts / checked.script / "one_op.py" if checked.script else None,
         source=kernel.source,
-        detail=fault_of(tested, target_of(plan.candidate)) if is_fault else "",
+        detail=fault_of(checked, target_of(plan.candidate)) if is_fault else "",
     )

@@ -6,7 +6,7 @@ from itertools import groupby
 from maxparity.records.evidence.coverage import Reach, Reported
 from maxparity.records.evidence.hypothesis import Basis, Doubt, Hypothesis, Line, Proof, Reason
 from maxparity.records.evidence.kernels import KernelDiffers, KernelRefused, OfKernels
-from maxparity.records.kernels import KernelsResult, Outcome
+from maxparity.records.kernels import CheckedKernel, KernelsResult
 from maxparity.records.plan import Candidate
 from maxparity.records.remarks import Remark
 from maxparity.records.sites import Match, overlap
@@ -22,8 +22,8 @@ def reached_by_kernels(
     """`scripts` is the folder in which the reader finds those."""
     target = target_of(candidate)
 
-    def row(why: Remark, tested: list[Outcome], is_sure: bool = True) -> Reach:
-        found = [_hypothesis(alike, target, scripts, matches) for alike in _by_line(tested)]
+    def row(why: Remark, checked: list[CheckedKernel], is_sure: bool = True) -> Reach:
+        found = [_hypothesis(alike, target, scripts, matches) for alike in _by_line(checked)]
         return Reach(
             aspect="kernels",
             state="failed" if is_sure else "unreached",
@@ -33,9 +33,9 @@ def reached_by_kernels(
         )
 
     rows = []
-    if refused := [own for own in result.tested if own.result == "refused"]:
+    if refused := [own for own in result.checked if own.result == "refused"]:
         rows.append(row(OfKernels.KERNELS_REFUSED.of(ops=_ops(refused), target=target), refused))
-    differing = [own for own in result.tested if own.result == "differs"]
+    differing = [own for own in result.checked if own.result == "differs"]
     if wrong := [own for own in differing if own.is_surely_wrong]:
         rows.append(row(OfKernels.KERNELS_DIFFER.of(ops=_ops(wrong), target=target), wrong))
     if doubted := [own for own in differing if not own.is_surely_wrong]:
@@ -51,42 +51,44 @@ def reached_by_kernels(
 def _gaps(result: KernelsResult) -> Iterator[Remark]:
     if result.unsized:
         yield OfKernels.KERNELS_UNSIZED.of(text=result.unsized)
-    if apart := [own for own in result.tested if own.result is None]:
+    if apart := [own for own in result.checked if own.result is None]:
         yield OfKernels.KERNELS_NOT_ALONE.of(ops=_ops(apart), text=apart[0].message)
-    if cut := [own for own in result.tested if own.is_cut_short]:
+    if cut := [own for own in result.checked if own.is_cut_short]:
         yield OfKernels.KERNELS_CUT_SHORT.of(ops=_ops(cut))
-    elif result.has_run and not result.is_refused and not any(own.cases for own in result.tested):
+    elif result.has_run and not result.is_refused and not any(own.cases for own in result.checked):
         yield OfKernels.KERNELS_WITH_NO_CASE.of()
 
 
 def _extent(result: KernelsResult, target: str) -> Remark:
     if not result.has_run:
         is_whole = result.whole_model is not None
-        return OfKernels.KERNELS_COMPILE.of(count=len(result.tested), target=target, whole=is_whole)
+        return OfKernels.KERNELS_COMPILE.of(
+            count=len(result.checked), target=target, whole=is_whole
+        )
     return OfKernels.KERNELS_AGREE.of(
-        count=sum(own.result == "agrees" for own in result.tested),
-        cases=sum(own.cases for own in result.tested),
-        others=_ops([own for own in result.tested if own.result == "compiles"]),
+        count=sum(own.result == "agrees" for own in result.checked),
+        cases=sum(own.cases for own in result.checked),
+        others=_ops([own for own in result.checked if own.result == "compiles"]),
         target=target,
     )
 
 
-def _ops(tested: list[Outcome]) -> list[str]:
-    return list(dict.fromkeys(own.kernel.op for own in tested))
+def _ops(checked: list[CheckedKernel]) -> list[str]:
+    return list(dict.fromkeys(own.kernel.op for own in checked))
 
 
-def _by_line(tested: list[Outcome]) -> list[list[Outcome]]:
+def _by_line(checked: list[CheckedKernel]) -> list[list[CheckedKernel]]:
     """One op on one line is one finding, at however many sizes."""
 
-    def place(own: Outcome) -> tuple[str, str, int]:
+    def place(own: CheckedKernel) -> tuple[str, str, int]:
         source = own.kernel.source
         return own.kernel.op, source.file if source else "", source.line if source else 0
 
-    return [list(alike) for _, alike in groupby(sorted(tested, key=place), place)]
+    return [list(alike) for _, alike in groupby(sorted(checked, key=place), place)]
 
 
 def _hypothesis(
-    alike: list[Outcome], target: str, scripts: str, matches: Sequence[Match]
+    alike: list[CheckedKernel], target: str, scripts: str, matches: Sequence[Match]
 ) -> Hypothesis:
     """A limit that is only declared has no proof."""
     first, kernel = alike[0], alike[0].kernel
@@ -96,7 +98,7 @@ def _hypothesis(
     sites = (_site(module, matches) for own in alike for module in own.kernel.sites)
     return Hypothesis(
         sites=list(dict.fromkeys(sites)),
-        claim=kind(tested=first, target=target, script=script),
+        claim=kind(checked=first, target=target, script=script),
         proof=Proof() if first.failure or not first.kernel.fails_to_run else None,
         doubts=[Doubt(reason=Reason.UNCONFIRMED_OP, about=(kernel.op,))] if is_doubted else [],
         lines=[Line(source=kernel.source, basis=Basis.ISOLATED)] if kernel.source else [],

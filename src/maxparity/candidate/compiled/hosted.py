@@ -22,12 +22,14 @@ _models: dict[str, Any] = {}  # by the op's JSON
 def compile_only(ops: Sequence[Op]) -> None:
     if "target" in ops[0]:
         one_op.pretend(ops[0]["target"])
-    one_op.session_for(ops).compile(_module(ops))
+    module, libraries = _module(ops)
+    one_op.session_for(ops).compile(module, custom_extensions=libraries)
 
 
 def load(ops: Sequence[Op]) -> None:
     if any(json.dumps(op) not in _models for op in ops):
-        loaded = one_op.session_for(ops).load_all(_module(ops))
+        module, libraries = _module(ops)
+        loaded = one_op.session_for(ops).load_all(module, custom_extensions=libraries)
         _models.update({json.dumps(op): loaded[f"op{at}"] for at, op in enumerate(ops)})
 
 
@@ -47,14 +49,13 @@ def ask_gpu(module: str, function: str, sizes: tuple[Any, ...], gpu: int) -> Any
     return getattr(importlib.import_module(module), function)(*sizes, Accelerator(gpu))
 
 
-def _module(ops: Sequence[Op]) -> Any:
+def _module(ops: Sequence[Op]) -> tuple[Any, list[Path]]:
     """Each op has a graph of its own. Those of one kind share most of a compile's work."""
     if any("libraries" in op for op in ops):  # it is slow to import
         importlib.import_module("maxparity.candidate.max_pipeline.kernel_paths")
     module = Module()
-    for at, op in enumerate(ops):
-        one_op.graph_of([op], f"op{at}", module)
-    return module
+    graphs = [one_op.graph_of([op], f"op{at}", module) for at, op in enumerate(ops)]
+    return module, sorted({path for graph in graphs for path in graph.kernel_libraries_paths})
 
 
 @cache

@@ -13,8 +13,6 @@ from multiprocessing import Pipe
 from multiprocessing.connection import Connection
 from typing import Any, Self, TypeVar, cast
 
-from maxparity.errors import raise_if_out_of_memory
-
 T = TypeVar("T")
 
 
@@ -54,11 +52,7 @@ class KernelHost:
             how = signal.strsignal(-status) if status < 0 else f"exit status {status}"
             raise KernelCrash(f"Its process crashed ({how})") from None
         if is_error:
-            try:
-                raise KernelError(answer)
-            except KernelError:
-                raise_if_out_of_memory()
-                raise
+            raise KernelError(answer)
         return cast(T, answer)
 
     def close(self) -> None:

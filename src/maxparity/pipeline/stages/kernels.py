@@ -11,7 +11,7 @@ from maxparity.miniature.make import write_at_real_sizes
 from maxparity.pipeline.job import Job
 from maxparity.pipeline.route import Route
 from maxparity.pipeline.workers.calling import Workers
-from maxparity.records.kernels import Kernel, KernelsResult, Outcome
+from maxparity.records.kernels import CheckedKernel, Kernel, KernelsResult
 from maxparity.records.plan import Candidate, Plan
 from maxparity.records.results import Preflight
 from maxparity.store.tables import read_result, write_result
@@ -29,10 +29,10 @@ def run(job: Job, workers: Workers) -> None:
             kernels = workers.candidate.call(_list, job, candidate)
         except InputError as error:
             kernels, unsized = [], str(error).partition("\n")[0]
-    tested = [] if runs and not is_miniature else _compiled(job, workers, kernels)
-    if runs and not KernelsResult(tested=tested).is_refused:
-        tested = workers.candidate.call(_run_each, job)
-    result = KernelsResult(tested=[_with_script(own, job) for own in tested], unsized=unsized)
+    checked = [] if runs and not is_miniature else _compiled(job, workers, kernels)
+    if runs and not KernelsResult(checked=checked).is_refused:
+        checked = workers.candidate.call(_run_each, job)
+    result = KernelsResult(checked=[_with_script(own, job) for own in checked], unsized=unsized)
     changes: dict[str, Any] = {"has_run": runs}
     if _compiles_whole(plan) and not (result.is_refused or unsized):
         changes["whole_model"] = workers.candidate.call(compile_whole, candidate)
@@ -43,20 +43,20 @@ def _compiles_whole(plan: Plan) -> bool:
     return plan.compile == "always" and plan.candidate.is_pretend
 
 
-def _compiled(job: Job, workers: Workers, kernels: list[Kernel]) -> list[Outcome]:
+def _compiled(job: Job, workers: Workers, kernels: list[Kernel]) -> list[CheckedKernel]:
     """Where nothing can run, a declared limit of the run decides."""
     asked = [kernel for kernel in kernels if not kernel.fails_to_run]
     answers = list(filter(None, (known(kernel, job.plan) for kernel in asked)))
     if len(answers) < len(asked):
         answers = workers.candidate.call(compile_each, asked, job.plan)
-    return [Outcome(kernel=k, result="refused") for k in kernels if k.fails_to_run] + answers
+    return [CheckedKernel(kernel=k, result="refused") for k in kernels if k.fails_to_run] + answers
 
 
-def _with_script(tested: Outcome, job: Job) -> Outcome:
-    if tested.result != "refused" or not tested.message:
-        return tested
-    op = for_target(tested.kernel, job.plan.candidate)
-    return tested.model_copy(update={"script": write_script(job.folder, op, {})})
+def _with_script(checked: CheckedKernel, job: Job) -> CheckedKernel:
+    if checked.result != "refused" or not checked.message:
+        return checked
+    op = for_target(checked.kernel, job.plan.candidate)
+    return checked.model_copy(update={"script": write_script(job.folder, op, {})})
 
 
 def _at_real_sizes(job: Job) -> Candidate:
@@ -80,7 +80,7 @@ def _list(job: Job, candidate: Candidate) -> list[Kernel]:
         raise InputError(str(error)) from error
 
 
-def _run_each(job: Job) -> list[Outcome]:
+def _run_each(job: Job) -> list[CheckedKernel]:
     """A miniature's own sizes are no finding, so an op that they put past a limit does not run."""
     from maxparity.candidate.traced.allocation import room_for
     from maxparity.candidate.traced.distinct_ops import distinct_ops
@@ -92,28 +92,28 @@ def _run_each(job: Job) -> list[Outcome]:
     with room_for(REQUESTS), load_traced(candidate, options, job.widened) as model:
         every = distinct_ops(model.tracer)
         distinct = [own for own in every if own.kernel.is_special or own.kernel.is_comparable]
-        tested = compile_each([own.kernel for own in distinct], plan)
+        checked = compile_each([own.kernel for own in distinct], plan)
         if plan.config["miniature"]:
-            pairs = zip(distinct, tested, strict=True)
+            pairs = zip(distinct, checked, strict=True)
             fitting = [
                 (d, t) for d, t in pairs if t.result != "refused" and not t.kernel.fails_to_run
             ]
-            distinct, tested = [d for d, _ in fitting], [t for _, t in fitting]
+            distinct, checked = [d for d, _ in fitting], [t for _, t in fitting]
         ready = [
             at
-            for at, own in enumerate(tested)
+            for at, own in enumerate(checked)
             if own.result == "compiles" and own.kernel.is_comparable
         ]
         trials = Trials(model, job.scratch, job.folder, _seconds(plan))
         for at, found in zip(ready, trials.test([distinct[at] for at in ready]), strict=True):
-            tested[at] = found
-    return [_past_its_limit(own) for own in tested]
+            checked[at] = found
+    return [_past_its_limit(own) for own in checked]
 
 
-def _past_its_limit(tested: Outcome) -> Outcome:
+def _past_its_limit(checked: CheckedKernel) -> CheckedKernel:
     """Only a kernel that has run, and agrees, overrules a declared limit."""
-    is_past = tested.kernel.fails_to_run and tested.result != "agrees"
-    return tested.model_copy(update={"result": "refused"}) if is_past else tested
+    is_past = checked.kernel.fails_to_run and checked.result != "agrees"
+    return checked.model_copy(update={"result": "refused"}) if is_past else checked
 
 
 def _longest(candidate: Candidate) -> int:

@@ -3,7 +3,7 @@
 from enum import auto
 
 from maxparity.records.evidence.hypothesis import Claim
-from maxparity.records.kernels import Outcome
+from maxparity.records.kernels import CheckedKernel
 from maxparity.records.remarks import RemarkKind
 
 
@@ -56,13 +56,13 @@ class OfKernels(RemarkKind):
 
 class KernelRefused(Claim):
     cause: str = "kernel_limit"
-    tested: Outcome
+    checked: CheckedKernel
     target: str
     script: str | None  # its folder, from the run's on
 
 
 class KernelDiffers(Claim):
     cause: str = "kernel_differs"
-    tested: Outcome
+    checked: CheckedKernel
     target: str
     script: str | None  # its folder, from the run's on

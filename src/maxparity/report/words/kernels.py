@@ -9,7 +9,7 @@ from maxparity.records.evidence.kernels import (
     OfKernels,
     RunLimit,
 )
-from maxparity.records.kernels import Batch, Failure, Outcome, Way
+from maxparity.records.kernels import Batch, CheckedKernel, Failure, Way
 from maxparity.report.words.registry import Words, counted, describe
 from maxparity.report.words.remarks import FIXES, add_faults, add_sentences, sentence
 
@@ -144,12 +144,12 @@ add_faults(
 )
 
 
-def fault_of(tested: Outcome, target: str) -> str:
+def fault_of(checked: CheckedKernel, target: str) -> str:
     """Say in a sentence or two why an op is refused, or how it differs."""
-    kernel = tested.kernel
+    kernel = checked.kernel
     named = f"{kernel.op} of {kernel.signature}" if kernel.signature else kernel.op
-    if tested.result == "differs" and tested.failure:
-        return f"Alone on the {target}, {named} {_failure(tested.failure)}"
+    if checked.result == "differs" and checked.failure:
+        return f"Alone on the {target}, {named} {_failure(checked.failure)}"
     limit = f" {sentence(kernel.limit)}" if kernel.limit else ""
     if kernel.fails_to_run:
         return f"{named} passes a limit that shows only as its kernel runs on the {target}.{limit}"
@@ -181,18 +181,18 @@ def _shown_by(script: str | None) -> list[str]:
 
 @describe.register
 def _refused(claim: KernelRefused, conclusion: Conclusion, subject: str) -> Words:
-    tested, limit = claim.tested, claim.tested.kernel.limit
-    evidence = [f"The compiler says: {tested.message}"] if tested.message else []
-    if tested.failure:
-        evidence.append(f"It {_failure(tested.failure)}")
+    checked, limit = claim.checked, claim.checked.kernel.limit
+    evidence = [f"The compiler says: {checked.message}"] if checked.message else []
+    if checked.failure:
+        evidence.append(f"It {_failure(checked.failure)}")
     fix = (
         f"{_PLAIN_OPS} Or try another gpu_type. If the kernel should take these operands, send "
         f"Modular the folder {claim.script}/."
     )
-    if tested.kernel.is_own:
+    if checked.kernel.is_own:
         fix = "Correct the port's kernel, so that it compiles for that GPU."
     return Words(
-        detail=fault_of(tested, claim.target),
+        detail=fault_of(checked, claim.target),
         fix=FIXES[limit.kind] if limit else fix,
         evidence=evidence + _shown_by(claim.script),
         fields={"owner": "max"} if limit and limit.kind in FAULTS_OF_MAX else {},
@@ -201,10 +201,10 @@ def _refused(claim: KernelRefused, conclusion: Conclusion, subject: str) -> Word
 
 @describe.register
 def _differs(claim: KernelDiffers, conclusion: Conclusion, subject: str) -> Words:
-    is_sure = claim.tested.is_surely_wrong
+    is_sure = claim.checked.is_surely_wrong
     fix = f"Send Modular the folder {claim.script}/. Until that is mended, avoid the op."
     return Words(
-        detail=fault_of(claim.tested, claim.target),
+        detail=fault_of(claim.checked, claim.target),
         fix=fix if is_sure else "See whether the compiled model passes, which settles it.",
         evidence=_shown_by(claim.script),
         fields={"owner": "max"} if is_sure else {},
