@@ -11,6 +11,7 @@ import sys
 from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -48,18 +49,32 @@ def known(kernel: Kernel, plan: Plan) -> CheckedKernel | None:
 
 
 def compile_each(kernels: Sequence[Kernel], plan: Plan) -> list[CheckedKernel]:
-    def answers(op: str) -> list[CheckedKernel]:
-        alike = [kernel for kernel in kernels if kernel.op == op]
-        if all(found := [known(kernel, plan) for kernel in alike]):
-            return list(filter(None, found))
-        _log.info("Compiling %s, op %d of %d", op, ops.index(op) + 1, len(ops))
-        return _compile(alike, plan.candidate)
+    found = {id(kernel): known(kernel, plan) for kernel in kernels}
+    groups = in_groups([kernel for kernel in kernels if not found[id(kernel)]])
+    with ThreadPoolExecutor(_at_once()) as pool:
+        answers = pool.map(partial(_compile, candidate=plan.candidate), groups)
+        found |= {id(own.kernel): own for group in answers for own in group}
+    return list(filter(None, found.values()))
 
-    ops = list(dict.fromkeys(kernel.op for kernel in kernels))
-    at_once = min(MOST_AT_ONCE, len(os.sched_getaffinity(0)), memory_bytes() // BYTES_EACH)
-    with ThreadPoolExecutor(max(at_once, 1)) as pool:
-        by_op = dict(zip(ops, map(iter, pool.map(answers, ops)), strict=True))
-    return [next(by_op[kernel.op]) for kernel in kernels]
+
+def in_groups(kernels: Sequence[Kernel]) -> list[list[Kernel]]:
+    """Each compile costs ten seconds to start, and ops of one kind share most of the rest.
+
+    So there is a group for each core. A kernel that will probably be refused stays apart.
+    """
+    kinds = _by_kind([kernel for kernel in kernels if not kernel.limit])
+    shares = (kinds[at :: _at_once()] for at in range(min(_at_once(), len(kinds))))
+    groups = [[kernel for alike in share for kernel in alike] for share in shares]
+    return groups + [[kernel] for kernel in kernels if kernel.limit]
+
+
+def _by_kind(kernels: Sequence[Kernel]) -> list[list[Kernel]]:
+    ops = dict.fromkeys(kernel.op for kernel in kernels)
+    return [[kernel for kernel in kernels if kernel.op == op] for op in ops]
+
+
+def _at_once() -> int:
+    return max(1, min(MOST_AT_ONCE, len(os.sched_getaffinity(0)), memory_bytes() // BYTES_EACH))
 
 
 def compile_whole(candidate: Candidate) -> str:
@@ -85,17 +100,19 @@ def compile_whole(candidate: Candidate) -> str:
 
 
 def _compile(kernels: list[Kernel], candidate: Candidate) -> list[CheckedKernel]:
-    """If they fail together, each is asked for by itself."""
+    """If they fail together, each kind is asked for by itself, and then each of that kind."""
     from maxparity.candidate.compiled import hosted  # noqa: PLC0415
 
-    error = ""
+    error, kinds = "", _by_kind(kernels)
+    _log.info("Compiling %s", ", ".join(alike[0].op for alike in kinds))
     with KernelHost() as host:
         try:
             host.call(hosted.compile_only, [for_target(kernel, candidate) for kernel in kernels])
         except KernelError as raised:
             error = str(raised)
     if error and len(kernels) > 1:
-        return [checked for kernel in kernels for checked in _compile([kernel], candidate)]
+        parts = kinds if len(kinds) > 1 else [[kernel] for kernel in kernels]
+        return [checked for part in parts for checked in _compile(part, candidate)]
     message = _reason(error)
     if error and _REFUSAL not in error:  # so the compiler has not spoken
         return [CheckedKernel(kernel=kernels[0], result=None, message=message)]

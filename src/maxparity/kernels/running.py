@@ -18,6 +18,7 @@ from maxparity.candidate.traced.runner import TracedModel
 from maxparity.errors import InputError, raise_if_out_of_memory
 from maxparity.graph.ops.table import RunError
 from maxparity.kernels.batches import batches, can_meet, shrunk
+from maxparity.kernels.compiling import in_groups
 from maxparity.kernels.recording import record
 from maxparity.kernels.scripts import write_script
 from maxparity.kernels.trial import Trial
@@ -61,7 +62,8 @@ class Trials:
 
     def _test(self, number: int, kernels: Sequence[Distinct], is_whole: bool) -> CheckedKernel:
         distinct, kernel, cases = kernels[number], kernels[number].kernel, 0
-        alike = [own.kernel.spelt for own in kernels if own.kernel.op == kernel.op]  # as compiled
+        # MAX's cache has it in the group in which it was compiled.
+        group = next(g for g in in_groups([own.kernel for own in kernels]) if kernel in g)
         files = {batch: self._file(number, at) for at, batch in enumerate(self._batches)}
         files = {batch: file for batch, file in files.items() if file.exists()}
         if not files or time.monotonic() > self._end:
@@ -70,7 +72,10 @@ class Trials:
             )
         _log.info("Running %s", kernel.op)
         with KernelHost() as host:
-            began, load = time.monotonic(), partial(host.call, hosted.load, alike)
+            began, load = (
+                time.monotonic(),
+                partial(host.call, hosted.load, [k.spelt for k in group]),
+            )
             try:
                 load()
             except KernelError as error:

@@ -23,7 +23,7 @@ LATER_LAYERS = 2  # of a KV cache that stay, where a stray write would show
 _GPU = re.compile(r'(?<="gpu:)\d+|(?<=device_ref<\\"gpu\\", )\d+')
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Distinct:
     kernel: Kernel
     program: Program

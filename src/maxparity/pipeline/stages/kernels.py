@@ -87,27 +87,22 @@ def _run_each(job: Job) -> list[CheckedKernel]:
     from maxparity.candidate.traced.runner import load_traced
     from maxparity.kernels.running import Trials
 
-    plan, candidate = job.plan, job.plan.candidate
+    plan, candidate, is_miniature = job.plan, job.plan.candidate, job.plan.config["miniature"]
     options = batched(candidate) | {"max_length": _longest(candidate), "pool_embeddings": True}
     with room_for(REQUESTS), load_traced(candidate, options, job.widened) as model:
         every = distinct_ops(model.tracer)
-        distinct = [own for own in every if own.kernel.is_special or own.kernel.is_comparable]
-        checked = compile_each([own.kernel for own in distinct], plan)
-        if plan.config["miniature"]:
-            pairs = zip(distinct, checked, strict=True)
-            fitting = [
-                (d, t) for d, t in pairs if t.result != "refused" and not t.kernel.fails_to_run
-            ]
-            distinct, checked = [d for d, _ in fitting], [t for _, t in fitting]
-        ready = [
-            at
-            for at, own in enumerate(checked)
-            if own.result == "compiles" and own.kernel.is_comparable
-        ]
-        trials = Trials(model, job.scratch, job.folder, _seconds(plan))
-        for at, found in zip(ready, trials.test([distinct[at] for at in ready]), strict=True):
-            checked[at] = found
-    return [_past_its_limit(own) for own in checked]
+        if is_miniature:
+            every = [own for own in every if not own.kernel.fails_to_run]
+        comparable = [own for own in every if own.kernel.is_comparable]
+        others = [own.kernel for own in every if own.kernel.is_special and own not in comparable]
+        compiled = compile_each([own.kernel for own in comparable], plan)
+        pairs = zip(comparable, compiled, strict=True)
+        ready = [own for own, answer in pairs if answer.result == "compiles"]
+        checked = Trials(model, job.scratch, job.folder, _seconds(plan)).test(ready)
+    checked += [own for own in compiled if own.result != "compiles"] + compile_each(others, plan)
+    if is_miniature:
+        return [own for own in checked if own.result != "refused"]
+    return list(map(_past_its_limit, checked))
 
 
 def _past_its_limit(checked: CheckedKernel) -> CheckedKernel:
