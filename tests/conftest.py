@@ -48,9 +48,10 @@ def checkout(tmp_path_factory):
 
 
 @pytest.fixture(scope="module")
-def own_compile_cache():
+def own_compile_cache(request):
     """Tests on the other worker assert that nothing enters the usual compile cache."""
-    usual, own = Path.home() / ".cache/modular", Path.home() / ".cache/maxparity-tests"
+    usual = Path.home() / ".cache/modular"
+    own = Path.home() / ".cache/maxparity-tests" / request.path.stem
     if (usual / ".max_cache").exists():
         shutil.copytree(usual / ".max_cache", own / ".max_cache", dirs_exist_ok=True)
     with pytest.MonkeyPatch.context() as patches:

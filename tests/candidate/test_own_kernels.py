@@ -1,5 +1,6 @@
 """A port with a Mojo kernel of its own."""
 
+import os
 import shutil
 from pathlib import Path
 
@@ -33,7 +34,7 @@ def replace(path, old, new):
 
 
 def compiled():
-    return set((Path.home() / ".cache/maxparity-tests").glob(".max_cache/mof/mef/*/*"))
+    return set(Path(os.environ["MODULAR_CACHE_DIR"]).glob(".max_cache/mof/mef/*/*"))
 
 
 def test_a_kernel_that_forgets_its_tail_is_found_and_an_edit_to_python_compiles_nothing(

@@ -32,8 +32,9 @@ def run(checkout, default_run, tmp_path):
 
 
 def compiled_models():
-    """MAX keeps one file for each graph that it has compiled."""
-    files = set((Path.home() / ".cache/modular/.max_cache").rglob("*"))
+    """MAX keeps one file for each compile. The other worker's tests add those of single ops."""
+    kept = (Path.home() / ".cache/modular/.max_cache").glob("mof/mef/*/*")
+    files = {file for file in kept if b"one_op" not in file.read_bytes()}
     assert files
     return files
 
@@ -54,6 +55,10 @@ def test_the_default_run_is_parity_through_a_real_server(default_run):
     assert {row["state"] for row in default_run.verdict["coverage"]} == {"passed"}
     served = read_result(entry, ServingResult)
     assert (served.passed("long_decode"), served.passed("sampled")) == (True, True)
+    (kernels,) = [row for row in default_run.verdict["coverage"] if row["aspect"] == "kernels"]
+    assert re.fullmatch(
+        r"On the CPU, 8 ops agree with the evaluator in \d{4} cases.", kernels["detail"]
+    )
     assert not {"validate_compiled", "dump_compiled"} & default_run.started
     assert (default_run.out / "report.html").stat().st_size < 5e6
     assert sum(file.stat().st_size for file in (default_run.out / "store").rglob("*")) < 2e9

@@ -11,11 +11,11 @@ from support.gguf_file import write_gguf
 from support.models import save_model
 from support.ports import SINKS, line_of, write_port
 
-pytestmark = [pytest.mark.slow, pytest.mark.usefixtures("own_compile_cache")]
+pytestmark = pytest.mark.slow
 
 
 @pytest.fixture(scope="module")
-def checked(tmp_path_factory, own_compile_cache):
+def checked(tmp_path_factory):
     folder = tmp_path_factory.mktemp("kernels")
     model = save_model(folder / "model", intermediate_size=64, num_hidden_layers=5)
     write_gguf(model, weights := folder / "model-q4_0.gguf", "Q4_0")

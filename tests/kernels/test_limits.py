@@ -18,7 +18,7 @@ from maxparity.plan.settings.config import parse_config
 from support.models import save_tokenizer
 from support.ports import line_of, write_mlp_port
 
-pytestmark = [pytest.mark.slow, pytest.mark.usefixtures("own_compile_cache")]
+pytestmark = pytest.mark.slow
 
 # It adds nothing to the result, and routes among as many experts as the MLP is wide.
 ROUTES = """
@@ -86,7 +86,7 @@ def test_a_port_within_the_limits_passes_and_its_answers_are_kept(judge, tmp_pat
 
 
 @pytest.mark.long
-def test_always_compiles_the_whole_model_for_a_pretend_gpu(judge):
+def test_always_compiles_the_whole_model_for_a_pretend_gpu(judge, own_compile_cache):
     _, verdict = judge(width=512, compile="always")
     states = {row.aspect: row for row in verdict.coverage}
     assert "and so does the whole model" in states["kernels"].detail

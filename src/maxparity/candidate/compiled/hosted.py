@@ -30,7 +30,7 @@ def load(ops: Sequence[Op]) -> None:
     if any(json.dumps(op) not in _models for op in ops):
         module, libraries = _module(ops)
         loaded = one_op.session_for(ops).load_all(module, custom_extensions=libraries)
-        _models.update({json.dumps(op): loaded[f"op{at}"] for at, op in enumerate(ops)})
+        _models.update({json.dumps(op): loaded[f"one_op_{at}"] for at, op in enumerate(ops)})
 
 
 def results(op: Op, values: Values) -> dict[str, NDArray[Any]]:
@@ -54,7 +54,7 @@ def _module(ops: Sequence[Op]) -> tuple[Any, list[Path]]:
     if any("libraries" in op for op in ops):  # it is slow to import
         importlib.import_module("maxparity.candidate.max_pipeline.kernel_paths")
     module = Module()
-    graphs = [one_op.graph_of([op], f"op{at}", module) for at, op in enumerate(ops)]
+    graphs = [one_op.graph_of([op], f"one_op_{at}", module) for at, op in enumerate(ops)]
     return module, sorted({path for graph in graphs for path in graph.kernel_libraries_paths})
 
 

@@ -105,7 +105,7 @@ add_faults(
         CompileLimit.GROUPED_ON_HOPPER: (
             "In MAX 26.7, its bfloat16 kernel for that GPU is broken at every size that was tried.",
             "Leave the port alone. Use a checkpoint in block fp8, or another GPU, as with "
-            "gpu_type=a100 or gpu_type=b200. To check the rest, set waive=kernels.",
+            "gpu_type=a100 or gpu_type=b200. To pass the graph anyway, set waive=kernels.",
         ),
         CompileLimit.SCALED_ON_HOPPER: (
             "In MAX 26.7, its own kernel for that GPU is broken at every size that was tried.",
