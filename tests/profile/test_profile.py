@@ -122,6 +122,7 @@ def slow(checkout, shared_store, tmp_path_factory):
     config = {"custom_architectures": write_port(folder / "my_port", source)}
     config |= {"model": save_model(folder / "model", hidden_size=128, head_dim=32)}
     config |= {"encoding": "bfloat16", "out": folder / "out", "store": shared_store}
+    config |= {"waive": "kernels"}
     return snakemake(checkout, "profile", **config), config["custom_architectures"]
 
 

@@ -86,20 +86,20 @@ def test_equal_weights_are_named_with_the_command_that_tells_them_apart(verdict_
 def test_a_model_that_sees_does_not_pass_on_its_text_alone(checkout, shared_store, tmp_path):
     model = seeded(tmp_path / "gemma", FAMILIES["gemma3_multimodal"])
     config = {"model": model, "devices": "gpu", "out": tmp_path / "out", "store": shared_store}
-    outcome = snakemake(checkout, "check_graph", **config)
+    outcome = snakemake(checkout, "check_graph", waive="kernels", **config)
     assert (outcome.status, outcome.verdict["verdict"]) == (1, "inconclusive")
     assert outcome.verdict["summary"].startswith("Not reached: images.")
     gaps = {aspect for aspect, state in states(outcome.verdict).items() if state != "passed"}
-    assert gaps == {"images", "compiled", "server"}
+    assert gaps == {"images", "kernels", "compiled", "server"}
     tests = ElementTree.parse(outcome.out / "verdict.xml").iter("testcase")
     errors = [test.get("name") for test in tests if test.find("error") is not None]
     assert errors == ["coverage of images", "verdict"]
     assert "The candidate's graph is right" not in (outcome.out / "report.md").read_text()
 
-    assert "set waive=images." in outcome.verdict["summary"]
-    outcome = snakemake(checkout, "check_graph", waive="images", **config)
+    assert "set waive=kernels,images." in outcome.verdict["summary"]
+    outcome = snakemake(checkout, "check_graph", waive="kernels,images", **config)
     assert (outcome.status, states(outcome.verdict)["images"]) == (0, "waived")
-    assert "Waived: images." in outcome.verdict["summary"]
+    assert "Waived: images, kernels." in outcome.verdict["summary"]
 
 
 @pytest.mark.slow
