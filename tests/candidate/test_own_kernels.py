@@ -66,15 +66,13 @@ def test_without_a_gpu_the_ports_own_pytorch_stands_in(check):
 
 @pytest.mark.long
 def test_for_a_pretend_gpu_the_ports_kernel_must_compile(check, port):
+    """The example's kernel takes float32 only, and the model is in bfloat16."""
     settings = {"waive": [], "kernel_seconds": 60}
-    assert check("llama", **settings)[0].gates["check_graph"]
-    replace(port / "kernels/gate.mojo", "def execute(", "def execute[target: StaticString](")
-    limit = 'comptime assert target == "cpu", "It takes a CPU."'
-    replace(port / "kernels/gate.mojo", "for block in", f"{limit}\n        for block in")
     (finding,) = check("llama", **settings)[0].findings
     assert (finding.cause, finding.source.text.count("ops.custom")) == ("kernel_limit", 1)
-    assert "It takes a CPU." in finding.evidence[0]
     assert finding.fix.startswith("Correct the port's kernel")
+    replace(port / "kernels/gate.mojo", "DType.float32", "DType.bfloat16")
+    assert check("llama", **settings)[0].gates["check_graph"]
 
 
 @pytest.mark.long

@@ -190,7 +190,9 @@ def _refused(claim: KernelRefused, conclusion: Conclusion, subject: str) -> Word
         f"Modular the folder {claim.script}/."
     )
     if checked.kernel.is_own:
-        fix = "Correct the port's kernel, so that it compiles for that GPU."
+        fix = (
+            "Correct the port's kernel for those types and that GPU. The script prints every error."
+        )
     return Words(
         detail=fault_of(checked, claim.target),
         fix=FIXES[limit.kind] if limit else fix,
