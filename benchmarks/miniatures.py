@@ -60,7 +60,7 @@ def measure(name, folder):
     home = folder / "miniatures" / name
     settings = {"model": str(described(home / "model", CONFIGS[name])), "miniature": True}
     with tempfile.TemporaryDirectory(dir=home) as store, (home / "log.txt").open("w") as log:
-        settings |= {"devices": "gpu", "out": str(home / "out"), "store": store}
+        settings |= {"devices": "gpu", "waive": "kernels", "out": str(home / "out"), "store": store}
         began = time.monotonic()
         command = workflow_command(settings, "report")
         process = psutil.Popen(command, stdout=log, stderr=subprocess.STDOUT)
