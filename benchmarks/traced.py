@@ -62,7 +62,7 @@ GROUPS = {
     "faults": """
         llama_float32_checkpoint qwen3_moe_unnormalised mistral_window olmo_clipped+cpu
         olmo2_epsilon olmo3_yarn gpt_oss_untruncated deepseek_v2_yarn nemotron_h_clamped
-        nemotron_h_chunked glm_moe_dsa_sparse+fp8 phi3_longrope""",
+        nemotron_h_chunked glm_moe_dsa_sparse+fp8+b200 phi3_longrope""",
 }
 
 
